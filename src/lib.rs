@@ -1,0 +1,1 @@
+//! An async step engine for test harnesses.
