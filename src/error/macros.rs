@@ -1,0 +1,40 @@
+/// Returns early with a [`StepError`](crate::StepError) that has this message and this line.
+///
+/// ```
+/// fn check(state: &str) -> laneway::StepResult {
+///     laneway::bail!("the pool is {state}");
+/// }
+/// assert_eq!(check("stuck").unwrap_err().to_string(), "the pool is stuck");
+/// ```
+#[macro_export]
+macro_rules! bail {
+    ($($message:tt)+) => {
+        return ::core::result::Result::Err($crate::StepError::from(::std::format!($($message)+)))
+    };
+}
+
+/// Returns early with a [`StepError`](crate::StepError) unless the condition holds.
+///
+/// Without a message, the error quotes the condition.
+///
+/// ```
+/// fn check(ready: u32) -> laneway::StepResult {
+///     laneway::ensure!(ready > 0);
+///     laneway::ensure!(ready == 3, "{ready} of 3 ready");
+///     Ok(())
+/// }
+/// assert_eq!(check(0).unwrap_err().to_string(), "condition failed: ready > 0");
+/// assert_eq!(check(2).unwrap_err().to_string(), "2 of 3 ready");
+/// ```
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr $(,)?) => {
+        $crate::ensure!($condition, "condition failed: {}", ::core::stringify!($condition))
+    };
+    ($condition:expr, $($message:tt)+) => {
+        match $condition {
+            true => {}
+            false => $crate::bail!($($message)+),
+        }
+    };
+}

@@ -1,0 +1,7 @@
+//! The error a step returns.
+
+mod macros;
+mod step;
+
+pub use step::{BoxError, StepError, StepResult, WaitError};
+pub(crate) use step::{Class, Skip, SourceLine};

@@ -1,0 +1,266 @@
+use std::any::Any;
+use std::borrow::Cow;
+use std::error::Error;
+use std::fmt::{self, Display};
+use std::panic::Location;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::MAX_CAUSES;
+
+/// Any error that can cross threads.
+pub type BoxError = Box<dyn Error + Send + Sync>;
+
+/// What steps, hooks, cleanups and probes return.
+pub type StepResult<O = ()> = Result<O, StepError>;
+
+/// Why a step did not pass: any error, the line it came from, and how to treat it.
+///
+/// `?` makes one from a std error, an `anyhow::Error` or a string. That is possible because
+/// `StepError` is not a std error itself; [`into_std`](Self::into_std) gives one.
+///
+/// ```
+/// use laneway::{StepError, StepResult};
+///
+/// fn replicas(text: &str) -> StepResult<u32> {
+///     if text.is_empty() {
+///         return Err(StepError::skip_step("no replicas are configured"));
+///     }
+///     text.parse().map_err(|error| StepError::fatal(error).context("reading the replica count"))
+/// }
+///
+/// let error = replicas("many").unwrap_err();
+/// assert_eq!(error.to_string(), "reading the replica count");
+/// assert!(error.downcast_ref::<std::num::ParseIntError>().is_some());
+/// ```
+#[must_use]
+pub struct StepError(Box<Inner>);
+
+struct Inner {
+    error: Repr,
+    class: Class,
+}
+
+enum Repr {
+    Boxed(BoxError),
+    /// Kept as it is, because boxing it would hide its type from `downcast_ref`.
+    Anyhow(anyhow::Error),
+}
+
+/// What the engine needs to know of an error, beside its text.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Class {
+    pub(crate) line: Option<SourceLine>,
+    pub(crate) fatal: bool,
+    pub(crate) timeout: bool,
+    pub(crate) panic: bool,
+    pub(crate) skip: Option<Skip>,
+    pub(crate) delay: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Skip {
+    Step,
+    Lane,
+}
+
+/// A place in the user's source.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SourceLine {
+    pub(crate) file: Cow<'static, str>,
+    pub(crate) line: u32,
+    pub(crate) column: u32,
+}
+
+impl From<&'static Location<'static>> for SourceLine {
+    fn from(location: &'static Location<'static>) -> Self {
+        Self { file: location.file().into(), line: location.line(), column: location.column() }
+    }
+}
+
+impl<E: Into<BoxError> + 'static> From<E> for StepError {
+    #[track_caller]
+    fn from(error: E) -> Self {
+        let mut slot = Some(error);
+        let anyhow = (&mut slot as &mut dyn Any).downcast_mut::<Option<anyhow::Error>>();
+        let error = match anyhow.and_then(Option::take) {
+            Some(error) => Repr::Anyhow(error),
+            None => Repr::Boxed(slot.expect("only an anyhow error is taken").into()),
+        };
+        Self::classify(error, Location::caller())
+    }
+}
+
+impl StepError {
+    /// An error that no retry can cure. It also ends a wait at once.
+    #[track_caller]
+    pub fn fatal(error: impl Into<StepError>) -> Self {
+        let mut error = error.into();
+        error.0.class.fatal = true;
+        error
+    }
+
+    /// Ends the step as skipped. The steps after it still run.
+    #[track_caller]
+    pub fn skip_step(reason: impl Into<String>) -> Self {
+        Self::skip(Skip::Step, reason.into())
+    }
+
+    /// Ends the whole lane as skipped. Its cleanups still run.
+    #[track_caller]
+    pub fn skip_lane(reason: impl Into<String>) -> Self {
+        Self::skip(Skip::Lane, reason.into())
+    }
+
+    /// Replaces the next backoff or poll delay, as a server's `Retry-After` asks.
+    ///
+    /// It overrides the backoff's cap, but adds no attempt and extends no time limit.
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.0.class.delay = Some(delay);
+        self
+    }
+
+    /// Makes `what` the message, with the error as its cause.
+    pub fn context(self, what: impl Display) -> Self {
+        let class = self.0.class.clone();
+        Self::new(Context { what: what.to_string(), source: Carrier(self) }, class)
+    }
+
+    /// Wraps this in a std error. Converting it back restores its line and how it is treated, even
+    /// from under other errors.
+    pub fn into_std(self) -> impl Error + Send + Sync + 'static {
+        Carrier(self)
+    }
+
+    /// The first error of type `E` in the chain of sources.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.chain().find_map(|link| {
+            let behind_wait = || link.downcast_ref::<WaitError>()?.0.0.downcast_ref();
+            link.downcast_ref().or_else(behind_wait)
+        })
+    }
+
+    pub(crate) fn new(error: impl Into<BoxError>, class: Class) -> Self {
+        Self(Box::new(Inner { error: Repr::Boxed(error.into()), class }))
+    }
+
+    /// An error whose message is `what`, caused by `cause` if there is one.
+    pub(crate) fn caused(what: String, cause: Option<Self>, class: Class) -> Self {
+        match cause {
+            Some(cause) => Self::new(Context { what, source: Carrier(cause) }, class),
+            None => Self::new(what, class),
+        }
+    }
+
+    pub(crate) fn class(&self) -> &Class {
+        &self.0.class
+    }
+
+    pub(crate) fn class_mut(&mut self) -> &mut Class {
+        &mut self.0.class
+    }
+
+    /// The error and its sources, outermost first, seen through any [`Carrier`].
+    pub(crate) fn chain(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        fn unwrapped<'a>(mut link: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+            while let Some(Carrier(inner)) = link.downcast_ref() {
+                link = inner.top();
+            }
+            link
+        }
+        std::iter::successors(Some(unwrapped(self.top())), |&link| link.source().map(unwrapped))
+            .take(MAX_CAUSES)
+    }
+
+    fn top(&self) -> &(dyn Error + 'static) {
+        match &self.0.error {
+            Repr::Boxed(error) => error.as_ref(),
+            Repr::Anyhow(error) => error.as_ref(),
+        }
+    }
+
+    #[track_caller]
+    fn skip(skip: Skip, reason: String) -> Self {
+        let line = Some(Location::caller().into());
+        Self::new(reason, Class { line, skip: Some(skip), ..Class::default() })
+    }
+
+    /// Takes the class of the outermost `StepError` inside `error`, or else starts one at `here`.
+    fn classify(error: Repr, here: &'static Location<'static>) -> Self {
+        let mut this = Self(Box::new(Inner { error, class: Class::default() }));
+        let carried = std::iter::successors(Some(this.top()), |&link| link.source())
+            .take(MAX_CAUSES)
+            .find_map(|link| {
+                link.downcast_ref().or(link.downcast_ref().map(|WaitError(inner)| inner))
+            });
+        this.0.class = match carried {
+            Some(Carrier(inner)) => inner.class().clone(),
+            None => Class { line: Some(here.into()), ..Class::default() },
+        };
+        this
+    }
+}
+
+/// The message. With `{:#}`, its causes follow, joined by colons.
+impl Display for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.top())?;
+        if f.alternate() {
+            self.chain().skip(1).try_for_each(|cause| write!(f, ": {cause}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self:#}")?;
+        match &self.0.class.line {
+            Some(at) => write!(f, ", at {}:{}:{}", at.file, at.line, at.column),
+            None => Ok(()),
+        }
+    }
+}
+
+/// A `StepError` as a std error.
+#[derive(Debug)]
+struct Carrier(StepError);
+
+impl Display for Carrier {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self.0.top(), f)
+    }
+}
+
+impl Error for Carrier {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.0.top().source()
+    }
+}
+
+/// Why a [`Wait`](crate::Wait) ended without success.
+///
+/// With `?` it becomes a [`StepError`] that is still a timeout, a skip or fatal, as it was.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub struct WaitError(Carrier);
+
+impl WaitError {
+    pub(crate) fn new(error: StepError) -> Self {
+        Self(Carrier(error))
+    }
+
+    /// Whether time ran out, rather than a probe ending the wait or the lane being cancelled.
+    #[must_use]
+    pub fn is_timeout(&self) -> bool {
+        self.0.0.class().timeout
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{what}")]
+struct Context {
+    what: String,
+    source: Carrier,
+}

@@ -1,0 +1,69 @@
+//! Catching panics in user code.
+
+use std::any::Any;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use crate::error::{Class, SourceLine, StepError, StepResult};
+
+thread_local! {
+    /// The text and line of this thread's latest panic.
+    static LATEST: Cell<Option<(Option<String>, SourceLine)>> = const { Cell::new(None) };
+}
+
+/// Installs, once for the process, a hook that notes a panic's line and calls the hook before it.
+pub(crate) fn install_hook() {
+    static INSTALLED: Once = Once::new();
+    // Changing the hook while unwinding would abort the process.
+    if std::thread::panicking() {
+        return;
+    }
+    INSTALLED.call_once(|| {
+        let previous = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            let latest = info.location().map(|at| {
+                let file = at.file().to_owned().into();
+                let line = SourceLine { file, line: at.line(), column: at.column() };
+                (info.payload_as_str().map(str::to_owned), line)
+            });
+            let _ = LATEST.try_with(|cell| cell.set(latest));
+            previous(info);
+        }));
+    });
+}
+
+/// Calls user code, and turns its panic into an error.
+#[inline]
+pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> StepResult<R> {
+    panic::catch_unwind(AssertUnwindSafe(call)).map_err(from_panic)
+}
+
+/// Drops a value whose destructor is user code.
+#[inline]
+pub(crate) fn discard<V>(value: V) -> StepResult {
+    catch(|| drop(value))
+}
+
+/// The error for a panic that was just caught on this thread.
+#[cold]
+pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> StepError {
+    let text = match payload.downcast_ref::<&str>() {
+        Some(text) => Some((*text).to_owned()),
+        None => payload.downcast_ref::<String>().cloned(),
+    };
+    // `resume_unwind` bypasses the hook, so the latest line may belong to another panic.
+    let latest = LATEST.try_with(Cell::take).ok().flatten();
+    let line = latest.filter(|(seen, _)| *seen == text).map(|(_, line)| line);
+    if let Err(again) = panic::catch_unwind(AssertUnwindSafe(|| drop(payload))) {
+        std::mem::forget(again);
+    }
+    let text = text.unwrap_or_else(|| "panicked with a value that is not text".to_owned());
+    StepError::new(text, Class { line, panic: true, ..Class::default() })
+}
+
+/// Locks a mutex whether or not it is poisoned: a report must come out even after a panic.
+#[inline]
+pub(crate) fn lock<V>(mutex: &Mutex<V>) -> MutexGuard<'_, V> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,203 @@
+//! Attached files, in memory or in a report folder.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::actor::Actor;
+use super::nanos::Nanos;
+use crate::guard::lock;
+
+/// A file attached by [`Cx::attach`](crate::Cx::attach).
+#[derive(Clone, Debug)]
+pub struct Artifact {
+    pub(crate) name: Arc<str>,
+    pub(crate) by: Actor,
+    pub(crate) at: Nanos,
+    pub(crate) size: u64,
+    pub(crate) cut_from: Option<u64>,
+    /// Its snapshot's position among the lane's.
+    pub(crate) snapshot: Option<u32>,
+    /// Its file, relative to `folder`, with `/` between the parts.
+    pub(crate) path: Option<Arc<str>>,
+    pub(crate) folder: Option<Arc<Path>>,
+    pub(crate) content: Content,
+}
+
+/// An artifact's bytes while they are in memory. Clearing them frees them for every clone.
+#[derive(Clone, Default)]
+pub(crate) struct Content(Arc<Mutex<Option<Arc<Vec<u8>>>>>);
+
+impl Content {
+    pub(crate) fn new(bytes: Vec<u8>) -> Self {
+        Self(Arc::new(Mutex::new(Some(Arc::new(bytes)))))
+    }
+
+    pub(crate) fn get(&self) -> Option<Arc<Vec<u8>>> {
+        lock(&self.0).clone()
+    }
+
+    pub(crate) fn clear(&self) {
+        lock(&self.0).take();
+    }
+}
+
+impl fmt::Debug for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.get().is_some() { "in memory" } else { "on disk" })
+    }
+}
+
+impl Artifact {
+    /// The name it was attached under.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Who attached it.
+    pub fn by(&self) -> &Actor {
+        &self.by
+    }
+
+    /// When it was attached, since the run began.
+    pub fn at(&self) -> Duration {
+        self.at.duration()
+    }
+
+    /// How many bytes were kept.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Its size as it was attached, if it was cut to fit the [`Limits`](crate::Limits).
+    pub fn cut_from(&self) -> Option<u64> {
+        self.cut_from
+    }
+
+    /// Its file, if it is in a report folder.
+    pub fn path(&self) -> Option<PathBuf> {
+        Some(self.folder.as_ref()?.join(&**self.path.as_ref()?))
+    }
+
+    /// Its content, from memory or from its file.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, or is a link that leads out of the report folder.
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        self.read_start(u64::MAX)
+    }
+
+    /// At most the first `cap` bytes.
+    pub(crate) fn read_start(&self, cap: u64) -> io::Result<Vec<u8>> {
+        let mut start = Vec::new();
+        match self.content.get() {
+            Some(bytes) => bytes.as_slice().take(cap).read_to_end(&mut start)?,
+            None => self.open()?.take(cap).read_to_end(&mut start)?,
+        };
+        Ok(start)
+    }
+
+    /// Opens its file, once that is known to be a plain file inside the folder.
+    pub(crate) fn open(&self) -> io::Result<File> {
+        let (Some(folder), Some(path)) = (&self.folder, self.path()) else {
+            let advice = "the artifact is in a report folder: open the report with `Report::load`";
+            return Err(io::Error::new(io::ErrorKind::NotFound, advice));
+        };
+        let checked = || {
+            let real = path.canonicalize()?;
+            if !real.starts_with(folder.canonicalize()?) || !fs::metadata(&real)?.is_file() {
+                return Err(io::Error::other("it is not a file inside the report folder"));
+            }
+            File::open(real)
+        };
+        checked().map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display()))
+        })
+    }
+}
+
+/// The stored form, which has a `path`, or else the content as `text` or `base64`.
+#[derive(Serialize, Deserialize)]
+struct Stored<'a> {
+    name: Cow<'a, str>,
+    by: Cow<'a, Actor>,
+    at_ns: Nanos,
+    size: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cut_from: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    snapshot: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    path: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    text: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    base64: Option<String>,
+}
+
+impl Serialize for Artifact {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let inline = self.content.get().filter(|_| self.path.is_none());
+        let text = inline.as_ref().and_then(|bytes| str::from_utf8(bytes).ok());
+        let binary = inline.as_ref().filter(|_| text.is_none());
+        let stored = Stored {
+            name: self.name().into(),
+            by: Cow::Borrowed(&self.by),
+            at_ns: self.at,
+            size: self.size,
+            cut_from: self.cut_from,
+            snapshot: self.snapshot,
+            path: self.path.as_deref().map(Cow::from),
+            text: text.map(Cow::from),
+            base64: binary.map(|bytes| BASE64_STANDARD.encode(&**bytes)),
+        };
+        stored.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Artifact {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let stored = Stored::deserialize(deserializer)?;
+        let refuse = |why: &dyn fmt::Display| {
+            D::Error::custom(format_args!("artifact {:?} {why}", stored.name))
+        };
+        let content = match (&stored.path, stored.text, stored.base64) {
+            (Some(path), ..) if stays_inside(path) => Content::default(),
+            (Some(path), ..) => {
+                return Err(refuse(&format_args!("has the path {path:?}, outside its folder")));
+            }
+            (None, Some(text), _) => Content::new(text.into_owned().into_bytes()),
+            (None, None, Some(encoded)) => match BASE64_STANDARD.decode(encoded) {
+                Ok(bytes) => Content::new(bytes),
+                Err(error) => return Err(refuse(&format_args!("is not base64: {error}"))),
+            },
+            (None, None, None) => return Err(refuse(&"has neither a path nor content")),
+        };
+        Ok(Self {
+            name: stored.name.into(),
+            by: stored.by.into_owned(),
+            at: stored.at_ns,
+            size: stored.size,
+            cut_from: stored.cut_from,
+            snapshot: stored.snapshot,
+            path: stored.path.map(Arc::from),
+            folder: None,
+            content,
+        })
+    }
+}
+
+/// Whether a stored path is relative and descends, on every platform.
+fn stays_inside(path: &str) -> bool {
+    !path.contains(['\\', ':', '\0'])
+        && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}

@@ -1,0 +1,112 @@
+//! What observers are told as a run goes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::activity::{Activity, Outage};
+use super::actor::LaneId;
+use super::artifact::Artifact;
+use super::cleanup::CleanupReport;
+use super::failure::Failure;
+use super::lane::LaneReport;
+use super::nanos::Nanos;
+use super::notes::{LogLine, Mark, Note};
+use super::snapshot::Snapshot;
+use super::status::{Status, StopCause, Verdict};
+
+/// Something that just happened, as [`Run::observe`](crate::Run::observe) is told of it.
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub(crate) at: Nanos,
+    pub(crate) lane: Option<LaneId>,
+    /// The position of the entry that it adds or updates, in the lane's list of that kind.
+    pub(crate) index: Option<u32>,
+    pub(crate) kind: EventKind,
+}
+
+impl Event {
+    /// When it happened, since the run began.
+    pub fn at(&self) -> Duration {
+        self.at.duration()
+    }
+
+    /// The lane that it happened in, or `None` for the run and its monitors.
+    pub fn lane(&self) -> Option<&LaneId> {
+        self.lane.as_ref()
+    }
+
+    /// What happened.
+    pub fn kind(&self) -> &EventKind {
+        &self.kind
+    }
+}
+
+/// What an [`Event`] tells of.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// The run began. This is the first event.
+    #[non_exhaustive]
+    RunStarted {
+        /// The run's name.
+        name: Arc<str>,
+        /// How many lanes were selected.
+        lanes: usize,
+    },
+    /// A lane started, or started afresh for a retry.
+    #[non_exhaustive]
+    LaneStarted {
+        /// The attempt of the lane, from 1.
+        attempt: u32,
+    },
+    /// An attempt of a step started.
+    #[non_exhaustive]
+    StepStarted {
+        /// The step's name.
+        step: Arc<str>,
+        /// The attempt, from 1.
+        attempt: u32,
+    },
+    /// A step got its status. An attempt that will be retried ends in a `Failure` alone.
+    #[non_exhaustive]
+    StepFinished {
+        /// The step's name.
+        step: Arc<str>,
+        /// How it ended.
+        status: Status,
+        /// Why it was skipped, if it was.
+        skip_reason: Option<Arc<str>>,
+    },
+    /// Something failed. Its snapshot is yet to be taken.
+    Failure(Failure),
+    /// The retry that was intended for an earlier failure will not come, so that failure is final.
+    RetryAbandoned(Failure),
+    /// A lane's hooks are about to start.
+    SnapshotStarted(Snapshot),
+    /// A lane's hooks have ended, or were left out.
+    SnapshotFinished(Snapshot),
+    /// A file was attached.
+    Artifact(Artifact),
+    /// A note was made.
+    Note(Note),
+    /// A mark was set.
+    Mark(Mark),
+    /// A captured log line was kept, because its lane had a failure.
+    Log(LogLine),
+    /// A cleanup was registered, started or ended, as its status tells.
+    Cleanup(CleanupReport),
+    /// An outage began, went on or ended.
+    Outage(Outage),
+    /// An activity began, saw something new or ended. A step's only attempt has no such event.
+    Activity(Activity),
+    /// The run is stopping early, or stopping harder than it was.
+    Stopping(StopCause),
+    /// A lane ended, cleanups and all. A lane that never started has no events.
+    LaneFinished(LaneReport),
+    /// The run ended, and its outputs are written. This is the last event.
+    #[non_exhaustive]
+    RunFinished {
+        /// How it ended.
+        verdict: Verdict,
+    },
+}

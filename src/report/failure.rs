@@ -1,0 +1,277 @@
+//! One thing that went wrong.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::actor::{Actor, LaneId, Origin};
+use super::artifact::Artifact;
+use super::nanos::Nanos;
+use super::snapshot::Snapshot;
+use crate::error::{SourceLine, StepError};
+use crate::guard;
+use crate::text::{Block, Plain, Time, bounded};
+
+/// The way in which something failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// It returned an error.
+    Error,
+    /// It panicked.
+    Panic,
+    /// A time limit passed.
+    Timeout,
+    /// It was stopped from outside. This fails no lane: it stands for a snapshot taken at a
+    /// cancellation, or for a hook that an abort cut short.
+    Cancelled,
+    /// A later version wrote a kind that this one does not know.
+    #[serde(other)]
+    Unknown,
+}
+
+impl FailureKind {
+    /// What the failed code did, for the middle of a sentence.
+    pub(crate) fn verb(self) -> &'static str {
+        match self {
+            Self::Error | Self::Unknown => "failed",
+            Self::Panic => "panicked",
+            Self::Timeout => "timed out",
+            Self::Cancelled => "was stopped",
+        }
+    }
+}
+
+impl fmt::Display for FailureKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Error => "error",
+            Self::Panic => "panic",
+            Self::Timeout => "timeout",
+            Self::Cancelled => "cancelled",
+            Self::Unknown => "unknown",
+        })
+    }
+}
+
+/// One thing that went wrong: where, when and why, and the snapshot taken then.
+///
+/// It is cheap to clone. It displays as a few lines for people.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Failure {
+    pub(crate) facts: Arc<Facts>,
+    #[serde(skip)]
+    pub(crate) lane: Option<LaneId>,
+    #[serde(skip)]
+    pub(crate) snapshot: Option<Arc<Snapshot>>,
+}
+
+/// The part of a failure that is stored with it. Its lane and snapshot are stored around it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Facts {
+    pub(crate) kind: FailureKind,
+    pub(crate) by: Actor,
+    #[serde(rename = "at_ns")]
+    pub(crate) at: Nanos,
+    /// Its rank among the run's failures, which orders those of one instant.
+    pub(crate) sequence: u64,
+    pub(crate) message: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) causes: Vec<String>,
+    #[serde(rename = "location", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) line: Option<SourceLine>,
+    pub(crate) will_retry: bool,
+    #[serde(rename = "final")]
+    pub(crate) is_final: bool,
+    /// Its snapshot's position among the lane's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) snapshot: Option<u32>,
+    #[serde(skip)]
+    pub(crate) error: Option<Arc<Original>>,
+}
+
+/// The user's own error. Reports outlive the run, so even its drop must not panic into them.
+pub(crate) struct Original(Option<StepError>);
+
+impl Drop for Original {
+    fn drop(&mut self) {
+        let _ = guard::discard(self.0.take());
+    }
+}
+
+impl fmt::Debug for Original {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
+
+impl Failure {
+    /// A final failure, with each of the error's texts cut to `cap` bytes.
+    pub(crate) fn new(error: StepError, by: Actor, at: Nanos, cap: usize) -> Self {
+        let mut texts: Vec<String> = Vec::new();
+        let rendered = guard::catch(|| {
+            for link in error.chain() {
+                let text = bounded(link, cap);
+                // Many errors quote their source, which then need not be said again.
+                let quotes = |outer: &String| {
+                    outer
+                        .strip_suffix(&text)
+                        .is_some_and(|rest| rest.is_empty() || rest.ends_with(": "))
+                };
+                if !texts.last().is_some_and(quotes) {
+                    texts.push(text);
+                }
+            }
+        });
+        if let Err(panic) = rendered {
+            texts.push(bounded(&format_args!("an error whose Display panicked: {panic}"), cap));
+        }
+        let class = error.class();
+        let kind = match (class.panic, class.timeout) {
+            (true, _) => FailureKind::Panic,
+            (_, true) => FailureKind::Timeout,
+            _ => FailureKind::Error,
+        };
+        let mut texts = texts.into_iter();
+        let facts = Facts {
+            kind,
+            by,
+            at,
+            sequence: 0,
+            message: texts.next().unwrap_or_default(),
+            causes: texts.collect(),
+            line: class.line.clone(),
+            will_retry: false,
+            is_final: true,
+            snapshot: None,
+            error: Some(Arc::new(Original(Some(error)))),
+        };
+        Self { facts: Arc::new(facts), lane: None, snapshot: None }
+    }
+
+    pub(crate) fn facts_mut(&mut self) -> &mut Facts {
+        Arc::make_mut(&mut self.facts)
+    }
+
+    /// A key that sorts failures as they happened.
+    pub(crate) fn order(&self) -> (Nanos, u64) {
+        (self.facts.at, self.facts.sequence)
+    }
+
+    /// The way in which it failed.
+    pub fn kind(&self) -> FailureKind {
+        self.facts.kind
+    }
+
+    /// Who failed.
+    pub fn by(&self) -> &Actor {
+        &self.facts.by
+    }
+
+    /// The kind of code that failed.
+    pub fn origin(&self) -> Origin {
+        self.facts.by.origin
+    }
+
+    /// The lane that it happened in, or `None` for the run and its monitors.
+    pub fn lane(&self) -> Option<&LaneId> {
+        self.lane.as_ref()
+    }
+
+    /// The name of the step, monitor, task, cleanup, hook or run.
+    pub fn name(&self) -> &str {
+        self.facts.by.name()
+    }
+
+    /// What went wrong.
+    pub fn message(&self) -> &str {
+        &self.facts.message
+    }
+
+    /// The error's sources, outermost first.
+    pub fn causes(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.facts.causes.iter().map(String::as_str)
+    }
+
+    /// The file, line and column that it came from.
+    ///
+    /// That is the `?`, `ensure!` or panic. For a timeout it is the wait in progress, or else the
+    /// place where the step or cleanup was declared.
+    pub fn location(&self) -> Option<(&str, u32, u32)> {
+        self.facts.line.as_ref().map(|at| (&*at.file, at.line, at.column))
+    }
+
+    /// When it happened, since the run began.
+    pub fn at(&self) -> Duration {
+        self.facts.at.duration()
+    }
+
+    /// The attempt of the step, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.facts.by.attempt
+    }
+
+    /// Whether a retry of the step or the lane was intended when the hooks ran.
+    pub fn will_retry(&self) -> bool {
+        self.facts.will_retry
+    }
+
+    /// Whether it fails its lane or run.
+    ///
+    /// A failure that was retried does not, nor does a hook's, nor one that stands for a snapshot
+    /// which the run asked of the lane.
+    pub fn is_final(&self) -> bool {
+        self.facts.is_final
+    }
+
+    /// The first error of type `E` in the chain of sources, or `None` once loaded from a file.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.facts.error.as_ref()?.0.as_ref()?.downcast_ref()
+    }
+
+    /// Its snapshot, if the lane had hooks. It is not there yet in a hook or a failure's event.
+    pub fn snapshot(&self) -> Option<&Snapshot> {
+        self.snapshot.as_deref()
+    }
+
+    /// The artifact of that name in its snapshot; the latest, if there are several.
+    pub fn artifact(&self, name: &str) -> Option<&Artifact> {
+        self.snapshot()?.artifacts().iter().rfind(|artifact| artifact.name() == name)
+    }
+
+    /// The first line of its display: lane, actor, attempt and time.
+    pub(crate) fn headline(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| {
+            let by = self.by();
+            if let Some(lane) = &self.lane {
+                write!(f, "{lane}: ")?;
+            }
+            write!(f, "{by} {}", self.kind().verb())?;
+            if by.origin == Origin::Step {
+                write!(f, " on attempt {}", by.attempt)?;
+            }
+            if by.lane_attempt > 1 {
+                write!(f, " in lane attempt {}", by.lane_attempt)?;
+            }
+            write!(f, ", {} into the run", Time(self.at()))
+        })
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}\n  {}", self.headline(), Block(self.message(), 2))?;
+        for cause in self.causes() {
+            write!(f, "\n  caused by: {}", Block(cause, 4))?;
+        }
+        match self.location() {
+            Some((file, line, column)) => write!(f, "\n  at {}:{line}:{column}", Plain(file)),
+            None => Ok(()),
+        }
+    }
+}

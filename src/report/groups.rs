@@ -1,0 +1,129 @@
+//! Telling which failures are alike.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use super::actor::Origin;
+use super::failure::{Failure, FailureKind};
+use super::run::Report;
+use crate::text::{Count, Plain, bounded};
+
+/// Failures of one kind, at one place in one plan, whose messages differ only in numbers, ids and
+/// the lane's own name.
+///
+/// It displays as one line: `9,998 lanes failed at 'scale up': quota exceeded`.
+#[derive(Clone, Debug)]
+pub struct FailureGroup<'a> {
+    /// Never empty.
+    failures: Vec<&'a Failure>,
+}
+
+impl<'a> FailureGroup<'a> {
+    /// The earliest of them.
+    pub fn first(&self) -> &'a Failure {
+        self.failures[0]
+    }
+
+    /// All of them, earliest first.
+    pub fn failures(&self) -> &[&'a Failure] {
+        &self.failures
+    }
+
+    /// Groups any failures, the group with the earliest failure first.
+    pub(crate) fn of(failures: impl Iterator<Item = &'a Failure>) -> Vec<Self> {
+        let mut failures: Vec<_> = failures.collect();
+        failures.sort_by_key(|failure| failure.order());
+        let mut positions = HashMap::new();
+        let mut groups = Vec::new();
+        for failure in failures {
+            let position = *positions.entry(failure.signature()).or_insert(groups.len());
+            if position == groups.len() {
+                groups.push(Self { failures: Vec::new() });
+            }
+            groups[position].failures.push(failure);
+        }
+        groups
+    }
+}
+
+impl fmt::Display for FailureGroup<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let first = self.first();
+        let verb = first.kind().verb();
+        let mut lanes: Vec<_> = self.failures.iter().filter_map(|one| one.lane()).collect();
+        lanes.sort_by_key(|lane| lane.name());
+        lanes.dedup();
+        let count = Count(lanes.len(), "lane");
+        match first.origin() {
+            _ if lanes.is_empty() => write!(f, "{} {verb}", first.by())?,
+            Origin::Step => write!(f, "{count} {verb} at '{}'", Plain(first.name()))?,
+            _ => write!(f, "{} {verb} in {count}", first.by())?,
+        }
+        let root = first.causes().last().map(|cause| format!(": {cause}")).unwrap_or_default();
+        write!(f, ": {}", Plain(&bounded(&format_args!("{}{root}", first.message()), 300)))?;
+        if self.failures.iter().any(|other| other.message() != first.message()) {
+            f.write_str(" (and similar)")?;
+        }
+        Ok(())
+    }
+}
+
+/// What like failures have in common, within a run and from one run to the next.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Signature<'a> {
+    plan: Option<&'a str>,
+    origin: Origin,
+    name: &'a str,
+    kind: FailureKind,
+    pattern: String,
+}
+
+impl Failure {
+    pub(crate) fn signature(&self) -> Signature<'_> {
+        let lane = self.lane().map(|lane| lane.name());
+        let mut pattern = String::new();
+        for text in std::iter::once(self.message()).chain(self.causes().last()) {
+            mask(&without_name(text, lane), &mut pattern);
+        }
+        let plan = self.lane().map(|lane| lane.plan());
+        Signature { plan, origin: self.origin(), name: self.name(), kind: self.kind(), pattern }
+    }
+}
+
+/// The text with a digit in place of the lane's name, wherever that stands as a whole word.
+fn without_name(text: &str, name: Option<&str>) -> String {
+    let Some(name) = name.filter(|name| !name.is_empty()) else { return text.to_owned() };
+    let (mut masked, mut copied) = (String::new(), 0);
+    for (start, _) in text.match_indices(name) {
+        let end = start + name.len();
+        if !text[..start].ends_with(char::is_alphanumeric)
+            && !text[end..].starts_with(char::is_alphanumeric)
+        {
+            masked.push_str(&text[copied..start]);
+            masked.push('0');
+            copied = end;
+        }
+    }
+    masked + &text[copied..]
+}
+
+/// Appends the words of `text`, with one `#` for each run of words that hold a digit. That covers
+/// counts, times, addresses and ids. A plural's `s` goes too, since it follows from a count.
+fn mask(text: &str, pattern: &mut String) {
+    for word in text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
+        if !word.contains(|c: char| c.is_ascii_digit()) {
+            pattern.push_str(word.strip_suffix('s').unwrap_or(word));
+            pattern.push(' ');
+        } else if !pattern.ends_with('#') {
+            pattern.push('#');
+        }
+    }
+}
+
+impl Report {
+    /// The primary failures of lanes and monitors, and the run's own, with like ones together.
+    /// The group that holds the first failure comes first.
+    pub fn failure_groups(&self) -> Vec<FailureGroup<'_>> {
+        FailureGroup::of(self.primary_failures())
+    }
+}

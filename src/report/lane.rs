@@ -1,0 +1,260 @@
+//! How one lane went.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::activity::{Activity, ActivityKind, Outage};
+use super::actor::{Actor, LaneId, Origin};
+use super::artifact::Artifact;
+use super::cleanup::CleanupReport;
+use super::failure::Failure;
+use super::nanos::Nanos;
+use super::notes::{LogLine, Mark, Note};
+use super::snapshot::Snapshot;
+use super::status::Status;
+use super::step::{StepRecord, StepReport};
+use crate::shape::StepIndex;
+
+/// How one lane went: every planned step, and all that happened around them.
+///
+/// Times count from the start of the run. Lists are in the order in which things happened, and
+/// cover every attempt of the lane.
+#[derive(Clone)]
+pub struct LaneReport {
+    pub(crate) id: LaneId,
+    pub(crate) status: Status,
+    /// Whether it is one of the run's monitors, whose failures belong to no lane.
+    pub(crate) is_monitor: bool,
+    pub(crate) attempts: u32,
+    pub(crate) start: Nanos,
+    pub(crate) end: Nanos,
+    /// Steps past the end of this list were not run.
+    pub(crate) steps: Vec<StepRecord>,
+    pub(crate) detail: Option<Box<Detail>>,
+}
+
+/// What a lane records beside its steps. A plain passing lane has none.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Detail {
+    pub(crate) skip_reason: Option<Arc<str>>,
+    pub(crate) step_skips: BTreeMap<StepIndex, Arc<str>>,
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) snapshots: Vec<Snapshot>,
+    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) cleanups: Vec<CleanupReport>,
+    pub(crate) activities: Vec<Activity>,
+    pub(crate) outages: Vec<Outage>,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) marks: Vec<Mark>,
+    pub(crate) logs: Vec<LogLine>,
+}
+
+impl Detail {
+    /// The detail as a report holds it: not at all, if there is none.
+    pub(crate) fn boxed(self) -> Option<Box<Self>> {
+        let lists = [
+            self.step_skips.len(),
+            self.failures.len(),
+            self.snapshots.len(),
+            self.artifacts.len(),
+            self.cleanups.len(),
+            self.activities.len(),
+            self.outages.len(),
+            self.notes.len(),
+            self.marks.len(),
+            self.logs.len(),
+        ];
+        (self.skip_reason.is_some() || lists != [0; 10]).then(|| Box::new(self))
+    }
+}
+
+impl LaneReport {
+    pub(crate) fn not_run(id: LaneId, is_monitor: bool) -> Self {
+        let (start, end, steps) = (Nanos(0), Nanos(0), Vec::new());
+        Self {
+            id,
+            status: Status::NotRun,
+            is_monitor,
+            attempts: 0,
+            start,
+            end,
+            steps,
+            detail: None,
+        }
+    }
+
+    /// Which lane this is.
+    pub fn id(&self) -> &LaneId {
+        &self.id
+    }
+
+    /// How it ended.
+    pub fn status(&self) -> Status {
+        self.status
+    }
+
+    /// How many times it started: more than once after
+    /// [`retry_lane`](crate::PlanBuilder::retry_lane), and never if it was not run.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
+    /// When it started, or `None` if it was not run.
+    pub fn start(&self) -> Option<Duration> {
+        (self.attempts > 0).then(|| self.start.duration())
+    }
+
+    /// The time from its start to the end of its cleanups.
+    pub fn duration(&self) -> Duration {
+        self.end.since(self.start)
+    }
+
+    /// The reason given to [`skip_lane`](crate::StepError::skip_lane), if a step did so.
+    pub fn skip_reason(&self) -> Option<&str> {
+        self.detail.as_ref()?.skip_reason.as_deref()
+    }
+
+    /// Every planned step, in the order declared.
+    pub fn steps(&self) -> impl ExactSizeIterator<Item = StepReport<'_>> {
+        (0..self.id.outline.steps.len() as StepIndex).map(|step| self.step_at(step))
+    }
+
+    /// The step of that name.
+    pub fn step(&self, name: &str) -> Option<StepReport<'_>> {
+        self.id.outline.position(name).map(|step| self.step_at(step))
+    }
+
+    /// The primary failure: the first that no retry followed.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failures().find(|failure| failure.is_final())
+    }
+
+    /// Every failure: retried ones, secondary ones and those of hooks too.
+    pub fn failures(&self) -> impl DoubleEndedIterator<Item = &Failure> + ExactSizeIterator {
+        self.list(|detail| &detail.failures).iter()
+    }
+
+    /// Every snapshot.
+    pub fn snapshots(&self) -> &[Snapshot] {
+        self.list(|detail| &detail.snapshots)
+    }
+
+    /// Everything attached, by hooks and by any other code.
+    pub fn artifacts(&self) -> &[Artifact] {
+        self.list(|detail| &detail.artifacts)
+    }
+
+    /// Every cleanup, in the order registered.
+    pub fn cleanups(&self) -> &[CleanupReport] {
+        self.list(|detail| &detail.cleanups)
+    }
+
+    /// The outages that its monitors saw, within their budgets or not.
+    pub fn outages(&self) -> &[Outage] {
+        self.list(|detail| &detail.outages)
+    }
+
+    /// Its notes.
+    pub fn notes(&self) -> &[Note] {
+        self.list(|detail| &detail.notes)
+    }
+
+    /// Its marks, those of failed attempts included.
+    pub fn marks(&self) -> &[Mark] {
+        self.list(|detail| &detail.marks)
+    }
+
+    /// The log lines that the `capture` feature kept, which it does for lanes that had a failure.
+    pub fn logs(&self) -> &[LogLine] {
+        self.list(|detail| &detail.logs)
+    }
+
+    /// What it spent its time on, by start: attempts, queues, backoffs, waits, hooks, monitors
+    /// and tasks.
+    pub fn activities(&self) -> Vec<Activity> {
+        let mut all = self.stored_activities().to_vec();
+        all.extend(lone_attempts(&self.id, self.attempts, &self.steps, self.stored_activities()));
+        all.sort_by_key(|activity| activity.start);
+        all
+    }
+
+    pub(crate) fn stored_activities(&self) -> &[Activity] {
+        self.list(|detail| &detail.activities)
+    }
+
+    pub(crate) fn detail_mut(&mut self) -> &mut Detail {
+        self.detail.get_or_insert_default()
+    }
+
+    pub(crate) fn artifacts_mut(&mut self) -> &mut [Artifact] {
+        self.detail.as_mut().map_or(&mut [], |detail| &mut detail.artifacts)
+    }
+
+    /// Gives each snapshot its artifacts, and each failure its lane and snapshot.
+    pub(crate) fn link(&mut self) {
+        let Some(detail) = &mut self.detail else { return };
+        detail.snapshots.iter_mut().for_each(|snapshot| snapshot.artifacts.clear());
+        for artifact in &detail.artifacts {
+            let home = artifact.snapshot.and_then(|at| detail.snapshots.get_mut(at as usize));
+            if let Some(snapshot) = home {
+                snapshot.artifacts.push(artifact.clone());
+            }
+        }
+        let shared: Vec<_> = detail.snapshots.iter().cloned().map(Arc::new).collect();
+        for failure in &mut detail.failures {
+            failure.lane = (!self.is_monitor).then(|| self.id.clone());
+            failure.snapshot =
+                failure.facts.snapshot.and_then(|at| shared.get(at as usize).cloned());
+        }
+    }
+
+    fn step_at(&self, step: StepIndex) -> StepReport<'_> {
+        let skip_reason = self.detail.as_ref().and_then(|detail| detail.step_skips.get(&step));
+        StepReport {
+            name: self.id.outline.step(step),
+            record: self.steps.get(step as usize).unwrap_or(&StepRecord::NOT_RUN),
+            skip_reason: skip_reason.map(|reason| &**reason),
+        }
+    }
+
+    fn list<E>(&self, pick: impl FnOnce(&Detail) -> &Vec<E>) -> &[E] {
+        self.detail.as_deref().map_or(&[], |detail| pick(detail))
+    }
+}
+
+/// The attempts that `stored` lacks: a step with one attempt is told by its record alone.
+pub(crate) fn lone_attempts(
+    id: &LaneId,
+    lane_attempt: u32,
+    steps: &[StepRecord],
+    stored: &[Activity],
+) -> Vec<Activity> {
+    let attempts = stored.iter().filter(|activity| activity.kind == ActivityKind::Attempt);
+    let known: HashSet<&Actor> = attempts.map(|activity| &activity.by).collect();
+    let lone = steps.iter().zip(&id.outline.steps).filter(|(record, _)| record.attempts == 1);
+    lone.map(|(record, name)| Activity {
+        kind: ActivityKind::Attempt,
+        by: Actor { origin: Origin::Step, name: name.clone(), attempt: 1, lane_attempt },
+        start: record.start,
+        end: (record.status != Status::Unknown).then_some(record.end),
+        status: record.status,
+        detail: None,
+    })
+    .filter(|activity| !known.contains(&activity.by))
+    .collect()
+}
+
+impl fmt::Debug for LaneReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LaneReport")
+            .field("id", &self.id)
+            .field("status", &self.status)
+            .field("attempts", &self.attempts)
+            .field("duration", &self.duration())
+            .field("steps", &self.steps().collect::<Vec<_>>())
+            .field("detail", &self.detail)
+            .finish()
+    }
+}

@@ -1,0 +1,42 @@
+//! What a run leaves behind, as plain data. Nothing here knows of the engine or of tokio.
+
+mod activity;
+mod actor;
+mod artifact;
+mod cleanup;
+mod event;
+mod failure;
+mod groups;
+mod lane;
+mod merge;
+mod nanos;
+mod notes;
+mod run;
+mod snapshot;
+mod status;
+mod step;
+mod stored;
+mod summary;
+
+pub use activity::{Activity, ActivityKind, Outage};
+pub use actor::{Actor, LaneId, Origin};
+pub use artifact::Artifact;
+pub(crate) use artifact::Content;
+pub use cleanup::{CleanupReport, CleanupStatus};
+pub use event::{Event, EventKind};
+pub(crate) use failure::Facts;
+pub use failure::{Failure, FailureKind};
+pub use groups::FailureGroup;
+pub use lane::LaneReport;
+pub(crate) use lane::{Detail, lone_attempts};
+pub use merge::MergeError;
+pub(crate) use nanos::Nanos;
+pub use notes::{LogLine, Mark, Note};
+pub use run::Report;
+pub(crate) use run::{Header, Selection, Shard};
+pub use snapshot::Snapshot;
+pub use status::{Status, StopCause, Verdict};
+pub(crate) use step::StepRecord;
+pub use step::StepReport;
+pub(crate) use stored::{FORMAT, Format};
+pub use summary::RunFailed;

@@ -1,0 +1,43 @@
+use std::ops::{Add, AddAssign};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Nanoseconds, usually since the run began. Arithmetic saturates, at [`Nanos::NEVER`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Nanos(pub(crate) u64);
+
+impl Nanos {
+    pub(crate) const NEVER: Self = Self(u64::MAX);
+
+    pub(crate) fn duration(self) -> Duration {
+        Duration::from_nanos(self.0)
+    }
+
+    pub(crate) fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+impl From<Duration> for Nanos {
+    #[inline]
+    fn from(duration: Duration) -> Self {
+        u64::try_from(duration.as_nanos()).map_or(Self::NEVER, Self)
+    }
+}
+
+impl<D: Into<Nanos>> Add<D> for Nanos {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, other: D) -> Self {
+        Self(self.0.saturating_add(other.into().0))
+    }
+}
+
+impl<D: Into<Nanos>> AddAssign<D> for Nanos {
+    fn add_assign(&mut self, other: D) {
+        *self = *self + other;
+    }
+}

@@ -1,0 +1,210 @@
+//! How a whole run went.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::actor::{Actor, Origin};
+use super::failure::Failure;
+use super::lane::LaneReport;
+use super::nanos::Nanos;
+use super::status::{Status, StopCause, Verdict};
+use crate::error::StepError;
+
+/// How a run went: its verdict, and a [`LaneReport`] for every lane.
+///
+/// It displays as a summary for people that leads with the first failure. Its serde form is that
+/// of `report.json`.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+/// use laneway::{Plan, Status, ensure};
+///
+/// let mut plan = Plan::<u32>::builder("numbers");
+/// plan.step("is even", async |cx| {
+///     ensure!(cx.target() % 2 == 0, "{} is odd", cx.target());
+///     Ok(())
+/// });
+/// let report = plan.build()?.run([2, 3, 4]).await;
+///
+/// assert!(!report.passed());
+/// assert_eq!(report.count(Status::Passed), 2);
+/// assert_eq!(report.failure().unwrap().message(), "3 is odd");
+/// println!("{report}");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use = "a failed run goes unnoticed unless its report is checked"]
+pub struct Report {
+    pub(crate) header: Header,
+    pub(crate) verdict: Verdict,
+    pub(crate) duration: Nanos,
+    pub(crate) stopped: Option<StopCause>,
+    /// The run's own, apart from those of its lanes and monitors.
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) monitors: Vec<LaneReport>,
+    pub(crate) lanes: Vec<LaneReport>,
+}
+
+/// What is known of a run when it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) name: Arc<str>,
+    pub(crate) started: Timestamp,
+    pub(crate) seed: u64,
+    pub(crate) selection: Selection,
+}
+
+/// How the lanes that ran were picked from those that the run was given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Selection {
+    pub(crate) offered: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shard: Option<Shard>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) filtered: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rerun: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub(crate) index: usize,
+    pub(crate) of: usize,
+}
+
+impl Report {
+    /// The report of a run that has only just begun.
+    pub(crate) fn new(header: Header) -> Self {
+        Self {
+            header,
+            verdict: Verdict::Incomplete,
+            duration: Nanos(0),
+            stopped: None,
+            failures: Vec::new(),
+            warnings: Vec::new(),
+            monitors: Vec::new(),
+            lanes: Vec::new(),
+        }
+    }
+
+    /// Whether the verdict is [`Verdict::Passed`].
+    #[must_use]
+    pub fn passed(&self) -> bool {
+        self.verdict == Verdict::Passed
+    }
+
+    /// How the run ended.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// The run's name.
+    pub fn name(&self) -> &str {
+        &self.header.name
+    }
+
+    /// When the run began, by the wall clock. Every other time in the report counts from here.
+    pub fn started(&self) -> SystemTime {
+        self.header.started.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// How long the run took.
+    pub fn duration(&self) -> Duration {
+        self.duration.duration()
+    }
+
+    /// The seed of its jitter. Give it to [`Run::seed`](crate::Run::seed) for the same delays.
+    pub fn seed(&self) -> u64 {
+        self.header.seed
+    }
+
+    /// Which shard this was, from 1, and of how many.
+    pub fn shard(&self) -> Option<(usize, usize)> {
+        self.header.selection.shard.map(|shard| (shard.index, shard.of))
+    }
+
+    /// Whether [`Run::filter`](crate::Run::filter) picked its lanes.
+    pub fn is_filtered(&self) -> bool {
+        self.header.selection.filtered
+    }
+
+    /// Whether [`Run::rerun`](crate::Run::rerun) picked its lanes.
+    pub fn is_rerun(&self) -> bool {
+        self.header.selection.rerun
+    }
+
+    /// How many lanes the run was given, before any shard, filter or rerun picked from them.
+    pub fn lanes_offered(&self) -> usize {
+        self.header.selection.offered
+    }
+
+    /// Why the run stopped early, if it did.
+    pub fn stop_cause(&self) -> Option<StopCause> {
+        self.stopped
+    }
+
+    /// Every selected lane, in the order given.
+    pub fn lanes(&self) -> &[LaneReport] {
+        &self.lanes
+    }
+
+    /// The lane of that plan and name. This searches [`lanes`](Self::lanes) from the start.
+    pub fn lane(&self, plan: &str, name: &str) -> Option<&LaneReport> {
+        self.lanes.iter().find(|lane| lane.id.name() == name && lane.id.plan() == plan)
+    }
+
+    /// How many lanes ended with that status.
+    pub fn count(&self, status: Status) -> usize {
+        self.lanes.iter().filter(|lane| lane.status == status).count()
+    }
+
+    /// The run's monitors. Each is reported as a lane of its name, with one step for the time
+    /// that it watched, and the run's name in place of a plan's.
+    pub fn monitors(&self) -> &[LaneReport] {
+        &self.monitors
+    }
+
+    /// The earliest final failure, of a lane, a monitor or the run itself.
+    pub fn failure(&self) -> Option<&Failure> {
+        self.primary_failures().min_by_key(|failure| failure.order())
+    }
+
+    /// The failures of the run itself, such as a refusal or a report that could not be written.
+    pub fn run_failures(&self) -> &[Failure] {
+        &self.failures
+    }
+
+    /// Trouble that changed no verdict, such as an observer's panic.
+    pub fn warnings(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.warnings.iter().map(String::as_str)
+    }
+
+    /// The monitors, then the lanes.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &LaneReport> {
+        self.monitors.iter().chain(&self.lanes)
+    }
+
+    pub(crate) fn rows_mut(&mut self) -> impl Iterator<Item = &mut LaneReport> {
+        self.monitors.iter_mut().chain(&mut self.lanes)
+    }
+
+    /// The primary failure of each lane and monitor, and all the run's own.
+    pub(crate) fn primary_failures(&self) -> impl Iterator<Item = &Failure> {
+        self.rows().filter_map(LaneReport::failure).chain(&self.failures)
+    }
+
+    /// Fails the run for a reason of its own.
+    pub(crate) fn fail(&mut self, error: StepError, at: Nanos, cap: usize) -> &mut Failure {
+        let name = self.header.name.clone();
+        let by = Actor { origin: Origin::Run, name, attempt: 1, lane_attempt: 1 };
+        let mut failure = Failure::new(error, by, at, cap);
+        // After any lane's failure of the same instant, since that is the likelier cause.
+        failure.facts_mut().sequence = u32::MAX.into();
+        self.verdict = Verdict::Failed;
+        self.failures.push_mut(failure)
+    }
+}

@@ -1,0 +1,42 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::artifact::Artifact;
+use super::nanos::Nanos;
+
+/// The evidence that a lane's hooks took at a failure. Failures that overlap share one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    #[serde(rename = "start_ns")]
+    pub(crate) start: Nanos,
+    #[serde(rename = "end_ns", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) end: Option<Nanos>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) left_out: bool,
+    /// Stored with the lane's other artifacts, and gathered here when the snapshot ends or loads.
+    #[serde(skip)]
+    pub(crate) artifacts: Vec<Artifact>,
+}
+
+impl Snapshot {
+    /// When the hooks started, since the run began.
+    pub fn start(&self) -> Duration {
+        self.start.duration()
+    }
+
+    /// When the last hook ended, or `None` while one is under way.
+    pub fn end(&self) -> Option<Duration> {
+        self.end.map(Nanos::duration)
+    }
+
+    /// Whether no hook ran, because [`Run::max_snapshots`](crate::Run::max_snapshots) was used up.
+    pub fn is_left_out(&self) -> bool {
+        self.left_out
+    }
+
+    /// What the hooks attached, in order.
+    pub fn artifacts(&self) -> &[Artifact] {
+        &self.artifacts
+    }
+}

@@ -1,0 +1,296 @@
+//! The report as text for people. Its length is bounded, however many lanes failed.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display, Formatter};
+
+use super::activity::ActivityKind;
+use super::actor::Origin;
+use super::artifact::Artifact;
+use super::cleanup::CleanupStatus;
+use super::failure::{Failure, FailureKind};
+use super::groups::FailureGroup;
+use super::lane::LaneReport;
+use super::run::Report;
+use super::status::{Status, Verdict};
+use crate::text::{Block, Count, Number, Plain, Time, bounded};
+
+/// How many names a list gives before it counts the rest.
+const NAMES: usize = 5;
+/// How many lines a section has before it counts the rest.
+const LINES: usize = 8;
+
+impl Report {
+    /// Panics with the summary, unless the run passed.
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        assert!(self.passed(), "{self}");
+    }
+
+    /// `Ok` if the run passed, for the `?` of a test or of `main`.
+    ///
+    /// # Errors
+    ///
+    /// Otherwise the error holds this report, and prints as its summary.
+    pub fn into_result(self) -> Result<(), RunFailed> {
+        if self.passed() { Ok(()) } else { Err(RunFailed(Box::new(self))) }
+    }
+
+    /// The first line of the summary: verdict, name, time and the lanes by status.
+    pub(crate) fn headline(&self) -> impl Display {
+        fmt::from_fn(|f| {
+            write!(f, "{}: '{}'", self.verdict.to_string().to_uppercase(), Plain(self.name()))?;
+            if let Some((index, of)) = self.shard() {
+                write!(f, ", shard {index} of {of},")?;
+            }
+            write!(f, " after {}. {}", Time(self.duration()), Count(self.lanes.len(), "lane"))?;
+            let counts = Status::ALL.map(|status| (self.count(status), status));
+            let mut gap = ": ";
+            for (count, status) in counts.into_iter().filter(|(count, _)| *count > 0) {
+                write!(f, "{gap}{} {status}", Number(count))?;
+                gap = ", ";
+            }
+            f.write_str(".")
+        })
+    }
+}
+
+/// A run that did not pass. Its `Display` and its `Debug` are both the report's summary.
+#[derive(Clone, thiserror::Error)]
+#[error("{0}")]
+pub struct RunFailed(Box<Report>);
+
+impl RunFailed {
+    /// The run's report.
+    pub fn report(&self) -> &Report {
+        &self.0
+    }
+
+    /// Takes the run's report.
+    pub fn into_report(self) -> Report {
+        *self.0
+    }
+}
+
+impl fmt::Debug for RunFailed {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        Display::fmt(&self.0, f)
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.headline().fmt(f)?;
+        if self.verdict == Verdict::Incomplete {
+            f.write_str(
+                "\nThe journal ends before the run did: it was killed, or is still going.",
+            )?;
+        }
+        if let Some(cause) = self.stopped {
+            write!(f, "\nStopped early: {cause}.")?;
+        }
+        if let Some(first) = self.failure() {
+            write!(f, "\n\nFirst failure\n  {}", Block(&bounded(first, 16 << 10), 2))?;
+            let is_first = |failure: &Failure| std::ptr::eq(failure, first);
+            if let Some(lane) = self.rows().find(|lane| lane.failure().is_some_and(is_first)) {
+                evidence(f, lane, first)?;
+            }
+        }
+        if self.primary_failures().nth(1).is_some() {
+            groups(f, "All failures", self.failure_groups())?;
+        }
+        let failures = || self.rows().flat_map(LaneReport::failures);
+        let secondary =
+            self.rows().flat_map(|lane| lane.failures().filter(|one| one.is_final()).skip(1));
+        groups(f, "Later failures in those lanes", FailureGroup::of(secondary))?;
+        let retried = failures().filter(|one| one.will_retry() && !one.is_final());
+        groups(f, "Failed attempts that were due a retry", FailureGroup::of(retried))?;
+        let hooks = failures().filter(|one| one.origin() == Origin::Snapshot);
+        groups(f, "Snapshot hooks that did not finish", FailureGroup::of(hooks))?;
+
+        section(f, "Unfinished", unfinished(self))?;
+        section(f, "Cleanups that did not complete, so something may be left", leftovers(self))?;
+        section(f, "Outages", outages(self))?;
+        section(f, "Warnings", warnings(self))
+    }
+}
+
+/// What else the lane of the first failure knows.
+fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt::Result {
+    match failure.snapshot() {
+        Some(snapshot) if snapshot.is_left_out() => {
+            f.write_str("\n    snapshot: left out, past max_snapshots")?;
+        }
+        Some(snapshot) => artifacts(f, "snapshot", snapshot.artifacts().iter())?,
+        None => {}
+    }
+    artifacts(f, "attached", lane.artifacts().iter().filter(|one| one.by() == failure.by()))?;
+    let notes = lane.notes();
+    for note in &notes[notes.len().saturating_sub(NAMES)..] {
+        write!(f, "\n    note from {}: {}", note.by(), Plain(&bounded(&note.text(), 300)))?;
+    }
+    let logs = &lane.logs()[..lane.logs().partition_point(|line| line.at() <= failure.at())];
+    for line in &logs[logs.len().saturating_sub(NAMES)..] {
+        write!(f, "\n    log: {} {}", Plain(line.level()), Plain(&bounded(&line.text(), 300)))?;
+    }
+    for status in [Status::Cancelled, Status::NotRun] {
+        let steps = lane.steps().filter(|step| step.status() == status);
+        let steps: Vec<_> = steps.map(|step| format!("'{}'", step.name())).collect();
+        if !steps.is_empty() && !lane.is_monitor {
+            write!(f, "\n    {status}: {}", names(&steps))?;
+        }
+    }
+    Ok(())
+}
+
+fn artifacts<'a>(
+    f: &mut Formatter<'_>,
+    label: &str,
+    mut all: impl Iterator<Item = &'a Artifact>,
+) -> fmt::Result {
+    for artifact in all.by_ref().take(2 * LINES) {
+        let size = Count(artifact.size() as usize, "byte");
+        let cut = if artifact.cut_from().is_some() { ", cut" } else { "" };
+        write!(f, "\n    {label}: {} ({size}{cut})", Plain(artifact.name()))?;
+        match artifact.path() {
+            Some(path) => write!(f, " {}", Plain(&path.to_string_lossy()))?,
+            // With no file to open, the summary may be all that the reader gets.
+            None => excerpt(f, artifact)?,
+        }
+    }
+    match all.count() {
+        0 => Ok(()),
+        more => write!(f, "\n    {label}: and {} more", Number(more)),
+    }
+}
+
+fn excerpt(f: &mut Formatter<'_>, artifact: &Artifact) -> fmt::Result {
+    let start = artifact.read_start(1024).unwrap_or_default();
+    let text = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    // A character may be split at the end; anything more is not text.
+    if text.len() + 3 < start.len() {
+        return Ok(());
+    }
+    let mut lines = text.lines();
+    for line in lines.by_ref().take(2 * LINES) {
+        write!(f, "\n      | {}", Plain(line))?;
+    }
+    if lines.next().is_some() || artifact.size() > start.len() as u64 {
+        f.write_str("\n      | …")?;
+    }
+    Ok(())
+}
+
+fn groups(f: &mut Formatter<'_>, title: &str, groups: Vec<FailureGroup<'_>>) -> fmt::Result {
+    let describe = |group: &FailureGroup<'_>| {
+        let mut lanes: Vec<_> = group.failures().iter().filter_map(|one| one.lane()).collect();
+        let mut seen = std::collections::HashSet::new();
+        lanes.retain(|lane| seen.insert(*lane));
+        let Some(plan) = lanes.first().map(|lane| Plain(lane.plan())) else {
+            return group.to_string();
+        };
+        let lanes: Vec<_> = lanes.iter().map(|lane| lane.name()).collect();
+        format!("{group}\n    in '{plan}': {}", names(&lanes))
+    };
+    section(f, title, groups.iter().map(describe).collect())
+}
+
+/// Lanes that neither passed nor failed, by where they were.
+fn unfinished(report: &Report) -> Vec<String> {
+    let mut places = BTreeMap::<_, Vec<&LaneReport>>::new();
+    for lane in
+        report.lanes.iter().filter(|lane| !lane.status.is_success() && lane.failure().is_none())
+    {
+        let step = lane.steps().find(|step| step.status() == lane.status && step.attempts() > 0);
+        let place = (lane.status.to_string(), lane.id.plan(), step.map(|step| step.name()));
+        places.entry(place).or_default().push(lane);
+    }
+    let describe =
+        |((status, plan, step), lanes): ((String, &str, Option<&str>), Vec<&LaneReport>)| {
+            let status = if lanes[0].status == Status::Unknown { "still running" } else { &status };
+            let at = step.map(|step| format!(" at '{}'", Plain(step))).unwrap_or_default();
+            let all: Vec<_> = lanes.iter().map(|lane| lane.id.name()).collect();
+            let count = Count(lanes.len(), "lane");
+            let mut line = format!("{count} of '{}' {status}{at}: {}", Plain(plan), names(&all));
+            let awaited = lanes[0].stored_activities().iter().rfind(|activity| {
+                matches!(activity.kind, ActivityKind::Wait | ActivityKind::Queue)
+                    && matches!(activity.status, Status::Cancelled | Status::Unknown)
+            });
+            if let Some(detail) = awaited.and_then(|activity| activity.detail()) {
+                line += &format!("\n    {} was {}", Plain(all[0]), Plain(&bounded(&detail, 300)));
+            }
+            let cancellation = lanes[0].failures().find(|one| one.kind() == FailureKind::Cancelled);
+            if let Some(snapshot) = cancellation.and_then(Failure::snapshot) {
+                line += &fmt::from_fn(|f| artifacts(f, "snapshot", snapshot.artifacts().iter()))
+                    .to_string();
+            }
+            line
+        };
+    places.into_iter().map(describe).collect()
+}
+
+fn leftovers(report: &Report) -> Vec<String> {
+    let mut kinds = BTreeMap::<_, Vec<&str>>::new();
+    for lane in report.rows() {
+        for cleanup in lane.cleanups().iter().filter(|one| one.status != CleanupStatus::Passed) {
+            let kind = (cleanup.name(), cleanup.status.to_string());
+            kinds.entry(kind).or_default().push(lane.id.name());
+        }
+    }
+    let describe = |((name, status), lanes): ((&str, String), Vec<&str>)| {
+        format!("'{}' {status} in {}", Plain(name), names(&lanes))
+    };
+    kinds.into_iter().map(describe).collect()
+}
+
+fn outages(report: &Report) -> Vec<String> {
+    let mut monitors = BTreeMap::<_, Vec<_>>::new();
+    for lane in report.rows() {
+        for outage in lane.outages() {
+            monitors.entry(outage.by.name()).or_default().push((lane, outage));
+        }
+    }
+    let describe = |(name, all): (&str, Vec<(&LaneReport, &super::Outage)>)| {
+        let (lane, longest) = all.iter().max_by_key(|(_, outage)| outage.duration())?;
+        let place =
+            if lane.is_monitor { String::new() } else { format!(" in {}", Plain(lane.id.name())) };
+        Some(format!(
+            "'{}': {}, the longest {}{place}: {}",
+            Plain(name),
+            Count(all.len(), "outage"),
+            Time(longest.duration()),
+            Plain(&bounded(&longest.message(), 300)),
+        ))
+    };
+    monitors.into_iter().filter_map(describe).collect()
+}
+
+fn warnings(report: &Report) -> Vec<String> {
+    let left_out = report.rows().flat_map(LaneReport::snapshots).filter(|one| one.left_out).count();
+    let left_out = (left_out > 0)
+        .then(|| format!("{} left out, past max_snapshots", Count(left_out, "snapshot")));
+    let others = report.warnings().map(|warning| Plain(&bounded(&warning, 300)).to_string());
+    left_out.into_iter().chain(others).collect()
+}
+
+/// A titled list of lines that are already safe for a terminal, or nothing if there are none.
+fn section(f: &mut Formatter<'_>, title: &str, lines: Vec<String>) -> fmt::Result {
+    if lines.is_empty() {
+        return Ok(());
+    }
+    write!(f, "\n\n{title}")?;
+    lines.iter().take(LINES).try_for_each(|line| write!(f, "\n  {line}"))?;
+    match lines.len().saturating_sub(LINES) {
+        0 => Ok(()),
+        more => write!(f, "\n  and {} more", Number(more)),
+    }
+}
+
+/// The first few names, and a count of the rest.
+fn names(all: &[impl AsRef<str>]) -> String {
+    let few = all.iter().take(NAMES).map(|name| Plain(&bounded(&name.as_ref(), 100)).to_string());
+    let few = few.collect::<Vec<_>>().join(", ");
+    match all.len().saturating_sub(NAMES) {
+        0 => few,
+        more => format!("{few} and {} more", Number(more)),
+    }
+}
