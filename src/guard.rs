@@ -5,6 +5,8 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
+use futures::FutureExt;
+
 use crate::error::{Class, SourceLine, StepError, StepResult};
 
 thread_local! {
@@ -39,6 +41,15 @@ pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> StepResult<R> {
     panic::catch_unwind(AssertUnwindSafe(call)).map_err(from_panic)
 }
 
+/// Polls user code to its end, and turns its panic into an error.
+pub(crate) fn catch_async<O>(
+    work: impl Future<Output = StepResult<O>>,
+) -> impl Future<Output = StepResult<O>> {
+    AssertUnwindSafe(work)
+        .catch_unwind()
+        .map(|caught| caught.unwrap_or_else(|payload| Err(from_panic(payload))))
+}
+
 /// Drops a value whose destructor is user code.
 #[inline]
 pub(crate) fn discard<V>(value: V) -> StepResult {
@@ -47,7 +58,7 @@ pub(crate) fn discard<V>(value: V) -> StepResult {
 
 /// The error for a panic that was just caught on this thread.
 #[cold]
-pub(crate) fn from_panic(payload: Box<dyn Any + Send>) -> StepError {
+fn from_panic(payload: Box<dyn Any + Send>) -> StepError {
     let text = match payload.downcast_ref::<&str>() {
         Some(text) => Some((*text).to_owned()),
         None => payload.downcast_ref::<String>().cloned(),

@@ -38,24 +38,26 @@ impl<O> fmt::Debug for Handle<O> {
     }
 }
 
-/// The names of a plan and its steps, shared by all its lanes and their reports.
+/// The names and the graph of a plan, shared by all its lanes and their reports.
 #[derive(Debug)]
 pub(crate) struct Outline {
     pub(crate) plan: Arc<str>,
     pub(crate) steps: Box<[Arc<str>]>,
+    /// Empty in a loaded report, which does not store it.
+    pub(crate) graph: Graph,
     by_name: OnceLock<HashMap<Arc<str>, StepIndex>>,
 }
 
 impl Outline {
-    pub(crate) fn new(plan: Arc<str>, steps: Box<[Arc<str>]>) -> Arc<Self> {
-        Arc::new(Self { plan, steps, by_name: OnceLock::new() })
+    pub(crate) fn new(plan: Arc<str>, steps: Box<[Arc<str>]>, graph: Graph) -> Arc<Self> {
+        Arc::new(Self { plan, steps, graph, by_name: OnceLock::new() })
     }
 
     /// An outline from a stored report, where nothing has yet made sure that names are unique.
     pub(crate) fn checked(plan: Arc<str>, steps: Box<[Arc<str>]>) -> Result<Arc<Self>, String> {
         match first_repeat(&steps) {
             Some(step) => Err(format!("plan {plan:?} lists the step {step:?} twice")),
-            None => Ok(Self::new(plan, steps)),
+            None => Ok(Self::new(plan, steps, Graph::default())),
         }
     }
 
@@ -78,7 +80,7 @@ pub(crate) fn first_repeat<I: Copy + Eq + Hash>(items: impl IntoIterator<Item = 
 }
 
 /// Which steps wait for which. Every edge points to an earlier step.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Graph {
     /// The identity of the plan, which its handles carry.
     pub(crate) plan: u64,

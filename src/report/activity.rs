@@ -21,7 +21,7 @@ pub enum ActivityKind {
     Queue,
     /// The delay before a retry of a step or of the lane.
     Backoff,
-    /// A [`Cx::wait`](crate::Cx::wait) that its first probe did not end.
+    /// A [`Cx::wait`](crate::Cx::wait).
     Wait,
     /// One snapshot hook.
     Hook,

@@ -99,11 +99,23 @@ impl Artifact {
     /// At most the first `cap` bytes.
     pub(crate) fn read_start(&self, cap: u64) -> io::Result<Vec<u8>> {
         let mut start = Vec::new();
-        match self.content.get() {
-            Some(bytes) => bytes.as_slice().take(cap).read_to_end(&mut start)?,
-            None => self.open()?.take(cap).read_to_end(&mut start)?,
-        };
+        self.reader()?.take(cap).read_to_end(&mut start)?;
         Ok(start)
+    }
+
+    pub(crate) fn reader(&self) -> io::Result<Box<dyn Read>> {
+        struct InMemory(Arc<Vec<u8>>);
+
+        impl AsRef<[u8]> for InMemory {
+            fn as_ref(&self) -> &[u8] {
+                &self.0
+            }
+        }
+
+        Ok(match self.content.get() {
+            Some(bytes) => Box::new(io::Cursor::new(InMemory(bytes))),
+            None => Box::new(self.open()?),
+        })
     }
 
     /// Opens its file, once that is known to be a plain file inside the folder.

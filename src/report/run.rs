@@ -192,6 +192,13 @@ impl Report {
         self.monitors.iter_mut().chain(&mut self.lanes)
     }
 
+    pub(crate) fn row_mut(&mut self, row: usize) -> &mut LaneReport {
+        match row.checked_sub(self.monitors.len()) {
+            Some(lane) => &mut self.lanes[lane],
+            None => &mut self.monitors[row],
+        }
+    }
+
     /// The primary failure of each lane and monitor, and all the run's own.
     pub(crate) fn primary_failures(&self) -> impl Iterator<Item = &Failure> {
         self.rows().filter_map(LaneReport::failure).chain(&self.failures)

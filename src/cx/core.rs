@@ -1,0 +1,178 @@
+//! The part of a lane that its contexts share with it.
+//!
+//! 1. No user code runs, and nothing of the user's is dropped, while `state` is locked.
+//! 2. `state` is allocated on first use. Until then `HAS_STATE` is clear, and the lane takes no lock.
+//! 3. Once `CLOSED` is set, `state` is gone for good, and what contexts do has no effect.
+
+use std::any::Any;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::Notify;
+
+use super::awaiting::Awaited;
+use super::background::Spawn;
+use super::evidence::OwnHook;
+use super::holds::{Hold, Ticket};
+use super::marks::Order;
+use super::outputs::Slot;
+use super::scope::{Scope, ScopeId};
+use super::stack::Deferred;
+use crate::error::StepError;
+use crate::guard::lock;
+use crate::limits::Limits;
+use crate::output::Sinks;
+use crate::report::{Detail, LaneId};
+use crate::sync::{Clock, Control, Keys};
+
+const HAS_STATE: u8 = 1;
+const HAS_MAIL: u8 = 2;
+const CLOSED: u8 = 4;
+/// Some attempt was cancelled by itself, so `State::cancelled` must be consulted.
+pub(super) const SINGLED_OUT: u8 = 8;
+
+/// What all the lanes of a run share.
+// Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
+#[repr(align(64))]
+pub(crate) struct Env {
+    pub(crate) clock: Clock,
+    pub(crate) limits: Limits,
+    pub(crate) control: Control,
+    pub(crate) keys: Arc<Keys>,
+    pub(crate) sinks: Sinks,
+    /// How many of the first rows are the run's monitors.
+    pub(crate) monitors: u32,
+}
+
+/// A lane's place in its run.
+pub(crate) struct Seat {
+    pub(crate) id: LaneId,
+    pub(crate) row: u32,
+    pub(crate) env: Arc<Env>,
+}
+
+pub(crate) struct Core<T: ?Sized = dyn Any + Send + Sync> {
+    pub(crate) id: LaneId,
+    pub(crate) row: u32,
+    pub(crate) env: Arc<Env>,
+    lane_attempt: AtomicU32,
+    /// Every attempt with a lower id is cancelled.
+    pub(super) cancelled_below: AtomicU64,
+    pub(super) flags: AtomicU8,
+    state: Mutex<Option<Box<State>>>,
+    pub(super) target: T,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) detail: Option<Box<Detail>>,
+    /// The lists that have reached their cap.
+    pub(super) full: Vec<&'static str>,
+    pub(super) outputs: Vec<Slot>,
+    pub(crate) stack: Vec<(ScopeId, Deferred)>,
+    pub(super) hooks: Vec<OwnHook>,
+    pub(super) order: Order,
+    pub(super) holds: BTreeMap<Ticket, Hold>,
+    pub(super) awaited: BTreeMap<Ticket, Arc<dyn Awaited>>,
+    pub(super) cancelled: HashSet<ScopeId>,
+    pub(super) on_cancel: Option<Arc<Notify>>,
+    #[cfg(feature = "capture")]
+    pub(super) recent_logs: super::capture::Recent,
+    mail: Vec<Mail>,
+    serial: u64,
+}
+
+impl State {
+    /// A number greater than any given before.
+    pub(super) fn serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+}
+
+/// What a context asks of its lane.
+pub(crate) enum Mail {
+    Spawn(Spawn),
+    /// A `KeyGuard` was dropped.
+    Unlock(Ticket),
+    /// A monitor with `keep_going` failed.
+    Breach(Scope, StepError),
+}
+
+impl Core {
+    pub(crate) fn new<T: Send + Sync + 'static>(seat: Seat, target: T) -> Arc<Self> {
+        Arc::new(Core {
+            id: seat.id,
+            row: seat.row,
+            env: seat.env,
+            lane_attempt: AtomicU32::new(1),
+            cancelled_below: AtomicU64::new(0),
+            flags: AtomicU8::new(0),
+            state: Mutex::new(None),
+            target,
+        })
+    }
+
+    pub(crate) fn is_monitor(&self) -> bool {
+        self.row < self.env.monitors
+    }
+
+    pub(crate) fn lane_attempt(&self) -> u32 {
+        self.lane_attempt.load(Relaxed)
+    }
+
+    pub(crate) fn next_lane_attempt(&self) {
+        self.lane_attempt.fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn has_state(&self) -> bool {
+        self.flags.load(SeqCst) & HAS_STATE != 0
+    }
+
+    /// Runs `change` on the state, or drops it and gives `None` if the lane has ended.
+    pub(super) fn with<R>(&self, change: impl FnOnce(&mut State) -> R) -> Option<R> {
+        let mut slot = lock(&self.state);
+        if slot.is_none() && self.flags.fetch_or(HAS_STATE, SeqCst) & CLOSED != 0 {
+            drop(slot);
+            return None;
+        }
+        Some(change(slot.get_or_insert_default()))
+    }
+
+    /// Like [`with`](Self::with), but gives `None` rather than create the state.
+    #[inline]
+    pub(super) fn with_existing<R>(&self, change: impl FnOnce(&mut State) -> R) -> Option<R> {
+        if self.has_state() { lock(&self.state).as_deref_mut().map(change) } else { None }
+    }
+
+    /// Ends the lane for its contexts, and takes what they left.
+    #[inline]
+    pub(crate) fn close(&self) -> Option<Box<State>> {
+        let had_state = self.flags.fetch_or(CLOSED, SeqCst) & HAS_STATE != 0;
+        if had_state { lock(&self.state).take() } else { None }
+    }
+
+    pub(crate) fn post(&self, mail: Mail) {
+        self.with(|state| {
+            state.mail.push(mail);
+            self.flags.fetch_or(HAS_MAIL, SeqCst);
+        });
+        self.env.control.wake(self.row);
+    }
+
+    #[inline]
+    pub(crate) fn has_mail(&self) -> bool {
+        self.flags.load(Acquire) & HAS_MAIL != 0
+    }
+
+    pub(crate) fn take_mail(&self) -> Vec<Mail> {
+        let taken = self.with_existing(|state| {
+            self.flags.fetch_and(!HAS_MAIL, SeqCst);
+            std::mem::take(&mut state.mail)
+        });
+        taken.unwrap_or_default()
+    }
+}

@@ -1,0 +1,232 @@
+//! The locks that a lane holds or awaits.
+//!
+//! Permits stay in the lane's state, not with user code. So a key outlives the failed step that
+//! took it until the snapshot is done, and a leaked guard cannot block other lanes for good.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::pin::pin;
+use std::sync::{Arc, Weak};
+
+use futures::future::poll_immediate;
+
+use super::context::Cx;
+use super::core::{Core, Mail, State};
+use super::scope::{RawCx, ScopeId};
+use crate::report::{ActivityKind, Origin, Status};
+use crate::sync::{Access, Claim, Holder, Permit};
+
+/// Identifies something that a scope has in the lane's state. A scope's tickets sort together.
+pub(crate) type Ticket = (ScopeId, u64);
+
+pub(super) fn of_scope(scope: ScopeId) -> RangeInclusive<Ticket> {
+    (scope, 0)..=(scope, u64::MAX)
+}
+
+pub(crate) struct Hold {
+    /// `None` for a concurrency slot.
+    key: Option<(Arc<str>, Access)>,
+    kind: Kind,
+    /// `None` while queued.
+    permit: Option<Permit>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// Declared on the step.
+    Declared,
+    ByHand,
+    /// Taken by hand in a hook.
+    InHook,
+    /// Its guard is dropped, and the lane is about to release it.
+    Returned,
+}
+
+/// Why [`Cx::exclusive`] did not take a key.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LockError {
+    /// Waiting for one key while holding another could deadlock.
+    #[error(
+        "cannot take lock '{key}' while holding '{held}', which could deadlock: declare both on the step"
+    )]
+    #[non_exhaustive]
+    AlreadyHolding {
+        /// The key that was asked for.
+        key: String,
+        /// The key that is held.
+        held: String,
+    },
+    /// The context was cancelled first.
+    #[error("gave up on lock '{key}': {reason}")]
+    #[non_exhaustive]
+    Cancelled {
+        /// The key that was asked for.
+        key: String,
+        /// Whose context it was.
+        reason: String,
+    },
+}
+
+/// Holds a key from [`Cx::exclusive`].
+///
+/// Dropping it releases the key, though not while its lane takes a snapshot. The key is released
+/// at the latest when the lane ends.
+#[must_use = "the key is released when this is dropped"]
+pub struct KeyGuard {
+    core: Weak<Core>,
+    /// `None` if the key is only lent.
+    ticket: Option<Ticket>,
+}
+
+impl Drop for KeyGuard {
+    fn drop(&mut self) {
+        let (Some(core), Some(ticket)) = (self.core.upgrade(), self.ticket) else { return };
+        let returned = |state: &mut State| {
+            Some(std::mem::replace(&mut state.holds.get_mut(&ticket)?.kind, Kind::Returned))
+        };
+        match core.with_existing(returned).flatten() {
+            // Waiting for the snapshot's end would keep the key from the snapshot's other hooks.
+            Some(Kind::InHook) => core.unlock(ticket),
+            Some(_) => core.post(Mail::Unlock(ticket)),
+            None => {}
+        }
+    }
+}
+
+impl fmt::Debug for KeyGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("KeyGuard").finish_non_exhaustive()
+    }
+}
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// Takes by hand the lock that [`StepBuilder::exclusive`](crate::StepBuilder::exclusive)
+    /// declares: for part of a step, or in a cleanup.
+    ///
+    /// The wait counts toward the caller's time limit. A cleanup that runs before a retry is lent
+    /// a key that the failed attempt still holds exclusively.
+    ///
+    /// ```
+    /// # let mut plan = laneway::Plan::<()>::builder("tags");
+    /// plan.step("tag", async |cx| {
+    ///     cx.defer("untag", async |cx| {
+    ///         let _cluster = cx.exclusive("cluster").await?;
+    ///         Ok(())
+    ///     });
+    ///     Ok(())
+    /// })
+    /// .exclusive(|_| "cluster");
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If this attempt or cleanup already holds or awaits a key, if this is a hook and its lane
+    /// does, or if the context is cancelled.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future gives up its place in the queue.
+    pub async fn exclusive(&self, key: impl Into<String>) -> Result<KeyGuard, LockError> {
+        self.raw.exclusive(key.into().into()).await
+    }
+}
+
+impl RawCx {
+    async fn exclusive(&self, key: Arc<str>) -> Result<KeyGuard, LockError> {
+        let (core, scope) = (&self.core, &self.scope);
+        let guard = |ticket| KeyGuard { core: Arc::downgrade(core), ticket };
+        let in_hook = scope.snapshot().is_some();
+        let undoing = (self.actor().origin == Origin::Cleanup).then(|| scope.owner());
+        // The first key in the way, and whether it can be lent instead.
+        let obstacle = core.with_existing(|state| {
+            let keys = |scope| {
+                state
+                    .holds
+                    .range(of_scope(scope))
+                    .map(|(_, hold)| hold)
+                    .filter(|hold| hold.kind != Kind::Returned)
+            };
+            let of_lane = state.holds.values().filter(|hold| in_hook && hold.kind != Kind::InHook);
+            if let Some((held, _)) = keys(scope.id).chain(of_lane).find_map(|hold| hold.key.clone())
+            {
+                return Some((held, false));
+            }
+            let of_attempt: Vec<_> = keys(undoing?).filter_map(|hold| hold.key.clone()).collect();
+            let lent = of_attempt.contains(&(key.clone(), Access::Exclusive));
+            of_attempt.into_iter().next().map(|(held, _)| (held, lent))
+        });
+        match obstacle.flatten() {
+            Some((_, true)) => return Ok(guard(None)),
+            Some((held, _)) => {
+                return Err(LockError::AlreadyHolding {
+                    key: key.to_string(),
+                    held: held.to_string(),
+                });
+            }
+            None => {}
+        }
+        let claim = core.env.keys.claim(key.clone(), Access::Exclusive);
+        let kind = if in_hook { Kind::InHook } else { Kind::ByHand };
+        match self.unless_cancelled(self.acquire(claim, kind)).await.flatten() {
+            Some(ticket) => Ok(guard(Some(ticket))),
+            None => {
+                Err(LockError::Cancelled { key: key.to_string(), reason: self.cancellation_hint() })
+            }
+        }
+    }
+
+    /// Takes a key or slot that the step declared. [`Core::unlock_declared`] releases it.
+    pub(crate) async fn acquire_declared(&self, claim: Claim) {
+        self.acquire(claim, Kind::Declared).await;
+    }
+
+    async fn acquire(&self, claim: Claim, kind: Kind) -> Option<Ticket> {
+        /// Withdraws the hold if the wait is dropped.
+        struct Queued<'a>(&'a Core, Option<Ticket>);
+
+        impl Drop for Queued<'_> {
+            fn drop(&mut self) {
+                self.1.into_iter().for_each(|ticket| self.0.unlock(ticket));
+            }
+        }
+
+        let core = &*self.core;
+        let ticket = core.with(|state| {
+            let ticket = (self.scope.id, state.serial());
+            state.holds.insert(ticket, Hold { key: claim.key(), kind, permit: None });
+            ticket
+        })?;
+        let mut queued = Queued(core, Some(ticket));
+        let lock = claim.lock.clone();
+        let mut granted = pin!(claim.acquire(Holder { lane: core.id.clone(), by: self.actor() }));
+        let permit = match poll_immediate(&mut granted).await {
+            Some(permit) => permit,
+            None => {
+                let awaiting = self.awaiting(ActivityKind::Queue, lock.clone(), &lock.describe());
+                let permit = granted.await;
+                awaiting.end(Status::Passed);
+                permit
+            }
+        };
+        core.with(|state| state.holds.get_mut(&ticket).map(|hold| hold.permit = Some(permit)))??;
+        queued.1.take()
+    }
+}
+
+impl Core {
+    pub(crate) fn unlock(&self, ticket: Ticket) {
+        self.with_existing(|state| state.holds.remove(&ticket));
+    }
+
+    /// Releases what one attempt declared, or what any did.
+    pub(crate) fn unlock_declared(&self, of: Option<ScopeId>) {
+        let tickets = of.map_or((0, 0)..=(ScopeId::MAX, u64::MAX), of_scope);
+        self.with_existing(|state| {
+            state
+                .holds
+                .extract_if(tickets, |_, hold| hold.kind == Kind::Declared)
+                .collect::<Vec<_>>()
+        });
+    }
+}

@@ -1,0 +1,142 @@
+//! What steps return, kept for the steps after them.
+
+use std::any::{Any, TypeId};
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::context::Cx;
+use super::core::Core;
+use crate::error::StepResult;
+use crate::shape::{Handle, StepIndex};
+
+/// Any user code, ready to be polled by a lane.
+pub(crate) type Work = BoxFuture<'static, StepResult<Output>>;
+
+#[inline]
+pub(crate) fn work<O: Send + Sync + 'static>(
+    future: impl Future<Output = StepResult<O>> + Send + 'static,
+) -> Work {
+    Box::pin(future.map(|result| result.map(Output::new)))
+}
+
+/// A step's output without its type. `()` takes no allocation.
+#[derive(Clone)]
+pub(crate) struct Output(pub(crate) Option<Arc<dyn Any + Send + Sync>>);
+
+impl Output {
+    #[inline]
+    fn new<O: Send + Sync + 'static>(value: O) -> Self {
+        Self(if TypeId::of::<O>() == TypeId::of::<()>() { None } else { Some(Arc::new(value)) })
+    }
+
+    pub(crate) fn typed<O: Send + Sync + 'static>(self) -> Arc<O> {
+        let value = self.0.unwrap_or_else(|| Arc::new(()));
+        value.downcast().expect("a handle has the type of its step's output")
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) enum Slot {
+    #[default]
+    Empty,
+    Skipped,
+    Passed(Output),
+}
+
+/// Why [`Cx::get`] has no output to give.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum OutputError {
+    /// The handle is of another plan.
+    #[error("the handle is of another plan")]
+    OtherPlan,
+    /// The reading step does not wait for that step, so its output may or may not be there.
+    #[error(
+        "step '{reader}' cannot read the output of '{step}', which is not its ancestor: add `.needs(..)`"
+    )]
+    #[non_exhaustive]
+    NotAncestor {
+        /// The step whose output was asked for.
+        step: String,
+        /// The step that asked.
+        reader: String,
+    },
+    /// That step was skipped.
+    #[error("step '{step}' has no output, because it was skipped")]
+    #[non_exhaustive]
+    Skipped {
+        /// The step whose output was asked for.
+        step: String,
+    },
+    /// That step has not passed, or the lane has ended.
+    #[error("step '{step}' has no output, because it has not passed or its lane has ended")]
+    #[non_exhaustive]
+    Unavailable {
+        /// The step whose output was asked for.
+        step: String,
+    },
+}
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// The output of an earlier step.
+    ///
+    /// A step may read its ancestors. Hooks, cleanups and monitors may read any step that has
+    /// passed. Outputs are dropped after the lane's cleanups.
+    ///
+    /// ```
+    /// let mut plan = laneway::Plan::<String>::builder("sizes");
+    /// let size = plan.step("measure", async |cx| Ok(cx.target().len())).handle();
+    /// plan.step("check", async move |cx| {
+    ///     laneway::ensure!(*cx.get(size)? > 0);
+    ///     Ok(())
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If that step was skipped or has not passed, or is no ancestor of the step that asks, even
+    /// when it happens to have finished.
+    pub fn get<O: Send + Sync + 'static>(&self, step: Handle<O>) -> Result<Arc<O>, OutputError> {
+        let (core, scope) = (&self.raw.core, &self.raw.scope);
+        let outline = &core.id.outline;
+        let name = |step| outline.step(step).to_string();
+        if step.plan != outline.graph.plan {
+            return Err(OutputError::OtherPlan);
+        }
+        if scope.aside.is_none() && !outline.graph.is_ancestor(step.step, scope.step) {
+            return Err(OutputError::NotAncestor {
+                step: name(step.step),
+                reader: name(scope.step),
+            });
+        }
+        let slot = core.with_existing(|state| state.outputs.get(step.step as usize).cloned());
+        match slot.flatten().unwrap_or_default() {
+            Slot::Passed(output) => Ok(output.typed()),
+            Slot::Skipped => Err(OutputError::Skipped { step: name(step.step) }),
+            Slot::Empty => Err(OutputError::Unavailable { step: name(step.step) }),
+        }
+    }
+}
+
+impl Core {
+    /// Keeps a step's output, or with `None` the fact that it was skipped.
+    pub(crate) fn set_output(&self, step: StepIndex, output: Option<Output>) {
+        self.with(|state| {
+            state.outputs.resize(self.id.outline.steps.len(), Slot::Empty);
+            state.outputs[step as usize] = output.map_or(Slot::Skipped, Slot::Passed);
+        });
+    }
+
+    /// Takes the outputs that have anything to drop, the last step's first.
+    pub(crate) fn take_outputs(&self) -> Vec<(StepIndex, Output)> {
+        let slots =
+            self.with_existing(|state| std::mem::take(&mut state.outputs)).unwrap_or_default();
+        let kept = slots.into_iter().enumerate().rev().filter_map(|(step, slot)| match slot {
+            Slot::Passed(output @ Output(Some(_))) => Some((step as StepIndex, output)),
+            _ => None,
+        });
+        kept.collect()
+    }
+}

@@ -1,0 +1,302 @@
+//! One attempt of a step, from its conditions and its queue to its result.
+
+use std::sync::Arc;
+use std::task::Context;
+
+use super::driver::Lane;
+use super::extras::{Halt, JournalWait, Todo};
+use super::flights::{Flight, Job, Key};
+use crate::cx::{Output, RawCx, Scope, Work, work};
+use crate::error::{Skip, StepError, StepResult};
+use crate::guard;
+use crate::plan::{Action, StepDef};
+use crate::report::{ActivityKind, EventKind, Nanos, Status};
+use crate::shape::StepIndex;
+use crate::sync::Claim;
+use crate::text::bounded;
+
+impl Lane {
+    #[inline]
+    pub(super) fn def(&self, step: StepIndex) -> &StepDef {
+        &self.group.plan.steps[step as usize]
+    }
+
+    /// Starts the step that is first in line, and says whether anything happened.
+    #[inline]
+    pub(super) fn start_next(&mut self, task: &mut Context<'_>) -> bool {
+        let Some(step) = self.schedule.peek() else { return false };
+        if self.is_frozen() {
+            return false;
+        }
+        if self.core.env.sinks.active
+            && let Some(moved) = self.wait_for_journal(task)
+        {
+            return moved;
+        }
+        let now = self.now();
+        if now >= self.deadline && self.lane_expired(now, task) {
+            return true;
+        }
+        self.schedule.pop();
+        let scope = self.new_scope(step, self.steps[step as usize].attempts + 1);
+        match self.def(step).policy {
+            None => self.begin(scope, now, task),
+            Some(_) => self.prepare(scope, task),
+        }
+        true
+    }
+
+    /// Asks the step's conditions, and queues for its keys and slot.
+    fn prepare(&mut self, scope: Scope, task: &mut Context<'_>) {
+        self.reading = Nanos::NEVER;
+        let step = scope.step;
+        let retrying = self.extras.as_ref().and_then(|extras| extras.retrying.get(&step));
+        let asked = if retrying.is_some_and(|retrying| retrying.cleared) {
+            Ok(true)
+        } else {
+            self.ask_conditions(&scope)
+        };
+        let cleared = matches!(asked, Ok(true));
+        let claims = match asked {
+            Ok(true) => self.claims(&scope),
+            Ok(false) => Err(StepError::skip_step("its condition was false")),
+            Err(error) => Err(error),
+        };
+        let now = self.now();
+        match claims {
+            Ok(claims) if claims.is_empty() => self.begin(scope, now, task),
+            Ok(claims) => {
+                let mut flight = Flight::new(Job::Queue, scope, now);
+                flight.deadline =
+                    self.retry_limit(step, now).map_or(Nanos::NEVER, |limit| limit.at);
+                self.launch(flight, task, |_, cx| {
+                    work(async move {
+                        for claim in claims {
+                            cx.acquire_declared(claim).await;
+                        }
+                        Ok(())
+                    })
+                });
+            }
+            Err(error) if error.class().skip.is_some() => self.skip(&scope, error, now),
+            Err(error) => {
+                let flight = self.open_flight(scope, now);
+                let key = self.flights.insert(flight);
+                self.attempt_failed(key, error, now, task);
+                if let Some(retrying) = self.extras().retrying.get_mut(&step) {
+                    retrying.cleared = cleared;
+                }
+            }
+        }
+    }
+
+    fn ask_conditions(&self, scope: &Scope) -> StepResult<bool> {
+        for condition in self.def(scope.step).policy.iter().flat_map(|policy| &policy.conditions) {
+            if !guard::catch(|| self.scope_span(scope).in_scope(|| condition(self.cx(scope))))?? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The slot, then the keys in sorted order. Every step takes them so, which rules out a cycle.
+    fn claims(&self, scope: &Scope) -> StepResult<Vec<Claim>> {
+        let declared = self.def(scope.step).policy.iter().flat_map(|policy| &policy.keys);
+        let mut keys: Vec<_> = guard::catch(|| {
+            declared.map(|(key, access)| (key(self.cx(scope)), *access)).collect()
+        })?;
+        // Exclusive sorts first, and so wins.
+        keys.sort_unstable();
+        keys.dedup_by(|later, earlier| later.0 == earlier.0);
+        let slot = self.group.slots.get(&scope.step).cloned().map(Claim::slot);
+        let keys =
+            keys.into_iter().map(|(key, access)| self.core.env.keys.claim(key.into(), access));
+        Ok(slot.into_iter().chain(keys).collect())
+    }
+
+    /// The flight stays until the attempt begins, so that the lane's timeout can find it.
+    pub(super) fn queue_ended(&mut self, key: Key) {
+        let Some(flight) = self.flights.get(key) else { return };
+        let todo = Todo::Begin(key, flight.scope.id);
+        self.later(todo);
+    }
+
+    pub(super) fn begin_queued(&mut self, key: Key, task: &mut Context<'_>) {
+        let now = self.now();
+        if let Some(limit) = self.passed_limit(key, now) {
+            self.timed_out(key, limit, None, now, task);
+        } else if let Some(flight) = self.flights.remove(key) {
+            self.begin(flight.scope, now, task);
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, scope: Scope, now: Nanos, task: &mut Context<'_>) {
+        let step = scope.step;
+        let mut flight = self.open_flight(scope, now);
+        let def = self.def(step);
+        if let Some(timeout) = def.timeout {
+            flight.deadline = now + timeout;
+        }
+        if def.policy.is_some()
+            && let Some(limit) = self.retry_limit(step, now)
+        {
+            flight.deadline = flight.deadline.min(limit.at);
+        }
+        self.launch(flight, task, |lane, cx| match &lane.def(step).action {
+            Action::Run(start) => start(cx),
+            Action::Barrier => lane.meet(cx),
+        });
+    }
+
+    /// Records the start of an attempt.
+    #[inline]
+    fn open_flight(&mut self, scope: Scope, now: Nanos) -> Flight {
+        let (step, attempt) = (scope.step, scope.attempt);
+        self.steps[step as usize].begin(attempt, now);
+        self.core.emit(now, || EventKind::StepStarted {
+            step: self.core.id.outline.step(step).clone(),
+            attempt,
+        });
+        let mut flight = Flight::new(Job::Attempt, scope, now);
+        if attempt > 1 {
+            flight.entry = self.core.begin_activity(
+                ActivityKind::Attempt,
+                self.core.step_actor(step, attempt),
+                now,
+                None,
+            );
+        }
+        flight
+    }
+
+    fn meet(&self, cx: RawCx) -> Work {
+        let (barrier, member) = (self.group.barriers[&cx.scope.step].clone(), self.member);
+        work(async move {
+            let arrival = barrier.arrive(member);
+            if !barrier.is_open() {
+                let awaiting =
+                    cx.awaiting(ActivityKind::Queue, barrier.clone(), &barrier.describe());
+                arrival.opened().await;
+                awaiting.end(Status::Passed);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    pub(super) fn attempt_ended(
+        &mut self,
+        key: Key,
+        result: StepResult<Output>,
+        now: Nanos,
+        task: &mut Context<'_>,
+    ) {
+        match result {
+            Ok(output) => {
+                let Some(Flight { scope, entry, .. }) = self.flights.remove(key) else { return };
+                self.core.end_activity(entry, Status::Passed, now);
+                if output.0.is_some() || self.def(scope.step).has_handle {
+                    self.core.set_output(scope.step, Some(output));
+                }
+                self.succeed(&scope, Status::Passed, None, now);
+            }
+            Err(error) if error.class().skip.is_some() => {
+                let Some(Flight { scope, entry, .. }) = self.flights.remove(key) else { return };
+                self.core.end_activity(entry, Status::Skipped, now);
+                self.skip(&scope, error, now);
+            }
+            Err(error) => self.attempt_failed(key, error, now, task),
+        }
+    }
+
+    fn skip(&mut self, scope: &Scope, skip: StepError, now: Nanos) {
+        let (whole_lane, cap) =
+            (skip.class().skip == Some(Skip::Lane), self.core.env.limits.message_bytes);
+        let reason = guard::catch(move || bounded(&format_args!("{skip:#}"), cap));
+        let reason: Arc<str> = reason.unwrap_or_else(|panic| panic.to_string()).into();
+        self.core.detail(|detail| detail.step_skips.insert(scope.step, reason.clone()));
+        if self.def(scope.step).has_handle {
+            self.core.set_output(scope.step, None);
+        }
+        if whole_lane && self.halt == Halt::No {
+            self.extras().skipped = Some(reason.clone());
+            self.halt(Halt::Skip);
+        }
+        self.succeed(scope, Status::Skipped, Some(reason), now);
+    }
+
+    #[inline]
+    fn succeed(
+        &mut self,
+        scope: &Scope,
+        mut status: Status,
+        skip_reason: Option<Arc<str>>,
+        now: Nanos,
+    ) {
+        let step = scope.step;
+        if let Some(extras) = &mut self.extras
+            && extras.failed_steps.contains(&step)
+        {
+            extras.retrying.remove(&step);
+            status = Status::Flaky;
+        }
+        if self.def(step).is_gated() {
+            self.later(Todo::Release(scope.id));
+        }
+        self.finish_step(step, status, skip_reason, now);
+        self.schedule.finish(step, &self.group.plan.outline.graph);
+        self.remember(now);
+    }
+
+    #[inline]
+    pub(super) fn finish_step(
+        &mut self,
+        step: StepIndex,
+        status: Status,
+        skip_reason: Option<Arc<str>>,
+        now: Nanos,
+    ) {
+        self.steps[step as usize].finish(status, now);
+        self.core.emit(now, || EventKind::StepFinished {
+            step: self.core.id.outline.step(step).clone(),
+            status,
+            skip_reason,
+        });
+    }
+
+    /// Holds the next step back while the journal is behind. `None` if it may start.
+    fn wait_for_journal(&mut self, task: &mut Context<'_>) -> Option<bool> {
+        let behind = self.core.env.sinks.journal.as_ref()?.is_behind();
+        match self.extras.as_mut().map(|extras| &mut extras.journal) {
+            Some(JournalWait::Waiting) => Some(false),
+            Some(done @ JournalWait::Done) => {
+                *done = JournalWait::No;
+                None
+            }
+            _ if behind => {
+                self.extras().journal = JournalWait::Waiting;
+                self.await_journal(Job::CatchUp, Nanos::NEVER, task);
+                Some(true)
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn await_journal(&mut self, job: Job, deadline: Nanos, task: &mut Context<'_>) {
+        let env = self.core.env.clone();
+        let written = work(async move {
+            if let Some(journal) = &env.sinks.journal {
+                journal.caught_up().await;
+            }
+            Ok(())
+        });
+        let flight = Flight {
+            work: Some(written),
+            deadline,
+            ..Flight::new(job, self.new_scope(0, 0), self.now())
+        };
+        let key = self.flights.insert(flight);
+        self.drive(key, task);
+    }
+}

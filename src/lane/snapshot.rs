@@ -1,0 +1,155 @@
+//! Running the hooks at the point of failure.
+
+use std::sync::Arc;
+use std::task::Context;
+
+use super::driver::Lane;
+use super::flights::{Flight, Job, Key};
+use crate::cx::{Aside, Hook, ScopeId};
+use crate::error::{Class, StepError, StepResult};
+use crate::guard;
+use crate::report::{ActivityKind, Actor, Failure, FailureKind, Nanos, Origin, Snapshot, Status};
+
+/// The snapshot under way.
+#[derive(Debug)]
+pub(super) struct Taking {
+    entry: Option<u32>,
+    pub(super) running: u32,
+    ran_plans_hooks: bool,
+    /// How far through the lane's own hooks it has got.
+    own_hooks: u64,
+}
+
+impl Lane {
+    /// The snapshot for a failure that is being recorded: the one under way, or else a new one.
+    pub(super) fn join_snapshot(&mut self, retried: bool) -> Option<u32> {
+        if let Some(taking) = &self.extras().snapshot {
+            return taking.entry;
+        }
+        if !self.has_hooks() {
+            return None;
+        }
+        let (start, left_out) =
+            (self.core.env.clock.now(), !self.group.run.allow_snapshot(retried));
+        let entry = self.core.add(Snapshot { start, end: None, left_out, artifacts: Vec::new() });
+        if left_out {
+            self.core.update(entry, |snapshot: &mut Snapshot| snapshot.end = Some(start));
+        } else {
+            self.extras().snapshot =
+                Some(Taking { entry, running: 0, ran_plans_hooks: false, own_hooks: 0 });
+        }
+        entry
+    }
+
+    /// Starts the hooks that the snapshot under way has yet to run.
+    pub(super) fn run_hooks(&mut self, failure: &Failure, task: &mut Context<'_>) {
+        let Some(taking) = self.extras.as_mut().and_then(|extras| extras.snapshot.as_mut()) else {
+            return;
+        };
+        let mut hooks = Vec::new();
+        if !std::mem::replace(&mut taking.ran_plans_hooks, true) {
+            hooks.extend_from_slice(&self.group.plan.settings.hooks);
+        }
+        hooks.append(&mut self.core.hooks_since(&mut taking.own_hooks));
+        taking.running += hooks.len() as u32;
+        let snapshot = taking.entry;
+        for Hook { name, declared, run } in hooks {
+            let (now, mut scope) =
+                (self.core.env.clock.now(), self.new_scope(0, failure.attempt()));
+            let by = self.core.new_actor(Origin::Snapshot, name, scope.attempt);
+            let entry = self.core.begin_activity(ActivityKind::Hook, by.clone(), now, None);
+            scope.aside =
+                Some(Arc::new(Aside { snapshot, ..Aside::sheltered(by, declared, scope.id) }));
+            let deadline = now + self.group.plan.settings.snapshot_timeout;
+            let flight = Flight { deadline, entry, ..Flight::new(Job::Hook, scope, now) };
+            self.launch(flight, task, |_, cx| run(cx, failure.clone()));
+        }
+    }
+
+    /// Takes a snapshot for a reason outside the lane, which is recorded but fails nothing.
+    pub(super) fn witness(
+        &mut self,
+        by: Actor,
+        kind: FailureKind,
+        message: String,
+        task: &mut Context<'_>,
+    ) {
+        if self.has_hooks() {
+            let error = StepError::new(message, Class::default());
+            let mut failure = self.new_failure(by, error, self.core.env.clock.now());
+            (failure.facts_mut().is_final, failure.facts_mut().kind) = (false, kind);
+            let recorded = self.record(failure);
+            self.run_hooks(&recorded.failure, task);
+        }
+    }
+
+    pub(super) fn hook_ended(
+        &mut self,
+        key: Key,
+        result: StepResult,
+        now: Nanos,
+        task: &mut Context<'_>,
+    ) {
+        let Some(flight) = self.flights.get(key) else { return };
+        let (entry, by) = (flight.entry.take(), self.core.actor(&flight.scope));
+        self.core.end_activity(
+            entry,
+            if result.is_ok() { Status::Passed } else { Status::Failed },
+            now,
+        );
+        if let Err(error) = result {
+            self.hook_failed(by, error, None);
+        }
+        self.retire(key, task);
+    }
+
+    /// Records a hook's failure, which changes no verdict.
+    pub(super) fn hook_failed(&mut self, by: Actor, error: StepError, kind: Option<FailureKind>) {
+        let mut failure = self.new_failure(by, error, self.core.env.clock.now());
+        let snapshot = self.extras().snapshot.as_ref().and_then(|taking| taking.entry);
+        let facts = failure.facts_mut();
+        (facts.is_final, facts.snapshot, facts.kind) =
+            (false, snapshot, kind.unwrap_or(facts.kind));
+        self.core.add(failure);
+    }
+
+    /// Ends the snapshot if its hooks have ended, and says whether it did.
+    pub(super) fn end_snapshot(&mut self, task: &mut Context<'_>) -> bool {
+        let Some(Taking { entry, .. }) =
+            self.extras().snapshot.take_if(|taking| taking.running == 0)
+        else {
+            return false;
+        };
+        let now = self.core.env.clock.now();
+        let artifacts = self.core.detail(|detail| {
+            detail.artifacts.iter().filter(|one| one.snapshot == entry).cloned().collect()
+        });
+        self.core.update(entry, |snapshot: &mut Snapshot| {
+            (snapshot.end, snapshot.artifacts) = (Some(now), artifacts.unwrap_or_default());
+        });
+        // The cleanups that follow destroy what was seen, so it must first be safe from a kill.
+        if self.core.env.sinks.journal.is_some() && !self.signals.aborted() {
+            self.extras().flushes += 1;
+            self.await_journal(Job::Flush, now + self.group.plan.settings.snapshot_timeout, task);
+        }
+        true
+    }
+
+    /// Drops the lane's own hooks, those of one attempt or all, and says whether there were any.
+    pub(super) fn lapse(&mut self, of: Option<ScopeId>, task: &mut Context<'_>) -> bool {
+        let hooks = self.core.lapse(of);
+        let any = !hooks.is_empty();
+        for hook in hooks.into_iter().rev() {
+            let name = hook.name.clone();
+            if let Err(panic) = guard::discard(hook) {
+                self.drop_panicked(format!("hook '{name}'"), panic, task);
+            }
+        }
+        any
+    }
+
+    fn has_hooks(&self) -> bool {
+        !self.signals.aborted()
+            && (!self.group.plan.settings.hooks.is_empty() || self.core.has_hooks())
+    }
+}

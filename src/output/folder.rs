@@ -1,0 +1,130 @@
+//! The layout of a report folder.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use super::file::{cannot, create, write_atomically};
+use crate::report::{Artifact, LaneId, Report};
+use crate::text::slug;
+
+pub(super) const JOURNAL: &str = "events.jsonl";
+pub(super) const REPORT: &str = "report.json";
+const ARTIFACTS: &str = "artifacts";
+const EARLIER: &str = "earlier";
+
+/// Where an artifact goes. The numbers keep paths apart, whatever the names and the file system.
+pub(crate) fn artifact_path(row: usize, lane: &LaneId, index: usize, name: &str) -> String {
+    format!("{ARTIFACTS}/{row}-{}/{index}-{}", slug(lane.name()), slug(name))
+}
+
+/// Creates the folder, and moves an earlier run's files to `earlier/N`, which it returns.
+///
+/// `outputs` are the other files that this run will write.
+pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<PathBuf>> {
+    fs::create_dir_all(folder).map_err(|error| cannot("create", folder, &error))?;
+    let exists = |path: &Path| path.symlink_metadata().is_ok();
+    if !exists(&folder.join(JOURNAL)) && !exists(&folder.join(REPORT)) {
+        return Ok(None);
+    }
+    if is_in_use(&folder.join(JOURNAL)) {
+        let error = io::Error::new(io::ErrorKind::ResourceBusy, "another run is writing there");
+        return Err(cannot("use", folder, &error));
+    }
+    let home =
+        (1..).map(|n: u64| folder.join(EARLIER).join(n.to_string())).find(|path| !exists(path));
+    let home = home.expect("there are fewer earlier runs than numbers");
+    let usual = [REPORT, JOURNAL, ARTIFACTS, "report.html", "junit.xml"].map(Path::new);
+    let inside = outputs
+        .iter()
+        .filter(|path| path.is_file())
+        .filter_map(|path| path.strip_prefix(folder).ok());
+    for name in usual.into_iter().chain(inside).filter(|name| exists(&folder.join(name))) {
+        let (from, to) = (folder.join(name), home.join(name));
+        let moved =
+            fs::create_dir_all(to.parent().unwrap_or(&home)).and_then(|()| fs::rename(&from, &to));
+        moved.map_err(|error| cannot("set aside", &from, &error))?;
+    }
+    Ok(Some(home))
+}
+
+/// Creates the journal, marked as in use.
+pub(super) fn create_journal(folder: &Path) -> io::Result<File> {
+    let path = folder.join(JOURNAL);
+    let file = create(&path).map_err(|error| cannot("write", &path, &error))?;
+    // Elsewhere a lock would keep readers out. A file system without locks just goes unguarded.
+    if cfg!(unix) {
+        let _ = file.try_lock();
+    }
+    Ok(file)
+}
+
+fn is_in_use(journal: &Path) -> bool {
+    let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+    journal.is_file() && File::open(journal).is_ok_and(locked)
+}
+
+/// Writes an artifact's file from memory, and frees the memory.
+pub(super) fn write_artifact(artifact: &Artifact) -> io::Result<()> {
+    let (Some(path), Some(bytes)) = (artifact.path(), artifact.content.get()) else {
+        return Ok(());
+    };
+    let mut file = create(&path).map_err(|error| cannot("write", &path, &error))?;
+    file.write_all(&bytes).map_err(|error| {
+        // Half a file would pass for the evidence, and on a full disk it takes the journal's room.
+        let _ = fs::remove_file(&path);
+        cannot("write", &path, &error)
+    })?;
+    artifact.content.clear();
+    Ok(())
+}
+
+pub(crate) fn write_report(report: &Report, folder: &Path) -> io::Result<()> {
+    write_atomically(&folder.join(REPORT), |out| {
+        // serde_json makes many tiny writes, which should not each be a virtual call.
+        let mut out = BufWriter::new(out);
+        serde_json::to_writer(&mut out, report)?;
+        out.write_all(b"\n")?;
+        out.flush()
+    })
+}
+
+impl Report {
+    /// Writes this report and a copy of its artifacts as a folder that [`load`](Self::load) opens.
+    ///
+    /// This is for a merged report, or one from a run without
+    /// [`report_dir`](crate::Run::report_dir). An earlier report in `dir` moves to `earlier/N`.
+    /// An artifact that cannot be read is named in the saved report's warnings. This blocks.
+    ///
+    /// # Errors
+    ///
+    /// If a file cannot be written.
+    pub fn save(&self, dir: impl AsRef<Path>) -> io::Result<()> {
+        let folder = std::path::absolute(dir)?;
+        let earlier = prepare(&folder, &[])?;
+        let real = folder.canonicalize()?;
+        let (mut copy, mut warnings) = (self.clone(), Vec::new());
+        for (row, lane) in copy.rows_mut().enumerate() {
+            let id = lane.id.clone();
+            for (index, artifact) in lane.artifacts_mut().iter_mut().enumerate() {
+                let mut source = artifact.clone();
+                let is_here = |from: &Path| from.canonicalize().is_ok_and(|from| from == real);
+                if source.folder.as_deref().is_some_and(is_here) {
+                    source.folder = earlier.as_deref().map(Into::into).or(source.folder);
+                }
+                let relative = artifact_path(row, &id, index, artifact.name());
+                let path = folder.join(&relative);
+                artifact.path = Some(relative.into());
+                match source.reader() {
+                    Ok(mut content) => create(&path)
+                        .and_then(|mut file| io::copy(&mut content, &mut file))
+                        .map(drop)
+                        .map_err(|error| cannot("write", &path, &error))?,
+                    Err(error) => warnings.push(format!("an artifact of {id} is lost: {error}")),
+                }
+            }
+        }
+        copy.warnings.append(&mut warnings);
+        write_report(&copy, &folder)
+    }
+}

@@ -1,0 +1,67 @@
+//! Handing events to the journal and to observers.
+
+use std::sync::{OnceLock, PoisonError, RwLock};
+
+use super::journal::Journal;
+use crate::error::StepError;
+use crate::guard;
+use crate::report::{Event, EventKind, Nanos};
+use crate::text::bounded;
+
+pub(crate) type Observer = Box<dyn Fn(&Event) + Send + Sync>;
+
+pub(crate) struct Sinks {
+    /// Whether anything listens. If not, no event need be built.
+    pub(crate) active: bool,
+    pub(crate) journal: Option<Journal>,
+    observers: RwLock<Vec<Observer>>,
+    panic: OnceLock<String>,
+}
+
+impl Sinks {
+    pub(crate) fn new(observers: Vec<Observer>, journal: Option<Journal>) -> Self {
+        let active = !observers.is_empty() || journal.is_some();
+        Self { active, journal, observers: RwLock::new(observers), panic: OnceLock::new() }
+    }
+
+    /// Writes an event down. This runs no user code, so it is safe under a lock.
+    pub(crate) fn store(&self, event: &Event, row: Option<u32>) {
+        if let Some(journal) = &self.journal {
+            journal.append(event, row);
+        }
+    }
+
+    /// Calls the observers. No lock may be held, since they are user code.
+    pub(crate) fn tell(&self, event: &Event) {
+        for observer in &*self.observers.read().unwrap_or_else(PoisonError::into_inner) {
+            if let Err(panic) = guard::catch(|| observer(event)) {
+                self.panicked(&panic);
+            }
+        }
+    }
+
+    /// Stores and tells an event of the whole run.
+    pub(crate) fn announce(&self, at: Nanos, kind: EventKind) {
+        let event = Event { at, lane: None, index: None, kind };
+        self.store(&event, None);
+        self.tell(&event);
+    }
+
+    /// The warning for the first panic of an observer, if there was one.
+    pub(crate) fn warning(&self) -> Option<String> {
+        self.panic.get().cloned()
+    }
+
+    /// Drops the observers, which a context that outlives the run must not keep alive.
+    pub(crate) fn close(&self) {
+        let observers =
+            std::mem::take(&mut *self.observers.write().unwrap_or_else(PoisonError::into_inner));
+        for panic in observers.into_iter().filter_map(|observer| guard::discard(observer).err()) {
+            self.panicked(&panic);
+        }
+    }
+
+    fn panicked(&self, panic: &StepError) {
+        self.panic.get_or_init(|| bounded(&format_args!("an observer panicked: {panic:?}"), 4096));
+    }
+}

@@ -1,0 +1,266 @@
+//! Declaring a plan, and refusing a bad one.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tower::Service;
+
+use super::compiled::{Action, Compiled, Plan, Settings, StepDef};
+use super::retry::Retry;
+use super::step::{Draft, StepBuilder};
+use crate::cx::{Cx, Hook};
+use crate::error::{StepError, StepResult};
+use crate::limits::{MAX_NAME, MAX_STEPS};
+use crate::report::Failure;
+use crate::shape::{Graph, Handle, Outline, StepIndex, first_repeat};
+use crate::text::{Number, Plain, bounded};
+
+/// Why [`PlanBuilder::build`] refused a plan. It names the plan, and the step or hook at fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("plan '{}' is invalid: {}", Plain(.plan), Plain(.problem))]
+pub struct PlanError {
+    plan: String,
+    problem: String,
+}
+
+/// Declares a [`Plan`].
+///
+/// A step waits for every step declared before it, unless it says what it
+/// [`needs`](StepBuilder::needs). So a chain and a join take no wiring, and a cycle cannot be written.
+#[must_use]
+pub struct PlanBuilder<T> {
+    name: String,
+    id: u64,
+    steps: Vec<Draft>,
+    step_timeout: Option<Duration>,
+    settings: Settings,
+    target: PhantomData<fn(T)>,
+}
+
+impl<T: Send + Sync + 'static> Plan<T> {
+    /// Starts a plan. Its name, with a lane's own, identifies that lane in reports.
+    pub fn builder(name: impl Into<String>) -> PlanBuilder<T> {
+        static PLANS: AtomicU64 = AtomicU64::new(1);
+        PlanBuilder {
+            name: name.into(),
+            id: PLANS.fetch_add(1, Ordering::Relaxed),
+            steps: Vec::new(),
+            step_timeout: None,
+            settings: Settings::default(),
+            target: PhantomData,
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> PlanBuilder<T> {
+    /// Adds a step: an async closure or an `async fn` that takes a [`Cx`].
+    ///
+    /// The closure is cloned for each attempt in each lane, so **a counter captured by value starts
+    /// afresh every time**. Share state through an `Arc` or the target, or use [`Cx::attempt`].
+    #[track_caller]
+    pub fn step<O, F, Fut>(&mut self, name: impl Into<String>, step: F) -> StepBuilder<'_, T, O>
+    where
+        O: Send + Sync + 'static,
+        F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult<O>> + Send + 'static,
+    {
+        self.add(name.into(), Action::closure(step))
+    }
+
+    /// Adds a tower service as a step. It is cloned for each attempt, made ready and called, so
+    /// state that its clones share spans lanes.
+    #[track_caller]
+    pub fn service<S>(
+        &mut self,
+        name: impl Into<String>,
+        service: S,
+    ) -> StepBuilder<'_, T, S::Response>
+    where
+        S: Service<
+                Cx<T>,
+                Response: Send + Sync + 'static,
+                Error: Into<StepError>,
+                Future: Send + 'static,
+            >,
+        S: Clone + Send + Sync + 'static,
+    {
+        self.add(name.into(), Action::service(service, Location::caller()))
+    }
+
+    /// Adds a step at which each lane waits until every lane of this plan in the run has reached
+    /// it or never can.
+    ///
+    /// A failed lane is given up after its snapshot, unless it is due a
+    /// [lane retry](Self::retry_lane). [`step_timeout`](Self::step_timeout) does not apply. A run
+    /// with a barrier must have the [concurrency](crate::Run::concurrency) for all its lanes.
+    #[track_caller]
+    pub fn barrier(&mut self, name: impl Into<String>) -> Handle<()> {
+        self.add(name.into(), Action::Barrier).handle()
+    }
+
+    /// Adds a hook that runs at each failure of a lane, before anything is cancelled, retried,
+    /// unlocked or cleaned up.
+    ///
+    /// Hooks run side by side, and what they [attach](Cx::attach) is the failure's snapshot. One
+    /// that fails is recorded and changes no verdict.
+    ///
+    /// ```
+    /// # struct Pool;
+    /// # impl Pool { async fn describe(&self) -> std::io::Result<Vec<u32>> { Ok(vec![]) } }
+    /// # let mut plan = laneway::Plan::<Pool>::builder("pools");
+    /// plan.snapshot("pool", async |cx, _failure| {
+    ///     Ok(cx.attach_json("pool.json", &cx.target().describe().await?)?)
+    /// });
+    /// ```
+    #[track_caller]
+    pub fn snapshot<F, Fut>(&mut self, name: impl Into<String>, hook: F) -> &mut Self
+    where
+        F: FnOnce(Cx<T>, Failure) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        self.settings.hooks.push(Hook::new(name.into().into(), hook));
+        self
+    }
+
+    /// Sets the [`timeout`](StepBuilder::timeout) of each step that has none of its own.
+    pub fn step_timeout(&mut self, limit: Duration) -> &mut Self {
+        self.step_timeout = Some(limit);
+        self
+    }
+
+    /// Bounds a lane's steps, with their queues and retries and over all the lane's attempts. Its
+    /// last snapshot and cleanups are not cut short.
+    pub fn lane_timeout(&mut self, limit: Duration) -> &mut Self {
+        self.settings.lane_timeout = Some(limit);
+        self
+    }
+
+    /// Bounds each snapshot hook. The default is 60 s.
+    pub fn snapshot_timeout(&mut self, limit: Duration) -> &mut Self {
+        self.settings.snapshot_timeout = limit;
+        self
+    }
+
+    /// Bounds each cleanup. The default is 10 minutes.
+    pub fn cleanup_timeout(&mut self, limit: Duration) -> &mut Self {
+        self.settings.cleanup_timeout = limit;
+        self
+    }
+
+    /// Tries a failed lane again: after its snapshot and cleanups it starts afresh, with no outputs.
+    pub fn retry_lane(&mut self, retry: Retry) -> &mut Self {
+        self.settings.retry = Some(retry);
+        self
+    }
+
+    /// Validates the plan.
+    ///
+    /// # Errors
+    ///
+    /// If it has no steps or over 1,000,000; a name that is empty, repeated, longer than 1,024
+    /// bytes or holds `::`; a handle of another plan; zero attempts; or a zero concurrency.
+    pub fn build(self) -> Result<Plan<T>, PlanError> {
+        if let Err(problem) = self.validate() {
+            return Err(PlanError { plan: bounded(&self.name, 200), problem });
+        }
+        let (mut names, mut needs, mut steps) = (Vec::new(), Vec::new(), Vec::new());
+        for Draft { name, needs: its_needs, mut def, .. } in self.steps {
+            if matches!(def.action, Action::Run(_)) {
+                def.timeout = def.timeout.or(self.step_timeout.map(Into::into));
+            }
+            names.push(name);
+            needs.push(its_needs);
+            steps.push(def);
+        }
+        let outline = Outline::new(self.name.into(), names.into(), Graph::new(self.id, needs));
+        let compiled = Arc::new(Compiled { outline, steps, settings: self.settings });
+        Ok(Plan { compiled, target: PhantomData })
+    }
+
+    #[track_caller]
+    fn add<O>(&mut self, name: String, action: Action) -> StepBuilder<'_, T, O> {
+        let handle = Handle::new(self.id, self.steps.len() as StepIndex);
+        let draft = Draft {
+            name: name.into(),
+            needs: None,
+            needs_other_plan: false,
+            def: StepDef::new(action),
+        };
+        StepBuilder::new(self.steps.push_mut(draft), handle)
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let no_attempts = |retry: Option<&Retry>| retry.is_some_and(|retry| retry.attempts == 0);
+        check_name(&self.name, true).map_err(|problem| format!("it {problem}"))?;
+        match self.steps.len() {
+            0 => return Err("it has no steps".to_owned()),
+            1..=MAX_STEPS => {}
+            steps => {
+                return Err(format!(
+                    "it has {} steps, and the limit is {}",
+                    Number(steps),
+                    Number(MAX_STEPS)
+                ));
+            }
+        }
+        if no_attempts(self.settings.retry.as_ref()) {
+            return Err("its retry_lane allows zero attempts".to_owned());
+        }
+        for (step, number) in self.steps.iter().zip(1..) {
+            let blame = |problem: &str| culprit("step", number, &step.name, problem);
+            check_name(&step.name, true).map_err(|problem| blame(&problem))?;
+            if step.needs_other_plan {
+                return Err(blame("needs a handle of another plan"));
+            } else if no_attempts(step.def.retry()) {
+                return Err(blame("has a retry that allows zero attempts"));
+            } else if step.def.policy.as_ref().is_some_and(|policy| policy.concurrency == Some(0)) {
+                return Err(blame("has a concurrency of zero"));
+            }
+        }
+        for (hook, number) in self.settings.hooks.iter().zip(1..) {
+            check_name(&hook.name, false)
+                .map_err(|problem| culprit("snapshot hook", number, &hook.name, &problem))?;
+        }
+        if let Some(name) = first_repeat(self.steps.iter().map(|step| &*step.name)) {
+            return Err(format!("two steps are named '{name}'"));
+        }
+        match first_repeat(self.settings.hooks.iter().map(|hook| &*hook.name)) {
+            Some(name) => Err(format!("two snapshot hooks are named '{name}'")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_name(name: &str, nests: bool) -> Result<(), String> {
+    if name.trim().is_empty() {
+        Err("has an empty name".to_owned())
+    } else if name.len() > MAX_NAME {
+        Err(format!(
+            "has a name of {} bytes, and the limit is {}",
+            Number(name.len()),
+            Number(MAX_NAME)
+        ))
+    } else if nests && name.contains("::") {
+        Err("has '::' in its name, which is reserved".to_owned())
+    } else {
+        Ok(())
+    }
+}
+
+fn culprit(what: &str, number: usize, name: &str, problem: &str) -> String {
+    match name.trim() {
+        "" => format!("{what} {number} {problem}"),
+        _ => format!("{what} '{}' {problem}", bounded(&name, 200)),
+    }
+}
+
+impl<T> fmt::Debug for PlanBuilder<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps: Vec<_> = self.steps.iter().map(|step| &step.name).collect();
+        f.debug_struct("PlanBuilder").field("name", &self.name).field("steps", &steps).finish()
+    }
+}

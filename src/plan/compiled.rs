@@ -1,0 +1,151 @@
+//! A plan as lanes read it: built once, shared, and without the target's type.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::retry::Retry;
+use crate::cx::{Cx, Hook, RawCx, Work, work};
+use crate::error::StepResult;
+use crate::report::Nanos;
+use crate::shape::Outline;
+use crate::sync::Access;
+
+/// A validated graph of steps, to be run on targets of type `T`, each in a lane of its own.
+///
+/// It is cheap to clone, and can be run any number of times.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+/// use laneway::{Plan, ensure};
+///
+/// let mut plan = Plan::<&str>::builder("hosts");
+/// let port = plan.step("pick port", async |_cx| Ok(8080)).handle();
+/// plan.step("check", async move |cx| {
+///     let address = format!("{}:{}", cx.target(), cx.get(port)?);
+///     ensure!(address.ends_with(":8080"));
+///     Ok(())
+/// });
+///
+/// plan.build()?.run(["alpha", "beta"]).await.assert_passed();
+/// # Ok(()) }
+/// ```
+pub struct Plan<T> {
+    pub(crate) compiled: Arc<Compiled>,
+    pub(super) target: PhantomData<fn(T)>,
+}
+
+impl<T> Plan<T> {
+    /// The plan's name.
+    pub fn name(&self) -> &str {
+        &self.compiled.outline.plan
+    }
+}
+
+impl<T> Clone for Plan<T> {
+    fn clone(&self) -> Self {
+        Self { compiled: self.compiled.clone(), target: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Plan<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps = &self.compiled.outline.steps;
+        f.debug_struct("Plan").field("name", &self.name()).field("steps", steps).finish()
+    }
+}
+
+pub(crate) struct Compiled {
+    pub(crate) outline: Arc<Outline>,
+    pub(crate) steps: Vec<StepDef>,
+    pub(crate) settings: Settings,
+}
+
+/// What holds for a whole lane.
+pub(crate) struct Settings {
+    pub(crate) hooks: Vec<Hook>,
+    pub(crate) lane_timeout: Option<Duration>,
+    pub(crate) snapshot_timeout: Duration,
+    pub(crate) cleanup_timeout: Duration,
+    pub(crate) retry: Option<Retry>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            hooks: Vec::new(),
+            lane_timeout: None,
+            snapshot_timeout: Duration::from_secs(60),
+            cleanup_timeout: Duration::from_secs(600),
+            retry: None,
+        }
+    }
+}
+
+pub(crate) struct StepDef {
+    pub(crate) action: Action,
+    pub(crate) timeout: Option<Nanos>,
+    /// Whether a handle to it exists, so that even a `()` must be kept for `Cx::get`.
+    pub(crate) has_handle: bool,
+    pub(crate) declared: &'static Location<'static>,
+    /// Absent for a plain step, which then pays for none of it.
+    pub(crate) policy: Option<Box<Policy>>,
+}
+
+impl StepDef {
+    #[track_caller]
+    pub(crate) fn new(action: Action) -> Self {
+        Self {
+            action,
+            timeout: None,
+            has_handle: false,
+            declared: Location::caller(),
+            policy: None,
+        }
+    }
+
+    pub(crate) fn retry(&self) -> Option<&Retry> {
+        self.policy.as_ref()?.retry.as_ref()
+    }
+
+    /// Whether it takes a key or a slot before each attempt.
+    #[inline]
+    pub(crate) fn is_gated(&self) -> bool {
+        self.policy
+            .as_ref()
+            .is_some_and(|policy| policy.concurrency.is_some() || !policy.keys.is_empty())
+    }
+}
+
+/// Starts one attempt.
+pub(crate) type Start = Arc<dyn Fn(RawCx) -> Work + Send + Sync>;
+
+pub(crate) enum Action {
+    Run(Start),
+    Barrier,
+}
+
+impl Action {
+    pub(crate) fn closure<T, O, F, Fut>(step: F) -> Self
+    where
+        O: Send + Sync + 'static,
+        F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult<O>> + Send + 'static,
+    {
+        Self::Run(Arc::new(move |raw| work(step.clone()(Cx::new(raw)))))
+    }
+}
+
+pub(crate) type Condition = Box<dyn Fn(RawCx) -> StepResult<bool> + Send + Sync>;
+pub(crate) type KeyFn = Box<dyn Fn(RawCx) -> String + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct Policy {
+    pub(crate) conditions: Vec<Condition>,
+    pub(crate) grace: Duration,
+    pub(crate) retry: Option<Retry>,
+    pub(crate) concurrency: Option<usize>,
+    pub(crate) keys: Vec<(KeyFn, Access)>,
+}

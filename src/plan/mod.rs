@@ -1,0 +1,14 @@
+//! Building and validating plans.
+
+mod builder;
+mod compiled;
+mod retry;
+mod service;
+mod step;
+
+pub use builder::{PlanBuilder, PlanError};
+pub use compiled::Plan;
+pub(crate) use compiled::{Action, Compiled, Settings, StepDef};
+pub use retry::Retry;
+pub use service::StepService;
+pub use step::StepBuilder;

@@ -1,0 +1,177 @@
+//! The options of one step.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower::{Layer, Service};
+
+use super::compiled::{Action, Policy, StepDef};
+use super::retry::Retry;
+use super::service::StepService;
+use crate::cx::Cx;
+use crate::error::{StepError, StepResult};
+use crate::shape::{Handle, StepIndex};
+use crate::sync::Access;
+
+/// A step that has been declared and not yet validated.
+pub(super) struct Draft {
+    pub(super) name: Arc<str>,
+    /// `None` is every step before it.
+    pub(super) needs: Option<Vec<StepIndex>>,
+    pub(super) needs_other_plan: bool,
+    pub(super) def: StepDef,
+}
+
+/// Sets the options of a step that is already in its plan. It may be dropped unused.
+///
+/// ```
+/// use std::time::Duration;
+/// use laneway::{Plan, Retry};
+///
+/// let mut plan = Plan::<String>::builder("deploy");
+/// let image = plan.step("build image", async |_cx| Ok(())).handle();
+/// plan.step("create database", async |_cx| Ok(())).needs_nothing();
+/// plan.step("scan image", async |_cx| Ok(())).needs(image);
+/// // With no `needs`, this waits for all three.
+/// plan.step("roll out", async |_cx| Ok(()))
+///     .timeout(Duration::from_secs(300))
+///     .retry(Retry::attempts(3))
+///     .exclusive(|cluster| format!("cluster {cluster}"));
+/// ```
+pub struct StepBuilder<'a, T, O> {
+    draft: &'a mut Draft,
+    handle: Handle<O>,
+    target: PhantomData<fn(T)>,
+}
+
+impl<'a, T, O> StepBuilder<'a, T, O> {
+    pub(super) fn new(draft: &'a mut Draft, handle: Handle<O>) -> Self {
+        Self { draft, handle, target: PhantomData }
+    }
+}
+
+impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
+    /// Waits for that step, and for no others than those named this way.
+    ///
+    /// Without it, a step waits for every step declared before it.
+    pub fn needs<P>(self, step: Handle<P>) -> Self {
+        self.draft.needs_other_plan |= step.plan != self.handle.plan;
+        self.draft.needs.get_or_insert_default().push(step.step);
+        self
+    }
+
+    /// Starts with the lane, unless [`needs`](Self::needs) names a step.
+    pub fn needs_nothing(self) -> Self {
+        self.draft.needs.get_or_insert_default();
+        self
+    }
+
+    /// Skips the step unless the condition holds. If given several times, all must.
+    ///
+    /// It is asked when the step's turn comes, before any lock is taken. Its error fails the attempt.
+    pub fn when(
+        self,
+        condition: impl Fn(&Cx<T>) -> StepResult<bool> + Send + Sync + 'static,
+    ) -> Self {
+        self.set(|policy| policy.conditions.push(Box::new(move |raw| condition(&Cx::new(raw)))))
+    }
+
+    /// Bounds each attempt, not counting the time queued for its keys and slot.
+    ///
+    /// An attempt that times out is kept alive until the hooks have seen it.
+    pub fn timeout(self, limit: Duration) -> Self {
+        self.draft.def.timeout = Some(limit.into());
+        self
+    }
+
+    /// Gives a cancelled attempt this long to end by itself before it is dropped. The default is
+    /// zero. The attempt learns of it from [`Cx::cancelled`], and its result changes nothing.
+    pub fn grace(self, period: Duration) -> Self {
+        self.set(|policy| policy.grace = period)
+    }
+
+    /// Tries the step again when it fails. A step that passes on a later attempt is
+    /// [`Flaky`](crate::Status::Flaky).
+    ///
+    /// Before a retry, the failed attempt gets its snapshot, and its cleanups run.
+    pub fn retry(self, retry: Retry) -> Self {
+        self.set(|policy| policy.retry = Some(retry))
+    }
+
+    /// Lets at most this many lanes of the run be in this step at once.
+    pub fn concurrency(self, at_once: usize) -> Self {
+        self.set(|policy| policy.concurrency = Some(at_once))
+    }
+
+    /// Holds a key alone for each attempt. Keys are fair read-write locks across all of a run's plans.
+    ///
+    /// A step may declare several, and takes them without deadlock. It holds them through its
+    /// snapshot, its grace and the cleanups before a retry, but not during the backoff.
+    pub fn exclusive<K: Into<String>>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        self.key(key, Access::Exclusive)
+    }
+
+    /// Holds a key together with other steps that share it, but not with an
+    /// [`exclusive`](Self::exclusive) one.
+    pub fn shared<K: Into<String>>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
+        self.key(key, Access::Shared)
+    }
+
+    /// Wraps the step in a tower layer. A later layer wraps an earlier one.
+    ///
+    /// The service is built once and cloned for each attempt, so its state spans lanes. Waiting for
+    /// it to be ready is part of the attempt. tower's `RateLimit` is not `Clone`, so it needs a
+    /// `Buffer` above it. tower's `Timeout` drops the step before the snapshot: prefer
+    /// [`timeout`](Self::timeout).
+    ///
+    /// ```
+    /// # let mut plan = laneway::Plan::<()>::builder("api");
+    /// plan.step("call", async |_cx| Ok(())).layer(tower::limit::ConcurrencyLimitLayer::new(8));
+    /// ```
+    #[track_caller]
+    pub fn layer<L>(self, layer: L) -> Self
+    where
+        L: Layer<StepService<T, O>>,
+        L::Service: Service<Cx<T>, Response = O, Error: Into<StepError>, Future: Send + 'static>,
+        L::Service: Clone + Send + Sync + 'static,
+    {
+        let action = &mut self.draft.def.action;
+        if let Action::Run(start) = action {
+            *action =
+                Action::service(layer.layer(StepService::new(start.clone())), Location::caller());
+        }
+        self
+    }
+
+    /// A name for this step, by which later ones [need](Self::needs) it and
+    /// [read its output](Cx::get).
+    #[must_use]
+    pub fn handle(self) -> Handle<O> {
+        self.draft.def.has_handle = true;
+        self.handle
+    }
+
+    fn key<K: Into<String>>(
+        self,
+        key: impl Fn(&T) -> K + Send + Sync + 'static,
+        access: Access,
+    ) -> Self {
+        self.set(|policy| {
+            policy.keys.push((Box::new(move |raw| key(Cx::<T>::new(raw).target()).into()), access))
+        })
+    }
+
+    fn set(self, change: impl FnOnce(&mut Policy)) -> Self {
+        change(self.draft.def.policy.get_or_insert_default());
+        self
+    }
+}
+
+impl<T, O> fmt::Debug for StepBuilder<'_, T, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StepBuilder").field("name", &self.draft.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,129 @@
+//! The verdict, and writing it down.
+
+use std::io;
+use std::sync::Arc;
+
+use super::outputs::Outputs;
+use super::select::refusal;
+use crate::error::StepError;
+use crate::lane::Shared;
+use crate::report::{EventKind, Nanos, Report, Status, StopCause, Verdict};
+use crate::text::{Count, Time};
+
+pub(super) struct Ending {
+    pub(super) run: Arc<Shared>,
+    pub(super) report: Report,
+    pub(super) outputs: Outputs,
+    /// They are recorded last, so that a lane's failure stays the first one.
+    pub(super) write_errors: Vec<io::Error>,
+    pub(super) fail_on_flaky: bool,
+}
+
+impl Ending {
+    /// Adds a failure of the run itself.
+    pub(super) fn fail(&mut self, error: StepError, at: Nanos) {
+        let env = &self.run.env;
+        let failure = self.report.fail(error, at, env.limits.message_bytes).clone();
+        env.sinks.announce(at, EventKind::Failure(failure));
+    }
+
+    /// `None` if the runtime is shutting down.
+    pub(super) async fn finish(mut self) -> Option<Report> {
+        self.judge();
+        if !self.outputs.is_empty() || !self.write_errors.is_empty() {
+            let write = move || {
+                self.write();
+                self
+            };
+            self = tokio::task::spawn_blocking(write).await.ok()?;
+        }
+        let (sinks, mut report) = (&self.run.env.sinks, self.report);
+        sinks.announce(report.duration, EventKind::RunFinished { verdict: report.verdict });
+        sinks.close();
+        if report.warnings.is_empty() {
+            report.warnings.extend(sinks.warning());
+        }
+        Some(report)
+    }
+
+    fn judge(&mut self) {
+        let (now, cause) = (self.run.env.clock.now(), self.run.env.control.stop_cause());
+        let (mut failed, mut unfinished, mut not_run, mut flaky) = (false, false, 0, 0);
+        for lane in self.report.rows() {
+            failed |= lane.status == Status::Failed;
+            unfinished |= !lane.status.is_success() && lane.status != Status::Failed;
+            not_run += usize::from(lane.status == Status::NotRun);
+            flaky += usize::from(lane.status == Status::Flaky);
+        }
+        if let (Some(StopCause::Timeout), Some(limit), 1..) =
+            (cause, self.run.rules.timeout, not_run)
+        {
+            let mut error = refusal(format!(
+                "the run's timeout of {} passed before {} could start",
+                Time(limit),
+                Count(not_run, "lane")
+            ));
+            error.class_mut().timeout = true;
+            self.fail(error, now);
+        }
+        if self.fail_on_flaky && flaky > 0 {
+            self.fail(
+                refusal(format!(
+                    "fail_on_flaky is set, and {} passed only after a retry",
+                    Count(flaky, "lane")
+                )),
+                now,
+            );
+        }
+        let report = &mut self.report;
+        report.duration = now;
+        report.warnings.extend(self.run.env.sinks.warning());
+        // A request to stop that came too late to stop anything is not worth telling of.
+        let late = |cause: &StopCause| {
+            !unfinished
+                && matches!(
+                    cause,
+                    StopCause::MaxFailures | StopCause::Cancelled | StopCause::Dropped
+                )
+        };
+        report.stopped = cause.filter(|cause| !late(cause));
+        report.verdict = match (failed || !report.failures.is_empty(), unfinished) {
+            (true, _) => Verdict::Failed,
+            (false, true) => Verdict::Cancelled,
+            (false, false) => Verdict::Passed,
+        };
+    }
+
+    /// This blocks.
+    fn write(&mut self) {
+        let run = self.run.clone();
+        let journal = run.env.sinks.journal.as_ref();
+        self.write_errors.extend(journal.and_then(|journal| journal.drain().err()));
+        if !self.write_errors.is_empty() {
+            // An artifact that is still in memory has no file, so the report must carry it.
+            for lane in self.report.rows_mut() {
+                let unwritten = lane
+                    .artifacts_mut()
+                    .iter_mut()
+                    .filter(|artifact| artifact.content.get().is_some());
+                unwritten.for_each(|artifact| artifact.path = None);
+                lane.link();
+            }
+        }
+        let errors = std::mem::take(&mut self.write_errors);
+        self.fail_to_write(errors);
+        // A failure to write changes the verdict, so whatever can be written is written again.
+        let errors = self.outputs.write(&self.report, journal);
+        if !errors.is_empty() {
+            self.fail_to_write(errors);
+            self.outputs.write(&self.report, journal);
+        }
+        journal.into_iter().for_each(|journal| journal.release());
+    }
+
+    fn fail_to_write(&mut self, errors: Vec<io::Error>) {
+        for error in errors {
+            self.fail(StepError::new(error, Default::default()), self.report.duration);
+        }
+    }
+}

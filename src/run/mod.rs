@@ -1,0 +1,16 @@
+//! Selecting and admitting lanes, stopping them, and gathering the report.
+
+mod admission;
+mod builder;
+mod finish;
+mod future;
+mod monitors;
+mod options;
+mod outputs;
+mod select;
+mod signals;
+mod supervisor;
+mod targets;
+
+pub use builder::Run;
+pub use future::RunFuture;

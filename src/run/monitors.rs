@@ -1,0 +1,66 @@
+//! Monitors of a whole run. Each is a lane of its own, whose one step lasts while the others run.
+
+use std::sync::Arc;
+
+use super::builder::Run;
+use super::targets::Batch;
+use crate::cx::Cx;
+use crate::error::StepResult;
+use crate::limits::MAX_NAME;
+use crate::plan::{Action, Compiled, Settings, StepDef};
+use crate::report::{LaneId, LaneReport};
+use crate::shape::{Graph, Outline};
+use crate::sync::Latch;
+use crate::text::bounded;
+use crate::wait::Monitor;
+
+pub(super) struct RunMonitor {
+    pub(super) lane: LaneReport,
+    pub(super) batch: Batch,
+    /// Opened when the run's lanes have ended.
+    pub(super) done: Arc<Latch>,
+}
+
+impl Run {
+    /// Adds a [`Monitor`] of the whole run, which probes from before the first lane starts until
+    /// the last has cleaned up.
+    ///
+    /// Its failure fails the run: running lanes take a snapshot and are cancelled, or with
+    /// [`keep_going`](Monitor::keep_going) take a snapshot and go on.
+    ///
+    /// ```
+    /// # async fn api_is_up() -> std::io::Result<()> { Ok(()) }
+    /// use laneway::{Monitor, Run};
+    ///
+    /// let run = Run::new("nightly").monitor(Monitor::new("API is up"), async |_cx| Ok(api_is_up().await?));
+    /// ```
+    #[track_caller]
+    pub fn monitor<F, Fut>(mut self, monitor: Monitor, probe: F) -> Self
+    where
+        F: FnOnce(Cx<()>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        let (name, done) = (bounded(&monitor.name, MAX_NAME), Arc::<Latch>::default());
+        let (declared, lanes_ended) = (std::panic::Location::caller(), done.clone());
+        let watch = StepDef::new(Action::closure(async move |cx: Cx<()>| {
+            cx.monitor_at(declared, monitor, probe);
+            lanes_ended.opened().await;
+            Ok(())
+        }));
+        let outline = Outline::new(
+            self.name.as_str().into(),
+            [name.as_str().into()].into(),
+            Graph::new(0, vec![None]),
+        );
+        let lane =
+            LaneReport::not_run(LaneId { outline: outline.clone(), name: name.into() }, true);
+        let plan =
+            Arc::new(Compiled { outline, steps: vec![watch], settings: Settings::default() });
+        self.monitors.push(RunMonitor {
+            lane,
+            batch: Batch { plan, targets: Box::new(vec![()].into_iter()) },
+            done,
+        });
+        self
+    }
+}

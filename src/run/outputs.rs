@@ -1,0 +1,120 @@
+//! Where a run's events and report go.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::builder::Run;
+use crate::guard;
+use crate::limits::Limits;
+use crate::output::{Journal, file, write_report};
+use crate::report::{Event, Report};
+
+/// Writes a report to a file.
+pub(super) type Renderer = fn(&Report, &Path) -> io::Result<()>;
+
+#[derive(Default)]
+pub(super) struct Outputs {
+    folder: Option<PathBuf>,
+    /// Each with the name of its kind, of which there is one at most.
+    files: Vec<(&'static str, PathBuf, Renderer)>,
+}
+
+impl Run {
+    /// Calls `observer` with each event as it happens. Each call adds one.
+    ///
+    /// It is called from the lanes' tasks, several at once, so it must be quick and must not
+    /// block. A lane's events come in order. Its panic is a warning in the report.
+    ///
+    /// ```
+    /// use laneway::{EventKind, Run};
+    ///
+    /// let run = Run::new("nightly").observe(|event| {
+    ///     if let EventKind::Failure(failure) = event.kind() {
+    ///         eprintln!("{failure}");
+    ///     }
+    /// });
+    /// ```
+    pub fn observe(mut self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.observers.push(Box::new(observer));
+        self
+    }
+
+    /// Keeps the evidence in a folder, from which [`Report::load`] reads it even if the process is
+    /// killed.
+    ///
+    /// `events.jsonl` and `artifacts/` are written as the run goes, and `report.json` at its end.
+    /// An earlier run's files move to `earlier/N`. A failure to write fails the run, but the lanes
+    /// still finish and clean up.
+    pub fn report_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.outputs.folder = Some(absolute(dir.into()));
+        self
+    }
+
+    /// Has `renderer` write `file` when the run ends, in place of any earlier file of that `kind`.
+    #[allow(dead_code)]
+    pub(super) fn render(mut self, kind: &'static str, file: PathBuf, renderer: Renderer) -> Self {
+        self.outputs.files.retain(|(other, ..)| *other != kind);
+        self.outputs.files.push((kind, absolute(file), renderer));
+        self
+    }
+}
+
+impl Outputs {
+    pub(super) fn is_empty(&self) -> bool {
+        self.folder.is_none() && self.files.is_empty()
+    }
+
+    /// Starts the journal, and clears away what an earlier run wrote. This blocks.
+    pub(super) fn open(
+        &mut self,
+        report: &Report,
+        limits: &Limits,
+    ) -> (Option<Journal>, Vec<io::Error>) {
+        let paths: Vec<_> = self.files.iter().map(|(_, path, _)| path.clone()).collect();
+        let opened = self
+            .folder
+            .as_ref()
+            .map(|folder| Journal::open(folder, &paths, report, limits.backlog_bytes));
+        let (journal, mut errors) = match opened.transpose() {
+            Ok(journal) => (journal, Vec::new()),
+            Err(error) => (None, vec![error]),
+        };
+        if errors.iter().any(|error| error.kind() == io::ErrorKind::ResourceBusy) {
+            let folder = self.folder.take().unwrap_or_default();
+            self.files.retain(|(_, path, _)| !path.starts_with(&folder));
+        }
+        // If this run is killed, an earlier one's green file must not be taken for its result.
+        for (_, path, _) in self.files.iter().filter(|(_, path, _)| path.is_file()) {
+            errors.extend(
+                std::fs::remove_file(path).err().map(|error| file::cannot("replace", path, &error)),
+            );
+        }
+        (journal, errors)
+    }
+
+    /// Writes every output, and gives the errors. This blocks.
+    pub(super) fn write(&self, report: &Report, journal: Option<&Journal>) -> Vec<io::Error> {
+        let render = |(kind, path, renderer): &(&str, PathBuf, Renderer)| {
+            let rendered = guard::catch(|| renderer(report, path));
+            let rendered = rendered.unwrap_or_else(|panic| {
+                Err(io::Error::other(format!("writing {kind} panicked: {panic:?}")))
+            });
+            // What an earlier pass wrote may have a verdict that is wrong by now.
+            rendered.inspect_err(|_| drop(path.is_file().then(|| std::fs::remove_file(path)))).err()
+        };
+        let mut errors: Vec<_> = self.files.iter().filter_map(render).collect();
+        if let Some(journal) = journal {
+            errors.extend(write_report(report, &journal.folder).err());
+            // The journal cannot take a verdict back if the disk fills, so it never gets a pass in doubt.
+            if errors.is_empty() || !report.passed() {
+                errors.extend(journal.conclude(report).err());
+            }
+        }
+        errors
+    }
+}
+
+/// Fixes a path against a later change of the working directory.
+fn absolute(path: PathBuf) -> PathBuf {
+    std::path::absolute(&path).unwrap_or(path)
+}

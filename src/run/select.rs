@@ -1,0 +1,184 @@
+//! Picking the lanes that run, and refusing a run that cannot.
+
+use std::collections::HashSet;
+
+use super::builder::Run;
+use crate::error::{Class, StepError, StepResult};
+use crate::limits::{MAX_NAME, MAX_PLANNED};
+use crate::plan::Action;
+use crate::report::{LaneId, LaneReport, Report, Selection, Shard};
+use crate::shape::first_repeat;
+use crate::text::{Count, Number, bounded};
+use crate::{guard, hash};
+
+type Filter = Box<dyn Fn(&LaneId) -> bool + Send>;
+
+#[derive(Default)]
+pub(super) struct Selector {
+    shard: Option<Shard>,
+    filters: Vec<Filter>,
+    /// For a rerun, the lanes that need none.
+    succeeded: Option<HashSet<LaneId>>,
+    allow_empty: bool,
+}
+
+impl Run {
+    /// Runs only shard `index` of `of`, counted from 1. [`Report::merge`] joins the shards' reports.
+    ///
+    /// A lane's shard follows from its plan's name and its own, by a hash that never changes.
+    /// Locks and barriers hold within a shard. An empty shard passes, and an index out of range
+    /// fails the run.
+    pub fn shard(mut self, index: usize, of: usize) -> Self {
+        self.selector.shard = Some(Shard { index, of });
+        self
+    }
+
+    /// Runs only the lanes of this shard that `keep` accepts. Each call adds a filter, and all must.
+    ///
+    /// The others are absent, from barriers and the report too. If no lane of any shard is
+    /// accepted, the run fails.
+    pub fn filter(mut self, keep: impl Fn(&LaneId) -> bool + Send + 'static) -> Self {
+        self.selector.filters.push(Box::new(keep));
+        self
+    }
+
+    /// Leaves out the lanes that `earlier` shows as passed, flaky or skipped. If none is left, the
+    /// run passes.
+    pub fn rerun(mut self, earlier: &Report) -> Self {
+        let succeeded = earlier.lanes().iter().filter(|lane| lane.status().is_success());
+        self.selector.succeeded = Some(succeeded.map(|lane| lane.id().clone()).collect());
+        self
+    }
+
+    /// Lets the run pass when it is given no lanes, or its filter accepts none.
+    pub fn allow_empty(mut self) -> Self {
+        self.selector.allow_empty = true;
+        self
+    }
+
+    /// Drops the lanes that are not selected, and adds to `refusals` whatever is wrong.
+    pub(super) fn select(&mut self) -> Selection {
+        let selector = std::mem::take(&mut self.selector);
+        let selection = Selection {
+            offered: self.lanes.len(),
+            shard: selector.shard,
+            filtered: !selector.filters.is_empty(),
+            rerun: selector.succeeded.is_some(),
+        };
+        let checked = self.check_lanes(selector.allow_empty).map_err(refusal);
+        // The selector goes under the guard too, since its filters are the user's to drop.
+        let picked =
+            checked.and_then(|()| guard::catch(|| { selector }.pick(&self.lanes)).flatten());
+        match picked {
+            Ok(Some(keep)) => self.retain(&keep),
+            Ok(None) => {}
+            Err(error) => self.refusals.push(error),
+        }
+        self.refusals.extend(self.check_policy().err().map(refusal));
+        selection
+    }
+
+    fn retain(&mut self, keep: &[bool]) {
+        let (mut for_lanes, mut for_targets) = (keep.iter(), keep.iter());
+        self.lanes.retain(|_| for_lanes.next() == Some(&true));
+        self.lanes.shrink_to_fit();
+        for batch in &mut self.batches {
+            self.refusals.extend(batch.targets.retain(&mut || for_targets.next() == Some(&true)));
+        }
+    }
+
+    fn check_lanes(&self, allow_empty: bool) -> Result<(), String> {
+        let ids = || self.lanes.iter().map(LaneReport::id);
+        if self.lanes.is_empty() && !allow_empty && self.refusals.is_empty() {
+            Err("the run has no lanes; `allow_empty` lets such a run pass".to_owned())
+        } else if let Some(id) = ids().find(|id| id.name().len() > MAX_NAME) {
+            let (length, start) = (Number(id.name().len()), bounded(id, 100));
+            Err(format!(
+                "a lane's name has {length} bytes, and the limit is {}: {start}",
+                Number(MAX_NAME)
+            ))
+        } else if let Some(id) = first_repeat(ids()) {
+            Err(format!("lane '{}' of plan '{}' is repeated", id.name(), id.plan()))
+        } else if let Some(name) =
+            first_repeat(self.monitors.iter().map(|monitor| monitor.lane.id.name()))
+        {
+            Err(format!("the run's monitor '{name}' is repeated"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_policy(&self) -> Result<(), String> {
+        let batches = || self.batches.iter().filter(|batch| batch.targets.len() > 0);
+        let planned: usize =
+            batches().map(|batch| batch.targets.len() * batch.plan.steps.len()).sum();
+        if self.concurrency == Some(0) {
+            return Err("the run's concurrency is zero".to_owned());
+        } else if matches!(self.rules.max_failures, Some((0, _))) {
+            return Err(
+                "the run's max_failures is zero; give 1 to stop at the first failure".to_owned()
+            );
+        } else if planned > MAX_PLANNED {
+            return Err(format!(
+                "the run has {} over all its lanes, and the limit is {}",
+                Count(planned, "step"),
+                Number(MAX_PLANNED)
+            ));
+        }
+        let Some(concurrency) = self.concurrency.filter(|&at_once| at_once < self.lanes.len())
+        else {
+            return Ok(());
+        };
+        for batch in batches() {
+            if let Some(step) =
+                batch.plan.steps.iter().position(|def| matches!(def.action, Action::Barrier))
+            {
+                let (outline, lanes) = (&batch.plan.outline, Count(self.lanes.len(), "lane"));
+                return Err(format!(
+                    "barrier '{}' of plan '{}' needs every lane running at once, but the run has {lanes} and a concurrency of {concurrency}",
+                    outline.steps[step], outline.plan,
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Selector {
+    /// Whether to keep each lane, or `None` to keep all.
+    fn pick(&self, lanes: &[LaneReport]) -> StepResult<Option<Vec<bool>>> {
+        if self.shard.is_none() && self.filters.is_empty() && self.succeeded.is_none() {
+            return Ok(None);
+        }
+        let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
+        if !(1..=of).contains(&index) {
+            return Err(refusal(format!(
+                "shard {index} of {of} is out of range: shards count from 1"
+            )));
+        }
+        let in_shard =
+            |id: &LaneId| hash::stable(0, &[id.plan(), id.name()]) % of as u64 == index as u64 - 1;
+        let accepted = |id: &LaneId| self.filters.iter().all(|keep| keep(id));
+        let ids = || lanes.iter().map(LaneReport::id);
+        let mut keep: Vec<_> = ids().map(|id| in_shard(id) && accepted(id)).collect();
+        if !self.allow_empty
+            && !keep.contains(&true)
+            && !ids().any(|id| !in_shard(id) && accepted(id))
+        {
+            let example = ids().next().map(|id| format!(", such as {id}")).unwrap_or_default();
+            return Err(refusal(format!(
+                "the filter matches none of the run's {}{example}",
+                Count(lanes.len(), "lane")
+            )));
+        }
+        if let Some(succeeded) = &self.succeeded {
+            keep.iter_mut().zip(ids()).for_each(|(keep, id)| *keep &= !succeeded.contains(id));
+        }
+        Ok(Some(keep))
+    }
+}
+
+/// An error of the run itself, which has no line in the user's source.
+pub(super) fn refusal(message: String) -> StepError {
+    StepError::new(message, Class::default())
+}

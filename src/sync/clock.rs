@@ -1,0 +1,32 @@
+use tokio::time::{self, Instant};
+
+use crate::report::Nanos;
+
+/// tokio's clock, counted from the start of the run.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Clock(Instant);
+
+impl Clock {
+    pub(crate) fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    #[inline]
+    pub(crate) fn now(self) -> Nanos {
+        Instant::now().saturating_duration_since(self.0).into()
+    }
+
+    /// `None` for a time that never comes.
+    pub(crate) fn instant(self, at: Nanos) -> Option<Instant> {
+        self.0.checked_add(at.duration()).filter(|_| at != Nanos::NEVER)
+    }
+
+    /// Sleeps until `at`. It is not held to the task's budget, which the work that it limits may
+    /// have spent.
+    pub(crate) async fn until(self, at: Nanos) {
+        match self.instant(at) {
+            Some(instant) => tokio::task::unconstrained(time::sleep_until(instant)).await,
+            None => std::future::pending().await,
+        }
+    }
+}

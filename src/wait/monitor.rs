@@ -1,0 +1,258 @@
+//! Probing beside the steps, and keeping account of outages.
+
+use std::panic::Location;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{Either, select};
+
+use super::probe::{DEFAULT_LIMIT, is_decisive, probe};
+use crate::backoff::MIN_GAP;
+use crate::cx::{Background, Cx, Mail, RawCx};
+use crate::error::{StepError, StepResult};
+use crate::guard;
+use crate::report::{Nanos, Origin, Outage};
+use crate::sync::Latch;
+use crate::text::{Time, bounded};
+
+/// Watches for damage that no step is looking for: see [`Cx::monitor`] and
+/// [`Run::monitor`](crate::Run::monitor).
+///
+/// An outage runs from the start of a failed probe to the start of the next good one. When the
+/// outages add up to more than the budget, the monitor fails there and then. A probe's panic, skip
+/// or fatal error fails it whatever the budget.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use laneway::Monitor;
+/// # struct Cluster;
+/// # impl Cluster { async fn put(&self) -> std::io::Result<()> { Ok(()) } }
+/// # let mut plan = laneway::Plan::<Cluster>::builder("upgrade");
+/// plan.step("watch writes", async |cx| {
+///     let writes = Monitor::new("writes succeed")
+///         .every(Duration::from_millis(100))
+///         .outage_budget(Duration::from_secs(2));
+///     cx.monitor(writes, async |cx| Ok(cx.target().put().await?));
+///     Ok(())
+/// });
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Monitor {
+    pub(crate) name: String,
+    every: Duration,
+    probe_timeout: Duration,
+    budget: Duration,
+    keep_going: bool,
+}
+
+impl Monitor {
+    /// A monitor that probes every second and allows no outage.
+    pub fn new(name: impl Into<String>) -> Self {
+        let every = Duration::from_secs(1);
+        Self {
+            name: name.into(),
+            every,
+            probe_timeout: DEFAULT_LIMIT,
+            budget: Duration::ZERO,
+            keep_going: false,
+        }
+    }
+
+    /// Pauses this long between probes, and at least 1 ms. The default is 1 s.
+    pub fn every(mut self, interval: Duration) -> Self {
+        self.every = interval;
+        self
+    }
+
+    /// Fails a probe that takes longer than this. The default is 10 s.
+    pub fn probe_timeout(mut self, limit: Duration) -> Self {
+        self.probe_timeout = limit;
+        self
+    }
+
+    /// Allows outages up to this total. With the default of zero, any failed probe is a failure.
+    pub fn outage_budget(mut self, total: Duration) -> Self {
+        self.budget = total;
+        self
+    }
+
+    /// Lets the steps finish after the monitor has failed. The snapshot is still taken at once,
+    /// and the lane or run still fails.
+    pub fn keep_going(mut self) -> Self {
+        self.keep_going = true;
+        self
+    }
+}
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// Starts a [`Monitor`], whose failure fails the lane.
+    ///
+    /// It probes beside the steps until it is stopped or they end; then it finishes the probe in
+    /// flight and takes a last one. It stops without that if the lane fails or this attempt is
+    /// retried. The closure is cloned for each probe, so **a counter captured by value starts
+    /// afresh every time**.
+    #[track_caller]
+    pub fn monitor<F, Fut>(&self, monitor: Monitor, probe: F) -> Background
+    where
+        F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        self.monitor_at(Location::caller(), monitor, probe)
+    }
+
+    pub(crate) fn monitor_at<F, Fut>(
+        &self,
+        declared: &'static Location<'static>,
+        monitor: Monitor,
+        probe: F,
+    ) -> Background
+    where
+        F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        self.raw.start_background(
+            Origin::Monitor,
+            monitor.name.clone(),
+            declared,
+            move |cx, stop| {
+                let watch =
+                    Watch { monitor, cx, past: Duration::ZERO, open: None, reported: false };
+                watch.run(stop, move |raw| probe.clone()(Cx::new(raw)))
+            },
+        )
+    }
+}
+
+struct Watch {
+    monitor: Monitor,
+    cx: RawCx,
+    /// The sum of the outages that have ended.
+    past: Duration,
+    open: Option<Open>,
+    /// Whether it has failed and keeps going.
+    reported: bool,
+}
+
+/// The outage under way.
+struct Open {
+    start: Nanos,
+    entry: Option<u32>,
+    probes: u32,
+    /// What its latest probe said.
+    error: Option<StepError>,
+}
+
+impl Watch {
+    async fn run<Fut: Future<Output = StepResult>>(
+        mut self,
+        stop: Arc<Latch>,
+        call: impl Fn(RawCx) -> Fut,
+    ) -> StepResult {
+        let clock = self.cx.core.env.clock;
+        loop {
+            let (is_last, start) = (stop.is_open(), clock.now());
+            let called = guard::catch(|| call(self.cx.clone()));
+            let mut delay = self.monitor.every;
+            match probe(clock, Some(self.monitor.probe_timeout), called).await {
+                Ok(()) => self.close(start, true),
+                Err(error) => {
+                    delay = error.class().delay.unwrap_or(delay);
+                    self.failed(start, error)?;
+                }
+            }
+            if is_last {
+                return Ok(());
+            }
+            let (earliest, due) = (clock.now() + MIN_GAP, clock.now() + delay);
+            // If the budget runs out before the next probe, no probe can save it.
+            let spent = self.spent_at();
+            if spent < due && sleep_unless(&stop, clock.until(spent)).await {
+                self.breach()?;
+            }
+            sleep_unless(&stop, clock.until(due)).await;
+            if clock.now() < earliest && !stop.is_open() {
+                clock.until(earliest).await;
+            }
+        }
+    }
+
+    fn failed(&mut self, start: Nanos, error: StepError) -> StepResult {
+        let core = &self.cx.core;
+        let (now, decisive) = (core.env.clock.now(), is_decisive(&error));
+        let open = self.open.get_or_insert_with(|| {
+            let by = self.cx.actor();
+            let said =
+                guard::catch(|| bounded(&format_args!("{error:#}"), core.env.limits.note_bytes));
+            let message = said.unwrap_or_else(|panic| panic.to_string()).into();
+            let outage =
+                Outage { by: by.clone(), start, end: now, recovered: false, probes: 1, message };
+            Open { start, entry: core.add_capped(&by, outage), probes: 0, error: None }
+        });
+        open.probes = open.probes.saturating_add(1);
+        open.error = Some(error);
+        if open.probes > 1 {
+            core.update(open.entry, |outage: &mut Outage| {
+                (outage.end, outage.probes) = (now, open.probes)
+            });
+        }
+        if decisive || self.monitor.budget.is_zero() || now > self.spent_at() {
+            self.breach()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// When the outage under way uses up the budget.
+    fn spent_at(&self) -> Nanos {
+        match &self.open {
+            Some(open) if !self.reported => {
+                open.start + self.monitor.budget.saturating_sub(self.past)
+            }
+            _ => Nanos::NEVER,
+        }
+    }
+
+    fn breach(&mut self) -> StepResult {
+        let Some(mut error) = self.open.as_mut().and_then(|open| open.error.take()) else {
+            return Ok(());
+        };
+        if !is_decisive(&error) && !self.monitor.budget.is_zero() {
+            let message = format!(
+                "outages passed the budget of {}; the last probe saw: {error}",
+                Time(self.monitor.budget)
+            );
+            error = error.context(message);
+        }
+        if !self.monitor.keep_going {
+            return Err(error);
+        }
+        if !std::mem::replace(&mut self.reported, true) {
+            self.cx.core.post(Mail::Breach(self.cx.scope.clone(), error));
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, end: Nanos, recovered: bool) {
+        if let Some(open) = self.open.take() {
+            self.past += end.since(open.start);
+            self.cx.core.update(open.entry, |outage: &mut Outage| {
+                (outage.end, outage.recovered) = (end, recovered)
+            });
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        if self.open.is_some() {
+            self.close(self.cx.core.env.clock.now(), false);
+        }
+    }
+}
+
+/// Says whether the sleep ran to its end before `stop` opened.
+async fn sleep_unless(stop: &Latch, sleep: impl Future<Output = ()>) -> bool {
+    matches!(select(pin!(stop.opened()), pin!(sleep)).await, Either::Right(_))
+}

@@ -1,0 +1,42 @@
+//! One probe, for waits and monitors alike.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::future::{Either, select};
+
+use crate::error::{Class, StepError, StepResult};
+use crate::guard;
+use crate::report::Nanos;
+use crate::sync::Clock;
+use crate::text::Time;
+
+/// The limit of a probe that must not hang, unless the user sets another.
+pub(super) const DEFAULT_LIMIT: Duration = Duration::from_secs(10);
+
+/// Runs a probe, as its closure returned it under [`guard::catch`]. A panic comes out as fatal.
+pub(super) async fn probe<O>(
+    clock: Clock,
+    limit: Option<Duration>,
+    called: StepResult<impl Future<Output = StepResult<O>>>,
+) -> StepResult<O> {
+    let deadline = limit.map_or(Nanos::NEVER, |limit| clock.now() + limit);
+    let limited = async {
+        match select(pin!(called?), pin!(clock.until(deadline))).await {
+            Either::Left((result, _)) => result,
+            Either::Right(_) => {
+                let message =
+                    format!("the probe had no answer within {}", Time(limit.unwrap_or_default()));
+                Err(StepError::new(message, Class { timeout: true, ..Class::default() }))
+            }
+        }
+    };
+    guard::catch_async(limited)
+        .await
+        .map_err(|error| if error.class().panic { StepError::fatal(error) } else { error })
+}
+
+/// Whether a probe's error is more than "not yet".
+pub(super) fn is_decisive(error: &StepError) -> bool {
+    error.class().fatal || error.class().skip.is_some()
+}
