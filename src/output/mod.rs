@@ -1,8 +1,14 @@
 //! Where events and reports go, and how they come back. Outputs never see the engine.
 
+#[cfg(any(feature = "html", feature = "junit"))]
+mod budget;
 pub(crate) mod file;
 mod folder;
+#[cfg(feature = "html")]
+mod html;
 mod journal;
+#[cfg(feature = "junit")]
+mod junit;
 mod load;
 mod record;
 mod replay;

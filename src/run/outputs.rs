@@ -50,8 +50,32 @@ impl Run {
         self
     }
 
+    /// Writes the report as an HTML page when the run ends: see [`Report::write_html`].
+    ///
+    /// A failure to write fails the run.
+    ///
+    /// ```
+    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").html("target/e2e/report.html");
+    /// ```
+    #[cfg(feature = "html")]
+    pub fn html(self, file: impl Into<PathBuf>) -> Self {
+        self.render("html", file.into(), |report, file| report.write_html(file))
+    }
+
+    /// Writes the report as JUnit XML when the run ends: see [`Report::write_junit`].
+    ///
+    /// A failure to write fails the run.
+    ///
+    /// ```
+    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").junit("target/e2e/junit.xml");
+    /// ```
+    #[cfg(feature = "junit")]
+    pub fn junit(self, file: impl Into<PathBuf>) -> Self {
+        self.render("junit", file.into(), |report, file| report.write_junit(file))
+    }
+
     /// Has `renderer` write `file` when the run ends, in place of any earlier file of that `kind`.
-    #[allow(dead_code)]
+    #[cfg(any(feature = "html", feature = "junit"))]
     pub(super) fn render(mut self, kind: &'static str, file: PathBuf, renderer: Renderer) -> Self {
         self.outputs.files.retain(|(other, ..)| *other != kind);
         self.outputs.files.push((kind, absolute(file), renderer));

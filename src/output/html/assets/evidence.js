@@ -1,0 +1,128 @@
+
+// Failures, artifacts and lines, as the first failure and the panel show them.
+
+/** A `<details>` whose content is built when it first opens. */
+function fold(attributes, summary, build, isOpen) {
+  const node = el("details", attributes, el("summary", {}, summary));
+  const fill = () => node.open && node.children.length === 1 && node.append(el("div", {}, build()));
+  node.addEventListener("toggle", fill);
+  node.open = isOpen;
+  fill();
+  return node;
+}
+
+/** Renders the items around one position, with buttons for the rest. */
+function paged(items, render, around = 0) {
+  const PAGE = 200;
+  const range = (from, to, start) => {
+    const end = Math.min(to, start + PAGE);
+    const more = (first, last, next) => first < last && el("button", {
+      click: ({ target }) => target.replaceWith(...range(first, last, next)),
+    }, `Show more (${number(last - first)})`);
+    const shown = items.slice(start, end).map((item, offset) => render(item, start + offset));
+    return [more(from, start, Math.max(from, start - PAGE)), ...shown, more(end, to, end)].filter(Boolean);
+  };
+  return range(0, items.length, clamp(around - PAGE / 2, 0, Math.max(0, items.length - PAGE)));
+}
+
+/** JSON indented and coloured token by token, so that long numbers keep every digit. */
+function jsonNodes(text) {
+  if (!/^\s*[[{]/.test(text)) return null;
+  try {
+    JSON.parse(text);
+  } catch {
+    return null;
+  }
+  const tokens = text.match(/"[^"\\]*(?:\\.[^"\\]*)*"|[[\]{},:]|[^\s"[\]{},:]+/g);
+  let depth = 0;
+  const newline = () => `\n${"  ".repeat(Math.min(depth, 20))}`;
+  const opens = (token) => token === "{" || token === "[";
+  const closes = (token) => token === "}" || token === "]";
+  const nodes = tokens.map((token, position) => {
+    const [before, after] = [tokens[position - 1], tokens[position + 1]];
+    if (opens(token)) return (depth++, closes(after) ? token : token + newline());
+    if (closes(token)) return (depth--, opens(before) ? token : newline() + token);
+    if (token === ",") return token + newline();
+    if (token === ":") return ": ";
+    // Colouring a huge document would take longer than it is worth.
+    if (tokens.length > 20000) return token;
+    return el("span", { class: after === ":" ? "key" : token[0] === '"' ? "string" : "literal" }, token);
+  });
+  return tokens.length > 20000 ? nodes.join("") : nodes;
+}
+
+function artifactView(artifact, isOpen) {
+  const { name, body, link } = artifact;
+  const cut = artifact.cut_from == null ? "" : `, cut from ${size(artifact.cut_from)}`;
+  const summary = [el("b", {}, name), el("span", { class: "faint" }, `${size(artifact.size)}${cut}, at ${time(artifact.at)}`)];
+  return fold({ class: "file" }, summary, () => {
+    const remark = body.why ?? (body.whole === false && "Cut here: this is only its start.");
+    const file = link && el("a", { href: `./${link.map(encodeURIComponent).join("/")}` }, "Open the file");
+    const download = body.as === "download" && el("a", { href: body.url, download: name }, "Download");
+    return [
+      body.as === "text" && el("pre", { tabindex: 0 }, jsonNodes(body.text) ?? body.text),
+      body.as === "image" && el("img", { src: body.url, alt: name }),
+      (remark || file || download) && el("p", {}, remark && `${remark} `, file, download),
+    ];
+  }, isOpen);
+}
+
+function artifactsView(title, artifacts, open) {
+  const views = paged(artifacts, (artifact, position) => artifactView(artifact, position < open));
+  return artifacts.length > 0 && [el("h3", {}, title), views];
+}
+
+function snapshotView(lane, failure, open) {
+  if (failure.left_out) return [el("h3", {}, "Snapshot"), el("p", { class: "faint" }, "Left out, past max_snapshots.")];
+  const taken = unpack(lane).artifacts.filter(({ snapshot }) => snapshot != null && snapshot === failure.snapshot);
+  return artifactsView("Snapshot", taken, open);
+}
+
+function failureView(lane, failure, isLeading) {
+  return el("div", { class: "failure" },
+    el("p", { class: "headline" }, `${failure.headline} `, el("span", { class: "role" }, failure.role)),
+    el("div", { class: "error", tabindex: 0 },
+      el("pre", {}, failure.message),
+      failure.causes.map((cause) => el("pre", { class: "cause" }, cause))),
+    failure.place && el("p", { class: "place" }, failure.place),
+    snapshotView(lane, failure, isLeading ? 3 : 0));
+}
+
+/** A bar in words. */
+function barText({ kind, by, took, status, detail }) {
+  if (kind === "mark") return detail;
+  const laneAttempt = by.laneAttempt > 1 ? ` in lane attempt ${by.laneAttempt}` : "";
+  const which = kind === "attempt" ? `#${by.attempt}${laneAttempt} ` : "";
+  const isPlain = status === "passed" && ["queue", "backoff", "snapshot"].includes(kind);
+  const how = took == null ? "did not end" : isPlain ? `took ${time(took)}` : `${status} after ${time(took)}`;
+  return `${which}${how}${detail ? `: ${detail}` : ""}`;
+}
+
+/** Bars, notes and log lines in the order of their times. */
+function chronicle({ bars, lines }) {
+  const spans = bars.map((bar) => ({ ...bar, label: bar.kind, text: barText(bar) }));
+  return [...spans, ...lines].sort((one, another) => one.at - another.at);
+}
+
+function linesView(title, lines, namesActors) {
+  const line = ({ at, by, label, text }) => el("div", {},
+    el("time", {}, time(at)),
+    el("b", { "data-label": label }, label),
+    el("span", {}, namesActors && el("b", {}, `${by.name}: `), text));
+  const list = el("div", { class: "lines", tabindex: 0 }, paged(lines, line, lines.length));
+  return lines.length > 0 && [title && el("h3", {}, title), list];
+}
+
+/** Puts what the target looked like beside the first failure. */
+function showFirstEvidence() {
+  const lane = lanes[byId("first")?.dataset.row];
+  if (!lane) return;
+  const { failures: [failure], artifacts, lines } = unpack(lane);
+  const attached = artifacts.filter(({ by, snapshot }) => by === failure.by && snapshot == null);
+  const snapshot = snapshotView(lane, failure, 1);
+  const evidence = el("div", { id: "evidence" },
+    snapshot,
+    artifactsView("Attached", attached, snapshot ? 0 : 1),
+    linesView("Just before", lines.filter(({ at }) => at <= failure.at).slice(-4), false));
+  if (evidence.hasChildNodes()) byId("first").append(evidence);
+}

@@ -1,0 +1,127 @@
+// The report as `data.rs` wrote it, and the few helpers that every part uses.
+
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+byId("data").remove();
+
+/** An element. Strings among its children become text nodes, so they are never markup. */
+function el(tag, attributes, ...children) {
+  const node = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (typeof value === "function") node.addEventListener(name, value);
+    else if (value != null) node.setAttribute(name, value);
+  }
+  for (const child of children.flat(Infinity)) if (child) node.append(child);
+  return node;
+}
+
+const number = (value) => value.toLocaleString("en-US");
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const badge = (status) => el("span", { class: "status", "data-status": status }, status);
+
+/** Microseconds as people say them. On the axis, `digits` tells close ticks apart. */
+function time(micros, digits) {
+  const cut = (value, places) => Math.floor(value * 10 ** places + 1e-6) / 10 ** places;
+  if (micros === 0) return "0s";
+  if (micros < 1e3) return `${Math.round(micros)}µs`;
+  if (micros < 1e6) return `${cut(micros / 1e3, digits ? 3 : 0)}ms`;
+  const seconds = micros / 1e6;
+  if (seconds < 60) return `${cut(seconds, digits ?? 2)}s`;
+  const parts = [[seconds / 3600, 0, "h"], [(seconds / 60) % 60, 0, "m"], [seconds % 60, digits ?? 0, "s"]];
+  const said = parts.map(([amount, places, unit]) => [cut(amount, places), unit]);
+  return said.filter(([amount]) => amount).map((part) => part.join("")).join(" ");
+}
+
+function size(bytes) {
+  if (bytes < 1024) return count(bytes, "byte");
+  return bytes < 2 ** 20 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}
+
+/** The worst first. */
+const STATUSES = ["failed", "unknown", "cancelled", "not run", "flaky", "skipped", "passed"];
+/** A cleanup's own statuses, such as withheld, rank just after a failure. */
+const rank = (status) => (STATUSES.includes(status) ? STATUSES.indexOf(status) : 0.5);
+
+const actors = data.actors.map(([origin, name, attempt, laneAttempt]) => ({ origin, name, attempt, laneAttempt }));
+const lanes = new Array(data.lanes.length);
+data.lanes.forEach((lane, urgency) => {
+  lane.urgency = urgency;
+  lane.status = data.words[lane.status];
+  [lane.plan, lane.stepNames] = data.plans[lane.plan];
+  lanes[lane.row] = lane;
+});
+
+/** What a click selects: all attempts of a step, or a cleanup, monitor, task or hook by name. */
+function subjectKey(lane, { origin, name }) {
+  // The one step of a run's monitor is that monitor.
+  return lane.monitor && (origin === "step" || origin === "monitor") ? "monitor" : `${origin}:${name}`;
+}
+
+/** A lane's lists as objects. Most lanes of a large run are never looked at, so this is lazy. */
+function unpack(lane) {
+  const own = (entry) => ({ ...entry, by: actors[entry.by], key: subjectKey(lane, actors[entry.by]) });
+  const word = (position) => data.words[position];
+  return (lane.unpacked ??= {
+    bars: lane.bars.map(([kind, by, at, took, status, track, detail]) =>
+      own({ kind: word(kind), by, at, took, status: word(status), track, detail })),
+    failures: (lane.failures ?? []).map(own),
+    artifacts: (lane.artifacts ?? []).map(own),
+    cleanups: (lane.cleanups ?? []).map(([by, status]) => own({ by, status: word(status) })),
+    lines: (lane.lines ?? []).map(([at, by, label, text]) => own({ at, by, label: word(label), text })),
+  });
+}
+
+/** The lane's steps, then all other code that left a trace, each with what belongs to it. */
+function subjects(lane) {
+  if (lane.subjects) return lane.subjects;
+  const found = new Map();
+  const subject = (key, { origin, name }) => {
+    if (!found.has(key)) {
+      found.set(key, { key, origin, name, bars: [], failures: [], artifacts: [], cleanups: [], lines: [] });
+    }
+    return found.get(key);
+  };
+  lane.steps.forEach(([status, attempts, took, skipped], position) => {
+    const step = { origin: "step", name: lane.stepNames[position] };
+    Object.assign(subject(subjectKey(lane, step), step), { status: data.words[status], attempts, took, skipped });
+  });
+  for (const [list, entries] of Object.entries(unpack(lane))) {
+    for (const entry of entries) subject(entry.key, entry.by)[list].push(entry);
+  }
+  for (const other of found.values()) {
+    if (other.status) continue;
+    const spans = other.bars.filter((bar) => ["monitor", "task", "hook", "cleanup"].includes(bar.kind));
+    const statuses = [...spans, ...other.cleanups].map((entry) => entry.status);
+    if (other.failures.some(isFinal)) statuses.push("failed");
+    other.status = statuses.sort((one, another) => rank(one) - rank(another))[0];
+    other.took = spans.reduce((sum, bar) => sum + bar.took, 0);
+  }
+  return (lane.subjects = [...found.values()]);
+}
+
+function isFinal(failure) {
+  return failure.role === "primary" || failure.role === "secondary";
+}
+
+/** Where a reader of this lane would look first. */
+function focusOf(lane) {
+  const [failure] = unpack(lane).failures;
+  if (failure && isFinal(failure)) return failure.key;
+  const stopped = subjects(lane).find(({ status }) => ["unknown", "unfinished", "cancelled"].includes(status));
+  return stopped?.key ?? failure?.key;
+}
+
+/** What a search looks through. */
+function searchText(lane) {
+  return (lane.searchText ??= [
+    `${lane.plan}/${lane.name}`,
+    lane.status,
+    lane.skipped,
+    lane.steps.map((step) => step[3]),
+    lane.bars.map((bar) => bar[6]),
+    lane.failures?.map((one) => [one.headline, one.message, one.causes, one.place]),
+    lane.artifacts?.map((one) => one.name),
+    lane.lines?.map((line) => line[3]),
+  ].flat(3).filter(Boolean).join("\n").toLowerCase());
+}

@@ -1,0 +1,175 @@
+
+// The timeline. Only the rows near the screen exist, so its cost does not grow with the run.
+
+const [rows, axis] = [byId("rows"), byId("axis")];
+/** Pixels: the pitch of wide and thin tracks, a row's padding, and the narrowest bar. */
+const [WIDE, THIN, PAD, NARROWEST] = [22, 9, 4, 4];
+/** How far right of its time a bar may be drawn, so that instant steps do not hide each other. */
+const NUDGE = 28;
+const firstFailureAt = byId("first") && Number(byId("first").dataset.at);
+const hasManyPlans = new Set(lanes.filter((lane) => !lane.monitor).map((lane) => lane.plan)).size > 1;
+
+/** A little more than the run, which leaves room for what happened at its very end. */
+const whole = Math.max(data.end, 1) * 1.025;
+const view = { lanes: [], tops: [0], from: 0, span: whole, width: 0, lane: null, key: null };
+/** The rows that exist, by position. */
+const drawn = new Map();
+
+const heightOf = ({ tracks: [wide, thin] }) => wide * WIDE + thin * THIN + 2 * PAD;
+const xOf = (at) => ((at - view.from) / view.span) * view.width;
+
+function barNodes(lane) {
+  const nodes = [];
+  const edges = new Map();
+  for (const bar of unpack(lane).bars) {
+    const { kind, by, at, took, status, track } = bar;
+    let [left, right] = [xOf(at), xOf(took == null ? whole : at + took)];
+    if (track == null || right < 0 || left > view.width) continue;
+    [left, right] = [Math.max(left, -4), Math.min(right, view.width + 4)];
+
+    const isThin = ["monitor", "task", "outage"].includes(kind);
+    let band = isThin || kind === "mark" ? `${kind}${track}` : track;
+    // A crowd of slivers is thinned, each status apart so that none vanishes behind another.
+    if (edges.get(band) > left + NUDGE) band = `${band}${status}`;
+    const edge = edges.get(band) ?? -Infinity;
+    if (edge > left + NUDGE && edge >= right) continue;
+    left = clamp(edge, left, left + NUDGE);
+    const width = Math.max(right - left - 1, NARROWEST);
+    edges.set(band, left + width + 1);
+
+    const top = PAD + (isThin ? lane.tracks[0] * WIDE + track * THIN : track * WIDE + 1);
+    const label = { attempt: by.name, cleanup: by.name, queue: "queued", snapshot: "snapshot" }[kind];
+    const isNamed = label != null && width > 36;
+    const isChosen = lane === view.lane && bar.key === view.key && ["attempt", "cleanup"].includes(kind);
+    nodes.push(el("span", {
+      class: `bar${isNamed ? " named" : ""}${isChosen ? " chosen" : ""}`,
+      style: kind === "mark" ? `left:${left - 4}px;top:2px` : `left:${left}px;top:${top}px;width:${width}px`,
+      title: `${by.name}: ${kind} ${barText(bar).slice(0, 300)}`,
+      "data-kind": kind,
+      "data-status": status,
+      "data-subject": bar.key,
+    }, isNamed && label));
+  }
+  return nodes;
+}
+
+/** A cross just before each final failure, on the track of the code that failed. */
+function crossNodes(lane) {
+  const { bars, failures } = unpack(lane);
+  return failures.filter(isFinal).slice(0, 50).reverse().map(({ at, by, key, headline }) => {
+    const bar = bars.findLast((one) => one.by === by && ["attempt", "cleanup"].includes(one.kind));
+    const top = PAD + (bar?.track ?? 0) * WIDE + 4;
+    const left = xOf(at) < 0 ? -99 : Math.max(xOf(at) - 17, 0);
+    return el("span", { class: "cross", style: `left:${left}px;top:${top}px`, title: headline, "data-subject": key }, "✕");
+  });
+}
+
+function rowNode(position) {
+  const lane = view.lanes[position];
+  const aside = lane.monitor ? "monitor" : hasManyPlans && lane.plan;
+  const failure = lane.failures?.find(isFinal);
+  return el("div", {
+    class: "row",
+    id: `row-${lane.row}`,
+    style: `top:${view.tops[position]}px;height:${heightOf(lane)}px`,
+    role: "option",
+    "aria-label": `${lane.plan}/${lane.name}, ${failure?.headline ?? lane.status}`,
+    "aria-selected": lane === view.lane,
+    "aria-posinset": position + 1,
+    "aria-setsize": view.lanes.length,
+    "data-row": lane.row,
+  },
+  el("span", { class: "label", title: `${lane.plan}/${lane.name}: ${lane.status}` },
+    el("span", { class: "status", "data-status": lane.status }), lane.name, aside && el("span", { class: "faint" }, aside)),
+  el("span", { class: "plot" },
+    lane.bars.length === 0 && el("span", { class: "idle" }, lane.status),
+    barNodes(lane),
+    crossNodes(lane),
+    firstFailureAt != null && el("span", { class: "moment", style: `left:${xOf(firstFailureAt)}px` })),
+  el("span", { class: "took" }, lane.start != null && lane.status !== "unknown" && time(lane.took)));
+}
+
+/** The position of the row at that height, or of the nearest. */
+function positionAt(y) {
+  let [low, high] = [0, view.lanes.length - 1];
+  while (low < high) {
+    const middle = (low + high + 1) >> 1;
+    if (view.tops[middle] <= y) low = middle;
+    else high = middle - 1;
+  }
+  return low;
+}
+
+/** Adds the rows that have come near the screen, and removes those that have left. */
+function drawRows() {
+  const top = -rows.getBoundingClientRect().top;
+  const [first, last] = [positionAt(top - 300), positionAt(Math.max(top, 0) + innerHeight + 300)];
+  for (const [position, node] of drawn) {
+    if (position >= first && position <= last) continue;
+    node.remove();
+    drawn.delete(position);
+  }
+  for (let position = Math.min(last, view.lanes.length - 1); position >= first; position--) {
+    if (!drawn.has(position)) drawn.set(position, rows.insertBefore(rowNode(position), drawn.get(position + 1) ?? null));
+  }
+}
+
+function drawAxis() {
+  const least = (view.span * 90) / Math.max(view.width, 90);
+  const unit = [3600e6, 60e6, 1e6].find((one) => least > one / 2) ?? 1;
+  const tens = 10 ** Math.max(0, Math.floor(Math.log10(least / unit)));
+  const factors = unit === 1e6 || unit === 60e6 ? [1, 2, 5, 10, 15, 30] : [1, 2, 5, 10].map((one) => one * tens);
+  const step = unit * (factors.find((factor) => factor * unit >= least) ?? 60);
+
+  const moment = firstFailureAt == null ? NaN : xOf(firstFailureAt);
+  const isLate = moment > view.width - 80;
+  const hasMoment = moment >= 0 && moment <= view.width;
+  const nodes = [];
+  const first = Math.ceil(view.from / step);
+  for (let tick = 0; tick <= view.width / 90; tick++) {
+    const [at, x] = [(first + tick) * step, xOf((first + tick) * step)];
+    const collides = hasMoment && Math.abs(x - moment + (isLate ? 64 : -12)) < 66;
+    if (x < view.width - 24 && !collides) nodes.push(el("span", { style: `left:${x}px` }, time(at, 6)));
+  }
+  if (hasMoment) nodes.push(el("span", { class: `moment${isLate ? " late" : ""}`, style: `left:${moment}px` }, "first failure"));
+  axis.replaceChildren(...nodes);
+}
+
+function redraw() {
+  view.width = axis.clientWidth;
+  drawn.clear();
+  rows.replaceChildren();
+  drawAxis();
+  drawRows();
+}
+
+function showLanes(chosen) {
+  view.lanes = chosen;
+  view.tops = [0];
+  for (const lane of chosen) view.tops.push(view.tops.at(-1) + heightOf(lane));
+  rows.style.height = `${view.tops.at(-1)}px`;
+  redraw();
+}
+
+/** Scales the time window about a time that stays in place. */
+function zoom(factor, about) {
+  const span = clamp(view.span * factor, Math.min(whole, 20), whole);
+  view.from = about - ((about - view.from) * span) / view.span;
+  view.span = span;
+  pan(0);
+}
+
+/** Moves the time window by a share of its width. */
+function pan(share) {
+  view.from = clamp(view.from + view.span * share, 0, whole - view.span);
+  redraw();
+}
+
+/** Scrolls until the lane's row is clear of the toolbar, the legend and a panel that covers it. */
+function reveal(lane) {
+  const top = rows.getBoundingClientRect().top + view.tops[view.lanes.indexOf(lane)];
+  const isCovered = !panel.hidden && getComputedStyle(panel).position === "fixed";
+  const floor = innerHeight - (isCovered ? panel : byId("foot")).offsetHeight - heightOf(lane);
+  const ceiling = Math.min(byId("head").offsetHeight, floor);
+  scrollBy(0, top - clamp(top, ceiling, floor));
+}

@@ -1,0 +1,133 @@
+//! A lane's time as bars, stacked so that those which overlap can be told apart.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use crate::output::budget::snapshot_owners;
+use crate::report::{Activity, ActivityKind, Actor, LaneReport, Status};
+
+/// How many tracks a band has. Past that, bars share the last.
+const MOST_TRACKS: usize = 6;
+
+/// A stretch of time, or a moment.
+pub(super) struct Bar<'a> {
+    pub(super) kind: Kind,
+    pub(super) by: &'a Actor,
+    pub(super) start: Duration,
+    /// `None` if it never ended.
+    pub(super) end: Option<Duration>,
+    pub(super) status: String,
+    pub(super) detail: Option<&'a str>,
+    /// Its track in its band, or `None` if it is only listed.
+    pub(super) track: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Activity(ActivityKind),
+    Cleanup,
+    Snapshot,
+    Outage,
+    Mark,
+}
+
+impl Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Activity(kind) => kind.fmt(f),
+            Self::Cleanup => f.write_str("cleanup"),
+            Self::Snapshot => f.write_str("snapshot"),
+            Self::Outage => f.write_str("outage"),
+            Self::Mark => f.write_str("mark"),
+        }
+    }
+}
+
+/// A row has a band of wide tracks for the lane's own work, and one of thin tracks beneath it.
+pub(super) struct Bars<'a> {
+    pub(super) all: Vec<Bar<'a>>,
+    pub(super) wide: usize,
+    pub(super) thin: usize,
+}
+
+impl<'a> Bars<'a> {
+    pub(super) fn of(lane: &'a LaneReport, activities: &'a [Activity]) -> Self {
+        let mut all = gather(lane, activities);
+        all.sort_by_key(|bar| bar.start);
+
+        let (mut wide, mut thin, mut watchers) = (Band::default(), Band::default(), HashMap::new());
+        for bar in &mut all {
+            bar.track = match bar.kind {
+                Kind::Activity(ActivityKind::Wait | ActivityKind::Hook) => None,
+                Kind::Activity(ActivityKind::Monitor | ActivityKind::Task) => {
+                    let track = thin.place(bar);
+                    watchers.insert(bar.by, track);
+                    Some(track)
+                }
+                Kind::Activity(_) | Kind::Cleanup | Kind::Snapshot => Some(wide.place(bar)),
+                // An outage lies on its monitor's line.
+                Kind::Outage => Some(watchers.get(bar.by).copied().unwrap_or(0)),
+                Kind::Mark => Some(0),
+            };
+        }
+        let has_outage = !lane.outages().is_empty();
+        Self { all, wide: wide.0.len().max(1), thin: thin.0.len().max(has_outage.into()) }
+    }
+}
+
+/// When each track is next free.
+#[derive(Default)]
+struct Band(Vec<Duration>);
+
+impl Band {
+    fn place(&mut self, bar: &Bar<'_>) -> usize {
+        let free = self.0.iter().position(|&free| free <= bar.start);
+        let track = free.unwrap_or(self.0.len().min(MOST_TRACKS - 1));
+        if track == self.0.len() {
+            self.0.push(Duration::ZERO);
+        }
+        self.0[track] = self.0[track].max(bar.end.unwrap_or(Duration::MAX));
+        track
+    }
+}
+
+fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> {
+    let bar = |kind, by, start, end, status: &dyn Display, detail| Bar {
+        kind,
+        by,
+        start,
+        end,
+        status: status.to_string(),
+        detail,
+        track: None,
+    };
+    let mut all = Vec::new();
+    for one in activities {
+        let kind = Kind::Activity(one.kind());
+        all.push(bar(kind, one.by(), one.start(), one.end(), &one.status(), one.detail()));
+    }
+    let owners = snapshot_owners(lane);
+    for (one, position) in lane.snapshots().iter().zip(0..) {
+        if let Some(by) = owners.get(&position).filter(|_| !one.is_left_out()) {
+            let status = if one.end().is_some() { Status::Passed } else { Status::Unknown };
+            all.push(bar(Kind::Snapshot, by, one.start(), one.end(), &status, None));
+        }
+    }
+    for one in lane.cleanups().iter().rev() {
+        if let Some(start) = one.start() {
+            let end = one.end.map(|end| end.duration());
+            all.push(bar(Kind::Cleanup, one.by(), start, end, &one.status(), None));
+        }
+    }
+    for one in lane.outages() {
+        let status = if one.recovered() { "recovered" } else { "not recovered" };
+        let end = Some(one.start() + one.duration());
+        all.push(bar(Kind::Outage, one.by(), one.start(), end, &status, Some(one.message())));
+    }
+    for one in lane.marks() {
+        let (at, name) = (one.at(), Some(one.name()));
+        all.push(bar(Kind::Mark, one.by(), at, Some(at), &Status::Passed, name));
+    }
+    all
+}

@@ -1,0 +1,294 @@
+//! The JSON from which the scripts draw. `assets/model.js` reads it.
+//!
+//! Lanes are written one at a time, the most urgent first. What repeats from lane to lane (plans,
+//! actors, the words for kinds and statuses) is a position in a table that follows them. Times
+//! are microseconds.
+
+use std::collections::HashMap;
+use std::fmt::{self, Display};
+use std::hash::Hash;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::artifact::{Base, Body};
+use super::bars::Bars;
+use super::overview::{headline, name, place};
+use crate::output::budget::{Budget, Budgets, artifacts_by_urgency, by_urgency};
+use crate::report::{Actor, Artifact, Failure, LaneReport, Report};
+use crate::text::{Block, Plain};
+
+/// Displays as JSON that is safe inside a `<script>` element.
+pub(super) struct Data<'a> {
+    report: &'a Report,
+    base: Base,
+}
+
+impl<'a> Data<'a> {
+    pub(super) fn new(report: &'a Report, page: &Path) -> Self {
+        Self { report, base: Base::of(page) }
+    }
+}
+
+impl Display for Data<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut budgets = Budgets::new(4 << 20, 8 << 20, 8 << 20);
+        let mut tables = Tables { end: self.report.duration(), ..Tables::default() };
+        f.write_str("{\"lanes\":[")?;
+        let mut gap = "\n";
+        for (row, lane) in by_urgency(self.report) {
+            budgets.next_lane();
+            write!(f, "{gap}{}", json(&tables.lane(row, lane, &self.base, &mut budgets))?)?;
+            gap = ",\n";
+        }
+        let actors =
+            tables.actors.entries.iter().map(|by| {
+                (by.origin().to_string(), name(by.name()), by.attempt(), by.lane_attempt())
+            });
+        let plans = tables.plans.entries.iter().map(|(plan, steps)| {
+            (name(plan), steps.iter().map(|step| name(step)).collect::<Vec<_>>())
+        });
+        write!(
+            f,
+            "],\n\"plans\":{},\n\"actors\":{},\n\"words\":{},\n\"end\":{}}}",
+            json(&plans.collect::<Vec<_>>())?,
+            json(&actors.collect::<Vec<_>>())?,
+            json(&tables.words.entries)?,
+            tables.end.as_micros(),
+        )
+    }
+}
+
+/// With no `<`, no text can close the element or open a comment.
+fn json(value: &impl Serialize) -> Result<String, fmt::Error> {
+    Ok(serde_json::to_string(value).map_err(|_| fmt::Error)?.replace('<', "\\u003c"))
+}
+
+fn micros(time: Duration) -> u64 {
+    time.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
+#[derive(Serialize)]
+struct Lane {
+    row: usize,
+    name: String,
+    plan: usize,
+    status: usize,
+    attempts: u32,
+    start: Option<u64>,
+    took: u64,
+    /// How many wide and thin tracks it has.
+    tracks: (usize, usize),
+    /// Status, attempts, duration and skip reason.
+    steps: Vec<(usize, u32, u64, Option<String>)>,
+    bars: Vec<Bar>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    monitor: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skipped: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    failures: Vec<Fault>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    artifacts: Vec<File>,
+    /// Actor and status.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cleanups: Vec<(usize, usize)>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lines: Vec<Line>,
+    /// How many entries were left out, and of what.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    omitted: Vec<(usize, &'static str)>,
+}
+
+/// Kind, actor, start, duration, status, track and detail.
+#[derive(Serialize)]
+struct Bar(usize, usize, u64, Option<u64>, usize, Option<usize>, Option<String>);
+
+/// A note or a log line: time, actor, label and text.
+#[derive(Serialize)]
+struct Line(u64, usize, usize, String);
+
+#[derive(Serialize)]
+struct Fault {
+    by: usize,
+    at: u64,
+    role: &'static str,
+    headline: String,
+    message: String,
+    causes: Vec<String>,
+    place: Option<String>,
+    snapshot: Option<u32>,
+    left_out: bool,
+}
+
+#[derive(Serialize)]
+struct File {
+    name: String,
+    by: usize,
+    at: u64,
+    size: u64,
+    cut_from: Option<u64>,
+    snapshot: Option<u32>,
+    link: Option<Vec<String>>,
+    body: Body,
+}
+
+/// The name of a plan, and those of its steps.
+type Plan = (Arc<str>, Box<[Arc<str>]>);
+
+#[derive(Default)]
+struct Tables {
+    plans: Table<Plan>,
+    actors: Table<Actor>,
+    words: Table<String>,
+    /// The latest time seen.
+    end: Duration,
+}
+
+impl Tables {
+    fn lane(&mut self, row: usize, lane: &LaneReport, base: &Base, budgets: &mut Budgets) -> Lane {
+        let (failures, failures_omitted) = self.failures(lane, &mut budgets.failures);
+        let artifacts = self.artifacts(lane, base, &mut budgets.artifacts);
+
+        let remarks = &mut budgets.remarks;
+        let mut text = |text: &str| remarks.show(&Block(text, 0));
+        let skipped = lane.skip_reason().map(&mut text);
+        let steps = lane.steps().map(|step| {
+            let reason = step.skip_reason().map(&mut text);
+            (self.word(&step.status()), step.attempts(), micros(step.duration()), reason)
+        });
+        let steps = steps.collect();
+        let activities = lane.activities();
+        let stacked = Bars::of(lane, &activities);
+        let bars = stacked.all.into_iter().map(|bar| {
+            let start = self.time(bar.start);
+            let took = bar.end.map(|end| self.time(end).saturating_sub(start));
+            let (kind, by) = (self.word(&bar.kind), self.actors.position(bar.by));
+            let status = self.words.position(&bar.status);
+            Bar(kind, by, start, took, status, bar.track, bar.detail.map(&mut text))
+        });
+        let bars = bars.collect();
+
+        let (mut lines, notes_omitted) = remarks.latest(lane.notes().iter(), |budget, note| {
+            let text = budget.show(&Block(note.text(), 0));
+            Line(micros(note.at()), self.actors.position(note.by()), self.word(&"note"), text)
+        });
+        let (logs, logs_omitted) = remarks.latest(lane.logs().iter(), |budget, log| {
+            let (target, text) = (Plain(log.target()), Block(log.text(), 0));
+            let text = budget.show(&format_args!("{target}: {text}"));
+            let level = self.word(&name(log.level()));
+            Line(micros(log.at()), self.actors.position(log.by()), level, text)
+        });
+        lines.extend(logs);
+        lines.sort_by_key(|line| line.0);
+        let mut omitted = vec![
+            (failures_omitted, "earlier failure"),
+            (notes_omitted, "earlier note"),
+            (logs_omitted, "earlier log line"),
+        ];
+        omitted.retain(|(count, _)| *count > 0);
+
+        let cleanups = lane.cleanups().iter().rev();
+        let cleanups =
+            cleanups.map(|one| (self.actors.position(one.by()), self.word(&one.status())));
+        let cleanups = cleanups.collect();
+        if let Some(start) = lane.start() {
+            self.time(start + lane.duration());
+        }
+        let outline = &lane.id.outline;
+        Lane {
+            row,
+            name: name(lane.id().name()),
+            plan: self.plans.position(&(outline.plan.clone(), outline.steps.clone())),
+            status: self.word(&lane.status()),
+            attempts: lane.attempts(),
+            start: lane.start().map(micros),
+            took: micros(lane.duration()),
+            tracks: (stacked.wide, stacked.thin),
+            steps,
+            bars,
+            monitor: lane.is_monitor,
+            skipped,
+            failures,
+            artifacts,
+            cleanups,
+            lines,
+            omitted,
+        }
+    }
+
+    /// Every final failure, the primary one first, and then the others that there is room for.
+    fn failures(&mut self, lane: &LaneReport, budget: &mut Budget) -> (Vec<Fault>, usize) {
+        let mut fault = |budget: &mut Budget, failure: &Failure, role| Fault {
+            by: self.actors.position(failure.by()),
+            at: self.time(failure.at()),
+            role,
+            headline: headline(failure),
+            message: budget.show(&Block(failure.message(), 0)),
+            causes: failure.causes().map(|cause| budget.show(&Block(cause, 0))).collect(),
+            place: place(failure),
+            snapshot: failure.facts.snapshot,
+            left_out: failure.snapshot().is_some_and(|snapshot| snapshot.is_left_out()),
+        };
+        let roles = std::iter::once("primary").chain(std::iter::repeat("secondary"));
+        let finals = lane.failures().filter(|failure| failure.is_final()).zip(roles);
+        let mut all: Vec<_> = finals.map(|(failure, role)| fault(budget, failure, role)).collect();
+        let others = lane.failures().filter(|failure| !failure.is_final());
+        let (others, omitted) = budget.latest(others, |budget, failure| {
+            fault(budget, failure, if failure.will_retry() { "due a retry" } else { "not final" })
+        });
+        all.extend(others);
+        (all, omitted)
+    }
+
+    fn artifacts(&mut self, lane: &LaneReport, base: &Base, budget: &mut Budget) -> Vec<File> {
+        let file = |artifact: &Artifact| {
+            let link = base.link(artifact);
+            File {
+                name: name(artifact.name()),
+                by: self.actors.position(artifact.by()),
+                at: micros(artifact.at()),
+                size: artifact.size(),
+                cut_from: artifact.cut_from(),
+                snapshot: artifact.snapshot,
+                body: Body::of(artifact, link.is_some(), budget),
+                link,
+            }
+        };
+        artifacts_by_urgency(lane).into_iter().map(file).collect()
+    }
+
+    fn word(&mut self, word: &dyn Display) -> usize {
+        self.words.position(&word.to_string())
+    }
+
+    /// A time that the axis must reach.
+    fn time(&mut self, time: Duration) -> u64 {
+        self.end = self.end.max(time);
+        micros(time)
+    }
+}
+
+/// Distinct values, in the order first seen.
+struct Table<E> {
+    entries: Vec<E>,
+    positions: HashMap<E, usize>,
+}
+
+impl<E> Default for Table<E> {
+    fn default() -> Self {
+        Self { entries: Vec::new(), positions: HashMap::new() }
+    }
+}
+
+impl<E: Clone + Eq + Hash> Table<E> {
+    fn position(&mut self, entry: &E) -> usize {
+        self.positions.get(entry).copied().unwrap_or_else(|| {
+            self.positions.insert(entry.clone(), self.entries.len());
+            self.entries.push(entry.clone());
+            self.entries.len() - 1
+        })
+    }
+}

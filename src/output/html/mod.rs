@@ -1,0 +1,63 @@
+//! The report as one page that works offline.
+//!
+//! The top of the page is markup from `overview`, escaped by the template. The timeline is drawn
+//! by the scripts, a screenful at a time, from the JSON of `data`. They put users' text into text
+//! nodes and nowhere else.
+
+mod artifact;
+mod bars;
+mod data;
+mod overview;
+
+use std::io;
+use std::path::Path;
+
+use askama::Template;
+
+use self::data::Data;
+use self::overview::Overview;
+use super::file::write_atomically;
+use crate::report::Report;
+
+const STYLE: &str = concat!(include_str!("assets/page.css"), include_str!("assets/timeline.css"));
+const SCRIPT: &str = concat!(
+    include_str!("assets/model.js"),
+    include_str!("assets/evidence.js"),
+    include_str!("assets/panel.js"),
+    include_str!("assets/timeline.js"),
+    include_str!("assets/controls.js"),
+);
+
+#[derive(Template)]
+#[template(path = "page.html", config = "src/output/html/askama.toml")]
+struct Page<'a> {
+    report: &'a Report,
+    top: Overview,
+    data: Data<'a>,
+}
+
+impl Report {
+    /// Writes the report as one HTML page that works offline: the verdict, the first failure with
+    /// its snapshot, like failures together, and a timeline of every lane.
+    ///
+    /// Artifacts are shown in place as far as a budget allows, those of the earliest failures
+    /// first. Their files are linked by relative path, so the page is best kept in the report
+    /// folder. The file is replaced atomically, and missing folders are created. This blocks.
+    ///
+    /// ```no_run
+    /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// laneway::Report::load("target/e2e")?.write_html("target/e2e/report.html")?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written. An artifact that cannot be read is marked so in the page.
+    pub fn write_html(&self, file: impl AsRef<Path>) -> io::Result<()> {
+        let file = file.as_ref();
+        write_atomically(file, |out| {
+            let data = Data::new(self, file);
+            Page { report: self, top: Overview::new(self), data }.write_into(out)
+        })
+    }
+}
