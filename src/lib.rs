@@ -12,6 +12,7 @@ mod limits;
 mod output;
 mod plan;
 mod report;
+pub mod risk;
 mod run;
 mod shape;
 mod sync;

@@ -9,9 +9,9 @@ use crate::report::{Artifact, LaneId, Report};
 use crate::text::slug;
 
 pub(super) const JOURNAL: &str = "events.jsonl";
-pub(super) const REPORT: &str = "report.json";
-const ARTIFACTS: &str = "artifacts";
-const EARLIER: &str = "earlier";
+pub(crate) const REPORT: &str = "report.json";
+pub(super) const ARTIFACTS: &str = "artifacts";
+pub(crate) const EARLIER: &str = "earlier";
 
 /// Where an artifact goes. The numbers keep paths apart, whatever the names and the file system.
 pub(crate) fn artifact_path(row: usize, lane: &LaneId, index: usize, name: &str) -> String {

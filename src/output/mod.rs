@@ -3,13 +3,16 @@
 #[cfg(any(feature = "html", feature = "junit"))]
 mod budget;
 pub(crate) mod file;
-mod folder;
+pub(crate) mod find;
+pub(crate) mod folder;
 #[cfg(feature = "html")]
 mod html;
 mod journal;
 #[cfg(feature = "junit")]
 mod junit;
 mod load;
+#[cfg(feature = "progress")]
+pub(crate) mod progress;
 mod record;
 mod replay;
 mod sinks;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::actor::Origin;
 use super::failure::{Failure, FailureKind};
@@ -87,6 +88,11 @@ impl Failure {
         }
         let plan = self.lane().map(|lane| lane.plan());
         Signature { plan, origin: self.origin(), name: self.name(), kind: self.kind(), pattern }
+    }
+
+    /// A hash of its signature, for use within one process.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(self.signature())
     }
 }
 

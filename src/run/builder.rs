@@ -58,6 +58,8 @@ pub struct Run {
     pub(super) limits: Limits,
     pub(super) signals: Signals,
     pub(super) observers: Vec<Observer>,
+    #[cfg(feature = "progress")]
+    pub(super) shows_progress: bool,
     pub(super) outputs: Outputs,
     /// What is wrong with it so far.
     pub(super) refusals: Vec<StepError>,
@@ -79,6 +81,8 @@ impl Run {
             limits: Limits::new(),
             signals: Signals::default(),
             observers: Vec::new(),
+            #[cfg(feature = "progress")]
+            shows_progress: false,
             outputs: Outputs::default(),
             refusals: Vec::new(),
         }

@@ -7,6 +7,8 @@ mod future;
 mod monitors;
 mod options;
 mod outputs;
+#[cfg(feature = "progress")]
+mod progress;
 mod select;
 mod signals;
 mod supervisor;

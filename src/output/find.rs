@@ -1,0 +1,128 @@
+//! Finding reports in a tree of folders, such as a CI job's downloaded artifacts.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::file::cannot;
+use super::folder::{ARTIFACTS, EARLIER, JOURNAL, REPORT};
+use crate::report::Report;
+
+/// Between a test's folder name and the number of a nextest retry.
+pub(crate) const ATTEMPT: &str = ".attempt-";
+
+impl Report {
+    /// The report folders at or under `path`, at any depth and sorted, for [`load`](Self::load).
+    ///
+    /// Superseded reports are left out: those in a folder's `earlier`, and all but the last of a
+    /// test's nextest attempts. If `path` is a file, it is the only result.
+    ///
+    /// # Errors
+    ///
+    /// If a folder cannot be read, or there is no report at all.
+    pub fn find(path: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
+        let path = path.as_ref();
+        let found = walk(path, |folder, entries, reports| {
+            // Between two runs a folder may hold only earlier ones, which must not stand in.
+            let is_report = entries.iter().any(|entry| is_report_file(entry))
+                || !earlier_runs(folder).is_empty();
+            if is_report {
+                reports.push(folder.to_owned());
+                entries.clear();
+            }
+        })?;
+        if let Some((folder, error)) = found.unreadable.into_iter().next() {
+            return Err(cannot("read", &folder, &error));
+        }
+        let mut last = BTreeMap::new();
+        for report in found.reports {
+            let (test, attempt) = attempt_of(&report);
+            let known = last.entry(test).or_insert_with(|| (attempt, report.clone()));
+            if attempt > known.0 {
+                *known = (attempt, report);
+            }
+        }
+        if last.is_empty() {
+            let message = format!("there is no report in {}", path.display());
+            return Err(io::Error::new(io::ErrorKind::NotFound, message));
+        }
+        Ok(last.into_values().map(|(_, report)| report).collect())
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Found {
+    pub(crate) reports: Vec<PathBuf>,
+    /// Folders below the top that could not be listed.
+    pub(crate) unreadable: Vec<(PathBuf, io::Error)>,
+}
+
+/// All that may be a report under `root`: superseded ones and loose JSON files too.
+pub(crate) fn every_report(root: &Path) -> io::Result<Found> {
+    walk(root, |folder, entries, reports| {
+        if entries.iter().any(|entry| is_report_file(entry)) {
+            reports.push(folder.to_owned());
+            entries.retain(|entry| !is_report_file(entry) && !entry.ends_with(ARTIFACTS));
+        }
+        let is_json = |end: &OsStr| end == "json" || end == "jsonl";
+        let loose = entries.iter().filter(|entry| entry.extension().is_some_and(is_json));
+        reports.extend(loose.filter(|entry| entry.is_file()).cloned());
+    })
+}
+
+/// The folders of the runs that a report folder held before, the newest first.
+pub(crate) fn earlier_runs(folder: &Path) -> Vec<PathBuf> {
+    let numbered = |run: PathBuf| Some((run.file_name()?.to_str()?.parse::<u64>().ok()?, run));
+    let runs = list(&folder.join(EARLIER)).unwrap_or_default();
+    runs.into_iter().filter_map(numbered).collect::<BTreeMap<_, _>>().into_values().rev().collect()
+}
+
+/// The folder of a test's first attempt, and the attempt that `folder` is of.
+pub(crate) fn attempt_of(folder: &Path) -> (OsString, u32) {
+    let retry = folder.file_name().and_then(OsStr::to_str).and_then(|name| {
+        let (test, attempt) = name.rsplit_once(ATTEMPT)?;
+        Some((folder.with_file_name(test), attempt.parse().ok()?))
+    });
+    let (first, attempt) = retry.unwrap_or_else(|| (folder.to_owned(), 1));
+    (first.into_os_string(), attempt)
+}
+
+/// Shows `visit` each folder once, whatever links lead to it, and enters the entries that it leaves.
+fn walk(
+    root: &Path,
+    visit: impl Fn(&Path, &mut Vec<PathBuf>, &mut Vec<PathBuf>),
+) -> io::Result<Found> {
+    let mut found = Found::default();
+    if root.is_file() {
+        found.reports.push(root.to_owned());
+        return Ok(found);
+    }
+    let (mut pending, mut seen) = (vec![root.to_owned()], HashSet::new());
+    while let Some(folder) = pending.pop() {
+        match folder.canonicalize().and_then(|real| Ok((seen.insert(real), list(&folder)?))) {
+            Ok((true, mut entries)) => {
+                visit(&folder, &mut entries, &mut found.reports);
+                pending.extend(entries.into_iter().rev().filter(|entry| entry.is_dir()));
+            }
+            Ok((false, _)) => {}
+            Err(error) if folder == root => return Err(cannot("read", root, &error)),
+            // A test that is running beside this one may have moved it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => found.unreadable.push((folder, error)),
+        }
+    }
+    Ok(found)
+}
+
+/// A folder's entries, sorted.
+pub(crate) fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    Ok(entries)
+}
+
+fn is_report_file(path: &Path) -> bool {
+    [REPORT, JOURNAL].iter().any(|name| path.ends_with(name))
+}

@@ -1,0 +1,178 @@
+//! What is under way, as far as the events tell.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use crate::report::{
+    Activity, ActivityKind, Actor, CleanupStatus, Event, EventKind, LaneId, Origin, Status, Verdict,
+};
+use crate::text::{Plain, bounded};
+
+/// The state of a run. Its size follows the lanes that are running, not those that have ended.
+#[derive(Default)]
+pub(super) struct Board {
+    name: Arc<str>,
+    lanes: usize,
+    ended: HashMap<Status, usize>,
+    running: HashMap<LaneId, Jobs>,
+    /// The time of the latest event.
+    clock: Duration,
+    events: u64,
+    verdict: Option<Verdict>,
+}
+
+type Jobs = HashMap<(Origin, Arc<str>), Job>;
+
+/// A step, hook or cleanup that is under way.
+struct Job {
+    since: Duration,
+    /// Keeps jobs of one instant from changing places between frames.
+    serial: u64,
+    /// Zero for a step that is queued for its first attempt.
+    attempt: u32,
+    /// Its open waits, queues and backoffs, each with its event's index.
+    waits: Vec<(Option<u32>, Activity)>,
+}
+
+/// One frame's worth of the board. Its texts are safe for a terminal.
+pub(super) struct View {
+    pub(super) name: String,
+    pub(super) elapsed: Duration,
+    pub(super) lanes: usize,
+    /// The statuses that some lane has ended with, the worst first.
+    pub(super) ended: Vec<(Status, usize)>,
+    pub(super) running: usize,
+    pub(super) verdict: Option<Verdict>,
+    /// The jobs that have taken longest so far.
+    pub(super) longest: Vec<(Duration, String)>,
+    /// How many other jobs are under way.
+    pub(super) others: usize,
+}
+
+impl Board {
+    pub(super) fn apply(&mut self, event: &Event) {
+        self.clock = self.clock.max(event.at());
+        self.events += 1;
+        match (event.kind(), event.lane()) {
+            (EventKind::RunStarted { name, lanes }, _) => {
+                (self.name, self.lanes) = (name.clone(), *lanes);
+            }
+            (EventKind::RunFinished { verdict }, _) => self.verdict = Some(*verdict),
+            (EventKind::LaneStarted { .. }, Some(lane)) => {
+                self.running.insert(lane.clone(), Jobs::default());
+            }
+            (EventKind::LaneFinished(report), Some(lane)) => {
+                self.running.remove(lane);
+                *self.ended.entry(report.status()).or_default() += 1;
+            }
+            (_, Some(lane)) => {
+                if let Some(jobs) = self.running.get_mut(lane) {
+                    follow(jobs, event, self.events);
+                }
+            }
+            (_, None) => {}
+        }
+    }
+
+    /// `waited` is the real time since the run began. A paused clock may be ahead of it.
+    pub(super) fn view(&self, waited: Duration, rows: usize) -> View {
+        let elapsed = if self.verdict.is_some() { self.clock } else { self.clock.max(waited) };
+        let jobs = self.running.iter().flat_map(|(lane, jobs)| {
+            // Whoever holds up a queue says more than those who stand in it.
+            jobs.iter().map(move |(who, job)| ((job.attempt == 0, job.serial), lane, who, job))
+        });
+        let mut jobs: Vec<_> = jobs.collect();
+        let others = jobs.len().saturating_sub(rows);
+        if others > 0 {
+            jobs.select_nth_unstable_by_key(rows, |(rank, ..)| *rank);
+            jobs.truncate(rows);
+        }
+        jobs.sort_unstable_by_key(|(rank, ..)| *rank);
+        let longest = jobs.into_iter().map(|(_, lane, (origin, name), job)| {
+            (elapsed.saturating_sub(job.since), job.describe(lane, *origin, name))
+        });
+        let ended = Status::ALL.iter().filter_map(|&one| Some((one, *self.ended.get(&one)?)));
+        View {
+            name: Plain(&self.name).to_string(),
+            elapsed,
+            lanes: self.lanes,
+            ended: ended.collect(),
+            running: self.running.len(),
+            verdict: self.verdict,
+            longest: longest.collect(),
+            others,
+        }
+    }
+}
+
+/// Applies an event from within a lane to that lane's jobs.
+fn follow(jobs: &mut Jobs, event: &Event, serial: u64) {
+    let fresh = |attempt| Job { since: event.at(), serial, attempt, waits: Vec::new() };
+    let key = |by: &Actor| (by.origin, by.name.clone());
+    let mut set_running = |by: &Actor, running: bool| {
+        if running {
+            jobs.insert(key(by), fresh(1));
+        } else {
+            jobs.remove(&key(by));
+        }
+    };
+    match event.kind() {
+        // Cleanups may share a name, so one that is only registered must not end another.
+        EventKind::Cleanup(cleanup) if cleanup.status() != CleanupStatus::Pending => {
+            set_running(cleanup.by(), cleanup.status() == CleanupStatus::Running);
+        }
+        EventKind::Activity(hook) if hook.kind() == ActivityKind::Hook => {
+            set_running(hook.by(), hook.end().is_none());
+        }
+        EventKind::StepStarted { step, attempt } => {
+            let job = jobs.entry((Origin::Step, step.clone())).or_insert_with(|| fresh(0));
+            if *attempt == 1 {
+                *job = fresh(1);
+            }
+            job.attempt = *attempt;
+            job.waits.clear();
+        }
+        EventKind::StepFinished { step, .. } => {
+            jobs.remove(&(Origin::Step, step.clone()));
+        }
+        EventKind::Activity(wait) if is_waiting(wait) => {
+            let open = wait.end().is_none();
+            if open && wait.by().origin() == Origin::Step && wait.kind() != ActivityKind::Wait {
+                jobs.entry(key(wait.by())).or_insert_with(|| fresh(0));
+            }
+            if let Some(job) = jobs.get_mut(&key(wait.by())) {
+                job.waits.retain(|(index, _)| *index != event.index);
+                job.waits.extend(open.then(|| (event.index, wait.clone())));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn is_waiting(activity: &Activity) -> bool {
+    matches!(activity.kind(), ActivityKind::Wait | ActivityKind::Queue | ActivityKind::Backoff)
+}
+
+impl Job {
+    fn describe(&self, lane: &LaneId, origin: Origin, name: &str) -> String {
+        let mut text = format!("{}: ", bounded(lane, 200));
+        if origin != Origin::Step {
+            let _ = write!(text, "{origin} ");
+        }
+        let _ = write!(text, "'{}'", bounded(&Plain(name), 200));
+        if self.attempt > 1 {
+            let _ = write!(text, ", attempt {}", self.attempt);
+        }
+        if let Some((_, wait)) = self.waits.iter().min_by_key(|(index, _)| *index) {
+            let detail = match (wait.kind(), wait.detail()) {
+                (ActivityKind::Backoff, _) => "waiting to retry",
+                (_, detail) => detail.unwrap_or("waiting"),
+            };
+            let _ = write!(text, ", {}", bounded(&Plain(detail), 300));
+        }
+        text
+    }
+}

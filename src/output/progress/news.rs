@@ -1,0 +1,79 @@
+//! Which events get lines of their own, so that ten thousand failures cannot flood a log.
+
+use foldhash::HashMap;
+
+use crate::report::{Event, EventKind, Failure, FailureKind};
+use crate::text::{Block, Plain, bounded};
+
+/// How many like failures are shown.
+const ALIKE: usize = 10;
+/// How many failures are shown, of those that are final and again of the rest.
+const MOST: usize = 50;
+/// How many lines are shown of one failure, below its headline.
+const LINES: usize = 6;
+
+/// Lines that stay on the screen. They are safe for a terminal.
+pub(super) struct News {
+    pub(super) label: &'static str,
+    pub(super) is_bad: bool,
+    pub(super) text: String,
+}
+
+#[derive(Default)]
+pub(super) struct Editor {
+    finals: Allowance,
+    /// Apart, so that a storm of retries cannot hide the failure that matters.
+    others: Allowance,
+}
+
+#[derive(Default)]
+struct Allowance {
+    shown: usize,
+    alike: HashMap<u64, usize>,
+}
+
+impl Editor {
+    pub(super) fn pick(&mut self, event: &Event) -> Option<News> {
+        match event.kind() {
+            EventKind::Stopping(cause) => {
+                Some(News { label: "STOP", is_bad: false, text: cause.to_string() })
+            }
+            EventKind::Failure(failure) if failure.kind() == FailureKind::Cancelled => None,
+            EventKind::Failure(failure) if !failure.is_final() => {
+                let label = if failure.will_retry() { "RETRY" } else { "WARN" };
+                Some(News { label, is_bad: false, text: self.others.spend(failure)? })
+            }
+            EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
+                Some(News { label: "FAIL", is_bad: true, text: self.finals.spend(failure)? })
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Allowance {
+    fn spend(&mut self, failure: &Failure) -> Option<String> {
+        if self.shown == MOST {
+            return None;
+        }
+        let alike = self.alike.entry(failure.fingerprint()).or_default();
+        if *alike == ALIKE {
+            return None;
+        }
+        *alike += 1;
+        self.shown += 1;
+
+        let whole = bounded(failure, 8 << 10);
+        let mut lines = whole.lines().map(|line| bounded(&Plain(line), 400));
+        let mut text = lines.by_ref().take(1 + LINES).collect::<Vec<_>>().join("\n");
+        if lines.next().is_some() {
+            text += "\n  …";
+        }
+        if self.shown == MOST {
+            text += "\n  (any more are only in the report)";
+        } else if *alike == ALIKE {
+            text += "\n  (any more like this are only in the report)";
+        }
+        Some(Block(&text, 4).to_string())
+    }
+}

@@ -1,0 +1,136 @@
+//! Drawing: in place on a terminal, and as occasional lines anywhere else.
+
+use std::io::{self, Write};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use console::{Style, Term, truncate_str};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use super::board::View;
+use super::news::News;
+use crate::report::Status;
+use crate::text::{Count, Number, Time};
+
+const FRAME: Duration = Duration::from_millis(125);
+/// Without a terminal the pause between lines starts short, and doubles up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const BAR_WIDTH: usize = 16;
+
+/// Shared, so that runs side by side do not draw over each other.
+static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+
+pub(super) struct Screen {
+    /// The part that is redrawn, if there is a terminal.
+    live: Option<ProgressBar>,
+    colour: bool,
+    pause: Duration,
+}
+
+impl Screen {
+    pub(super) fn open(view: &View) -> Self {
+        let live = (!TERMINAL.is_hidden()).then(|| {
+            let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+            TERMINAL.add(ProgressBar::no_length().with_style(style))
+        });
+        let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let colour = live.is_some() && !no_colour && console::colors_enabled_stderr();
+        if live.is_none() {
+            print_above(&format!("'{}' started: {}", view.name, Count(view.lanes, "lane")));
+        }
+        Self { live, colour, pause: FIRST_PAUSE }
+    }
+
+    /// The time until the next frame.
+    pub(super) fn next_pause(&mut self) -> Duration {
+        if self.live.is_some() {
+            return FRAME;
+        }
+        let longer = LONGEST_PAUSE.min(2 * self.pause);
+        std::mem::replace(&mut self.pause, longer)
+    }
+
+    /// How many jobs a frame has room for.
+    pub(super) fn rows(&self) -> usize {
+        if self.live.is_some() { usize::from(Term::stderr().size().0 / 3).min(8) } else { 3 }
+    }
+
+    pub(super) fn announce(&self, news: &News) {
+        let style = if news.is_bad { Style::new().red() } else { Style::new().yellow() };
+        print_above(&format!("{} {}", self.styled(style.bold(), news.label), news.text));
+    }
+
+    pub(super) fn draw(&self, view: &View) {
+        let mut lines = vec![self.headline(view)];
+        for (taken, job) in &view.longest {
+            let taken = format!("{:>8}", whole_seconds(*taken).to_string());
+            lines.push(format!("{}  {job}", self.styled(Style::new().dim(), &taken)));
+        }
+        if view.others > 0 {
+            lines.push(format!("{:10}and {} more", "", Number(view.others)));
+        }
+        let Some(live) = &self.live else { return print_above(&lines.join("\n")) };
+        let width = Term::stderr().size().1.into();
+        let fit = |line: &String| truncate_str(&line.replace('\t', " "), width, "…").into_owned();
+        live.set_message(lines.iter().map(fit).collect::<Vec<_>>().join("\n"));
+    }
+
+    /// Leaves one line in place of the live part.
+    pub(super) fn close(mut self, view: &View) {
+        if let Some(live) = self.live.take() {
+            live.finish_and_clear();
+            TERMINAL.remove(&live);
+        }
+        print_above(&self.headline(view));
+    }
+
+    fn headline(&self, view: &View) -> String {
+        let ended: usize = view.ended.iter().map(|(_, count)| count).sum();
+        let rest = view.lanes.saturating_sub(ended + view.running);
+        let ended_as = view.ended.iter().map(|&(status, count)| {
+            self.styled(style_of(status), &format!("{} {status}", Number(count)))
+        });
+        let unstarted = if view.verdict.is_some() { "not run" } else { "queued" };
+        let open = [(view.running, "running"), (rest, unstarted)].into_iter();
+        let open = open.filter(|(count, _)| *count > 0);
+        let open = open.map(|(count, state)| format!("{} {state}", Number(count)));
+        let counts = ended_as.chain(open).collect::<Vec<_>>().join(", ");
+        let counts = if counts.is_empty() { "no lanes" } else { &counts };
+
+        let name = self.styled(Style::new().bold(), &format!("'{}'", view.name));
+        let elapsed = whole_seconds(view.elapsed);
+        match view.verdict {
+            Some(verdict) => format!("{name} {verdict} after {}: {counts}", Time(view.elapsed)),
+            None if self.live.is_none() => format!("{name} at {elapsed}: {counts}"),
+            None => {
+                let full = (BAR_WIDTH * ended / view.lanes.max(1)).min(BAR_WIDTH);
+                let done = self.styled(Style::new().cyan(), &"█".repeat(full));
+                let left = self.styled(Style::new().dim(), &"░".repeat(BAR_WIDTH - full));
+                format!("{done}{left} {name} at {elapsed}: {counts}")
+            }
+        }
+    }
+
+    fn styled(&self, style: Style, text: &str) -> String {
+        style.force_styling(self.colour).apply_to(text).to_string()
+    }
+}
+
+/// Writes lines to standard error, clear of any live display. A closed stream is no error.
+pub(crate) fn print_above(text: &str) {
+    // One write, so that other threads' lines do not land inside it.
+    let _ = TERMINAL.suspend(|| io::stderr().write_all(format!("{text}\n").as_bytes()));
+}
+
+fn whole_seconds(time: Duration) -> Time {
+    Time(Duration::from_secs(time.as_secs()))
+}
+
+fn style_of(status: Status) -> Style {
+    match status {
+        Status::Passed => Style::new().green(),
+        Status::Failed => Style::new().red().bold(),
+        _ => Style::new().yellow(),
+    }
+}

@@ -1,0 +1,204 @@
+//! From a report and a history to a level.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::history::{History, Outcome, PastRun, Subject, outcomes};
+use super::level::Level;
+use super::rating::{Rating, Record, Sightings};
+use crate::report::{Failure, Origin, Report};
+use crate::text::{Count, Number};
+
+/// Past this many failed lanes, their records do not matter.
+const MASS_FAILURE: usize = 20;
+
+/// How likely it is that a run failed because of the change under test, and why.
+///
+/// It displays as a summary for people. Its serde form is what `laneway risk --json` prints.
+#[derive(Clone, Debug, Serialize)]
+#[must_use]
+pub struct Risk {
+    pub(super) run: Arc<str>,
+    level: Level,
+    reason: String,
+    lanes_run: usize,
+    usual_lanes: Option<usize>,
+    reports: usize,
+    ratings: Vec<Rating>,
+    pub(super) unreadable: Vec<Unreadable>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Unreadable {
+    pub(super) path: String,
+    pub(super) error: String,
+}
+
+impl Risk {
+    /// The level of the run as a whole.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// The rule that gave that level, as a sentence.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// Each failed lane and monitor, and each failure of the run itself, the worst first.
+    pub fn ratings(&self) -> &[Rating] {
+        &self.ratings
+    }
+
+    /// How many lanes ran to a result, rather than being cancelled or never started.
+    pub fn lanes_run(&self) -> usize {
+        self.lanes_run
+    }
+
+    /// The median number of lanes in earlier whole runs, if there were any.
+    pub fn usual_lanes(&self) -> Option<usize> {
+        self.usual_lanes
+    }
+
+    /// How many reports of the history were drawn on.
+    pub fn reports(&self) -> usize {
+        self.reports
+    }
+}
+
+impl History {
+    /// Rates a run. The first of these rules that applies gives its level:
+    ///
+    /// 1. Fewer lanes ran than 75% of the usual number: `Incomplete`. A shard or a rerun is
+    ///    measured by the share of its own lanes that ran.
+    /// 2. Nothing failed: `None`, or `Incomplete` if the run did not pass all the same.
+    /// 3. More than 20 lanes and monitors failed: `High`.
+    /// 4. The worst of its [`Rating`]s.
+    ///
+    /// The report is never its own history, as a copy, in shards, merged, or by a later rerun.
+    pub fn assess(&self, report: &Report) -> Risk {
+        let own: Vec<_> = outcomes(report).collect();
+        let mut counted: HashSet<_> =
+            own.iter().map(|(one, _)| (&one.subject, one.started)).collect();
+        let failed = || own.iter().filter_map(|(one, failure)| Some((&one.subject, (*failure)?)));
+
+        let mut tally = Tally::default();
+        tally.records.extend(failed().map(|(subject, _)| (subject, Record::default())));
+        let (mut reports, mut sizes) = (0, Vec::new());
+        for past in self.runs.iter().filter(|past| past.bears_on(report)) {
+            let before = counted.len();
+            let fresh =
+                past.outcomes.iter().filter(|one| counted.insert((&one.subject, one.started)));
+            fresh.for_each(|outcome| tally.count(outcome));
+            if counted.len() > before {
+                reports += 1;
+                let comparable = report.is_filtered() || !past.header.selection.filtered;
+                sizes.extend(past.size.filter(|&size| comparable && size > 0));
+            }
+        }
+        sizes.sort_unstable();
+
+        let mut ratings: Vec<_> =
+            failed().map(|(subject, failure)| tally.rate(subject, failure)).collect();
+        ratings.sort_by_key(|rating| (Reverse(rating.level()), rating.failure.order()));
+        let lanes = report.lanes().iter();
+        let lanes_run = lanes.filter(|lane| lane.status().is_success() || lane.failure().is_some());
+        let lanes_run = lanes_run.count();
+        let usual_lanes = sizes.get(sizes.len() / 2).copied();
+        let (level, reason) = match shortfall(report, lanes_run, usual_lanes) {
+            Some(reason) => (Level::Incomplete, reason),
+            None => by_failures(report, &ratings),
+        };
+        let unreadable = self.unreadable().map(|(path, error)| Unreadable {
+            path: path.display().to_string(),
+            error: error.to_owned(),
+        });
+        let (run, unreadable) = (report.header.name.clone(), unreadable.collect());
+        Risk { run, level, reason, lanes_run, usual_lanes, reports, ratings, unreadable }
+    }
+}
+
+impl PastRun {
+    fn bears_on(&self, report: &Report) -> bool {
+        // A rerun that failed again must not make the failure look familiar.
+        let follows_up = self.header.selection.rerun && self.header.started > report.header.started;
+        self.header.name == report.header.name && !follows_up
+    }
+}
+
+#[derive(Default)]
+struct Tally<'a> {
+    /// Only of the subjects that failed now.
+    records: HashMap<&'a Subject, Record>,
+    in_lane: HashMap<(&'a Subject, u64), usize>,
+    anywhere: HashMap<u64, Sightings>,
+}
+
+impl<'a> Tally<'a> {
+    fn count(&mut self, outcome: &'a Outcome) {
+        if let (Some(record), Some(passed)) =
+            (self.records.get_mut(&outcome.subject), outcome.passed)
+        {
+            record.runs += 1;
+            record.passes += usize::from(passed);
+            record.flaky += usize::from(outcome.flaky);
+        }
+        for &fingerprint in outcome.failures.iter().collect::<HashSet<_>>() {
+            *self.in_lane.entry((&outcome.subject, fingerprint)).or_default() += 1;
+            let sightings = self.anywhere.entry(fingerprint).or_default();
+            sightings.count += 1;
+            sightings.latest = sightings.latest.max(Some(outcome.started));
+        }
+    }
+
+    fn rate(&self, subject: &Subject, failure: &Failure) -> Rating {
+        let fingerprint = failure.fingerprint();
+        Rating {
+            failure: failure.clone(),
+            record: self.records.get(subject).copied().unwrap_or_default(),
+            seen_in_lane: self.in_lane.get(&(subject, fingerprint)).copied().unwrap_or_default(),
+            sightings: self.anywhere.get(&fingerprint).copied().unwrap_or_default(),
+        }
+    }
+}
+
+/// Why the run is too short to rate, if it is.
+fn shortfall(report: &Report, ran: usize, usual: Option<usize>) -> Option<String> {
+    let is_short = |count: usize, of: usize| 4 * (count as u128) < 3 * (of as u128);
+    let (selected, offered) = (report.lanes().len(), report.lanes_offered());
+    let is_part = report.shard().is_some() || report.is_rerun();
+    let (count, verb) =
+        if is_part { (offered, "The whole run has only") } else { (ran, "It ran only") };
+    match usual {
+        Some(usual) if is_short(count, usual) => {
+            Some(format!("{verb} {}, against a usual {}.", Count(count, "lane"), Number(usual)))
+        }
+        Some(_) if !is_part => None,
+        _ => is_short(ran, selected)
+            .then(|| format!("It ran only {} of its {}.", Number(ran), Count(selected, "lane"))),
+    }
+}
+
+fn by_failures(report: &Report, ratings: &[Rating]) -> (Level, String) {
+    let failed = ratings.iter().filter(|one| one.failure.origin() != Origin::Run).count();
+    let (level, reason) = match ratings.first().map(Rating::level) {
+        None if report.passed() => (Level::None, "Nothing failed."),
+        None => (Level::Incomplete, "Nothing failed, but the run was cut short."),
+        Some(_) if failed > MASS_FAILURE => {
+            let reason = format!("{} failed, more than {MASS_FAILURE}.", Count(failed, "lane"));
+            return (Level::High, reason);
+        }
+        Some(Level::High) => {
+            (Level::High, "Something failed that passes at least 98% of the time.")
+        }
+        Some(Level::Medium) => {
+            (Level::Medium, "Something failed that passes at least 80% of the time.")
+        }
+        Some(Level::Low) => (Level::Low, "All that failed passes less than 80% of the time."),
+        Some(level) => (level, "Something failed that has no history."),
+    };
+    (level, reason.to_owned())
+}

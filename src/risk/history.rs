@@ -1,0 +1,140 @@
+//! What is remembered of earlier runs.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use smol_str::SmolStr;
+
+use crate::output::find;
+use crate::report::{Failure, FailureKind, Header, LaneReport, Report, Status, Verdict};
+
+/// The outcomes of earlier runs, against which to [`assess`](Self::assess) a report.
+///
+/// A report is compared with runs of its own name. A lane's run counts once, however many copies
+/// and merged reports hold it.
+#[derive(Clone, Debug, Default)]
+pub struct History {
+    pub(super) runs: Vec<PastRun>,
+    pub(super) unreadable: Vec<(PathBuf, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct PastRun {
+    pub(super) header: Header,
+    /// How many lanes the whole run has, if this report can tell.
+    pub(super) size: Option<usize>,
+    pub(super) outcomes: Vec<Outcome>,
+}
+
+/// How one lane or monitor went, or one failure of the run itself.
+#[derive(Clone, Debug)]
+pub(super) struct Outcome {
+    pub(super) subject: Subject,
+    /// By the wall clock, which a merge preserves. With the subject, it identifies the outcome.
+    pub(super) started: Timestamp,
+    /// `None` if it came to no result: it was skipped or stopped.
+    pub(super) passed: Option<bool>,
+    pub(super) flaky: bool,
+    /// The fingerprints of its failures, retried ones too.
+    pub(super) failures: Box<[u64]>,
+}
+
+/// What stays the same from one run to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    Lane { plan: Arc<str>, name: SmolStr },
+    Monitor(SmolStr),
+    Run,
+}
+
+impl History {
+    /// A history of no runs.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads every report in a folder, at any depth: report folders, the `earlier` runs in them,
+    /// and `.json` files. One that cannot be read is passed over, and named in
+    /// [`unreadable`](Self::unreadable).
+    ///
+    /// # Errors
+    ///
+    /// If the folder itself cannot be read.
+    pub fn load(folder: impl AsRef<Path>) -> io::Result<Self> {
+        let found = find::every_report(folder.as_ref())?;
+        let mut history = Self::new();
+        for (path, error) in found.unreadable {
+            history.unreadable.push((path, error.to_string()));
+        }
+        for path in found.reports {
+            match Report::load(&path) {
+                Ok(report) => history.add(&report),
+                Err(error) => history.unreadable.push((path, error.to_string())),
+            }
+        }
+        Ok(history)
+    }
+
+    /// Adds a run. Only its outcomes are kept, not the report.
+    pub fn add(&mut self, report: &Report) {
+        let ran_out = matches!(report.verdict(), Verdict::Passed | Verdict::Failed)
+            && report.stop_cause().is_none();
+        let size = match report.shard() {
+            _ if !ran_out || report.is_rerun() => None,
+            Some(_) if report.is_filtered() => None,
+            Some(_) => Some(report.lanes_offered()),
+            None => Some(report.lanes().len()),
+        };
+        let outcomes = outcomes(report).map(|(outcome, _)| outcome).collect();
+        self.runs.push(PastRun { header: report.header.clone(), size, outcomes });
+    }
+
+    /// What [`load`](Self::load) passed over, and why.
+    pub fn unreadable(&self) -> impl ExactSizeIterator<Item = (&Path, &str)> {
+        self.unreadable.iter().map(|(path, why)| (path.as_path(), why.as_str()))
+    }
+}
+
+/// The outcome of all that started in a run, each with its primary failure.
+pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Option<&Failure>)> {
+    let wall_clock = |offset| {
+        let (started, offset) = (report.header.started, SignedDuration::try_from(offset));
+        offset.and_then(|offset| started.checked_add(offset)).unwrap_or(started)
+    };
+    let of_lane = report.rows().filter_map(move |lane| {
+        let failures = lane.failures().filter(|one| one.kind() != FailureKind::Cancelled);
+        let outcome = Outcome {
+            subject: Subject::of(lane),
+            started: wall_clock(lane.start()?),
+            passed: match lane.status() {
+                _ if lane.failure().is_some() => Some(false),
+                Status::Passed | Status::Flaky => Some(true),
+                _ => None,
+            },
+            flaky: lane.status() == Status::Flaky,
+            failures: failures.map(Failure::fingerprint).collect(),
+        };
+        Some((outcome, lane.failure()))
+    });
+    let of_run = report.run_failures().iter().map(move |failure| {
+        let (started, failures) = (wall_clock(failure.at()), [failure.fingerprint()].into());
+        let outcome =
+            Outcome { subject: Subject::Run, started, passed: None, flaky: false, failures };
+        (outcome, Some(failure))
+    });
+    of_lane.chain(of_run)
+}
+
+impl Subject {
+    fn of(lane: &LaneReport) -> Self {
+        let id = lane.id();
+        if lane.is_monitor {
+            // A merge adds the shard to a monitor's name, but not to that of its one step.
+            Self::Monitor(lane.steps().next().map_or(id.name(), |step| step.name()).into())
+        } else {
+            Self::Lane { plan: id.outline.plan.clone(), name: id.name.clone() }
+        }
+    }
+}

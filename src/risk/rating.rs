@@ -1,0 +1,129 @@
+//! One failure, set against its lane's record.
+
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use super::level::Level;
+use crate::report::{Failure, LaneId};
+
+/// A failed lane or monitor, or a failure of the run itself, with what history says of it.
+#[derive(Clone, Debug)]
+pub struct Rating {
+    pub(super) failure: Failure,
+    pub(super) record: Record,
+    pub(super) seen_in_lane: usize,
+    pub(super) sightings: Sightings,
+}
+
+/// How a lane's earlier runs went.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Record {
+    pub(super) runs: usize,
+    pub(super) passes: usize,
+    pub(super) flaky: usize,
+}
+
+/// The earlier runs of any lane that had a like failure.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sightings {
+    pub(super) count: usize,
+    pub(super) latest: Option<Timestamp>,
+}
+
+impl Rating {
+    /// The primary failure, which also tells the lane.
+    pub fn failure(&self) -> &Failure {
+        &self.failure
+    }
+
+    /// The level that follows from the [`pass_rate`](Self::pass_rate).
+    pub fn level(&self) -> Level {
+        Level::of_record(self.passes(), self.runs())
+    }
+
+    /// How often the lane passed or failed before. Runs that skipped or cancelled it do not count.
+    pub fn runs(&self) -> usize {
+        self.record.runs
+    }
+
+    /// How many of those runs it passed, flaky or not.
+    pub fn passes(&self) -> usize {
+        self.record.passes
+    }
+
+    /// How many of those passes took a retry.
+    pub fn flaky(&self) -> usize {
+        self.record.flaky
+    }
+
+    /// The share of its runs that it passed, from 0 to 1, or `None` without any.
+    pub fn pass_rate(&self) -> Option<f64> {
+        (self.runs() > 0).then(|| self.passes() as f64 / self.runs() as f64)
+    }
+
+    /// The lower end of the pass rate's 95% Wilson score interval, which shows how little a short
+    /// history proves: 2 passes in 2 runs give 0.34.
+    pub fn lower_bound(&self) -> Option<f64> {
+        const Z: f64 = 1.959_964;
+        let (rate, runs) = (self.pass_rate()?, self.runs() as f64);
+        let centre = rate + Z * Z / (2.0 * runs);
+        let margin = Z * (rate * (1.0 - rate) / runs + Z * Z / (4.0 * runs * runs)).sqrt();
+        // Rounding would leave a lane that never passed a hair off zero.
+        Some(if self.passes() == 0 { 0.0 } else { (centre - margin) / (1.0 + Z * Z / runs) })
+    }
+
+    /// In how many earlier runs of any lane a like failure happened, even if a retry cured it.
+    ///
+    /// Failures are alike as in a [`FailureGroup`](crate::FailureGroup).
+    pub fn seen_before(&self) -> usize {
+        self.sightings.count
+    }
+
+    /// How many of those were runs of this same lane.
+    pub fn seen_in_lane(&self) -> usize {
+        self.seen_in_lane
+    }
+
+    /// When the latest of those began.
+    pub fn last_seen(&self) -> Option<SystemTime> {
+        self.sightings.latest?.try_into().ok()
+    }
+}
+
+impl Serialize for Rating {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Fields<'a> {
+            level: Level,
+            plan: Option<&'a str>,
+            lane: Option<&'a str>,
+            runs: usize,
+            passes: usize,
+            flaky: usize,
+            pass_rate: Option<f64>,
+            lower_bound: Option<f64>,
+            seen_before: usize,
+            seen_in_lane: usize,
+            last_seen: Option<Timestamp>,
+            failure: &'a Failure,
+        }
+
+        let fields = Fields {
+            level: self.level(),
+            plan: self.failure.lane().map(LaneId::plan),
+            lane: self.failure.lane().map(LaneId::name),
+            runs: self.runs(),
+            passes: self.passes(),
+            flaky: self.flaky(),
+            pass_rate: self.pass_rate(),
+            lower_bound: self.lower_bound(),
+            seen_before: self.seen_before(),
+            seen_in_lane: self.seen_in_lane(),
+            last_seen: self.sightings.latest,
+            failure: &self.failure,
+        };
+        fields.serialize(serializer)
+    }
+}
