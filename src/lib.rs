@@ -6,6 +6,8 @@ mod backoff;
 mod cx;
 mod error;
 mod guard;
+#[cfg(feature = "harness")]
+pub mod harness;
 mod hash;
 mod lane;
 mod limits;

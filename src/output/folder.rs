@@ -23,7 +23,6 @@ pub(crate) fn artifact_path(row: usize, lane: &LaneId, index: usize, name: &str)
 /// `outputs` are the other files that this run will write.
 pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<PathBuf>> {
     fs::create_dir_all(folder).map_err(|error| cannot("create", folder, &error))?;
-    let exists = |path: &Path| path.symlink_metadata().is_ok();
     if !exists(&folder.join(JOURNAL)) && !exists(&folder.join(REPORT)) {
         return Ok(None);
     }
@@ -31,9 +30,7 @@ pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<P
         let error = io::Error::new(io::ErrorKind::ResourceBusy, "another run is writing there");
         return Err(cannot("use", folder, &error));
     }
-    let home =
-        (1..).map(|n: u64| folder.join(EARLIER).join(n.to_string())).find(|path| !exists(path));
-    let home = home.expect("there are fewer earlier runs than numbers");
+    let home = next_earlier(folder);
     let usual = [REPORT, JOURNAL, ARTIFACTS, "report.html", "junit.xml"].map(Path::new);
     let inside = outputs
         .iter()
@@ -46,6 +43,16 @@ pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<P
         moved.map_err(|error| cannot("set aside", &from, &error))?;
     }
     Ok(Some(home))
+}
+
+/// The first free `earlier/N` of a report folder.
+pub(crate) fn next_earlier(folder: &Path) -> PathBuf {
+    let mut homes = (1..).map(|n: u64| folder.join(EARLIER).join(n.to_string()));
+    homes.find(|path| !exists(path)).expect("there are fewer earlier runs than numbers")
+}
+
+fn exists(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
 }
 
 /// Creates the journal, marked as in use.

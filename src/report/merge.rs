@@ -76,6 +76,7 @@ impl Report {
             merged.verdict = std::cmp::max_by_key(merged.verdict, shard.verdict, severity);
             merged.duration = merged.duration.max(shard.duration + lag);
             merged.stopped = merged.stopped.or(shard.stopped);
+            merged.header.selection.offered = merged.lanes_offered().max(shard.lanes_offered());
             merged.header.selection.filtered |= shard.is_filtered();
             merged.header.selection.rerun |= shard.is_rerun();
             merged.failures.append(&mut shard.failures);
@@ -116,9 +117,11 @@ fn check(shards: &[Report]) -> Result<(), MergeError> {
         return Err(MergeError::MissingShard { index, of });
     }
     // Shards that were given different lanes may each have left one to the other.
-    if let Some(other) = shards.iter().find(|shard| shard.lanes_offered() != first.lanes_offered())
-    {
-        let (one, other) = (first.lanes_offered(), other.lanes_offered());
+    // One that failed before it was given any is no such risk: it fails the whole.
+    let built = shards.iter().filter(|shard| shard.lanes_offered() > 0 || shard.passed());
+    let mut offers = built.map(Report::lanes_offered);
+    let one = offers.next().unwrap_or_default();
+    if let Some(other) = offers.find(|&other| other != one) {
         return mismatch(format!("one was given {one} lanes to pick from, another {other}"));
     }
     match first_repeat(shards.iter().flat_map(Report::lanes).map(LaneReport::id)) {

@@ -81,17 +81,21 @@ impl History {
     /// The report is never its own history, as a copy, in shards, merged, or by a later rerun.
     pub fn assess(&self, report: &Report) -> Risk {
         let own: Vec<_> = outcomes(report).collect();
-        let mut counted: HashSet<_> =
-            own.iter().map(|(one, _)| (&one.subject, one.started)).collect();
+        let mut counted: HashSet<_> = own.iter().map(|(one, _)| one.identity()).collect();
+        let relevant = || self.runs.iter().filter(|past| past.bears_on(report));
+        // A merged report that holds this one tells of the same run in its other shards too.
+        let same_run = relevant()
+            .filter(|past| past.outcomes.iter().any(|one| counted.contains(&one.identity())));
+        let same_run: Vec<_> = same_run.flat_map(|past| &past.outcomes).collect();
+        counted.extend(same_run.into_iter().map(Outcome::identity));
         let failed = || own.iter().filter_map(|(one, failure)| Some((&one.subject, (*failure)?)));
 
         let mut tally = Tally::default();
         tally.records.extend(failed().map(|(subject, _)| (subject, Record::default())));
         let (mut reports, mut sizes) = (0, Vec::new());
-        for past in self.runs.iter().filter(|past| past.bears_on(report)) {
+        for past in relevant() {
             let before = counted.len();
-            let fresh =
-                past.outcomes.iter().filter(|one| counted.insert((&one.subject, one.started)));
+            let fresh = past.outcomes.iter().filter(|one| counted.insert(one.identity()));
             fresh.for_each(|outcome| tally.count(outcome));
             if counted.len() > before {
                 reports += 1;
@@ -125,7 +129,10 @@ impl PastRun {
     fn bears_on(&self, report: &Report) -> bool {
         // A rerun that failed again must not make the failure look familiar.
         let follows_up = self.header.selection.rerun && self.header.started > report.header.started;
-        self.header.name == report.header.name && !follows_up
+        // Nor must another shard, which has none of these lanes and may be of this very run.
+        let shards = self.header.selection.shard.zip(report.header.selection.shard);
+        let is_sibling = shards.is_some_and(|(a, b)| a.of == b.of && a.index != b.index);
+        self.header.name == report.header.name && !follows_up && !is_sibling
     }
 }
 

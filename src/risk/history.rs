@@ -32,7 +32,7 @@ pub(super) struct PastRun {
 #[derive(Clone, Debug)]
 pub(super) struct Outcome {
     pub(super) subject: Subject,
-    /// By the wall clock, which a merge preserves. With the subject, it identifies the outcome.
+    /// By the wall clock, which a merge preserves.
     pub(super) started: Timestamp,
     /// `None` if it came to no result: it was skipped or stopped.
     pub(super) passed: Option<bool>,
@@ -125,6 +125,13 @@ pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Option
         (outcome, Some(failure))
     });
     of_lane.chain(of_run)
+}
+
+impl Outcome {
+    /// What every copy of it has in common.
+    pub(super) fn identity(&self) -> (&Subject, Timestamp) {
+        (&self.subject, self.started)
+    }
 }
 
 impl Subject {

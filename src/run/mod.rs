@@ -9,6 +9,8 @@ mod options;
 mod outputs;
 #[cfg(feature = "progress")]
 mod progress;
+#[cfg(feature = "harness")]
+mod rename;
 mod select;
 mod signals;
 mod supervisor;
@@ -16,3 +18,5 @@ mod targets;
 
 pub use builder::Run;
 pub use future::RunFuture;
+#[cfg(feature = "harness")]
+pub(crate) use select::refusal;

@@ -179,6 +179,6 @@ impl Selector {
 }
 
 /// An error of the run itself, which has no line in the user's source.
-pub(super) fn refusal(message: String) -> StepError {
+pub(crate) fn refusal(message: String) -> StepError {
     StepError::new(message, Class::default())
 }

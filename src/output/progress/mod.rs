@@ -15,6 +15,8 @@ use std::time::Instant;
 use self::board::Board;
 use self::news::{Editor, News};
 use self::screen::Screen;
+#[cfg(feature = "harness")]
+pub(crate) use self::screen::print_above;
 use crate::guard::lock;
 use crate::report::{Event, EventKind};
 

@@ -1,0 +1,45 @@
+//! The commands that take reports one at a time.
+
+use anyhow::{Result, ensure};
+use laneway::risk::{History, Level};
+
+use crate::args::{Convert, Risk, Show};
+use crate::reports::{self, Output};
+use crate::{Outcome, print};
+
+pub fn show(args: &Show) -> Result<Outcome> {
+    let paths = reports::find(&args.inputs)?;
+    reports::each(&paths, |path, report| reports::describe(report, path, &args.format))
+}
+
+pub fn convert(args: &Convert, output: Output) -> Result<Outcome> {
+    let paths = reports::find(&args.inputs)?;
+    ensure!(
+        args.output.is_none() || paths.len() == 1,
+        "--output names one file, but there are {} reports: name one, or merge them if they are shards",
+        paths.len()
+    );
+    reports::each(&paths, |path, report| {
+        let beside = || reports::folder_of(path).join(output.name);
+        let file = args.output.clone().unwrap_or_else(beside);
+        (output.write)(report, &file)?;
+        print(file.display())?;
+        Ok(Outcome::passed_if(report.passed()))
+    })
+}
+
+pub fn risk(args: &Risk) -> Result<Outcome> {
+    let paths = reports::find(&args.inputs)?;
+    let history = History::load(&args.history)?;
+    reports::each(&paths, |_, report| {
+        let risk = history.assess(report);
+        if args.format.json {
+            print(serde_json::to_string(&risk)?)?;
+        } else if args.format.markdown {
+            print(risk.to_markdown() + "\n")?;
+        } else {
+            print(format_args!("{risk}\n"))?;
+        }
+        Ok(Outcome::passed_if(risk.level() <= Level::from(args.allow)))
+    })
+}

@@ -1,0 +1,55 @@
+//! The `laneway` program: reads, merges, converts and rates report folders.
+
+mod args;
+mod commands;
+mod merge;
+mod reports;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::args::{Args, Command};
+
+/// How a command that did its job came out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Outcome {
+    Passed,
+    NotPassed,
+}
+
+impl Outcome {
+    fn passed_if(passed: bool) -> Self {
+        if passed { Self::Passed } else { Self::NotPassed }
+    }
+}
+
+fn main() -> ExitCode {
+    let outcome = match Args::parse().command {
+        Command::Show(show) => commands::show(&show),
+        Command::Merge(merge) => merge::merge(&merge),
+        Command::Html(convert) => commands::convert(&convert, reports::HTML),
+        Command::Junit(convert) => commands::convert(&convert, reports::JUNIT),
+        Command::Risk(risk) => commands::risk(&risk),
+    };
+    match outcome {
+        Ok(Outcome::Passed) => ExitCode::SUCCESS,
+        Ok(Outcome::NotPassed) => ExitCode::from(1),
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            // As clap exits on a bad command line.
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Writes a line of output. A reader that left early, as `head` does, changes no exit code.
+fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write the output"))
+        }
+        _ => Ok(()),
+    }
+}

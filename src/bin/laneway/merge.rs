@@ -1,0 +1,63 @@
+//! `laneway merge`.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use laneway::Report;
+
+use crate::Outcome;
+use crate::args::Merge;
+use crate::reports::{self, HTML, JUNIT};
+
+pub fn merge(args: &Merge) -> Result<Outcome> {
+    let mut runs = BTreeMap::<String, Vec<Report>>::new();
+    for path in reports::find(&args.inputs)? {
+        let report = Report::load(&path)?;
+        if is_inside(&path, &args.output) {
+            let shard = path.display();
+            ensure!(report.shard().is_none(), "the output folder holds a shard, {shard}");
+            // This same command wrote it before.
+            continue;
+        }
+        runs.entry(report.name().to_owned()).or_default().push(report);
+    }
+    ensure!(!runs.is_empty(), "there are no shards to merge outside {}", args.output.display());
+    ensure!(
+        args.by_run || runs.len() == 1,
+        "the reports are of several runs, {:?}: add --by-run to merge each on its own",
+        runs.keys()
+    );
+
+    let mut taken = HashSet::new();
+    reports::worst(runs.into_iter().map(|(name, shards)| {
+        let mut folder = args.output.clone();
+        if args.by_run {
+            folder.push(unused_name(&name, &mut taken));
+        }
+        let merged = Report::merge(shards).with_context(|| format!("cannot merge {name:?}"))?;
+        merged.save(&folder)?;
+        // Read back, so that the page and the JUnit file point at the gathered artifacts.
+        let merged = Report::load(&folder)?;
+        for output in [HTML, JUNIT] {
+            (output.write)(&merged, &folder.join(output.name))?;
+        }
+        reports::describe(&merged, &folder, &args.format)
+    }))
+}
+
+fn is_inside(path: &Path, folder: &Path) -> bool {
+    let real = path.canonicalize().ok().zip(folder.canonicalize().ok());
+    real.is_some_and(|(path, folder)| path.starts_with(folder))
+}
+
+/// A folder name for a run, unlike those taken even on a case-blind file system.
+fn unused_name(run: &str, taken: &mut HashSet<String>) -> String {
+    let words = run.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
+    name.truncate(100);
+    while name.is_empty() || !taken.insert(name.to_ascii_lowercase()) {
+        name.push('_');
+    }
+    name
+}

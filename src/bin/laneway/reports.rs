@@ -1,0 +1,79 @@
+//! Reading, printing and converting reports, as every command does.
+
+use std::collections::HashSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use laneway::Report;
+
+use crate::args::{Format, Inputs};
+use crate::{Outcome, print};
+
+/// A file that is made from a report.
+#[derive(Clone, Copy)]
+pub struct Output {
+    /// Its name in a report folder.
+    pub name: &'static str,
+    pub write: fn(&Report, &Path) -> io::Result<()>,
+}
+
+pub const HTML: Output = Output { name: "report.html", write: |report, to| report.write_html(to) };
+pub const JUNIT: Output = Output { name: "junit.xml", write: |report, to| report.write_junit(to) };
+
+/// Every report that the arguments lead to, once each.
+pub fn find(inputs: &Inputs) -> Result<Vec<PathBuf>> {
+    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    for path in &inputs.paths {
+        for report in Report::find(path)? {
+            if seen.insert(report.canonicalize()?) {
+                found.push(report);
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Calls `handle` with each report, and gives the worst outcome. One that cannot be read or
+/// handled does not keep the rest from the user: the errors come at the end.
+pub fn each(
+    paths: &[PathBuf],
+    mut handle: impl FnMut(&Path, &Report) -> Result<Outcome>,
+) -> Result<Outcome> {
+    worst(paths.iter().map(|path| handle(path, &Report::load(path)?)))
+}
+
+/// The worst of all the outcomes, or else all the errors.
+pub fn worst(results: impl Iterator<Item = Result<Outcome>>) -> Result<Outcome> {
+    let (mut worst, mut errors) = (Outcome::Passed, Vec::new());
+    for result in results {
+        match result {
+            Ok(outcome) => worst = worst.max(outcome),
+            Err(error) => errors.push(format!("{error:#}")),
+        }
+    }
+    anyhow::ensure!(errors.is_empty(), errors.join("\nerror: "));
+    Ok(worst)
+}
+
+/// Prints the report that is stored at `path`.
+pub fn describe(report: &Report, path: &Path, format: &Format) -> Result<Outcome> {
+    if format.json {
+        print(serde_json::to_string(report)?)?;
+    } else if format.markdown {
+        let summary = report.to_string();
+        // A fence that nothing in the summary can end.
+        let longest = summary.split(|c| c != '`').map(str::len).max().unwrap_or_default();
+        let fence = "`".repeat(longest.max(2) + 1);
+        print(format_args!("{fence}text\n{summary}\n{fence}\n"))?;
+    } else {
+        let page = folder_of(path).join(HTML.name);
+        let (label, path) = if page.is_file() { ("Page", &*page) } else { ("Report", path) };
+        print(format_args!("{report}\n\n{label}: {}\n", path.display()))?;
+    }
+    Ok(Outcome::passed_if(report.passed()))
+}
+
+pub fn folder_of(report: &Path) -> &Path {
+    report.parent().filter(|_| report.is_file()).unwrap_or(report)
+}

@@ -1,0 +1,129 @@
+//! What the environment asks of every run. Each error names its variable.
+
+use std::env::{self, VarError};
+use std::path::{self, PathBuf};
+
+use super::pattern;
+use crate::report::Shard;
+use crate::run::Run;
+
+pub(super) const RERUN: &str = "LANEWAY_RERUN";
+const SHARD: &str = "LANEWAY_SHARD";
+
+#[derive(Default)]
+pub(super) struct Settings {
+    filter: Option<String>,
+    concurrency: Option<usize>,
+    seed: Option<u64>,
+    keep_on_failure: bool,
+    pub(super) shard: Option<Shard>,
+    pub(super) rerun: Option<PathBuf>,
+    pub(super) report_dir: Option<PathBuf>,
+    /// The attempt of the test under nextest, from 1.
+    pub(super) attempt: u32,
+    /// Every bad value. The good ones are still read, since they tell where the refusal goes.
+    pub(super) problems: Vec<String>,
+}
+
+impl Settings {
+    pub(super) fn from_env() -> Self {
+        let mut settings = Self::default();
+        settings.filter = settings.or_note(text("LANEWAY_FILTER"));
+        settings.concurrency = settings.or_note(positive("LANEWAY_CONCURRENCY"));
+        let seed = parsed("LANEWAY_SEED", "a whole number under 2^64", |text| text.parse().ok());
+        settings.seed = settings.or_note(seed);
+        let keep = parsed("LANEWAY_KEEP_ON_FAILURE", "1, true, 0 or false", switch);
+        settings.keep_on_failure = settings.or_note(keep).unwrap_or(false);
+        settings.shard = settings.or_note(shard());
+        settings.rerun = settings.or_note(folder(RERUN));
+        settings.report_dir = settings.or_note(folder("LANEWAY_REPORT_DIR"));
+        let attempt = parsed("NEXTEST_ATTEMPT", "a whole number", |text| text.parse().ok());
+        settings.attempt = settings.or_note(attempt).unwrap_or(1);
+        settings
+    }
+
+    /// Overrides what the test itself chose, except that its own filters hold too.
+    pub(super) fn apply(&self, mut run: Run) -> Run {
+        if let Some(list) = self.filter.clone() {
+            run = run.filter(move |lane| pattern::selects(&list, lane));
+        }
+        if let Some(lanes) = self.concurrency {
+            run = run.concurrency(lanes);
+        }
+        if let Some(seed) = self.seed {
+            run = run.seed(seed);
+        }
+        if let Some(Shard { index, of }) = self.shard {
+            run = run.shard(index, of);
+        }
+        if self.keep_on_failure { run.keep_on_failure() } else { run }
+    }
+
+    fn or_note<V>(&mut self, value: Result<Option<V>, String>) -> Option<V> {
+        value.map_err(|problem| self.problems.push(problem)).ok().flatten()
+    }
+}
+
+/// A variable's value. CI systems set a variable to nothing where they mean to leave it out.
+fn text(name: &str) -> Result<Option<String>, String> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(value)) => Err(format!("{name} is {value:?}, which is not UTF-8")),
+    }
+}
+
+fn parsed<V>(
+    name: &str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<V>,
+) -> Result<Option<V>, String> {
+    let Some(value) = text(name)? else { return Ok(None) };
+    parse(&value).map(Some).ok_or_else(|| format!("{name} is {value:?}, but must be {expected}"))
+}
+
+pub(super) fn positive(name: &str) -> Result<Option<usize>, String> {
+    parsed(name, "a whole number from 1", count)
+}
+
+fn count(text: &str) -> Option<usize> {
+    text.parse().ok().filter(|&count| count > 0)
+}
+
+fn switch(text: &str) -> Option<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" => Some(true),
+        "0" | "false" => Some(false),
+        _ => None,
+    }
+}
+
+/// Made absolute at once, in case a test changes the working folder.
+fn folder(name: &str) -> Result<Option<PathBuf>, String> {
+    let value = env::var_os(name).filter(|value| !value.is_empty());
+    let absolute = value.map(path::absolute).transpose();
+    absolute.map_err(|error| format!("{name} is not a usable path: {error}"))
+}
+
+fn shard() -> Result<Option<Shard>, String> {
+    let Some(value) = text(SHARD)? else { return Ok(None) };
+    let refuse = |why: &str| format!("{SHARD} is {value:?}, but {why}");
+    let malformed = || refuse("must be INDEX/COUNT (from 1), gitlab or kubernetes/COUNT");
+    let from_ci = |name| -> Result<usize, String> {
+        let number = parsed(name, "a whole number", |text| text.parse().ok())?;
+        number.ok_or_else(|| refuse(&format!("{name} is not set")))
+    };
+    let (index, of) = match value.split_once('/') {
+        None if value == "gitlab" => (from_ci("CI_NODE_INDEX")?, from_ci("CI_NODE_TOTAL")?),
+        Some(("kubernetes", of)) => {
+            let of = count(of).ok_or_else(malformed)?;
+            (from_ci("JOB_COMPLETION_INDEX")?.saturating_add(1), of)
+        }
+        Some((index, of)) => index.parse().ok().zip(count(of)).ok_or_else(malformed)?,
+        None => return Err(malformed()),
+    };
+    if !(1..=of).contains(&index) {
+        return Err(refuse(&format!("there is no shard {index} of {of}, counting from 1")));
+    }
+    Ok(Some(Shard { index, of }))
+}

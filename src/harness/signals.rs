@@ -1,0 +1,86 @@
+//! Counting the process's SIGINTs and SIGTERMs, for every test to see.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+use std::{io, process, thread};
+
+use tokio::sync::watch;
+
+use super::suite::say;
+
+/// Signals this close are one request: `timeout`, for one, signals its child and then the group.
+const ECHO: Duration = Duration::from_millis(100);
+/// What a shell reports for a process that an interrupt ended.
+const INTERRUPTED: i32 = 130;
+
+#[derive(Clone)]
+pub(super) struct Signals(watch::Receiver<u8>);
+
+impl Signals {
+    /// Listens on a thread of its own, which a test that blocks its runtime cannot hold up.
+    pub(super) fn listen() -> io::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+        let mut next = runtime.block_on(async { source() })?;
+        let (sender, receiver) = watch::channel(0);
+        let count = async move {
+            let mut latest: Option<Instant> = None;
+            while poll_fn(&mut next).await.is_some() {
+                if latest.is_none_or(|at| at.elapsed() > ECHO) {
+                    latest = Some(Instant::now());
+                    sender.send_modify(|count| *count += 1);
+                    let count = *sender.borrow();
+                    respond(count);
+                }
+            }
+        };
+        thread::Builder::new().name("laneway-signals".to_owned()).spawn(move || {
+            runtime.block_on(count);
+        })?;
+        Ok(Self(receiver))
+    }
+
+    /// Completes at the first signal, or at once if it has come.
+    pub(super) async fn first(self) {
+        self.reached(1).await;
+    }
+
+    pub(super) async fn second(self) {
+        self.reached(2).await;
+    }
+
+    async fn reached(mut self, count: u8) {
+        // The sender lives as long as the process.
+        let _ = self.0.wait_for(|&seen| seen >= count).await;
+    }
+}
+
+fn respond(count: u8) {
+    match count {
+        // Cargo dies at a Ctrl-C and leaves its child behind, where only an id can reach it.
+        1 => say(&format!(
+            "Interrupted: taking snapshots and cleaning up. To give that up, signal process {} again.",
+            process::id()
+        )),
+        2 => say("Interrupted again: writing reports without cleaning up. A third signal exits."),
+        _ => process::exit(INTERRUPTED),
+    }
+}
+
+#[cfg(unix)]
+fn source() -> io::Result<impl FnMut(&mut Context<'_>) -> Poll<Option<()>>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(move |task: &mut Context<'_>| match interrupt.poll_recv(task) {
+        Poll::Pending => terminate.poll_recv(task),
+        ready => ready,
+    })
+}
+
+#[cfg(windows)]
+fn source() -> io::Result<impl FnMut(&mut Context<'_>) -> Poll<Option<()>>> {
+    let mut interrupt = tokio::signal::windows::ctrl_c()?;
+    Ok(move |task: &mut Context<'_>| interrupt.poll_recv(task))
+}

@@ -1,0 +1,156 @@
+//! What the child processes run. They leave traces in their working folder, for the tests to read.
+
+use std::future::pending;
+use std::io::{Read, Write};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+use std::{env, fs};
+
+use laneway::harness::{self, Test};
+use laneway::{Monitor, Plan, Retry, Run, StepError, StepResult, bail, ensure};
+
+use crate::support::block_on;
+
+pub fn main(fixture: &str) {
+    match fixture {
+        "suite" => harness::main([
+            Test::new("pools", pools),
+            Test::new("other pools", pools),
+            Test::new("soak", pools).ignore(),
+        ]),
+        "named" => {
+            let names = setting("NAMES");
+            harness::main(names.split(',').map(|name| Test::new(name, pools)))
+        }
+        "flood" => block_on(flood()),
+        "hostile" => block_on(hostile()),
+        "waiting" => waiting(),
+        #[cfg(target_os = "linux")]
+        "threads" => threads(),
+        _ => panic!("there is no fixture {fixture}"),
+    }
+}
+
+fn setting(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
+fn is_listed(list: &str, name: &str) -> bool {
+    setting(list).split(',').any(|item| item == name)
+}
+
+fn trace(what: &str) {
+    let mut file = fs::File::options().create(true).append(true).open("trace").unwrap();
+    file.write_all(format!("{what}\n").as_bytes()).unwrap();
+}
+
+/// Twelve pools. Those in `BREAK` fail, those in `HANG` hang, and `TROUBLE` names anything else.
+async fn pools() -> StepResult<Run> {
+    static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+    trace("built");
+    match setting("TROUBLE").as_str() {
+        "builder errs" => bail!("no credentials"),
+        "builder skips" => return Err(StepError::skip_lane("no credentials")),
+        "builder panics" => panic!("no credentials"),
+        "builder hangs" => pending().await,
+        _ => {}
+    }
+    let mut plan = Plan::<String>::builder("scale");
+    plan.step("grow", async |cx| {
+        cx.defer("restore", async |cx| {
+            trace(&format!("restoring {}", cx.target()));
+            if is_listed("HANG", cx.target()) && is_listed("TROUBLE", "cleanup hangs") {
+                pending::<()>().await;
+            }
+            Ok(())
+        });
+        trace(&format!("{} at once", RUNNING.fetch_add(1, SeqCst) + 1));
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        RUNNING.fetch_sub(1, SeqCst);
+        if is_listed("HANG", cx.target()) {
+            trace("hanging");
+            while is_listed("TROUBLE", "step blocks") {
+                std::thread::park();
+            }
+            pending::<()>().await;
+        }
+        ensure!(!is_listed("BREAK", cx.target()), "{} is over its quota", cx.target());
+        Ok(())
+    });
+    plan.snapshot("pool", async |cx, _| {
+        cx.attach("pool.txt", format!("the state of {}", cx.target()));
+        Ok(())
+    });
+    let run = plan.build()?.run((1..=12).map(|number| format!("pool-{number}")));
+    if is_listed("TROUBLE", "monitor fails") {
+        return Ok(run.monitor(Monitor::new("api").keep_going(), async |_| bail!("it is down")));
+    }
+    Ok(run)
+}
+
+/// A storm of retries and failures, half of them alike, in an hour of paused time.
+async fn flood() {
+    let mut plan = Plan::<u32>::builder("flood");
+    plan.step("fail", async |cx| -> StepResult {
+        let number = *cx.target();
+        ensure!(number >= 5_000, "quota exceeded");
+        let word: String = number.to_string().bytes().map(|digit| (digit + 49) as char).collect();
+        bail!("{word}\n{}", "more\n".repeat(20))
+    })
+    .retry(Retry::attempts(2).fixed(Duration::from_secs(3600)));
+    assert!(!plan.build().unwrap().run(0..10_000).progress().await.passed());
+}
+
+async fn hostile() {
+    const TEXT: &str = "a\x1b[2Jb\x07\rc\u{9b}d\u{202e}";
+    let mut plan = Plan::<&str>::builder(TEXT);
+    plan.step(TEXT, async |_| -> StepResult { bail!("{TEXT}") });
+    assert!(!plan.build().unwrap().run([TEXT]).progress().await.passed());
+}
+
+/// One lane passes, one waits, and one queues behind it, until standard input closes.
+fn waiting() {
+    let mut plan = Plan::<&str>::builder("pools");
+    plan.step("scale", async |cx| {
+        let probe = async || {
+            ensure!(*cx.target() == "quick", "2 of 3 \x1b[31mready");
+            Ok(())
+        };
+        Ok(cx.wait("nodes", Duration::from_secs(600)).eventually(probe).await?)
+    })
+    .concurrency(1);
+    let closed = async {
+        tokio::task::spawn_blocking(|| std::io::stdin().read_to_end(&mut Vec::new())).await
+    };
+    let run = plan.build().unwrap().run(["quick", "slow", "behind"]).progress().cancel_on(closed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    assert!(!runtime.block_on(async { run.await }).passed());
+}
+
+/// Checks that the drawing thread lives no longer than its run, however that ends.
+#[cfg(target_os = "linux")]
+fn threads() {
+    let threads = || fs::read_dir("/proc/self/task").unwrap().count();
+    // The kernel may list a thread for a moment after it is joined.
+    let settles = || crate::support::until("the thread to end", || threads() == 1);
+    let mut plan = Plan::<u64>::builder("sleep");
+    plan.step("sleep", async move |cx| {
+        tokio::time::sleep(Duration::from_secs(*cx.target())).await;
+        ensure!(threads() == 2, "{} threads", threads());
+        Ok(())
+    });
+    let plan = plan.build().unwrap();
+
+    let unstarted = plan.run([1]).progress();
+    assert_eq!(threads(), 1);
+    block_on(async {
+        unstarted.await.assert_passed();
+        settles();
+    });
+    block_on(async {
+        let run = plan.run([60]).progress().into_future();
+        assert!(tokio::time::timeout(Duration::from_secs(1), run).await.is_err());
+    });
+    settles();
+}

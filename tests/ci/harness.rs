@@ -1,0 +1,141 @@
+//! The harness as a test runner sees it.
+
+use std::fs;
+
+use laneway::{FailureKind, Report, Status, Verdict};
+
+use crate::support::{Job, assert_has, read};
+
+tests![
+    listing_builds_and_writes_nothing,
+    filters_and_ignored_tests_work_as_in_libtest,
+    a_passing_test_writes_its_files_and_prints_their_paths,
+    a_failed_lane_fails_the_test_with_its_summary,
+    a_builder_that_fails_leaves_only_red_reports,
+    a_test_killed_in_its_builder_leaves_nothing_green,
+    nextest_attempts_are_kept_apart_and_go_stale_together,
+    alike_names_get_folders_of_their_own,
+    unusable_names_are_refused,
+    an_unwritable_folder_fails_the_test_before_it_is_built,
+    reports_go_under_the_target_folder_by_default,
+];
+
+fn listing_builds_and_writes_nothing() {
+    let job = Job::new();
+    let list = |more: &[&str]| {
+        let args = [&["--list", "--format", "terse"], more].concat();
+        job.start("suite", &args, &[("LANEWAY_SEED", "bad")]).end().exits(0).out
+    };
+    assert_eq!(list(&[]), "pools: test\nother pools: test\nsoak: test\n");
+    assert_eq!(list(&["--ignored"]), "soak: test\n");
+    assert_eq!(fs::read_dir(job.path("")).unwrap().count(), 0);
+}
+
+fn filters_and_ignored_tests_work_as_in_libtest() {
+    let job = Job::new();
+    let run = |args| job.start("suite", args, &[]).end().exits(0);
+    run(&[]).says("2 passed; 0 failed; 1 ignored");
+    run(&["other", "--no-capture"]).says("1 passed; 0 failed; 0 ignored; 0 measured; 2 filtered");
+    run(&["--ignored"]).says("test soak ... ok");
+    assert_eq!(job.traced("built"), 4);
+}
+
+fn a_passing_test_writes_its_files_and_prints_their_paths() {
+    let job = Job::new();
+    job.pools(&[]).exits(0).says("pools/report.html").says("pools/junit.xml");
+    let report = job.report("pools");
+    assert_eq!((report.name(), report.count(Status::Passed)), ("ci-fixtures::pools", 12));
+    assert_has(&read(job.folder("pools/junit.xml")), "pool-12");
+    assert_has(&read(job.folder("pools/report.html")), "pool-12");
+    assert!(!job.folder("pools/earlier").exists());
+}
+
+fn a_failed_lane_fails_the_test_with_its_summary() {
+    let ended = Job::new().pools(&[("BREAK", "pool-3")]).exits(101).says("pools/report.html");
+    ended.says("pool-3 is over its quota").says("snapshot: pool.txt").says("0 passed; 1 failed");
+}
+
+fn a_builder_that_fails_leaves_only_red_reports() {
+    for (trouble, kind) in [
+        ("builder errs", FailureKind::Error),
+        ("builder skips", FailureKind::Error),
+        ("builder panics", FailureKind::Panic),
+    ] {
+        let job = Job::new();
+        job.pools(&[]).exits(0);
+        job.pools(&[("TROUBLE", trouble)]).exits(101).says("no credentials");
+
+        let report = job.report("pools");
+        let failure = report.failure().unwrap();
+        assert_eq!((report.verdict(), failure.kind()), (Verdict::Failed, kind));
+        assert!(failure.location().unwrap().0.ends_with("fixtures.rs"));
+        for file in ["pools/junit.xml", "pools/report.html"] {
+            assert_has(&read(job.folder(file)), "no credentials");
+        }
+        assert!(job.report("pools/earlier/1").passed());
+        assert!(job.folder("pools/earlier/1/junit.xml").exists());
+        assert!(!job.folder("pools/earlier/2").exists());
+    }
+}
+
+fn a_test_killed_in_its_builder_leaves_nothing_green() {
+    let job = Job::new();
+    job.pools(&[]).exits(0);
+    fs::remove_file(job.path("trace")).unwrap();
+    let running = job.start_pools(&[("TROUBLE", "builder hangs")]);
+    job.await_trace("built");
+    drop(running);
+
+    assert_eq!(job.report("pools").verdict(), Verdict::Incomplete);
+    assert!(!job.folder("pools/junit.xml").exists() && !job.folder("pools/report.html").exists());
+    job.laneway("show reports").exits(1);
+}
+
+fn nextest_attempts_are_kept_apart_and_go_stale_together() {
+    let job = Job::new();
+    let first = [("NEXTEST_ATTEMPT", "1"), ("BREAK", "pool-1")];
+    job.pools(&first).exits(101);
+    job.pools(&[("NEXTEST_ATTEMPT", "2")]).exits(0).says("pools.attempt-2/report.html");
+    assert!(!job.report("pools").passed());
+    assert_eq!(Report::find(job.path("reports")).unwrap(), [job.folder("pools.attempt-2")]);
+
+    job.pools(&first).exits(101);
+    assert!(!job.folder("pools.attempt-2").exists());
+    assert!(job.report("pools/earlier/2").passed());
+    assert_eq!(Report::find(job.path("reports")).unwrap(), [job.folder("pools")]);
+}
+
+fn alike_names_get_folders_of_their_own() {
+    let job = Job::new();
+    let names = "a_b,a b,a/b,A_b,../../a_b,a_b.attempt-2,earlier,7";
+    job.start("named", &[], &[("NAMES", names)]).end().exits(0);
+    let folders = Report::find(job.path("")).unwrap();
+    assert_eq!(folders.len(), 8);
+    assert!(folders.iter().all(|folder| folder.parent() == Some(&job.folder(""))));
+}
+
+fn unusable_names_are_refused() {
+    let job = Job::new();
+    let run = |names| job.start("named", &["--list"], &[("NAMES", names)]).end().exits(101);
+    run("a,b,a").says("two tests are named \"a\"");
+    for names in ["a,", "a\nb", "--all"] {
+        run(names).says("cannot name a test");
+    }
+}
+
+fn an_unwritable_folder_fails_the_test_before_it_is_built() {
+    let job = Job::new();
+    fs::write(job.path("reports"), "a file").unwrap();
+    job.pools(&[]).exits(101).says("reports cannot be written").says("ci-fixtures/pools");
+    assert_eq!(job.traced("built"), 0);
+}
+
+fn reports_go_under_the_target_folder_by_default() {
+    let name = format!("default_{}", std::process::id());
+    let vars = [("NAMES", name.as_str()), ("LANEWAY_REPORT_DIR", "")];
+    Job::new().start("named", &[], &vars).end().exits(0);
+    let binary = std::env::current_exe().unwrap();
+    let folder = binary.ancestors().nth(3).unwrap().join("laneway/ci-fixtures").join(&name);
+    assert!(Report::load(&folder).unwrap().passed());
+    fs::remove_dir_all(folder).unwrap();
+}

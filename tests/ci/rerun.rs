@@ -1,0 +1,61 @@
+//! `LANEWAY_RERUN`.
+
+use std::fs;
+
+use crate::support::{Job, names};
+
+tests![
+    reruns_in_place_narrow_to_what_still_fails,
+    a_rerun_reads_unmerged_shards_and_refuses_a_gap,
+    another_tests_report_leaves_nothing_out,
+    a_failure_outside_the_lanes_reruns_them_all,
+    a_damaged_report_is_refused,
+];
+
+const IN_PLACE: (&str, &str) = ("LANEWAY_RERUN", "reports");
+
+fn reruns_in_place_narrow_to_what_still_fails() {
+    let job = Job::new();
+    job.pools(&[("BREAK", "pool-3,pool-7")]).exits(101);
+    for (broken, code, ran) in [("pool-7", 101, "pool-3 pool-7"), ("", 0, "pool-7"), ("", 0, "")] {
+        job.pools(&[IN_PLACE, ("BREAK", broken)]).exits(code);
+        assert_eq!(names(&job.report("pools")).join(" "), ran);
+    }
+}
+
+fn a_rerun_reads_unmerged_shards_and_refuses_a_gap() {
+    let job = Job::new();
+    for shard in ["1/3", "2/3", "3/3"] {
+        let vars = [("LANEWAY_SHARD", shard), ("LANEWAY_REPORT_DIR", "ci"), ("BREAK", "pool-5")];
+        job.pools(&vars);
+    }
+    job.pools(&[("LANEWAY_RERUN", "ci")]).exits(0);
+    assert_eq!(names(&job.report("pools")), ["pool-5"]);
+
+    fs::remove_dir_all(job.path("ci/ci-fixtures/pools.shard-2-of-3")).unwrap();
+    job.pools(&[("LANEWAY_RERUN", "ci")]).exits(101).says("shard 2 of 3 is missing");
+}
+
+fn another_tests_report_leaves_nothing_out() {
+    let job = Job::new();
+    job.start("suite", &["other"], &[]).end().exits(0);
+    job.pools(&[IN_PLACE]).exits(0).says("so all run");
+    assert_eq!(job.report("pools").lanes().len(), 12);
+}
+
+fn a_failure_outside_the_lanes_reruns_them_all() {
+    for trouble in ["monitor fails", "builder errs"] {
+        let job = Job::new();
+        job.pools(&[]).exits(0);
+        job.pools(&[("TROUBLE", trouble)]).exits(101);
+        job.pools(&[IN_PLACE]).exits(0);
+        assert_eq!(job.report("pools").lanes().len(), 12);
+    }
+}
+
+fn a_damaged_report_is_refused() {
+    let job = Job::new();
+    job.start("suite", &[], &[]).end().exits(0);
+    fs::write(job.folder("pools/report.json"), "[").unwrap();
+    job.pools(&[IN_PLACE]).exits(101).says("LANEWAY_RERUN cannot be used").says("report.json");
+}

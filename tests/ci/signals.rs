@@ -1,0 +1,108 @@
+//! Real signals, sent to a child.
+
+use std::process::Command;
+use std::time::Duration;
+
+use laneway::{CleanupStatus, Report, Status, StopCause, Verdict};
+
+use crate::support::{Ended, Job, Running, assert_has, read, until};
+
+tests![
+    the_first_signal_takes_snapshots_cleans_up_and_reports,
+    the_second_signal_gives_up_the_cleanups_and_still_reports,
+    the_third_signal_ends_a_process_that_is_stuck,
+    a_signal_fails_a_builder_and_the_tests_after_it,
+    a_killed_test_can_still_be_given_a_page,
+];
+
+fn send(running: &mut Running, signal: &str) {
+    let kill = format!("kill -s {signal} {}", running.child().id());
+    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
+/// Signals until the child ends, since signals that come together count as one.
+fn insist(mut running: Running, signal: &str) -> Ended {
+    until("the child to end", || {
+        let ended = running.child().try_wait().unwrap().is_some();
+        if !ended {
+            send(&mut running, signal);
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        ended
+    });
+    running.end()
+}
+
+fn the_first_signal_takes_snapshots_cleans_up_and_reports() {
+    for signal in ["INT", "TERM"] {
+        let job = Job::new();
+        let mut running = job.start_pools(&[("HANG", "pool-2")]);
+        job.await_trace("hanging");
+        send(&mut running, signal);
+        running.end().exits(101).says("pools/report.html");
+
+        let report = job.report("pools");
+        let lane = &report.lanes()[1];
+        assert_eq!(report.stop_cause(), Some(StopCause::Cancelled));
+        assert_eq!((report.verdict(), lane.status()), (Verdict::Cancelled, Status::Cancelled));
+        assert_eq!(lane.snapshots()[0].artifacts()[0].read().unwrap(), b"the state of pool-2");
+        assert_eq!(lane.cleanups()[0].status(), CleanupStatus::Passed);
+        assert_has(&read(job.folder("pools/junit.xml")), "cancelled");
+    }
+}
+
+fn the_second_signal_gives_up_the_cleanups_and_still_reports() {
+    let job = Job::new();
+    let mut running = job.start_pools(&[("HANG", "pool-2"), ("TROUBLE", "cleanup hangs")]);
+    job.await_trace("hanging");
+    send(&mut running, "TERM");
+    job.await_trace("restoring pool-2");
+    std::thread::sleep(Duration::from_millis(200));
+    send(&mut running, "INT");
+    running.end().exits(101).says("Interrupted: taking").says("'restore' abandoned in");
+
+    let report = job.report("pools");
+    assert_eq!(report.stop_cause(), Some(StopCause::Aborted));
+    assert_eq!(report.lanes()[1].cleanups()[0].status(), CleanupStatus::Abandoned);
+    assert!(job.folder("pools/junit.xml").exists() && job.folder("pools/report.html").exists());
+}
+
+fn the_third_signal_ends_a_process_that_is_stuck() {
+    let job = Job::new();
+    let running = job.start_pools(&[("HANG", "pool-2"), ("TROUBLE", "step blocks")]);
+    job.await_trace("hanging");
+    until("the journal", || Report::load(job.folder("pools")).is_ok());
+    insist(running, "TERM").exits(130);
+    assert!(!job.report("pools").passed());
+}
+
+fn a_signal_fails_a_builder_and_the_tests_after_it() {
+    let job = Job::new();
+    let vars = [("TROUBLE", "builder hangs"), ("RUST_TEST_THREADS", "1")];
+    let mut running = job.start("suite", &[], &vars);
+    job.await_trace("built");
+    send(&mut running, "INT");
+    running.end().exits(101).says("0 passed; 2 failed");
+
+    assert_eq!(job.traced("built"), 1);
+    let folders = Report::find(job.path("reports")).unwrap();
+    assert_eq!(folders.len(), 2);
+    for folder in folders {
+        assert_has(&read(folder.join("junit.xml")), "interrupted before the run started");
+    }
+}
+
+fn a_killed_test_can_still_be_given_a_page() {
+    let job = Job::new();
+    let mut running = job.start_pools(&[("HANG", "pool-2"), ("BREAK", "pool-1")]);
+    let has_failed = |report: Report| report.failure().is_some();
+    until("the failure", || Report::load(job.folder("pools")).is_ok_and(has_failed));
+    send(&mut running, "KILL");
+    assert_eq!(running.end().code, None);
+
+    job.laneway("show reports").exits(1).says("INCOMPLETE");
+    for (command, file) in [("html", "pools/report.html"), ("junit", "pools/junit.xml")] {
+        job.laneway(&format!("{command} reports")).exits(1).says(file);
+        assert_has(&read(job.folder(file)), "pool-1 is over its quota");
+    }
+}

@@ -1,0 +1,152 @@
+//! Starting child processes, and reading what they leave.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use laneway::Report;
+use tempfile::TempDir;
+
+pub type Vars<'a> = &'a [(&'a str, &'a str)];
+
+/// A working folder for child processes, whose reports go to `reports` in it.
+pub struct Job(TempDir);
+
+impl Job {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(path)
+    }
+
+    /// Starts a fixture, without the variables of whatever runs these tests.
+    pub fn start(&self, fixture: &str, args: &[&str], vars: Vars<'_>) -> Running {
+        let mut command = Command::new(env::current_exe().unwrap());
+        for (name, _) in env::vars_os() {
+            let ours = ["LANEWAY_", "NEXTEST", "CI_NODE_", "JOB_COMPLETION_", "RUST_TEST_"];
+            if ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                command.env_remove(name);
+            }
+        }
+        command.env("FIXTURE", fixture).env("LANEWAY_REPORT_DIR", "reports");
+        command.args(args).envs(vars.iter().copied()).current_dir(self.0.path());
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        Running(Some(command.spawn().unwrap()))
+    }
+
+    pub fn start_pools(&self, vars: Vars<'_>) -> Running {
+        self.start("suite", &["pools", "--exact"], vars)
+    }
+
+    /// Runs the test `pools` alone.
+    pub fn pools(&self, vars: Vars<'_>) -> Ended {
+        self.start_pools(vars).end()
+    }
+
+    /// Runs the `laneway` program, with the words of `line`.
+    pub fn laneway(&self, line: &str) -> Ended {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
+        command.args(line.split_whitespace()).current_dir(self.0.path()).output().unwrap().into()
+    }
+
+    /// A file or folder among the fixture's reports.
+    pub fn folder(&self, test: &str) -> PathBuf {
+        self.path("reports/ci-fixtures").join(test)
+    }
+
+    #[track_caller]
+    pub fn report(&self, test: &str) -> Report {
+        Report::load(self.folder(test)).unwrap()
+    }
+
+    /// How many times the fixture has left that trace.
+    pub fn traced(&self, what: &str) -> usize {
+        let trace = fs::read_to_string(self.path("trace")).unwrap_or_default();
+        trace.lines().filter(|line| *line == what).count()
+    }
+
+    pub fn await_trace(&self, what: &str) {
+        until(what, || self.traced(what) > 0);
+    }
+}
+
+/// A child that is killed if its test fails first.
+pub struct Running(Option<Child>);
+
+impl Running {
+    pub fn child(&mut self) -> &mut Child {
+        self.0.as_mut().unwrap()
+    }
+
+    pub fn end(mut self) -> Ended {
+        self.0.take().unwrap().wait_with_output().unwrap().into()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(mut child) = self.0.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}
+
+pub struct Ended {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl From<Output> for Ended {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+    }
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.out, self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert_has(&format!("{}{}", self.out, self.err), text);
+        self
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
+#[track_caller]
+pub fn read(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap()
+}
+
+pub fn names(report: &Report) -> Vec<&str> {
+    report.lanes().iter().map(|lane| lane.id().name()).collect()
+}
+
+#[track_caller]
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Awaits a future on a paused clock.
+pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_time().start_paused(true).build().unwrap().block_on(async { future.await })
+}
