@@ -1,0 +1,55 @@
+//! Replaces a dead member of a real three-member etcd, which it starts on 127.0.0.1. The test is in
+//! `plan.rs`, and the operator that it tests in `operator.rs`.
+//!
+//! ```sh
+//! cargo run --example etcd_scaling -- --clusters 4
+//! cargo run --example etcd_scaling -- --break
+//! ```
+
+mod checks;
+mod client;
+mod cluster;
+mod machines;
+mod operator;
+mod plan;
+#[path = "../support/server.rs"]
+mod server;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use cluster::Cluster;
+use operator::Order;
+
+/// Kills a member of a real etcd cluster, and checks how an operator replaces it.
+#[derive(Parser)]
+struct Args {
+    /// How many clusters to test side by side
+    #[arg(long, value_name = "N", default_value = "1")]
+    clusters: NonZeroUsize,
+    /// Use an operator that adds the replacement before it removes the dead member
+    #[arg(long = "break")]
+    broken: bool,
+    #[command(flatten)]
+    output: support::Output,
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    server::require_etcd()?;
+
+    let order = if args.broken { Order::AddFirst } else { Order::RemoveFirst };
+    let clusters = (1..=args.clusters.get())
+        .map(|n| Cluster::new(format!("cluster-{n}"), order))
+        .collect::<Result<Vec<_>>>()?;
+
+    let run = plan::replace_member()?.run(clusters);
+    let report = args.output.run("etcd_scaling", run).await;
+    Ok(support::exit_code(report.passed()))
+}

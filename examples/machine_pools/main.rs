@@ -1,0 +1,54 @@
+//! Scales every node pool of a simulated cloud, one lane a pool. The test itself is in `plan.rs`.
+//!
+//! ```sh
+//! cargo run --example machine_pools
+//! cargo run --example machine_pools -- --pools 2000 --break pool-2
+//! ```
+
+mod cloud;
+mod plan;
+#[path = "../support/pool_names.rs"]
+mod pool_names;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+
+use clap::Parser;
+use laneway::{PlanError, Stop};
+
+use cloud::Pool;
+
+/// Scales every node pool of a simulated cloud up, down and to zero.
+#[derive(Parser)]
+struct Args {
+    /// How many pools there are
+    #[arg(long, value_name = "N", default_value = "6")]
+    pools: NonZeroUsize,
+    /// A pool whose new nodes never become ready (repeatable)
+    #[arg(long = "break", value_name = "NAME")]
+    broken: Vec<String>,
+    /// Cancel the other pools once this many have failed
+    #[arg(long, value_name = "N")]
+    max_failures: Option<NonZeroUsize>,
+    #[command(flatten)]
+    output: support::Output,
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode, PlanError> {
+    let args = Args::parse();
+    let names = pool_names::pool_names(args.pools, &args.broken);
+    let pools = names.into_iter().enumerate().map(|(index, name)| {
+        let broken = args.broken.contains(&name);
+        Pool::new(index, name, broken)
+    });
+
+    let mut run = plan::scale_pools()?.run(pools);
+    if let Some(lanes) = args.max_failures {
+        run = run.max_failures(lanes.get(), Stop::Cancel);
+    }
+    let report = args.output.run("machine_pools", run).await;
+    Ok(support::exit_code(report.passed()))
+}

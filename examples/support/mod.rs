@@ -1,0 +1,63 @@
+//! What every example does around its run: Ctrl-C, progress, stored evidence and the summary.
+
+pub mod signals;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use laneway::{Report, Run};
+
+use signals::interrupted;
+
+/// The flags that the examples have in common.
+#[derive(clap::Args)]
+pub struct Output {
+    /// Where to store reports [default: target/laneway]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+impl Output {
+    /// Drives `run` to its end, and stores its evidence in the folder called `name`.
+    ///
+    /// The first Ctrl-C cancels the lanes and lets them clean up; the second gives up waiting.
+    pub async fn run(&self, name: &str, run: Run) -> Report {
+        let dir = self.out.clone().unwrap_or_else(default_out).join(name);
+        let page = dir.join("report.html");
+        let report = run
+            .cancel_on(interrupted(1))
+            .abort_on(interrupted(2))
+            .progress()
+            .report_dir(&dir)
+            .junit(dir.join("junit.xml"))
+            .html(&page)
+            .await;
+        println!("{report}");
+        print_first_artifact(&report);
+        println!("Page: {}", page.display());
+        report
+    }
+}
+
+/// The summary only names a snapshot's files. In these examples the first is short, and says most.
+fn print_first_artifact(report: &Report) {
+    let snapshot = report.failure().and_then(|failure| failure.snapshot());
+    if let Some(artifact) = snapshot.and_then(|snapshot| snapshot.artifacts().first())
+        && let Ok(content) = artifact.read()
+    {
+        let (name, content) = (artifact.name(), String::from_utf8_lossy(&content));
+        println!("\n{name} at the first failure:\n{content}\n");
+    }
+}
+
+/// `laneway` in the target folder that this program was built in.
+fn default_out() -> PathBuf {
+    let program = std::env::current_exe().unwrap_or_default();
+    let target = program.ancestors().find(|dir| dir.join("CACHEDIR.TAG").exists());
+    target.unwrap_or(Path::new("target")).join("laneway")
+}
+
+/// The exit code for a verdict. Returning it from `main`, unlike `process::exit`, runs destructors.
+pub fn exit_code(passed: bool) -> ExitCode {
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
