@@ -161,8 +161,13 @@ impl Lane {
     pub(super) fn record(&mut self, mut failure: Failure) -> Recorded {
         #[cfg(feature = "capture")]
         self.core.keep_logs();
-        failure.facts_mut().snapshot = self.join_snapshot(failure.will_retry());
-        Recorded { entry: self.core.add(failure.clone()), failure }
+        let snapshot = self.snapshot_position();
+        failure.facts_mut().snapshot = snapshot;
+        let entry = self.core.add(failure.clone());
+        if snapshot.is_some() && self.extras().snapshot.is_none() {
+            self.open_snapshot(failure.will_retry());
+        }
+        Recorded { entry, failure }
     }
 
     /// Makes final a failure whose retry will not come.

@@ -21,14 +21,19 @@ pub(super) struct Taking {
 }
 
 impl Lane {
-    /// The snapshot for a failure that is being recorded: the one under way, or else a new one.
-    pub(super) fn join_snapshot(&mut self, retried: bool) -> Option<u32> {
+    /// The snapshot for a failure that is being recorded: the one under way, or else the next.
+    pub(super) fn snapshot_position(&mut self) -> Option<u32> {
         if let Some(taking) = &self.extras().snapshot {
             return taking.entry;
         }
         if !self.has_hooks() {
             return None;
         }
+        self.core.detail(|detail| detail.snapshots.len() as u32)
+    }
+
+    /// Starts the next snapshot, or records that it is left out.
+    pub(super) fn open_snapshot(&mut self, retried: bool) {
         let (start, left_out) =
             (self.core.env.clock.now(), !self.group.run.allow_snapshot(retried));
         let entry = self.core.add(Snapshot { start, end: None, left_out, artifacts: Vec::new() });
@@ -38,7 +43,6 @@ impl Lane {
             self.extras().snapshot =
                 Some(Taking { entry, running: 0, ran_plans_hooks: false, own_hooks: 0 });
         }
-        entry
     }
 
     /// Starts the hooks that the snapshot under way has yet to run.
