@@ -2,7 +2,8 @@ use std::any::Any;
 use std::borrow::Cow;
 use std::error::Error;
 use std::fmt::{self, Display};
-use std::panic::Location;
+use std::mem;
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,15 @@ pub struct StepError(Box<Inner>);
 struct Inner {
     error: Repr,
     class: Class,
+}
+
+/// Errors are dropped in waits, lanes and reports, and a panic there must not pass for a failure.
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let error = mem::replace(&mut self.error, Repr::Boxed(Box::new(fmt::Error)));
+        // The payload's own drop could panic again.
+        mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(error))));
+    }
 }
 
 enum Repr {

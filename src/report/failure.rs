@@ -95,14 +95,8 @@ pub(crate) struct Facts {
     pub(crate) error: Option<Arc<Original>>,
 }
 
-/// The user's own error. Reports outlive the run, so even its drop must not panic into them.
-pub(crate) struct Original(Option<StepError>);
-
-impl Drop for Original {
-    fn drop(&mut self) {
-        let _ = guard::discard(self.0.take());
-    }
-}
+/// The user's own error, whose formatting is kept out of a report's `Debug`.
+pub(crate) struct Original(StepError);
 
 impl fmt::Debug for Original {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -149,7 +143,7 @@ impl Failure {
             will_retry: false,
             is_final: true,
             snapshot: None,
-            error: Some(Arc::new(Original(Some(error)))),
+            error: Some(Arc::new(Original(error))),
         };
         Self { facts: Arc::new(facts), lane: None, snapshot: None }
     }
@@ -231,7 +225,7 @@ impl Failure {
 
     /// The first error of type `E` in the chain of sources, or `None` once loaded from a file.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
-        self.facts.error.as_ref()?.0.as_ref()?.downcast_ref()
+        self.facts.error.as_ref()?.0.downcast_ref()
     }
 
     /// Its snapshot, if the lane had hooks. It is not there yet in a hook or a failure's event.
