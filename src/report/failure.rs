@@ -1,5 +1,6 @@
 //! One thing that went wrong.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
@@ -255,17 +256,24 @@ impl Failure {
             write!(f, ", {} into the run", Time(self.at()))
         })
     }
+
+    /// Its display, with the message and each cause as `shown` gives them.
+    pub(crate) fn display_with(&self, shown: fn(&str) -> Cow<'_, str>) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            write!(f, "{}\n  {}", self.headline(), Block(&shown(self.message()), 2))?;
+            for cause in self.causes() {
+                write!(f, "\n  caused by: {}", Block(&shown(cause), 4))?;
+            }
+            match self.location() {
+                Some((file, line, column)) => write!(f, "\n  at {}:{line}:{column}", Plain(file)),
+                None => Ok(()),
+            }
+        })
+    }
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n  {}", self.headline(), Block(self.message(), 2))?;
-        for cause in self.causes() {
-            write!(f, "\n  caused by: {}", Block(cause, 4))?;
-        }
-        match self.location() {
-            Some((file, line, column)) => write!(f, "\n  at {}:{line}:{column}", Plain(file)),
-            None => Ok(()),
-        }
+        self.display_with(|text| text.into()).fmt(f)
     }
 }

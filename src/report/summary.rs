@@ -1,5 +1,6 @@
 //! The report as text for people. Its length is bounded, however many lanes failed.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
@@ -89,7 +90,11 @@ impl Display for Report {
             write!(f, "\nStopped early: {cause}.")?;
         }
         if let Some(first) = self.failure() {
-            write!(f, "\n\nFirst failure\n  {}", Block(&bounded(first, 16 << 10), 2))?;
+            write!(
+                f,
+                "\n\nFirst failure\n  {}",
+                Block(&first.display_with(abridged).to_string(), 2)
+            )?;
             let is_first = |failure: &Failure| std::ptr::eq(failure, first);
             if let Some(lane) = self.rows().find(|lane| lane.failure().is_some_and(is_first)) {
                 evidence(f, lane, first)?;
@@ -112,6 +117,12 @@ impl Display for Report {
         section(f, "Outages", outages(self))?;
         section(f, "Warnings", warnings(self))
     }
+}
+
+/// About a screen of a message or cause, so that a long one hides nothing that follows it.
+fn abridged(text: &str) -> Cow<'_, str> {
+    let screen: usize = text.split_inclusive('\n').take(5 * LINES).map(str::len).sum();
+    bounded(&text, screen.min(8 << 10)).into()
 }
 
 /// What else the lane of the first failure knows.
