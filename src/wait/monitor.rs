@@ -220,8 +220,9 @@ impl Watch {
         };
         if !is_decisive(&error) && !self.monitor.budget.is_zero() {
             let message = format!(
-                "outages passed the budget of {}; the last probe saw: {error}",
-                Time(self.monitor.budget)
+                "outages passed the budget of {}; the last probe saw: {}",
+                Time(self.monitor.budget),
+                bounded(&error, self.cx.core.env.limits.note_bytes)
             );
             error = error.context(message);
         }
