@@ -1,10 +1,11 @@
 //! A plan without its code: names, dependencies and handles.
 
-use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::hash::Hash;
 use std::marker::PhantomData;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 
 /// A step's position in its plan.
 pub(crate) type StepIndex = u32;
@@ -45,20 +46,23 @@ pub(crate) struct Outline {
     pub(crate) steps: Box<[Arc<str>]>,
     /// Empty in a loaded report, which does not store it.
     pub(crate) graph: Graph,
-    by_name: OnceLock<HashMap<Arc<str>, StepIndex>>,
+    by_name: HashMap<Arc<str>, StepIndex>,
 }
 
 impl Outline {
-    pub(crate) fn new(plan: Arc<str>, steps: Box<[Arc<str>]>, graph: Graph) -> Arc<Self> {
-        Arc::new(Self { plan, steps, graph, by_name: OnceLock::new() })
-    }
-
-    /// An outline from a stored report, where nothing has yet made sure that names are unique.
-    pub(crate) fn checked(plan: Arc<str>, steps: Box<[Arc<str>]>) -> Result<Arc<Self>, String> {
-        match first_repeat(&steps) {
-            Some(step) => Err(format!("plan {plan:?} lists the step {step:?} twice")),
-            None => Ok(Self::new(plan, steps, Graph::default())),
+    /// Fails if two steps have one name.
+    pub(crate) fn new(
+        plan: Arc<str>,
+        steps: Box<[Arc<str>]>,
+        graph: Graph,
+    ) -> Result<Arc<Self>, String> {
+        let mut by_name = HashMap::with_capacity(steps.len());
+        for (name, step) in steps.iter().zip(0..) {
+            if by_name.insert(name.clone(), step).is_some() {
+                return Err(format!("two steps are named '{name}'"));
+            }
         }
+        Ok(Arc::new(Self { plan, steps, graph, by_name }))
     }
 
     pub(crate) fn step(&self, step: StepIndex) -> &Arc<str> {
@@ -66,16 +70,14 @@ impl Outline {
     }
 
     pub(crate) fn position(&self, name: &str) -> Option<StepIndex> {
-        let index = || self.steps.iter().cloned().zip(0..).collect();
-        self.by_name.get_or_init(index).get(name).copied()
+        self.by_name.get(name).copied()
     }
 }
 
 /// The first item that equals an earlier one.
 pub(crate) fn first_repeat<I: Copy + Eq + Hash>(items: impl IntoIterator<Item = I>) -> Option<I> {
     let mut items = items.into_iter();
-    let hasher = foldhash::fast::RandomState::default();
-    let mut seen = HashSet::with_capacity_and_hasher(items.size_hint().0, hasher);
+    let mut seen = HashSet::with_capacity(items.size_hint().0);
     items.find(|&item| !seen.insert(item))
 }
 

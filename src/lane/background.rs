@@ -56,6 +56,8 @@ impl Lane {
         now: Nanos,
         task: &mut Context<'_>,
     ) {
+        // A breach at its last probe is in the mail, and comes first.
+        self.read_mail(task);
         let Some(flight) = self.flights.get(key) else { return };
         let (entry, scope) = (flight.entry.take(), flight.scope.clone());
         self.core.end_activity(
@@ -73,7 +75,6 @@ impl Lane {
     /// A monitor with `keep_going` failed.
     fn breached(&mut self, scope: &Scope, error: StepError, task: &mut Context<'_>) {
         let key = self.flights.keys(|flight| flight.scope.id == scope.id).pop();
-        // It may be gone already, if that was its last probe.
         if let Some(flight) = key.and_then(|key| self.flights.get(key)) {
             if flight.stage != Stage::Live {
                 return self.ignore(scope, error, task);

@@ -98,6 +98,7 @@ impl Lane {
     /// Releases the steps' locks, and decides on `keep_on_failure`, before the first cleanup.
     pub(super) fn conclude_steps(&mut self) {
         self.core.unlock_declared(None);
+        self.leave_barriers();
         let keep = self.group.run.rules.keep_on_failure;
         let extras = self.extras();
         extras.withholding = keep && extras.failed;

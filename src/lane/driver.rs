@@ -149,6 +149,7 @@ impl Lane {
         }
         if let Some(duty) = self.extras().duty.take() {
             self.group.run.discharge(duty);
+            self.leave_barriers();
             return Some(true);
         }
         if self.extras.as_ref()?.halted < self.halt {

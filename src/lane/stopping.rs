@@ -66,11 +66,7 @@ impl Lane {
         extras.cancelled |= cut_short;
         // Nothing starts any more, so the thaw need not be awaited to give up.
         extras.agenda.extend(extras.frozen.drain(..));
-        if extras.lane_retry.is_none()
-            && (halt == Halt::Hard || self.group.plan.settings.retry.is_none())
-        {
-            self.group.leave(self.member);
-        }
+        self.leave_barriers();
         if halt == Halt::Hard {
             self.core.cancel_attempts(self.next_scope);
         }
@@ -80,6 +76,17 @@ impl Lane {
         };
         for key in self.flights.keys(stops) {
             self.dismiss(key);
+        }
+    }
+
+    /// Stops the barriers from awaiting this lane, if it is certain to start no more steps.
+    pub(super) fn leave_barriers(&mut self) {
+        // After a skip, a monitor's last probe may yet fail and bring a retry.
+        let settled = self.halt == Halt::Hard
+            || self.phase == Phase::Cleanups
+            || self.group.plan.settings.retry.is_none();
+        if self.halt != Halt::No && settled && self.extras().lane_retry.is_none() {
+            self.group.leave(self.member);
         }
     }
 

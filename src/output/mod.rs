@@ -17,7 +17,7 @@ mod record;
 mod replay;
 mod sinks;
 
-pub(crate) use folder::{artifact_path, write_report};
+pub(crate) use folder::{REPORT, artifact_path, write_report};
 pub(crate) use journal::Journal;
 pub use load::LoadError;
 pub(crate) use sinks::{Observer, Sinks};

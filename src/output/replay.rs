@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::record::{Line, Record};
 use crate::limits::MAX_PLANNED;
 use crate::report::{Entry, LaneId, LaneReport, Nanos, Report, Status, StepRecord};
-use crate::shape::{Outline, StepIndex};
+use crate::shape::{Graph, Outline, StepIndex};
 
 pub(super) struct Replay {
     /// Its lanes are kept in `rows` until the end.
@@ -43,7 +43,7 @@ impl Replay {
                 let same = |outline: &&Arc<Outline>| outline.plan == plan && outline.steps == steps;
                 let outline = match self.rows.last().map(|row| &row.lane.id.outline).filter(same) {
                     Some(outline) => outline.clone(),
-                    None => Outline::checked(plan, steps)?,
+                    None => Outline::new(plan, steps, Graph::default())?,
                 };
                 let ids = lanes.into_iter().map(|name| LaneId { outline: outline.clone(), name });
                 self.rows.extend(

@@ -164,9 +164,8 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     /// If it has no steps or over 1,000,000; a name that is empty, repeated, longer than 1,024
     /// bytes or holds `::`; a handle of another plan; zero attempts; or a zero concurrency.
     pub fn build(self) -> Result<Plan<T>, PlanError> {
-        if let Err(problem) = self.validate() {
-            return Err(PlanError { plan: bounded(&self.name, 200), problem });
-        }
+        let refuse = |problem| PlanError { plan: bounded(&self.name, 200), problem };
+        self.validate().map_err(refuse)?;
         let (mut names, mut needs, mut steps) = (Vec::new(), Vec::new(), Vec::new());
         for Draft { name, needs: its_needs, mut def, .. } in self.steps {
             if matches!(def.action, Action::Run(_)) {
@@ -176,7 +175,9 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
             needs.push(its_needs);
             steps.push(def);
         }
-        let outline = Outline::new(self.name.into(), names.into(), Graph::new(self.id, needs));
+        let outline =
+            Outline::new(self.name.as_str().into(), names.into(), Graph::new(self.id, needs))
+                .map_err(refuse)?;
         let compiled = Arc::new(Compiled { outline, steps, settings: self.settings });
         Ok(Plan { compiled, target: PhantomData })
     }
@@ -224,9 +225,6 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         for (hook, number) in self.settings.hooks.iter().zip(1..) {
             check_name(&hook.name, false)
                 .map_err(|problem| culprit("snapshot hook", number, &hook.name, &problem))?;
-        }
-        if let Some(name) = first_repeat(self.steps.iter().map(|step| &*step.name)) {
-            return Err(format!("two steps are named '{name}'"));
         }
         match first_repeat(self.settings.hooks.iter().map(|hook| &*hook.name)) {
             Some(name) => Err(format!("two snapshot hooks are named '{name}'")),

@@ -50,7 +50,7 @@ impl<'a> FailureGroup<'a> {
 impl fmt::Display for FailureGroup<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let first = self.first();
-        let verb = first.kind().verb();
+        let verb = if first.kind() == FailureKind::Panic { "panicked" } else { "failed" };
         let mut lanes: Vec<_> = self.failures.iter().filter_map(|one| one.lane()).collect();
         lanes.sort_by_key(|lane| lane.name());
         lanes.dedup();
@@ -61,7 +61,8 @@ impl fmt::Display for FailureGroup<'_> {
             _ => write!(f, "{} {verb} in {count}", first.by())?,
         }
         let root = first.causes().last().map(|cause| format!(": {cause}")).unwrap_or_default();
-        write!(f, ": {}", Plain(&bounded(&format_args!("{}{root}", first.message()), 300)))?;
+        let text = bounded(&format_args!("{}{root}", first.message()), 300);
+        write!(f, ": {}", Plain(&text.lines().map(str::trim).collect::<Vec<_>>().join(" / ")))?;
         if self.failures.iter().any(|other| other.message() != first.message()) {
             f.write_str(" (and similar)")?;
         }

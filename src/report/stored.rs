@@ -22,7 +22,7 @@ use super::run::{Header, Report};
 use super::snapshot::Snapshot;
 use super::status::{Status, StopCause, Verdict};
 use super::step::StepRecord;
-use crate::shape::Outline;
+use crate::shape::{Graph, Outline};
 
 /// The format that this version writes, and the newest that it reads.
 pub(crate) const FORMAT: Format = Format(1);
@@ -177,7 +177,11 @@ impl StoredLane<'_> {
         };
         let outline = match neighbour.filter(same) {
             Some(outline) => outline.clone(),
-            None => Outline::checked((*self.plan).into(), names().map(Arc::from).collect())?,
+            None => Outline::new(
+                (*self.plan).into(),
+                names().map(Arc::from).collect(),
+                Graph::default(),
+            )?,
         };
         let skips = self.steps.iter().zip(0..);
         let detail = Detail {

@@ -115,6 +115,9 @@ impl Ending {
         // A failure to write changes the verdict, so whatever can be written is written again.
         let errors = self.outputs.write(&self.report, journal);
         if !errors.is_empty() {
+            if self.report.passed() {
+                self.outputs.retract(journal);
+            }
             self.fail_to_write(errors);
             self.outputs.write(&self.report, journal);
         }

@@ -52,6 +52,7 @@ impl Run {
             [name.as_str().into()].into(),
             Graph::new(0, vec![None]),
         );
+        let outline = outline.expect("one step cannot be repeated");
         let lane =
             LaneReport::not_run(LaneId { outline: outline.clone(), name: name.into() }, true);
         let plan =

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::builder::Run;
 use crate::guard;
 use crate::limits::Limits;
-use crate::output::{Journal, file, write_report};
+use crate::output::{Journal, REPORT, file, write_report};
 use crate::report::{Event, Report};
 
 /// Writes a report to a file.
@@ -116,6 +116,13 @@ impl Outputs {
         (journal, errors)
     }
 
+    /// Removes what [`write`](Self::write) wrote, because its verdict has changed. This blocks.
+    pub(super) fn retract(&self, journal: Option<&Journal>) {
+        let stored = journal.map(|journal| journal.folder.join(REPORT));
+        let files = self.files.iter().map(|(_, path, _)| path).chain(&stored);
+        files.filter(|path| path.is_file()).for_each(|path| drop(std::fs::remove_file(path)));
+    }
+
     /// Writes every output, and gives the errors. This blocks.
     pub(super) fn write(&self, report: &Report, journal: Option<&Journal>) -> Vec<io::Error> {
         let render = |(kind, path, renderer): &(&str, PathBuf, Renderer)| {
@@ -123,14 +130,16 @@ impl Outputs {
             let rendered = rendered.unwrap_or_else(|panic| {
                 Err(io::Error::other(format!("writing {kind} panicked: {panic:?}")))
             });
-            // What an earlier pass wrote may have a verdict that is wrong by now.
-            rendered.inspect_err(|_| drop(path.is_file().then(|| std::fs::remove_file(path)))).err()
+            rendered.err()
         };
         let mut errors: Vec<_> = self.files.iter().filter_map(render).collect();
         if let Some(journal) = journal {
-            errors.extend(write_report(report, &journal.folder).err());
-            // The journal cannot take a verdict back if the disk fills, so it never gets a pass in doubt.
-            if errors.is_empty() || !report.passed() {
+            // On a full disk a verdict cannot be taken back, so a pass in doubt is not written.
+            let certain = |errors: &[io::Error]| errors.is_empty() || !report.passed();
+            if certain(&errors) {
+                errors.extend(write_report(report, &journal.folder).err());
+            }
+            if certain(&errors) {
                 errors.extend(journal.conclude(report).err());
             }
         }

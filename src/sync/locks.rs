@@ -69,7 +69,9 @@ impl Lock {
 
 /// The locks of the keys that are held or awaited, each with its number of claims.
 #[derive(Debug, Default)]
-pub(crate) struct Keys(Mutex<HashMap<Arc<str>, (Arc<Lock>, usize)>>);
+pub(crate) struct Keys(Mutex<HashMap<Arc<str>, Claimed>>);
+
+type Claimed = (Arc<Lock>, usize);
 
 impl Keys {
     pub(crate) fn claim(self: &Arc<Self>, key: Arc<str>, access: Access) -> Claim {

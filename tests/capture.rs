@@ -1,0 +1,102 @@
+//! Log lines filed under their lane and attempt.
+
+use std::time::Duration;
+
+use laneway::{CaptureLayer, LaneReport, Limits, Origin, Plan, Report, Retry, ensure};
+use tracing::subscriber::DefaultGuard;
+use tracing::{Instrument, Level, info, warn};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
+
+fn capture() -> DefaultGuard {
+    tracing_subscriber::registry().with(CaptureLayer::new()).set_default()
+}
+
+fn texts(lane: &LaneReport) -> Vec<&str> {
+    lane.logs().iter().map(|line| line.text()).collect()
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn only_lanes_that_fail_keep_their_own_lines() {
+    let _guard = capture();
+    let mut plan = Plan::<u32>::builder("logs");
+    plan.step("talk", async |cx| {
+        info!(target: "app", number = cx.target(), "before");
+        tokio::task::yield_now().await;
+        warn!("after {}", cx.target());
+        ensure!(cx.target() % 2 == 0);
+        Ok(())
+    });
+    let report = plan.build().unwrap().run(0..200).await;
+
+    for (number, lane) in report.lanes().iter().enumerate() {
+        let expected = [format!("before number={number}"), format!("after {number}")];
+        assert_eq!(texts(lane), &expected[..2 * (number % 2)]);
+    }
+    let line = &report.lanes()[1].logs()[0];
+    assert_eq!((line.level(), line.target(), line.by().name()), ("INFO", "app", "talk"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn lines_name_their_attempt_hook_or_cleanup() {
+    let _guard = capture();
+    let mut plan = Plan::<u32>::builder("logs");
+    plan.step("flap", async |cx| {
+        cx.defer("undo", async |_| {
+            info!("undoing");
+            Ok(())
+        });
+        tokio::spawn(async { info!("from a task") }.instrument(tracing::info_span!("inner")))
+            .await?;
+        ensure!(*cx.target() == 0);
+        Ok(())
+    })
+    .retry(Retry::attempts(2));
+    plan.snapshot("look", async |_, _| {
+        info!("looking");
+        Ok(())
+    });
+    let report = plan.build().unwrap().run([1]).await;
+
+    let logs = report.lanes()[0].logs();
+    let filed: Vec<_> = logs.iter().map(|line| (line.by().origin(), line.by().attempt())).collect();
+    let attempt = |n| [(Origin::Step, n), (Origin::Snapshot, n), (Origin::Cleanup, n)];
+    assert_eq!(filed, [attempt(1), attempt(2)].concat());
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_latest_lines_are_kept_and_the_cut_is_marked() {
+    let _guard = capture();
+    let mut plan = Plan::<u32>::builder("logs");
+    plan.step("chatter", async |_| {
+        (1..=10).for_each(|n| info!("line {n}"));
+        info!("{}", "x".repeat(100));
+        std::future::pending::<laneway::StepResult>().await
+    })
+    .timeout(Duration::from_secs(1));
+    let folder = tempfile::tempdir().unwrap();
+    let limits = Limits::new().log_lines(3).note_bytes(8);
+    let report = plan.build().unwrap().run([1]).limits(limits).report_dir(folder.path()).await;
+
+    let cut = "[cut: 8 earlier lines are left out (Limits::log_lines)]";
+    let expected = [cut, "line 9", "line 10", "xxxxxxxx… [cut at 8 bytes]"];
+    assert_eq!(texts(&report.lanes()[0]), expected);
+    let journal = Report::load(folder.path().join("events.jsonl")).unwrap();
+    assert_eq!(texts(&journal.lanes()[0]), expected);
+    assert!(report.to_string().contains("log: INFO line 10"), "{report}");
+}
+
+#[tokio::test]
+async fn a_level_filter_drops_lines_but_not_their_lane() {
+    let layer = CaptureLayer::new().with_filter(LevelFilter::from(Level::WARN));
+    let _guard = tracing_subscriber::registry().with(layer).set_default();
+    let mut plan = Plan::<u32>::builder("logs");
+    plan.step("talk", async |cx| {
+        info!("quiet");
+        warn!("loud");
+        ensure!(*cx.target() == 0);
+        Ok(())
+    });
+    let report = plan.build().unwrap().run([1]).await;
+    assert_eq!(texts(&report.lanes()[0]), ["loud"]);
+}
