@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::artifact::{Base, Body};
 use super::bars::Bars;
-use super::overview::{headline, name, place};
+use super::words::{headline, name, place};
 use crate::output::budget::{Budget, Budgets, artifacts_by_urgency, by_urgency};
 use crate::report::{Actor, Artifact, Failure, LaneReport, Report};
 use crate::text::{Block, Plain};

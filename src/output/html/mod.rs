@@ -8,6 +8,7 @@ mod artifact;
 mod bars;
 mod data;
 mod overview;
+mod words;
 
 use std::io;
 use std::path::Path;

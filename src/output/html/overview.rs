@@ -1,14 +1,15 @@
 //! The top of the page, which reads without scripts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ptr;
 use std::time::Duration;
 
+use super::words::{doing, headline, name, place, where_it_stopped};
 use crate::limits::MAX_NAME;
 use crate::report::{
-    ActivityKind, CleanupStatus, Failure, FailureGroup, LaneReport, Origin, Report, Status, Verdict,
+    CleanupStatus, Failure, FailureGroup, LaneReport, Origin, Report, Status, Verdict,
 };
-use crate::text::{Block, Count, Number, Plain, Time, bounded};
+use crate::text::{Block, Count, Number, Time, bounded};
 
 /// How many entries a section has before it counts the rest.
 const ENTRIES: usize = 50;
@@ -44,6 +45,8 @@ pub(super) struct Section {
     pub(super) entries: Vec<Entry>,
     /// How many entries there are, those left out included.
     pub(super) total: usize,
+    /// How much it covers, for when it is folded: `3 lanes`.
+    pub(super) reach: String,
 }
 
 pub(super) struct Entry {
@@ -144,12 +147,12 @@ impl<'a> Rows<'a> {
         let unfinished = unfinished.map(|(row, lane)| (where_it_stopped(lane), row));
         let leftovers = self.each().flat_map(|(row, lane)| {
             let left = lane.cleanups().iter().filter(|one| one.status() != CleanupStatus::Passed);
-            left.map(move |one| (format!("'{}' {}", name(one.name()), one.status()), row))
+            left.map(move |one| (format!("with '{}' {}", name(one.name()), one.status()), row))
         });
         let outages = self.each().flat_map(|(row, lane)| {
             lane.outages()
                 .iter()
-                .map(move |one| (format!("seen by '{}'", name(one.by().name())), row))
+                .map(move |one| (format!("with an outage of '{}'", name(one.by().name())), row))
         });
         let left_out =
             self.each().filter(|(_, lane)| lane.snapshots().iter().any(|one| one.left_out));
@@ -196,11 +199,8 @@ impl<'a> Rows<'a> {
         }
         let mut entries: Vec<_> = rows.into_iter().collect();
         entries.sort_by(|one, other| other.1.len().cmp(&one.1.len()).then(one.0.cmp(&other.0)));
-        let counted = entries.into_iter().map(|(text, rows)| {
-            let noun =
-                if rows.iter().all(|&row| self.all[row].is_monitor) { "monitor" } else { "lane" };
-            (format!("{}: {text}", Count(rows.len(), noun)), rows)
-        });
+        let counted =
+            entries.into_iter().map(|(text, rows)| (format!("{} {text}", self.count(&rows)), rows));
         self.section(title, is_open, counted)
     }
 
@@ -211,68 +211,33 @@ impl<'a> Rows<'a> {
         entries: impl ExactSizeIterator<Item = (String, Vec<usize>)>,
     ) -> Section {
         let total = entries.len();
-        let entries = entries.take(ENTRIES).map(|(text, mut rows)| {
-            let mut seen = std::collections::HashSet::new();
-            rows.retain(|&row| seen.insert(row));
-            let links = rows.iter().take(LINKS).map(|&row| (row, name(self.all[row].id().name())));
-            Entry { text, links: links.collect(), rows }
-        });
-        Section { title, is_open, entries: entries.collect(), total }
-    }
-}
-
-/// What a lane was doing at a moment.
-fn doing(lane: &LaneReport, at: Duration) -> String {
-    let Some(start) = lane.start().filter(|&start| start <= at) else {
-        return "not started".to_owned();
-    };
-    let end = start + lane.duration();
-    if lane.status() != Status::Unknown && (end < at || end == at && lane.status().is_success()) {
-        return "finished".to_owned();
-    }
-    let activities = lane.activities();
-    let current = activities.iter().filter(|one| one.start() <= at);
-    let current = current.filter(|one| one.end().is_none_or(|end| end >= at)).filter_map(|one| {
-        let verb = match one.kind() {
-            ActivityKind::Attempt => "in",
-            ActivityKind::Queue => "queued for",
-            ActivityKind::Backoff => "about to retry",
-            _ => return None,
+        let (mut shown, mut reached) = (Vec::new(), Vec::new());
+        for (text, mut rows) in entries {
+            dedup(&mut rows);
+            reached.extend(&rows);
+            if shown.len() < ENTRIES {
+                let links = rows.iter().take(LINKS);
+                let links = links.map(|&row| (row, name(self.all[row].id().name()))).collect();
+                shown.push(Entry { text, links, rows });
+            }
+        }
+        dedup(&mut reached);
+        let reach = if reached.is_empty() {
+            Number(total).to_string()
+        } else {
+            self.count(&reached).to_string()
         };
-        // Of those that touch the moment, one that was cut short there says the most.
-        Some(((one.end() != Some(at), !one.status().is_success()), verb, one.by().name()))
-    });
-    let cleanups =
-        lane.cleanups().iter().filter(|one| one.start().is_some_and(|start| start <= at));
-    let cleanups = cleanups.filter(|one| one.end.is_none_or(|end| end.duration() > at));
-    let cleanups = cleanups.map(|one| ((true, false), "in the cleanup", one.name()));
-    match current.chain(cleanups).max_by_key(|(rank, ..)| *rank) {
-        Some((_, verb, what)) => format!("{verb} '{}'", name(what)),
-        None => "between steps".to_owned(),
+        Section { title, is_open, entries: shown, total, reach }
+    }
+
+    fn count(&self, rows: &[usize]) -> Count {
+        let are_monitors = rows.iter().all(|&row| self.all[row].is_monitor);
+        Count(rows.len(), if are_monitors { "monitor" } else { "lane" })
     }
 }
 
-fn where_it_stopped(lane: &LaneReport) -> String {
-    match lane.status() {
-        Status::Unknown => format!("last seen {}", doing(lane, Duration::MAX)),
-        Status::NotRun => Status::NotRun.to_string(),
-        status => match lane.steps().find(|step| step.status() == status) {
-            Some(step) => format!("{status} at '{}'", name(step.name())),
-            None => status.to_string(),
-        },
-    }
-}
-
-/// A name on one line, with nothing in it that is invisible or reorders its neighbours.
-pub(super) fn name(name: &str) -> String {
-    bounded(&Plain(name), MAX_NAME)
-}
-
-/// Who failed, how and when. The page names the lane beside it.
-pub(super) fn headline(failure: &Failure) -> String {
-    bounded(&Failure { lane: None, ..failure.clone() }.headline(), 2 * MAX_NAME)
-}
-
-pub(super) fn place(failure: &Failure) -> Option<String> {
-    failure.location().map(|(file, line, column)| format!("{}:{line}:{column}", name(file)))
+/// Keeps the first of each row, in order.
+fn dedup(rows: &mut Vec<usize>) {
+    let mut seen = HashSet::new();
+    rows.retain(|&row| seen.insert(row));
 }

@@ -28,7 +28,10 @@ function applyFilter() {
   for (const chip of byId("filters").children) {
     chip.setAttribute("aria-pressed", filter.statuses.has(chip.dataset.status));
   }
-  scrollBy(0, Math.min(0, byId("timeline").getBoundingClientRect().top));
+  // The toolbar stays where it is, however few rows are left beneath it.
+  const { top } = byId("timeline").getBoundingClientRect();
+  byId("explorer").style.minHeight = `${scrollY > 0 ? clamp(innerHeight - top, 0, innerHeight) : 0}px`;
+  scrollBy(0, Math.min(0, top));
   showLanes(chosen);
 }
 
@@ -44,12 +47,13 @@ function select(lane, key, opensPanel) {
   [view.lane, view.key] = [lane, key ?? focusOf(lane)];
   if (opensPanel || !panel.hidden) {
     showPanel(lane, view.key);
-    // The address leads a colleague to the same lane.
-    history.replaceState(null, "", `#lane-${lane.row}`);
+    scrollBy(0, Math.max(0, panel.getBoundingClientRect().bottom - innerHeight));
   }
   reveal(lane);
   redraw();
   rows.setAttribute("aria-activedescendant", `row-${lane.row}`);
+  // The address leads a colleague to the same lane.
+  if (!panel.hidden) history.replaceState(null, "", `#lane-${lane.row}`);
 }
 
 function openLink(hash) {

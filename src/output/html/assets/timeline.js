@@ -6,6 +6,8 @@ const [rows, axis] = [byId("rows"), byId("axis")];
 const [WIDE, THIN, PAD, NARROWEST] = [22, 9, 4, 4];
 /** How far right of its time a bar may be drawn, so that instant steps do not hide each other. */
 const NUDGE = 28;
+/** A bar wider than this has a label. */
+const LABELLED = 36;
 const firstFailureAt = byId("first") && Number(byId("first").dataset.at);
 const hasManyPlans = new Set(lanes.filter((lane) => !lane.monitor).map((lane) => lane.plan)).size > 1;
 
@@ -39,7 +41,7 @@ function barNodes(lane) {
 
     const top = PAD + (isThin ? lane.tracks[0] * WIDE + track * THIN : track * WIDE + 1);
     const label = { attempt: by.name, cleanup: by.name, queue: "queued", snapshot: "snapshot" }[kind];
-    const isNamed = label != null && width > 36;
+    const isNamed = label != null && width > LABELLED;
     const isChosen = lane === view.lane && bar.key === view.key && ["attempt", "cleanup"].includes(kind);
     nodes.push(el("span", {
       class: `bar${isNamed ? " named" : ""}${isChosen ? " chosen" : ""}`,
@@ -53,11 +55,12 @@ function barNodes(lane) {
   return nodes;
 }
 
-/** A cross just before each final failure, on the track of the code that failed. */
+/** A cross just before each final failure, unless a labelled bar already shows it. */
 function crossNodes(lane) {
   const { bars, failures } = unpack(lane);
   return failures.filter(isFinal).slice(0, 50).reverse().map(({ at, by, key, headline }) => {
     const bar = bars.findLast((one) => one.by === by && ["attempt", "cleanup"].includes(one.kind));
+    if (bar?.status === "failed" && xOf(bar.at + bar.took) - xOf(bar.at) > LABELLED + 1) return null;
     const top = PAD + (bar?.track ?? 0) * WIDE + 4;
     const left = xOf(at) < 0 ? -99 : Math.max(xOf(at) - 17, 0);
     return el("span", { class: "cross", style: `left:${left}px;top:${top}px`, title: headline, "data-subject": key }, "✕");
@@ -165,11 +168,11 @@ function pan(share) {
   redraw();
 }
 
-/** Scrolls until the lane's row is clear of the toolbar, the legend and a panel that covers it. */
+/** Scrolls until the lane's row is clear of the toolbar, and of a panel that covers it. */
 function reveal(lane) {
   const top = rows.getBoundingClientRect().top + view.tops[view.lanes.indexOf(lane)];
   const isCovered = !panel.hidden && getComputedStyle(panel).position === "fixed";
-  const floor = innerHeight - (isCovered ? panel : byId("foot")).offsetHeight - heightOf(lane);
+  const floor = innerHeight - (isCovered ? panel.offsetHeight : 8) - heightOf(lane);
   const ceiling = Math.min(byId("head").offsetHeight, floor);
   scrollBy(0, top - clamp(top, ceiling, floor));
 }
