@@ -14,7 +14,7 @@ use crate::text::{Block, Count, Number, Time, bounded};
 /// How many entries a section has before it counts the rest.
 const ENTRIES: usize = 50;
 /// How many lanes an entry names before it counts the rest.
-const LINKS: usize = 6;
+const LINKS: usize = 4;
 
 pub(super) struct Overview {
     pub(super) headline: String,

@@ -172,7 +172,7 @@ for (const status of STATUSES) {
     if (!filter.statuses.delete(status)) filter.statuses.add(status);
     applyFilter();
   };
-  byId("filters").append(el("button", { class: "status", "data-status": status, click }, `${status} ${number(total)}`));
+  byId("filters").append(el("button", { class: "status", "data-status": status, click }, `${number(total)} ${status}`));
 }
 addEventListener("scroll", drawRows, { passive: true });
 addEventListener("resize", drawRows);

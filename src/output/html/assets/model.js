@@ -106,10 +106,12 @@ function isFinal(failure) {
 
 /** Where a reader of this lane would look first. */
 function focusOf(lane) {
-  const [failure] = unpack(lane).failures;
-  if (failure && isFinal(failure)) return failure.key;
+  const { failures } = unpack(lane);
+  // A failure by the run holds the snapshot that was taken when the lane was cancelled.
+  const failure = failures.find((one) => isFinal(one) || one.by.origin === "run");
+  if (failure) return failure.key;
   const stopped = subjects(lane).find(({ status }) => ["unknown", "unfinished", "cancelled"].includes(status));
-  return stopped?.key ?? failure?.key;
+  return stopped?.key ?? failures[0]?.key;
 }
 
 /** What a search looks through. */

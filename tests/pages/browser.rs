@@ -1,0 +1,136 @@
+//! Just enough WebDriver to use a page in headless Chromium.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use laneway::Report;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+pub const END: &str = "\u{e010}";
+pub const RIGHT: &str = "\u{e014}";
+pub const DOWN: &str = "\u{e015}";
+
+pub struct Browser {
+    driver: Child,
+    agent: ureq::Agent,
+    url: String,
+    dir: TempDir,
+}
+
+impl Browser {
+    pub fn showing(report: &Report) -> Self {
+        let mut command = Command::new("chromedriver");
+        let driver = command.arg("--port=0").stdout(Stdio::piped()).spawn();
+        let mut driver = driver.expect("chromedriver should be on the path");
+        let mut lines = BufReader::new(driver.stdout.take().unwrap()).lines().map_while(Result::ok);
+        let port = lines.find_map(|line| {
+            line.split_once("successfully on port ")?.1.trim_end_matches('.').parse::<u16>().ok()
+        });
+        std::thread::spawn(move || lines.count());
+        let config = ureq::Agent::config_builder().proxy(None).http_status_as_error(false);
+        let url = format!("http://127.0.0.1:{}/session", port.expect("chromedriver should start"));
+        let dir = tempfile::tempdir().unwrap();
+        let mut browser = Self { driver, agent: config.build().into(), url, dir };
+
+        let mut args = vec![
+            "--headless",
+            "--disable-gpu",
+            "--disable-dev-shm-usage",
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--host-resolver-rules=MAP * ~NOTFOUND",
+            "--window-size=1400,1000",
+        ];
+        // Chromium does not start as root otherwise.
+        if Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n") {
+            args.push("--no-sandbox");
+        }
+        let wanted = json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
+        let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
+        browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
+        browser.show(report);
+        browser
+    }
+
+    pub fn show(&self, report: &Report) {
+        let file = self.dir.path().join("report.html");
+        report.write_html(&file).unwrap();
+        self.visit(&file);
+    }
+
+    pub fn visit(&self, file: &Path) {
+        self.post("/url", json!({ "url": format!("file://{}", file.display()) }));
+    }
+
+    pub fn reload(&self) {
+        self.post("/refresh", json!({}));
+    }
+
+    #[track_caller]
+    pub fn post(&self, path: &str, body: Value) -> Value {
+        let mut reply =
+            self.agent.post(format!("{}{path}", self.url)).send(body.to_string()).unwrap();
+        let text = reply.body_mut().read_to_string().unwrap();
+        assert!(reply.status().is_success(), "{path} {body}: {text}");
+        serde_json::from_str::<Value>(&text).unwrap()["value"].take()
+    }
+
+    /// The value of an expression, once the page has settled and has logged no error.
+    #[track_caller]
+    pub fn eval(&self, expression: &str) -> Value {
+        let frame = "await new Promise(requestAnimationFrame);";
+        let script = format!("{frame} {frame} return {expression}");
+        let value = self.post("/execute/sync", json!({ "script": script, "args": [] }));
+        assert_eq!(self.post("/se/log", json!({ "type": "browser" })), json!([]));
+        value
+    }
+
+    /// The visible text of each element that matches.
+    #[track_caller]
+    pub fn texts(&self, selector: &str) -> Vec<String> {
+        let all = format!("[...document.querySelectorAll({})]", json!(selector));
+        let texts = format!("{all}.filter((e) => e.checkVisibility()).map((e) => e.innerText)");
+        serde_json::from_value(self.eval(&texts)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn sees(&self, selector: &str, part: &str) {
+        let text = self.texts(selector).join("\n");
+        assert!(text.contains(part), "no {part:?} in {selector}:\n{text}");
+    }
+
+    #[track_caller]
+    pub fn click(&self, selector: &str) {
+        // Clear of the toolbar, which stays in view.
+        self.eval(&format!(
+            "document.querySelector({}).scrollIntoView({{ block: 'center' }})",
+            json!(selector)
+        ));
+        self.eval("0");
+        let found = self.post("/element", json!({ "using": "css selector", "value": selector }));
+        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+        self.post(&format!("/element/{id}/click"), json!({}));
+    }
+
+    /// Types at whatever has the focus.
+    pub fn press(&self, keys: &str) {
+        let stroke = |key| ["keyDown", "keyUp"].map(|kind| json!({ "type": kind, "value": key }));
+        let actions: Vec<_> = keys.chars().flat_map(stroke).collect();
+        self.post(
+            "/actions",
+            json!({ "actions": [{ "type": "key", "id": "keys", "actions": actions }] }),
+        );
+    }
+}
+
+impl Drop for Browser {
+    fn drop(&mut self) {
+        let _ = self.agent.delete(&self.url).call();
+        let _ = self.driver.kill();
+        let _ = self.driver.wait();
+    }
+}

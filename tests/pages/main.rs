@@ -1,0 +1,12 @@
+//! The HTML page and JUnit.
+//!
+//! The ignored tests need `chromedriver` and `chromium` on the path, and Python's `junitparser`.
+#![cfg(all(feature = "html", feature = "junit"))]
+
+mod browser;
+mod in_browser;
+mod junit;
+mod junitparser;
+mod odd;
+mod page;
+mod runs;

@@ -1,0 +1,155 @@
+//! The page, read as text.
+
+use std::fs;
+
+use laneway::{Monitor, Plan, Report, StepResult, bail};
+use serde_json::Value;
+
+use crate::runs::{self, edited, html};
+
+const DATA: &str = r#"<script id="data" type="application/json">"#;
+
+/// What shows without scripts.
+fn top(page: &str) -> String {
+    let (_, body) = page.split_once("<body>").unwrap();
+    body.split_once(DATA).unwrap().0.replace("&#39;", "'")
+}
+
+pub fn data(page: &str) -> Value {
+    let (_, rest) = page.split_once(DATA).unwrap();
+    serde_json::from_str(rest.split_once("</script>").unwrap().0).unwrap()
+}
+
+pub fn is_green(page: &str) -> bool {
+    page.contains(r#"<header data-status="passed">"#)
+}
+
+#[track_caller]
+fn in_order(text: &str, parts: &[&str]) {
+    let mut rest = text;
+    for part in parts {
+        rest = rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} next in\n{text}")).1;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_verdict_and_the_first_failure_lead() {
+    let expected = [
+        ">failed<",
+        "First failure",
+        "scale pools/pool-3",
+        "step 'scale up' timed out on attempt 1, 8m 10s into the run",
+        "3 of 4 ready",
+        "runs.rs:",
+        "4 lanes in 'scale down'",
+        "2 lanes timed out at 'scale up'",
+        "1 lane with 'restore size' failed",
+        "409 Conflict",
+        "429 Too Many Requests",
+        "1 lane with an outage of 'ingress'",
+    ];
+    in_order(&top(&html(&runs::pools().await)), &expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_run_that_passed_is_green() {
+    let passed = runs::many(2, 9).await;
+    assert!(is_green(&html(&passed)));
+    for verdict in ["failed", "cancelled", "incomplete", "from the future"] {
+        assert!(!is_green(&html(&edited(&passed, |stored| stored["verdict"] = verdict.into()))));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_killed_run_shows_its_snapshot_and_where_the_lanes_were() {
+    let dir = tempfile::tempdir().unwrap();
+    let page = html(&runs::killed(dir.path()).await);
+    let expected =
+        ["incomplete", "it was killed", "pool-3", "last seen in 'scale down'", "unfinished"];
+    in_order(&top(&page), &expected);
+    assert!(page.contains("quota exceeded"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn withheld_cleanups_warnings_and_run_monitors_are_shown() {
+    let report = runs::pools().keep_on_failure().await;
+    let page = html(&edited(&report, |stored| stored["warnings"] = ["an observer fell"].into()));
+    in_order(
+        &top(&page),
+        &["2 lanes with 'restore size' withheld", "Warnings", "an observer fell"],
+    );
+
+    let page = html(&runs::many(1, 9).monitor(Monitor::new("api"), async |_| bail!("gone")).await);
+    in_order(
+        &top(&page),
+        &["a monitor of the run failed", "#lane-0", "monitor 'api' failed", "gone"],
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn users_text_adds_no_markup() {
+    let page = html(&runs::hostile().await);
+    assert_eq!(page.matches("</script").count(), 2);
+    for markup in ["<img", "<!--", "\0", "\x1b", "\u{202e}"] {
+        assert!(!page.contains(markup), "{markup:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_budget_goes_to_the_earliest_failures() {
+    let page = html(&runs::bulky(150, 100_000).await);
+    assert!(page.len() < 21 << 20, "{} bytes", page.len());
+    assert!(page.contains(&format!("dump of 149. {}", "x".repeat(100_000))));
+    assert!(!page.contains("dump of 0."));
+    in_order(&page, &["lane 0 broke", "[cut at", "Left out, to keep this page small."]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn artifacts_are_shown_as_what_they_are() {
+    let mut plan = Plan::<u8>::builder("p");
+    plan.step("s", async |cx| -> StepResult {
+        cx.attach("long", "é".repeat(200_000));
+        cx.attach("latin-1", *b"the caf\xe9 is closed");
+        cx.attach("shot", *b"\x89PNG\r\n\x1a\n\0\0\0\r");
+        cx.attach("core", [0, 1, 2]);
+        cx.attach("huge", vec![0; 2 << 20]);
+        Ok(())
+    });
+    let data = data(&html(&plan.build().unwrap().run([1]).await));
+    let body = |position: usize| &data["lanes"][0]["artifacts"][position]["body"];
+    assert_eq!(
+        (&body(0)["text"], &body(0)["whole"]),
+        (&"é".repeat(128 << 10).into(), &false.into())
+    );
+    assert_eq!(body(1)["text"], "the caf\u{fffd} is closed");
+    assert_eq!(body(2)["url"], "data:image/png;base64,iVBORw0KGgoAAAAN");
+    assert_eq!(body(3)["url"], "data:application/octet-stream;base64,AAEC");
+    assert_eq!(body(4)["why"], "Too large for this page.");
+}
+
+#[tokio::test(start_paused = true)]
+async fn files_are_linked_by_relative_path_if_they_are_there() {
+    let dir = tempfile::tempdir().unwrap();
+    let (folder, file) = (dir.path().join("run"), dir.path().join("site/deep/index.html"));
+    let _ = runs::pools().report_dir(&folder).html(&file).await;
+    let page = fs::read_to_string(&file).unwrap();
+    assert!(!page.contains(dir.path().to_str().unwrap()));
+    let link = data(&page)["lanes"][0]["artifacts"][0]["link"].take();
+    let link = serde_json::from_value::<Vec<String>>(link).unwrap().join("/");
+    assert!(link.starts_with("../../run/artifacts/"), "{link}");
+    assert!(fs::read_to_string(file.with_file_name(link)).unwrap().contains("pool-3"));
+
+    fs::remove_dir_all(folder.join("artifacts")).unwrap();
+    let missing = data(&html(&Report::load(&folder).unwrap()))["lanes"][0]["artifacts"][0].take();
+    assert!(missing["link"].is_null());
+    assert!(missing["body"]["why"].as_str().unwrap().starts_with("Its file cannot be read"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_that_cannot_be_written_fails_the_run() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("file"), "").unwrap();
+    let report = runs::many(1, 9).html(dir.path().join("file/report.html")).await;
+    assert!(!report.passed());
+    assert!(report.to_string().contains("report.html"), "{report}");
+}
