@@ -42,7 +42,7 @@ async fn the_verdict_and_the_first_failure_lead() {
         "3 of 4 ready",
         "runs.rs:",
         "4 lanes in 'scale down'",
-        "2 lanes timed out at 'scale up'",
+        "2 lanes failed at 'scale up'",
         "1 lane with 'restore size' failed",
         "409 Conflict",
         "429 Too Many Requests",
