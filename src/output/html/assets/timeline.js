@@ -6,8 +6,8 @@ const [rows, axis] = [byId("rows"), byId("axis")];
 const [WIDE, THIN, PAD, NARROWEST] = [22, 9, 4, 4];
 /** How far right of its time a bar may be drawn, so that instant steps do not hide each other. */
 const NUDGE = 28;
-/** A bar wider than this has a label. */
-const LABELLED = 36;
+/** How wide a bar must be to hold the sign of its status, and to hold a label. */
+const [SIGNED, LABELLED] = [16, 36];
 const firstFailureAt = byId("first") && Number(byId("first").dataset.at);
 const hasManyPlans = new Set(lanes.filter((lane) => !lane.monitor).map((lane) => lane.plan)).size > 1;
 
@@ -44,7 +44,7 @@ function barNodes(lane) {
     const isNamed = label != null && width > LABELLED;
     const isChosen = lane === view.lane && bar.key === view.key && ["attempt", "cleanup"].includes(kind);
     nodes.push(el("span", {
-      class: `bar${isNamed ? " named" : ""}${isChosen ? " chosen" : ""}`,
+      class: `bar${label != null && width > SIGNED ? " signed" : ""}${isChosen ? " chosen" : ""}`,
       style: kind === "mark" ? `left:${left - 4}px;top:2px` : `left:${left}px;top:${top}px;width:${width}px`,
       title: `${by.name}: ${kind} ${barText(bar).slice(0, 300)}`,
       "data-kind": kind,
@@ -55,12 +55,12 @@ function barNodes(lane) {
   return nodes;
 }
 
-/** A cross just before each final failure, unless a labelled bar already shows it. */
+/** A cross just before each final failure, unless the sign on a bar already shows it. */
 function crossNodes(lane) {
   const { bars, failures } = unpack(lane);
   return failures.filter(isFinal).slice(0, 50).reverse().map(({ at, by, key, headline }) => {
     const bar = bars.findLast((one) => one.by === by && ["attempt", "cleanup"].includes(one.kind));
-    if (bar?.status === "failed" && xOf(bar.at + bar.took) - xOf(bar.at) > LABELLED + 1) return null;
+    if (bar?.status === "failed" && xOf(bar.at + bar.took) - xOf(bar.at) > SIGNED + 1) return null;
     const top = PAD + (bar?.track ?? 0) * WIDE + 4;
     const left = xOf(at) < 0 ? -99 : Math.max(xOf(at) - 17, 0);
     return el("span", { class: "cross", style: `left:${left}px;top:${top}px`, title: headline, "data-subject": key }, "✕");
