@@ -67,10 +67,7 @@ async fn guarded(
             }
         }
     };
-    let timing = Timing {
-        started,
-        took: started.elapsed(),
-    };
+    let timing = Timing { started, took: started.elapsed() };
     match fault {
         None => Ok(timing),
         Some(fault) => Err((timing, fault)),

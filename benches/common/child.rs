@@ -48,10 +48,7 @@ pub fn interleave(cases: &[Vec<&str>], limits: Limits) -> Result<Vec<Outcome>> {
             *spent += started.elapsed();
         }
     }
-    Ok(histories
-        .into_iter()
-        .map(|(_, history)| history.map(|turns| medians(&turns)))
-        .collect())
+    Ok(histories.into_iter().map(|(_, history)| history.map(|turns| medians(&turns))).collect())
 }
 
 fn take_turn(case: &[&str], cap: Duration) -> Result<Outcome> {
@@ -74,9 +71,7 @@ fn take_turn(case: &[&str], cap: Duration) -> Result<Outcome> {
         eprintln!("'{}' ended with {}", case.join(" "), output.status);
         return Ok(Err("failed".into()));
     }
-    let figures = str::from_utf8(&output.stdout)?
-        .split_whitespace()
-        .map(str::parse);
+    let figures = str::from_utf8(&output.stdout)?.split_whitespace().map(str::parse);
     Ok(Ok(figures.collect::<Result<_, _>>()?))
 }
 

@@ -17,20 +17,14 @@ pub struct Contender {
     pub run: fn(Workload) -> BoxFuture<'static, usize>,
 }
 
-pub const BARE: Contender = Contender {
-    name: "bare",
-    run: |workload| Box::pin(by_hand::bare(workload)),
-};
+pub const BARE: Contender =
+    Contender { name: "bare", run: |workload| Box::pin(by_hand::bare(workload)) };
 
-pub const CAREFUL: Contender = Contender {
-    name: "careful",
-    run: |workload| Box::pin(by_hand::careful(workload)),
-};
+pub const CAREFUL: Contender =
+    Contender { name: "careful", run: |workload| Box::pin(by_hand::careful(workload)) };
 
-pub const LANEWAY: Contender = Contender {
-    name: "laneway",
-    run: |workload| Box::pin(engine::run(workload, Meeting::Never)),
-};
+pub const LANEWAY: Contender =
+    Contender { name: "laneway", run: |workload| Box::pin(engine::run(workload, Meeting::Never)) };
 
 impl Contender {
     /// Times one run, and then checks that it did all the work.
@@ -56,11 +50,7 @@ impl Contender {
 }
 
 pub fn runtime() -> Runtime {
-    Builder::new_multi_thread()
-        .worker_threads(2)
-        .enable_all()
-        .build()
-        .expect("the runtime starts")
+    Builder::new_multi_thread().worker_threads(2).enable_all().build().expect("the runtime starts")
 }
 
 /// Runs a future to its end on one of the workers.
@@ -71,7 +61,5 @@ pub fn drive<O: Send + 'static>(
     runtime: &Runtime,
     work: impl Future<Output = O> + Send + 'static,
 ) -> O {
-    runtime
-        .block_on(runtime.spawn(work))
-        .expect("the run does not panic")
+    runtime.block_on(runtime.spawn(work)).expect("the run does not panic")
 }

@@ -37,18 +37,13 @@ fn plan(workload: Workload, meeting: Meeting) -> Plan<Lane> {
         // A step follows all before it by default, so only those side by side need wiring.
         let fork = last.filter(|_| layer.len() > 1);
         for index in layer {
-            let meeting = if index == workload.middle() {
-                meeting
-            } else {
-                Meeting::Never
-            };
+            let meeting = if index == workload.middle() { meeting } else { Meeting::Never };
             if meeting == Meeting::Barrier {
                 plan.barrier("meet");
             }
             let body = workload.step(index);
-            let mut step = plan.step(format!("step {index}"), async move |cx| {
-                Ok(body.run(cx.target().0).await?)
-            });
+            let mut step = plan
+                .step(format!("step {index}"), async move |cx| Ok(body.run(cx.target().0).await?));
             if let Some(fork) = fork {
                 step = step.needs(fork);
             }
@@ -75,11 +70,7 @@ pub fn cancellable(
 
 /// Builds the plan and a run of it whose cancel signal never comes.
 pub fn prepare(workload: Workload, meeting: Meeting) -> Run {
-    cancellable(
-        workload,
-        meeting,
-        CancellationToken::new().cancelled_owned(),
-    )
+    cancellable(workload, meeting, CancellationToken::new().cancelled_owned())
 }
 
 /// Counts the lanes that did not pass.

@@ -9,10 +9,7 @@ use super::contender::{self, BARE, Contender, LANEWAY};
 use super::table::{self, Table};
 use super::workload::{STANDARD, Workload};
 
-const LIMITS: Limits = Limits {
-    turn: Duration::from_millis(350),
-    cap: Duration::from_secs(6),
-};
+const LIMITS: Limits = Limits { turn: Duration::from_millis(350), cap: Duration::from_secs(6) };
 
 /// A turn repeats its run for this long.
 const TURN: Duration = Duration::from_millis(80);
@@ -22,12 +19,7 @@ const SLOW: Duration = Duration::from_secs(1);
 
 /// Prints the table. Each word of `filter` is laneway's rival, a workload, or the start of some.
 pub fn print(rivals: &[Contender], filter: &[&str]) -> Result<()> {
-    let is_contender = |word: &&str| {
-        [BARE, LANEWAY]
-            .iter()
-            .chain(rivals)
-            .any(|c| c.name == *word)
-    };
+    let is_contender = |word: &&str| [BARE, LANEWAY].iter().chain(rivals).any(|c| c.name == *word);
     let (named, workloads): (Vec<_>, Vec<_>) = filter.iter().copied().partition(is_contender);
     let rivals: Vec<_> = rivals
         .iter()
@@ -42,16 +34,10 @@ pub fn print(rivals: &[Contender], filter: &[&str]) -> Result<()> {
         &[names.as_slice(), &["laneway / best rival"]].concat(),
     );
     for workload in workloads {
-        let cases: Vec<_> = names
-            .iter()
-            .map(|name| vec!["sample", name, workload])
-            .collect();
+        let cases: Vec<_> = names.iter().map(|name| vec!["sample", name, workload]).collect();
         let times = child::interleave(&cases, LIMITS)?;
         let (bare, laneway) = (&times[0], &times[1]);
-        let best = times[2..]
-            .iter()
-            .flatten()
-            .min_by(|a, b| a[0].total_cmp(&b[0]));
+        let best = times[2..].iter().flatten().min_by(|a, b| a[0].total_cmp(&b[0]));
         let best: Outcome = best.cloned().ok_or_else(|| "none".into());
 
         let mut cells = vec![table::cell(bare, 0, table::time)];

@@ -12,10 +12,7 @@ pub struct Table {
 impl Table {
     /// Prints the title and the head: a column of labels, and then these.
     pub fn new(title: &str, columns: &[&str]) -> Self {
-        let widths = columns
-            .iter()
-            .map(|column| column.len().max(CELL_WIDTH))
-            .collect();
+        let widths = columns.iter().map(|column| column.len().max(CELL_WIDTH)).collect();
         let table = Self { widths };
         println!("\n{title}\n");
         table.row("", columns.iter().map(ToString::to_string));
@@ -35,16 +32,12 @@ impl Table {
 
 /// One of a case's figures, or why it has none.
 pub fn cell(outcome: &Outcome, figure: usize, show: impl Fn(f64) -> String) -> String {
-    outcome
-        .as_ref()
-        .map_or_else(String::clone, |figures| show(figures[figure]))
+    outcome.as_ref().map_or_else(String::clone, |figures| show(figures[figure]))
 }
 
 /// One of a case's figures as a multiple of another case's.
 pub fn ratio(outcome: &Outcome, base: &Outcome, figure: usize) -> String {
-    cell(outcome, figure, |value| {
-        cell(base, figure, |base| digits(value / base))
-    })
+    cell(outcome, figure, |value| cell(base, figure, |base| digits(value / base)))
 }
 
 pub fn time(seconds: f64) -> String {

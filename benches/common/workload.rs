@@ -99,12 +99,7 @@ impl Workload {
             ([lanes, size], Shape::Fan(_)) => (count(lanes)?, Shape::Fan(count(size)?)),
             _ => bail!("too many numbers after '{spec}'\n{HELP}"),
         };
-        Ok(Self {
-            lanes: lanes as usize,
-            shape,
-            kind,
-            twist,
-        })
+        Ok(Self { lanes: lanes as usize, shape, kind, twist })
     }
 
     /// The index of the step that fails, parks or meets other lanes.
@@ -113,15 +108,8 @@ impl Workload {
     }
 
     pub fn step(self, index: usize) -> Step {
-        let twist = if index == self.middle() {
-            self.twist
-        } else {
-            Twist::None
-        };
-        Step {
-            kind: self.kind,
-            twist,
-        }
+        let twist = if index == self.middle() { self.twist } else { Twist::None };
+        Step { kind: self.kind, twist }
     }
 
     /// Panics unless the run that just ended made every call and failed the lanes that it should.

@@ -24,13 +24,9 @@ fn compare(criterion: &mut Criterion, runtime: &Runtime, words: &[&str]) {
     group.sampling_mode(SamplingMode::Flat);
     group.throughput(Throughput::Elements(workload.lanes as u64));
     for contender in [BARE, CAREFUL, LANEWAY] {
-        group.bench_function(
-            BenchmarkId::new(contender.name, workload.lanes),
-            |bencher| {
-                bencher
-                    .iter_custom(|runs| (0..runs).map(|_| contender.time(runtime, workload)).sum());
-            },
-        );
+        group.bench_function(BenchmarkId::new(contender.name, workload.lanes), |bencher| {
+            bencher.iter_custom(|runs| (0..runs).map(|_| contender.time(runtime, workload)).sum());
+        });
     }
     group.finish();
 }

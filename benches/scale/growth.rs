@@ -55,9 +55,7 @@ fn row(table: &Table, label: &str, contender: Contender, workload: &[&str]) -> R
     let cases = SIZES.map(|size| [&["sample", contender.name], workload, &[size]].concat());
     let times = child::interleave(&cases, LIMITS)?;
     let cells = times.iter().map(|time| table::cell(time, 0, table::time));
-    let ratios = times
-        .windows(2)
-        .map(|pair| table::ratio(&pair[1], &pair[0], 0));
+    let ratios = times.windows(2).map(|pair| table::ratio(&pair[1], &pair[0], 0));
     table.row(label, cells.chain(ratios));
     Ok(())
 }

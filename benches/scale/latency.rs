@@ -25,20 +25,12 @@ pub fn cancel() -> Result<()> {
 pub fn hook() -> Result<()> {
     let title =
         "From a step's error to the start of its snapshot hook, among lanes that keep yielding";
-    print(
-        title,
-        &["median", "p99", "longest"],
-        "sample-hook",
-        &["10,000"],
-    )
+    print(title, &["median", "p99", "longest"], "sample-hook", &["10,000"])
 }
 
 fn print(title: &str, figures: &[&str], turn: &str, sizes: &[&str]) -> Result<()> {
     let table = Table::new(title, figures);
-    let cases: Vec<_> = sizes
-        .iter()
-        .map(|lanes| vec![turn, "yield", lanes])
-        .collect();
+    let cases: Vec<_> = sizes.iter().map(|lanes| vec![turn, "yield", lanes]).collect();
     for (lanes, outcome) in sizes.iter().zip(child::interleave(&cases, LIMITS)?) {
         let cells = (0..figures.len()).map(|figure| table::cell(&outcome, figure, table::time));
         table.row(&format!("{lanes} lanes"), cells);
@@ -49,10 +41,7 @@ fn print(title: &str, figures: &[&str], turn: &str, sizes: &[&str]) -> Result<()
 pub fn sample_cancel(words: &[&str]) -> Result<()> {
     static SIGNALLED: OnceLock<Instant> = OnceLock::new();
 
-    let workload = Workload {
-        twist: Twist::Park,
-        ..Workload::parse(words)?
-    };
+    let workload = Workload { twist: Twist::Park, ..Workload::parse(words)? };
     let run = engine::cancellable(workload, Meeting::Never, async move {
         step::all_parked(workload.lanes).await;
         SIGNALLED.get_or_init(Instant::now);
@@ -84,20 +73,12 @@ pub fn sample_hook(words: &[&str]) -> Result<()> {
     // Lanes are admitted in order, so the busy ones are under way before any fails.
     let run = Run::new("hook delay")
         .lanes(&busy_plan()?, 0..lanes)
-        .named_lanes(
-            &failing_plan()?,
-            victims.map(|victim| (victim.0.to_string(), victim)),
-        )
+        .named_lanes(&failing_plan()?, victims.map(|victim| (victim.0.to_string(), victim)))
         .max_snapshots(FAILURES);
     let report = contender::drive(&contender::runtime(), run.into_future());
-    ensure!(
-        engine::failed(&report) == FAILURES,
-        "other lanes failed too:\n{report}"
-    );
+    ensure!(engine::failed(&report) == FAILURES, "other lanes failed too:\n{report}");
 
-    let delays = stopwatches
-        .iter()
-        .map(|watch| Some(watch.delay.get()?.as_secs_f64()));
+    let delays = stopwatches.iter().map(|watch| Some(watch.delay.get()?.as_secs_f64()));
     let delays: Vec<_> = delays.collect::<Option<_>>().context("a hook never ran")?;
     child::answer(&[0.5, 0.99, 1.0].map(|share| child::quantile(delays.clone(), share)));
     Ok(())

@@ -46,22 +46,14 @@ const MEASURES: [(&str, Measure); 8] = [
 
 const CONTENDERS: [Contender; 5] = [BARE, CAREFUL, LANEWAY, growth::ONE_KEY, growth::BARRIER];
 
-const LIMITS: Limits = Limits {
-    turn: Duration::from_millis(700),
-    cap: Duration::from_secs(60),
-};
+const LIMITS: Limits = Limits { turn: Duration::from_millis(700), cap: Duration::from_secs(60) };
 
-const ONE_TURN: Limits = Limits {
-    turn: Duration::ZERO,
-    ..LIMITS
-};
+const ONE_TURN: Limits = Limits { turn: Duration::ZERO, ..LIMITS };
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let (flags, words): (Vec<_>, Vec<_>) = args
-        .iter()
-        .map(String::as_str)
-        .partition(|arg| arg.starts_with('-'));
+    let (flags, words): (Vec<_>, Vec<_>) =
+        args.iter().map(String::as_str).partition(|arg| arg.starts_with('-'));
     match words.as_slice() {
         // `cargo bench` passes this flag. `cargo test` does not, and should not wait for minutes.
         [] if flags == ["--bench"] => MEASURES.iter().try_for_each(|(_, measure)| measure()),
@@ -90,7 +82,5 @@ fn main() -> Result<()> {
 
 fn measure(name: &str) -> Result<Measure> {
     let found = MEASURES.iter().find(|(known, _)| *known == name);
-    Ok(found
-        .with_context(|| format!("no measure is called '{name}'\n{USAGE}"))?
-        .1)
+    Ok(found.with_context(|| format!("no measure is called '{name}'\n{USAGE}"))?.1)
 }

@@ -44,9 +44,7 @@ pub fn per_lane() -> Result<()> {
 
 /// Answers with the peak, and the peak for each lane.
 pub fn sample(words: &[&str]) -> Result<()> {
-    let (state, words) = words
-        .split_first()
-        .context("expected 'parked' or 'moving'")?;
+    let (state, words) = words.split_first().context("expected 'parked' or 'moving'")?;
     let known = [&CONTENDERS[..], &[HUNDRED_AT_ONCE]].concat();
     let (contender, mut workload) = Contender::parse(&known, words)?;
     let runtime = contender::runtime();

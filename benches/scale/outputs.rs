@@ -29,6 +29,10 @@ const REPORT_DIR: &str = "run with report_dir";
 const OUTPUTS: &[(&str, Output)] = &[
     (RUN_ALONE, Output::Written(|run, _| run)),
     (REPORT_DIR, Output::Written(|run, dir| run.report_dir(dir))),
+    #[cfg(feature = "junit")]
+    ("run with junit", Output::Written(|run, dir| run.junit(dir.join("junit.xml")))),
+    #[cfg(feature = "html")]
+    ("run with html", Output::Written(|run, dir| run.html(dir.join("report.html")))),
     ("summary", Output::Summary),
     ("load report.json", Output::Loaded("report.json")),
     ("load events.jsonl", Output::Loaded("events.jsonl")),
@@ -54,14 +58,7 @@ pub fn report_dir() -> Result<()> {
 pub fn growth() -> Result<()> {
     let table = Table::new(
         "Each output, for lanes of 8 steps of which one in ten fails with a snapshot",
-        &[
-            "10,000",
-            "100,000",
-            "ratio",
-            "peak 10,000",
-            "peak 100,000",
-            "ratio",
-        ],
+        &["10,000", "100,000", "ratio", "peak 10,000", "peak 100,000", "ratio"],
     );
     for (name, output) in OUTPUTS {
         let (_guard, scratch) = scratch()?;
@@ -78,11 +75,7 @@ pub fn growth() -> Result<()> {
 
 fn scratch() -> Result<(tempfile::TempDir, String)> {
     let dir = tempfile::tempdir()?;
-    let path = dir
-        .path()
-        .to_str()
-        .context("the temporary folder's path is not UTF-8")?
-        .to_owned();
+    let path = dir.path().to_str().context("the temporary folder's path is not UTF-8")?.to_owned();
     Ok((dir, path))
 }
 
@@ -131,14 +124,9 @@ pub fn sample(name: &str, scratch: &Path, words: &[&str]) -> Result<()> {
         };
         let took = started.elapsed();
         // A run that could not write has failed, however its lanes did.
-        let sound = report.passed()
-            || report
-                .failure()
-                .is_some_and(|failure| failure.lane().is_some());
-        ensure!(
-            sound && report.lanes().len() == workload.lanes,
-            "'{name}' went wrong:\n{report}"
-        );
+        let sound =
+            report.passed() || report.failure().is_some_and(|failure| failure.lane().is_some());
+        ensure!(sound && report.lanes().len() == workload.lanes, "'{name}' went wrong:\n{report}");
         Ok(took)
     })?;
     child::answer(&[took?.as_secs_f64(), peak]);

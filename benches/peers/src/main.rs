@@ -24,22 +24,10 @@ laneway-peers once CONTENDER WORKLOAD   run one workload one time
 The peers are operese-dagx, fn_graph, dagrs and wfaas. BENCH_ROUNDS sets the number of rounds.";
 
 const PEERS: [Contender; 4] = [
-    Contender {
-        name: "operese-dagx",
-        run: |workload| Box::pin(on_dagx::run(workload)),
-    },
-    Contender {
-        name: "fn_graph",
-        run: |workload| Box::pin(on_fn_graph::run(workload)),
-    },
-    Contender {
-        name: "dagrs",
-        run: |workload| Box::pin(on_dagrs::run(workload)),
-    },
-    Contender {
-        name: "wfaas",
-        run: |workload| Box::pin(on_wfaas::run(workload)),
-    },
+    Contender { name: "operese-dagx", run: |workload| Box::pin(on_dagx::run(workload)) },
+    Contender { name: "fn_graph", run: |workload| Box::pin(on_fn_graph::run(workload)) },
+    Contender { name: "dagrs", run: |workload| Box::pin(on_dagrs::run(workload)) },
+    Contender { name: "wfaas", run: |workload| Box::pin(on_wfaas::run(workload)) },
 ];
 
 fn main() -> Result<()> {
@@ -54,10 +42,7 @@ fn main() -> Result<()> {
         ["once", words @ ..] => ratios::once(&everyone, words),
         ["sample", words @ ..] => ratios::sample(&everyone, words),
         filter => {
-            ensure!(
-                !cfg!(debug_assertions),
-                "the table needs a build with --release"
-            );
+            ensure!(!cfg!(debug_assertions), "the table needs a build with --release");
             ratios::print(&PEERS, filter)
         }
     }

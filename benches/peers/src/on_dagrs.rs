@@ -42,11 +42,7 @@ fn build(workload: Workload, lane: usize) -> DagrsResult<Graph> {
     for layer in workload.shape.layers() {
         let added = layer.map(|index| {
             let work = Work(workload.step(index), lane);
-            graph.add_node(DefaultNode::with_action(
-                format!("step {index}"),
-                work,
-                &mut names,
-            ))
+            graph.add_node(DefaultNode::with_action(format!("step {index}"), work, &mut names))
         });
         let added = added.collect::<DagrsResult<Vec<_>>>()?;
         for from in before {

@@ -63,8 +63,7 @@ impl Gather {
 fn gather(dag: &mut DagRunner, tasks: &[TaskHandle<Outcome>]) -> TaskHandle<Outcome> {
     // A short group repeats its last task.
     let at = |index: usize| &tasks[index.min(tasks.len() - 1)];
-    dag.add_task(Gather)
-        .depends_on((at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)))
+    dag.add_task(Gather).depends_on((at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7)))
 }
 
 /// Adds a lane's tasks, and gives the last.
@@ -94,9 +93,7 @@ pub async fn run(workload: Workload) -> usize {
         let last = build(&mut dag, workload, lane);
         // The spawner that its README suggests where tasks mostly wait.
         let mut outputs = dag.run(|task| task).await.expect("no task panics");
-        outputs
-            .get(last)
-            .map_err(|error| (error, step::snapshot(lane)))
+        outputs.get(last).map_err(|error| (error, step::snapshot(lane)))
     })
     .await
 }

@@ -24,14 +24,10 @@ fn build(workload: Workload) -> FnGraph<Node> {
     let mut graph = FnGraphBuilder::new();
     let mut before = Vec::new();
     for layer in workload.shape.layers() {
-        let added: Vec<_> = layer
-            .map(|index| graph.add_fn(Node(workload.step(index))))
-            .collect();
+        let added: Vec<_> = layer.map(|index| graph.add_fn(Node(workload.step(index)))).collect();
         for &from in &before {
             for &to in &added {
-                graph
-                    .add_logic_edge(from, to)
-                    .expect("the graph has no cycle");
+                graph.add_logic_edge(from, to).expect("the graph has no cycle");
             }
         }
         before = added;
@@ -44,9 +40,7 @@ pub async fn run(workload: Workload) -> usize {
     on_join_set(workload, |lane| {
         let graph = graph.clone();
         async move {
-            let outcome = graph
-                .try_for_each_concurrent(None, |node| node.0.run(lane))
-                .await;
+            let outcome = graph.try_for_each_concurrent(None, |node| node.0.run(lane)).await;
             outcome.map_err(|errors| (errors, step::snapshot(lane)))
         }
     })

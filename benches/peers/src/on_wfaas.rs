@@ -74,10 +74,7 @@ impl EventSubscriber for Endings {
 fn define(workload: Workload) -> WorkflowDefinition<Lane> {
     let mut definition = WorkflowDefinition::new(NAME, NAME)
         .with_default_timeout(step::TIMEOUT)
-        .with_default_retry(RetryPolicy {
-            max_attempts: 1,
-            ..RetryPolicy::default()
-        });
+        .with_default_retry(RetryPolicy { max_attempts: 1, ..RetryPolicy::default() });
     let mut before = Vec::new();
     for layer in workload.shape.layers() {
         let names: Vec<_> = layer.clone().map(|index| format!("step {index}")).collect();
@@ -98,14 +95,9 @@ fn define(workload: Workload) -> WorkflowDefinition<Lane> {
 
 pub async fn run(workload: Workload) -> usize {
     let engine = WorkflowEngine::new();
-    engine
-        .register_workflow(define(workload))
-        .expect("the definition is valid");
+    engine.register_workflow(define(workload)).expect("the definition is valid");
     let (sender, mut endings) = mpsc::unbounded_channel();
-    engine
-        .event_bus()
-        .subscribe(Arc::new(Endings(sender)))
-        .await;
+    engine.event_bus().subscribe(Arc::new(Endings(sender))).await;
     for lane in 0..workload.lanes {
         let started = engine.start_workflow(WorkflowId::new(NAME), Lane(lane));
         started.await.expect("the workflow starts");
