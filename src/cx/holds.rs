@@ -105,7 +105,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// declares: for part of a step, or in a cleanup.
     ///
     /// The wait counts toward the caller's time limit. A cleanup that runs before a retry is lent
-    /// a key that the failed attempt still holds exclusively.
+    /// a key that the failed attempt still holds exclusively, and a final cleanup one whose guard
+    /// the lane still keeps.
     ///
     /// ```
     /// # let mut plan = laneway::Plan::<()>::builder("tags");
@@ -151,6 +152,15 @@ impl RawCx {
             if let Some((held, _)) = keys(scope.id).chain(of_lane).find_map(|hold| hold.key.clone())
             {
                 return Some((held, false));
+            }
+            // A final cleanup that queued behind a guard which its lane has kept would never end.
+            let is_kept = |hold: &Hold| {
+                let same = hold.key.as_ref().is_some_and(|(held, _)| *held == key);
+                same && hold.kind == Kind::ByHand && hold.permit.is_some()
+            };
+            let mut earlier = state.holds.range(..(scope.id, 0));
+            if undoing == Some(scope.id) && earlier.any(|(_, hold)| is_kept(hold)) {
+                return Some((key.clone(), true));
             }
             let of_attempt: Vec<_> = keys(undoing?).filter_map(|hold| hold.key.clone()).collect();
             let lent = of_attempt.contains(&(key.clone(), Access::Exclusive));
