@@ -163,3 +163,12 @@ fn a_concurrency_that_cannot_hold_all_lanes_of_a_run_with_a_barrier_is_refused()
     assert_says(ran.message(), &["barrier", "concurrency", "3"]);
     assert_eq!((&*ran.trace, ran.stop_cause()), ("", Some(StopCause::Refused)));
 }
+
+#[test]
+fn a_step_in_its_backoff_is_awaited() {
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(ensure!(*cx.target() == 1 || cx.attempt() == 2)))
+        .retry(retry(2, 5));
+    plan.barrier("meet");
+    assert_eq!(plan.lanes(2).go().first().duration(), secs(5));
+}

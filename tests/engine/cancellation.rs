@@ -229,3 +229,13 @@ fn a_run_starts_nothing_until_it_is_polled() {
     });
     assert_eq!(seen, "5 a, 6 a done");
 }
+
+#[test]
+fn snapshot_on_cancel_serves_lanes_that_the_failure_limit_cancels() {
+    let mut plan = plan();
+    plan.snapshot("h", |cx, failure| work(format!("{} {}", cx.target(), failure.kind()), 1));
+    plan.step("a", |cx| fail(cx.target() * 5));
+    let ran = plan.lanes(2).snapshot_on_cancel().max_failures(1, Stop::Cancel).go();
+    assert_eq!(ran.trace, "5 1 error, 6 1 error done, 6 2 cancelled, 7 2 cancelled done");
+    assert_eq!(ran.statuses(), "failed, cancelled");
+}

@@ -176,3 +176,18 @@ fn keep_on_failure_still_cleans_up_before_a_retry() {
     let ran = plan.lanes(1).keep_on_failure().go();
     assert_eq!(ran.cleanups(), "c passed, c passed, c passed, c withheld");
 }
+
+#[test]
+fn a_sibling_that_fails_during_the_cleanups_before_a_retry_leaves_each_run_once() {
+    let mut plan = with_cleanup(plan());
+    plan.step("a", async |cx| {
+        cx.defer("older", |_| say("older"));
+        cx.defer("undo", |_| work("undo", 5));
+        fail(1).await
+    })
+    .retry(retry(2, 0));
+    plan.step("b", |_| fail(2)).needs_nothing();
+    let ran = plan.go();
+    assert_eq!(ran.trace, "1 undo, 6 undo done, 6 older, 6 cleanup");
+    assert_eq!(ran.steps(), "passed, cancelled, failed");
+}

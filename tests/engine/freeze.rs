@@ -179,3 +179,25 @@ fn a_hook_that_wants_a_key_is_not_blocked_by_a_frozen_lane() {
     let run = culprit.lanes(1).lanes(&other.build().unwrap(), [1]).freeze_on_failure();
     assert_eq!(run.go().trace, "6 true");
 }
+
+#[test]
+fn a_failed_cleanup_task_or_abandoned_retry_freezes_too() {
+    for cause in ["cleanup", "task", "abandoned retry"] {
+        let (mut culprit, mut other) = (plan(), Plan::builder("other"));
+        culprit.snapshot("h", |_, failure| pass(if failure.is_final() { 10 } else { 0 }));
+        culprit
+            .step("a", async move |cx| {
+                if cause == "task" {
+                    cx.spawn("t", fail(1));
+                    return pass(99).await;
+                }
+                cx.defer("c", |_| fail(1));
+                Ok(ensure!(cause == "cleanup"))
+            })
+            .retry(retry(2, 1));
+        other.step("a", |_| pass(2));
+        other.step("b", |_| say("b"));
+        let run = culprit.lanes(1).lanes(&other.build().unwrap(), [1]).freeze_on_failure();
+        assert_eq!(run.go().trace, "11 b", "{cause}");
+    }
+}

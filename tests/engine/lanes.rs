@@ -209,3 +209,12 @@ fn a_value_that_is_not_json_is_an_error_that_names_the_artifact() {
     });
     assert_says(plan.go().message(), &["map.json", "key must be a string"]);
 }
+
+#[test]
+fn a_skip_of_the_lane_cancels_a_siblings_retry_and_is_flaky() {
+    let mut plan = plan();
+    plan.step("a", |_| fail(0)).retry(retry(2, 9));
+    plan.step("b", |_| end_with(1, StepError::skip_lane("no"))).needs_nothing();
+    let ran = plan.go();
+    assert_eq!((&*ran.statuses(), &*ran.steps(), ran.secs()), ("flaky", "cancelled, skipped", 1.0));
+}

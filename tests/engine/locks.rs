@@ -360,3 +360,57 @@ fn a_guard_that_escapes_its_lane_blocks_nobody() {
     plan.step("b", |_| pass(2));
     with_rival(plan, 1).go().assert_passed();
 }
+
+#[test]
+fn a_guard_that_is_kept_or_returned_is_lent_to_the_final_cleanups() {
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(cx.keep(cx.exclusive("kept").await?)));
+    plan.step("b", async |cx| Ok(cx.exclusive("returned").await?));
+    plan.step("c", async |cx| {
+        for key in ["kept", "returned"] {
+            cx.defer(key, async move |cx| Ok(drop(cx.exclusive(key).await?)));
+        }
+        Ok(())
+    });
+    plan.go().assert_passed();
+}
+
+#[test]
+fn a_kept_guard_is_held_through_the_cleanups_before_a_retry_and_lent_to_them() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.keep(cx.exclusive("key").await?);
+        if cx.attempt() == 1 {
+            cx.defer("undo", async |cx| work(cx.exclusive("key").await.is_ok(), 3).await);
+        }
+        flake(cx, 2).await
+    })
+    .retry(retry(2, 9));
+    assert_eq!(with_rival(plan, 1).go().trace, "2 true, 5 true done, 5 rival");
+}
+
+#[test]
+fn a_cancelled_step_holds_its_key_through_its_grace() {
+    let mut plan = plan();
+    plan.step("holder", |_| hang("holder")).exclusive(|_| "key").grace(secs(3));
+    plan.step("a", |_| fail(2)).needs_nothing();
+    assert_eq!(with_rival(plan, 1).go().trace, "5 holder dropped, 5 rival");
+}
+
+#[test]
+fn a_step_that_skips_releases_its_key() {
+    for skip in [|| StepError::skip_step("no"), || StepError::skip_lane("no")] {
+        let mut plan = plan();
+        plan.step("a", move |_| end_with(2, skip())).exclusive(|_| "key");
+        plan.step("b", |_| pass(9));
+        assert_eq!(with_rival(plan, 1).go().trace, "2 rival");
+    }
+}
+
+#[test]
+fn a_cleanup_that_times_out_in_the_queue_names_the_holder() {
+    let mut plan = plan();
+    plan.cleanup_timeout(secs(3));
+    plan.step("a", async |cx| Ok(cx.defer("c", async |cx| Ok(drop(cx.exclusive("key").await?)))));
+    assert_says(behind_hog(plan).go().message(), &["3s", "'key'", "hog/9"]);
+}

@@ -1,4 +1,5 @@
 //! The engine's promises, tested through the public API.
+#![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
 
 mod api;
 mod background;

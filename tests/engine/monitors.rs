@@ -1,4 +1,5 @@
 //! Monitors of a lane and of the run.
+#![allow(clippy::single_range_in_vec_init, reason = "a list of outages may have one")]
 
 use std::ops::Range;
 
@@ -238,4 +239,56 @@ fn a_runs_hung_monitor_holds_up_no_cancellation_or_abort() {
         let ran = stop(plan.lanes(1), after(2)).monitor(monitor(), |_| hang("probe")).go();
         assert_eq!((&*ran.trace, ran.verdict()), ("2 probe dropped", Verdict::Cancelled));
     }
+}
+
+#[test]
+fn a_breach_that_kept_going_is_retried_with_the_lane_once_the_steps_have_finished() {
+    let mut plan = watched(|| monitor().keep_going(), |_| down(&[2..3]), 5);
+    plan.retry_lane(retry(2, 1));
+    let ran = plan.go();
+    assert_eq!(ran.failures(), "2 monitor 'm' error (retry)");
+    assert_eq!((&*ran.statuses(), ran.secs()), ("flaky", 11.0));
+}
+
+#[test]
+fn a_breach_that_kept_going_leaves_later_steps_their_retries_and_snapshots() {
+    let mut plan = watched(|| monitor().keep_going(), |_| down(&[2..3]), 5);
+    plan.snapshot("h", |_, _| say("hook")).step("b", |cx| flake(cx, 0)).retry(retry(2, 1));
+    let ran = plan.go();
+    assert_eq!((&*ran.trace, &*ran.steps()), ("2 hook, 5 hook", "passed, passed, flaky"));
+    assert_eq!(ran.statuses(), "failed");
+}
+
+#[test]
+fn no_step_follows_a_finished_monitor_whose_last_probe_failed() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let monitor = cx.monitor(monitor().every(secs(9)), |_| down(&[3..4]));
+        after(3).await;
+        Ok(monitor.finish().await)
+    });
+    plan.step("b", |_| say("b"));
+    let ran = plan.go();
+    assert_eq!((&*ran.trace, &*ran.failures()), ("", "3 monitor 'm' error"));
+}
+
+#[test]
+fn a_retried_attempts_monitor_starts_with_a_fresh_budget() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.monitor(monitor().outage_budget(secs(4)), |_| down(&[0..7]));
+        flake(cx, 3).await
+    })
+    .retry(retry(2, 1));
+    let ran = plan.go();
+    assert_eq!((&*ran.statuses(), &*outages(ran.first())), ("flaky", "0+3 open, 4+3 recovered"));
+}
+
+#[test]
+fn a_runs_monitor_takes_the_snapshot_of_lanes_in_a_queue_or_at_a_barrier() {
+    let mut plan = plan();
+    plan.snapshot("h", |_, _| work("hook", 1)).step("a", |_| pass(2)).exclusive(|_| "key");
+    plan.barrier("meet");
+    let ran = plan.lanes(3).monitor(monitor(), |_| down(&[3..99])).go();
+    assert_eq!((ran.times("hook done"), ran.count(Status::Cancelled)), (vec![4.0; 3], 3));
 }

@@ -69,6 +69,7 @@ fn jitter_follows_from_the_seed_the_lane_and_the_step() {
     let all = delays(1, "a", 50);
     assert!(all.iter().all(|delay| (secs(50)..=secs(100)).contains(delay)), "{all:?}");
     assert!(all.iter().any(|&one| one < secs(60)) && all.iter().any(|&one| one > secs(90)));
+    assert_eq!(list(all[..3].iter().map(Duration::as_millis)), "63135, 98536, 68360");
     assert_eq!(all, delays(1, "a", 1));
     assert_ne!(all, delays(2, "a", 50));
     assert_ne!(all, delays(1, "b", 50));

@@ -166,3 +166,25 @@ fn the_longest_durations_mean_no_limit() {
     let ran = plan.lanes(1).timeout(never).concurrency(usize::MAX).go();
     assert_eq!((&*ran.statuses(), ran.secs()), ("flaky", 6.0));
 }
+
+#[test]
+fn an_outer_limit_that_passes_before_a_retry_lets_hooks_and_cleanups_end_and_fails_the_lane() {
+    for (step_attempts, lane_attempts) in [(2, 1), (1, 2)] {
+        // During the snapshot, the cleanup and the backoff.
+        for (limit, of_run) in [2, 5, 8].into_iter().flat_map(|at| [(at, false), (at, true)]) {
+            let mut plan = plan();
+            plan.lane_timeout(secs(if of_run { 99 } else { limit }));
+            plan.retry_lane(retry(lane_attempts, 3));
+            plan.snapshot("h", |_, failure| pass(if failure.will_retry() { 3 } else { 0 }));
+            plan.step("a", async |cx| {
+                cx.defer("undo", |_| work("undo", 3));
+                fail(1).await
+            })
+            .retry(retry(step_attempts, 3));
+            let ran = plan.lanes(1).timeout(secs(if of_run { limit } else { 99 })).go();
+            let case = format!("{step_attempts} attempts, {limit} s, of the run: {of_run}");
+            assert_eq!(ran.trace, "4 undo, 7 undo done", "{case}");
+            assert_eq!((&*ran.statuses(), ran.secs()), ("failed", limit.max(7) as f64), "{case}");
+        }
+    }
+}
