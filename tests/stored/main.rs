@@ -1,0 +1,14 @@
+//! Report folders: what is written, what survives, and what loads.
+#![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
+
+mod files;
+mod folder;
+mod format_1;
+mod names;
+mod process;
+mod reading;
+mod sample;
+#[allow(dead_code)]
+#[path = "../engine/support.rs"]
+mod support;
+mod writing;
