@@ -32,7 +32,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// Cleanups run newest first, after the snapshot and after the lane's steps, monitors and
     /// tasks have been dropped. If this attempt is retried, its cleanups run before the retry.
-    /// One that fails fails the lane, and the rest still run.
+    /// One that fails fails the lane, and the rest still run. It gets a snapshot too, unless a
+    /// hook registered it.
     ///
     /// The cleanup must use the context that it is handed: the step's own is cancelled by then.
     ///
@@ -120,6 +121,11 @@ impl Core {
                 state.stack.iter().rposition(|(owner, _)| of.is_none_or(|of| of == *owner))?;
             Some(state.stack.remove(position).1)
         })?
+    }
+
+    /// Who registered the newest entry.
+    pub(crate) fn newest_owner(&self) -> Option<ScopeId> {
+        self.with_existing(|state| state.stack.last().map(|(owner, _)| *owner))?
     }
 
     /// Whether [`pop`](Self::pop) would give anything.

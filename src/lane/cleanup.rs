@@ -139,6 +139,10 @@ impl Lane {
             self.core.lapse(None).into_iter().for_each(std::mem::forget);
             return false;
         }
+        if let Some(extras) = &mut self.extras {
+            let owner = self.core.newest_owner();
+            extras.tidying = owner.is_some_and(|owner| extras.hook_scopes.contains(&owner));
+        }
         let (what, dropped) = match self.core.pop(None) {
             Some(Deferred::Cleanup(cleanup)) if self.signals.aborted() => {
                 self.end_cleanup(cleanup.entry, CleanupStatus::Abandoned);
@@ -191,6 +195,9 @@ impl Lane {
         });
         let mut scope = self.new_scope(undoing.map_or(0, |attempt| attempt.step), by.attempt());
         let owner = undoing.map_or(scope.id, |attempt| attempt.id);
+        if let Some(extras) = self.extras.as_mut().filter(|extras| extras.tidying) {
+            extras.hook_scopes.insert(owner);
+        }
         scope.aside = Some(Arc::new(Aside { owner, ..Aside::sheltered(by, declared, scope.id) }));
         let deadline = now + self.group.plan.settings.cleanup_timeout;
         self.launch(

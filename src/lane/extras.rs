@@ -68,6 +68,11 @@ pub(super) struct Extras {
     pub(super) snapshot: Option<Taking>,
     /// How many snapshots the journal has yet to hold.
     pub(super) flushes: u32,
+    /// The hooks that have run, and the cleanups that they registered.
+    pub(super) hook_scopes: HashSet<ScopeId>,
+    /// Whether the lane is cleaning up after a hook. A failure then takes no snapshot, since the
+    /// hook would register the same again, without end.
+    pub(super) tidying: bool,
     pub(super) duty: Option<Duty>,
     /// How much of the lane's `halt` has been carried out.
     pub(super) halted: Halt,

@@ -26,7 +26,7 @@ impl Lane {
         if let Some(taking) = &self.extras().snapshot {
             return taking.entry;
         }
-        if !self.has_hooks() {
+        if !self.has_hooks() || self.extras().tidying {
             return None;
         }
         self.core.detail(|detail| detail.snapshots.len() as u32)
@@ -60,6 +60,7 @@ impl Lane {
         for Hook { name, declared, run } in hooks {
             let (now, mut scope) =
                 (self.core.env.clock.now(), self.new_scope(0, failure.attempt()));
+            self.extras().hook_scopes.insert(scope.id);
             let by = self.core.new_actor(Origin::Snapshot, name, scope.attempt);
             let entry = self.core.begin_activity(ActivityKind::Hook, by.clone(), now, None);
             scope.aside =
