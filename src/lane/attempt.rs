@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Context;
 
 use super::driver::Lane;
-use super::extras::{Halt, JournalWait, Todo};
+use super::extras::{Extras, Halt, JournalWait, Todo};
 use super::flights::{Flight, Job, Key};
 use crate::cx::{Output, RawCx, Scope, Work, work};
 use crate::error::{Skip, StepError, StepResult};
@@ -219,7 +219,9 @@ impl Lane {
         if self.def(scope.step).has_handle {
             self.core.set_output(scope.step, None);
         }
-        if whole_lane && self.halt == Halt::No {
+        // During the snapshot of a cancellation the lane is halted, but results still count.
+        let undecided = |it: &Extras| it.skipped.is_none() && !it.failed && it.lane_retry.is_none();
+        if whole_lane && undecided(self.extras()) {
             self.extras().skipped = Some(reason.clone());
             self.halt(Halt::Skip);
         }
