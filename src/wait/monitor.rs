@@ -153,6 +153,10 @@ impl Watch {
         let clock = self.cx.core.env.clock;
         loop {
             let (is_last, start) = (stop.is_open(), clock.now());
+            // An outage lasts until a good probe starts, which may be later than was planned.
+            if start > self.spent_at() {
+                self.breach()?;
+            }
             let called = guard::catch(|| call(self.cx.clone()));
             let mut delay = self.monitor.every;
             match probe(clock, Some(self.monitor.probe_timeout), called).await {
