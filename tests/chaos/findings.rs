@@ -1,0 +1,72 @@
+//! Faults that random scenarios have found, each cut down to the behaviour that it is about.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use laneway::{CleanupStatus, Monitor, Origin, Plan, Report, Run, Status, StepError, bail};
+use tokio::time::{sleep, timeout};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+async fn finish(run: Run) -> Report {
+    timeout(SECOND * 3600, run).await.expect("the run hung")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hook_whose_cleanup_always_fails_does_not_run_for_ever() {
+    let mut plan = Plan::<u8>::builder("plan");
+    plan.cleanup_timeout(SECOND * 60).step("fail", async |_| -> Result<(), _> { bail!("down") });
+    plan.snapshot("debug pod", async |cx, _| {
+        cx.defer("delete pod", async |cx| {
+            cx.defer("delete volume", |_| pending());
+            pending().await
+        });
+        Ok(())
+    });
+    let report = finish(plan.build().unwrap().run([0])).await;
+
+    let lane = &report.lanes()[0];
+    let cleanups: Vec<_> = lane.cleanups().iter().map(|cleanup| cleanup.status()).collect();
+    assert_eq!(cleanups, [CleanupStatus::Failed; 2]);
+    assert_eq!(lane.snapshots().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lane_that_skips_during_the_snapshot_of_a_cancel_is_skipped() {
+    let mut plan = Plan::<u8>::builder("plan");
+    plan.step("skip", async |_| -> Result<(), _> {
+        sleep(SECOND * 2).await;
+        Err(StepError::skip_lane("not here"))
+    });
+    plan.snapshot("slow", async |_, _| {
+        sleep(SECOND * 5).await;
+        Ok(())
+    });
+    let run = plan.build().unwrap().run([0]).snapshot_on_cancel().cancel_on(sleep(SECOND));
+    let report = finish(run).await;
+
+    let lane = &report.lanes()[0];
+    assert_eq!((lane.status(), lane.skip_reason()), (Status::Skipped, Some("not here")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_counts_until_the_good_probe_really_starts() {
+    const MS: Duration = Duration::from_millis(1);
+    let mut plan = Plan::<u8>::builder("plan");
+    plan.step("watch", async |cx| {
+        let up = Arc::new(AtomicBool::new(false));
+        // The first probe uses up the budget, and the least gap between probes passes it.
+        let monitor = Monitor::new("writes").every(Duration::ZERO).outage_budget(MS);
+        cx.monitor(monitor, async move |_| {
+            sleep(MS).await;
+            if up.swap(true, Ordering::Relaxed) { Ok(()) } else { bail!("down") }
+        });
+        sleep(MS * 10).await;
+        Ok(())
+    });
+    let report = finish(plan.build().unwrap().run([0])).await;
+
+    assert_eq!(report.failure().map(|failure| failure.origin()), Some(Origin::Monitor));
+}

@@ -1,0 +1,56 @@
+//! Random plans under random faults, held against what laneway promises. See `docs/testing.md`.
+
+mod findings;
+mod rig;
+
+use std::{env, thread};
+
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, TestCaseError, any};
+use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
+use rig::{Clock, Scenario};
+use tokio::runtime::Builder;
+
+#[test]
+fn promises_hold_on_the_paused_clock() {
+    explore(Clock::Paused, setting("CHAOS_CASES", 3000), setting("CHAOS_SEED", 1));
+}
+
+#[test]
+fn promises_hold_on_real_threads() {
+    // A scenario mostly sleeps, so several share the workers, which also stirs their schedule.
+    const AT_ONCE: u64 = 16;
+    let runtime = Builder::new_multi_thread().worker_threads(4).enable_time().build().unwrap();
+    let (cases, seed) = (setting("CHAOS_CASES", 800), setting("CHAOS_SEED", 1));
+    thread::scope(|scope| {
+        for share in 0..AT_ONCE {
+            let seed = seed.wrapping_mul(AT_ONCE).wrapping_add(share);
+            let clock = Clock::Real(&runtime);
+            scope.spawn(move || explore(clock, cases.div_ceil(AT_ONCE), seed));
+        }
+    });
+}
+
+fn setting(name: &str, default: u64) -> u64 {
+    env::var(name).map_or(default, |text| {
+        text.parse().unwrap_or_else(|error| panic!("{name} is {text:?}: {error}"))
+    })
+}
+
+fn explore(clock: Clock<'_>, cases: u64, seed: u64) {
+    let config = Config {
+        cases: cases.try_into().expect("too many cases"),
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        // A race seldom repeats, so there is little to be had from shrinking one.
+        max_shrink_iters: if matches!(clock, Clock::Paused) { 4000 } else { 0 },
+        ..Config::default()
+    };
+    let scenarios = vec(any::<u8>(), rig::BYTES).prop_map(|bytes| Scenario::from_bytes(&bytes));
+    let verify = |scenario| rig::verify(scenario, clock).map_err(TestCaseError::fail);
+    match TestRunner::new(config).run(&scenarios, verify) {
+        Ok(()) => {}
+        Err(TestError::Fail(reason, scenario)) => panic!("{reason}\n{scenario:?}"),
+        Err(error) => panic!("{error}"),
+    }
+}

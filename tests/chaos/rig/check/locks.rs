@@ -1,0 +1,147 @@
+//! Locks and concurrency slots are never shared wrongly, nor given up early.
+
+use super::Checked;
+use super::view::*;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+enum Resource {
+    Key(u8),
+    Slot { plan: usize, step: usize },
+}
+
+pub struct Hold<'a> {
+    call: &'a Call,
+    /// The attempt whose key this call may borrow.
+    lender: Option<usize>,
+    resource: Resource,
+    /// How many may hold it at once; `None` for a shared key.
+    room: Option<usize>,
+    pub from: Moment,
+    /// It must last until this moment.
+    until: Moment,
+    /// It may last until this one.
+    pub latest: Moment,
+}
+
+pub fn holds<'a>(case: &Case<'a>) -> Vec<Hold<'a>> {
+    let mut holds = Vec::new();
+    for lane in &case.lanes {
+        for &call in &lane.calls {
+            let snapshot_end =
+                lane.failures_of(call).filter(|fail| fail.counts()).filter_map(|fail| {
+                    let window = lane
+                        .snapshots
+                        .iter()
+                        .find(|it| it.open == fail.known || it.spans(fail.known))?;
+                    (!matches!(fail.cause, Cause::CallDrop(_)))
+                        .then_some(window.close.min(case.aborted))
+                });
+            let failed_until = snapshot_end.max().unwrap_or(0);
+            for ask in
+                case.trace.asks.iter().filter(|ask| ask.call == call.id && ask.granted != NEVER)
+            {
+                let lender = lane.lineage(call.parent).last().map(|it| it.id);
+                let until =
+                    if ask.released_early { ask.released } else { ask.released.max(failed_until) };
+                let latest = settled(lane, ask.released);
+                let (resource, room, from) = (Resource::Key(ask.key), Some(1), ask.granted);
+                holds.push(Hold { call, lender, resource, room, from, until, latest });
+            }
+            let Role::Attempt { step } = call.role else { continue };
+            let undone =
+                lane.cleanups_of(call).map(|it| it.ended()).fold(call.dropped, Moment::max);
+            let retried = lane.retry_of(call).is_some();
+            let until = call.ended().max(failed_until).max(if retried { undone } else { 0 });
+            let latest = match lane.may_retry(call) {
+                // Its retry was given up, so the hold ends with the lane's steps.
+                true if !retried => lane
+                    .calls
+                    .iter()
+                    .filter(|it| it.is_attempt() && it.lane_attempt == call.lane_attempt)
+                    .map(|it| it.dropped)
+                    .fold(undone, Moment::max),
+                true => undone,
+                false => call.dropped,
+            };
+            let latest = settled(lane, latest);
+            let spec = &lane.spec.steps[step];
+            let mut keys: Vec<u8> = spec.locks.iter().map(|lock| lock.key).collect();
+            keys.sort();
+            keys.dedup();
+            let exclusive = |key| spec.locks.iter().any(|lock| lock.key == key && lock.exclusive);
+            let keys =
+                keys.into_iter().map(|key| (Resource::Key(key), exclusive(key).then_some(1)));
+            let slot =
+                spec.concurrency.map(|room| (Resource::Slot { plan: lane.plan, step }, Some(room)));
+            for (resource, room) in keys.chain(slot) {
+                holds.push(Hold {
+                    call,
+                    lender: None,
+                    resource,
+                    room,
+                    from: call.began,
+                    until,
+                    latest,
+                });
+            }
+        }
+    }
+    holds
+}
+
+/// The end of the snapshots that follow one another from that moment's time on.
+fn settled(lane: &Lane<'_>, moment: Moment) -> Moment {
+    lane.trace.last_at(super::timing::after_snapshots(lane, lane.trace.time(moment)))
+}
+
+pub fn check(case: &Case<'_>) -> Checked {
+    let holds = holds(case);
+    for hold in &holds {
+        let mut others = holds.iter().filter(|other| {
+            other.resource == hold.resource
+                && (other.from < hold.from && hold.from < other.until)
+                && other.call.id != hold.call.id
+                && hold.lender != Some(other.call.id)
+        });
+        let clash = match hold.room {
+            Some(room) => others.nth(room - 1),
+            None => others.find(|other| other.room.is_some()),
+        };
+        require!(
+            clash.is_none(),
+            "no lock or slot is shared wrongly",
+            "{} took {:?} from {}",
+            hold.call,
+            hold.resource,
+            clash.unwrap().call
+        );
+    }
+    case.lanes.iter().try_for_each(|lane| asks(case, lane))
+}
+
+fn asks(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
+    for ask in &case.trace.asks {
+        let call = &case.trace.calls[ask.call];
+        if call.lane != Some(lane.index) || call.is_hook() {
+            continue;
+        }
+        let mut earlier =
+            case.trace.asks.iter().filter(|it| it.call == call.id && it.granted < ask.asked);
+        let spec = call.step().map(|step| &lane.spec.steps[step]);
+        let holding = earlier.clone().any(|it| it.released > ask.asked)
+            || spec.is_some_and(|it| !it.locks.is_empty());
+        require!(!holding || ask.granted == NEVER, "a second key is refused", "{call}");
+        let before_retry = call.is_cleanup()
+            && lane.owner(call.parent).is_none_or(|it| !it.is_attempt() || lane.may_retry(it));
+        let excused = holding
+            || before_retry
+            || earlier.next().is_some()
+            || spec.is_some_and(|it| it.concurrency.is_some());
+        require!(
+            ask.refused == NEVER || call.cancelled <= ask.refused || excused,
+            "a first key is not refused",
+            "{call}"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! Holds a trace and its report against what laneway promises.
+//!
+//! The trace says what happened. The report is trusted only for what user code cannot see, such as
+//! the instant of a timeout, and [`failures`] holds those claims against the scenario.
+
+/// Returns a violation of the promise unless the condition holds.
+macro_rules! require {
+    ($holds:expr, $promise:literal, $($detail:tt)+) => {{
+        let holds: bool = $holds;
+        if !holds {
+            return Err(super::Violation { promise: $promise, detail: format!($($detail)+) });
+        }
+    }};
+}
+
+mod cleanups;
+mod ending;
+mod failures;
+mod locks;
+mod order;
+mod policy;
+mod snapshots;
+mod statuses;
+mod stored;
+mod timing;
+mod view;
+
+use super::run::Record;
+use super::scenario::Scenario;
+
+#[derive(Debug, thiserror::Error)]
+#[error("broken: {promise}\n  {detail}")]
+pub struct Violation {
+    promise: &'static str,
+    detail: String,
+}
+
+type Checked = Result<(), Violation>;
+
+pub fn check(scenario: &Scenario, record: &Record) -> Checked {
+    ending::run_ends(record)?;
+    let case = view::Case::new(scenario, record);
+    ending::nothing_survives(&case)?;
+    stored::check(record)?;
+    if policy::is_refused(scenario) {
+        return policy::nothing_starts(&case);
+    }
+    for lane in &case.lanes {
+        failures::check(&case, lane)?;
+        order::check(&case, lane)?;
+        snapshots::check(&case, lane)?;
+        cleanups::check(&case, lane)?;
+        timing::check(&case, lane)?;
+        statuses::check(&case, lane)?;
+    }
+    locks::check(&case)?;
+    policy::check(&case)
+}

@@ -1,0 +1,195 @@
+//! The run admits and stops its lanes as it was told to, and gives the right verdict.
+
+use std::time::Duration;
+
+use laneway::{Failure, LaneReport, Status, Stop, StopCause, Verdict};
+
+use super::Checked;
+use super::view::*;
+
+/// A barrier could never open if its lanes were not all admitted.
+pub fn is_refused(scenario: &Scenario) -> bool {
+    scenario.plans.iter().flat_map(|plan| &plan.steps).any(|step| step.script.is_none())
+        && scenario.policy.concurrency.is_some_and(|room| room < scenario.lanes().count())
+}
+
+pub fn nothing_starts(case: &Case<'_>) -> Checked {
+    let refused = case.record.report.as_ref().is_none_or(|report| {
+        (report.verdict(), report.stop_cause()) == (Verdict::Failed, Some(StopCause::Refused))
+    });
+    require!(
+        refused && case.trace.calls.is_empty(),
+        "a run that could deadlock is refused",
+        "it was not"
+    );
+    Ok(())
+}
+
+pub fn check(case: &Case<'_>) -> Checked {
+    admission(case)?;
+    freeze(case)?;
+    snapshot_allowance(case)?;
+    verdict(case)
+}
+
+/// When a lane was surely known to have failed finally.
+fn failed_at(lane: &Lane<'_>) -> Option<Duration> {
+    lane.failures
+        .iter()
+        .find(|it| it.report.is_final() && !it.report.will_retry())
+        .map(|it| it.report.at())
+}
+
+/// The time by which `max_failures` must have cancelled the run.
+pub fn cancels_at(case: &Case<'_>) -> Duration {
+    let cancels = matches!(case.policy.max_failures, Some((_, Stop::Cancel)));
+    let limit = case.too_many_at(|lane| failed_at(lane).filter(|_| cancels));
+    case.lanes.iter().map(|lane| super::timing::after_snapshots(lane, limit)).max().unwrap_or(limit)
+}
+
+fn admission(case: &Case<'_>) -> Checked {
+    let life = |lane: &Lane<'_>| {
+        Some((lane.calls.first()?.began, lane.calls.iter().map(|it| it.dropped).max()?))
+    };
+    let closed = case.too_many_at(failed_at).min(case.interrupted_at());
+    for (position, lane) in case.lanes.iter().enumerate() {
+        let index = lane.index;
+        if let (Some(room), Some((began, _))) = (case.policy.concurrency, life(lane)) {
+            let running = case
+                .lanes
+                .iter()
+                .filter_map(life)
+                .filter(|(from, to)| (*from..*to).contains(&began));
+            require!(running.count() <= room, "no more lanes run at once than allowed", "l{index}");
+        }
+        if case.exact() {
+            let start = lane.report.start();
+            let in_order =
+                position == index && (index == 0 || case.lanes[index - 1].report.start() <= start);
+            require!(in_order, "lanes are admitted in order", "l{index}");
+            require!(start <= Some(closed), "no lane is admitted once the run stops", "l{index}");
+        }
+    }
+    let may_close = case.earliest_stop() != Duration::MAX
+        || case.policy.concurrency.is_some()
+            && case.too_many_at(|lane| lane.report.failure().map(Failure::at)) != Duration::MAX;
+    let started = case.lanes.len();
+    require!(
+        started == case.scenario.lanes().count() || may_close,
+        "every lane runs unless the run stops",
+        "{started} did"
+    );
+    Ok(())
+}
+
+fn freeze(case: &Case<'_>) -> Checked {
+    if !case.policy.freeze_on_failure || !case.exact() {
+        return Ok(());
+    }
+    let all = case.lanes.iter().flat_map(|lane| lane.failures.iter().map(move |fail| (lane, fail)));
+    let finals: Vec<_> =
+        all.filter(|(_, it)| it.report.is_final() && !it.report.will_retry()).collect();
+    let Some(&(lane, first)) = finals.iter().min_by_key(|(_, fail)| fail.report.at()) else {
+        return Ok(());
+    };
+    let rivals =
+        finals.iter().filter(|(other, _)| other.index != lane.index).map(|(_, fail)| fail.report);
+    if rivals.chain(case.monitor_failures()).any(|rival| rival.at() <= first.report.at()) {
+        return Ok(());
+    }
+    let Some(window) = lane.snapshots.iter().find(|it| same(it.failure, first.report)) else {
+        return Ok(());
+    };
+    for call in case.trace.calls.iter().filter(|call| call.is_attempt() || call.is_cleanup()) {
+        require!(
+            !window.spans(call.began) || case.aborted_by(call.began),
+            "a freeze holds every lane",
+            "{call} during {first}"
+        );
+    }
+    Ok(())
+}
+
+fn snapshot_allowance(case: &Case<'_>) -> Checked {
+    let Some(allowance) = case.policy.max_snapshots else { return Ok(()) };
+    let windows = || case.lanes.iter().flat_map(|lane| &lane.snapshots);
+    for retried in [true, false] {
+        let taken = windows()
+            .filter(|it| {
+                it.failure.will_retry() == retried
+                    && it.failure.kind() != laneway::FailureKind::Cancelled
+            })
+            .count();
+        require!(taken <= allowance, "snapshots stay within their allowance", "{taken} were taken");
+    }
+    Ok(())
+}
+
+fn verdict(case: &Case<'_>) -> Checked {
+    let Some(report) = &case.record.report else { return Ok(()) };
+    let names: Vec<_> = report.lanes().iter().map(|lane| lane.id().to_string()).collect();
+    let selected = case.scenario.lanes().enumerate().map(|(lane, plan)| format!("p{plan}/l{lane}"));
+    require!(
+        selected.eq(names.iter().cloned()),
+        "the selected lanes are reported, in order",
+        "{names:?}"
+    );
+
+    let breached = !case.monitor_failures().is_empty();
+    if let Some(spec) = &case.policy.monitor {
+        let probes = || case.trace.calls.iter().filter(|call| call.lane.is_none());
+        let decisive = probes().find(|probe| match probe.timely_outcome() {
+            None | Some(Outcome::Ok) => false,
+            Some(Outcome::Error | Outcome::RetryAfter(_)) => spec.budget == 0,
+            Some(_) => true,
+        });
+        require!(
+            breached || decisive.is_none(),
+            "the run's monitor fails the run",
+            "{}",
+            decisive.unwrap()
+        );
+        let bad = probes().any(|probe| super::failures::is_bad_probe(case.trace, probe, spec));
+        require!(
+            !breached || bad || !case.exact(),
+            "every failure has a cause",
+            "the run's monitor"
+        );
+    }
+
+    let rows = || report.lanes().iter().chain(report.monitors()).map(LaneReport::status);
+    let flaky = case.policy.fail_on_flaky && rows().any(|status| status == Status::Flaky);
+    let unfinished = rows().any(|status| !status.is_success());
+    // What no lane can take the blame for: a timeout that leaves lanes unstarted, or a panic in the drop of their targets.
+    let timed_out = report.stop_cause() == Some(StopCause::Timeout) && unfinished;
+    let unstarted = |item: &&Item| case.lanes.iter().all(|lane| Some(lane.index) != item.lane);
+    let stray_panic = case.trace.items.iter().filter(unstarted).any(|item| item.drop_panicked);
+    let expected = if breached
+        || flaky
+        || timed_out
+        || stray_panic
+        || rows().any(|status| status == Status::Failed)
+    {
+        Verdict::Failed
+    } else if unfinished {
+        Verdict::Cancelled
+    } else {
+        Verdict::Passed
+    };
+    let verdict = report.verdict();
+    require!(
+        verdict == expected,
+        "the verdict follows from the lanes",
+        "{verdict}, not {expected}"
+    );
+    let finals = report.lanes().iter().chain(report.monitors()).filter_map(LaneReport::failure);
+    let earliest = finals.chain(report.run_failures()).map(Failure::at).min();
+    require!(
+        report.failure().map(Failure::at) == earliest
+            && earliest.is_some() == (verdict == Verdict::Failed),
+        "a failed run names its earliest final failure",
+        "{:?}",
+        report.failure()
+    );
+    Ok(())
+}

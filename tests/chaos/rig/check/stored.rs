@@ -1,0 +1,53 @@
+//! The report folder tells the same story as the run.
+
+use std::fs;
+
+use laneway::{Report, Verdict};
+use serde_json::Value;
+
+use super::Checked;
+use super::view::Record;
+
+pub fn check(record: &Record) -> Checked {
+    let Some(folder) = record.folder.as_ref().map(|folder| folder.path()) else { return Ok(()) };
+    let mut expected = record.report.as_ref().map(contents);
+    for file in ["report.json", "events.jsonl"] {
+        let loaded = Report::load(folder.join(file));
+        require!(loaded.is_ok(), "a report folder loads", "{file}: {loaded:?}");
+        let (report, artifacts) = contents(&loaded.unwrap());
+        let expected = expected.get_or_insert_with(|| (report.clone(), artifacts.clone()));
+        require!(
+            report == expected.0,
+            "a report folder loads to the same report",
+            "{file} gives\n{report}\nfor\n{}",
+            expected.0
+        );
+        require!(
+            artifacts == expected.1 && artifacts.iter().all(Result::is_ok),
+            "a report folder holds every artifact",
+            "{file} gives {artifacts:?} for {:?}",
+            expected.1
+        );
+    }
+
+    // What a killed process would leave: the journal, cut anywhere after its first line.
+    let path = folder.join("events.jsonl");
+    let journal = fs::read(&path).unwrap();
+    let ends: Vec<usize> = (0..journal.len()).filter(|&at| journal[at] == b'\n').collect();
+    let cut = ends[0] + 1 + record.trace.times.len() * 7919 % (journal.len() - ends[0] - 2);
+    fs::write(&path, &journal[..cut]).unwrap();
+    let verdict = Report::load(&path).map(|report| report.verdict());
+    require!(
+        matches!(verdict, Ok(Verdict::Incomplete)),
+        "a journal that is cut short loads, as incomplete",
+        "{cut} of {} bytes give {verdict:?}",
+        journal.len()
+    );
+    Ok(())
+}
+
+fn contents(report: &Report) -> (Value, Vec<Result<Vec<u8>, String>>) {
+    let artifacts = report.lanes().iter().chain(report.monitors()).flat_map(|it| it.artifacts());
+    let bytes = artifacts.map(|artifact| artifact.read().map_err(|error| error.to_string()));
+    (serde_json::to_value(report).unwrap(), bytes.collect())
+}

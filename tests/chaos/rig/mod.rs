@@ -1,0 +1,24 @@
+//! Random scenarios, a runner that traces what their code sees, and a checker of that trace.
+//!
+//! The fuzz targets compile this module too, so it names nothing else in the test binary.
+
+mod check;
+mod generate;
+mod play;
+mod run;
+mod scenario;
+mod trace;
+
+use std::sync::Arc;
+
+pub use generate::BYTES;
+pub use run::{Clock, run};
+pub use scenario::Scenario;
+
+/// Runs a scenario and checks it. The error tells the broken promise, the trace and the report.
+pub fn verify(scenario: Scenario, clock: Clock<'_>) -> Result<(), String> {
+    let scenario = Arc::new(scenario);
+    let record = run(&scenario, clock);
+    check::check(&scenario, &record)
+        .map_err(|violation| format!("{violation}\n\n{}\n{}", record.trace, record.outcome()))
+}
