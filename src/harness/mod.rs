@@ -112,8 +112,8 @@ impl fmt::Debug for Test {
 
 /// Lists or runs the tests as the command line asks, and exits: with 0 if all passed, else 101.
 ///
-/// Call it from the test file's own `main`, outside any runtime: reports are named for the file
-/// that calls it. It installs the process's signal handlers and laneway's panic hook.
+/// Call it from the test file's own `main`: reports are named for the file that calls it. It
+/// installs the process's signal handlers and laneway's panic hook.
 #[track_caller]
 pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
     let tests: Vec<_> = tests.into_iter().collect();
@@ -126,7 +126,10 @@ pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
         let (suite, name, ignored) = (suite.clone(), test.name.clone(), test.ignored);
         Trial::test(name, move || Ok(suite.run(test)?)).with_ignored_flag(ignored)
     };
-    libtest_mimic::run(&arguments, tests.into_iter().map(trial).collect()).exit()
+    let trials = tests.into_iter().map(trial).collect();
+    // The caller's thread may be inside `#[tokio::main]`, where no other runtime can start.
+    let runner = std::thread::spawn(move || libtest_mimic::run(&arguments, trials));
+    runner.join().unwrap_or_else(|_| std::process::exit(FAILED)).exit()
 }
 
 fn check_names(tests: &[Test]) -> Result<(), String> {

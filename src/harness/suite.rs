@@ -18,6 +18,7 @@ use crate::guard;
 use crate::limits::Limits;
 use crate::report::{Header, Report, Selection, Shard};
 use crate::run::{Run, refusal};
+use crate::text::Count;
 
 /// How long a test's runtime is given for blocking tasks that outlive the run.
 const SHUTDOWN: Duration = Duration::from_secs(2);
@@ -76,9 +77,11 @@ impl Suite {
         let Some(tree) = &self.settings.rerun else { return Ok(None) };
         let earlier = rerun::earlier(tree, place)
             .map_err(|error| refusal(format!("{RERUN} cannot be used: {error}")))?;
-        if earlier.is_none() {
-            say(&format!("{RERUN} shows no lanes of '{}' to leave out, so all run.", place.run));
-        }
+        let lanes = earlier.iter().flat_map(Report::lanes);
+        say(&match lanes.filter(|lane| lane.status().is_success()).count() {
+            0 => format!("{RERUN} shows no lanes of '{}' to leave out, so all run.", place.run),
+            done => format!("{RERUN} leaves out {} of '{}'.", Count(done, "lane"), place.run),
+        });
         Ok(earlier)
     }
 

@@ -78,9 +78,9 @@ fn subject(rating: &Rating) -> String {
 
 fn complaint(rating: &Rating) -> String {
     let failure = rating.failure();
-    let by = failure.lane().map(|_| format!("{} ", failure.by())).unwrap_or_default();
+    let by = failure.lane().map(|_| format!("{}: ", failure.by())).unwrap_or_default();
     let root = failure.causes().last().map(|cause| format!(": {cause}")).unwrap_or_default();
-    format!("{by}{}: {}{root}", failure.kind().verb(), failure.message())
+    format!("{by}{}{root}", failure.message())
 }
 
 fn record(rating: &Rating) -> String {

@@ -22,6 +22,7 @@ pub fn main(fixture: &str) {
             let names = setting("NAMES");
             harness::main(names.split(',').map(|name| Test::new(name, pools)))
         }
+        "async main" => block_on(async { harness::main([Test::new("pools", pools)]) }),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
         "waiting" => waiting(),

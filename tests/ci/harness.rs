@@ -16,6 +16,7 @@ tests![
     nextest_attempts_are_kept_apart_and_go_stale_together,
     alike_names_get_folders_of_their_own,
     unusable_names_are_refused,
+    an_async_main_works_too,
     an_unwritable_folder_fails_the_test_before_it_is_built,
     reports_go_under_the_target_folder_by_default,
 ];
@@ -121,6 +122,10 @@ fn unusable_names_are_refused() {
     for names in ["a,", "a\nb", "--all"] {
         run(names).says("cannot name a test");
     }
+}
+
+fn an_async_main_works_too() {
+    Job::new().start("async main", &["--test-threads=1"], &[]).end().exits(0).says("1 passed");
 }
 
 fn an_unwritable_folder_fails_the_test_before_it_is_built() {

@@ -29,7 +29,7 @@ fn a_rerun_reads_unmerged_shards_and_refuses_a_gap() {
         let vars = [("LANEWAY_SHARD", shard), ("LANEWAY_REPORT_DIR", "ci"), ("BREAK", "pool-5")];
         job.pools(&vars);
     }
-    job.pools(&[("LANEWAY_RERUN", "ci")]).exits(0);
+    job.pools(&[("LANEWAY_RERUN", "ci")]).exits(0).says("leaves out 11 lanes");
     assert_eq!(names(&job.report("pools")), ["pool-5"]);
 
     fs::remove_dir_all(job.path("ci/ci-fixtures/pools.shard-2-of-3")).unwrap();

@@ -225,7 +225,7 @@ fn a_nested_folder_is_read_and_the_unreadable_are_named() {
 fn users_text_stays_text_and_the_summary_is_bounded() {
     let risk = assess(&History::new(), run(500, |_| "`` @all <img>\n# \x1b[2J`"));
     let (text, markdown) = (risk.to_string(), risk.to_markdown());
-    assert_has(&markdown, r"  - ``` step 'step' failed: `` @all <img>\n# \u{1b}[2J` ```");
+    assert_has(&markdown, r"  - ``` step 'step': `` @all <img>\n# \u{1b}[2J` ```");
     for summary in [text, markdown] {
         assert_has(&summary, "and 475 more");
         assert!(summary.lines().count() < 150 && !summary.contains('\x1b'));
