@@ -221,7 +221,7 @@ impl Lane {
         }
         // During the snapshot of a cancellation the lane is halted, but results still count.
         let undecided = |it: &Extras| it.skipped.is_none() && !it.failed && it.lane_retry.is_none();
-        if whole_lane && undecided(self.extras()) {
+        if whole_lane && (self.halt == Halt::No || undecided(self.extras())) {
             self.extras().skipped = Some(reason.clone());
             self.halt(Halt::Skip);
         }

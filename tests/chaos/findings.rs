@@ -52,6 +52,22 @@ async fn a_lane_that_skips_during_the_snapshot_of_a_cancel_is_skipped() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_skip_ends_a_lane_that_kept_going_after_its_monitor_failed() {
+    let mut plan = Plan::<u8>::builder("plan");
+    plan.step("skip", async |cx| -> Result<(), _> {
+        cx.monitor(Monitor::new("writes").keep_going(), async |_| bail!("down"));
+        sleep(SECOND).await;
+        Err(StepError::skip_lane("not here"))
+    });
+    plan.step("next", async |_| Ok(()));
+    let report = finish(plan.build().unwrap().run([0])).await;
+
+    let lane = &report.lanes()[0];
+    assert_eq!(lane.status(), Status::Failed);
+    assert_eq!(lane.step("next").unwrap().status(), Status::NotRun);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_counts_until_the_good_probe_really_starts() {
     const MS: Duration = Duration::from_millis(1);
     let mut plan = Plan::<u8>::builder("plan");

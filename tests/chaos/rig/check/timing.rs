@@ -202,10 +202,13 @@ fn starts_promptly(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
     let due = match lane.tries(step, call.lane_attempt).rfind(|it| it.began < call.began) {
         Some(before) if before.attempt == call.attempt => time(before.returned),
         Some(before) => {
-            let undone = lane
+            let freezes = |it: &Call| it.is_hook() && case.policy.freeze_on_failure;
+            let undoes = |it: &Call| it.lane == call.lane && (it.is_cleanup() || it.is_hook());
+            let undone = case
+                .trace
                 .calls
                 .iter()
-                .filter(|it| it.began < call.began && (it.is_cleanup() || it.is_hook()));
+                .filter(|it| it.began < call.began && (undoes(it) || freezes(it)));
             let idle =
                 undone.map(|it| it.dropped.min(call.began)).fold(before.dropped, Moment::max);
             time(idle)
