@@ -33,20 +33,8 @@ impl Output {
             .html(&page)
             .await;
         println!("{report}");
-        print_first_artifact(&report);
         println!("Page: {}", page.display());
         report
-    }
-}
-
-/// The summary only names a snapshot's files. In these examples the first is short, and says most.
-fn print_first_artifact(report: &Report) {
-    let snapshot = report.failure().and_then(|failure| failure.snapshot());
-    if let Some(artifact) = snapshot.and_then(|snapshot| snapshot.artifacts().first())
-        && let Ok(content) = artifact.read()
-    {
-        let (name, content) = (artifact.name(), String::from_utf8_lossy(&content));
-        println!("\n{name} at the first failure:\n{content}\n");
     }
 }
 

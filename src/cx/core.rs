@@ -60,6 +60,8 @@ pub(crate) struct Core<T: ?Sized = dyn Any + Send + Sync> {
     lane_attempt: AtomicU32,
     /// Every attempt with a lower id is cancelled.
     pub(super) cancelled_below: AtomicU64,
+    /// A bit for each of the first 64 steps that passed with `()`, which so needs no `state`.
+    pub(super) passed_units: AtomicU64,
     pub(super) flags: AtomicU8,
     state: Mutex<Option<Box<State>>>,
     pub(super) target: T,
@@ -109,6 +111,7 @@ impl Core {
             env: seat.env,
             lane_attempt: AtomicU32::new(1),
             cancelled_below: AtomicU64::new(0),
+            passed_units: AtomicU64::new(0),
             flags: AtomicU8::new(0),
             state: Mutex::new(None),
             target,

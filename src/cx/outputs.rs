@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -111,8 +112,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
                 reader: name(scope.step),
             });
         }
-        let slot = core.with_existing(|state| state.outputs.get(step.step as usize).cloned());
-        match slot.flatten().unwrap_or_default() {
+        match core.output(step.step) {
             Slot::Passed(output) => Ok(output.typed()),
             Slot::Skipped => Err(OutputError::Skipped { step: name(step.step) }),
             Slot::Empty => Err(OutputError::Unavailable { step: name(step.step) }),
@@ -121,12 +121,37 @@ impl<T: Send + Sync + 'static> Cx<T> {
 }
 
 impl Core {
-    /// Keeps a step's output, or with `None` the fact that it was skipped.
+    fn output(&self, step: StepIndex) -> Slot {
+        if unit_bit(step).is_some_and(|bit| self.passed_units.load(Acquire) & bit != 0) {
+            return Slot::Passed(Output(None));
+        }
+        self.with_existing(|state| state.outputs.get(step as usize).cloned())
+            .flatten()
+            .unwrap_or_default()
+    }
+
+    /// Keeps a step's output, or with `None` the fact that it was skipped. Only the lane calls this.
+    #[inline]
     pub(crate) fn set_output(&self, step: StepIndex, output: Option<Output>) {
+        match (&output, unit_bit(step)) {
+            (Some(Output(None)), Some(bit)) => {
+                self.passed_units.store(self.passed_units.load(Relaxed) | bit, Release)
+            }
+            _ => self.set_slot(step, output.map_or(Slot::Skipped, Slot::Passed)),
+        }
+    }
+
+    fn set_slot(&self, step: StepIndex, slot: Slot) {
         self.with(|state| {
             state.outputs.resize(self.id.outline.steps.len(), Slot::Empty);
-            state.outputs[step as usize] = output.map_or(Slot::Skipped, Slot::Passed);
+            state.outputs[step as usize] = slot;
         });
+    }
+
+    /// Forgets the outputs that need no drop.
+    #[inline]
+    pub(crate) fn forget_units(&self) {
+        self.passed_units.store(0, Release);
     }
 
     /// Takes the outputs that have anything to drop, the last step's first.
@@ -139,4 +164,9 @@ impl Core {
         });
         kept.collect()
     }
+}
+
+#[inline]
+fn unit_bit(step: StepIndex) -> Option<u64> {
+    1_u64.checked_shl(step)
 }

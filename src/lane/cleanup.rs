@@ -119,6 +119,7 @@ impl Lane {
                 return true;
             }
         }
+        self.core.forget_units();
         self.phase = Phase::Done;
         if self.extras.is_some() {
             self.rest();

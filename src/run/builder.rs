@@ -93,6 +93,11 @@ impl Run {
         &self.name
     }
 
+    #[cfg(feature = "harness")]
+    pub(crate) fn renamed(self, name: &str) -> Self {
+        Self { name: bounded(&name, MAX_NAME), ..self }
+    }
+
     /// Adds a lane of `plan` for each target, named as the target displays.
     ///
     /// Lanes are admitted in the order given. A plan's name and a lane's must together be unique

@@ -9,8 +9,6 @@ mod options;
 mod outputs;
 #[cfg(feature = "progress")]
 mod progress;
-#[cfg(feature = "harness")]
-mod rename;
 mod select;
 mod signals;
 mod supervisor;

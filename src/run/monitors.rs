@@ -15,8 +15,8 @@ use crate::text::bounded;
 use crate::wait::Monitor;
 
 pub(super) struct RunMonitor {
-    pub(super) lane: LaneReport,
-    pub(super) batch: Batch,
+    pub(super) name: String,
+    watch: StepDef,
     /// Opened when the run's lanes have ended.
     pub(super) done: Arc<Latch>,
 }
@@ -47,21 +47,24 @@ impl Run {
             lanes_ended.opened().await;
             Ok(())
         }));
+        self.monitors.push(RunMonitor { name, watch, done });
+        self
+    }
+}
+
+impl RunMonitor {
+    /// The monitor as a lane of the run named `run`.
+    pub(super) fn into_lane(self, run: &Arc<str>) -> (LaneReport, Batch) {
         let outline = Outline::new(
-            self.name.as_str().into(),
-            [name.as_str().into()].into(),
+            run.clone(),
+            [self.name.as_str().into()].into(),
             Graph::new(0, vec![None]),
         );
         let outline = outline.expect("one step cannot be repeated");
         let lane =
-            LaneReport::not_run(LaneId { outline: outline.clone(), name: name.into() }, true);
+            LaneReport::not_run(LaneId { outline: outline.clone(), name: self.name.into() }, true);
         let plan =
-            Arc::new(Compiled { outline, steps: vec![watch], settings: Settings::default() });
-        self.monitors.push(RunMonitor {
-            lane,
-            batch: Batch { plan, targets: Box::new(vec![()].into_iter()) },
-            done,
-        });
-        self
+            Arc::new(Compiled { outline, steps: vec![self.watch], settings: Settings::default() });
+        (lane, Batch { plan, targets: Box::new(vec![()].into_iter()) })
     }
 }

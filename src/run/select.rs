@@ -99,9 +99,7 @@ impl Run {
             ))
         } else if let Some(id) = first_repeat(ids()) {
             Err(format!("lane '{}' of plan '{}' is repeated", id.name(), id.plan()))
-        } else if let Some(name) =
-            first_repeat(self.monitors.iter().map(|monitor| monitor.lane.id.name()))
-        {
+        } else if let Some(name) = first_repeat(self.monitors.iter().map(|monitor| &monitor.name)) {
             Err(format!("the run's monitor '{name}' is repeated"))
         } else {
             Ok(())

@@ -47,9 +47,10 @@ impl Run {
         report.lanes = self.lanes;
         let (mut batches, mut watching) = (Vec::new(), Vec::new());
         for monitor in self.monitors {
-            report.monitors.push(monitor.lane);
-            batches.push(monitor.batch);
-            watching.push(monitor.done);
+            watching.push(monitor.done.clone());
+            let (lane, batch) = monitor.into_lane(&report.header.name);
+            report.monitors.push(lane);
+            batches.push(batch);
         }
         batches.append(&mut self.batches);
 

@@ -11,11 +11,11 @@ use super::changes::Changes;
 use super::probe::probe;
 use super::progress::Progress;
 use crate::backoff::{Backoff, MIN_GAP};
-use crate::cx::{Awaited, Awaiting, RawCx};
+use crate::cx::{Awaiting, RawCx};
 use crate::error::{Class, StepError, StepResult, WaitError};
 use crate::guard::{self, lock};
 use crate::report::{ActivityKind, Nanos, Status};
-use crate::text::bounded;
+use crate::text::{Time, bounded};
 
 /// What the user chose for a wait.
 pub(super) struct Options<'a> {
@@ -164,7 +164,9 @@ impl<'a> Poller<'a> {
     }
 
     fn timed_out(&mut self) -> WaitError {
-        let message = format!("timed out {}", self.progress.describe(self.now()));
+        let (limit, findings) =
+            (Time(self.deadline.since(self.progress.start)), self.progress.findings(self.now()));
+        let message = format!("timed out after {limit} {}; {findings}", self.progress.doing);
         self.error(message, Class { timeout: true, ..Class::default() })
     }
 

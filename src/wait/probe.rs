@@ -23,8 +23,13 @@ pub(super) async fn probe<O>(
     let deadline = limit.map_or(Nanos::NEVER, |limit| clock.now() + limit);
     let limited = async {
         match select(pin!(called?), pin!(clock.until(deadline))).await {
-            Either::Left((result, _)) => result,
-            Either::Right(_) => {
+            // A success is too late if the probe blocked the thread past its limit.
+            Either::Left((result, _))
+                if result.is_err() || limit.is_none() || clock.now() <= deadline =>
+            {
+                result
+            }
+            _ => {
                 let message =
                     format!("the probe had no answer within {}", Time(limit.unwrap_or_default()));
                 Err(StepError::new(message, Class { timeout: true, ..Class::default() }))

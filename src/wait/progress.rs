@@ -25,19 +25,27 @@ pub(super) struct Probes {
     pub(super) last_saw: Option<String>,
 }
 
+impl Progress {
+    /// How many probes there have been, and what the latest saw.
+    pub(super) fn findings(&self, now: Nanos) -> String {
+        let probes = lock(&self.probes);
+        let count = Count(probes.started, "probe");
+        match (probes.in_flight.map(|start| Time(now.since(start))), &probes.last_saw) {
+            (Some(hung), Some(saw)) => {
+                format!(
+                    "{count} ran; the last had no answer after {hung}, and the one before saw: {saw}"
+                )
+            }
+            (Some(hung), None) => format!("{count} ran; the last had no answer after {hung}"),
+            (None, Some(saw)) => format!("{count} ran; the last saw: {saw}"),
+            (None, None) => format!("{count} ran"),
+        }
+    }
+}
+
 impl Awaited for Progress {
     fn describe(&self, now: Nanos) -> String {
-        let probes = lock(&self.probes);
-        let (waited, count) = (Time(now.since(self.start)), Count(probes.started, "probe"));
-        let last = match (probes.in_flight.map(|start| Time(now.since(start))), &probes.last_saw) {
-            (Some(hung), Some(saw)) => {
-                format!("; the last had no answer after {hung}, and the one before saw: {saw}")
-            }
-            (Some(hung), None) => format!("; the last had no answer after {hung}"),
-            (None, Some(saw)) => format!("; the last saw: {saw}"),
-            (None, None) => String::new(),
-        };
-        format!("{}, after {waited} and {count}{last}", self.doing)
+        format!("{}, {} so far; {}", self.doing, Time(now.since(self.start)), self.findings(now))
     }
 
     fn location(&self) -> Option<&'static Location<'static>> {

@@ -22,7 +22,8 @@ First failure
     scaling plan/2
     caused by: quota exceeded
     at {file}:{line}:{column}
-    snapshot: pool.json (12 bytes)
+    snapshot:
+      pool.json (12 bytes)
       | {{\"ready\": 2}}
     not run: 'scale down'
 "

@@ -1,18 +1,20 @@
 //! The report as text for people. Its length is bounded, however many lanes failed.
 
+mod artifacts;
+
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use super::activity::ActivityKind;
-use super::actor::Origin;
-use super::artifact::Artifact;
-use super::cleanup::CleanupStatus;
-use super::failure::{Failure, FailureKind};
-use super::groups::FailureGroup;
-use super::lane::LaneReport;
-use super::run::Report;
-use super::status::{Status, Verdict};
+use self::artifacts::list;
+use crate::report::activity::ActivityKind;
+use crate::report::actor::Origin;
+use crate::report::cleanup::CleanupStatus;
+use crate::report::failure::{Failure, FailureKind};
+use crate::report::groups::FailureGroup;
+use crate::report::lane::LaneReport;
+use crate::report::run::Report;
+use crate::report::status::{Status, Verdict};
 use crate::text::{Block, Count, Number, Plain, Time, bounded};
 
 /// How many names a list gives before it counts the rest.
@@ -131,10 +133,11 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
         Some(snapshot) if snapshot.is_left_out() => {
             f.write_str("\n    snapshot: left out, past max_snapshots")?;
         }
-        Some(snapshot) => artifacts(f, "snapshot", snapshot.artifacts().iter())?,
+        Some(snapshot) => list(f, "snapshot", snapshot.artifacts().iter().collect(), 5 * LINES)?,
         None => {}
     }
-    artifacts(f, "attached", lane.artifacts().iter().filter(|one| one.by() == failure.by()))?;
+    let attached = lane.artifacts().iter().filter(|one| one.by() == failure.by());
+    list(f, "attached", attached.collect(), LINES)?;
     let notes = lane.notes();
     for note in &notes[notes.len().saturating_sub(NAMES)..] {
         write!(f, "\n    note from {}: {}", note.by(), Plain(&bounded(&note.text(), 300)))?;
@@ -149,44 +152,6 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
         if !steps.is_empty() && !lane.is_monitor {
             write!(f, "\n    {status}: {}", names(&steps))?;
         }
-    }
-    Ok(())
-}
-
-fn artifacts<'a>(
-    f: &mut Formatter<'_>,
-    label: &str,
-    mut all: impl Iterator<Item = &'a Artifact>,
-) -> fmt::Result {
-    for artifact in all.by_ref().take(2 * LINES) {
-        let size = Count(artifact.size() as usize, "byte");
-        let cut = if artifact.cut_from().is_some() { ", cut" } else { "" };
-        write!(f, "\n    {label}: {} ({size}{cut})", Plain(artifact.name()))?;
-        match artifact.path() {
-            Some(path) => write!(f, " {}", Plain(&path.to_string_lossy()))?,
-            // With no file to open, the summary may be all that the reader gets.
-            None => excerpt(f, artifact)?,
-        }
-    }
-    match all.count() {
-        0 => Ok(()),
-        more => write!(f, "\n    {label}: and {} more", Number(more)),
-    }
-}
-
-fn excerpt(f: &mut Formatter<'_>, artifact: &Artifact) -> fmt::Result {
-    let start = artifact.read_start(1024).unwrap_or_default();
-    let text = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    // A character may be split at the end; anything more is not text.
-    if text.len() + 3 < start.len() {
-        return Ok(());
-    }
-    let mut lines = text.lines();
-    for line in lines.by_ref().take(2 * LINES) {
-        write!(f, "\n      | {}", Plain(line))?;
-    }
-    if lines.next().is_some() || artifact.size() > start.len() as u64 {
-        f.write_str("\n      | …")?;
     }
     Ok(())
 }
@@ -231,8 +196,10 @@ fn unfinished(report: &Report) -> Vec<String> {
             }
             let cancellation = lanes[0].failures().find(|one| one.kind() == FailureKind::Cancelled);
             if let Some(snapshot) = cancellation.and_then(Failure::snapshot) {
-                line += &fmt::from_fn(|f| artifacts(f, "snapshot", snapshot.artifacts().iter()))
-                    .to_string();
+                line += &fmt::from_fn(|f| {
+                    list(f, "snapshot", snapshot.artifacts().iter().collect(), 0)
+                })
+                .to_string();
             }
             line
         };
@@ -260,7 +227,7 @@ fn outages(report: &Report) -> Vec<String> {
             monitors.entry(outage.by.name()).or_default().push((lane, outage));
         }
     }
-    let describe = |(name, all): (&str, Vec<(&LaneReport, &super::Outage)>)| {
+    let describe = |(name, all): (&str, Vec<(&LaneReport, &crate::report::Outage)>)| {
         let (lane, longest) = all.iter().max_by_key(|(_, outage)| outage.duration())?;
         let place =
             if lane.is_monitor { String::new() } else { format!(" in {}", Plain(lane.id.name())) };
