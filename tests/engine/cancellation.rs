@@ -180,7 +180,9 @@ fn nothing_that_a_run_was_given_outlives_it() {
     let mut plan = plan();
     plan.step("a", async move |_| fail(1).await.map(|()| step));
     let run = plan.lanes(3).concurrency(1).max_failures(1, Stop::Drain);
-    let run = run.observe(move |_| _ = &observer).filter(move |_| *filter == ());
+    let run = run
+        .observe(move |_| _ = &observer)
+        .filter(move |_| std::sync::Arc::strong_count(&filter) > 0);
     let run = run.monitor(Monitor::new("m"), async move |_| Ok(drop(probe)));
     let run = run.cancel_on(async move { (after(99).await, signal) });
     let holders = paused(async move || {

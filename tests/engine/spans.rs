@@ -3,6 +3,7 @@
 use std::io::{Read, Seek};
 use std::sync::Arc;
 
+use tracing::level_filters::LevelFilter;
 use tracing::{Instrument, info, info_span};
 
 use crate::support::*;
@@ -10,6 +11,9 @@ use crate::support::*;
 fn logs(run: Run) -> String {
     let mut file = Arc::new(tempfile::tempfile().unwrap());
     let subscriber = tracing_subscriber::fmt().without_time().with_writer(file.clone()).finish();
+    // With one subscriber alive, tracing lets another test's thread switch a span off for all.
+    let silent = tracing_subscriber::fmt().with_max_level(LevelFilter::OFF).finish();
+    let _second = tracing::Dispatch::new(silent);
     paused(async || {
         let _default = tracing::subscriber::set_default(subscriber);
         let _report = run.into_future().instrument(info_span!("suite")).await;

@@ -65,6 +65,7 @@ fn what_does_not_fit_the_backlog_fails_the_run() {
     assert!(!Report::load(dir.path()).unwrap().passed());
 }
 
+#[cfg(unix)]
 #[test]
 fn two_runs_at_once_do_not_mix_their_files() {
     let dir = temp();
