@@ -53,7 +53,7 @@ fn a_passing_test_writes_its_files_and_prints_their_paths() {
 
 fn a_failed_lane_fails_the_test_with_its_summary() {
     let ended = Job::new().pools(&[("BREAK", "pool-3")]).exits(101).says("pools/report.html");
-    ended.says("pool-3 is over its quota").says("snapshot: pool.txt").says("0 passed; 1 failed");
+    ended.says("pool-3 is over its quota").says("the state of pool-3").says("0 passed; 1 failed");
 }
 
 fn a_builder_that_fails_leaves_only_red_reports() {
