@@ -29,7 +29,7 @@ impl Attachments {
         let path = self.root.as_deref().and_then(inside).unwrap_or(&path);
         Some(format!(
             "[[ATTACHMENT|{}]]\n",
-            xml::legal(&Plain(&path.to_string_lossy()).to_string())
+            xml::clean(&Plain(&path.to_string_lossy()).to_string())
         ))
     }
 }

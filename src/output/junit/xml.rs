@@ -13,11 +13,10 @@ use crate::text::{Plain, bounded};
 /// quick-junit would drop tabs, and would let through two characters that XML forbids. And no
 /// message may pass for an attachment, or it could make a CI server publish any file.
 pub(super) fn clean(text: &str) -> String {
-    legal(text).replace("[[ATTACHMENT|", "[[ATTACHMENT |")
-}
-
-pub(super) fn legal(text: &str) -> String {
-    text.replace('\t', "    ").replace('\u{fffe}', "\\u{fffe}").replace('\u{ffff}', "\\u{ffff}")
+    text.replace('\t', "    ")
+        .replace('\u{fffe}', "\\u{fffe}")
+        .replace('\u{ffff}', "\\u{ffff}")
+        .replace("[[ATTACHMENT|", "[[ATTACHMENT |")
 }
 
 /// Any text as one short line, for an attribute.
