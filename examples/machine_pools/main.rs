@@ -29,6 +29,9 @@ struct Args {
     /// A pool whose new nodes never become ready (repeatable)
     #[arg(long = "break", value_name = "NAME")]
     broken: Vec<String>,
+    /// How many pools to test at once [default: all]
+    #[arg(long, value_name = "N")]
+    concurrency: Option<NonZeroUsize>,
     /// Cancel the other pools once this many have failed
     #[arg(long, value_name = "N")]
     max_failures: Option<NonZeroUsize>,
@@ -46,6 +49,9 @@ async fn main() -> Result<ExitCode, PlanError> {
     });
 
     let mut run = plan::scale_pools()?.run(pools);
+    if let Some(lanes) = args.concurrency {
+        run = run.concurrency(lanes.get());
+    }
     if let Some(lanes) = args.max_failures {
         run = run.max_failures(lanes.get(), Stop::Cancel);
     }

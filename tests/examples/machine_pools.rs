@@ -39,6 +39,14 @@ fn a_broken_pool_fails_alone_with_its_state_from_before_the_cleanup() {
 }
 
 #[test]
+fn max_failures_spares_the_pools_that_have_not_started() {
+    let args = ["--break=pool-1", "--concurrency=1", "--max-failures=1"];
+    let report = example(NAME).start(&args).exits_with(1).report(NAME);
+    assert_eq!(report.count(Status::Failed), 1);
+    assert_eq!(report.count(Status::NotRun), 5);
+}
+
+#[test]
 fn breaking_a_pool_that_does_not_exist_is_a_usage_error() {
     let process = example(NAME).start(&["--break", "pool-7"]).exits_with(2);
     process.assert_printed(r#"cannot break "pool-7": the pools are pool-1 to pool-6"#);
