@@ -86,60 +86,99 @@ pub(crate) fn first_repeat<I: Copy + Eq + Hash>(items: impl IntoIterator<Item = 
 pub(crate) struct Graph {
     /// The identity of the plan, which its handles carry.
     pub(crate) plan: u64,
-    pub(crate) nodes: Vec<Node>,
+    /// What each step needs, sorted and without repeats.
+    needs: Edges,
+    needed_by: Edges,
+    /// For each step, an index before which every step is its ancestor. That settles most
+    /// questions of ancestry without a table of all pairs.
+    covers: Vec<StepIndex>,
     /// Whether each step needs exactly the one before it.
     pub(crate) is_chain: bool,
 }
 
-#[derive(Debug)]
-pub(crate) struct Node {
-    /// Sorted, without repeats.
-    pub(crate) needs: Vec<StepIndex>,
-    pub(crate) needed_by: Vec<StepIndex>,
-    /// Every step before this index is an ancestor, which settles most questions of ancestry
-    /// without a table of all pairs.
-    covers: StepIndex,
+/// A list of steps for each step, end to end.
+#[derive(Debug, Default)]
+struct Edges {
+    starts: Vec<usize>,
+    steps: Vec<StepIndex>,
+}
+
+impl Edges {
+    #[inline]
+    fn of(&self, step: StepIndex) -> &[StepIndex] {
+        &self.steps[self.starts[step as usize]..self.starts[step as usize + 1]]
+    }
 }
 
 impl Graph {
     /// Builds the graph from what each step needs, where `None` is every step before it.
-    pub(crate) fn new(plan: u64, declared: Vec<Option<Vec<StepIndex>>>) -> Self {
-        let mut nodes: Vec<Node> = Vec::with_capacity(declared.len());
-        let mut is_chain = true;
+    pub(crate) fn new(
+        plan: u64,
+        declared: impl ExactSizeIterator<Item = Option<Vec<StepIndex>>>,
+    ) -> Self {
+        let count = declared.len();
+        let mut needs = Edges { starts: vec![0; count + 1], steps: Vec::with_capacity(count) };
+        let (mut covers, mut dependents, mut is_chain) = (vec![0; count], vec![0; count + 1], true);
         // Every step before the latest join is its ancestor, so the next join needs only the loose
         // ends from there on. That keeps the number of edges linear.
         let mut latest_join = 0;
-        for (needs, step) in declared.into_iter().zip(0..) {
-            let mut covers = 0;
-            let mut needs = needs.unwrap_or_else(|| {
-                covers = step;
-                let since = std::mem::replace(&mut latest_join, step);
-                (since..step).filter(|&end| nodes[end as usize].needed_by.is_empty()).collect()
-            });
-            needs.sort_unstable();
-            needs.dedup();
-            for &need in &needs {
-                let node = &mut nodes[need as usize];
-                node.needed_by.push(step);
-                covers = covers.max(node.covers);
-                covers += u32::from(covers == need);
+        for (listed, step) in declared.zip(0..) {
+            let mut covered = 0;
+            if let Some(mut listed) = listed {
+                listed.sort_unstable();
+                listed.dedup();
+                needs.steps.append(&mut listed);
+            } else {
+                needs
+                    .steps
+                    .extend((latest_join..step).filter(|&end| dependents[end as usize] == 0));
+                (covered, latest_join) = (step, step);
             }
-            is_chain &= needs == step.checked_sub(1).as_slice();
-            nodes.push(Node { needs, needed_by: Vec::new(), covers });
+            needs.starts[step as usize + 1] = needs.steps.len();
+            for &need in needs.of(step) {
+                dependents[need as usize] += 1;
+                covered = covered.max(covers[need as usize]);
+                covered += u32::from(covered == need);
+            }
+            covers[step as usize] = covered;
+            is_chain &= needs.of(step) == step.checked_sub(1).as_slice();
         }
-        Self { plan, nodes, is_chain }
+
+        // The counts become the end of each list, and filling from the back moves them to its start.
+        let mut needed_by = Edges { starts: dependents, steps: vec![0; needs.steps.len()] };
+        (1..=count).for_each(|step| needed_by.starts[step] += needed_by.starts[step - 1]);
+        for step in (0..count as StepIndex).rev() {
+            for &need in needs.of(step) {
+                needed_by.starts[need as usize] -= 1;
+                needed_by.steps[needed_by.starts[need as usize]] = step;
+            }
+        }
+        Self { plan, needs, needed_by, covers, is_chain }
+    }
+
+    pub(crate) fn len(&self) -> StepIndex {
+        self.covers.len() as StepIndex
+    }
+
+    #[inline]
+    pub(crate) fn needs(&self, step: StepIndex) -> &[StepIndex] {
+        self.needs.of(step)
+    }
+
+    #[inline]
+    pub(crate) fn needed_by(&self, step: StepIndex) -> &[StepIndex] {
+        self.needed_by.of(step)
     }
 
     pub(crate) fn is_ancestor(&self, ancestor: StepIndex, of: StepIndex) -> bool {
         let (mut seen, mut pending) = (HashSet::new(), Vec::new());
         let mut next = Some(of);
         while let Some(step) = next {
-            let node = &self.nodes[step as usize];
-            if ancestor < node.covers {
+            if ancestor < self.covers[step as usize] {
                 return true;
             }
-            let Err(later) = node.needs.binary_search(&ancestor) else { return true };
-            pending.extend(node.needs[later..].iter().filter(|&&need| seen.insert(need)));
+            let Err(later) = self.needs(step).binary_search(&ancestor) else { return true };
+            pending.extend(self.needs(step)[later..].iter().filter(|&&need| seen.insert(need)));
             next = pending.pop();
         }
         false

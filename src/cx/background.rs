@@ -9,9 +9,9 @@ use futures::future::{Either, select};
 
 use super::context::Cx;
 use super::core::Mail;
-use super::outputs::{Work, work};
 use super::record::name;
 use super::scope::{Aside, RawCx, Scope};
+use super::work::{Work, work};
 use crate::error::StepResult;
 use crate::report::Origin;
 use crate::sync::Latch;

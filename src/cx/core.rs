@@ -5,11 +5,12 @@
 //! 3. Once `CLOSED` is set, `state` is gone for good, and what contexts do has no effect.
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
+use foldhash::HashSet;
 use tokio::sync::Notify;
 
 use super::awaiting::Awaited;

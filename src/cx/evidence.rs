@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::context::Cx;
 use super::core::Core;
-use super::outputs::{Work, work};
 use super::record::name;
 use super::scope::{RawCx, ScopeId};
+use super::work::{Work, work};
 use crate::error::StepResult;
 use crate::output::artifact_path;
 use crate::report::{Artifact, Content, Failure};

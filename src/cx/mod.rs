@@ -18,6 +18,7 @@ mod outputs;
 mod record;
 mod scope;
 mod stack;
+mod work;
 
 pub(crate) use self::core::{Core, Env, Mail, Seat};
 pub(crate) use awaiting::{Awaited, Awaiting};
@@ -31,7 +32,8 @@ pub(crate) use evidence::Hook;
 pub(crate) use holds::Ticket;
 pub use holds::{KeyGuard, LockError};
 pub use marks::OrderError;
+pub(crate) use outputs::Output;
 pub use outputs::OutputError;
-pub(crate) use outputs::{Output, Work, work};
 pub(crate) use scope::{Aside, RawCx, Scope, ScopeId};
 pub(crate) use stack::{Cleanup, Deferred};
+pub(crate) use work::{Work, work};

@@ -4,23 +4,9 @@ use std::any::{Any, TypeId};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
-
 use super::context::Cx;
 use super::core::Core;
-use crate::error::StepResult;
 use crate::shape::{Handle, StepIndex};
-
-/// Any user code, ready to be polled by a lane.
-pub(crate) type Work = BoxFuture<'static, StepResult<Output>>;
-
-#[inline]
-pub(crate) fn work<O: Send + Sync + 'static>(
-    future: impl Future<Output = StepResult<O>> + Send + 'static,
-) -> Work {
-    Box::pin(future.map(|result| result.map(Output::new)))
-}
 
 /// A step's output without its type. `()` takes no allocation.
 #[derive(Clone)]
@@ -28,8 +14,17 @@ pub(crate) struct Output(pub(crate) Option<Arc<dyn Any + Send + Sync>>);
 
 impl Output {
     #[inline]
-    fn new<O: Send + Sync + 'static>(value: O) -> Self {
-        Self(if TypeId::of::<O>() == TypeId::of::<()>() { None } else { Some(Arc::new(value)) })
+    pub(super) fn new<O: Send + Sync + 'static>(value: O) -> Self {
+        let mut value = Some(value);
+        // Work that wraps other work has an output that is erased already.
+        if let Some(erased) = (&mut value as &mut dyn Any).downcast_mut::<Option<Self>>() {
+            return erased.take().unwrap_or(Self(None));
+        }
+        Self(
+            value
+                .filter(|_| TypeId::of::<O>() != TypeId::of::<()>())
+                .map(|value| Arc::new(value) as _),
+        )
     }
 
     pub(crate) fn typed<O: Send + Sync + 'static>(self) -> Arc<O> {

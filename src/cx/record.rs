@@ -17,13 +17,18 @@ pub(crate) fn name(name: impl Into<String>) -> Arc<str> {
 
 impl Core {
     /// Tells of the lane's or a step's progress, which is kept outside the state.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn emit(&self, at: Nanos, kind: impl FnOnce() -> EventKind) {
         if self.env.sinks.active {
-            let event = self.store(at, None, kind());
-            if !self.is_monitor() {
-                self.env.sinks.tell(&event);
-            }
+            self.emit_built(at, kind());
+        }
+    }
+
+    #[cold]
+    fn emit_built(&self, at: Nanos, kind: EventKind) {
+        let event = self.store(at, None, kind);
+        if !self.is_monitor() {
+            self.env.sinks.tell(&event);
         }
     }
 
@@ -66,6 +71,7 @@ impl Core {
     }
 
     /// Changes the entry at `index`, unless it was left out.
+    #[inline(never)]
     pub(crate) fn update<E: Entry>(&self, index: Option<u32>, update: impl FnOnce(&mut E)) {
         self.change(E::changed, |list| {
             update(list.get_mut(index? as usize)?);
@@ -95,6 +101,7 @@ impl Core {
         self.add_capped(&by, activity)
     }
 
+    #[inline(always)]
     pub(crate) fn end_activity(&self, index: Option<u32>, status: Status, end: Nanos) {
         if index.is_some() {
             self.update(index, |activity: &mut Activity| {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use super::context::Cx;
 use super::core::Core;
-use super::outputs::{Work, work};
 use super::record::name;
 use super::scope::{RawCx, ScopeId};
+use super::work::{Work, work};
 use crate::error::StepResult;
 use crate::report::{Actor, CleanupReport, CleanupStatus, Origin};
 

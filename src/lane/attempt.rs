@@ -22,7 +22,7 @@ impl Lane {
     }
 
     /// Starts the step that is first in line, and says whether anything happened.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_next(&mut self, task: &mut Context<'_>) -> bool {
         let Some(step) = self.schedule.peek() else { return false };
         if self.is_frozen() {
@@ -47,6 +47,7 @@ impl Lane {
     }
 
     /// Asks the step's conditions, and queues for its keys and slot.
+    #[inline(never)]
     fn prepare(&mut self, scope: Scope, task: &mut Context<'_>) {
         self.reading = Nanos::NEVER;
         let step = scope.step;
@@ -130,7 +131,7 @@ impl Lane {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, scope: Scope, now: Nanos, task: &mut Context<'_>) {
         let step = scope.step;
         let mut flight = self.open_flight(scope, now);
@@ -150,7 +151,7 @@ impl Lane {
     }
 
     /// Records the start of an attempt.
-    #[inline]
+    #[inline(always)]
     fn open_flight(&mut self, scope: Scope, now: Nanos) -> Flight {
         let (step, attempt) = (scope.step, scope.attempt);
         self.steps[step as usize].begin(attempt, now);
@@ -170,6 +171,7 @@ impl Lane {
         flight
     }
 
+    #[cold]
     fn meet(&self, cx: RawCx) -> Work {
         let (barrier, member) = (self.group.barriers[&cx.scope.step].clone(), self.member);
         work(async move {
@@ -184,7 +186,6 @@ impl Lane {
         })
     }
 
-    #[inline]
     pub(super) fn attempt_ended(
         &mut self,
         key: Key,
@@ -193,14 +194,7 @@ impl Lane {
         task: &mut Context<'_>,
     ) {
         match result {
-            Ok(output) => {
-                let Some(Flight { scope, entry, .. }) = self.flights.remove(key) else { return };
-                self.core.end_activity(entry, Status::Passed, now);
-                if output.0.is_some() || self.def(scope.step).has_handle {
-                    self.core.set_output(scope.step, Some(output));
-                }
-                self.succeed(&scope, Status::Passed, None, now);
-            }
+            Ok(output) => self.attempt_passed(key, output, now),
             Err(error) if error.class().skip.is_some() => {
                 let Some(Flight { scope, entry, .. }) = self.flights.remove(key) else { return };
                 self.core.end_activity(entry, Status::Skipped, now);
@@ -208,6 +202,16 @@ impl Lane {
             }
             Err(error) => self.attempt_failed(key, error, now, task),
         }
+    }
+
+    #[inline(always)]
+    pub(super) fn attempt_passed(&mut self, key: Key, output: Output, now: Nanos) {
+        let Some(Flight { scope, entry, .. }) = self.flights.remove(key) else { return };
+        self.core.end_activity(entry, Status::Passed, now);
+        if output.0.is_some() || self.def(scope.step).has_handle {
+            self.core.set_output(scope.step, Some(output));
+        }
+        self.succeed(&scope, Status::Passed, None, now);
     }
 
     fn skip(&mut self, scope: &Scope, skip: StepError, now: Nanos) {
@@ -228,7 +232,7 @@ impl Lane {
         self.succeed(scope, Status::Skipped, Some(reason), now);
     }
 
-    #[inline]
+    #[inline(always)]
     fn succeed(
         &mut self,
         scope: &Scope,
@@ -237,10 +241,7 @@ impl Lane {
         now: Nanos,
     ) {
         let step = scope.step;
-        if let Some(extras) = &mut self.extras
-            && extras.failed_steps.contains(&step)
-        {
-            extras.retrying.remove(&step);
+        if self.extras.as_mut().is_some_and(|extras| extras.recovered(step)) {
             status = Status::Flaky;
         }
         if self.def(step).is_gated() {
@@ -251,7 +252,7 @@ impl Lane {
         self.remember(now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish_step(
         &mut self,
         step: StepIndex,
@@ -268,6 +269,7 @@ impl Lane {
     }
 
     /// Holds the next step back while the journal is behind. `None` if it may start.
+    #[inline(never)]
     fn wait_for_journal(&mut self, task: &mut Context<'_>) -> Option<bool> {
         let behind = self.core.env.sinks.journal.as_ref()?.is_behind();
         match self.extras.as_mut().map(|extras| &mut extras.journal) {

@@ -7,7 +7,6 @@ use super::driver::{Lane, Phase};
 use super::extras::{Halt, JournalWait, Todo};
 use super::failing::Retries;
 use super::flights::{Flight, Job, Key};
-use super::schedule::Schedule;
 use crate::cx::{Aside, Cleanup, Deferred, Scope, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::guard;
@@ -270,7 +269,6 @@ impl Lane {
             self.core.add_capped(&activity.by.clone(), activity);
         }
         self.steps.fill(StepRecord::NOT_RUN);
-        self.schedule = Schedule::new(&self.group.plan.outline.graph);
         self.extras().resting_after = None;
         self.core.next_lane_attempt();
         self.open_attempt(now);

@@ -63,7 +63,7 @@ impl Lane {
     pub(super) fn new(core: Arc<Core>, group: Arc<Group>, member: u32) -> Self {
         Self {
             signals: core.env.control.signals().history(),
-            schedule: Schedule::new(&group.plan.outline.graph),
+            schedule: Schedule::default(),
             core,
             group,
             member,
@@ -123,7 +123,7 @@ impl Lane {
     }
 
     /// Makes one move, and says whether there was one to make.
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self, task: &mut Context<'_>) -> bool {
         if self.extras.is_some()
             && let Some(moved) = self.advance_extras(task)
@@ -142,6 +142,7 @@ impl Lane {
     }
 
     /// The moves that come before the phase's own. `None` if there are none.
+    #[inline(never)]
     fn advance_extras(&mut self, task: &mut Context<'_>) -> Option<bool> {
         self.reading = Nanos::NEVER;
         if self.extras().is_snapshotting() {
@@ -180,7 +181,7 @@ impl Lane {
     }
 
     /// Polls a flight, and reacts if it ends.
-    #[inline]
+    #[inline(never)]
     pub(super) fn drive(&mut self, key: Key, task: &mut Context<'_>) {
         self.reading = Nanos::NEVER;
         if let Poll::Ready((result, dropped)) = self.flights.poll(key, task) {
@@ -192,19 +193,21 @@ impl Lane {
     }
 
     /// Reacts to the end of a flight's work.
-    #[inline]
-    pub(super) fn landed(&mut self, key: Key, result: StepResult<Output>, task: &mut Context<'_>) {
+    #[inline(always)]
+    fn landed(&mut self, key: Key, result: StepResult<Output>, task: &mut Context<'_>) {
         let now = self.core.env.clock.now();
         let Some(flight) = self.flights.get(key) else { return };
-        match (flight.stage, flight.job) {
-            (Stage::Live, Job::Attempt) if now < flight.deadline.min(self.deadline) => {
-                self.attempt_ended(key, result, now, task);
+        let in_time = now < flight.deadline.min(self.deadline);
+        match (result, flight.stage, flight.job) {
+            (Ok(output), Stage::Live, Job::Attempt) if in_time => {
+                self.attempt_passed(key, output, now)
             }
-            _ => self.landed_otherwise(key, result, now, task),
+            (result, ..) => self.landed_otherwise(key, result, now, task),
         }
     }
 
-    fn landed_otherwise(
+    #[inline(never)]
+    pub(super) fn landed_otherwise(
         &mut self,
         key: Key,
         result: StepResult<Output>,
@@ -232,7 +235,7 @@ impl Lane {
     }
 
     /// Adds a flight with the work that `start` gives, and polls it. `start` is user code.
-    #[inline]
+    #[inline(always)]
     pub(super) fn launch(
         &mut self,
         mut flight: Flight,
@@ -251,7 +254,7 @@ impl Lane {
             }
             Err(panic) => {
                 let key = self.flights.insert(flight);
-                self.landed(key, Err(panic), task);
+                self.landed_otherwise(key, Err(panic), self.core.env.clock.now(), task);
             }
         }
     }
@@ -266,6 +269,7 @@ impl Lane {
 
     pub(super) fn open_attempt(&mut self, now: Nanos) {
         self.phase = Phase::Steps;
+        self.schedule = Schedule::new(&self.group.plan.outline.graph);
         self.deadline = self.lane_limit(now).map_or(Nanos::NEVER, |limit| limit.at);
         self.core.emit(now, || EventKind::LaneStarted { attempt: self.core.lane_attempt() });
         self.remember(now);

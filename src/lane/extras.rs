@@ -1,7 +1,9 @@
 //! The state that a plain passing lane never needs, and so never allocates.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
 
 use super::flights::Key;
 use super::policy::Duty;
@@ -103,6 +105,12 @@ pub(super) enum JournalWait {
 }
 
 impl Extras {
+    /// Notes that a step has passed or been skipped, and says whether it had failed before.
+    pub(super) fn recovered(&mut self, step: StepIndex) -> bool {
+        self.retrying.remove(&step);
+        self.failed_steps.contains(&step)
+    }
+
     /// Whether the lane must stand still for a snapshot.
     pub(super) fn is_snapshotting(&self) -> bool {
         self.snapshot.is_some() || self.flushes > 0

@@ -1,12 +1,14 @@
 //! All that a lane has under way, with whose turn it is and whose deadline is next.
 //!
 //! The first flight is stored inline and polled with the task's own waker, so a chain allocates
-//! nothing here. The rest are the crowd.
+//! nothing here. The rest are the crowd. They too get the task's waker for their first poll, and
+//! one of their own only if the task's next wake finds them still pending.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 
 use super::wakers::{FlightWaker, Woken};
 use crate::cx::{Output, Scope, Work};
@@ -73,7 +75,7 @@ pub(super) struct Flight {
 }
 
 impl Flight {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(job: Job, scope: Scope, started: Nanos) -> Self {
         Self {
             work: None,
@@ -99,23 +101,32 @@ pub(super) struct Flights {
 #[derive(Default)]
 struct Crowd {
     /// The flight with key `k` is at `k - 1`.
-    slots: Vec<(Option<Flight>, Option<FlightWaker>)>,
+    slots: Vec<Slot>,
     free: Vec<Key>,
     due: VecDeque<Key>,
+    /// The flights that hold the task's waker.
+    sharing: Vec<Key>,
     woken: Option<Arc<Woken>>,
     /// An entry is stale unless it still matches its flight's deadline.
     deadlines: BinaryHeap<Reverse<(Nanos, Key)>>,
 }
 
+#[derive(Default)]
+struct Slot {
+    flight: Option<Flight>,
+    polled: bool,
+    waker: Option<FlightWaker>,
+}
+
 impl Flights {
-    #[inline]
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
         let crowd = self.crowd.as_ref().map_or(0, |crowd| crowd.slots.len() - crowd.free.len());
         usize::from(self.solo.is_some()) + crowd
     }
 
     /// Adds a flight, whose first poll is the caller's to make.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(&mut self, flight: Flight) -> Key {
         if self.solo.is_some() {
             return self.crowd.get_or_insert_default().insert(flight);
@@ -124,15 +135,15 @@ impl Flights {
         SOLO
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&mut self, key: Key) -> Option<&mut Flight> {
         match key {
             SOLO => self.solo.as_mut(),
-            _ => self.crowd.as_mut()?.slots[key as usize - 1].0.as_mut(),
+            _ => self.crowd.as_mut()?.slots[key as usize - 1].flight.as_mut(),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, key: Key) -> Option<Flight> {
         match key {
             SOLO => self.solo.take(),
@@ -141,7 +152,7 @@ impl Flights {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &Flight)> {
-        let crowd = self.crowd.iter().flat_map(|crowd| &crowd.slots).map(|(flight, _)| flight);
+        let crowd = self.crowd.iter().flat_map(|crowd| &crowd.slots).map(|slot| &slot.flight);
         (0..)
             .zip(std::iter::once(&self.solo).chain(crowd))
             .filter_map(|(key, slot)| Some((key, slot.as_ref()?)))
@@ -161,7 +172,7 @@ impl Flights {
     /// Polls a flight's work, and drops it if it ends.
     ///
     /// The second result is that of the drop.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(
         &mut self,
         key: Key,
@@ -169,15 +180,11 @@ impl Flights {
     ) -> Poll<(StepResult<Output>, StepResult)> {
         let (slot, waker) = match (key, &mut self.crowd) {
             (SOLO, _) | (_, None) => (&mut self.solo, task.waker()),
-            (_, Some(crowd)) => {
-                let (slot, waker) = &mut crowd.slots[key as usize - 1];
-                let woken = crowd.woken.get_or_insert_with(|| Woken::new(task.waker()));
-                (slot, waker.get_or_insert_with(|| FlightWaker::new(key, woken.clone())).rearm())
-            }
+            (_, Some(crowd)) => crowd.with_waker(key, task.waker()),
         };
         let Some(Flight { work: held @ Some(_), .. }) = slot else { return Poll::Pending };
         let polled = guard::catch(|| {
-            held.as_mut().map(|work| work.as_mut().poll(&mut Context::from_waker(waker)))
+            held.as_mut().map(|work| Pin::new(work).poll(&mut Context::from_waker(waker)))
         });
         let result = match polled {
             Ok(Some(Poll::Ready(result))) => result,
@@ -189,7 +196,7 @@ impl Flights {
 
     /// Notes that the task was woken. What woke it becomes due once the flights that are already
     /// due have had their turn, so that one which spends the budget cannot starve the others.
-    #[inline]
+    #[inline(always)]
     pub(super) fn task_woken(&mut self) {
         self.woken = true;
         if !self.solo_due && self.crowd.as_ref().is_none_or(|crowd| crowd.due.is_empty()) {
@@ -198,14 +205,14 @@ impl Flights {
     }
 
     /// Makes the woken flights due, and says whether there may be any.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_sweep(&mut self) -> bool {
         if !std::mem::take(&mut self.woken) {
             return false;
         }
         self.solo_due = self.solo.is_some();
-        if let Some(Crowd { woken: Some(woken), due, .. }) = self.crowd.as_deref_mut() {
-            woken.drain_into(due);
+        if let Some(crowd) = &mut self.crowd {
+            crowd.next_sweep();
         }
         true
     }
@@ -225,7 +232,7 @@ impl Flights {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop_due(&mut self) -> Option<Key> {
         if std::mem::take(&mut self.solo_due) {
             Some(SOLO)
@@ -243,7 +250,7 @@ impl Flights {
     }
 
     /// No flight's deadline is earlier than this.
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_deadline(&self) -> Nanos {
         let solo = self.solo.as_ref().map_or(Nanos::NEVER, |flight| flight.deadline);
         let crowd = self.crowd.as_ref().and_then(|crowd| crowd.deadlines.peek());
@@ -268,23 +275,48 @@ impl Flights {
 }
 
 impl Crowd {
+    /// A slot, and the waker for the poll that it is about to get.
+    #[inline]
+    fn with_waker<'a>(
+        &'a mut self,
+        key: Key,
+        task: &'a Waker,
+    ) -> (&'a mut Option<Flight>, &'a Waker) {
+        let Slot { flight, polled, waker } = &mut self.slots[key as usize - 1];
+        if !std::mem::replace(polled, true) {
+            self.sharing.push(key);
+            return (flight, task);
+        }
+        let woken = &mut self.woken;
+        let new = || FlightWaker::new(key, woken.get_or_insert_with(|| Woken::new(task)).clone());
+        (flight, waker.get_or_insert_with(new).rearm())
+    }
+
     fn insert(&mut self, flight: Flight) -> Key {
         let key = self.free.pop().unwrap_or_else(|| {
-            self.slots.push((None, None));
+            self.slots.push(Slot::default());
             self.slots.len() as Key
         });
         self.watch(key, flight.deadline);
-        self.slots[key as usize - 1].0 = Some(flight);
+        let slot = &mut self.slots[key as usize - 1];
+        (slot.flight, slot.polled) = (Some(flight), false);
         key
     }
 
     fn remove(&mut self, key: Key) -> Option<Flight> {
-        let flight = self.slots[key as usize - 1].0.take()?;
+        let flight = self.slots[key as usize - 1].flight.take()?;
         self.free.push(key);
         if self.free.len() == self.slots.len() {
             self.deadlines.clear();
         }
         Some(flight)
+    }
+
+    fn next_sweep(&mut self) {
+        if let Some(woken) = &self.woken {
+            woken.drain_into(&mut self.due);
+        }
+        self.due.extend(self.sharing.drain(..));
     }
 
     fn watch(&mut self, key: Key, deadline: Nanos) {

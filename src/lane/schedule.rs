@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::shape::{Graph, StepIndex};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Schedule {
     /// The step that is first in line to start.
     next: Option<StepIndex>,
@@ -23,15 +23,13 @@ struct Fan {
 impl Schedule {
     pub(super) fn new(graph: &Graph) -> Self {
         let fan = (!graph.is_chain).then(|| {
-            let waiting: Vec<_> = graph.nodes.iter().map(|node| node.needs.len() as u32).collect();
-            let ready = (1..)
-                .zip(&waiting[1..])
-                .filter(|(_, needs)| **needs == 0)
-                .map(|(step, _)| step)
-                .collect();
+            let waiting =
+                (0..graph.len()).map(|step| graph.needs(step).len() as u32).collect::<Vec<_>>();
+            let mut ready = VecDeque::with_capacity(waiting.len().min(128));
+            ready.extend((1..graph.len()).filter(|&step| waiting[step as usize] == 0));
             Box::new(Fan { waiting, ready })
         });
-        Self { next: Some(0), unfinished: graph.nodes.len() as u32, fan }
+        Self { next: Some(0), unfinished: graph.len(), fan }
     }
 
     #[inline]
@@ -54,14 +52,14 @@ impl Schedule {
     }
 
     /// Lets the steps that need a passed or skipped step go ahead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, step: StepIndex, graph: &Graph) {
         self.unfinished -= 1;
         let Some(fan) = &mut self.fan else {
             self.next = (self.unfinished > 0).then_some(step + 1);
             return;
         };
-        for &later in &graph.nodes[step as usize].needed_by {
+        for &later in graph.needed_by(step) {
             fan.waiting[later as usize] -= 1;
             if fan.waiting[later as usize] == 0 {
                 fan.ready.push_back(later);

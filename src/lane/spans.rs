@@ -5,7 +5,7 @@
 use tracing::{Instrument, Span, error_span};
 
 use super::driver::Lane;
-use crate::cx::{RawCx, Scope, Work};
+use crate::cx::{RawCx, Scope, Work, work};
 use crate::error::StepResult;
 use crate::guard;
 use crate::report::Origin;
@@ -21,18 +21,27 @@ impl Lane {
     }
 
     /// Calls `start` under a guard, and has it and the work that it gives run in the scope's span.
-    #[inline]
+    #[inline(always)]
     pub(super) fn in_span(
         &self,
         scope: &Scope,
         start: impl FnOnce(&Self, RawCx) -> Work,
     ) -> StepResult<Work> {
-        guard::catch(|| match &self.span {
-            None => start(self, self.cx(scope)),
-            Some(_) => {
-                let span = self.scope_span(scope);
-                Box::pin(span.in_scope(|| start(self, self.cx(scope))).instrument(span))
-            }
+        if self.span.is_some() {
+            return self.instrumented(scope, Box::new(start));
+        }
+        guard::catch(|| start(self, self.cx(scope)))
+    }
+
+    #[cold]
+    fn instrumented(
+        &self,
+        scope: &Scope,
+        start: Box<dyn FnOnce(&Self, RawCx) -> Work + '_>,
+    ) -> StepResult<Work> {
+        guard::catch(|| {
+            let span = self.scope_span(scope);
+            work(span.in_scope(|| start(self, self.cx(scope))).instrument(span))
         })
     }
 

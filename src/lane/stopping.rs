@@ -238,18 +238,18 @@ impl Lane {
     ) {
         let Some(flight) = self.flights.get(key) else { return };
         let (scope, job) = (flight.scope.clone(), flight.job);
-        let panic = StepError::fatal(panic);
+        let (panic, now) = (StepError::fatal(panic), self.core.env.clock.now());
         match result {
             Ok(output) => {
                 self.keep_unused(key, output);
-                self.landed(key, Err(panic), task);
+                self.landed_otherwise(key, Err(panic), now, task);
             }
             Err(error) if job == Job::Hook => {
                 self.hook_failed(self.core.actor(&scope), error, None);
-                self.landed(key, Err(panic), task);
+                self.landed_otherwise(key, Err(panic), now, task);
             }
             Err(error) => {
-                self.landed(key, Err(error), task);
+                self.landed_otherwise(key, Err(error), now, task);
                 self.ignore(&scope, panic, task);
             }
         }

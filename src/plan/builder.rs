@@ -166,18 +166,20 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     pub fn build(self) -> Result<Plan<T>, PlanError> {
         let refuse = |problem| PlanError { plan: bounded(&self.name, 200), problem };
         self.validate().map_err(refuse)?;
-        let (mut names, mut needs, mut steps) = (Vec::new(), Vec::new(), Vec::new());
-        for Draft { name, needs: its_needs, mut def, .. } in self.steps {
+        let mut drafts = self.steps;
+        let graph = Graph::new(self.id, drafts.iter_mut().map(|draft| draft.needs.take()));
+        let (mut names, step_timeout) =
+            (Vec::with_capacity(drafts.len()), self.step_timeout.map(Into::into));
+        let define = |Draft { name, mut def, .. }| {
             if matches!(def.action, Action::Run(_)) {
-                def.timeout = def.timeout.or(self.step_timeout.map(Into::into));
+                def.timeout = def.timeout.or(step_timeout);
             }
             names.push(name);
-            needs.push(its_needs);
-            steps.push(def);
-        }
+            def
+        };
+        let steps = drafts.into_iter().map(define).collect();
         let outline =
-            Outline::new(self.name.as_str().into(), names.into(), Graph::new(self.id, needs))
-                .map_err(refuse)?;
+            Outline::new(self.name.as_str().into(), names.into(), graph).map_err(refuse)?;
         let compiled = Arc::new(Compiled { outline, steps, settings: self.settings });
         Ok(Plan { compiled, target: PhantomData })
     }

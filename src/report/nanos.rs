@@ -23,7 +23,12 @@ impl Nanos {
 impl From<Duration> for Nanos {
     #[inline]
     fn from(duration: Duration) -> Self {
-        u64::try_from(duration.as_nanos()).map_or(Self::NEVER, Self)
+        Self(
+            duration
+                .as_secs()
+                .saturating_mul(1_000_000_000)
+                .saturating_add(duration.subsec_nanos().into()),
+        )
     }
 }
 

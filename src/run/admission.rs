@@ -21,6 +21,8 @@ pub(super) struct Queue {
     groups: Vec<(Arc<Group>, u32)>,
     /// Targets, with the position of their group.
     batches: VecDeque<(usize, Box<dyn Targets>)>,
+    /// Lanes that are admitted and not yet spawned.
+    admitted: Vec<LaneTask>,
     /// The row of the next lane.
     pub(super) next: usize,
     /// The subscriber where the run was awaited, which worker threads may not have.
@@ -44,10 +46,10 @@ impl Queue {
         let dispatch = tracing::dispatcher::get_default(|current| {
             (!current.is::<NoSubscriber>()).then(|| current.clone())
         });
-        Self { run, groups, batches, next: 0, dispatch }
+        Self { run, groups, batches, admitted: Vec::new(), next: 0, dispatch }
     }
 
-    /// Starts the next lane, whose identity is `id`.
+    /// Prepares the next lane, whose identity is `id`.
     pub(super) fn admit(&mut self, id: LaneId) {
         while self.batches.pop_front_if(|(_, targets)| targets.len() == 0).is_some() {}
         let seat = Seat { id, row: self.next as u32, env: self.run.env.clone() };
@@ -57,13 +59,20 @@ impl Queue {
             .and_then(|(group, targets)| Some((*group, targets.admit(seat)?)));
         let (group, core) = next.expect("every lane has a target");
         let (group, admitted) = &mut self.groups[group];
-        let task = LaneTask::new(core, group.clone(), *admitted);
+        self.admitted.push(LaneTask::new(core, group.clone(), *admitted));
         *admitted += 1;
         self.next += 1;
+    }
+
+    /// Starts the admitted lanes. Preparing them together beforehand keeps this thread from
+    /// fighting the workers over the reference counts that lanes share.
+    pub(super) fn spawn(&mut self) {
         // Detached, since aborting a lane would lose its cleanups. It reports through the board.
-        match &self.dispatch {
-            Some(dispatch) => drop(tokio::spawn(task.with_subscriber(dispatch.clone()))),
-            None => drop(tokio::spawn(task)),
+        for task in self.admitted.drain(..) {
+            match &self.dispatch {
+                Some(dispatch) => drop(tokio::spawn(task.with_subscriber(dispatch.clone()))),
+                None => drop(tokio::spawn(task)),
+            }
         }
     }
 

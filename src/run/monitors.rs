@@ -58,7 +58,7 @@ impl RunMonitor {
         let outline = Outline::new(
             run.clone(),
             [self.name.as_str().into()].into(),
-            Graph::new(0, vec![None]),
+            Graph::new(0, [None].into_iter()),
         );
         let outline = outline.expect("one step cannot be repeated");
         let lane =

@@ -128,6 +128,7 @@ async fn run_lanes(
             *if row < monitors { &mut watchers } else { &mut lanes } += 1;
             queue.admit(report.row_mut(row).id.clone());
         }
+        queue.spawn();
         let more = queue.next < rows && control.stop_cause().is_none_or(|_| may_admit(queue.next));
         let wanted = match (more, lanes) {
             (true, _) if lanes < concurrency => 0,

@@ -1,0 +1,36 @@
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::outputs::Output;
+use crate::error::StepResult;
+
+/// Any user code, ready to be polled by a lane.
+pub(crate) struct Work(Pin<Box<dyn Erased>>);
+
+/// A future whose output's type is erased as it is returned. An adapter around the future would
+/// do the same, at the cost of copying it.
+trait Erased: Send {
+    fn poll_erased(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<StepResult<Output>>;
+}
+
+impl<O: Send + Sync + 'static, F: Future<Output = StepResult<O>> + Send> Erased for F {
+    fn poll_erased(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<StepResult<Output>> {
+        self.poll(task).map_ok(Output::new)
+    }
+}
+
+#[inline]
+pub(crate) fn work<O: Send + Sync + 'static>(
+    future: impl Future<Output = StepResult<O>> + Send + 'static,
+) -> Work {
+    Work(Box::pin(future))
+}
+
+impl Future for Work {
+    type Output = StepResult<Output>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.as_mut().poll_erased(task)
+    }
+}
