@@ -61,8 +61,13 @@ pub(super) struct Lane {
 
 impl Lane {
     pub(super) fn new(core: Arc<Core>, group: Arc<Group>, member: u32) -> Self {
+        let signals = core.env.control.signals().history();
+        let extras = group
+            .run
+            .alarm_share()
+            .map(|share| Box::new(Extras { alarm_share: Some(share), ..Extras::default() }));
         Self {
-            signals: core.env.control.signals().history(),
+            signals,
             schedule: Schedule::default(),
             core,
             group,
@@ -79,7 +84,7 @@ impl Lane {
             timer: Timer::UNSET,
             registered: false,
             span: None,
-            extras: None,
+            extras,
         }
     }
 
@@ -151,6 +156,9 @@ impl Lane {
         if let Some(duty) = self.extras().duty.take() {
             self.group.run.discharge(duty);
             self.leave_barriers();
+            return Some(true);
+        }
+        if self.signals.alarms() > 0 && self.extras().alarm_share.take().is_some() {
             return Some(true);
         }
         if self.extras.as_ref()?.halted < self.halt {

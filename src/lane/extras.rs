@@ -1,12 +1,13 @@
 //! The state that a plain passing lane never needs, and so never allocates.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
 use super::flights::Key;
-use super::policy::Duty;
+use super::policy::{Duty, Freeze};
 use super::snapshot::Taking;
 use crate::cx::{Scope, ScopeId, Ticket};
 use crate::report::Failure;
@@ -76,6 +77,8 @@ pub(super) struct Extras {
     /// hook would register the same again, without end.
     pub(super) tidying: bool,
     pub(super) duty: Option<Duty>,
+    /// Held until the lane has taken its snapshot for the first alarm.
+    pub(super) alarm_share: Option<Arc<Freeze>>,
     /// How much of the lane's `halt` has been carried out.
     pub(super) halted: Halt,
 
@@ -90,7 +93,7 @@ pub(super) struct Extras {
     pub(super) failed: bool,
     pub(super) cancelled: bool,
     pub(super) flaky: bool,
-    pub(super) skipped: Option<std::sync::Arc<str>>,
+    pub(super) skipped: Option<Arc<str>>,
     pub(super) withholding: bool,
     pub(super) journal: JournalWait,
 }

@@ -1,12 +1,13 @@
 //! What one lane's failure means for the others.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::board::Board;
 use crate::cx::Env;
+use crate::guard::lock;
 use crate::report::{EventKind, Failure, StopCause};
 use crate::sync::Level;
 
@@ -41,17 +42,44 @@ pub(crate) struct Shared {
     pub(crate) span: tracing::Span,
     /// Apart, since lanes write to it all the time and only read the rest.
     pub(crate) board: Box<Board>,
+    /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
+    /// failure's evidence, so each running lane holds a share.
+    alarm_freeze: Option<Mutex<Option<Arc<Freeze>>>>,
     sequence: AtomicU64,
     failed_lanes: AtomicUsize,
     /// Snapshots asked for at retried failures, and at others.
     snapshots: [AtomicUsize; 2],
 }
 
-/// What a failed lane must do for the run once its snapshot is taken.
-#[derive(Clone, Copy, Debug, Default)]
+/// What a lane must do for the run once its snapshot is taken.
+#[derive(Default)]
 pub(super) struct Duty {
-    thaw: bool,
     cancel: bool,
+    freeze: Option<Arc<Freeze>>,
+}
+
+/// A share in the run's freeze. If this is the one that froze the run, its last holder thaws it.
+pub(super) struct Freeze {
+    env: Arc<Env>,
+    engaged: AtomicBool,
+}
+
+impl Freeze {
+    fn new(env: &Arc<Env>) -> Arc<Self> {
+        Arc::new(Self { env: env.clone(), engaged: AtomicBool::new(false) })
+    }
+
+    fn engage(&self) {
+        self.engaged.store(self.env.control.freeze(self.env.clock.now()), Relaxed);
+    }
+}
+
+impl Drop for Freeze {
+    fn drop(&mut self) {
+        if *self.engaged.get_mut() {
+            self.env.control.thaw(self.env.clock.now());
+        }
+    }
 }
 
 impl Shared {
@@ -63,7 +91,20 @@ impl Shared {
         span: tracing::Span,
     ) -> Self {
         let (board, sequence, failed_lanes, snapshots) = Default::default();
-        Self { env, name, seed, rules, span, board, sequence, failed_lanes, snapshots }
+        let alarm_freeze = (rules.freeze_on_failure && env.monitors > 0)
+            .then(|| Mutex::new(Some(Freeze::new(&env))));
+        Self {
+            env,
+            name,
+            seed,
+            rules,
+            span,
+            board,
+            alarm_freeze,
+            sequence,
+            failed_lanes,
+            snapshots,
+        }
     }
 
     pub(crate) fn stop(&self, level: Level, cause: StopCause) {
@@ -86,7 +127,11 @@ impl Shared {
     /// Counts a lane at its first final failure.
     pub(super) fn lane_failed(&self) -> Duty {
         let control = &self.env.control;
-        let thaw = self.rules.freeze_on_failure && control.freeze(self.env.clock.now());
+        let freeze = self
+            .rules
+            .freeze_on_failure
+            .then(|| Freeze::new(&self.env))
+            .inspect(|freeze| freeze.engage());
         let failed = self.failed_lanes.fetch_add(1, Relaxed) + 1;
         // The run's timeout stops every lane by itself, each with a failure and a snapshot.
         let reached = |&(max, _): &(usize, Stop)| {
@@ -96,15 +141,25 @@ impl Shared {
         if then.is_some() {
             self.stop(Level::Drain, StopCause::MaxFailures);
         }
-        Duty { thaw, cancel: then == Some(Stop::Cancel) }
+        Duty { freeze, cancel: then == Some(Stop::Cancel) }
+    }
+
+    /// A new lane's share in the freeze for an alarm. It must have read its signals first, so
+    /// that it cannot miss the alarm at which it lets go.
+    pub(super) fn alarm_share(&self) -> Option<Arc<Freeze>> {
+        lock(self.alarm_freeze.as_ref()?).clone()
     }
 
     pub(super) fn monitor_failed(&self, failure: Failure, cancel: bool) -> Duty {
-        let thaw = self.rules.freeze_on_failure && self.env.control.freeze(self.env.clock.now());
+        let freeze = self
+            .alarm_freeze
+            .as_ref()
+            .and_then(|freeze| lock(freeze).take())
+            .inspect(|freeze| freeze.engage());
         if self.env.control.alarm(failure, cancel) {
             self.announce(StopCause::Monitor);
         }
-        Duty { thaw, cancel: false }
+        Duty { freeze, cancel: false }
     }
 
     pub(super) fn discharge(&self, duty: Duty) {
@@ -112,9 +167,7 @@ impl Shared {
         if duty.cancel {
             self.stop(Level::Cancel, StopCause::MaxFailures);
         }
-        if duty.thaw {
-            self.env.control.thaw(self.env.clock.now());
-        }
+        drop(duty.freeze);
     }
 
     fn announce(&self, cause: StopCause) {

@@ -84,7 +84,15 @@ impl Failure {
     pub(crate) fn signature(&self) -> Signature<'_> {
         let lane = self.lane().map(|lane| lane.name());
         let mut pattern = String::new();
-        for text in std::iter::once(self.message()).chain(self.causes().last()) {
+        // A timeout tells what was awaited, then "; " how the probes went, which is luck, then
+        // ": " what they saw.
+        let (head, tail) = match self.message().split_once("; ") {
+            Some((head, rest)) if self.kind() == FailureKind::Timeout => {
+                (head, rest.split_once(": ").map(|(_, saw)| saw))
+            }
+            _ => (self.message(), None),
+        };
+        for text in std::iter::once(head).chain(tail).chain(self.causes().last()) {
             mask(&without_name(text, lane), &mut pattern);
         }
         let plan = self.lane().map(|lane| lane.plan());

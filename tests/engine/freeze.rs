@@ -201,3 +201,15 @@ fn a_failed_cleanup_task_or_abandoned_retry_freezes_too() {
         assert_eq!(run.go().trace, "11 b", "{cause}");
     }
 }
+
+#[test]
+fn a_run_monitors_freeze_lasts_until_every_lane_has_its_snapshot() {
+    let mut plan = plan();
+    plan.snapshot("h", async |cx, _| pass(5 * cx.target()).await);
+    plan.step("a", async |cx| {
+        cx.defer("c", |_| say("cleanup"));
+        pass(if *cx.target() == 3 { 0 } else { 99 }).await
+    });
+    let run = plan.lanes(3).monitor(Monitor::new("m"), |_| fail(1));
+    assert_eq!(run.freeze_on_failure().go().times("cleanup"), [0.0, 11.0, 11.0]);
+}

@@ -130,3 +130,16 @@ fn assert_passed_and_into_result_give_the_summary() {
     assert_eq!((format!("{error:?}"), error.to_string()), (report.to_string(), report.to_string()));
     assert_eq!(error.report().count(Status::Failed), 1);
 }
+
+#[test]
+fn timeouts_of_one_wait_are_alike_whether_or_not_a_probe_was_in_flight() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let wait = cx.wait("the nodes", secs(10)).every(secs(3));
+        Ok(wait.eventually(|| fail(*cx.target())).await?)
+    });
+    let ran = plan.lanes(4).go();
+    let in_flight = |lane: &&LaneReport| lane.failure().unwrap().message().contains("no answer");
+    assert!((1..4).contains(&ran.lanes().iter().filter(in_flight).count()), "{}", *ran);
+    assert_eq!(ran.failure_groups().len(), 1, "{}", *ran);
+}

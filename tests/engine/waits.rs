@@ -278,3 +278,18 @@ fn the_limit_of_converge_interrupts_a_hung_apply() {
     });
     assert_eq!((&*ran.trace, &*ran.failures()), ("5 apply dropped", "5 step 'a' timeout"));
 }
+
+#[test]
+fn a_probe_that_blocks_past_its_limit_has_timed_out() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let blocks = async || {
+            std::thread::sleep(Duration::from_millis(20));
+            Ok(())
+        };
+        let wait = cx.wait("calm", secs(0)).probe_timeout(Duration::from_millis(5));
+        Ok(wait.consistently(blocks).await?)
+    });
+    let report = threaded(async || plan.lanes(1).await);
+    assert_eq!(report.failure().map(Failure::kind), Some(FailureKind::Timeout));
+}
