@@ -36,7 +36,7 @@ pub(super) const SINGLED_OUT: u8 = 8;
 
 /// What all the lanes of a run share.
 // Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
-#[repr(align(64))]
+#[repr(align(128))]
 pub(crate) struct Env {
     pub(crate) clock: Clock,
     pub(crate) limits: Limits,

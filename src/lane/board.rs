@@ -1,49 +1,51 @@
-//! Where lanes hand their reports to the run.
+//! Where lanes tell the run that they have ended, so that it can wake once for many of them.
 
 use std::sync::Mutex;
 use std::task::{Context, Poll, Waker};
 
 use crate::guard::lock;
-use crate::report::LaneReport;
-
-/// A lane's row and its report.
-pub(crate) type Delivery = (u32, LaneReport);
 
 #[derive(Debug, Default)]
+#[repr(align(128))]
 pub(crate) struct Board(Mutex<Pinned>);
 
 #[derive(Debug, Default)]
 struct Pinned {
-    deliveries: Vec<Delivery>,
-    /// The run's waker, and how many deliveries are worth waking it for.
+    rows: Vec<u32>,
+    /// The run's waker, and how many rows are worth waking it for.
     waiting: Option<(Waker, usize)>,
 }
 
-impl Board {
-    pub(super) fn deliver(&self, delivery: Delivery) {
-        let mut pinned = lock(&self.0);
-        pinned.deliveries.push(delivery);
-        let count = pinned.deliveries.len();
+/// Pins a lane's row to the board when dropped, so that not even a panic leaves the run waiting.
+pub(super) struct Notice<'a>(pub(super) &'a Board, pub(super) u32);
+
+impl Drop for Notice<'_> {
+    fn drop(&mut self) {
+        let mut pinned = lock(&self.0.0);
+        pinned.rows.push(self.1);
+        let count = pinned.rows.len();
         let waiting = pinned.waiting.take_if(|(_, wanted)| count >= *wanted);
         drop(pinned);
         if let Some((waker, _)) = waiting {
             waker.wake();
         }
     }
+}
 
-    /// Moves the deliveries to `into`, which must be empty, once there are `wanted` of them.
+impl Board {
+    /// Moves the rows to `into`, which must be empty, once there are `wanted` of them.
     pub(crate) fn poll_collect(
         &self,
         wanted: usize,
-        into: &mut Vec<Delivery>,
+        into: &mut Vec<u32>,
         task: &Context<'_>,
     ) -> Poll<()> {
         let mut pinned = lock(&self.0);
-        if pinned.deliveries.len() < wanted {
+        if pinned.rows.len() < wanted {
             pinned.waiting = Some((task.waker().clone(), wanted));
             return Poll::Pending;
         }
-        std::mem::swap(&mut pinned.deliveries, into);
+        std::mem::swap(&mut pinned.rows, into);
         Poll::Ready(())
     }
 }

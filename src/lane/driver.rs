@@ -60,12 +60,8 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) fn new(core: Arc<Core>, group: Arc<Group>, member: u32) -> Self {
-        let signals = core.env.control.signals().history();
-        let extras = group
-            .run
-            .alarm_share()
-            .map(|share| Box::new(Extras { alarm_share: Some(share), ..Extras::default() }));
+    #[inline]
+    pub(super) fn new(core: Arc<Core>, group: Arc<Group>, member: u32, signals: Signals) -> Self {
         Self {
             signals,
             schedule: Schedule::default(),
@@ -84,7 +80,7 @@ impl Lane {
             timer: Timer::UNSET,
             registered: false,
             span: None,
-            extras,
+            extras: None,
         }
     }
 

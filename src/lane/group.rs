@@ -10,7 +10,7 @@ use crate::sync::{Barrier, Lock};
 
 /// What the lanes of one plan share within one run.
 // Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
-#[repr(align(64))]
+#[repr(align(128))]
 pub(crate) struct Group {
     pub(super) plan: Arc<Compiled>,
     pub(super) run: Arc<Shared>,

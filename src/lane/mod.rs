@@ -37,4 +37,4 @@ mod wakers;
 pub(crate) use group::Group;
 pub use policy::Stop;
 pub(crate) use policy::{Rules, Shared};
-pub(crate) use task::LaneTask;
+pub(crate) use task::Start;

@@ -40,8 +40,7 @@ pub(crate) struct Shared {
     pub(crate) seed: u64,
     pub(crate) rules: Rules,
     pub(crate) span: tracing::Span,
-    /// Apart, since lanes write to it all the time and only read the rest.
-    pub(crate) board: Box<Board>,
+    pub(crate) board: Board,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
     /// failure's evidence, so each running lane holds a share.
     alarm_freeze: Option<Mutex<Option<Arc<Freeze>>>>,

@@ -4,37 +4,69 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use futures::FutureExt;
+use futures::future::lazy;
+
+use super::board::Notice;
 use super::driver::{Lane, Phase};
 use super::failing::Retries;
 use super::group::Group;
-use crate::cx::{Core, Deferred};
+use super::policy::Freeze;
+use crate::cx::{Core, Deferred, Seat};
 use crate::error::StepError;
 use crate::guard;
 use crate::report::{
     Actor, CleanupStatus, Event, EventKind, Failure, LaneReport, Nanos, Origin, Status,
 };
+use crate::sync::Signals;
 
-pub(crate) struct LaneTask(Option<Lane>);
+/// All that a lane needs in order to start, beside its target.
+pub(crate) struct Start {
+    seat: Seat,
+    group: Arc<Group>,
+    member: u32,
+    signals: Signals,
+    alarm_share: Option<Arc<Freeze>>,
+}
 
-impl LaneTask {
-    pub(crate) fn new(core: Arc<Core>, group: Arc<Group>, member: u32) -> Self {
-        Self(Some(Lane::new(core, group, member)))
+impl Start {
+    pub(crate) fn new(seat: Seat, group: Arc<Group>, member: u32) -> Self {
+        let signals = seat.env.control.signals().history();
+        Self { alarm_share: group.run.alarm_share(), seat, group, member, signals }
+    }
+
+    /// The lane's task. Its working state is allocated at its first poll, by the thread that is
+    /// likely to free it: the allocator is slow to take memory back from another thread.
+    pub(crate) fn into_task<T: Send + Sync + 'static>(
+        self,
+        target: T,
+    ) -> impl Future<Output = LaneReport> + Send {
+        lazy(move |_| {
+            let core = Core::new(self.seat, target);
+            let mut lane = Box::new(Lane::new(core, self.group, self.member, self.signals));
+            if self.alarm_share.is_some() {
+                lane.extras().alarm_share = self.alarm_share;
+            }
+            LaneTask(Some(lane))
+        })
+        .flatten()
     }
 }
 
-impl Future for LaneTask {
-    type Output = ();
+struct LaneTask(Option<Box<Lane>>);
 
-    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<()> {
-        let Some(lane) = &mut self.0 else { return Poll::Ready(()) };
+impl Future for LaneTask {
+    type Output = LaneReport;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<LaneReport> {
+        let Some(lane) = &mut self.0 else { return Poll::Pending };
         // User code is guarded where it is called. This catches what tokio or a subscriber throws.
         match guard::catch(|| lane.poll(task)) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(())) => {}
             Err(panic) => lane.salvage(Some(panic)),
         }
-        self.0.take().into_iter().for_each(Lane::finish);
-        Poll::Ready(())
+        self.0.take().map_or(Poll::Pending, |lane| Poll::Ready(lane.finish()))
     }
 }
 
@@ -83,8 +115,8 @@ impl Lane {
         }
     }
 
-    /// Drops the target, and hands the report to the run.
-    fn finish(mut self) {
+    /// Drops the target, and tells the run that the report is coming.
+    fn finish(mut self: Box<Self>) -> LaneReport {
         let (mut status, mut skip_reason, mut withholding) = (Status::Passed, None, false);
         if let Some(extras) = self.extras.take() {
             status = match &*extras {
@@ -100,8 +132,9 @@ impl Lane {
             }
             (skip_reason, withholding) = (extras.skipped, extras.withholding);
         }
-        let Lane { core, group, member, steps, started, reading, registered, .. } = self;
+        let Lane { core, group, member, steps, started, reading, registered, .. } = *self;
         let (run, row) = (&group.run, core.row);
+        let _notice = Notice(&run.board, row);
         let mut report = LaneReport {
             status,
             attempts: core.lane_attempt(),
@@ -136,7 +169,7 @@ impl Lane {
             announce(&group, row, &report, None, EventKind::LaneFinished(report.clone()));
         }
         group.leave(member);
-        run.board.deliver((row, report));
+        report
     }
 }
 

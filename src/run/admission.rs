@@ -3,16 +3,16 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use tokio::task::JoinHandle;
 use tracing::Dispatch;
-use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::targets::{Batch, Targets};
 use crate::cx::Seat;
 use crate::error::StepError;
 use crate::guard;
-use crate::lane::{Group, LaneTask, Shared};
-use crate::report::{LaneId, Report};
+use crate::lane::{Group, Shared, Start};
+use crate::report::{LaneId, LaneReport, Report};
 
 /// The lanes that have yet to start, monitors first.
 pub(super) struct Queue {
@@ -21,10 +21,11 @@ pub(super) struct Queue {
     groups: Vec<(Arc<Group>, u32)>,
     /// Targets, with the position of their group.
     batches: VecDeque<(usize, Box<dyn Targets>)>,
-    /// Lanes that are admitted and not yet spawned.
-    admitted: Vec<LaneTask>,
-    /// The row of the next lane.
-    pub(super) next: usize,
+    /// Lanes of the first batch that are admitted and not yet spawned.
+    admitted: Vec<Start>,
+    /// The task of each running lane, by row. A `JoinSet` would abort them on drop, and lose their
+    /// cleanups.
+    tasks: Vec<Option<JoinHandle<LaneReport>>>,
     /// The subscriber where the run was awaited, which worker threads may not have.
     dispatch: Option<Dispatch>,
 }
@@ -46,49 +47,46 @@ impl Queue {
         let dispatch = tracing::dispatcher::get_default(|current| {
             (!current.is::<NoSubscriber>()).then(|| current.clone())
         });
-        Self { run, groups, batches, admitted: Vec::new(), next: 0, dispatch }
+        Self { run, groups, batches, admitted: Vec::new(), tasks: Vec::new(), dispatch }
+    }
+
+    /// The row of the next lane.
+    pub(super) fn next(&self) -> usize {
+        self.tasks.len() + self.admitted.len()
     }
 
     /// Prepares the next lane, whose identity is `id`.
     pub(super) fn admit(&mut self, id: LaneId) {
-        while self.batches.pop_front_if(|(_, targets)| targets.len() == 0).is_some() {}
-        let seat = Seat { id, row: self.next as u32, env: self.run.env.clone() };
-        let next = self
-            .batches
-            .front_mut()
-            .and_then(|(group, targets)| Some((*group, targets.admit(seat)?)));
-        let (group, core) = next.expect("every lane has a target");
-        let (group, admitted) = &mut self.groups[group];
-        self.admitted.push(LaneTask::new(core, group.clone(), *admitted));
-        *admitted += 1;
-        self.next += 1;
+        while self.batches[0].1.len() == self.admitted.len() {
+            self.spawn();
+            self.batches.pop_front();
+        }
+        let seat = Seat { id, row: self.next() as u32, env: self.run.env.clone() };
+        let (group, members) = &mut self.groups[self.batches[0].0];
+        self.admitted.push(Start::new(seat, group.clone(), *members));
+        *members += 1;
     }
 
     /// Starts the admitted lanes. Preparing them together beforehand keeps this thread from
     /// fighting the workers over the reference counts that lanes share.
     pub(super) fn spawn(&mut self) {
-        // Detached, since aborting a lane would lose its cleanups. It reports through the board.
-        for task in self.admitted.drain(..) {
-            match &self.dispatch {
-                Some(dispatch) => drop(tokio::spawn(task.with_subscriber(dispatch.clone()))),
-                None => drop(tokio::spawn(task)),
-            }
+        for start in self.admitted.drain(..) {
+            self.tasks.push(Some(self.batches[0].1.spawn(start, self.dispatch.as_ref())));
         }
     }
 
+    /// The task of a lane that has pinned its row to the board.
+    pub(super) fn take_task(&mut self, row: usize) -> JoinHandle<LaneReport> {
+        self.tasks[row].take().expect("a lane ends once")
+    }
+
     /// Drops the targets that never started and the plans, and gives the panics of those drops.
-    pub(super) async fn close(self) -> Vec<StepError> {
+    pub(super) fn close(self) -> Vec<StepError> {
         let mut panics = Vec::new();
         for (_, mut targets) in self.batches {
             panics.append(&mut targets.retain(&mut || false));
         }
-        for (group, _) in self.groups {
-            // A lane lets go of its group just after it reports, maybe on another thread.
-            while Arc::strong_count(&group) > 1 {
-                tokio::task::yield_now().await;
-            }
-            panics.extend(guard::discard(group).err());
-        }
+        panics.extend(self.groups.into_iter().filter_map(|group| guard::discard(group).err()));
         panics
     }
 }

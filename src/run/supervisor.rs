@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tokio::task::{spawn_blocking, yield_now};
+use tokio::task::{spawn_blocking, unconstrained, yield_now};
 
 use super::admission::Queue;
 use super::builder::Run;
@@ -93,7 +93,7 @@ impl Run {
         let now = clock.now();
         self.refusals.into_iter().for_each(|error| ending.fail(error, now));
         self.signals.close(now).into_iter().for_each(|(at, panic)| ending.fail(panic, at));
-        queue.close().await.into_iter().for_each(|panic| ending.fail(panic, now));
+        queue.close().into_iter().for_each(|panic| ending.fail(panic, now));
         ending.finish().await
     }
 }
@@ -119,17 +119,18 @@ async fn run_lanes(
         }
         !control.signals().cancelled() && (row < first_wave || control.stop_cause().is_none())
     };
-    let (mut lanes, mut watchers, mut deliveries) = (0, 0, Vec::new());
+    let (mut lanes, mut watchers, mut ended) = (0, 0, Vec::new());
     signals.during(run, async {}).await;
     loop {
-        let end = rows.min(queue.next + BATCH);
-        while queue.next < end && lanes < concurrency && may_admit(queue.next) {
-            let row = queue.next;
+        let end = rows.min(queue.next() + BATCH);
+        while queue.next() < end && lanes < concurrency && may_admit(queue.next()) {
+            let row = queue.next();
             *if row < monitors { &mut watchers } else { &mut lanes } += 1;
             queue.admit(report.row_mut(row).id.clone());
         }
         queue.spawn();
-        let more = queue.next < rows && control.stop_cause().is_none_or(|_| may_admit(queue.next));
+        let more =
+            queue.next() < rows && control.stop_cause().is_none_or(|_| may_admit(queue.next()));
         let wanted = match (more, lanes) {
             (true, _) if lanes < concurrency => 0,
             (true, _) => 1,
@@ -150,12 +151,20 @@ async fn run_lanes(
                 journal.caught_up().await;
             }
             tokio::task::consume_budget().await;
-            poll_fn(|task| run.board.poll_collect(wanted, &mut deliveries, task)).await;
+            poll_fn(|task| run.board.poll_collect(wanted, &mut ended, task)).await;
         };
         signals.during(run, gather).await;
-        for (row, lane) in deliveries.drain(..) {
-            *if lane.is_monitor { &mut watchers } else { &mut lanes } -= 1;
-            *report.row_mut(row as usize) = lane;
+        for row in ended.drain(..).map(|row| row as usize) {
+            *if row < monitors { &mut watchers } else { &mut lanes } -= 1;
+            // The task is a few instructions from its end, if it is not there already.
+            match unconstrained(queue.take_task(row)).await {
+                Ok(lane) => *report.row_mut(row) = lane,
+                Err(error) => {
+                    let error =
+                        refusal(format!("lane {} broke down: {error}", report.row_mut(row).id));
+                    report.fail(error, run.env.clock.now(), run.env.limits.message_bytes);
+                }
+            }
         }
     }
 }

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::cx::{Core, Seat};
+use tokio::task::JoinHandle;
+use tracing::Dispatch;
+use tracing::instrument::WithSubscriber;
+
 use crate::error::StepError;
 use crate::guard;
+use crate::lane::Start;
 use crate::plan::Compiled;
+use crate::report::LaneReport;
 
 /// Consecutive lanes of one plan.
 pub(super) struct Batch {
@@ -17,8 +22,8 @@ pub(super) struct Batch {
 pub(super) trait Targets: Send {
     fn len(&self) -> usize;
 
-    /// Makes the next target a lane's.
-    fn admit(&mut self, seat: Seat) -> Option<Arc<Core>>;
+    /// Starts a lane on the next target, under `subscriber` if there is one.
+    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport>;
 
     /// Drops the targets for which `keep` gives false, and gives the panics of those drops.
     fn retain(&mut self, keep: &mut dyn FnMut() -> bool) -> Vec<StepError>;
@@ -29,8 +34,12 @@ impl<T: Send + Sync + 'static> Targets for std::vec::IntoIter<T> {
         ExactSizeIterator::len(self)
     }
 
-    fn admit(&mut self, seat: Seat) -> Option<Arc<Core>> {
-        Some(Core::new(seat, self.next()?))
+    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport> {
+        let task = start.into_task(self.next().expect("every lane has a target"));
+        match subscriber {
+            Some(subscriber) => tokio::spawn(task.with_subscriber(subscriber.clone())),
+            None => tokio::spawn(task),
+        }
     }
 
     fn retain(&mut self, keep: &mut dyn FnMut() -> bool) -> Vec<StepError> {
