@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -44,7 +44,7 @@ impl<T, O: Send + Sync + 'static> Service<Cx<T>> for StepService<T, O> {
         // The step is called when polled, and its panic made an error here: under a `Buffer`,
         // `call` runs on a worker that every lane depends on.
         Box::pin(async move {
-            let output = guard::catch_async(async move { start(raw).await }).await;
+            let output = guard::catch_async(async move { finish(start(raw)).await }).await;
             let output = output.map_err(StepError::into_std)?;
             Ok(Arc::into_inner(output.typed()).expect("nothing else has seen the output yet"))
         })
@@ -87,7 +87,15 @@ impl Action {
         Self::closure(move |cx| async move {
             let mut service = service;
             poll_fn(|task| service.poll_ready(task).map_err(convert)).await?;
-            service.call(cx).await.map_err(convert)
+            finish(service.call(cx)).await.map_err(convert)
         })
     }
+}
+
+/// Awaits a future and then drops it. A plain `.await` leaks the output if that drop panics.
+async fn finish<F: Future>(future: F) -> F::Output {
+    let mut future = pin!(Some(future));
+    let output = future.as_mut().as_pin_mut().expect("it was just set").await;
+    future.set(None);
+    output
 }
