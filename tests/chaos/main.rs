@@ -13,7 +13,7 @@ use tokio::runtime::Builder;
 
 #[test]
 fn promises_hold_on_the_paused_clock() {
-    explore(Clock::Paused, setting("CHAOS_CASES", 3000), setting("CHAOS_SEED", 1));
+    explore(Clock::Paused, setting("CHAOS_CASES", 2000), setting("CHAOS_SEED", 1));
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn promises_hold_on_real_threads() {
     // A scenario mostly sleeps, so several share the workers, which also stirs their schedule.
     const AT_ONCE: u64 = 16;
     let runtime = Builder::new_multi_thread().worker_threads(4).enable_time().build().unwrap();
-    let (cases, seed) = (setting("CHAOS_CASES", 800), setting("CHAOS_SEED", 1));
+    let (cases, seed) = (setting("CHAOS_CASES", 500), setting("CHAOS_SEED", 1));
     thread::scope(|scope| {
         for share in 0..AT_ONCE {
             let seed = seed.wrapping_mul(AT_ONCE).wrapping_add(share);

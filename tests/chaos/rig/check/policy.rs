@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway::{Failure, LaneReport, Status, Stop, StopCause, Verdict};
+use laneway::{Failure, LaneReport, Snapshot, Status, Stop, StopCause, Verdict};
 
 use super::Checked;
 use super::view::*;
@@ -121,6 +121,16 @@ fn snapshot_allowance(case: &Case<'_>) -> Checked {
             })
             .count();
         require!(taken <= allowance, "snapshots stay within their allowance", "{taken} were taken");
+        let mut failures = case.lanes.iter().flat_map(|lane| lane.report.failures());
+        let left_out = failures.any(|it| {
+            it.will_retry() == retried && it.snapshot().is_some_and(Snapshot::is_left_out)
+        });
+        let all = windows().filter(|it| it.failure.will_retry() == retried).count();
+        require!(
+            !left_out || all >= allowance,
+            "no snapshot is left out within its allowance",
+            "{all} were taken"
+        );
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A failure is captured at once, and the lane stands still until that is done.
 
-use laneway::Origin;
+use laneway::{Failure, Origin};
 
 use super::Checked;
 use super::view::*;
@@ -15,7 +15,34 @@ pub fn check(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
         hooks_run_whole(case, lane, window)?;
         lane_stands_still(case, lane, window, failure.unwrap())?;
     }
+    if case.exact() && !lane.spec.hooks.is_empty() { run_is_heeded(case, lane) } else { Ok(()) }
+}
 
+/// A lane that is under way takes the snapshot that the run asks for.
+fn run_is_heeded(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
+    let time = |moment| case.trace.time(moment);
+    let signalled = time(case.trace.signal(Signal::Cancel).min(case.trace.signal(Signal::Drop)));
+    let first_failure = |lane: &Lane<'_>| lane.report.failure().map(Failure::at);
+    let stopped = signalled.min(case.too_many_at(first_failure));
+    let breach = case.monitor_failures().first().map(|it| it.at()).filter(|&at| at < stopped);
+    let asked = breach.into_iter().chain(case.policy.snapshot_on_cancel.then_some(signalled));
+    for at in asked.filter(|&at| at < time(case.aborted) && at <= case.earliest_stop()) {
+        let running = lane.calls.iter().any(|call| {
+            call.is_attempt()
+                && time(call.began) < at
+                && (time(call.ended()) > at || call.cancelled <= call.ended())
+                && time(call.cancelled) >= at
+                && lane.skipped_in(call.lane_attempt).is_none()
+                && !lane.may_have_stopped(case, call.lane_attempt, at - span(1), None)
+        });
+        let captured = lane.failures.iter().any(|fail| fail.report.at() == at);
+        require!(
+            !running || captured,
+            "a running lane takes the snapshot that the run asks for",
+            "l{} at {at:?}",
+            lane.index
+        );
+    }
     Ok(())
 }
 

@@ -21,6 +21,7 @@ pub fn check(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
             starts_promptly(case, lane, call)?;
         }
     }
+    lane_backoff(case, lane)?;
     if case.exact() { monitors(case, lane) } else { Ok(()) }
 }
 
@@ -194,11 +195,50 @@ fn backoff(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
     Ok(())
 }
 
+fn lane_backoff(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
+    let Some(retry) = lane.spec.settings.retry_lane else { return Ok(()) };
+    for round in 1..lane.report.attempts() {
+        let Some(next) = lane.calls.iter().find(|call| call.lane_attempt > round) else { continue };
+        let reasons = lane
+            .failures
+            .iter()
+            .filter(|fail| fail.report.by().lane_attempt() == round && fail.counts());
+        let earliest = reasons.map(|fail| {
+            let outcome = match fail.cause {
+                Cause::Outcome(call) => call.outcome,
+                // Its last probe, or what it said as its time ran out, may have asked for any delay.
+                _ => Some(Outcome::RetryAfter(0)),
+            };
+            fail.report.at() + delays(retry, round, outcome).0
+        });
+        let began = case.trace.time(next.began);
+        require!(
+            earliest.min().is_some_and(|at| at <= began),
+            "a lane's retry waits for its backoff",
+            "{next}"
+        );
+    }
+    Ok(())
+}
+
+/// When the last lane of the plan reached a barrier or dropped out, if no lane is retried.
+fn opening(case: &Case<'_>, lane: &Lane<'_>, barrier: usize) -> Duration {
+    let members = case.lanes.iter().filter(|other| other.plan == lane.plan);
+    let settled = members.map(|other| {
+        let failures = other.failures.iter().filter(|fail| other.halts(fail));
+        let left = failures.map(|fail| fail.known).chain(other.skipped().map(|skip| skip.returned));
+        case.trace.time(left.fold(other.ready(barrier, 1), Moment::min))
+    });
+    settled.max().unwrap_or_default()
+}
+
 /// A step starts as soon as it is ready, unless a snapshot, a freeze, a lock or a barrier holds it.
 fn starts_promptly(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
     let Some(step) = call.step() else { return Ok(()) };
     let (spec, time) = (&lane.spec.steps[step], |moment| case.trace.time(moment));
     let began = time(call.began);
+    let mut barriers = lane.ancestors(step);
+    barriers.retain(|&it| lane.spec.steps[it].script.is_none());
     let due = match lane.tries(step, call.lane_attempt).rfind(|it| it.began < call.began) {
         Some(before) if before.attempt == call.attempt => time(before.returned),
         Some(before) => {
@@ -216,12 +256,13 @@ fn starts_promptly(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
                     delays(it, before.attempt, failed_outcome(lane, before)).1
                 })
         }
-        None if lane.ancestors(step).iter().any(|&it| lane.spec.steps[it].script.is_none()) => {
-            return Ok(());
-        }
+        None if !barriers.is_empty() && lane.spec.settings.retry_lane.is_some() => return Ok(()),
         None if call.lane_attempt > 1 && lane.ancestors(step).is_empty() => return Ok(()),
         None => {
-            time(lane.ready(step, call.lane_attempt)).max(lane.report.start().unwrap_or_default())
+            let openings = barriers.iter().map(|&barrier| opening(case, lane, barrier));
+            openings
+                .chain(lane.report.start())
+                .fold(time(lane.ready(step, call.lane_attempt)), Duration::max)
         }
     };
     if began <= due {
@@ -230,7 +271,10 @@ fn starts_promptly(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
     let queues = call.is_attempt() && (!spec.locks.is_empty() || spec.concurrency.is_some());
     let just_before = |from, to| time(from) < began && began <= time(to);
     let paused = case.lanes.iter().any(|other| {
-        (other.index == lane.index || queues || case.policy.freeze_on_failure)
+        (other.index == lane.index
+            || queues
+            || !barriers.is_empty()
+            || case.policy.freeze_on_failure)
             && other.snapshots.iter().any(|window| just_before(window.open, window.close))
     });
     let queued =
