@@ -250,11 +250,8 @@ impl Lane {
             Ok(work) => {
                 flight.work = Some(work);
                 let key = self.flights.insert(flight);
-                if coop::has_budget_remaining() {
-                    self.drive(key, task);
-                } else {
-                    self.flights.make_due(key);
-                }
+                // Even with no budget left: put off, its first line could run after a failure.
+                self.drive(key, task);
             }
             Err(panic) => {
                 let key = self.flights.insert(flight);
