@@ -105,6 +105,9 @@ impl Lane {
                     break;
                 }
                 self.drive(key, task);
+            } else if self.core.has_mail() {
+                // What the mail started has posted more, which may tell of a failure.
+                continue;
             } else if !(self.advance(task) | self.flights.next_sweep()) {
                 if self.phase == Phase::Done {
                     return Poll::Ready(());
