@@ -68,6 +68,48 @@ async fn a_skip_ends_a_lane_that_kept_going_after_its_monitor_failed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_step_starts_after_a_failure_because_a_sibling_spent_the_budget() {
+    let hooked = Arc::new(AtomicBool::new(false));
+    let mut plan = Plan::<Arc<AtomicBool>>::builder("plan");
+    plan.step("spin", async |_| {
+        for _ in 0..1000 {
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(())
+    })
+    .timeout(Duration::ZERO);
+    plan.step("sibling", async |cx| {
+        cx.note(if cx.target().load(Ordering::Relaxed) { "late" } else { "in time" });
+        Ok(())
+    })
+    .needs_nothing();
+    plan.snapshot("hook", |cx, _| {
+        cx.target().store(true, Ordering::Relaxed);
+        async { Ok(()) }
+    });
+    let report = finish(Run::new("run").named_lanes(&plan.build().unwrap(), [("a", hooked)])).await;
+
+    let lane = &report.lanes()[0];
+    assert_eq!(lane.status(), Status::Failed);
+    assert!(lane.notes().iter().all(|note| note.text() != "late"), "{lane:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_monitor_that_keeps_going_has_its_first_probe_captured_before_the_next_step() {
+    let mut plan = Plan::<u8>::builder("plan");
+    plan.step("watch", async |cx| {
+        cx.monitor(Monitor::new("writes").keep_going(), async |_| bail!("down"));
+        Ok(())
+    });
+    plan.step("next", async |cx| Ok(cx.mark("next")));
+    plan.snapshot("hook", async |cx, _| Ok(cx.mark("hook")));
+    let report = finish(plan.build().unwrap().run([0])).await;
+
+    let marks: Vec<_> = report.lanes()[0].marks().iter().map(|mark| mark.name()).collect();
+    assert_eq!(marks, ["hook", "next"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_counts_until_the_good_probe_really_starts() {
     const MS: Duration = Duration::from_millis(1);
     let mut plan = Plan::<u8>::builder("plan");

@@ -171,7 +171,9 @@ impl Stage {
         mut life: Life,
         output: impl FnOnce(usize) -> O + Send + 'static,
     ) -> Played<O> {
-        let is_task = matches!(self.recorder.pad().trace.calls[life.id].role, Role::Task);
+        let role = self.recorder.pad().trace.calls[life.id].role.clone();
+        let is_task = matches!(role, Role::Task);
+        let starts_at_poll = matches!(role, Role::Attempt { .. });
         let fault = self.strike(&**script, script.fault);
         life.drop_panics = fault == Some(FaultKind::PanicOnDrop);
         if fault == Some(FaultKind::PanicOnCall) && !is_task {
@@ -190,7 +192,7 @@ impl Stage {
             });
             futures::future::select(acts, cancellation).await.factor_first().0
         };
-        Played { body: Box::pin(body), output: Some(Box::new(output)), life }
+        Played { body: Box::pin(body), output: Some(Box::new(output)), life, starts_at_poll }
     }
 
     async fn perform<T>(
@@ -310,12 +312,17 @@ pub struct Played<O = ()> {
     body: BoxFuture<'static, Outcome>,
     output: Option<Box<dyn FnOnce(usize) -> O + Send>>,
     life: Life,
+    starts_at_poll: bool,
 }
 
 impl<O> Future for Played<O> {
     type Output = StepResult<O>;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<StepResult<O>> {
+        // The body of an `async` closure starts here, and not at the call.
+        if std::mem::take(&mut self.starts_at_poll) {
+            self.life.recorder.write(|trace, now| trace.calls[self.life.id].began = now);
+        }
         let outcome = std::task::ready!(self.body.as_mut().poll(task));
         let output = self.output.take().expect("a finished future was polled");
         Poll::Ready(self.life.end(outcome).map(|()| output(self.life.id)))

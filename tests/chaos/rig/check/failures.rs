@@ -94,7 +94,11 @@ fn has_cause(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> bool {
             names(call) && failure.kind() == kind
         }
         Cause::CallDrop(call) => {
-            call.drop_panicked && names(call) && failure.kind() == FailureKind::Panic
+            // A hook answers for its tasks.
+            let hook = lane.owner(Some(call.id)).filter(|owner| owner.is_hook());
+            call.drop_panicked
+                && (names(call) || hook.is_some_and(names))
+                && failure.kind() == FailureKind::Panic
         }
         Cause::ItemDrop(item) => {
             item.drop_panicked

@@ -98,11 +98,11 @@ fn lane_statuses(case: &Case<'_>, lane: &Lane<'_>) -> Vec<Status> {
         });
     }
     // A lane whose steps and monitors were done when the stop came keeps its status.
-    let working =
-        lane.calls.iter().filter(|it| it.step().is_some() || matches!(it.role, Role::Probe { .. }));
-    let busy_until = working
-        .map(|call| super::timing::after_snapshots(lane, case.trace.time(call.dropped)))
-        .max();
+    let working = lane.calls.iter().filter(|it| it.step().is_some());
+    let monitors = lane.items.iter().filter(|item| matches!(item.kind, ItemKind::Monitor(_)));
+    let ends = working.map(|call| call.dropped).chain(monitors.map(|item| item.dropped));
+    let busy_until =
+        ends.map(|end| super::timing::after_snapshots(lane, case.trace.time(end))).max();
     let has_barrier = lane.spec.steps.iter().any(|step| step.script.is_none());
     let stop = case.earliest_stop();
     let in_time = allowed.is_empty()
