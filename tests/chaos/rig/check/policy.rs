@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway::{Failure, LaneReport, Snapshot, Status, Stop, StopCause, Verdict};
+use laneway::{Failure, LaneReport, Status, Stop, StopCause, Verdict};
 
 use super::Checked;
 use super::view::*;
@@ -112,24 +112,24 @@ fn freeze(case: &Case<'_>) -> Checked {
 
 fn snapshot_allowance(case: &Case<'_>) -> Checked {
     let Some(allowance) = case.policy.max_snapshots else { return Ok(()) };
-    let windows = || case.lanes.iter().flat_map(|lane| &lane.snapshots);
+    // A snapshot is charged to the failure that started it.
+    let mut starters = Vec::new();
+    for lane in &case.lanes {
+        let mut snapshots: Vec<_> = lane
+            .report
+            .failures()
+            .filter_map(|it| Some((it.snapshot()?, it.will_retry())))
+            .collect();
+        snapshots.dedup_by_key(|(snapshot, _)| std::ptr::from_ref(*snapshot));
+        starters.append(&mut snapshots);
+    }
     for retried in [true, false] {
-        let taken = windows()
-            .filter(|it| {
-                it.failure.will_retry() == retried
-                    && it.failure.kind() != laneway::FailureKind::Cancelled
-            })
-            .count();
-        require!(taken <= allowance, "snapshots stay within their allowance", "{taken} were taken");
-        let mut failures = case.lanes.iter().flat_map(|lane| lane.report.failures());
-        let left_out = failures.any(|it| {
-            it.will_retry() == retried && it.snapshot().is_some_and(Snapshot::is_left_out)
-        });
-        let all = windows().filter(|it| it.failure.will_retry() == retried).count();
+        let wanted = || starters.iter().filter(|(_, will_retry)| *will_retry == retried);
+        let taken = wanted().filter(|(snapshot, _)| !snapshot.is_left_out()).count();
         require!(
-            !left_out || all >= allowance,
-            "no snapshot is left out within its allowance",
-            "{all} were taken"
+            taken == wanted().count().min(allowance),
+            "snapshots are taken up to their allowance, and no further",
+            "{taken} were"
         );
     }
     Ok(())

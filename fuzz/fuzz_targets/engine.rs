@@ -1,0 +1,15 @@
+//! Runs the scenario that the bytes describe on the paused clock, and checks its trace.
+#![no_main]
+
+#[expect(dead_code, unused_imports, reason = "only the paused clock is fuzzed")]
+#[path = "../../tests/chaos/rig/mod.rs"]
+mod rig;
+
+use rig::{Clock, Scenario};
+
+// A scenario's own panics bypass the panic hook, so libFuzzer's hook sees only the engine's.
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Err(violation) = rig::verify(Scenario::from_bytes(bytes), Clock::Paused) {
+        panic!("{violation}\n{:?}", Scenario::from_bytes(bytes));
+    }
+});
