@@ -1,4 +1,42 @@
-//! An async step engine for test harnesses.
+//! An async step engine for end-to-end tests.
+//!
+//! A [`Plan`] is a graph of fallible async steps. A [`Run`] applies plans to targets, each in a
+//! fail-fast lane of its own, and gives a [`Report`]. At a failure the lane's hooks take a snapshot
+//! before anything is cancelled, retried or cleaned up.
+//!
+//! ```
+//! use laneway::{Plan, ensure};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), laneway::BoxError> {
+//! let mut plan = Plan::<u32>::builder("pools");
+//! plan.step("scale up", async |cx| {
+//!     cx.defer("scale back", async |_cx| Ok(()));
+//!     ensure!(*cx.target() != 2, "quota exceeded");
+//!     Ok(())
+//! });
+//! plan.snapshot("state", async |cx, _failure| Ok(cx.attach_json("pool.json", cx.target())?));
+//!
+//! let report = plan.build()?.run(1..=3).await;
+//! let failure = report.failure().unwrap();
+//! assert_eq!((failure.name(), failure.message()), ("scale up", "quota exceeded"));
+//! assert_eq!(failure.artifact("pool.json").unwrap().read()?, b"2");
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | declare steps, hooks and limits | [`PlanBuilder`], [`StepBuilder`], [`Retry`] |
+//! | write a step | [`Cx`], [`StepError`], [`ensure!`] |
+//! | wait for a state, or watch one | [`Wait`], [`Monitor`] |
+//! | set the policy between lanes, and the outputs | [`Run`] |
+//! | read the outcome | [`Report`], [`LaneReport`], [`Failure`] |
+//! | tell a new failure from a known flake | [`risk`] |
+//!
+//! The features `html`, `junit` and `progress` are on by default. `capture` adds a `tracing` layer,
+//! `harness` makes runs into tests, and `cli` builds the `laneway` program. The manual is in the
+//! package's `docs` folder.
+
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 
@@ -37,3 +75,18 @@ pub use report::{
 pub use run::{Run, RunFuture};
 pub use shape::Handle;
 pub use wait::{Monitor, Observed, Wait};
+
+/// Has the tests compile and run the code in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[cfg(all(feature = "html", feature = "junit", feature = "progress"))]
+    #[doc = include_str!("../docs/outputs.md")]
+    mod outputs {}
+    #[cfg(feature = "harness")]
+    #[doc = include_str!("../docs/ci.md")]
+    mod ci {}
+}
