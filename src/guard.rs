@@ -36,7 +36,7 @@ pub(crate) fn install_hook() {
 }
 
 /// Calls user code, and turns its panic into an error.
-#[inline]
+#[inline(always)]
 pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> StepResult<R> {
     panic::catch_unwind(AssertUnwindSafe(call)).map_err(from_panic)
 }
@@ -51,7 +51,7 @@ pub(crate) fn catch_async<O>(
 }
 
 /// Drops a value whose destructor is user code.
-#[inline]
+#[inline(always)]
 pub(crate) fn discard<V>(value: V) -> StepResult {
     catch(|| drop(value))
 }

@@ -18,7 +18,7 @@ use super::background::Spawn;
 use super::evidence::OwnHook;
 use super::holds::{Hold, Ticket};
 use super::marks::Order;
-use super::outputs::Slot;
+use super::outputs::{Slot, Units};
 use super::scope::{Scope, ScopeId};
 use super::stack::Deferred;
 use crate::error::StepError;
@@ -61,8 +61,7 @@ pub(crate) struct Core<T: ?Sized = dyn Any + Send + Sync> {
     lane_attempt: AtomicU32,
     /// Every attempt with a lower id is cancelled.
     pub(super) cancelled_below: AtomicU64,
-    /// A bit for each of the first 64 steps that passed with `()`, which so needs no `state`.
-    pub(super) passed_units: AtomicU64,
+    pub(super) units: Units,
     pub(super) flags: AtomicU8,
     state: Mutex<Option<Box<State>>>,
     pub(super) target: T,
@@ -107,12 +106,12 @@ pub(crate) enum Mail {
 impl Core {
     pub(crate) fn new<T: Send + Sync + 'static>(seat: Seat, target: T) -> Arc<Self> {
         Arc::new(Core {
+            units: Units::new(seat.id.outline.steps.len()),
             id: seat.id,
             row: seat.row,
             env: seat.env,
             lane_attempt: AtomicU32::new(1),
             cancelled_below: AtomicU64::new(0),
-            passed_units: AtomicU64::new(0),
             flags: AtomicU8::new(0),
             state: Mutex::new(None),
             target,

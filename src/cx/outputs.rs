@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::context::Cx;
@@ -39,6 +40,45 @@ pub(crate) enum Slot {
     Empty,
     Skipped,
     Passed(Output),
+}
+
+/// The steps that passed with `()`, as bits, so that the commonest output takes no lock. Only the
+/// lane writes to it.
+pub(crate) struct Units {
+    first: AtomicU64,
+    rest: Box<[AtomicU64]>,
+}
+
+impl Units {
+    #[inline]
+    pub(super) fn new(steps: usize) -> Self {
+        Self {
+            first: AtomicU64::new(0),
+            rest: (1..steps.div_ceil(64)).map(|_| AtomicU64::new(0)).collect(),
+        }
+    }
+
+    #[inline]
+    fn place(&self, step: StepIndex) -> (&AtomicU64, u64) {
+        let word = (step as usize / 64).checked_sub(1).map_or(&self.first, |word| &self.rest[word]);
+        (word, 1 << (step % 64))
+    }
+
+    fn contains(&self, step: StepIndex) -> bool {
+        let (word, bit) = self.place(step);
+        word.load(Acquire) & bit != 0
+    }
+
+    #[inline]
+    fn insert(&self, step: StepIndex) {
+        let (word, bit) = self.place(step);
+        word.store(word.load(Relaxed) | bit, Release);
+    }
+
+    #[inline]
+    fn clear(&self) {
+        self.rest.iter().chain([&self.first]).for_each(|word| word.store(0, Release));
+    }
 }
 
 /// Why [`Cx::get`] has no output to give.
@@ -117,7 +157,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
 
 impl Core {
     fn output(&self, step: StepIndex) -> Slot {
-        if unit_bit(step).is_some_and(|bit| self.passed_units.load(Acquire) & bit != 0) {
+        if self.units.contains(step) {
             return Slot::Passed(Output(None));
         }
         self.with_existing(|state| state.outputs.get(step as usize).cloned())
@@ -126,12 +166,10 @@ impl Core {
     }
 
     /// Keeps a step's output, or with `None` the fact that it was skipped. Only the lane calls this.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_output(&self, step: StepIndex, output: Option<Output>) {
-        match (&output, unit_bit(step)) {
-            (Some(Output(None)), Some(bit)) => {
-                self.passed_units.store(self.passed_units.load(Relaxed) | bit, Release)
-            }
+        match output {
+            Some(Output(None)) => self.units.insert(step),
             _ => self.set_slot(step, output.map_or(Slot::Skipped, Slot::Passed)),
         }
     }
@@ -146,7 +184,7 @@ impl Core {
     /// Forgets the outputs that need no drop.
     #[inline]
     pub(crate) fn forget_units(&self) {
-        self.passed_units.store(0, Release);
+        self.units.clear();
     }
 
     /// Takes the outputs that have anything to drop, the last step's first.
@@ -159,9 +197,4 @@ impl Core {
         });
         kept.collect()
     }
-}
-
-#[inline]
-fn unit_bit(step: StepIndex) -> Option<u64> {
-    1_u64.checked_shl(step)
 }

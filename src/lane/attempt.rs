@@ -37,6 +37,7 @@ impl Lane {
         if now >= self.deadline && self.lane_expired(now, task) {
             return true;
         }
+        self.flights.expect(self.schedule.ready());
         self.schedule.pop();
         let scope = self.new_scope(step, self.steps[step as usize].attempts + 1);
         match self.def(step).policy {

@@ -165,7 +165,7 @@ impl Lane {
             return Some(true);
         }
         let (frozen, extras) = (self.is_frozen(), self.extras());
-        if !frozen {
+        if !frozen && !extras.frozen.is_empty() {
             extras.agenda.extend(extras.frozen.drain(..));
         }
         let todo = extras.agenda.pop_front()?;
@@ -301,8 +301,9 @@ impl Lane {
         RawCx { core: self.core.clone(), scope: scope.clone() }
     }
 
+    #[inline]
     pub(super) fn extras(&mut self) -> &mut Extras {
-        self.extras.get_or_insert_default()
+        self.extras.get_or_insert_with(Extras::boxed)
     }
 
     pub(super) fn later(&mut self, todo: Todo) {

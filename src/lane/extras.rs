@@ -108,6 +108,11 @@ pub(super) enum JournalWait {
 }
 
 impl Extras {
+    #[cold]
+    pub(super) fn boxed() -> Box<Self> {
+        Box::default()
+    }
+
     /// Notes that a step has passed or been skipped, and says whether it had failed before.
     pub(super) fn recovered(&mut self, step: StepIndex) -> bool {
         self.retrying.remove(&step);

@@ -115,7 +115,7 @@ struct Crowd {
 struct Slot {
     flight: Option<Flight>,
     polled: bool,
-    waker: Option<FlightWaker>,
+    waker: Option<Box<FlightWaker>>,
 }
 
 impl Flights {
@@ -123,6 +123,14 @@ impl Flights {
     pub(super) fn len(&self) -> usize {
         let crowd = self.crowd.as_ref().map_or(0, |crowd| crowd.slots.len() - crowd.free.len());
         usize::from(self.solo.is_some()) + crowd
+    }
+
+    /// Makes room for this many flights side by side, as the crowd is first needed.
+    #[inline(always)]
+    pub(super) fn expect(&mut self, flights: usize) {
+        if self.solo.is_some() && self.crowd.is_none() {
+            self.crowd = Some(Crowd::with_room(flights));
+        }
     }
 
     /// Adds a flight, whose first poll is the caller's to make.
@@ -275,6 +283,18 @@ impl Flights {
 }
 
 impl Crowd {
+    #[inline(never)]
+    fn with_room(flights: usize) -> Box<Self> {
+        Box::new(Self {
+            slots: Vec::with_capacity(flights),
+            free: Vec::with_capacity(flights),
+            due: VecDeque::with_capacity(flights),
+            sharing: Vec::with_capacity(flights),
+            woken: None,
+            deadlines: BinaryHeap::with_capacity(flights),
+        })
+    }
+
     /// A slot, and the waker for the poll that it is about to get.
     #[inline]
     fn with_waker<'a>(
@@ -288,10 +308,13 @@ impl Crowd {
             return (flight, task);
         }
         let woken = &mut self.woken;
-        let new = || FlightWaker::new(key, woken.get_or_insert_with(|| Woken::new(task)).clone());
+        let new = || {
+            Box::new(FlightWaker::new(key, woken.get_or_insert_with(|| Woken::new(task)).clone()))
+        };
         (flight, waker.get_or_insert_with(new).rearm())
     }
 
+    #[inline]
     fn insert(&mut self, flight: Flight) -> Key {
         let key = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Slot::default());
@@ -303,6 +326,7 @@ impl Crowd {
         key
     }
 
+    #[inline]
     fn remove(&mut self, key: Key) -> Option<Flight> {
         let flight = self.slots[key as usize - 1].flight.take()?;
         self.free.push(key);

@@ -37,6 +37,12 @@ impl Schedule {
         self.next
     }
 
+    /// How many steps are in line.
+    #[inline]
+    pub(super) fn ready(&self) -> usize {
+        usize::from(self.next.is_some()) + self.fan.as_ref().map_or(0, |fan| fan.ready.len())
+    }
+
     #[inline]
     pub(super) fn pop(&mut self) {
         self.next = self.fan.as_mut().and_then(|fan| fan.ready.pop_front());

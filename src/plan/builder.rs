@@ -244,7 +244,7 @@ fn check_name(name: &str, nests: bool) -> Result<(), String> {
             Number(name.len()),
             Number(MAX_NAME)
         ))
-    } else if nests && name.contains("::") {
+    } else if nests && name.as_bytes().windows(2).any(|pair| pair == b"::") {
         Err("has '::' in its name, which is reserved".to_owned())
     } else {
         Ok(())
