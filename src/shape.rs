@@ -1,11 +1,13 @@
 //! A plan without its code: names, dependencies and handles.
 
 use std::fmt;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use foldhash::fast::FixedState;
+use foldhash::{HashSet, HashSetExt};
+use hashbrown::hash_table::{Entry, HashTable};
 
 /// A step's position in its plan.
 pub(crate) type StepIndex = u32;
@@ -48,7 +50,7 @@ pub(crate) struct Outline {
     pub(crate) steps: Box<[Arc<str>]>,
     /// Empty in a loaded report, which does not store it.
     pub(crate) graph: Graph,
-    by_name: HashMap<Arc<str>, StepIndex>,
+    by_name: HashTable<StepIndex>,
 }
 
 impl Outline {
@@ -58,11 +60,17 @@ impl Outline {
         steps: Box<[Arc<str>]>,
         graph: Graph,
     ) -> Result<Arc<Self>, String> {
-        let mut by_name = HashMap::with_capacity(steps.len());
+        let mut by_name = HashTable::with_capacity(steps.len());
+        let name_of = |step: &StepIndex| &*steps[*step as usize];
         for (name, step) in steps.iter().zip(0..) {
-            if by_name.insert(name.clone(), step).is_some() {
-                return Err(format!("two steps are named '{name}'"));
-            }
+            match by_name.entry(
+                hash(name),
+                |other| *name_of(other) == **name,
+                |other| hash(name_of(other)),
+            ) {
+                Entry::Vacant(vacant) => vacant.insert(step),
+                Entry::Occupied(_) => return Err(format!("two steps are named '{name}'")),
+            };
         }
         Ok(Arc::new(Self { plan, steps, graph, by_name }))
     }
@@ -72,8 +80,12 @@ impl Outline {
     }
 
     pub(crate) fn position(&self, name: &str) -> Option<StepIndex> {
-        self.by_name.get(name).copied()
+        self.by_name.find(hash(name), |&step| **self.step(step) == *name).copied()
     }
+}
+
+fn hash(name: &str) -> u64 {
+    FixedState::default().hash_one(name)
 }
 
 /// The first item that equals an earlier one.

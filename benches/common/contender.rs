@@ -55,11 +55,14 @@ pub fn runtime() -> Runtime {
 
 /// Runs a future to its end on one of the workers.
 ///
-/// Spawning lanes from a third thread would time how fast the system wakes an idle worker, and
-/// make steps that are ready look slower than steps that yield.
+/// That is the faster way to use a `JoinSet`. With `BENCH_BLOCK_ON` set it runs on the calling
+/// thread instead, as the body of a `#[tokio::main]` or `#[tokio::test]` does.
 pub fn drive<O: Send + 'static>(
     runtime: &Runtime,
     work: impl Future<Output = O> + Send + 'static,
 ) -> O {
+    if std::env::var_os("BENCH_BLOCK_ON").is_some() {
+        return runtime.block_on(work);
+    }
     runtime.block_on(runtime.spawn(work)).expect("the run does not panic")
 }

@@ -12,7 +12,7 @@ use crate::report::Origin;
 
 impl Lane {
     /// `None` if no subscriber wants it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn lane_span(&self) -> Option<Box<Span>> {
         let (run, id) = (&self.group.run.span, &self.core.id);
         let span =
