@@ -54,7 +54,7 @@ pub(crate) struct Seat {
     pub(crate) env: Arc<Env>,
 }
 
-pub(crate) struct Core<T: ?Sized = dyn Any + Send + Sync> {
+pub(crate) struct Core {
     pub(crate) id: LaneId,
     pub(crate) row: u32,
     pub(crate) env: Arc<Env>,
@@ -64,7 +64,7 @@ pub(crate) struct Core<T: ?Sized = dyn Any + Send + Sync> {
     pub(super) units: Units,
     pub(super) flags: AtomicU8,
     state: Mutex<Option<Box<State>>>,
-    pub(super) target: T,
+    pub(super) target: Box<dyn Any + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -104,8 +104,8 @@ pub(crate) enum Mail {
 }
 
 impl Core {
-    pub(crate) fn new<T: Send + Sync + 'static>(seat: Seat, target: T) -> Arc<Self> {
-        Arc::new(Core {
+    pub(crate) fn new(seat: Seat, target: Box<dyn Any + Send + Sync>) -> Arc<Self> {
+        Arc::new(Self {
             units: Units::new(seat.id.outline.steps.len()),
             id: seat.id,
             row: seat.row,

@@ -69,7 +69,7 @@ impl Units {
         word.load(Acquire) & bit != 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&self, step: StepIndex) {
         let (word, bit) = self.place(step);
         word.store(word.load(Relaxed) | bit, Release);
@@ -165,13 +165,17 @@ impl Core {
             .unwrap_or_default()
     }
 
-    /// Keeps a step's output, or with `None` the fact that it was skipped. Only the lane calls this.
+    /// Keeps a step's output. Only the lane calls this.
     #[inline(always)]
-    pub(crate) fn set_output(&self, step: StepIndex, output: Option<Output>) {
-        match output {
-            Some(Output(None)) => self.units.insert(step),
-            _ => self.set_slot(step, output.map_or(Slot::Skipped, Slot::Passed)),
+    pub(crate) fn set_output(&self, step: StepIndex, output: Output) {
+        match output.0 {
+            None => self.units.insert(step),
+            value => self.set_slot(step, Slot::Passed(Output(value))),
         }
+    }
+
+    pub(crate) fn set_skipped(&self, step: StepIndex) {
+        self.set_slot(step, Slot::Skipped);
     }
 
     fn set_slot(&self, step: StepIndex, slot: Slot) {

@@ -104,7 +104,7 @@ impl Core {
     #[inline(always)]
     pub(crate) fn end_activity(&self, index: Option<u32>, status: Status, end: Nanos) {
         if index.is_some() {
-            self.update(index, |activity: &mut Activity| {
+            self.update(index, move |activity: &mut Activity| {
                 (activity.end, activity.status) = (Some(end), status)
             });
         }

@@ -6,7 +6,7 @@ use std::task::Context;
 use super::driver::Lane;
 use super::extras::{Extras, Halt, JournalWait, Todo};
 use super::flights::{Flight, Job, Key};
-use crate::cx::{Output, RawCx, Scope, Work, work};
+use crate::cx::{Output, RawCx, Scope, ScopeId, Work, work};
 use crate::error::{Skip, StepError, StepResult};
 use crate::guard;
 use crate::plan::{Action, StepDef};
@@ -82,8 +82,9 @@ impl Lane {
             }
             Err(error) if error.class().skip.is_some() => self.skip(&scope, error, now),
             Err(error) => {
-                let flight = self.open_flight(scope, now);
-                let key = self.flights.insert(flight);
+                let entry = self.record_start(step, scope.attempt, now);
+                let key =
+                    self.flights.insert(Flight { entry, ..Flight::new(Job::Attempt, scope, now) });
                 self.attempt_failed(key, error, now, task);
                 if let Some(retrying) = self.extras().retrying.get_mut(&step) {
                     retrying.cleared = cleared;
@@ -135,41 +136,32 @@ impl Lane {
     #[inline(always)]
     fn begin(&mut self, scope: Scope, now: Nanos, task: &mut Context<'_>) {
         let step = scope.step;
-        let mut flight = self.open_flight(scope, now);
+        let entry = self.record_start(step, scope.attempt, now);
         let def = self.def(step);
-        if let Some(timeout) = def.timeout {
-            flight.deadline = now + timeout;
-        }
+        let mut deadline = def.timeout.map_or(Nanos::NEVER, |timeout| now + timeout);
         if def.policy.is_some()
             && let Some(limit) = self.retry_limit(step, now)
         {
-            flight.deadline = flight.deadline.min(limit.at);
+            deadline = deadline.min(limit.at);
         }
+        let flight = Flight { deadline, entry, ..Flight::new(Job::Attempt, scope, now) };
         self.launch(flight, task, |lane, cx| match &lane.def(step).action {
             Action::Run(start) => start(cx),
             Action::Barrier => lane.meet(cx),
         });
     }
 
-    /// Records the start of an attempt.
+    /// Records the start of an attempt, and gives its activity if it needs one.
     #[inline(always)]
-    fn open_flight(&mut self, scope: Scope, now: Nanos) -> Flight {
-        let (step, attempt) = (scope.step, scope.attempt);
+    fn record_start(&mut self, step: StepIndex, attempt: u32, now: Nanos) -> Option<u32> {
         self.steps[step as usize].begin(attempt, now);
-        self.core.emit(now, || EventKind::StepStarted {
-            step: self.core.id.outline.step(step).clone(),
+        let core = &*self.core;
+        core.emit(now, move || EventKind::StepStarted {
+            step: core.id.outline.step(step).clone(),
             attempt,
         });
-        let mut flight = Flight::new(Job::Attempt, scope, now);
-        if attempt > 1 {
-            flight.entry = self.core.begin_activity(
-                ActivityKind::Attempt,
-                self.core.step_actor(step, attempt),
-                now,
-                None,
-            );
-        }
-        flight
+        let by = (attempt > 1).then(|| self.core.step_actor(step, attempt))?;
+        self.core.begin_activity(ActivityKind::Attempt, by, now, None)
     }
 
     #[cold]
@@ -207,12 +199,16 @@ impl Lane {
 
     #[inline(always)]
     pub(super) fn attempt_passed(&mut self, key: Key, output: Output, now: Nanos) {
-        let Some(Flight { scope, entry, .. }) = self.flights.remove(key) else { return };
+        let Some(&mut Flight { scope: Scope { id, step, .. }, entry, .. }) = self.flights.get(key)
+        else {
+            return;
+        };
+        self.flights.clear(key);
         self.core.end_activity(entry, Status::Passed, now);
-        if output.0.is_some() || self.def(scope.step).has_handle {
-            self.core.set_output(scope.step, Some(output));
+        if output.0.is_some() || self.def(step).has_handle {
+            self.core.set_output(step, output);
         }
-        self.succeed(&scope, Status::Passed, None, now);
+        self.succeed(id, step, Status::Passed, None, now);
     }
 
     fn skip(&mut self, scope: &Scope, skip: StepError, now: Nanos) {
@@ -222,7 +218,7 @@ impl Lane {
         let reason: Arc<str> = reason.unwrap_or_else(|panic| panic.to_string()).into();
         self.core.detail(|detail| detail.step_skips.insert(scope.step, reason.clone()));
         if self.def(scope.step).has_handle {
-            self.core.set_output(scope.step, None);
+            self.core.set_skipped(scope.step);
         }
         // During the snapshot of a cancellation the lane is halted, but results still count.
         let undecided = |it: &Extras| it.skipped.is_none() && !it.failed && it.lane_retry.is_none();
@@ -230,23 +226,23 @@ impl Lane {
             self.extras().skipped = Some(reason.clone());
             self.halt(Halt::Skip);
         }
-        self.succeed(scope, Status::Skipped, Some(reason), now);
+        self.succeed(scope.id, scope.step, Status::Skipped, Some(reason), now);
     }
 
     #[inline(always)]
     fn succeed(
         &mut self,
-        scope: &Scope,
+        attempt: ScopeId,
+        step: StepIndex,
         mut status: Status,
         skip_reason: Option<Arc<str>>,
         now: Nanos,
     ) {
-        let step = scope.step;
         if self.extras.as_mut().is_some_and(|extras| extras.recovered(step)) {
             status = Status::Flaky;
         }
         if self.def(step).is_gated() {
-            self.later(Todo::Release(scope.id));
+            self.later(Todo::Release(attempt));
         }
         self.finish_step(step, status, skip_reason, now);
         self.schedule.finish(step, &self.group.plan.outline.graph);
@@ -262,8 +258,9 @@ impl Lane {
         now: Nanos,
     ) {
         self.steps[step as usize].finish(status, now);
-        self.core.emit(now, || EventKind::StepFinished {
-            step: self.core.id.outline.step(step).clone(),
+        let core = &*self.core;
+        core.emit(now, move || EventKind::StepFinished {
+            step: core.id.outline.step(step).clone(),
             status,
             skip_reason,
         });

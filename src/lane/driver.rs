@@ -205,11 +205,11 @@ impl Lane {
         let now = self.core.env.clock.now();
         let Some(flight) = self.flights.get(key) else { return };
         let in_time = now < flight.deadline.min(self.deadline);
-        match (result, flight.stage, flight.job) {
-            (Ok(output), Stage::Live, Job::Attempt) if in_time => {
+        match result {
+            Ok(output) if in_time && flight.stage == Stage::Live && flight.job == Job::Attempt => {
                 self.attempt_passed(key, output, now)
             }
-            (result, ..) => self.landed_otherwise(key, result, now, task),
+            result => self.landed_otherwise(key, result, now, task),
         }
     }
 
@@ -245,21 +245,21 @@ impl Lane {
     #[inline(always)]
     pub(super) fn launch(
         &mut self,
-        mut flight: Flight,
+        flight: Flight,
         task: &mut Context<'_>,
         start: impl FnOnce(&Self, RawCx) -> Work,
     ) {
-        match self.in_span(&flight.scope, start) {
+        let cx = self.cx(&flight.scope);
+        let key = self.flights.insert(flight);
+        match self.in_span(cx, start) {
             Ok(work) => {
-                flight.work = Some(work);
-                let key = self.flights.insert(flight);
+                if let Some(flight) = self.flights.get(key) {
+                    flight.work = Some(work);
+                }
                 // Even with no budget left: put off, its first line could run after a failure.
                 self.drive(key, task);
             }
-            Err(panic) => {
-                let key = self.flights.insert(flight);
-                self.landed_otherwise(key, Err(panic), self.core.env.clock.now(), task);
-            }
+            Err(panic) => self.landed_otherwise(key, Err(panic), self.core.env.clock.now(), task),
         }
     }
 

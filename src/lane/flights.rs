@@ -159,6 +159,15 @@ impl Flights {
         }
     }
 
+    /// Removes a flight whose work has ended, without the cost of moving it.
+    #[inline(always)]
+    pub(super) fn clear(&mut self, key: Key) {
+        match key {
+            SOLO => self.solo = None,
+            _ => drop(self.remove(key)),
+        }
+    }
+
     pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &Flight)> {
         let crowd = self.crowd.iter().flat_map(|crowd| &crowd.slots).map(|slot| &slot.flight);
         (0..)

@@ -24,24 +24,24 @@ impl Lane {
     #[inline(always)]
     pub(super) fn in_span(
         &self,
-        scope: &Scope,
+        cx: RawCx,
         start: impl FnOnce(&Self, RawCx) -> Work,
     ) -> StepResult<Work> {
         if self.span.is_some() {
-            return self.instrumented(scope, Box::new(start));
+            return self.instrumented(cx, Box::new(start));
         }
-        guard::catch(|| start(self, self.cx(scope)))
+        guard::catch(move || start(self, cx))
     }
 
     #[cold]
     fn instrumented(
         &self,
-        scope: &Scope,
+        cx: RawCx,
         start: Box<dyn FnOnce(&Self, RawCx) -> Work + '_>,
     ) -> StepResult<Work> {
         guard::catch(|| {
-            let span = self.scope_span(scope);
-            work(span.in_scope(|| start(self, self.cx(scope))).instrument(span))
+            let span = self.scope_span(&cx.scope);
+            work(span.in_scope(|| start(self, cx)).instrument(span))
         })
     }
 

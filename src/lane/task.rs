@@ -42,7 +42,7 @@ impl Start {
         target: T,
     ) -> impl Future<Output = LaneReport> + Send {
         lazy(move |_| {
-            let core = Core::new(self.seat, target);
+            let core = Core::new(self.seat, Box::new(target));
             let mut lane = Box::new(Lane::new(core, self.group, self.member, self.signals));
             if self.alarm_share.is_some() {
                 lane.extras().alarm_share = self.alarm_share;
