@@ -101,8 +101,14 @@ async fn a_monitor_that_keeps_going_has_its_first_probe_captured_before_the_next
         cx.monitor(Monitor::new("writes").keep_going(), async |_| bail!("down"));
         Ok(())
     });
-    plan.step("next", async |cx| Ok(cx.mark("next")));
-    plan.snapshot("hook", async |cx, _| Ok(cx.mark("hook")));
+    plan.step("next", async |cx| {
+        cx.mark("next");
+        Ok(())
+    });
+    plan.snapshot("hook", async |cx, _| {
+        cx.mark("hook");
+        Ok(())
+    });
     let report = finish(plan.build().unwrap().run([0])).await;
 
     let marks: Vec<_> = report.lanes()[0].marks().iter().map(|mark| mark.name()).collect();

@@ -183,7 +183,7 @@ impl Scenario {
 impl fmt::Debug for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut list = f.debug_list();
-        list.entries(&self.acts).entries(&self.fault);
+        list.entries(&self.acts).entries(self.fault);
         if let Some(outcome) = self.on_cancel {
             list.entry(&format_args!("OnCancel({outcome:?})"));
         }

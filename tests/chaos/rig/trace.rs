@@ -213,7 +213,7 @@ impl Recorder {
         write(trace, now)
     }
 
-    /// The trace so far. If something is still running, as after a hang, it keeps a copy to write to.
+    /// The trace so far. What is still running, as after a hang, is left a copy to write to.
     pub fn close(&self) -> Trace {
         let mut pad = self.pad();
         if pad.trace.signal(Signal::Ended) == NEVER

@@ -141,7 +141,12 @@ fn finality(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> Checked {
     if !failure.will_retry() {
         require!(failure.is_final(), "a failure with no retry is final", "{fail}");
         let plain = matches!(fail.cause, Cause::Outcome(call) if call.step().is_some())
-            || matches!(fail.cause, Cause::Overrun(call) if call.is_attempt() && !call.drop_panicked && !super::timing::outer_limit_passed(case, lane, failure));
+            || fail.call().is_some_and(|call| {
+                fail.overran(call)
+                    && call.is_attempt()
+                    && !call.drop_panicked
+                    && !super::timing::outer_limit_passed(case, lane, failure)
+            });
         let owed = plain && !never && policies.iter().flatten().any(|it| it.within.is_none());
         let stopping = lane.may_have_stopped(case, round, failure.at(), Some(failure));
         require!(!owed || stopping, "a failure is retried while its policy allows", "{fail}");

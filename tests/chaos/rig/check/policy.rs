@@ -170,7 +170,7 @@ fn verdict(case: &Case<'_>) -> Checked {
     let rows = || report.lanes().iter().chain(report.monitors()).map(LaneReport::status);
     let flaky = case.policy.fail_on_flaky && rows().any(|status| status == Status::Flaky);
     let unfinished = rows().any(|status| !status.is_success());
-    // What no lane can take the blame for: a timeout that leaves lanes unstarted, or a panic in the drop of their targets.
+    // Lanes that never started fail the run by its timeout, or by a panic in their targets' drop.
     let timed_out = report.stop_cause() == Some(StopCause::Timeout) && unfinished;
     let unstarted = |item: &&Item| case.lanes.iter().all(|lane| Some(lane.index) != item.lane);
     let stray_panic = case.trace.items.iter().filter(unstarted).any(|item| item.drop_panicked);

@@ -184,13 +184,13 @@ fn lane_stands_still(
             "{call} during {fail}"
         );
     }
+    let output_panicked =
+        matches!(fail.cause, Cause::ItemDrop(Item { kind: ItemKind::Output, .. }));
     for &item in lane.items.iter().filter(|item| during(item.dropped)) {
         let held = match item.kind {
             ItemKind::Kept | ItemKind::Target => true,
             // The outputs go together.
-            ItemKind::Output if matches!(fail.cause, Cause::ItemDrop(it) if matches!(it.kind, ItemKind::Output)) => {
-                false
-            }
+            ItemKind::Output if output_panicked => false,
             ItemKind::Output => lane.owner(item.by).is_some_and(|it| lane.success(it).is_some()),
             _ => false,
         };

@@ -206,7 +206,7 @@ fn lane_backoff(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
         let earliest = reasons.map(|fail| {
             let outcome = match fail.cause {
                 Cause::Outcome(call) => call.outcome,
-                // Its last probe, or what it said as its time ran out, may have asked for any delay.
+                // Its last probe, or its last words, may have asked for any delay.
                 _ => Some(Outcome::RetryAfter(0)),
             };
             fail.report.at() + delays(retry, round, outcome).0

@@ -326,10 +326,12 @@ impl<'a> Lane<'a> {
 
     /// Whether a failure surely ends the lane's attempt, where a retry of the step would not.
     pub fn halts(&self, fail: &Fail<'_>) -> bool {
-        fail.counts()
-            && !matches!(fail.cause, Cause::Monitor(_, spec) if spec.keep_going)
-            && !matches!(fail.call().map(|call| &call.role), Some(Role::Probe { .. }))
-            && !(fail.report.will_retry() && self.step_retry(fail.report).is_some())
+        let keeps_going = self.items.iter().any(|item| {
+            matches!(&item.kind, ItemKind::Monitor(spec) if spec.keep_going)
+                && item.name() == fail.report.name()
+        });
+        let retried = fail.report.will_retry() && self.step_retry(fail.report).is_some();
+        fail.counts() && !keeps_going && !retried
     }
 
     /// Whether a failure may have ended the lane's attempt.
@@ -338,7 +340,7 @@ impl<'a> Lane<'a> {
         fail.counts() && !(fail.report.will_retry() && surely_retried)
     }
 
-    /// Whether anything, other than that failure, may have stopped this attempt of the lane by then.
+    /// Whether anything but that failure may have stopped this attempt of the lane by then.
     pub fn may_have_stopped(
         &self,
         case: &Case<'_>,
