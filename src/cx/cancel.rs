@@ -30,20 +30,17 @@ impl Core {
                 self.flags.fetch_or(SINGLED_OUT, SeqCst);
             }
         }
-        self.announce_cancellation();
+        if let Some(Some(latch)) = self.with_existing(|state| state.on_cancel.remove(&scope.id)) {
+            latch.open();
+        }
     }
 
     /// Cancels every attempt that has started so far, `next` being the id of the next scope.
     #[inline]
     pub(crate) fn cancel_attempts(&self, next: ScopeId) {
         self.cancelled_below.store(next, SeqCst);
-        self.announce_cancellation();
-    }
-
-    #[inline]
-    fn announce_cancellation(&self) {
-        if let Some(Some(notify)) = self.with_existing(|state| state.on_cancel.clone()) {
-            notify.notify_waiters();
+        if let Some(latches) = self.with_existing(|state| std::mem::take(&mut state.on_cancel)) {
+            latches.values().for_each(|latch| latch.open());
         }
     }
 }
@@ -55,15 +52,13 @@ impl RawCx {
     }
 
     pub(crate) async fn cancelled(&self) {
-        let notify = self.core.with(|state| state.on_cancel.get_or_insert_default().clone());
-        let Some(notify) = notify else { return };
-        loop {
-            // Made before the check, so that it hears of any cancellation after it.
-            let notified = notify.notified();
-            if self.is_cancelled() {
-                return;
-            }
-            notified.await;
+        // `cancel_attempts` opens every latch, so a scope that it passes by takes a new one.
+        while !self.is_cancelled() {
+            let id = self.scope.id;
+            let latch = self.core.with(|state| state.on_cancel.entry(id).or_default().clone());
+            // A cancellation that came before the latch was there has not opened it.
+            let Some(latch) = latch.filter(|_| !self.is_cancelled()) else { return };
+            latch.opened().await;
         }
     }
 

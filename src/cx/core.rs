@@ -11,7 +11,6 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashSet;
-use tokio::sync::Notify;
 
 use super::awaiting::Awaited;
 use super::background::Spawn;
@@ -26,7 +25,7 @@ use crate::guard::lock;
 use crate::limits::Limits;
 use crate::output::Sinks;
 use crate::report::{Detail, LaneId};
-use crate::sync::{Clock, Control, Keys};
+use crate::sync::{Clock, Control, Keys, Latch};
 
 const HAS_STATE: u8 = 1;
 const HAS_MAIL: u8 = 2;
@@ -79,7 +78,10 @@ pub(crate) struct State {
     pub(super) holds: BTreeMap<Ticket, Hold>,
     pub(super) awaited: BTreeMap<Ticket, Arc<dyn Awaited>>,
     pub(super) cancelled: HashSet<ScopeId>,
-    pub(super) on_cancel: Option<Arc<Notify>>,
+    /// A latch for each scope that awaits its cancellation, so that cancelling one wakes no other.
+    pub(super) on_cancel: BTreeMap<ScopeId, Arc<Latch>>,
+    /// The attempts, hooks and cleanups that have started a monitor or task.
+    pub(super) parents: HashSet<ScopeId>,
     #[cfg(feature = "capture")]
     pub(super) recent_logs: super::capture::Recent,
     mail: Vec<Mail>,

@@ -138,12 +138,8 @@ impl Core {
     pub(crate) fn hooks_since(&self, seen: &mut u64) -> Vec<Hook> {
         let new = self.with_existing(|state| {
             let since = std::mem::replace(seen, state.serial());
-            state
-                .hooks
-                .iter()
-                .filter(|own| own.serial > since)
-                .map(|own| own.hook.clone())
-                .collect()
+            let first = state.hooks.partition_point(|own| own.serial <= since);
+            state.hooks[first..].iter().map(|own| own.hook.clone()).collect()
         });
         new.unwrap_or_default()
     }

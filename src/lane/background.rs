@@ -102,12 +102,11 @@ impl Lane {
 
     /// The monitors and tasks that an attempt, hook or cleanup started.
     pub(super) fn backgrounds_of(&self, parent: ScopeId) -> Vec<Key> {
-        match self.backgrounds {
-            0 => Vec::new(),
-            _ => self
-                .flights
-                .keys(|flight| flight.job.is_background() && flight.scope.parent() == parent),
+        // Most have started none, and a search for each would be quadratic in a wide lane.
+        if self.backgrounds == 0 || !self.core.is_parent(parent) {
+            return Vec::new();
         }
+        self.flights.keys(|flight| flight.job.is_background() && flight.scope.parent() == parent)
     }
 
     /// Moves on to the last probes, once no step and no undoing is left.

@@ -18,6 +18,8 @@ pub(super) struct Taking {
     ran_plans_hooks: bool,
     /// How far through the lane's own hooks it has got.
     own_hooks: u64,
+    /// How many artifacts the lane had before it.
+    earlier_artifacts: usize,
 }
 
 impl Lane {
@@ -40,8 +42,14 @@ impl Lane {
         if left_out {
             self.core.update(entry, |snapshot: &mut Snapshot| snapshot.end = Some(start));
         } else {
-            self.extras().snapshot =
-                Some(Taking { entry, running: 0, ran_plans_hooks: false, own_hooks: 0 });
+            let earlier_artifacts = self.core.detail(|detail| detail.artifacts.len()).unwrap_or(0);
+            self.extras().snapshot = Some(Taking {
+                entry,
+                running: 0,
+                ran_plans_hooks: false,
+                own_hooks: 0,
+                earlier_artifacts,
+            });
         }
     }
 
@@ -120,14 +128,15 @@ impl Lane {
 
     /// Ends the snapshot if its hooks have ended, and says whether it did.
     pub(super) fn end_snapshot(&mut self, task: &mut Context<'_>) -> bool {
-        let Some(Taking { entry, .. }) =
+        let Some(Taking { entry, earlier_artifacts, .. }) =
             self.extras().snapshot.take_if(|taking| taking.running == 0)
         else {
             return false;
         };
         let now = self.core.env.clock.now();
         let artifacts = self.core.detail(|detail| {
-            detail.artifacts.iter().filter(|one| one.snapshot == entry).cloned().collect()
+            let since = detail.artifacts.iter().skip(earlier_artifacts);
+            since.filter(|one| one.snapshot == entry).cloned().collect()
         });
         self.core.update(entry, |snapshot: &mut Snapshot| {
             (snapshot.end, snapshot.artifacts) = (Some(now), artifacts.unwrap_or_default());

@@ -241,3 +241,28 @@ fn snapshot_on_cancel_serves_lanes_that_the_failure_limit_cancels() {
     assert_eq!(ran.trace, "5 1 error, 6 1 error done, 6 2 cancelled, 7 2 cancelled done");
     assert_eq!(ran.statuses(), "failed, cancelled");
 }
+
+#[test]
+fn cancelling_one_attempt_does_not_wake_its_siblings() {
+    let mut plan = plan();
+    // A lane polls its first step at each of its wakes, so the count is of another.
+    plan.step("first", |_| pass(100));
+    plan.step("bystander", async |cx| {
+        let mut waiting = std::pin::pin!(tokio::time::timeout(secs(100), cx.cancelled()));
+        let counted = std::future::poll_fn(|task| {
+            log("polled");
+            waiting.as_mut().poll(task)
+        });
+        ensure!(counted.await.is_err());
+        Ok(())
+    })
+    .needs_nothing();
+    for second in 1..=20 {
+        plan.step(format!("flake {second}"), move |cx| flake(cx, second))
+            .needs_nothing()
+            .retry(retry(2, 1));
+    }
+    let ran = plan.go();
+    assert!(ran.passed());
+    assert!(ran.times("polled").len() <= 4, "{}", ran.trace);
+}
