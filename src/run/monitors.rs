@@ -22,8 +22,8 @@ pub(super) struct RunMonitor {
 }
 
 impl Run {
-    /// Adds a [`Monitor`] of the whole run, which probes from before the first lane starts until
-    /// the last has cleaned up.
+    /// Adds a [`Monitor`] of the whole run, which starts with the first lanes and probes until
+    /// the last has cleaned up. Lanes do not wait for its first probe.
     ///
     /// Its failure fails the run: running lanes take a snapshot and are cancelled, or with
     /// [`keep_going`](Monitor::keep_going) take a snapshot and go on.
