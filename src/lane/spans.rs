@@ -10,6 +10,8 @@ use crate::error::StepResult;
 use crate::guard;
 use crate::report::Origin;
 
+type BoxedStart<'a> = Box<dyn FnOnce(&Lane, RawCx) -> Work + 'a>;
+
 impl Lane {
     /// `None` if no subscriber wants it.
     #[inline(always)]
@@ -34,11 +36,7 @@ impl Lane {
     }
 
     #[cold]
-    fn instrumented(
-        &self,
-        cx: RawCx,
-        start: Box<dyn FnOnce(&Self, RawCx) -> Work + '_>,
-    ) -> StepResult<Work> {
+    fn instrumented(&self, cx: RawCx, start: BoxedStart<'_>) -> StepResult<Work> {
         guard::catch(|| {
             let span = self.scope_span(&cx.scope);
             work(span.in_scope(|| start(self, cx)).instrument(span))
