@@ -7,13 +7,22 @@ use std::time::Duration;
 ///
 /// Formatting stops at the cap, so an endless `Display` ends too.
 pub(crate) fn bounded(value: &dyn Display, cap: usize) -> String {
-    struct Sink {
-        text: String,
+    let mut text = String::new();
+    if write_bounded(&mut text, value, cap).is_err() {
+        text.push_str("… [formatting failed]");
+    }
+    text
+}
+
+/// Appends what [`bounded`] gives, and fails only if `value`'s own formatting does.
+pub(crate) fn write_bounded(text: &mut String, value: &dyn Display, cap: usize) -> fmt::Result {
+    struct Sink<'a> {
+        text: &'a mut String,
         room: usize,
         cut: bool,
     }
 
-    impl Write for Sink {
+    impl Write for Sink<'_> {
         fn write_str(&mut self, part: &str) -> fmt::Result {
             let fits = part.floor_char_boundary(self.room);
             self.text.push_str(&part[..fits]);
@@ -26,14 +35,9 @@ pub(crate) fn bounded(value: &dyn Display, cap: usize) -> String {
         }
     }
 
-    let mut sink = Sink { text: String::new(), room: cap, cut: false };
+    let mut sink = Sink { text, room: cap, cut: false };
     let outcome = write!(sink, "{value}");
-    if sink.cut {
-        let _ = write!(sink.text, "… [cut at {cap} bytes]");
-    } else if outcome.is_err() {
-        sink.text.push_str("… [formatting failed]");
-    }
-    sink.text
+    if sink.cut { write!(sink.text, "… [cut at {cap} bytes]") } else { outcome }
 }
 
 /// Text on one line, with everything that could steer a terminal escaped.

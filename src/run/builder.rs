@@ -1,8 +1,8 @@
 //! Saying which lanes a run has.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 
-use smol_str::{SmolStr, SmolStrBuilder};
+use smol_str::SmolStr;
 
 use super::monitors::RunMonitor;
 use super::outputs::Outputs;
@@ -16,7 +16,7 @@ use crate::limits::{Limits, MAX_NAME};
 use crate::output::Observer;
 use crate::plan::Plan;
 use crate::report::{LaneId, LaneReport};
-use crate::text::bounded;
+use crate::text::{bounded, write_bounded};
 
 /// A set of lanes and the policy between them. Await it for its [`Report`](crate::Report).
 ///
@@ -106,10 +106,11 @@ impl Run {
     where
         T: Display + Send + Sync + 'static,
     {
+        let mut buffer = String::new();
         self.add(plan, targets, |target| {
-            let mut name = SmolStrBuilder::new();
-            write!(name, "{target}")?;
-            Ok((name.finish(), target))
+            buffer.clear();
+            write_bounded(&mut buffer, &target, MAX_NAME)?;
+            Ok((SmolStr::new(&buffer), target))
         })
     }
 
@@ -130,7 +131,7 @@ impl Run {
         mut self,
         plan: &Plan<T>,
         items: impl IntoIterator<Item = I>,
-        split: impl Fn(I) -> StepResult<(SmolStr, T)>,
+        mut split: impl FnMut(I) -> StepResult<(SmolStr, T)>,
     ) -> Self {
         let mut targets = Vec::new();
         let listed = guard::catch(|| {

@@ -74,6 +74,16 @@ impl Run {
             Ok(None) => {}
             Err(error) => self.refusals.push(error),
         }
+        let planned: usize =
+            self.batches.iter().map(|batch| batch.targets.len() * batch.plan.steps.len()).sum();
+        if planned > MAX_PLANNED {
+            let (steps, limit) = (Count(planned, "step"), Number(MAX_PLANNED));
+            self.refusals.push(refusal(format!(
+                "the run has {steps} over all its lanes, and the limit is {limit}"
+            )));
+            // A report that listed them would be too large to write or load.
+            self.retain(&[]);
+        }
         self.refusals.extend(self.check_policy().err().map(refusal));
         selection
     }
@@ -92,10 +102,10 @@ impl Run {
         if self.lanes.is_empty() && !allow_empty && self.refusals.is_empty() {
             Err("the run has no lanes; `allow_empty` lets such a run pass".to_owned())
         } else if let Some(id) = ids().find(|id| id.name().len() > MAX_NAME) {
-            let (length, start) = (Number(id.name().len()), bounded(id, 100));
             Err(format!(
-                "a lane's name has {length} bytes, and the limit is {}: {start}",
-                Number(MAX_NAME)
+                "a lane's name is over the limit of {} bytes: {}",
+                Number(MAX_NAME),
+                bounded(id, 100)
             ))
         } else if let Some(id) = first_repeat(ids()) {
             Err(format!("lane '{}' of plan '{}' is repeated", id.name(), id.plan()))
@@ -108,20 +118,12 @@ impl Run {
 
     fn check_policy(&self) -> Result<(), String> {
         let batches = || self.batches.iter().filter(|batch| batch.targets.len() > 0);
-        let planned: usize =
-            batches().map(|batch| batch.targets.len() * batch.plan.steps.len()).sum();
         if self.concurrency == Some(0) {
             return Err("the run's concurrency is zero".to_owned());
         } else if matches!(self.rules.max_failures, Some((0, _))) {
             return Err(
                 "the run's max_failures is zero; give 1 to stop at the first failure".to_owned()
             );
-        } else if planned > MAX_PLANNED {
-            return Err(format!(
-                "the run has {} over all its lanes, and the limit is {}",
-                Count(planned, "step"),
-                Number(MAX_PLANNED)
-            ));
         }
         let Some(concurrency) = self.concurrency.filter(|&at_once| at_once < self.lanes.len())
         else {

@@ -184,3 +184,26 @@ fn long_and_wide_plans_run() {
     let ran = plan.go();
     assert_eq!((ran.passed(), ran.secs()), (true, 5001.0));
 }
+
+#[test]
+fn a_target_whose_name_never_ends_is_refused() {
+    let endless = std::fmt::from_fn(|f| {
+        loop {
+            f.write_str("name ")?;
+        }
+    });
+    let mut plan = Plan::builder("plan");
+    plan.step("a", |_| pass(0));
+    assert_says(plan.build().unwrap().run([endless]).go().message(), &["name", "1,024"]);
+}
+
+#[test]
+fn a_run_of_too_many_steps_is_refused_without_listing_them() {
+    let mut plan = plan();
+    for step in 0..10_001 {
+        plan.step(step.to_string(), |_| pass(0));
+    }
+    let ran = plan.lanes(10_000).go();
+    assert_says(ran.message(), &["100,010,000 steps", "100,000,000"]);
+    assert_eq!((ran.lanes().len(), ran.lanes_offered()), (0, 10_000));
+}

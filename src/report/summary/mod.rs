@@ -176,7 +176,10 @@ fn unfinished(report: &Report) -> Vec<String> {
     for lane in
         report.lanes.iter().filter(|lane| !lane.status.is_success() && lane.failure().is_none())
     {
-        let step = lane.steps().find(|step| step.status() == lane.status && step.attempts() > 0);
+        let step = lane
+            .steps()
+            .take(lane.steps.len())
+            .find(|step| step.status() == lane.status && step.attempts() > 0);
         let place = (lane.status.to_string(), lane.id.plan(), step.map(|step| step.name()));
         places.entry(place).or_default().push(lane);
     }
