@@ -8,9 +8,9 @@ use std::sync::atomic::AtomicBool;
 use futures::future::{Either, select};
 
 use super::context::Cx;
-use super::core::{Core, Mail};
+use super::core::Mail;
 use super::record::name;
-use super::scope::{Aside, RawCx, Scope, ScopeId};
+use super::scope::{Aside, RawCx, Scope};
 use super::work::{Work, work};
 use crate::error::StepResult;
 use crate::report::Origin;
@@ -88,13 +88,6 @@ impl<T: Send + Sync + 'static> Cx<T> {
     }
 }
 
-impl Core {
-    /// Whether an attempt, hook or cleanup has ever started a monitor or task.
-    pub(crate) fn is_parent(&self, scope: ScopeId) -> bool {
-        self.with_existing(|state| state.parents.contains(&scope)) == Some(true)
-    }
-}
-
 impl RawCx {
     /// Has the lane run `body`, with a context of its own and the latch that asks it to end.
     pub(crate) fn start_background<Fut>(
@@ -134,7 +127,6 @@ impl RawCx {
                 body(raw, stop).await
             })
         });
-        self.core.with(|state| state.parents.insert(aside.parent));
         self.core.post(Mail::Spawn(Spawn { from: self.scope.clone(), aside, start }));
         handle
     }

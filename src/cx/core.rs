@@ -18,6 +18,7 @@ use super::evidence::OwnHook;
 use super::holds::{Hold, Ticket};
 use super::marks::Order;
 use super::outputs::{Slot, Units};
+use super::owned::Owned;
 use super::scope::{Scope, ScopeId};
 use super::stack::Deferred;
 use crate::error::StepError;
@@ -72,16 +73,14 @@ pub(crate) struct State {
     /// The lists that have reached their cap.
     pub(super) full: Vec<&'static str>,
     pub(super) outputs: Vec<Slot>,
-    pub(crate) stack: Vec<(ScopeId, Deferred)>,
-    pub(super) hooks: Vec<OwnHook>,
+    pub(crate) stack: Owned<Deferred>,
+    pub(super) hooks: Owned<OwnHook>,
     pub(super) order: Order,
     pub(super) holds: BTreeMap<Ticket, Hold>,
     pub(super) awaited: BTreeMap<Ticket, Arc<dyn Awaited>>,
     pub(super) cancelled: HashSet<ScopeId>,
     /// A latch for each scope that awaits its cancellation, so that cancelling one wakes no other.
     pub(super) on_cancel: BTreeMap<ScopeId, Arc<Latch>>,
-    /// The attempts, hooks and cleanups that have started a monitor or task.
-    pub(super) parents: HashSet<ScopeId>,
     #[cfg(feature = "capture")]
     pub(super) recent_logs: super::capture::Recent,
     mail: Vec<Mail>,

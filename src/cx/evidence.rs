@@ -36,7 +36,6 @@ impl Hook {
 
 /// A hook from [`Cx::snapshot`].
 pub(crate) struct OwnHook {
-    owner: ScopeId,
     serial: u64,
     hook: Hook,
 }
@@ -64,7 +63,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         let (owner, hook) = (self.raw.scope.owner(), Hook::new(self::name(name), hook));
         self.raw.core.with(|state| {
             let serial = state.serial();
-            state.hooks.push(OwnHook { owner, serial, hook });
+            state.hooks.push(owner, OwnHook { serial, hook });
         });
     }
 
@@ -131,25 +130,26 @@ impl RawCx {
 
 impl Core {
     pub(crate) fn has_hooks(&self) -> bool {
-        self.with_existing(|state| !state.hooks.is_empty()) == Some(true)
+        self.with_existing(|state| state.hooks.has(None)) == Some(true)
     }
 
     /// The lane's own hooks that were added after `seen`, which moves past them.
     pub(crate) fn hooks_since(&self, seen: &mut u64) -> Vec<Hook> {
         let new = self.with_existing(|state| {
             let since = std::mem::replace(seen, state.serial());
-            let first = state.hooks.partition_point(|own| own.serial <= since);
-            state.hooks[first..].iter().map(|own| own.hook.clone()).collect()
+            let new = state.hooks.newest_first().take_while(|own| own.serial > since);
+            let mut new: Vec<_> = new.map(|own| own.hook.clone()).collect();
+            new.reverse();
+            new
         });
         new.unwrap_or_default()
     }
 
-    /// Forgets the marks of one attempt, or of all, and takes its hooks.
+    /// Forgets the marks of one attempt, or of all, and takes its hooks, newest first.
     pub(crate) fn lapse(&self, of: Option<ScopeId>) -> Vec<Hook> {
-        let lapses = |owner| of.is_none_or(|of| of == owner);
         let hooks = self.with_existing(|state| {
-            state.order.forget(lapses);
-            state.hooks.extract_if(.., |own| lapses(own.owner)).map(|own| own.hook).collect()
+            state.order.forget(of);
+            std::iter::from_fn(|| state.hooks.pop(of)).map(|own| own.hook).collect()
         });
         hooks.unwrap_or_default()
     }

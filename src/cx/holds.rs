@@ -148,7 +148,8 @@ impl RawCx {
                     .map(|(_, hold)| hold)
                     .filter(|hold| hold.kind != Kind::Returned)
             };
-            let of_lane = state.holds.values().filter(|hold| in_hook && hold.kind != Kind::InHook);
+            let of_lane = in_hook.then(|| state.holds.values()).into_iter().flatten();
+            let of_lane = of_lane.filter(|hold| hold.kind != Kind::InHook);
             if let Some((held, _)) = keys(scope.id).chain(of_lane).find_map(|hold| hold.key.clone())
             {
                 return Some((held, false));

@@ -1,6 +1,7 @@
 //! Named moments, and checking their order.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::context::Cx;
@@ -8,16 +9,35 @@ use super::record::name;
 use super::scope::ScopeId;
 use crate::report::Mark;
 
-/// For each mark, when each attempt first set it, earliest first.
+/// When each attempt first set each mark.
 #[derive(Default)]
-pub(crate) struct Order(BTreeMap<Arc<str>, Vec<(ScopeId, u64)>>);
+pub(crate) struct Order {
+    by_owner: BTreeMap<(ScopeId, Arc<str>), u64>,
+    by_name: BTreeSet<(Arc<str>, u64)>,
+}
 
 impl Order {
-    pub(super) fn forget(&mut self, lapses: impl Fn(ScopeId) -> bool) {
-        self.0.retain(|_, firsts| {
-            firsts.retain(|&(owner, _)| !lapses(owner));
-            !firsts.is_empty()
-        });
+    fn set(&mut self, owner: ScopeId, name: &Arc<str>, serial: u64) {
+        if let Entry::Vacant(first) = self.by_owner.entry((owner, name.clone())) {
+            first.insert(serial);
+            self.by_name.insert((name.clone(), serial));
+        }
+    }
+
+    fn first(&self, name: Arc<str>) -> Option<u64> {
+        self.by_name.range((name.clone(), 0)..=(name, u64::MAX)).next().map(|&(_, serial)| serial)
+    }
+
+    /// Forgets the marks of one attempt, or of all.
+    pub(super) fn forget(&mut self, of: Option<ScopeId>) {
+        let Some(owner) = of else {
+            *self = Self::default();
+            return;
+        };
+        let theirs = (owner, Arc::default())..(owner + 1, Arc::default());
+        for ((_, name), serial) in self.by_owner.extract_if(theirs, |_, _| true) {
+            self.by_name.remove(&(name, serial));
+        }
     }
 }
 
@@ -49,10 +69,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         let (core, owner, name) = (&self.raw.core, self.raw.scope.owner(), self::name(name));
         core.with(|state| {
             let serial = state.serial();
-            let firsts = state.order.0.entry(name.clone()).or_default();
-            if firsts.iter().all(|&(other, _)| other != owner) {
-                firsts.push((owner, serial));
-            }
+            state.order.set(owner, &name, serial);
         });
         let by = self.raw.actor();
         core.add_capped(&by, Mark { at: core.env.clock.now(), by: by.clone(), name });
@@ -79,8 +96,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         let mut before: Option<(&str, u64)> = None;
         for &mark in marks {
             let key = name(mark);
-            let first =
-                self.raw.core.with_existing(|state| Some(state.order.0.get(&key)?.first()?.1));
+            let first = self.raw.core.with_existing(|state| state.order.first(key));
             let serial =
                 first.flatten().ok_or_else(|| OrderError::Missing { mark: mark.to_owned() })?;
             if let Some((first, _)) = before.filter(|&(_, earlier)| earlier >= serial) {

@@ -15,6 +15,7 @@ mod evidence;
 mod holds;
 mod marks;
 mod outputs;
+mod owned;
 mod record;
 mod scope;
 mod stack;

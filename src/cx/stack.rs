@@ -110,30 +110,23 @@ impl RawCx {
 impl Core {
     /// Says whether the lane was still there to take it.
     pub(crate) fn push(&self, owner: ScopeId, deferred: Deferred) -> bool {
-        self.with(|state| state.stack.push((owner, deferred))).is_some()
+        self.with(|state| state.stack.push(owner, deferred)).is_some()
     }
 
     /// Takes the newest entry, or the newest of one attempt.
     #[inline]
     pub(crate) fn pop(&self, of: Option<ScopeId>) -> Option<Deferred> {
-        self.with_existing(|state| {
-            let position =
-                state.stack.iter().rposition(|(owner, _)| of.is_none_or(|of| of == *owner))?;
-            Some(state.stack.remove(position).1)
-        })?
+        self.with_existing(|state| state.stack.pop(of))?
     }
 
     /// Who registered the newest entry.
     pub(crate) fn newest_owner(&self) -> Option<ScopeId> {
-        self.with_existing(|state| state.stack.last().map(|(owner, _)| *owner))?
+        self.with_existing(|state| state.stack.newest_owner())?
     }
 
     /// Whether [`pop`](Self::pop) would give anything.
     pub(crate) fn has_deferred(&self, of: Option<ScopeId>) -> bool {
-        let found = self.with_existing(|state| {
-            state.stack.iter().any(|(owner, _)| of.is_none_or(|of| of == *owner))
-        });
-        found == Some(true)
+        self.with_existing(|state| state.stack.has(of)) == Some(true)
     }
 
     /// Names on stderr a cleanup that no report will tell of.

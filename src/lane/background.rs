@@ -7,23 +7,32 @@ use super::driver::{Lane, Phase};
 use super::extras::{Halt, Todo};
 use super::failing::Retries;
 use super::flights::{Flight, Job, Key, Stage};
-use crate::cx::{Mail, Scope, ScopeId, Spawn};
+use crate::cx::{Mail, Scope, Spawn};
 use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::report::{ActivityKind, Nanos, Origin, Status};
 
+/// When a monitor or task that comes in the mail is first polled.
+#[derive(Clone, Copy)]
+pub(super) enum FirstPoll {
+    Now,
+    /// Before the lane advances. Tasks that each start the next and end would otherwise recurse.
+    Soon,
+}
+
 impl Lane {
-    pub(super) fn read_mail(&mut self, task: &mut Context<'_>) {
+    pub(super) fn read_mail(&mut self, first_poll: FirstPoll, task: &mut Context<'_>) {
         for mail in self.core.take_mail() {
             match mail {
-                Mail::Spawn(spawn) => self.spawn(spawn, task),
+                Mail::Spawn(spawn) => self.spawn(spawn, first_poll, task),
                 Mail::Unlock(ticket) => self.later(Todo::Unlock(ticket)),
                 Mail::Breach(scope, error) => self.breached(&scope, error, task),
             }
         }
     }
 
-    fn spawn(&mut self, Spawn { from, aside, start }: Spawn, task: &mut Context<'_>) {
+    fn spawn(&mut self, spawn: Spawn, first_poll: FirstPoll, task: &mut Context<'_>) {
+        let Spawn { from, aside, start } = spawn;
         let by = aside.by.clone();
         if self.core.is_cancelled(&from) || self.signals.aborted() {
             if let Err(panic) = guard::discard(start) {
@@ -40,13 +49,19 @@ impl Lane {
         let now = self.core.env.clock.now();
         let flight = Flight {
             entry: self.core.begin_activity(kind, by, now, None),
-            ..Flight::new(job, scope, now)
+            ..Flight::new(job, scope.clone(), now)
         };
         if self.phase == Phase::LastProbes {
             ask_for_last_probe(&flight);
         }
-        self.backgrounds += 1;
-        self.launch(flight, task, |_, cx| start(cx));
+        let key = self.flights.insert(flight);
+        self.backgrounds.add(job, &scope, key);
+        if self.give_work(key, self.cx(&scope), task, |_, cx| start(cx)) {
+            match first_poll {
+                FirstPoll::Now => self.drive(key, task),
+                FirstPoll::Soon => self.flights.make_due(key),
+            }
+        }
     }
 
     pub(super) fn background_ended(
@@ -57,7 +72,7 @@ impl Lane {
         task: &mut Context<'_>,
     ) {
         // A breach at its last probe is in the mail, and comes first.
-        self.read_mail(task);
+        self.read_mail(FirstPoll::Soon, task);
         let Some(flight) = self.flights.get(key) else { return };
         let (entry, scope) = (flight.entry.take(), flight.scope.clone());
         self.core.end_activity(
@@ -74,7 +89,7 @@ impl Lane {
 
     /// A monitor with `keep_going` failed.
     fn breached(&mut self, scope: &Scope, error: StepError, task: &mut Context<'_>) {
-        let key = self.flights.keys(|flight| flight.scope.id == scope.id).pop();
+        let key = self.backgrounds.key_of(scope);
         if let Some(flight) = key.and_then(|key| self.flights.get(key)) {
             if flight.stage != Stage::Live {
                 return self.ignore(scope, error, task);
@@ -100,23 +115,14 @@ impl Lane {
         self.run_hooks(&failure, task);
     }
 
-    /// The monitors and tasks that an attempt, hook or cleanup started.
-    pub(super) fn backgrounds_of(&self, parent: ScopeId) -> Vec<Key> {
-        // Most have started none, and a search for each would be quadratic in a wide lane.
-        if self.backgrounds == 0 || !self.core.is_parent(parent) {
-            return Vec::new();
-        }
-        self.flights.keys(|flight| flight.job.is_background() && flight.scope.parent() == parent)
-    }
-
     /// Moves on to the last probes, once no step and no undoing is left.
     #[inline]
     pub(super) fn end_steps(&mut self) -> bool {
-        if self.flights.len() > self.backgrounds as usize {
+        if self.flights.len() > self.backgrounds.len() {
             return false;
         }
         (self.phase, self.deadline) = (Phase::LastProbes, Nanos::NEVER);
-        if self.backgrounds > 0 && self.halt < Halt::Hard {
+        if self.backgrounds.len() > 0 && self.halt < Halt::Hard {
             // Each gets one more poll, for whatever the last step did to it.
             for key in self.flights.keys(|_| true) {
                 self.flights.get(key).into_iter().for_each(|flight| ask_for_last_probe(flight));
@@ -129,12 +135,12 @@ impl Lane {
     /// Drops the tasks and moves on to the cleanups, once the monitors have ended.
     #[inline]
     pub(super) fn end_backgrounds(&mut self) -> bool {
-        if self.backgrounds > 0 && self.is_monitoring() {
+        if self.backgrounds.is_monitoring() {
             return false;
         }
         self.core.cancel_attempts(self.next_scope);
         self.phase = Phase::Cleanups;
-        if self.backgrounds > 0 {
+        if self.backgrounds.len() > 0 {
             let (now, natural) = (self.core.env.clock.now(), self.halt < Halt::Hard);
             for key in self.flights.keys(|_| true).into_iter().rev() {
                 let Some(flight) = self.flights.get(key) else { continue };
@@ -150,15 +156,6 @@ impl Lane {
             self.settle_steps();
         }
         true
-    }
-
-    pub(super) fn is_monitoring(&self) -> bool {
-        let watches = |flight: &Flight| {
-            flight.job == Job::Monitor
-                && flight.stage == Stage::Live
-                && !flight.scope.is_sheltered()
-        };
-        self.flights.iter().any(|(_, flight)| watches(flight))
     }
 }
 

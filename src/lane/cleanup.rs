@@ -74,9 +74,11 @@ impl Lane {
     /// The undoing of the attempt `owner` went wrong, so the failure that it was to be retried for
     /// is final. Call this before recording what went wrong, which then comes second.
     pub(super) fn spoil_retry(&mut self, owner: ScopeId) {
-        let halted = self.halt != Halt::No;
+        if self.halt != Halt::No {
+            return;
+        }
         let mut retrying = self.extras().retrying.values();
-        let Some(retrying) = retrying.find(|retrying| retrying.scope.id == owner && !halted) else {
+        let Some(retrying) = retrying.find(|retrying| retrying.scope.id == owner) else {
             return;
         };
         let (step, recorded) = (retrying.scope.step, retrying.failure.clone());

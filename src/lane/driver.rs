@@ -5,9 +5,11 @@ use std::task::{Context, Poll};
 
 use tokio::task::coop;
 
+use super::background::FirstPoll;
 use super::extras::{Extras, Halt, Todo};
 use super::flights::{Flight, Flights, Job, Key, Stage};
 use super::group::Group;
+use super::roster::Roster;
 use super::schedule::Schedule;
 use super::timer::Timer;
 use crate::cx::{Core, Output, RawCx, Scope, ScopeId, Work};
@@ -44,8 +46,7 @@ pub(super) struct Lane {
     pub(super) schedule: Schedule,
     pub(super) steps: Vec<StepRecord>,
     pub(super) flights: Flights,
-    /// How many of the flights are monitors and tasks.
-    pub(super) backgrounds: u32,
+    pub(super) backgrounds: Roster,
     pub(super) next_scope: ScopeId,
     pub(super) started: Nanos,
     /// The nearest limit on all its steps, while any may still run.
@@ -72,7 +73,7 @@ impl Lane {
             halt: Halt::No,
             steps: Vec::new(),
             flights: Flights::default(),
-            backgrounds: 0,
+            backgrounds: Roster::default(),
             next_scope: 0,
             started: Nanos(0),
             deadline: Nanos::NEVER,
@@ -97,7 +98,7 @@ impl Lane {
                 self.heed_run(task);
             }
             if self.core.has_mail() {
-                self.read_mail(task);
+                self.read_mail(FirstPoll::Now, task);
             }
             if let Some(key) = self.flights.pop_due() {
                 if !coop::has_budget_remaining() {
@@ -251,15 +252,32 @@ impl Lane {
     ) {
         let cx = self.cx(&flight.scope);
         let key = self.flights.insert(flight);
+        if self.give_work(key, cx, task, start) {
+            // Even with no budget left: put off, its first line could run after a failure.
+            self.drive(key, task);
+        }
+    }
+
+    /// Gives a flight the work that `start` makes, and says whether it has any to poll.
+    #[inline(always)]
+    pub(super) fn give_work(
+        &mut self,
+        key: Key,
+        cx: RawCx,
+        task: &mut Context<'_>,
+        start: impl FnOnce(&Self, RawCx) -> Work,
+    ) -> bool {
         match self.in_span(cx, start) {
             Ok(work) => {
                 if let Some(flight) = self.flights.get(key) {
                     flight.work = Some(work);
                 }
-                // Even with no budget left: put off, its first line could run after a failure.
-                self.drive(key, task);
+                true
             }
-            Err(panic) => self.landed_otherwise(key, Err(panic), self.core.env.clock.now(), task),
+            Err(panic) => {
+                self.landed_otherwise(key, Err(panic), self.core.env.clock.now(), task);
+                false
+            }
         }
     }
 

@@ -147,13 +147,8 @@ impl Lane {
     }
 
     pub(super) fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
-        let (run, panicked) = (&self.group.run, error.class().panic);
-        let mut failure = Failure::new(error, by, now, self.core.env.limits.message_bytes);
+        let mut failure = self.group.run.new_failure(by, error, now);
         failure.lane = (!self.core.is_monitor()).then(|| self.core.id.clone());
-        let facts = failure.facts_mut();
-        facts.sequence = run.next_sequence();
-        // Another run may have installed the hook, which must not change what this one reports.
-        facts.line.take_if(|_| panicked && run.rules.without_panic_hook);
         failure
     }
 

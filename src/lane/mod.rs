@@ -26,6 +26,7 @@ mod failing;
 mod flights;
 mod group;
 mod policy;
+mod roster;
 mod schedule;
 mod snapshot;
 mod spans;

@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::board::Board;
 use crate::cx::Env;
+use crate::error::StepError;
 use crate::guard::lock;
-use crate::report::{EventKind, Failure, StopCause};
+use crate::report::{Actor, EventKind, Failure, Nanos, StopCause};
 use crate::sync::Level;
 
 /// What happens to running lanes once [`Run::max_failures`](crate::Run::max_failures) is reached.
@@ -112,8 +113,15 @@ impl Shared {
         }
     }
 
-    pub(super) fn next_sequence(&self) -> u64 {
-        self.sequence.fetch_add(1, Relaxed)
+    /// The run's next failure, as yet of no lane.
+    pub(super) fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
+        let panicked = error.class().panic;
+        let mut failure = Failure::new(error, by, now, self.env.limits.message_bytes);
+        let facts = failure.facts_mut();
+        facts.sequence = self.sequence.fetch_add(1, Relaxed);
+        // Another run may have installed the hook, which must not change what this one reports.
+        facts.line.take_if(|_| panicked && self.rules.without_panic_hook);
+        failure
     }
 
     /// Uses up one snapshot of the allowance, if there is one left.

@@ -153,9 +153,12 @@ impl Lane {
     pub(super) fn lapse(&mut self, of: Option<ScopeId>, task: &mut Context<'_>) -> bool {
         let hooks = self.core.lapse(of);
         let any = !hooks.is_empty();
-        for hook in hooks.into_iter().rev() {
+        for hook in hooks {
             let name = hook.name.clone();
             if let Err(panic) = guard::discard(hook) {
+                if let Some(attempt) = of {
+                    self.spoil_retry(attempt);
+                }
                 self.drop_panicked(format!("hook '{name}'"), panic, task);
             }
         }

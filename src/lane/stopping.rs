@@ -9,6 +9,7 @@ use crate::cx::{Deferred, Output, Scope};
 use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::report::{CleanupStatus, FailureKind, Nanos, Origin, Status, StopCause};
+use crate::shape::StepIndex;
 
 impl Lane {
     /// Lets no more steps start. The rest happens in [`wind_down`](Self::wind_down).
@@ -53,7 +54,7 @@ impl Lane {
         let skipped = self.extras.as_ref().is_some_and(|extras| extras.skipped.is_some());
         match self.phase {
             Phase::Steps if !self.schedule.is_done() && !skipped => true,
-            Phase::Steps | Phase::LastProbes => self.is_monitoring(),
+            Phase::Steps | Phase::LastProbes => self.backgrounds.is_monitoring(),
             phase => phase == Phase::Rest,
         }
     }
@@ -101,9 +102,9 @@ impl Lane {
         let (job, scope, alive) = (flight.job, flight.scope.clone(), flight.work.is_some());
         self.core.cancel(&scope);
         if job.is_background() {
-            return;
+            return self.backgrounds.dismiss(&scope);
         }
-        for key in self.backgrounds_of(scope.id) {
+        for key in self.backgrounds.of(scope.id) {
             self.dismiss(key);
         }
         let grace = (job == Job::Attempt && alive)
@@ -136,7 +137,8 @@ impl Lane {
         if job == Job::Hook {
             // Its tasks go with it, and their panics are the hook's, which fail nothing.
             let theirs = self
-                .backgrounds_of(scope.id)
+                .backgrounds
+                .of(scope.id)
                 .into_iter()
                 .filter_map(|key| self.drop_background(key, now).err());
             panics.extend(theirs.collect::<Vec<_>>());
@@ -149,7 +151,7 @@ impl Lane {
             self.fail_finally(self.core.actor(&scope), panic, task);
         }
         if matches!(job, Job::Attempt | Job::Queue | Job::Cleanup) {
-            for key in self.backgrounds_of(scope.id).into_iter().rev() {
+            for key in self.backgrounds.of(scope.id).into_iter().rev() {
                 self.dismiss(key);
                 let id = self.flights.get(key).map(|flight| flight.scope.id);
                 id.into_iter().for_each(|id| self.later(Todo::Retire(key, id)));
@@ -173,7 +175,7 @@ impl Lane {
             Job::CatchUp => self.extras().journal = JournalWait::Done,
             Job::Flush => self.extras().flushes -= 1,
             Job::Hook => self.extras().snapshot.iter_mut().for_each(|taking| taking.running -= 1),
-            Job::Monitor | Job::Task => self.backgrounds -= 1,
+            Job::Monitor | Job::Task => self.backgrounds.remove(&scope),
         }
     }
 
@@ -181,14 +183,14 @@ impl Lane {
         let Some(Flight { work, scope, entry, .. }) = self.flights.remove(key) else {
             return Ok(());
         };
-        self.backgrounds -= 1;
+        self.backgrounds.remove(&scope);
         self.core.cancel(&scope);
         self.core.end_activity(entry, Status::Cancelled, now);
         guard::discard(work)
     }
 
     /// Ends a step as cancelled, unless it has a status or never started.
-    pub(super) fn cancel_step(&mut self, step: u32, now: Nanos) {
+    pub(super) fn cancel_step(&mut self, step: StepIndex, now: Nanos) {
         if self.steps[step as usize].status == Status::Unknown {
             self.finish_step(step, Status::Cancelled, None, now);
         }

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use futures::FutureExt;
 use futures::future::lazy;
 
+use super::background::FirstPoll;
 use super::board::Notice;
 use super::driver::{Lane, Phase};
 use super::failing::Retries;
@@ -15,9 +16,7 @@ use super::policy::Freeze;
 use crate::cx::{Core, Deferred, Seat};
 use crate::error::StepError;
 use crate::guard;
-use crate::report::{
-    Actor, CleanupStatus, Event, EventKind, Failure, LaneReport, Nanos, Origin, Status,
-};
+use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
 use crate::sync::Signals;
 
 /// All that a lane needs in order to start, beside its target.
@@ -96,7 +95,7 @@ impl Lane {
             }
             self.abort(task);
             loop {
-                self.read_mail(task);
+                self.read_mail(FirstPoll::Now, task);
                 if !self.advance(task) {
                     break;
                 }
@@ -145,7 +144,7 @@ impl Lane {
         if let Some(mut state) = core.close() {
             report.detail = state.detail.take();
             // Another thread may have registered one just as the lane ended.
-            for (_, deferred) in &state.stack {
+            for deferred in state.stack.newest_first() {
                 if let Deferred::Cleanup(cleanup) = deferred {
                     core.warn_lost(&cleanup.by, "it was registered after its lane had ended");
                 }
@@ -183,8 +182,7 @@ fn target_panicked(group: &Group, row: u32, report: &mut LaneReport, panic: Step
         attempt: 1,
         lane_attempt: report.attempts,
     };
-    let mut failure = Failure::new(panic, by, run.env.clock.now(), run.env.limits.message_bytes);
-    failure.facts_mut().sequence = run.next_sequence();
+    let mut failure = run.new_failure(by, panic, run.env.clock.now());
     failure.lane = Some(report.id.clone());
     let index = report.failures().len() as u32;
     announce(group, row, report, Some(index), EventKind::Failure(failure.clone()));

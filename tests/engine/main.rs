@@ -26,3 +26,4 @@ mod summary;
 mod support;
 mod timeouts;
 mod waits;
+mod wide;

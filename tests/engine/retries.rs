@@ -293,3 +293,19 @@ fn a_lane_retrys_within_bounds_the_lane() {
     plan.retry_lane(retry(9, 1).within(secs(7))).step("a", |_| fail(4));
     assert_eq!(plan.go().failures(), "4 step 'a' error (retry), 7 step 'a' timeout");
 }
+
+#[test]
+fn a_hook_that_panics_as_it_lapses_makes_the_retried_failure_final() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let bomb = std::sync::Arc::new(Bomb);
+        cx.snapshot("h", move |_, _| {
+            let _held = &bomb;
+            pass(0)
+        });
+        fail(1).await
+    })
+    .retry(retry(2, 1));
+    let ran = plan.go();
+    assert_eq!((&*ran.steps(), &*ran.message()), ("failed", "boom"));
+}
