@@ -29,7 +29,7 @@ fn render(report: &Report, folder: &Path) {
         black_box(lane.activities());
         lane.failures().for_each(|failure| drop(black_box(failure.to_string())));
     }
-    black_box((report.started(), report.failure_groups()));
+    black_box((report.started_at(), report.failure_groups()));
 
     let json = serde_json::to_string(report).unwrap();
     let again: Report = serde_json::from_str(&json).expect("what was written must load");

@@ -83,7 +83,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     pub fn attach_json(
         &self,
         name: impl Into<String>,
-        value: &impl Serialize,
+        value: &(impl Serialize + ?Sized),
     ) -> Result<(), AttachError> {
         let name = name.into();
         match serde_json::to_vec_pretty(value) {

@@ -1,5 +1,7 @@
 /// Returns early with a [`StepError`](crate::StepError) that has this message and this line.
 ///
+/// Given an error in place of a format string, it keeps that error's type and causes.
+///
 /// ```
 /// fn check(state: &str) -> laneway::StepResult {
 ///     laneway::bail!("the pool is {state}");
@@ -8,6 +10,12 @@
 /// ```
 #[macro_export]
 macro_rules! bail {
+    ($message:literal $(,)?) => {
+        return ::core::result::Result::Err($crate::StepError::from(::std::format!($message)))
+    };
+    ($error:expr $(,)?) => {
+        return ::core::result::Result::Err($crate::StepError::from($error))
+    };
     ($($message:tt)+) => {
         return ::core::result::Result::Err($crate::StepError::from(::std::format!($($message)+)))
     };

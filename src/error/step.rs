@@ -4,6 +4,7 @@ use std::error::Error;
 use std::fmt::{self, Display};
 use std::mem;
 use std::panic::{self, AssertUnwindSafe, Location};
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -206,6 +207,10 @@ impl StepError {
             });
         this.0.class = match carried {
             Some(Carrier(inner)) => inner.class().clone(),
+            // Through `map_err(Into::into)`, the caller is the standard library, which helps nobody.
+            None if Path::new(here.file()).ends_with("core/src/ops/function.rs") => {
+                Class::default()
+            }
             None => Class { line: Some(here.into()), ..Class::default() },
         };
         this

@@ -24,7 +24,7 @@ pub(super) fn earlier(tree: &Path, place: &Place) -> Result<Option<Report>, BoxE
     }
     // Runs that were split in different ways leave their folders side by side.
     let split = |report: &Report| report.shard().map(|(_, of)| of);
-    let latest = reports.iter().max_by_key(|report| report.started()).map(split);
+    let latest = reports.iter().max_by_key(|report| report.started_at()).map(split);
     reports.retain(|report| Some(split(report)) == latest);
     let is_own_shard = |report: &Report| report.shard() == place.shard;
     if reports.iter().any(is_own_shard) {

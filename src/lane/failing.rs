@@ -43,7 +43,7 @@ impl Lane {
     pub(super) fn condemn_step(
         &mut self,
         key: Key,
-        error: StepError,
+        mut error: StepError,
         retries: Retries,
         now: Nanos,
         task: &mut Context<'_>,
@@ -51,6 +51,9 @@ impl Lane {
         let Some((scope, entry)) = self.condemn(key) else { return };
         let Some(flight) = self.flights.get(key) else { return };
         let (job, started, by) = (flight.job, flight.started, self.core.actor(&scope));
+        if !error.class().panic {
+            error.class_mut().line.get_or_insert(self.def(scope.step).declared.into());
+        }
         let recorded = self.fail(by.clone(), error, retries, now);
         let extras = self.extras();
         extras.failed_steps.insert(scope.step);

@@ -14,6 +14,7 @@
 //! 2. It advances only after polling all that was woken, so failures of one instant share a snapshot.
 //! 3. Deadlines are looked at before any flight is polled.
 //! 4. All user code is called, polled and dropped under a guard.
+//! 5. Whatever runs user code forgets the lane's last clock `reading`, so no stale time is recorded.
 
 mod attempt;
 mod background;

@@ -17,7 +17,6 @@ use crate::text::{Plain, bounded};
 const MAX_BYTES: u64 = 4 << 30;
 
 /// Why a report could not be loaded. It displays as `file:line: cause`.
-#[derive(Debug)]
 pub struct LoadError {
     path: PathBuf,
     problem: Problem,
@@ -61,6 +60,13 @@ impl fmt::Display for LoadError {
                 write!(f, ":{line}: {}", Plain(&bounded(cause, 1000)))
             }
         }
+    }
+}
+
+/// The message, since that is what a `main` or an `unwrap` prints.
+impl fmt::Debug for LoadError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

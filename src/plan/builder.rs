@@ -20,11 +20,18 @@ use crate::shape::{Graph, Handle, Outline, StepIndex, first_repeat};
 use crate::text::{Number, Plain, bounded};
 
 /// Why [`PlanBuilder::build`] refused a plan. It names the plan, and the step or hook at fault.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, PartialEq, Eq, thiserror::Error)]
 #[error("plan '{}' is invalid: {}", Plain(.plan), Plain(.problem))]
 pub struct PlanError {
     plan: String,
     problem: String,
+}
+
+/// The message, since that is what a `main` or an `unwrap` prints.
+impl fmt::Debug for PlanError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
 }
 
 /// Declares a [`Plan`].
@@ -162,7 +169,8 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     /// # Errors
     ///
     /// If it has no steps or over 1,000,000; a name that is empty, repeated, longer than 1,024
-    /// bytes or holds `::`; a handle of another plan; zero attempts; or a zero concurrency.
+    /// bytes or holds `::`; a handle of another plan; zero attempts; a zero concurrency; or a
+    /// step whose output is a `Result` and has no handle, which is a forgotten `?`.
     pub fn build(self) -> Result<Plan<T>, PlanError> {
         let refuse = |problem| PlanError { plan: bounded(&self.name, 200), problem };
         self.validate().map_err(refuse)?;
@@ -191,6 +199,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
             name: name.into(),
             needs: None,
             needs_other_plan: false,
+            returns_result: std::any::type_name::<O>().starts_with("core::result::Result<"),
             def: StepDef::new(action),
         };
         StepBuilder::new(self.steps.push_mut(draft), handle)
@@ -218,6 +227,10 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
             check_name(&step.name, true).map_err(|problem| blame(&problem))?;
             if step.needs_other_plan {
                 return Err(blame("needs a handle of another plan"));
+            } else if step.returns_result && !step.def.has_handle {
+                return Err(blame(
+                    "returns a `Result` that nothing reads, so its error would pass: is a `?` missing?",
+                ));
             } else if no_attempts(step.def.retry()) {
                 return Err(blame("has a retry that allows zero attempts"));
             } else if step.def.policy.as_ref().is_some_and(|policy| policy.concurrency == Some(0)) {

@@ -22,6 +22,7 @@ pub(super) struct Draft {
     /// `None` is every step before it.
     pub(super) needs: Option<Vec<StepIndex>>,
     pub(super) needs_other_plan: bool,
+    pub(super) returns_result: bool,
     pub(super) def: StepDef,
 }
 

@@ -1,5 +1,6 @@
 //! Who did something: a lane, and the code within it.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -36,6 +37,19 @@ impl PartialEq for LaneId {
 }
 
 impl Eq for LaneId {}
+
+/// By plan, then by name.
+impl Ord for LaneId {
+    fn cmp(&self, other: &Self) -> Ordering {
+        (self.plan(), self.name()).cmp(&(other.plan(), other.name()))
+    }
+}
+
+impl PartialOrd for LaneId {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
 
 impl Hash for LaneId {
     fn hash<H: Hasher>(&self, state: &mut H) {

@@ -91,6 +91,7 @@ impl LaneReport {
     }
 
     /// How it ended.
+    #[must_use]
     pub fn status(&self) -> Status {
         self.status
     }
@@ -127,6 +128,7 @@ impl LaneReport {
     }
 
     /// The primary failure: the first that no retry followed.
+    #[must_use]
     pub fn failure(&self) -> Option<&Failure> {
         self.failures().find(|failure| failure.is_final())
     }

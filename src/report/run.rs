@@ -98,6 +98,7 @@ impl Report {
     }
 
     /// How the run ended.
+    #[must_use]
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }
@@ -108,7 +109,7 @@ impl Report {
     }
 
     /// When the run began, by the wall clock. Every other time in the report counts from here.
-    pub fn started(&self) -> SystemTime {
+    pub fn started_at(&self) -> SystemTime {
         self.header.started.try_into().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
@@ -158,6 +159,7 @@ impl Report {
     }
 
     /// How many lanes ended with that status.
+    #[must_use]
     pub fn count(&self, status: Status) -> usize {
         self.lanes.iter().filter(|lane| lane.status == status).count()
     }
@@ -169,6 +171,7 @@ impl Report {
     }
 
     /// The earliest final failure, of a lane, a monitor or the run itself.
+    #[must_use]
     pub fn failure(&self) -> Option<&Failure> {
         self.primary_failures().min_by_key(|failure| failure.order())
     }

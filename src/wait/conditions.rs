@@ -111,6 +111,9 @@ impl<'a> Wait<'a> {
 
     /// Probes until a probe succeeds, and gives its value. An error means "not yet".
     ///
+    /// **`Ok(false)` is a success like any other.** Check a condition with
+    /// [`ensure!`](crate::ensure), whose message also tells a timeout what was seen.
+    ///
     /// # Errors
     ///
     /// If the time runs out, which interrupts a hung probe, or a probe's error is fatal or a skip.

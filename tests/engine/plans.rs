@@ -210,3 +210,32 @@ fn a_plan_serves_many_runs_and_names_them() {
     assert_eq!((one.verdict(), two.verdict()), (Verdict::Failed, Verdict::Passed));
     assert_eq!((one.duration(), two.duration()), (secs(1), secs(1)));
 }
+
+#[test]
+fn a_forgotten_question_mark_is_refused_unless_the_result_is_read() {
+    let build = |read: bool| {
+        let mut plan = plan();
+        let step = plan.step("parse", async |_| Ok("x".parse::<u8>()));
+        let _handle = read.then(|| step.handle());
+        plan.build()
+    };
+    assert_says(format!("{:?}", build(false).unwrap_err()), &["step 'parse'", "`?`"]);
+    assert!(build(true).is_ok());
+}
+
+#[test]
+fn an_error_converted_by_a_function_path_points_at_its_step() {
+    let mut plan = plan();
+    plan.step("a", async |_| "x".parse::<u8>().map_err(StepError::fatal));
+    let line = line!() - 1;
+    let ran = plan.go();
+    let (file, at, _) = ran.failure().unwrap().location().unwrap();
+    assert_eq!((file, at), (file!(), line));
+}
+
+#[test]
+fn bail_keeps_the_type_of_an_error() {
+    let mut plan = plan();
+    plan.step("a", async |_| -> StepResult { bail!(std::fmt::Error) });
+    assert!(plan.go().failure().unwrap().downcast_ref::<std::fmt::Error>().is_some());
+}

@@ -143,3 +143,17 @@ fn timeouts_of_one_wait_are_alike_whether_or_not_a_probe_was_in_flight() {
     assert!((1..4).contains(&ran.lanes().iter().filter(in_flight).count()), "{}", *ran);
     assert_eq!(ran.failure_groups().len(), 1, "{}", *ran);
 }
+
+#[test]
+fn skipped_lanes_give_their_reason() {
+    let mut plan = plan();
+    plan.step("a", |_| end_with(0, StepError::skip_lane("no GPU")));
+    assert!(plan.lanes(2).go().to_string().ends_with("\n\nSkipped lanes\n  1, 2: no GPU"));
+}
+
+#[test]
+fn a_retried_failure_like_the_final_one_is_not_told_twice() {
+    let mut plan = plan();
+    plan.step("a", |_| fail(0)).retry(Retry::attempts(3));
+    assert_eq!(plan.go().to_string().matches("boom").count(), 1);
+}

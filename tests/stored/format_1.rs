@@ -23,7 +23,7 @@ fn the_run_loads() {
     each_file(|report| {
         assert_eq!((report.name(), report.verdict()), ("nightly", Verdict::Failed));
         assert_eq!(
-            report.started().duration_since(UNIX_EPOCH).unwrap().as_nanos(),
+            report.started_at().duration_since(UNIX_EPOCH).unwrap().as_nanos(),
             1_798_178_691_357_677_883
         );
         assert_eq!((report.duration(), report.seed()), (secs(30), 7));

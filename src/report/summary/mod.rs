@@ -52,7 +52,7 @@ impl Report {
                 write!(f, "{gap}{} {status}", Number(count))?;
                 gap = ", ";
             }
-            f.write_str(".")
+            f.write_str(if self.failures.is_empty() { "." } else { ". The run itself failed." })
         })
     }
 }
@@ -109,13 +109,20 @@ impl Display for Report {
         let secondary =
             self.rows().flat_map(|lane| lane.failures().filter(|one| one.is_final()).skip(1));
         groups(f, "Later failures in those lanes", FailureGroup::of(secondary))?;
-        let retried = failures().filter(|one| one.will_retry() && !one.is_final());
+        let retried = self.rows().flat_map(|lane| {
+            // One that is like the lane's final failure has been told of already.
+            let last = lane.failure().map(Failure::signature);
+            let is_news =
+                move |one: &Failure| last.as_ref().is_none_or(|last| *last != one.signature());
+            lane.failures().filter(move |one| one.will_retry() && !one.is_final() && is_news(one))
+        });
         groups(f, "Failed attempts that were due a retry", FailureGroup::of(retried))?;
         let hooks = failures().filter(|one| one.origin() == Origin::Snapshot);
         groups(f, "Snapshot hooks that did not finish", FailureGroup::of(hooks))?;
 
         section(f, "Unfinished", unfinished(self))?;
         section(f, "Cleanups that did not complete, so something may be left", leftovers(self))?;
+        section(f, "Skipped lanes", skipped(self))?;
         section(f, "Outages", outages(self))?;
         section(f, "Warnings", warnings(self))
     }
@@ -207,6 +214,19 @@ fn unfinished(report: &Report) -> Vec<String> {
             line
         };
     places.into_iter().map(describe).collect()
+}
+
+fn skipped(report: &Report) -> Vec<String> {
+    let mut reasons = BTreeMap::<_, Vec<&str>>::new();
+    for lane in report.lanes.iter().filter(|lane| lane.status.is_success()) {
+        if let Some(reason) = lane.skip_reason() {
+            reasons.entry(reason).or_default().push(lane.id.name());
+        }
+    }
+    let describe = |(reason, lanes): (&str, Vec<&str>)| {
+        format!("{}: {}", names(&lanes), Plain(&bounded(&reason, 300)))
+    };
+    reasons.into_iter().map(describe).collect()
 }
 
 fn leftovers(report: &Report) -> Vec<String> {

@@ -167,6 +167,13 @@ fn lane_stands_still(
         if call.is_hook() || from_hook || matches!(call.role, Role::Probe { .. }) {
             continue;
         }
+        // What an attempt spawns after its own cancellation is never started.
+        if lane
+            .owner(call.parent)
+            .is_some_and(|parent| parent.cancelled <= window.open && parent.cancelled <= call.began)
+        {
+            continue;
+        }
         // A drop that panics is part of a stop that was under way before it.
         let stopping = matches!(fail.cause, Cause::CallDrop(it) if it.outcome.is_none());
         let from_cleanup = lane.owner(call.parent).is_some_and(Call::is_cleanup);
