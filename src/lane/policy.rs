@@ -115,13 +115,18 @@ impl Shared {
 
     /// The run's next failure, as yet of no lane.
     pub(super) fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
-        let panicked = error.class().panic;
-        let mut failure = Failure::new(error, by, now, self.env.limits.message_bytes);
-        let facts = failure.facts_mut();
-        facts.sequence = self.sequence.fetch_add(1, Relaxed);
-        // Another run may have installed the hook, which must not change what this one reports.
-        facts.line.take_if(|_| panicked && self.rules.without_panic_hook);
+        let mut failure =
+            Failure::new(self.without_stray_line(error), by, now, self.env.limits.message_bytes);
+        failure.facts_mut().sequence = self.sequence.fetch_add(1, Relaxed);
         failure
+    }
+
+    /// Takes the line from a panic if this run opted out of the hook, which another may have installed.
+    pub(crate) fn without_stray_line(&self, mut error: StepError) -> StepError {
+        if self.rules.without_panic_hook && error.class().panic {
+            error.class_mut().line = None;
+        }
+        error
     }
 
     /// Uses up one snapshot of the allowance, if there is one left.

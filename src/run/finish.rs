@@ -22,7 +22,7 @@ pub(super) struct Ending {
 impl Ending {
     /// Adds a failure of the run itself.
     pub(super) fn fail(&mut self, error: StepError, at: Nanos) {
-        let env = &self.run.env;
+        let (env, error) = (&self.run.env, self.run.without_stray_line(error));
         let failure = self.report.fail(error, at, env.limits.message_bytes).clone();
         env.sinks.announce(at, EventKind::Failure(failure));
     }

@@ -224,10 +224,12 @@ fn a_panic_in_a_filter_or_a_signal_still_gives_a_report() {
 }
 
 #[test]
-fn without_the_hook_a_targets_drop_panic_has_no_line_even_if_another_run_installed_it() {
+fn without_the_hook_a_panic_outside_the_steps_has_no_line_even_if_another_run_installed_it() {
     let mut plan = Plan::<Bomb>::builder("plan");
     plan.step("a", |_| pass(0));
     let plan = plan.build().unwrap();
     assert!(plan.run([Bomb]).go().failure().unwrap().location().is_some());
     assert_eq!(plan.run([Bomb]).without_panic_hook().go().failure().unwrap().location(), None);
+    let filtered = plan.run([Bomb]).filter(|_| panic!("bang")).without_panic_hook();
+    assert_eq!(filtered.go().failure().unwrap().location(), None);
 }
