@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::{Either, select};
 
-use super::probe::{DEFAULT_LIMIT, is_decisive, probe};
+use super::probe::{DEFAULT_LIMIT, is_decisive, probe, seen};
 use crate::backoff::MIN_GAP;
 use crate::cx::{Background, Cx, Mail, RawCx};
 use crate::error::{StepError, StepResult};
@@ -187,9 +187,7 @@ impl Watch {
         let (now, decisive) = (core.env.clock.now(), is_decisive(&error));
         let open = self.open.get_or_insert_with(|| {
             let by = self.cx.actor();
-            let said =
-                guard::catch(|| bounded(&format_args!("{error:#}"), core.env.limits.note_bytes));
-            let message = said.unwrap_or_else(|panic| panic.to_string()).into();
+            let message = seen(&error, core.env.limits.note_bytes).into();
             let outage =
                 Outage { by: by.clone(), start, end: now, recovered: false, probes: 1, message };
             Open { start, entry: core.add_capped(&by, outage), probes: 0, error: None }

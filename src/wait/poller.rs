@@ -8,14 +8,14 @@ use std::time::Duration;
 use futures::future::{Either, select};
 
 use super::changes::Changes;
-use super::probe::probe;
+use super::probe::{probe, seen};
 use super::progress::Progress;
 use crate::backoff::{Backoff, MIN_GAP};
 use crate::cx::{Awaiting, RawCx};
 use crate::error::{Class, StepError, StepResult, WaitError};
-use crate::guard::{self, lock};
+use crate::guard::lock;
 use crate::report::{ActivityKind, Nanos, Status};
-use crate::text::{Time, bounded};
+use crate::text::Time;
 
 /// What the user chose for a wait.
 pub(super) struct Options<'a> {
@@ -109,10 +109,7 @@ impl<'a> Poller<'a> {
     /// Takes a probe's error as "not yet".
     pub(super) fn not_yet(&mut self, error: StepError) {
         let cap = self.options.cx.core.env.limits.note_bytes;
-        self.saw(
-            guard::catch(|| bounded(&format_args!("{error:#}"), cap))
-                .unwrap_or_else(|panic| panic.to_string()),
-        );
+        self.saw(seen(&error, cap));
         self.last = Some(error);
     }
 
@@ -138,29 +135,30 @@ impl<'a> Poller<'a> {
         outcome
     }
 
+    /// Runs `work` unless the deadline or a cancellation comes first. With `interrupt`, a change
+    /// ends it and gives `None`.
     async fn race<O>(
         &mut self,
         interrupt: bool,
         work: impl Future<Output = O>,
     ) -> Result<Option<O>, WaitError> {
         let (cx, deadline) = (self.options.cx, self.deadline);
-        let outcome = {
+        let is_cancelled = {
             let work = pin!(self.options.changes.during(interrupt, work));
             let limit = pin!(cx.core.env.clock.until(deadline));
             match cx.unless_cancelled(select(work, limit)).await {
-                Some(Either::Left((output, _))) => Some(Some(output)),
-                Some(Either::Right(_)) => Some(None),
-                None => None,
+                Some(Either::Left((output, _))) => return Ok(output),
+                Some(Either::Right(_)) => false,
+                None => true,
             }
         };
-        match outcome {
-            Some(output) => output.ok_or_else(|| self.timed_out()),
-            None => {
-                let message =
-                    format!("stopped {}: {}", self.progress.doing, cx.cancellation_hint());
-                Err(self.error(message, Class { fatal: true, ..Class::default() }))
-            }
-        }
+        Err(if is_cancelled { self.cancelled() } else { self.timed_out() })
+    }
+
+    fn cancelled(&mut self) -> WaitError {
+        let hint = self.options.cx.cancellation_hint();
+        let message = format!("stopped {}: {hint}", self.progress.doing);
+        self.error(message, Class { fatal: true, ..Class::default() })
     }
 
     fn timed_out(&mut self) -> WaitError {

@@ -9,7 +9,7 @@ use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::report::Nanos;
 use crate::sync::Clock;
-use crate::text::Time;
+use crate::text::{Time, bounded};
 
 /// The limit of a probe that must not hang, unless the user sets another.
 pub(super) const DEFAULT_LIMIT: Duration = Duration::from_secs(10);
@@ -39,6 +39,12 @@ pub(super) async fn probe<O>(
     guard::catch_async(limited)
         .await
         .map_err(|error| if error.class().panic { StepError::fatal(error) } else { error })
+}
+
+/// What a failed probe saw, in at most `cap` bytes. Displaying an error is user code.
+pub(super) fn seen(error: &StepError, cap: usize) -> String {
+    let text = guard::catch(|| bounded(&format_args!("{error:#}"), cap));
+    text.unwrap_or_else(|panic| panic.to_string())
 }
 
 /// Whether a probe's error is more than "not yet".
