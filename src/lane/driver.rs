@@ -7,13 +7,12 @@ use tokio::task::coop;
 
 use super::background::FirstPoll;
 use super::extras::{Extras, Halt, Todo};
-use super::flights::{Flight, Flights, Job, Key, Stage};
+use super::flights::{Flight, Flights, Key, Stage};
 use super::group::Group;
 use super::roster::Roster;
 use super::schedule::Schedule;
 use super::timer::Timer;
-use crate::cx::{Core, Output, RawCx, Scope, ScopeId, Work};
-use crate::error::StepResult;
+use crate::cx::{Core, RawCx, Scope, ScopeId, Work};
 use crate::report::{EventKind, Nanos, StepRecord};
 use crate::shape::StepIndex;
 use crate::sync::Signals;
@@ -186,60 +185,6 @@ impl Lane {
             Todo::Conclude => self.conclude_steps(),
         }
         Some(true)
-    }
-
-    /// Polls a flight, and reacts if it ends.
-    #[inline(never)]
-    pub(super) fn drive(&mut self, key: Key, task: &mut Context<'_>) {
-        self.reading = Nanos::NEVER;
-        if let Poll::Ready((result, dropped)) = self.flights.poll(key, task) {
-            match dropped {
-                Ok(()) => self.landed(key, result, task),
-                Err(panic) => self.landed_badly(key, result, panic, task),
-            }
-        }
-    }
-
-    /// Reacts to the end of a flight's work.
-    #[inline(always)]
-    fn landed(&mut self, key: Key, result: StepResult<Output>, task: &mut Context<'_>) {
-        let now = self.core.env.clock.now();
-        let Some(flight) = self.flights.get(key) else { return };
-        let in_time = now < flight.deadline.min(self.deadline);
-        match result {
-            Ok(output) if in_time && flight.stage == Stage::Live && flight.job == Job::Attempt => {
-                self.attempt_passed(key, output, now)
-            }
-            result => self.landed_otherwise(key, result, now, task),
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn landed_otherwise(
-        &mut self,
-        key: Key,
-        result: StepResult<Output>,
-        now: Nanos,
-        task: &mut Context<'_>,
-    ) {
-        let Some(flight) = self.flights.get(key) else { return };
-        let (stage, job) = (flight.stage, flight.job);
-        if stage != Stage::Live {
-            return self.landed_late(key, result, task);
-        }
-        // Its limit may have passed during its own poll, which no timer can interrupt.
-        if let Some(limit) = self.passed_limit(key, now) {
-            let cause = result.map(|output| self.keep_unused(key, output)).err();
-            return self.timed_out(key, limit, cause, now, task);
-        }
-        match job {
-            Job::Attempt => self.attempt_ended(key, result, now, task),
-            Job::Queue => self.queue_ended(key),
-            Job::Hook => self.hook_ended(key, result.map(drop), now, task),
-            Job::Cleanup => self.cleanup_ended(key, result.map(drop), now, task),
-            Job::Monitor | Job::Task => self.background_ended(key, result.map(drop), now, task),
-            Job::Backoff | Job::Rest | Job::CatchUp | Job::Flush => self.retire(key, task),
-        }
     }
 
     /// Adds a flight with the work that `start` gives, and polls it. `start` is user code.

@@ -26,6 +26,7 @@ mod extras;
 mod failing;
 mod flights;
 mod group;
+mod landing;
 mod policy;
 mod roster;
 mod schedule;

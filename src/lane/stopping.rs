@@ -5,7 +5,6 @@ use std::task::Context;
 use super::driver::{Lane, Phase};
 use super::extras::{Halt, JournalWait, Todo};
 use super::flights::{Flight, Job, Key, Stage};
-use crate::cx::{Deferred, Output, Scope};
 use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::report::{CleanupStatus, FailureKind, Nanos, Origin, Status, StopCause};
@@ -193,75 +192,6 @@ impl Lane {
     pub(super) fn cancel_step(&mut self, step: StepIndex, now: Nanos) {
         if self.steps[step as usize].status == Status::Unknown {
             self.finish_step(step, Status::Cancelled, None, now);
-        }
-    }
-
-    /// The work of a flight that had already failed or been dismissed has ended.
-    pub(super) fn landed_late(
-        &mut self,
-        key: Key,
-        result: StepResult<Output>,
-        task: &mut Context<'_>,
-    ) {
-        let Some(flight) = self.flights.get(key) else { return };
-        let (scope, stage) = (flight.scope.clone(), flight.stage);
-        if stage == Stage::Dismissed {
-            self.later(Todo::Retire(key, scope.id));
-        }
-        match result {
-            Ok(output) => self.keep_unused(key, output),
-            Err(error) => self.ignore(&scope, error, task),
-        }
-    }
-
-    /// Notes an error that came too late to count. A panic is a fault whenever it comes.
-    pub(super) fn ignore(&mut self, scope: &Scope, error: StepError, task: &mut Context<'_>) {
-        let by = self.core.actor(scope);
-        let noted = match error.class().panic {
-            true => Err(error),
-            false => guard::catch(|| {
-                self.core.note(by.clone(), &format_args!("ended late, with: {:#}", { error }))
-            }),
-        };
-        if let Err(panic) = noted {
-            self.spoil_retry(scope.owner());
-            self.fail_finally(by, panic, task);
-        }
-    }
-
-    /// The work of a flight ended, and then its drop panicked.
-    #[cold]
-    pub(super) fn landed_badly(
-        &mut self,
-        key: Key,
-        result: StepResult<Output>,
-        panic: StepError,
-        task: &mut Context<'_>,
-    ) {
-        let Some(flight) = self.flights.get(key) else { return };
-        let (scope, job) = (flight.scope.clone(), flight.job);
-        let (panic, now) = (StepError::fatal(panic), self.core.env.clock.now());
-        match result {
-            Ok(output) => {
-                self.keep_unused(key, output);
-                self.landed_otherwise(key, Err(panic), now, task);
-            }
-            Err(error) if job == Job::Hook => {
-                self.hook_failed(self.core.actor(&scope), error, None);
-                self.landed_otherwise(key, Err(panic), now, task);
-            }
-            Err(error) => {
-                self.landed_otherwise(key, Err(error), now, task);
-                self.ignore(&scope, panic, task);
-            }
-        }
-    }
-
-    /// Keeps an output that no step will read until its attempt is cleaned up, since dropping it
-    /// could destroy evidence.
-    pub(super) fn keep_unused(&mut self, key: Key, output: Output) {
-        if let (Some(flight), Some(value)) = (self.flights.get(key), output.0) {
-            self.core.push(flight.scope.id, Deferred::Kept(value, "an unused output"));
         }
     }
 
