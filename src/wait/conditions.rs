@@ -95,6 +95,7 @@ impl<'a> Wait<'a> {
     }
 
     /// Succeeds only after this many good probes with no other between them.
+    /// [`consistently`](Self::consistently) needs every probe to be good anyway.
     pub fn in_a_row(mut self, passes: u32) -> Self {
         self.in_a_row = passes;
         self
@@ -194,7 +195,7 @@ impl<'a> Wait<'a> {
     /// target [`Differs`](Observed::Differs), and ends only when it observes a
     /// [match](Observed::Matches). If the target differs again after being busy, or for 2 s on
     /// end, the update was swallowed: it is applied again, and a note says so. An error from
-    /// either closure means "not yet".
+    /// either closure means "not yet", and does not restart those 2 s.
     ///
     /// ```
     /// # use std::time::Duration;

@@ -86,9 +86,12 @@ fn is_captured(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> Checked {
             "{fail} lacks {name}"
         );
         let (window, time) = (window.unwrap(), |moment| case.trace.time(moment));
+        // A failure of the same instant may bring more hooks, which prolong the snapshot.
+        let end = lane.snapshots.iter().fold(time(window.close), |end, later| {
+            if time(later.hooks[0].began) == end { end.max(time(later.close)) } else { end }
+        });
         require!(
-            !case.exact()
-                || (time(window.hooks[0].began)..=time(window.close)).contains(&failure.at()),
+            !case.exact() || (time(window.hooks[0].began)..=end).contains(&failure.at()),
             "a snapshot is taken at the time of its failure",
             "{fail}"
         );
