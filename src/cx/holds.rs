@@ -38,6 +38,8 @@ enum Kind {
     ByHand,
     /// Taken by hand in a hook.
     InHook,
+    /// Lent to a cleanup by another hold of its lane, which keeps the permit.
+    Lent,
     /// Its guard is dropped, and the lane is about to release it.
     Returned,
 }
@@ -75,7 +77,7 @@ pub enum LockError {
 #[must_use = "the key is released when this is dropped"]
 pub struct KeyGuard {
     core: Weak<Core>,
-    /// `None` if the key is only lent.
+    /// `None` if the lane had ended.
     ticket: Option<Ticket>,
 }
 
@@ -87,7 +89,7 @@ impl Drop for KeyGuard {
         };
         match core.with_existing(returned).flatten() {
             // Waiting for the snapshot's end would keep the key from the snapshot's other hooks.
-            Some(Kind::InHook) => core.unlock(ticket),
+            Some(Kind::InHook | Kind::Lent) => core.unlock(ticket),
             Some(_) => core.post(Mail::Unlock(ticket)),
             None => {}
         }
@@ -168,7 +170,9 @@ impl RawCx {
             of_attempt.into_iter().next().map(|(held, _)| (held, lent))
         });
         match obstacle.flatten() {
-            Some((_, true)) => return Ok(guard(None)),
+            Some((_, true)) => {
+                return Ok(guard(self.hold(Some((key, Access::Exclusive)), Kind::Lent)));
+            }
             Some((held, _)) => {
                 return Err(LockError::AlreadyHolding {
                     key: key.to_string(),
@@ -192,6 +196,15 @@ impl RawCx {
         self.acquire(claim, Kind::Declared).await;
     }
 
+    /// Notes a hold that has no permit yet. `None` if the lane has ended.
+    fn hold(&self, key: Option<(Arc<str>, Access)>, kind: Kind) -> Option<Ticket> {
+        self.core.with(|state| {
+            let ticket = (self.scope.id, state.serial());
+            state.holds.insert(ticket, Hold { key, kind, permit: None });
+            ticket
+        })
+    }
+
     async fn acquire(&self, claim: Claim, kind: Kind) -> Option<Ticket> {
         /// Withdraws the hold if the wait is dropped.
         struct Queued<'a>(&'a Core, Option<Ticket>);
@@ -203,11 +216,7 @@ impl RawCx {
         }
 
         let core = &*self.core;
-        let ticket = core.with(|state| {
-            let ticket = (self.scope.id, state.serial());
-            state.holds.insert(ticket, Hold { key: claim.key(), kind, permit: None });
-            ticket
-        })?;
+        let ticket = self.hold(claim.key(), kind)?;
         let mut queued = Queued(core, Some(ticket));
         let lock = claim.lock.clone();
         let mut granted = pin!(claim.acquire(Holder { lane: core.id.clone(), by: self.actor() }));

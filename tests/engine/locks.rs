@@ -414,3 +414,20 @@ fn a_cleanup_that_times_out_in_the_queue_names_the_holder() {
     plan.step("a", async |cx| Ok(cx.defer("c", async |cx| Ok(drop(cx.exclusive("key").await?)))));
     assert_says(behind_hog(plan).go().message(), &["3s", "'key'", "hog/9"]);
 }
+
+#[test]
+fn a_cleanup_that_was_lent_a_key_is_refused_a_second() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.defer("c", async |cx| {
+            let first = cx.exclusive("key").await?;
+            ensure!(cx.exclusive("key").await.is_err());
+            drop(first);
+            Ok(cx.exclusive("key").await.map(drop)?)
+        });
+        flake(cx, 0).await
+    })
+    .exclusive(|_| "key")
+    .retry(Retry::attempts(2));
+    assert_eq!(plan.go().statuses(), "flaky");
+}
