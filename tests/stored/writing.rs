@@ -89,3 +89,17 @@ fn saving_where_nothing_can_be_written_says_where() {
     fs::write(dir.path().join("a-file"), "").unwrap();
     assert_says(failing("").go().save(dir.path().join("a-file")).unwrap_err(), &["a-file"]);
 }
+
+#[test]
+fn a_lane_that_outruns_the_disk_pauses_and_loses_nothing() {
+    let dir = temp();
+    let mut plan = plan();
+    for step in 0..400 {
+        plan.step(step.to_string(), async |cx| Ok(cx.attach("part", vec![0; 20_000])));
+    }
+    let run = plan.lanes(1).limits(Limits::new().backlog_bytes(1 << 16));
+    let ran = run.report_dir(dir.path()).go();
+    ran.assert_passed();
+    assert_eq!(ran.secs(), 0.0);
+    assert!(ran.first().artifacts().iter().all(|part| part.read().unwrap().len() == 20_000));
+}
