@@ -266,3 +266,11 @@ fn cancelling_one_attempt_does_not_wake_its_siblings() {
     assert!(ran.passed());
     assert!(ran.times("polled").len() <= 4, "{}", ran.trace);
 }
+
+#[test]
+fn no_step_starts_once_the_runs_timeout_has_passed() {
+    let mut plan = plan();
+    plan.step("a", |_| say("started"));
+    let ran = plan.lanes(1).timeout(secs(0)).go();
+    assert_eq!((&*ran.trace, ran.failure().map(Failure::kind)), ("", Some(FailureKind::Timeout)));
+}

@@ -207,3 +207,11 @@ fn a_run_of_too_many_steps_is_refused_without_listing_them() {
     assert_says(ran.message(), &["100,010,000 steps", "100,000,000"]);
     assert_eq!((ran.lanes().len(), ran.lanes_offered()), (0, 10_000));
 }
+
+#[test]
+fn the_default_seed_survives_tools_that_read_numbers_as_floats() {
+    let mut plan = plan();
+    plan.step("a", |_| pass(0));
+    let plan = plan.build().unwrap();
+    assert!((0..4).all(|_| plan.run([1]).go().seed() < 1 << 53));
+}

@@ -233,3 +233,20 @@ fn without_the_hook_a_panic_outside_the_steps_has_no_line_even_if_another_run_in
     let filtered = plan.run([Bomb]).filter(|_| panic!("bang")).without_panic_hook();
     assert_eq!(filtered.go().failure().unwrap().location(), None);
 }
+
+#[test]
+fn a_target_whose_drop_panics_counts_toward_max_failures() {
+    struct Brittle(bool);
+
+    impl Drop for Brittle {
+        fn drop(&mut self) {
+            assert!(!self.0, "it broke");
+        }
+    }
+
+    let mut plan = Plan::builder("plan");
+    plan.step("a", |_| pass(0));
+    let targets = [("first", Brittle(true)), ("second", Brittle(false))];
+    let run = Run::new("run").named_lanes(&plan.build().unwrap(), targets);
+    assert_eq!(run.concurrency(1).max_failures(1, Stop::Drain).go().statuses(), "failed, not run");
+}
