@@ -110,7 +110,10 @@ pub(super) fn default_root() -> PathBuf {
     let built_in = env::current_exe().ok().and_then(|binary| {
         let kind =
             binary.parent().filter(|kind| kind.ends_with("deps") || kind.ends_with("examples"));
-        Some(kind?.parent()?.parent()?.to_owned())
+        let above_profile = kind?.parent()?.parent()?;
+        // With `--target` that is the platform's folder. Cargo leaves this file in the one above.
+        let is_top = |folder: &&Path| folder.join(".rustc_info.json").is_file();
+        Some(above_profile.ancestors().take(2).find(is_top).unwrap_or(above_profile).to_owned())
     });
     let named = || env::var_os("CARGO_TARGET_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from);
     let root = built_in.or_else(named).unwrap_or_else(|| "target".into()).join("laneway");

@@ -113,7 +113,8 @@ impl fmt::Debug for Test {
 /// Lists or runs the tests as the command line asks, and exits: with 0 if all passed, else 101.
 ///
 /// Call it from the test file's own `main`: reports are named for the file that calls it. It
-/// installs the process's signal handlers and laneway's panic hook.
+/// installs the process's signal handlers and laneway's panic hook. Since it never returns, the
+/// caller's locals are not dropped: tear things down in a cleanup.
 #[track_caller]
 pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
     let tests: Vec<_> = tests.into_iter().collect();

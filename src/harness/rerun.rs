@@ -1,14 +1,16 @@
 //! Finding what an earlier run of a test left to do. In any doubt, more lanes run, never fewer.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use super::folder::Place;
 use super::settings::RERUN;
 use super::suite::say;
 use crate::error::BoxError;
+use crate::output::LoadError;
 use crate::output::find::earlier_runs;
-use crate::report::{Report, StopCause, Verdict};
+use crate::report::{Failure, FailureKind, Report, StopCause, Verdict};
 
 /// The report under `tree` to rerun from, or `None` if every lane must run.
 pub(super) fn earlier(tree: &Path, place: &Place) -> Result<Option<Report>, BoxError> {
@@ -17,7 +19,9 @@ pub(super) fn earlier(tree: &Path, place: &Place) -> Result<Option<Report>, BoxE
         match Report::load(folder) {
             Ok(report) if report.name() == place.run => reports.push(with_its_past(report, folder)),
             Ok(_) => {}
-            Err(error) if folders.len() == 1 || place.is_like(folder) => return Err(error.into()),
+            Err(error) if place.is_like(folder) || (folders.len() == 1 && !is_absent(&error)) => {
+                return Err(error.into());
+            }
             // It may be of another test, which is replacing it just now.
             Err(error) => say(&format!("warning: {RERUN} passes over a report: {error}")),
         }
@@ -34,10 +38,21 @@ pub(super) fn earlier(tree: &Path, place: &Place) -> Result<Option<Report>, BoxE
         0 | 1 => reports.pop(),
         _ => Some(Report::merge(reports)?),
     };
-    // A run that failed with no lane to blame, by a monitor say, is not put right by running none.
-    Ok(report.filter(|report| {
-        report.passed() || report.lanes().iter().any(|lane| !lane.status().is_success())
-    }))
+    Ok(report.filter(is_down_to_its_lanes))
+}
+
+fn is_absent(error: &LoadError) -> bool {
+    error.io_kind() == Some(ErrorKind::NotFound)
+}
+
+/// Whether running the lanes that did not pass would settle all that went wrong. It would not for
+/// a monitor's failure, say. The run's timeout stands for the lanes that it kept from starting.
+fn is_down_to_its_lanes(report: &Report) -> bool {
+    let is_timeout = |failure: &Failure| failure.kind() == FailureKind::Timeout;
+    report.passed()
+        || (report.lanes().iter().any(|lane| !lane.status().is_success())
+            && report.run_failures().iter().all(is_timeout)
+            && report.monitors().iter().all(|monitor| monitor.failure().is_none()))
 }
 
 /// A rerun's report lacks the lanes that had passed. This adds them from the runs that it displaced,

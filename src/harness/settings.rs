@@ -15,7 +15,7 @@ pub(super) struct Settings {
     filter: Option<String>,
     concurrency: Option<usize>,
     seed: Option<u64>,
-    keep_on_failure: bool,
+    keep_on_failure: Option<bool>,
     pub(super) shard: Option<Shard>,
     pub(super) rerun: Option<PathBuf>,
     pub(super) report_dir: Option<PathBuf>,
@@ -33,7 +33,7 @@ impl Settings {
         let seed = parsed("LANEWAY_SEED", "a whole number under 2^64", |text| text.parse().ok());
         settings.seed = settings.or_note(seed);
         let keep = parsed("LANEWAY_KEEP_ON_FAILURE", "1, true, 0 or false", switch);
-        settings.keep_on_failure = settings.or_note(keep).unwrap_or(false);
+        settings.keep_on_failure = settings.or_note(keep);
         settings.shard = settings.or_note(shard());
         settings.rerun = settings.or_note(folder(RERUN));
         settings.report_dir = settings.or_note(folder("LANEWAY_REPORT_DIR"));
@@ -56,7 +56,10 @@ impl Settings {
         if let Some(Shard { index, of }) = self.shard {
             run = run.shard(index, of);
         }
-        if self.keep_on_failure { run.keep_on_failure() } else { run }
+        if let Some(keep) = self.keep_on_failure {
+            run = run.keeping_on_failure(keep);
+        }
+        run
     }
 
     fn or_note<V>(&mut self, value: Result<Option<V>, String>) -> Option<V> {

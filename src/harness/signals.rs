@@ -56,15 +56,17 @@ impl Signals {
 }
 
 fn respond(count: u8) {
-    match count {
+    let text = match count {
         // Cargo dies at a Ctrl-C and leaves its child behind, where only an id can reach it.
-        1 => say(&format!(
+        1 => format!(
             "Interrupted: taking snapshots and cleaning up. To give that up, signal process {} again.",
             process::id()
-        )),
-        2 => say("Interrupted again: writing reports without cleaning up. A third signal exits."),
+        ),
+        2 => "Interrupted again: writing reports without cleaning up. A third signal exits.".into(),
         _ => process::exit(INTERRUPTED),
-    }
+    };
+    // Standard error may be a full pipe, which must not keep the next signal from counting.
+    let _ = thread::Builder::new().spawn(move || say(&text));
 }
 
 #[cfg(unix)]

@@ -60,8 +60,12 @@ impl Run {
     ///
     /// Its cleanups are withheld and listed in the report. They are leaked, with its kept values,
     /// outputs, hooks and target, so that nothing is deleted by a drop.
-    pub fn keep_on_failure(mut self) -> Self {
-        self.rules.keep_on_failure = true;
+    pub fn keep_on_failure(self) -> Self {
+        self.keeping_on_failure(true)
+    }
+
+    pub(crate) fn keeping_on_failure(mut self, keep: bool) -> Self {
+        self.rules.keep_on_failure = keep;
         self
     }
 

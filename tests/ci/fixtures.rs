@@ -71,6 +71,9 @@ async fn pools() -> StepResult<Run> {
         RUNNING.fetch_sub(1, SeqCst);
         if is_listed("HANG", cx.target()) {
             trace("hanging");
+            while is_listed("TROUBLE", "step floods") {
+                eprintln!("{:1000}", "");
+            }
             while is_listed("TROUBLE", "step blocks") {
                 std::thread::park();
             }
@@ -84,7 +87,9 @@ async fn pools() -> StepResult<Run> {
         Ok(())
     });
     let run = plan.build()?.run((1..=12).map(|number| format!("pool-{number}")));
-    if is_listed("TROUBLE", "monitor fails") {
+    if is_listed("TROUBLE", "keeps") {
+        return Ok(run.keep_on_failure());
+    } else if is_listed("TROUBLE", "monitor fails") {
         return Ok(run.monitor(Monitor::new("api").keep_going(), async |_| bail!("it is down")));
     }
     Ok(run)
@@ -129,7 +134,7 @@ fn waiting() {
     assert!(!runtime.block_on(async { run.await }).passed());
 }
 
-/// Checks that the drawing thread lives no longer than its run, however that ends.
+/// Checks that the drawing thread ends with its run, however that ends.
 #[cfg(target_os = "linux")]
 fn threads() {
     let threads = || fs::read_dir("/proc/self/task").unwrap().count();

@@ -136,11 +136,16 @@ fn an_unwritable_folder_fails_the_test_before_it_is_built() {
 }
 
 fn reports_go_under_the_target_folder_by_default() {
-    let name = format!("default_{}", std::process::id());
-    let vars = [("NAMES", name.as_str()), ("LANEWAY_REPORT_DIR", "")];
-    Job::new().start("named", &[], &vars).end().exits(0);
     let binary = std::env::current_exe().unwrap();
-    let folder = binary.ancestors().nth(3).unwrap().join("laneway/ci-fixtures").join(&name);
-    assert!(Report::load(&folder).unwrap().passed());
-    fs::remove_dir_all(folder).unwrap();
+    for deps in ["debug/deps", "some-platform/debug/deps"] {
+        let target = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let deps = target.path().join(deps);
+        let link = deps.join(binary.file_name().unwrap());
+        fs::create_dir_all(&deps).unwrap();
+        fs::hard_link(&binary, &link).unwrap();
+        fs::write(target.path().join(".rustc_info.json"), "{}").unwrap();
+        let vars = [("NAMES", "a"), ("LANEWAY_REPORT_DIR", "")];
+        Job::new().start_binary(&link, "named", &[], &vars).end().exits(0);
+        assert!(Report::load(target.path().join("laneway/ci-fixtures/a")).unwrap().passed());
+    }
 }

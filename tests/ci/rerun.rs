@@ -9,6 +9,8 @@ tests![
     a_rerun_reads_unmerged_shards_and_refuses_a_gap,
     another_tests_report_leaves_nothing_out,
     a_failure_outside_the_lanes_reruns_them_all,
+    a_failed_lane_does_not_stand_for_a_failed_monitor,
+    another_tests_folder_may_be_between_two_reports,
     a_damaged_report_is_refused,
 ];
 
@@ -51,6 +53,20 @@ fn a_failure_outside_the_lanes_reruns_them_all() {
         job.pools(&[IN_PLACE]).exits(0);
         assert_eq!(job.report("pools").lanes().len(), 12);
     }
+}
+
+fn a_failed_lane_does_not_stand_for_a_failed_monitor() {
+    let job = Job::new();
+    job.pools(&[("TROUBLE", "monitor fails"), ("BREAK", "pool-1")]).exits(101);
+    job.pools(&[IN_PLACE]).exits(0);
+    assert_eq!(job.report("pools").lanes().len(), 12);
+}
+
+fn another_tests_folder_may_be_between_two_reports() {
+    let job = Job::new();
+    fs::create_dir_all(job.path("ci/other/earlier/1")).unwrap();
+    job.pools(&[("LANEWAY_RERUN", "ci/other")]).exits(0).says("passes over a report");
+    assert_eq!(job.report("pools").lanes().len(), 12);
 }
 
 fn a_damaged_report_is_refused() {

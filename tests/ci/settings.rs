@@ -8,6 +8,7 @@ tests![
     a_filter_takes_whole_names_lists_and_stars,
     a_filter_that_matches_nothing_fails,
     concurrency_seed_and_keep_on_failure_reach_the_run,
+    keep_on_failure_can_be_turned_off,
     the_shard_comes_from_ci_only_on_request,
     a_bad_value_is_refused_by_name,
 ];
@@ -42,6 +43,15 @@ fn concurrency_seed_and_keep_on_failure_reach_the_run() {
     let report = job.report("pools");
     assert_eq!((report.seed(), job.traced("1 at once")), (42, 12));
     assert_eq!(report.lanes()[2].cleanups()[0].status(), CleanupStatus::Withheld);
+}
+
+fn keep_on_failure_can_be_turned_off() {
+    let job = Job::new();
+    for (keep, status) in [("", CleanupStatus::Withheld), ("0", CleanupStatus::Passed)] {
+        let vars = [("TROUBLE", "keeps"), ("BREAK", "pool-1"), ("LANEWAY_KEEP_ON_FAILURE", keep)];
+        job.pools(&vars).exits(101);
+        assert_eq!(job.report("pools").lanes()[0].cleanups()[0].status(), status);
+    }
 }
 
 fn the_shard_comes_from_ci_only_on_request() {

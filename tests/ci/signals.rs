@@ -68,12 +68,15 @@ fn the_second_signal_gives_up_the_cleanups_and_still_reports() {
 }
 
 fn the_third_signal_ends_a_process_that_is_stuck() {
-    let job = Job::new();
-    let running = job.start_pools(&[("HANG", "pool-2"), ("TROUBLE", "step blocks")]);
-    job.await_trace("hanging");
-    until("the journal", || Report::load(job.folder("pools")).is_ok());
-    insist(running, "TERM").exits(130);
-    assert!(!job.report("pools").passed());
+    // Nobody reads the child's standard error until it ends, so a flood blocks that too.
+    for trouble in ["step blocks", "step floods"] {
+        let job = Job::new();
+        let running = job.start_pools(&[("HANG", "pool-2"), ("TROUBLE", trouble)]);
+        job.await_trace("hanging");
+        until("the journal", || Report::load(job.folder("pools")).is_ok());
+        insist(running, "TERM").exits(130);
+        assert!(!job.report("pools").passed());
+    }
 }
 
 fn a_signal_fails_a_builder_and_the_tests_after_it() {

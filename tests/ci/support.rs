@@ -24,7 +24,17 @@ impl Job {
 
     /// Starts a fixture, without the variables of whatever runs these tests.
     pub fn start(&self, fixture: &str, args: &[&str], vars: Vars<'_>) -> Running {
-        let mut command = Command::new(env::current_exe().unwrap());
+        self.start_binary(&env::current_exe().unwrap(), fixture, args, vars)
+    }
+
+    pub fn start_binary(
+        &self,
+        binary: &Path,
+        fixture: &str,
+        args: &[&str],
+        vars: Vars<'_>,
+    ) -> Running {
+        let mut command = Command::new(binary);
         for (name, _) in env::vars_os() {
             let ours = ["LANEWAY_", "NEXTEST", "CI_NODE_", "JOB_COMPLETION_", "RUST_TEST_"];
             if ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
