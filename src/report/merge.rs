@@ -48,7 +48,8 @@ impl Report {
     ///
     /// # Errors
     ///
-    /// If a shard is missing or repeated, or belongs to another run.
+    /// If a shard is missing or repeated, belongs to another run, or was filtered when another
+    /// was not.
     pub fn merge(shards: impl IntoIterator<Item = Report>) -> Result<Report, MergeError> {
         let mut shards: Vec<_> = shards.into_iter().collect();
         shards.sort_by_key(Report::shard);
@@ -75,7 +76,9 @@ impl Report {
 
             merged.verdict = std::cmp::max_by_key(merged.verdict, shard.verdict, severity);
             merged.duration = merged.duration.max(shard.duration + lag);
-            merged.stopped = merged.stopped.or(shard.stopped);
+            // A failure shows anyway, so any other cause says more.
+            let causes = merged.stopped.into_iter().chain(shard.stopped);
+            merged.stopped = causes.min_by_key(|cause| cause.is_failure());
             merged.header.selection.offered = merged.lanes_offered().max(shard.lanes_offered());
             merged.header.selection.filtered |= shard.is_filtered();
             merged.header.selection.rerun |= shard.is_rerun();
@@ -119,10 +122,14 @@ fn check(shards: &[Report]) -> Result<(), MergeError> {
     // Shards that were given different lanes may each have left one to the other.
     // One that failed before it was given any is no such risk: it fails the whole.
     let built = shards.iter().filter(|shard| shard.lanes_offered() > 0 || shard.passed());
-    let mut offers = built.map(Report::lanes_offered);
+    let mut offers = built.clone().map(Report::lanes_offered);
     let one = offers.next().unwrap_or_default();
     if let Some(other) = offers.find(|&other| other != one) {
         return mismatch(format!("one was given {one} lanes to pick from, another {other}"));
+    }
+    // A shard that was run again with a filter may have left out the lane that failed.
+    if built.clone().any(Report::is_filtered) && !built.clone().all(Report::is_filtered) {
+        return mismatch("one was filtered, and another was not".to_owned());
     }
     match first_repeat(shards.iter().flat_map(Report::lanes).map(LaneReport::id)) {
         Some(lane) => mismatch(format!("lane {lane} is in two of them")),

@@ -114,6 +114,13 @@ pub enum StopCause {
     Unknown,
 }
 
+impl StopCause {
+    /// Whether the run was stopped by a failure of its own lanes or monitors.
+    pub(crate) fn is_failure(self) -> bool {
+        matches!(self, Self::MaxFailures | Self::Monitor)
+    }
+}
+
 impl fmt::Display for StopCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::history::{History, Outcome, PastRun, Subject, outcomes};
 use super::level::Level;
 use super::rating::{Rating, Record, Sightings};
-use crate::report::{Failure, Origin, Report};
+use crate::report::{Failure, LaneReport, Origin, Report, StopCause, Verdict};
 use crate::text::{Count, Number};
 
 /// Past this many failed lanes, their records do not matter.
@@ -26,7 +26,7 @@ pub struct Risk {
     reason: String,
     lanes_run: usize,
     usual_lanes: Option<usize>,
-    reports: usize,
+    reports_used: usize,
     ratings: Vec<Rating>,
     pub(super) unreadable: Vec<Unreadable>,
 }
@@ -64,19 +64,20 @@ impl Risk {
     }
 
     /// How many reports of the history were drawn on.
-    pub fn reports(&self) -> usize {
-        self.reports
+    pub fn reports_used(&self) -> usize {
+        self.reports_used
     }
 }
 
 impl History {
     /// Rates a run. The first of these rules that applies gives its level:
     ///
-    /// 1. Fewer lanes ran than 75% of the usual number: `Incomplete`. A shard or a rerun is
-    ///    measured by the share of its own lanes that ran.
+    /// 1. Fewer lanes ran than 75% of the usual number, or of its own: `Incomplete`. A shard or a
+    ///    rerun is measured against the usual number by the whole run that it is part of.
     /// 2. Nothing failed: `None`, or `Incomplete` if the run did not pass all the same.
     /// 3. More than 20 lanes and monitors failed: `High`.
-    /// 4. The worst of its [`Rating`]s.
+    /// 4. The worst of its [`Rating`]s. If that is below `High` and the run was killed, cancelled
+    ///    or out of time, it is `Incomplete`: a known flake does not excuse the lanes that hung.
     ///
     /// The report is never its own history, as a copy, in shards, merged, or by a later rerun.
     pub fn assess(&self, report: &Report) -> Risk {
@@ -121,7 +122,16 @@ impl History {
             error: error.to_owned(),
         });
         let (run, unreadable) = (report.header.name.clone(), unreadable.collect());
-        Risk { run, level, reason, lanes_run, usual_lanes, reports, ratings, unreadable }
+        Risk {
+            run,
+            level,
+            reason,
+            lanes_run,
+            usual_lanes,
+            reports_used: reports,
+            ratings,
+            unreadable,
+        }
     }
 }
 
@@ -166,7 +176,11 @@ impl<'a> Tally<'a> {
         Rating {
             failure: failure.clone(),
             record: self.records.get(subject).copied().unwrap_or_default(),
-            seen_in_lane: self.in_lane.get(&(subject, fingerprint)).copied().unwrap_or_default(),
+            times_seen_in_lane: self
+                .in_lane
+                .get(&(subject, fingerprint))
+                .copied()
+                .unwrap_or_default(),
             sightings: self.anywhere.get(&fingerprint).copied().unwrap_or_default(),
         }
     }
@@ -183,10 +197,18 @@ fn shortfall(report: &Report, ran: usize, usual: Option<usize>) -> Option<String
         Some(usual) if is_short(count, usual) => {
             Some(format!("{verb} {}, against a usual {}.", Count(count, "lane"), Number(usual)))
         }
-        Some(_) if !is_part => None,
         _ => is_short(ran, selected)
             .then(|| format!("It ran only {} of its {}.", Number(ran), Count(selected, "lane"))),
     }
+}
+
+/// Whether it was stopped before its end by anything but its own failures.
+fn was_interrupted(report: &Report) -> bool {
+    let by_failure = report.stop_cause().is_some_and(StopCause::is_failure);
+    let is_unfinished = |lane: &LaneReport| !lane.status().is_success() && lane.failure().is_none();
+    report.verdict() == Verdict::Incomplete
+        || report.stop_cause() == Some(StopCause::Timeout)
+        || (!by_failure && report.lanes().iter().any(is_unfinished))
 }
 
 fn by_failures(report: &Report, ratings: &[Rating]) -> (Level, String) {
@@ -200,6 +222,9 @@ fn by_failures(report: &Report, ratings: &[Rating]) -> (Level, String) {
         }
         Some(Level::High) => {
             (Level::High, "Something failed that passes at least 98% of the time.")
+        }
+        Some(_) if was_interrupted(report) => {
+            (Level::Incomplete, "The run was cut short, and not by what failed.")
         }
         Some(Level::Medium) => {
             (Level::Medium, "Something failed that passes at least 80% of the time.")

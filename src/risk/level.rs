@@ -19,8 +19,9 @@ pub enum Level {
     Medium,
     /// The lane passed at least 98% of its earlier runs, or more than 20 lanes failed.
     High,
-    /// Too little ran to tell: under 75% of the usual lanes, or the run was cut short before
-    /// anything failed. It ranks highest, so that no threshold lets such a run through.
+    /// Too little ran to tell: under 75% of the usual lanes, or the run was cut short by
+    /// something other than its failures. It ranks highest, so that no threshold lets such a run
+    /// through.
     Incomplete,
 }
 

@@ -13,7 +13,7 @@ use crate::report::{Failure, LaneId};
 pub struct Rating {
     pub(super) failure: Failure,
     pub(super) record: Record,
-    pub(super) seen_in_lane: usize,
+    pub(super) times_seen_in_lane: usize,
     pub(super) sightings: Sightings,
 }
 
@@ -54,7 +54,7 @@ impl Rating {
     }
 
     /// How many of those passes took a retry.
-    pub fn flaky(&self) -> usize {
+    pub fn flaky_passes(&self) -> usize {
         self.record.flaky
     }
 
@@ -77,13 +77,13 @@ impl Rating {
     /// In how many earlier runs of any lane a like failure happened, even if a retry cured it.
     ///
     /// Failures are alike as in a [`FailureGroup`](crate::FailureGroup).
-    pub fn seen_before(&self) -> usize {
+    pub fn times_seen(&self) -> usize {
         self.sightings.count
     }
 
     /// How many of those were runs of this same lane.
-    pub fn seen_in_lane(&self) -> usize {
-        self.seen_in_lane
+    pub fn times_seen_in_lane(&self) -> usize {
+        self.times_seen_in_lane
     }
 
     /// When the latest of those began.
@@ -101,11 +101,11 @@ impl Serialize for Rating {
             lane: Option<&'a str>,
             runs: usize,
             passes: usize,
-            flaky: usize,
+            flaky_passes: usize,
             pass_rate: Option<f64>,
             lower_bound: Option<f64>,
-            seen_before: usize,
-            seen_in_lane: usize,
+            times_seen: usize,
+            times_seen_in_lane: usize,
             last_seen: Option<Timestamp>,
             failure: &'a Failure,
         }
@@ -116,11 +116,11 @@ impl Serialize for Rating {
             lane: self.failure.lane().map(LaneId::name),
             runs: self.runs(),
             passes: self.passes(),
-            flaky: self.flaky(),
+            flaky_passes: self.flaky_passes(),
             pass_rate: self.pass_rate(),
             lower_bound: self.lower_bound(),
-            seen_before: self.seen_before(),
-            seen_in_lane: self.seen_in_lane(),
+            times_seen: self.times_seen(),
+            times_seen_in_lane: self.times_seen_in_lane(),
             last_seen: self.sightings.latest,
             failure: &self.failure,
         };

@@ -48,7 +48,7 @@ impl Risk {
     }
 
     fn basis(&self) -> String {
-        match self.reports() {
+        match self.reports_used() {
             0 => "The history has no other report of a run with this name.".to_owned(),
             reports => format!("From {} of this run.", Count(reports, "other report")),
         }
@@ -85,7 +85,7 @@ fn complaint(rating: &Rating) -> String {
 
 fn record(rating: &Rating) -> String {
     let Some(bound) = rating.lower_bound() else { return "No earlier runs.".to_owned() };
-    let flaky = match rating.flaky() {
+    let flaky = match rating.flaky_passes() {
         0 => String::new(),
         flaky => format!(", {} of them after a retry", Number(flaky)),
     };
@@ -101,12 +101,12 @@ fn record(rating: &Rating) -> String {
 
 fn sightings(rating: &Rating) -> String {
     let Some(latest) = rating.sightings.latest else { return "This failure is new.".to_owned() };
-    let place = match rating.seen_in_lane() {
-        here if here == rating.seen_before() => String::new(),
+    let place = match rating.times_seen_in_lane() {
+        here if here == rating.times_seen() => String::new(),
         0 => ", only in other lanes".to_owned(),
         here => format!(", {} in this lane", Number(here)),
     };
-    let (times, latest) = (Count(rating.seen_before(), "time"), latest.to_string());
+    let (times, latest) = (Count(rating.times_seen(), "time"), latest.to_string());
     let day = latest.split('T').next().unwrap_or_default();
     format!("This failure was seen {times} before{place}, last on {day}.")
 }

@@ -1,10 +1,12 @@
 //! Failure risk, over the reports of real runs.
 
 use std::fs;
+use std::time::Duration;
 
 use laneway::risk::{History, Level, Risk};
-use laneway::{Monitor, Plan, Report, Retry, Run, StepError, Stop, bail, ensure};
+use laneway::{Monitor, Plan, Report, Retry, Run, StepError, Stop, StopCause, bail, ensure};
 use tempfile::TempDir;
+use tokio::time::sleep;
 
 use crate::support::{assert_has, block_on};
 
@@ -15,6 +17,8 @@ tests![
     more_than_twenty_failed_lanes_are_high_whatever_their_record,
     a_short_run_is_incomplete_before_all_else,
     a_run_that_was_cut_short_is_never_without_risk,
+    a_known_flake_does_not_excuse_lanes_that_hung,
+    a_run_that_has_grown_is_still_short_of_its_own_lanes,
     shards_and_reruns_are_not_short_runs,
     skips_do_not_count_and_flakes_pass,
     a_like_failure_is_recognised_in_any_lane,
@@ -31,6 +35,7 @@ fn run(lanes: usize, fate: impl Fn(usize) -> &'static str) -> Run {
     plan.step("step", async |cx| match *cx.target() {
         "" => Ok(()),
         "skip" => Err(StepError::skip_lane("not today")),
+        "hang" => std::future::pending().await,
         "flake" if cx.attempt() > 1 => Ok(()),
         "flake" => bail!("lost 7 packets"),
         message => Err(StepError::fatal(message)),
@@ -121,11 +126,48 @@ fn a_run_that_was_cut_short_is_never_without_risk() {
         assert_eq!(assess(&history, drained()).level(), Level::Incomplete);
         assert!(assess(&history, refused()).level() >= Level::Unknown);
         let cancelled = run(40, |lane| if lane == 0 { "flake" } else { "" }).cancel_on(async {
-            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+            sleep(Duration::from_millis(10)).await;
         });
         let risk = assess(&history, cancelled);
         assert_eq!((risk.level(), risk.lanes_run()), (Level::Incomplete, 39));
     }
+}
+
+fn a_known_flake_does_not_excuse_lanes_that_hung() {
+    let hanging = || run(40, |lane| ["broken", "hang"].get(lane).copied().unwrap_or_default());
+    let cancelled = || hanging().cancel_on(async { sleep(Duration::from_secs(60)).await });
+    let flaky = history([failing(1, 40)]);
+    assert_eq!(assess(&flaky, cancelled()).level(), Level::Incomplete);
+    assert_eq!(assess(&history([failing(0, 40)]), cancelled()).level(), Level::High);
+
+    let timed_out = || hanging().timeout(Duration::from_secs(60));
+    assert_eq!(assess(&history([timed_out()]), timed_out()).level(), Level::Incomplete);
+
+    for drained in [1, 2] {
+        let shards = [1, 2].map(|index| {
+            let run = run(40, |lane| match (index == drained, lane) {
+                (true, 36..) => "broken",
+                (false, 36..) => "hang",
+                _ => "",
+            });
+            let run = run.shard(index, 2).concurrency(1).max_failures(1, Stop::Drain);
+            block_on(run.cancel_on(async { sleep(Duration::from_secs(60)).await }))
+        });
+        assert_eq!(shards[drained - 1].stop_cause(), Some(StopCause::MaxFailures));
+        let risk = history([failing(40, 40)]).assess(&Report::merge(shards).unwrap());
+        assert_eq!(risk.reason(), "The run was cut short, and not by what failed.");
+    }
+
+    let last_but_one_fails = || run(40, |lane| if lane == 38 { "broken" } else { "" });
+    let drained = last_but_one_fails().concurrency(1).max_failures(1, Stop::Drain);
+    let risk = assess(&history([last_but_one_fails()]), drained);
+    assert_eq!((risk.level(), risk.lanes_run()), (Level::Low, 39));
+}
+
+fn a_run_that_has_grown_is_still_short_of_its_own_lanes() {
+    let drained = failing(1, 40).concurrency(1).max_failures(1, Stop::Drain);
+    let risk = assess(&history([failing(1, 1)]), drained);
+    assert_eq!(risk.reason(), "It ran only 1 of its 40 lanes.");
 }
 
 fn shards_and_reruns_are_not_short_runs() {
@@ -143,7 +185,7 @@ fn skips_do_not_count_and_flakes_pass() {
     let history = history(["skip", "flake", "", "broken"].map(|fate| run(1, |_| fate)));
     let risk = assess(&history, failing(1, 1));
     let rating = &risk.ratings()[0];
-    assert_eq!((rating.passes(), rating.flaky(), rating.runs()), (2, 1, 3));
+    assert_eq!((rating.passes(), rating.flaky_passes(), rating.runs()), (2, 1, 3));
 }
 
 fn a_like_failure_is_recognised_in_any_lane() {
@@ -151,7 +193,7 @@ fn a_like_failure_is_recognised_in_any_lane() {
     let seen = |message| {
         let risk = assess(&history, run(2, |lane| [message, ""][lane]));
         let rating = &risk.ratings()[0];
-        (rating.seen_before(), rating.seen_in_lane(), rating.last_seen().is_some())
+        (rating.times_seen(), rating.times_seen_in_lane(), rating.last_seen().is_some())
     };
     assert_eq!(seen("lost 1 packet"), (2, 1, true));
     assert_eq!(seen("disk full"), (0, 0, false));
@@ -183,7 +225,7 @@ fn a_report_is_not_its_own_history_in_any_form() {
     for report in shards.iter().chain([&merged]) {
         let risk = history.assess(report);
         assert_eq!(risk.level(), Level::High);
-        assert!(risk.ratings().iter().all(|one| (one.runs(), one.seen_before()) == (1, 0)));
+        assert!(risk.ratings().iter().all(|one| (one.runs(), one.times_seen()) == (1, 0)));
     }
 }
 
@@ -193,7 +235,7 @@ fn runs_of_another_name_are_no_history() {
     let mut history = History::new();
     history.add(&serde_json::from_value(other).unwrap());
     let risk = assess(&history, failing(1, 1));
-    assert_eq!((risk.level(), risk.reports()), (Level::Unknown, 0));
+    assert_eq!((risk.level(), risk.reports_used()), (Level::Unknown, 0));
 }
 
 fn a_nested_folder_is_read_and_the_unreadable_are_named() {
@@ -216,7 +258,10 @@ fn a_nested_folder_is_read_and_the_unreadable_are_named() {
         [path("b/cut.json")]
     );
     let risk = history.assess(&report);
-    assert_eq!((risk.ratings()[0].passes(), risk.ratings()[0].runs(), risk.reports()), (5, 5, 5));
+    assert_eq!(
+        (risk.ratings()[0].passes(), risk.ratings()[0].runs(), risk.reports_used()),
+        (5, 5, 5)
+    );
     assert_has(&risk.to_string(), "cut.json");
     assert_has(&risk.to_markdown(), "cut.json");
     assert!(History::load(path("nowhere")).is_err());

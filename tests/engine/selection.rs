@@ -133,3 +133,11 @@ fn a_repeated_lane_is_refused_in_every_shard() {
     let plan = plan.build().unwrap();
     assert!((1..=3).all(|index| !plan.run([1, 1]).shard(index, 3).go().passed()));
 }
+
+#[test]
+fn a_filtered_shard_does_not_merge_with_whole_ones() {
+    let shard = |index| numbers(9).shard(index, 2);
+    let shards = [shard(1).go(), shard(2).filter(|lane| number(lane) > 2).go()];
+    let error = Report::merge(shards.iter().map(|ran| Report::clone(ran))).unwrap_err();
+    assert_says(error.to_string(), &["filtered"]);
+}
