@@ -14,21 +14,38 @@ pub(crate) fn write_atomically(
     let number = DRAFTS.fetch_add(1, Ordering::Relaxed);
     let draft = path.with_file_name(format!(".laneway-{}-{number}.tmp", std::process::id()));
     let attempt = || {
-        // Renaming over a device or a pipe, such as /dev/stdout, would replace it.
-        let special = fs::metadata(path).is_ok_and(|found| !found.is_file());
-        let mut out = BufWriter::new(if special { File::create(path)? } else { create(&draft)? });
+        if let Some(stream) = stream(path)? {
+            let mut out = BufWriter::new(stream);
+            return write(&mut out).and_then(|()| out.flush());
+        }
+        let mut out = BufWriter::new(create(&draft)?);
         write(&mut out)?;
         out.flush()?;
-        if !special {
-            out.get_ref().sync_data()?;
-            fs::rename(&draft, path)?;
-        }
-        Ok(())
+        out.get_ref().sync_data()?;
+        fs::rename(&draft, path)
     };
     attempt().map_err(|error| {
         let _ = fs::remove_file(&draft);
         cannot("write", path, &error)
     })
+}
+
+/// What to write straight to, if `path` cannot be replaced.
+fn stream(path: &Path) -> io::Result<Option<Box<dyn Write>>> {
+    Ok(Some(match path.to_str() {
+        // Opened anew, these would have an offset of their own, and later output would overwrite.
+        Some("/dev/stdout") => Box::new(io::stdout()),
+        Some("/dev/stderr") => Box::new(io::stderr()),
+        _ if !path.exists() || is_replaceable(path) => return Ok(None),
+        _ => Box::new(File::options().append(true).open(path)?),
+    }))
+}
+
+/// Whether it is a plain file. A device or a pipe must not be removed or renamed over, nor must
+/// /dev/stdout when it leads to a file.
+pub(crate) fn is_replaceable(path: &Path) -> bool {
+    let is_stream = ["/dev", "/proc"].iter().any(|top| path.starts_with(top)) && path.is_symlink();
+    path.is_file() && !is_stream
 }
 
 /// Creates a file that must not exist, and the folders above it.

@@ -29,7 +29,7 @@ impl Report {
                 || !earlier_runs(folder).is_empty();
             if is_report {
                 reports.push(folder.to_owned());
-                entries.clear();
+                entries.retain(|entry| !entry.ends_with(EARLIER) && !entry.ends_with(ARTIFACTS));
             }
         })?;
         if let Some((folder, error)) = found.unreadable.into_iter().next() {

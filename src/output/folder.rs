@@ -96,6 +96,16 @@ pub(crate) fn write_report(report: &Report, folder: &Path) -> io::Result<()> {
     })
 }
 
+fn cannot_copy(path: &Path, folder: &Path, error: &io::Error) -> io::Error {
+    let error = cannot("write", path, error);
+    if error.kind() != io::ErrorKind::AlreadyExists {
+        return error;
+    }
+    let leftover = folder.join(ARTIFACTS);
+    let advice = format!("if a save was interrupted, remove {}", leftover.display());
+    io::Error::new(error.kind(), format!("{error}; {advice}"))
+}
+
 impl Report {
     /// Writes this report and a copy of its artifacts as a folder that [`load`](Self::load) opens.
     ///
@@ -126,7 +136,7 @@ impl Report {
                     Ok(mut content) => create(&path)
                         .and_then(|mut file| io::copy(&mut content, &mut file))
                         .map(drop)
-                        .map_err(|error| cannot("write", &path, &error))?,
+                        .map_err(|error| cannot_copy(&path, &folder, &error))?,
                     Err(error) => warnings.push(format!("an artifact of {id} is lost: {error}")),
                 }
             }

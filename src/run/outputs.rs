@@ -108,7 +108,7 @@ impl Outputs {
             self.files.retain(|(_, path, _)| !path.starts_with(&folder));
         }
         // If this run is killed, an earlier one's green file must not be taken for its result.
-        for (_, path, _) in self.files.iter().filter(|(_, path, _)| path.is_file()) {
+        for (_, path, _) in self.files.iter().filter(|(_, path, _)| file::is_replaceable(path)) {
             errors.extend(
                 std::fs::remove_file(path).err().map(|error| file::cannot("replace", path, &error)),
             );
@@ -120,7 +120,9 @@ impl Outputs {
     pub(super) fn retract(&self, journal: Option<&Journal>) {
         let stored = journal.map(|journal| journal.folder.join(REPORT));
         let files = self.files.iter().map(|(_, path, _)| path).chain(&stored);
-        files.filter(|path| path.is_file()).for_each(|path| drop(std::fs::remove_file(path)));
+        files
+            .filter(|path| file::is_replaceable(path))
+            .for_each(|path| drop(std::fs::remove_file(path)));
     }
 
     /// Writes every output, and gives the errors. This blocks.

@@ -1,6 +1,7 @@
 //! The `laneway` program, over reports that real test processes wrote.
 
 use std::fs;
+use std::process::Command;
 
 use laneway::{Report, Status};
 use serde_json::Value;
@@ -16,6 +17,10 @@ tests![
     show_prints_json_and_markdown,
     a_damaged_report_does_not_hide_the_others,
     converters_write_where_they_are_told,
+    loose_reports_are_converted_each_to_its_own_file,
+    standard_output_can_be_the_file,
+    a_report_does_not_hide_those_below_it,
+    merge_passes_over_no_run_in_its_output,
     risk_exits_by_the_level_allowed,
 ];
 
@@ -132,6 +137,54 @@ fn converters_write_where_they_are_told() {
     assert_has(&read(job.path("b.xml")), "ci-fixtures::b");
 }
 
+fn loose_reports_are_converted_each_to_its_own_file() {
+    let job = Job::new();
+    job.start("named", &[], &[("NAMES", "a,b")]).end().exits(0);
+    for name in ["a", "b"] {
+        fs::copy(job.folder(name).join("report.json"), job.path(format!("{name}.json"))).unwrap();
+    }
+    job.laneway("junit a.json b.json").exits(0);
+    assert_has(&read(job.path("a.json.xml")), "ci-fixtures::a");
+    assert_has(&read(job.path("b.json.xml")), "ci-fixtures::b");
+}
+
+fn standard_output_can_be_the_file() {
+    let job = Job::new();
+    job.pools(&[]).exits(0);
+    job.laneway("junit reports -o -").exits(2).says("/dev/stdout");
+    if cfg!(target_os = "linux") {
+        job.laneway("junit reports -o /dev/stdout").exits(0).says("</testsuites>");
+        let mut command = Command::new(env!("CARGO_BIN_EXE_laneway"));
+        command.args(["junit", "reports", "-o", "/proc/self/fd/1"]).current_dir(job.path(""));
+        command.stdout(fs::File::create(job.path("out.xml")).unwrap());
+        assert!(command.status().unwrap().success());
+        assert!(read(job.path("out.xml")).trim_end().ends_with("</testsuites>"));
+    }
+}
+
+fn a_report_does_not_hide_those_below_it() {
+    let job = Job::new();
+    job.pools(&[]).exits(0);
+    job.laneway("merge reports -o merged").exits(0);
+    job.pools(&[("BREAK", "pool-1")]).exits(101);
+    job.laneway("merge reports --by-run -o merged").exits(1);
+    job.laneway("show merged").exits(1).says("pool-1 is over its quota");
+}
+
+fn merge_passes_over_no_run_in_its_output() {
+    for trouble in ["", "builder errs"] {
+        let job = Job::new();
+        job.pools(&[("LANEWAY_REPORT_DIR", "ci")]).exits(0);
+        job.start("suite", &["other"], &[("BREAK", "pool-1"), ("TROUBLE", trouble)])
+            .end()
+            .exits(101);
+        job.laneway("merge ci reports --by-run -o reports").exits(2).says("another run");
+        for _ in 0..2 {
+            job.laneway("merge ci --by-run -o ci/all").exits(0);
+        }
+    }
+}
+
 fn risk_exits_by_the_level_allowed() {
     let job = Job::new();
     for broken in ["", "pool-1", "pool-1"] {
@@ -139,6 +192,7 @@ fn risk_exits_by_the_level_allowed() {
     }
     let risk = |more| job.laneway(&format!("risk reports --history reports {more}"));
     risk("").exits(1).says("Risk LOW").says("Passed 1 of 2 runs").says("seen 1 time before");
+    risk("--allow incomplete").exits(2);
     risk("--allow low --markdown").exits(0).says("- **low** `scale/pool-1`");
     let json: Value = serde_json::from_str(&risk("--json").out).unwrap();
     assert_eq!((&json["level"], &json["ratings"][0]["lane"]), (&"low".into(), &"pool-1".into()));

@@ -176,3 +176,11 @@ fn a_report_can_be_saved_over_its_own_folder() {
     failing("then").lanes(1).report_dir(dir.path()).go().save(dir.path()).unwrap();
     assert_eq!(evidence(Report::load(dir.path()).unwrap().failure().unwrap(), "state"), "then");
 }
+
+#[test]
+fn what_an_interrupted_save_left_is_named() {
+    let (dir, ran) = (temp(), failing("then").lanes(1).go());
+    ran.save(dir.path()).unwrap();
+    fs::remove_file(dir.path().join("report.json")).unwrap();
+    assert_says(ran.save(dir.path()).unwrap_err().to_string(), &["interrupted, remove"]);
+}

@@ -84,7 +84,7 @@ pub struct Merge {
 pub struct Convert {
     #[command(flatten)]
     pub inputs: Inputs,
-    /// The file to write, if there is one report [default: in the report's folder]
+    /// The file to write, if there is one report [default: beside the report]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
 }
@@ -103,6 +103,7 @@ pub struct Risk {
     pub format: Format,
 }
 
+/// The levels that can be allowed, which an incomplete run cannot.
 #[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum Allow {
     None,
@@ -110,7 +111,6 @@ pub enum Allow {
     Unknown,
     Medium,
     High,
-    Incomplete,
 }
 
 impl From<Allow> for Level {
@@ -121,7 +121,6 @@ impl From<Allow> for Level {
             Allow::Unknown => Self::Unknown,
             Allow::Medium => Self::Medium,
             Allow::High => Self::High,
-            Allow::Incomplete => Self::Incomplete,
         }
     }
 }

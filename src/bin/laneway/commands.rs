@@ -19,11 +19,17 @@ pub fn convert(args: &Convert, output: Output) -> Result<Outcome> {
         "--output names one file, but there are {} reports: name one, or merge them if they are shards",
         paths.len()
     );
+    ensure!(
+        args.output.as_ref().is_none_or(|file| file != "-"),
+        "--output takes a file; for standard output, give /dev/stdout"
+    );
     reports::each(&paths, |path, report| {
-        let beside = || reports::folder_of(path).join(output.name);
-        let file = args.output.clone().unwrap_or_else(beside);
+        let file = args.output.clone().unwrap_or_else(|| output.beside(path));
         (output.write)(report, &file)?;
-        print(file.display())?;
+        // A file that the user named may be standard output itself.
+        if args.output.is_none() {
+            print(file.display())?;
+        }
         Ok(Outcome::passed_if(report.passed()))
     })
 }

@@ -1,6 +1,7 @@
 //! `laneway merge`.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -8,16 +9,18 @@ use laneway::Report;
 
 use crate::Outcome;
 use crate::args::Merge;
-use crate::reports::{self, HTML, JUNIT};
+use crate::reports::{self, HTML, JOURNAL, JUNIT};
 
 pub fn merge(args: &Merge) -> Result<Outcome> {
     let mut runs = BTreeMap::<String, Vec<Report>>::new();
     for path in reports::find(&args.inputs)? {
         let report = Report::load(&path)?;
         if is_inside(&path, &args.output) {
-            let shard = path.display();
-            ensure!(report.shard().is_none(), "the output folder holds a shard, {shard}");
-            // This same command wrote it before.
+            ensure!(
+                was_merged_here(&report, &path, &args.output),
+                "the output folder holds a shard or another run, {}",
+                path.display()
+            );
             continue;
         }
         runs.entry(report.name().to_owned()).or_default().push(report);
@@ -51,11 +54,27 @@ fn is_inside(path: &Path, folder: &Path) -> bool {
     real.is_some_and(|(path, folder)| path.starts_with(folder))
 }
 
-/// A folder name for a run, unlike those taken even on a case-blind file system.
-fn unused_name(run: &str, taken: &mut HashSet<String>) -> String {
+/// Whether an earlier merge into `output` would have left this report, which is then no input.
+fn was_merged_here(report: &Report, path: &Path, output: &Path) -> bool {
+    let folder = reports::folder_of(path);
+    let is_output = |folder: &Path| is_inside(output, folder) && is_inside(folder, output);
+    let bare = |name: &str| name.trim_end_matches('_').to_owned();
+    let name = folder.file_name().and_then(OsStr::to_str);
+    let is_by_run =
+        name.map(bare) == Some(bare(&folder_name(report.name()))) && is_output(&folder.join(".."));
+    report.shard().is_none() && !folder.join(JOURNAL).exists() && (is_output(folder) || is_by_run)
+}
+
+fn folder_name(run: &str) -> String {
     let words = run.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let mut name = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("-");
     name.truncate(100);
+    name
+}
+
+/// A folder name for a run, unlike those taken even on a case-blind file system.
+fn unused_name(run: &str, taken: &mut HashSet<String>) -> String {
+    let mut name = folder_name(run);
     while name.is_empty() || !taken.insert(name.to_ascii_lowercase()) {
         name.push('_');
     }

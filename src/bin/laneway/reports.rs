@@ -10,12 +10,26 @@ use laneway::Report;
 use crate::args::{Format, Inputs};
 use crate::{Outcome, print};
 
+const REPORT: &str = "report.json";
+pub const JOURNAL: &str = "events.jsonl";
+
 /// A file that is made from a report.
 #[derive(Clone, Copy)]
 pub struct Output {
     /// Its name in a report folder.
     pub name: &'static str,
     pub write: fn(&Report, &Path) -> io::Result<()>,
+}
+
+impl Output {
+    /// Its default place. Loose reports may share a folder, so theirs are named after them.
+    pub fn beside(self, report: &Path) -> PathBuf {
+        let is_loose = report.is_file() && !report.ends_with(REPORT) && !report.ends_with(JOURNAL);
+        match Path::new(self.name).extension() {
+            Some(extension) if is_loose => report.with_added_extension(extension),
+            _ => folder_of(report).join(self.name),
+        }
+    }
 }
 
 pub const HTML: Output = Output { name: "report.html", write: |report, to| report.write_html(to) };
@@ -67,7 +81,7 @@ pub fn describe(report: &Report, path: &Path, format: &Format) -> Result<Outcome
         let fence = "`".repeat(longest.max(2) + 1);
         print(format_args!("{fence}text\n{summary}\n{fence}\n"))?;
     } else {
-        let page = folder_of(path).join(HTML.name);
+        let page = HTML.beside(path);
         let (label, path) = if page.is_file() { ("Page", &*page) } else { ("Report", path) };
         print(format_args!("{report}\n\n{label}: {}\n", path.display()))?;
     }
