@@ -3,6 +3,7 @@
 //! Taking turns spreads the machine's noise over all cases. A process for each turn keeps one
 //! case's heap from helping or hurting the next, and lets a case that will not end be stopped.
 
+use std::collections::BTreeMap;
 use std::env;
 use std::process::{Command, Stdio};
 use std::thread;
@@ -10,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-const DEFAULT_ROUNDS: u32 = 7;
+const DEFAULT_ROUNDS: u32 = 15;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -20,8 +21,25 @@ pub struct Limits {
     pub cap: Duration,
 }
 
-/// The median of each figure that a case printed, or the text for its cell when it gave none.
-pub type Outcome = Result<Vec<f64>, String>;
+/// What a case printed, or the text for its cell when it gave nothing.
+pub type Outcome = Result<Turns, String>;
+
+/// A case's figures, by the round that they are from. No case sits out the first.
+#[derive(Clone, Default)]
+pub struct Turns(BTreeMap<u32, Vec<f64>>);
+
+impl Turns {
+    pub fn median(&self, figure: usize) -> f64 {
+        quantile(self.0.values().map(|turn| turn[figure]).collect(), 0.5)
+    }
+
+    /// The median of the ratios within each round, which a machine that changes speed between
+    /// rounds disturbs less than it does a ratio of medians.
+    pub fn over(&self, base: &Self, figure: usize) -> f64 {
+        let ratio = |(round, turn): (_, &Vec<f64>)| Some(turn[figure] / base.0.get(round)?[figure]);
+        quantile(self.0.iter().filter_map(ratio).collect(), 0.5)
+    }
+}
 
 /// Runs the cases round after round. A case is the arguments that make this program [`answer`].
 pub fn interleave(cases: &[Vec<&str>], limits: Limits) -> Result<Vec<Outcome>> {
@@ -33,7 +51,7 @@ pub fn interleave(cases: &[Vec<&str>], limits: Limits) -> Result<Vec<Outcome>> {
             .context("BENCH_ROUNDS is not a positive number")?,
         Err(_) => DEFAULT_ROUNDS,
     };
-    let mut histories = vec![(Duration::ZERO, Ok(Vec::new())); cases.len()];
+    let mut histories = vec![(Duration::ZERO, Ok(Turns::default())); cases.len()];
     for round in 0..rounds {
         for (case, (spent, history)) in cases.iter().zip(&mut histories) {
             let Ok(turns) = history else { continue };
@@ -42,16 +60,16 @@ pub fn interleave(cases: &[Vec<&str>], limits: Limits) -> Result<Vec<Outcome>> {
             }
             let started = Instant::now();
             match take_turn(case, limits.cap)? {
-                Ok(figures) => turns.push(figures),
+                Ok(figures) => drop(turns.0.insert(round, figures)),
                 Err(why) => *history = Err(why),
             }
             *spent += started.elapsed();
         }
     }
-    Ok(histories.into_iter().map(|(_, history)| history.map(|turns| medians(&turns))).collect())
+    Ok(histories.into_iter().map(|(_, history)| history).collect())
 }
 
-fn take_turn(case: &[&str], cap: Duration) -> Result<Outcome> {
+fn take_turn(case: &[&str], cap: Duration) -> Result<Result<Vec<f64>, String>> {
     let mut child = Command::new(env::current_exe()?)
         .args(case)
         .stdout(Stdio::piped())
@@ -80,12 +98,6 @@ pub fn answer(figures: &[f64]) {
     for figure in figures {
         println!("{figure}");
     }
-}
-
-fn medians(turns: &[Vec<f64>]) -> Vec<f64> {
-    (0..turns[0].len())
-        .map(|figure| quantile(turns.iter().map(|turn| turn[figure]).collect(), 0.5))
-        .collect()
 }
 
 /// The value with this share of the others below it, interpolated between two neighbours.

@@ -37,7 +37,7 @@ pub fn print(rivals: &[Contender], filter: &[&str]) -> Result<()> {
         let cases: Vec<_> = names.iter().map(|name| vec!["sample", name, workload]).collect();
         let times = child::interleave(&cases, LIMITS)?;
         let (bare, laneway) = (&times[0], &times[1]);
-        let best = times[2..].iter().flatten().min_by(|a, b| a[0].total_cmp(&b[0]));
+        let best = times[2..].iter().flatten().min_by(|a, b| a.median(0).total_cmp(&b.median(0)));
         let best: Outcome = best.cloned().ok_or_else(|| "none".into());
 
         let mut cells = vec![table::cell(bare, 0, table::time)];

@@ -32,12 +32,15 @@ impl Table {
 
 /// One of a case's figures, or why it has none.
 pub fn cell(outcome: &Outcome, figure: usize, show: impl Fn(f64) -> String) -> String {
-    outcome.as_ref().map_or_else(String::clone, |figures| show(figures[figure]))
+    outcome.as_ref().map_or_else(String::clone, |turns| show(turns.median(figure)))
 }
 
 /// One of a case's figures as a multiple of another case's.
 pub fn ratio(outcome: &Outcome, base: &Outcome, figure: usize) -> String {
-    cell(outcome, figure, |value| cell(base, figure, |base| digits(value / base)))
+    match (outcome, base) {
+        (Ok(turns), Ok(base)) => digits(turns.over(base, figure)),
+        (Err(why), _) | (_, Err(why)) => why.clone(),
+    }
 }
 
 pub fn time(seconds: f64) -> String {
