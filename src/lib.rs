@@ -43,6 +43,7 @@
 mod backoff;
 mod cx;
 mod error;
+mod graph;
 mod guard;
 #[cfg(feature = "harness")]
 pub mod harness;

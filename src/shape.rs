@@ -1,4 +1,4 @@
-//! A plan without its code: names, dependencies and handles.
+//! A plan without its code: names, graph and handles.
 
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
@@ -8,9 +8,10 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use foldhash::{HashSet, HashSetExt};
 use hashbrown::hash_table::{Entry, HashTable};
+use smol_str::SmolStr;
 
-/// A step's position in its plan.
-pub(crate) type StepIndex = u32;
+use crate::graph::Graph;
+pub(crate) use crate::graph::StepIndex;
 
 /// Names a step, for [`needs`](crate::StepBuilder::needs) and [`Cx::get`](crate::Cx::get).
 ///
@@ -47,7 +48,7 @@ impl<O> fmt::Debug for Handle<O> {
 #[repr(align(128))]
 pub(crate) struct Outline {
     pub(crate) plan: Arc<str>,
-    pub(crate) steps: Box<[Arc<str>]>,
+    pub(crate) steps: Box<[SmolStr]>,
     /// Empty in a loaded report, which does not store it.
     pub(crate) graph: Graph,
     by_name: HashTable<StepIndex>,
@@ -57,7 +58,7 @@ impl Outline {
     /// Fails if two steps have one name.
     pub(crate) fn new(
         plan: Arc<str>,
-        steps: Box<[Arc<str>]>,
+        steps: Box<[SmolStr]>,
         graph: Graph,
     ) -> Result<Arc<Self>, String> {
         let mut by_name = HashTable::with_capacity(steps.len());
@@ -75,7 +76,7 @@ impl Outline {
         Ok(Arc::new(Self { plan, steps, graph, by_name }))
     }
 
-    pub(crate) fn step(&self, step: StepIndex) -> &Arc<str> {
+    pub(crate) fn step(&self, step: StepIndex) -> &SmolStr {
         &self.steps[step as usize]
     }
 
@@ -93,108 +94,4 @@ pub(crate) fn first_repeat<I: Copy + Eq + Hash>(items: impl IntoIterator<Item = 
     let mut items = items.into_iter();
     let mut seen = HashSet::with_capacity(items.size_hint().0);
     items.find(|&item| !seen.insert(item))
-}
-
-/// Which steps wait for which. Every edge points to an earlier step.
-#[derive(Debug, Default)]
-pub(crate) struct Graph {
-    /// The identity of the plan, which its handles carry.
-    pub(crate) plan: u64,
-    /// What each step needs, sorted and without repeats.
-    needs: Edges,
-    needed_by: Edges,
-    /// For each step, an index before which every step is its ancestor. That settles most
-    /// questions of ancestry without a table of all pairs.
-    covers: Vec<StepIndex>,
-    /// Whether each step needs exactly the one before it.
-    pub(crate) is_chain: bool,
-}
-
-/// A list of steps for each step, end to end.
-#[derive(Debug, Default)]
-struct Edges {
-    starts: Vec<usize>,
-    steps: Vec<StepIndex>,
-}
-
-impl Edges {
-    #[inline]
-    fn of(&self, step: StepIndex) -> &[StepIndex] {
-        &self.steps[self.starts[step as usize]..self.starts[step as usize + 1]]
-    }
-}
-
-impl Graph {
-    /// Builds the graph from what each step needs, where `None` is every step before it.
-    pub(crate) fn new(
-        plan: u64,
-        declared: impl ExactSizeIterator<Item = Option<Vec<StepIndex>>>,
-    ) -> Self {
-        let count = declared.len();
-        let mut needs = Edges { starts: vec![0; count + 1], steps: Vec::with_capacity(count) };
-        let (mut covers, mut dependents, mut is_chain) = (vec![0; count], vec![0; count + 1], true);
-        // Every step before the latest join is its ancestor, so the next join needs only the loose
-        // ends from there on. That keeps the number of edges linear.
-        let mut latest_join = 0;
-        for (listed, step) in declared.zip(0..) {
-            let mut covered = 0;
-            if let Some(mut listed) = listed {
-                listed.sort_unstable();
-                listed.dedup();
-                needs.steps.append(&mut listed);
-            } else {
-                needs
-                    .steps
-                    .extend((latest_join..step).filter(|&end| dependents[end as usize] == 0));
-                (covered, latest_join) = (step, step);
-            }
-            needs.starts[step as usize + 1] = needs.steps.len();
-            for &need in needs.of(step) {
-                dependents[need as usize] += 1;
-                covered = covered.max(covers[need as usize]);
-                covered += u32::from(covered == need);
-            }
-            covers[step as usize] = covered;
-            is_chain &= needs.of(step) == step.checked_sub(1).as_slice();
-        }
-
-        // The counts become the end of each list, and filling from the back moves them to its start.
-        let mut needed_by = Edges { starts: dependents, steps: vec![0; needs.steps.len()] };
-        (1..=count).for_each(|step| needed_by.starts[step] += needed_by.starts[step - 1]);
-        for step in (0..count as StepIndex).rev() {
-            for &need in needs.of(step) {
-                needed_by.starts[need as usize] -= 1;
-                needed_by.steps[needed_by.starts[need as usize]] = step;
-            }
-        }
-        Self { plan, needs, needed_by, covers, is_chain }
-    }
-
-    pub(crate) fn len(&self) -> StepIndex {
-        self.covers.len() as StepIndex
-    }
-
-    #[inline]
-    pub(crate) fn needs(&self, step: StepIndex) -> &[StepIndex] {
-        self.needs.of(step)
-    }
-
-    #[inline]
-    pub(crate) fn needed_by(&self, step: StepIndex) -> &[StepIndex] {
-        self.needed_by.of(step)
-    }
-
-    pub(crate) fn is_ancestor(&self, ancestor: StepIndex, of: StepIndex) -> bool {
-        let (mut seen, mut pending) = (HashSet::new(), Vec::new());
-        let mut next = Some(of);
-        while let Some(step) = next {
-            if ancestor < self.covers[step as usize] {
-                return true;
-            }
-            let Err(later) = self.needs(step).binary_search(&ancestor) else { return true };
-            pending.extend(self.needs(step)[later..].iter().filter(|&&need| seen.insert(need)));
-            next = pending.pop();
-        }
-        false
-    }
 }

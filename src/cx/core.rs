@@ -21,8 +21,8 @@ use super::outputs::{Slot, Units};
 use super::owned::Owned;
 use super::scope::{Scope, ScopeId};
 use super::stack::Deferred;
-use crate::error::StepError;
-use crate::guard::lock;
+use crate::error::{StepError, StepResult};
+use crate::guard::{self, lock};
 use crate::limits::Limits;
 use crate::output::Sinks;
 use crate::report::{Detail, LaneId};
@@ -54,17 +54,19 @@ pub(crate) struct Seat {
     pub(crate) env: Arc<Env>,
 }
 
+// In this order, what every step touches is within one cache line of the `Arc`'s count.
+#[repr(C)]
 pub(crate) struct Core {
-    pub(crate) id: LaneId,
+    pub(super) flags: AtomicU8,
     pub(crate) row: u32,
     pub(crate) env: Arc<Env>,
+    pub(super) target: Box<dyn Any + Send + Sync>,
+    pub(super) units: Units,
+    pub(crate) id: LaneId,
     lane_attempt: AtomicU32,
     /// Every attempt with a lower id is cancelled.
     pub(super) cancelled_below: AtomicU64,
-    pub(super) units: Units,
-    pub(super) flags: AtomicU8,
     state: Mutex<Option<Box<State>>>,
-    pub(super) target: Box<dyn Any + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -76,7 +78,8 @@ pub(crate) struct State {
     pub(crate) stack: Owned<Deferred>,
     pub(super) hooks: Owned<OwnHook>,
     pub(super) order: Order,
-    pub(super) holds: BTreeMap<Ticket, Hold>,
+    /// Boxed, since the map makes room for eleven at once and a lane seldom has two.
+    pub(super) holds: BTreeMap<Ticket, Box<Hold>>,
     pub(super) awaited: BTreeMap<Ticket, Arc<dyn Awaited>>,
     pub(super) cancelled: HashSet<ScopeId>,
     /// A latch for each scope that awaits its cancellation, so that cancelling one wakes no other.
@@ -157,6 +160,20 @@ impl Core {
     pub(crate) fn close(&self) -> Option<Box<State>> {
         let had_state = self.flags.fetch_or(CLOSED, SeqCst) & HAS_STATE != 0;
         if had_state { lock(&self.state).take() } else { None }
+    }
+
+    /// Lets go of the lane, and drops its target unless a context is still held somewhere.
+    #[inline]
+    pub(crate) fn vacate(self: Arc<Self>) -> (Seat, StepResult) {
+        match Arc::try_unwrap(self) {
+            Ok(Self { id, row, env, target, .. }) => {
+                (Seat { id, row, env }, guard::discard(target))
+            }
+            Err(held) => {
+                let seat = Seat { id: held.id.clone(), row: held.row, env: held.env.clone() };
+                (seat, guard::discard(held))
+            }
+        }
     }
 
     pub(crate) fn post(&self, mail: Mail) {

@@ -4,6 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use super::context::Cx;
 use super::core::Core;
@@ -14,17 +15,20 @@ use crate::error::StepResult;
 use crate::output::artifact_path;
 use crate::report::{Artifact, Content, Failure};
 
+/// How much unused room an attachment may keep, which is not worth the cost of giving back.
+const SPARE_BYTES: usize = 128;
+
 /// A snapshot hook, of a plan or of one lane.
 #[derive(Clone)]
 pub(crate) struct Hook {
-    pub(crate) name: Arc<str>,
+    pub(crate) name: SmolStr,
     pub(crate) declared: &'static Location<'static>,
     pub(crate) run: Arc<dyn Fn(RawCx, Failure) -> Work + Send + Sync>,
 }
 
 impl Hook {
     #[track_caller]
-    pub(crate) fn new<T, F, Fut>(name: Arc<str>, hook: F) -> Self
+    pub(crate) fn new<T, F, Fut>(name: SmolStr, hook: F) -> Self
     where
         F: FnOnce(Cx<T>, Failure) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult> + Send + 'static,
@@ -102,11 +106,13 @@ impl<T: Send + Sync + 'static> Cx<T> {
 }
 
 impl RawCx {
-    fn attach(&self, name: Arc<str>, mut content: Vec<u8>) {
+    fn attach(&self, name: SmolStr, mut content: Vec<u8>) {
         let (core, env) = (&self.core, &self.core.env);
         let cut_from = (content.len() > env.limits.artifact_bytes).then_some(content.len() as u64);
         content.truncate(env.limits.artifact_bytes);
-        content.shrink_to_fit();
+        if content.capacity() - content.len() > SPARE_BYTES {
+            content.shrink_to_fit();
+        }
         let (by, at, snapshot) = (self.actor(), env.clock.now(), self.scope.snapshot());
         let folder = env.sinks.journal.as_ref().map(|journal| journal.folder.clone());
         let added = core.add_with(snapshot.is_none(), |index| Artifact {
@@ -114,7 +120,11 @@ impl RawCx {
                 .is_some()
                 .then(|| artifact_path(core.row as usize, &core.id, index, &name).into()),
             size: content.len() as u64,
-            content: Content::new(content),
+            content: if folder.is_some() {
+                Content::unwritten(content)
+            } else {
+                Content::new(content)
+            },
             by: by.clone(),
             name,
             at,

@@ -200,7 +200,7 @@ impl RawCx {
     fn hold(&self, key: Option<(Arc<str>, Access)>, kind: Kind) -> Option<Ticket> {
         self.core.with(|state| {
             let ticket = (self.scope.id, state.serial());
-            state.holds.insert(ticket, Hold { key, kind, permit: None });
+            state.holds.insert(ticket, Box::new(Hold { key, kind, permit: None }));
             ticket
         })
     }
@@ -243,10 +243,9 @@ impl Core {
     pub(crate) fn unlock_declared(&self, of: Option<ScopeId>) {
         let tickets = of.map_or((0, 0)..=(ScopeId::MAX, u64::MAX), of_scope);
         self.with_existing(|state| {
-            state
-                .holds
-                .extract_if(tickets, |_, hold| hold.kind == Kind::Declared)
-                .collect::<Vec<_>>()
+            let holds = Some(&mut state.holds).filter(|holds| !holds.is_empty())?;
+            let declared = holds.extract_if(tickets, |_, hold| hold.kind == Kind::Declared);
+            Some(declared.collect::<Vec<_>>())
         });
     }
 }

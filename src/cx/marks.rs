@@ -2,7 +2,8 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use super::context::Cx;
 use super::record::name;
@@ -12,29 +13,32 @@ use crate::report::Mark;
 /// When each attempt first set each mark.
 #[derive(Default)]
 pub(crate) struct Order {
-    by_owner: BTreeMap<(ScopeId, Arc<str>), u64>,
-    by_name: BTreeSet<(Arc<str>, u64)>,
+    by_owner: BTreeMap<(ScopeId, SmolStr), u64>,
+    by_name: BTreeSet<(SmolStr, u64)>,
 }
 
 impl Order {
-    fn set(&mut self, owner: ScopeId, name: &Arc<str>, serial: u64) {
+    fn set(&mut self, owner: ScopeId, name: &SmolStr, serial: u64) {
         if let Entry::Vacant(first) = self.by_owner.entry((owner, name.clone())) {
             first.insert(serial);
             self.by_name.insert((name.clone(), serial));
         }
     }
 
-    fn first(&self, name: Arc<str>) -> Option<u64> {
+    fn first(&self, name: SmolStr) -> Option<u64> {
         self.by_name.range((name.clone(), 0)..=(name, u64::MAX)).next().map(|&(_, serial)| serial)
     }
 
     /// Forgets the marks of one attempt, or of all.
     pub(super) fn forget(&mut self, of: Option<ScopeId>) {
+        if self.by_owner.is_empty() {
+            return;
+        }
         let Some(owner) = of else {
             *self = Self::default();
             return;
         };
-        let theirs = (owner, Arc::default())..(owner + 1, Arc::default());
+        let theirs = (owner, SmolStr::default())..(owner + 1, SmolStr::default());
         for ((_, name), serial) in self.by_owner.extract_if(theirs, |_, _| true) {
             self.by_name.remove(&(name, serial));
         }
@@ -72,7 +76,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
             state.order.set(owner, &name, serial);
         });
         let by = self.raw.actor();
-        core.add_capped(&by, Mark { at: core.env.clock.now(), by: by.clone(), name });
+        core.add_capped(&by, Mark { at: core.env.clock.now(), by: by.clone(), name: name.into() });
     }
 
     /// Checks that the lane set each of these marks, the first of each in this order.

@@ -44,6 +44,8 @@ pub(crate) enum Slot {
 
 /// The steps that passed with `()`, as bits, so that the commonest output takes no lock. Only the
 /// lane writes to it.
+// In this order, `first` is among the fields of `Core` that every step touches.
+#[repr(C)]
 pub(crate) struct Units {
     first: AtomicU64,
     rest: Box<[AtomicU64]>,
@@ -165,11 +167,12 @@ impl Core {
             .unwrap_or_default()
     }
 
-    /// Keeps a step's output. Only the lane calls this.
+    /// Keeps a step's output, unless it is a `()` that nothing can ask for. Only the lane calls this.
     #[inline(always)]
-    pub(crate) fn set_output(&self, step: StepIndex, output: Output) {
+    pub(crate) fn set_output(&self, step: StepIndex, output: Output, has_handle: bool) {
         match output.0 {
-            None => self.units.insert(step),
+            None if has_handle => self.units.insert(step),
+            None => {}
             value => self.set_slot(step, Slot::Passed(Output(value))),
         }
     }

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use super::core::{Core, State};
 use crate::limits::MAX_NAME;
 use crate::report::{
@@ -11,8 +13,9 @@ use crate::report::{
 use crate::text::bounded;
 
 /// A name that the user gave at run time, cut to fit.
-pub(crate) fn name(name: impl Into<String>) -> Arc<str> {
-    bounded(&name.into(), MAX_NAME).into()
+pub(crate) fn name(name: impl Into<String>) -> SmolStr {
+    let name = name.into();
+    if name.len() <= MAX_NAME { name } else { bounded(&name, MAX_NAME) }.into()
 }
 
 impl Core {
@@ -47,10 +50,10 @@ impl Core {
         capped: bool,
         make: impl FnOnce(usize) -> E,
     ) -> Option<u32> {
-        self.change(E::added, |list| {
-            let index = list.len();
+        self.change(E::added, |detail| {
+            let index = E::list(detail).len();
             (!capped || index < self.env.limits.entries).then(|| {
-                list.push(make(index));
+                make(index).push(detail);
                 index as u32
             })
         })
@@ -73,8 +76,8 @@ impl Core {
     /// Changes the entry at `index`, unless it was left out.
     #[inline(never)]
     pub(crate) fn update<E: Entry>(&self, index: Option<u32>, update: impl FnOnce(&mut E)) {
-        self.change(E::changed, |list| {
-            update(list.get_mut(index? as usize)?);
+        self.change(E::changed, |detail| {
+            update(E::list(detail).get_mut(index? as usize)?);
             index
         });
     }
@@ -115,11 +118,11 @@ impl Core {
     fn change<E: Entry>(
         &self,
         kind: fn(E) -> EventKind,
-        change: impl FnOnce(&mut Vec<E>) -> Option<u32>,
+        change: impl FnOnce(&mut Detail) -> Option<u32>,
     ) -> Option<u32> {
         let (index, event) = self.detail(|detail| {
+            let index = change(detail)?;
             let list = E::list(detail);
-            let index = change(list)?;
             let event = || {
                 self.store(self.env.clock.now(), Some(index), kind(list[index as usize].clone()))
             };

@@ -4,6 +4,8 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use smol_str::SmolStr;
+
 use super::core::Core;
 use crate::report::{Actor, Origin};
 use crate::shape::StepIndex;
@@ -87,7 +89,7 @@ impl Core {
         self.new_actor(Origin::Step, self.id.outline.step(step).clone(), attempt)
     }
 
-    pub(crate) fn new_actor(&self, origin: Origin, name: Arc<str>, attempt: u32) -> Actor {
+    pub(crate) fn new_actor(&self, origin: Origin, name: SmolStr, attempt: u32) -> Actor {
         Actor { origin, name, attempt, lane_attempt: self.lane_attempt() }
     }
 }
@@ -100,6 +102,11 @@ pub(crate) struct RawCx {
 }
 
 impl RawCx {
+    #[inline(always)]
+    pub(crate) fn new(core: &Arc<Core>, scope: &Scope) -> Self {
+        Self { core: core.clone(), scope: scope.clone() }
+    }
+
     pub(crate) fn actor(&self) -> Actor {
         self.core.actor(&self.scope)
     }

@@ -5,6 +5,8 @@ use std::io::Write;
 use std::panic::Location;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use super::context::Cx;
 use super::core::Core;
 use super::record::name;
@@ -88,7 +90,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
 impl RawCx {
     fn defer(
         &self,
-        name: Arc<str>,
+        name: SmolStr,
         declared: &'static Location<'static>,
         run: Box<dyn FnOnce(RawCx) -> Work + Send>,
     ) {

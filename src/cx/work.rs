@@ -26,6 +26,18 @@ pub(crate) fn work<O: Send + Sync + 'static>(
     Work(Box::pin(future))
 }
 
+impl Work {
+    /// Allocates first, so that the future can be built in place. A step's may be kilobytes.
+    #[inline(always)]
+    pub(crate) fn build<O, F>(make: impl FnOnce() -> F) -> Self
+    where
+        O: Send + Sync + 'static,
+        F: Future<Output = StepResult<O>> + Send + 'static,
+    {
+        Self(Box::<F>::into_pin(Box::write(Box::new_uninit(), make())))
+    }
+}
+
 impl Future for Work {
     type Output = StepResult<Output>;
 

@@ -40,14 +40,17 @@ pub type StepResult<O = ()> = Result<O, StepError>;
 pub struct StepError(Box<Inner>);
 
 struct Inner {
-    error: Repr,
+    error: Original,
     class: Class,
 }
 
+/// The error itself, which is all that a report keeps of a [`StepError`].
+pub(crate) struct Original(Repr);
+
 /// Errors are dropped in waits, lanes and reports, and a panic there must not pass for a failure.
-impl Drop for Inner {
+impl Drop for Original {
     fn drop(&mut self) {
-        let error = mem::replace(&mut self.error, Repr::Boxed(Box::new(fmt::Error)));
+        let error = mem::replace(&mut self.0, Repr::Boxed(Box::new(fmt::Error)));
         // The payload's own drop could panic again.
         mem::forget(panic::catch_unwind(AssertUnwindSafe(|| drop(error))));
     }
@@ -146,14 +149,11 @@ impl StepError {
 
     /// The first error of type `E` in the chain of sources.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
-        self.chain().find_map(|link| {
-            let behind_wait = || link.downcast_ref::<WaitError>()?.0.0.downcast_ref();
-            link.downcast_ref().or_else(behind_wait)
-        })
+        self.0.error.downcast_ref()
     }
 
     pub(crate) fn new(error: impl Into<BoxError>, class: Class) -> Self {
-        Self(Box::new(Inner { error: Repr::Boxed(error.into()), class }))
+        Self(Box::new(Inner { error: Original(Repr::Boxed(error.into())), class }))
     }
 
     /// An error whose message is `what`, caused by `cause` if there is one.
@@ -172,6 +172,46 @@ impl StepError {
         &mut self.0.class
     }
 
+    pub(crate) fn into_parts(self) -> (Original, Class) {
+        (self.0.error, self.0.class)
+    }
+
+    fn top(&self) -> &(dyn Error + 'static) {
+        self.0.error.top()
+    }
+
+    #[track_caller]
+    fn skip(skip: Skip, reason: String) -> Self {
+        let line = Some(Location::caller().into());
+        Self::new(reason, Class { line, skip: Some(skip), ..Class::default() })
+    }
+
+    /// Takes the class of the outermost `StepError` inside `error`, or else starts one at `here`.
+    fn classify(error: Repr, here: &'static Location<'static>) -> Self {
+        let mut this = Self(Box::new(Inner { error: Original(error), class: Class::default() }));
+        let carried = std::iter::successors(Some(this.top()), |&link| link.source())
+            .take(MAX_CAUSES)
+            .find_map(|link| {
+                link.downcast_ref().or(link.downcast_ref().map(|WaitError(inner)| inner))
+            });
+        this.0.class = match carried {
+            Some(Carrier(inner)) => inner.class().clone(),
+            // Through `map_err(Into::into)`, the caller is the standard library, which helps nobody.
+            None if is_in_core(here.file()) => Class::default(),
+            None => Class { line: Some(here.into()), ..Class::default() },
+        };
+        this
+    }
+}
+
+impl Original {
+    pub(crate) fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.chain().find_map(|link| {
+            let behind_wait = || link.downcast_ref::<WaitError>()?.0.0.downcast_ref();
+            link.downcast_ref().or_else(behind_wait)
+        })
+    }
+
     /// The error and its sources, outermost first, seen through any [`Carrier`].
     pub(crate) fn chain(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
         fn unwrapped<'a>(mut link: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
@@ -185,36 +225,23 @@ impl StepError {
     }
 
     fn top(&self) -> &(dyn Error + 'static) {
-        match &self.0.error {
+        match &self.0 {
             Repr::Boxed(error) => error.as_ref(),
             Repr::Anyhow(error) => error.as_ref(),
         }
     }
+}
 
-    #[track_caller]
-    fn skip(skip: Skip, reason: String) -> Self {
-        let line = Some(Location::caller().into());
-        Self::new(reason, Class { line, skip: Some(skip), ..Class::default() })
+/// The user's own formatting is kept out of a report's `Debug`.
+impl fmt::Debug for Original {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
     }
+}
 
-    /// Takes the class of the outermost `StepError` inside `error`, or else starts one at `here`.
-    fn classify(error: Repr, here: &'static Location<'static>) -> Self {
-        let mut this = Self(Box::new(Inner { error, class: Class::default() }));
-        let carried = std::iter::successors(Some(this.top()), |&link| link.source())
-            .take(MAX_CAUSES)
-            .find_map(|link| {
-                link.downcast_ref().or(link.downcast_ref().map(|WaitError(inner)| inner))
-            });
-        this.0.class = match carried {
-            Some(Carrier(inner)) => inner.class().clone(),
-            // Through `map_err(Into::into)`, the caller is the standard library, which helps nobody.
-            None if Path::new(here.file()).ends_with("core/src/ops/function.rs") => {
-                Class::default()
-            }
-            None => Class { line: Some(here.into()), ..Class::default() },
-        };
-        this
-    }
+fn is_in_core(file: &str) -> bool {
+    // The first test spares most errors the slow one, which allows for either separator.
+    file.ends_with("function.rs") && Path::new(file).ends_with("core/src/ops/function.rs")
 }
 
 /// The message. With `{:#}`, its causes follow, joined by colons.
@@ -222,7 +249,7 @@ impl Display for StepError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.top())?;
         if f.alternate() {
-            self.chain().skip(1).try_for_each(|cause| write!(f, ": {cause}"))?;
+            self.0.error.chain().skip(1).try_for_each(|cause| write!(f, ": {cause}"))?;
         }
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::task::Context;
 use super::driver::Lane;
 use super::extras::{Extras, Halt, JournalWait, Todo};
 use super::flights::{Flight, Job, Key};
-use crate::cx::{Output, RawCx, Scope, ScopeId, Work, work};
+use crate::cx::{Output, Scope, ScopeId, Work, work};
 use crate::error::{Skip, StepError, StepResult};
 use crate::guard;
 use crate::plan::{Action, StepDef};
@@ -71,7 +71,8 @@ impl Lane {
                 let mut flight = Flight::new(Job::Queue, scope, now);
                 flight.deadline =
                     self.retry_limit(step, now).map_or(Nanos::NEVER, |limit| limit.at);
-                self.launch(flight, task, |_, cx| {
+                self.launch(flight, task, |lane, scope| {
+                    let cx = lane.cx(scope);
                     work(async move {
                         for claim in claims {
                             cx.acquire_declared(claim).await;
@@ -138,16 +139,16 @@ impl Lane {
         let step = scope.step;
         let entry = self.record_start(step, scope.attempt, now);
         let def = self.def(step);
-        let mut deadline = def.timeout.map_or(Nanos::NEVER, |timeout| now + timeout);
+        let mut deadline = def.deadline(now);
         if def.policy.is_some()
             && let Some(limit) = self.retry_limit(step, now)
         {
             deadline = deadline.min(limit.at);
         }
         let flight = Flight { deadline, entry, ..Flight::new(Job::Attempt, scope, now) };
-        self.launch(flight, task, |lane, cx| match &lane.def(step).action {
-            Action::Run(start) => start(cx),
-            Action::Barrier => lane.meet(cx),
+        self.launch(flight, task, |lane, scope| match &lane.def(step).action {
+            Action::Run(start) => start(&lane.core, scope),
+            Action::Barrier => lane.meet(scope),
         });
     }
 
@@ -157,7 +158,7 @@ impl Lane {
         self.steps[step as usize].begin(attempt, now);
         let core = &*self.core;
         core.emit(now, move || EventKind::StepStarted {
-            step: core.id.outline.step(step).clone(),
+            step: core.id.outline.step(step).clone().into(),
             attempt,
         });
         let by = (attempt > 1).then(|| self.core.step_actor(step, attempt))?;
@@ -165,7 +166,8 @@ impl Lane {
     }
 
     #[cold]
-    fn meet(&self, cx: RawCx) -> Work {
+    fn meet(&self, scope: &Scope) -> Work {
+        let cx = self.cx(scope);
         let (barrier, member) = (self.group.barriers[&cx.scope.step].clone(), self.member);
         work(async move {
             let arrival = barrier.arrive(member);
@@ -205,9 +207,7 @@ impl Lane {
         };
         self.flights.clear(key);
         self.core.end_activity(entry, Status::Passed, now);
-        if output.0.is_some() || self.def(step).has_handle {
-            self.core.set_output(step, output);
-        }
+        self.core.set_output(step, output, self.def(step).has_handle);
         self.succeed(id, step, Status::Passed, None, now);
     }
 
@@ -260,7 +260,7 @@ impl Lane {
         self.steps[step as usize].finish(status, now);
         let core = &*self.core;
         core.emit(now, move || EventKind::StepFinished {
-            step: core.id.outline.step(step).clone(),
+            step: core.id.outline.step(step).clone().into(),
             status,
             skip_reason,
         });

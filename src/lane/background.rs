@@ -56,7 +56,7 @@ impl Lane {
         }
         let key = self.flights.insert(flight);
         self.backgrounds.add(job, &scope, key);
-        if self.give_work(key, self.cx(&scope), task, |_, cx| start(cx)) {
+        if self.give_work(key, task, |lane, scope| start(lane.cx(scope))) {
             match first_poll {
                 FirstPoll::Now => self.drive(key, task),
                 FirstPoll::Soon => self.flights.make_due(key),

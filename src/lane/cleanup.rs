@@ -11,7 +11,8 @@ use crate::cx::{Aside, Cleanup, Deferred, Scope, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::report::{
-    Activity, ActivityKind, CleanupReport, CleanupStatus, Nanos, Origin, StepRecord, lone_attempts,
+    Activity, ActivityKind, CleanupReport, CleanupStatus, Nanos, Origin, Status, StepRecord,
+    lone_attempts,
 };
 use crate::shape::StepIndex;
 
@@ -88,8 +89,8 @@ impl Lane {
 
     /// Wraps up the steps of a lane that had more to it than passing.
     pub(super) fn settle_steps(&mut self) {
-        let now = self.core.env.clock.now();
-        if self.halt != Halt::No {
+        if self.halt != Halt::No && self.steps.iter().any(|step| step.status == Status::Unknown) {
+            let now = self.core.env.clock.now();
             (0..self.steps.len() as StepIndex).for_each(|step| self.cancel_step(step, now));
         }
         self.extras().retrying.clear();
@@ -143,7 +144,8 @@ impl Lane {
         }
         if let Some(extras) = &mut self.extras {
             let owner = self.core.newest_owner();
-            extras.tidying = owner.is_some_and(|owner| extras.hook_scopes.contains(&owner));
+            extras.tidying =
+                owner.is_some_and(|owner| extras.hook_scopes.binary_search(&owner).is_ok());
         }
         let (what, dropped) = match self.core.pop(None) {
             Some(Deferred::Cleanup(cleanup)) if self.signals.aborted() => {
@@ -198,14 +200,14 @@ impl Lane {
         let mut scope = self.new_scope(undoing.map_or(0, |attempt| attempt.step), by.attempt());
         let owner = undoing.map_or(scope.id, |attempt| attempt.id);
         if let Some(extras) = self.extras.as_mut().filter(|extras| extras.tidying) {
-            extras.hook_scopes.insert(owner);
+            extras.hook_scopes.push(scope.id);
         }
         scope.aside = Some(Arc::new(Aside { owner, ..Aside::sheltered(by, declared, scope.id) }));
         let deadline = now + self.group.plan.settings.cleanup_timeout;
         self.launch(
             Flight { deadline, entry, ..Flight::new(Job::Cleanup, scope, now) },
             task,
-            |_, cx| run(cx),
+            |lane, scope| run(lane.cx(scope)),
         );
     }
 

@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use tokio::task::coop;
 
 use super::background::FirstPoll;
+use super::chain::Exit;
 use super::extras::{Extras, Halt, Todo};
 use super::flights::{Flight, Flights, Key, Stage};
 use super::group::Group;
@@ -18,7 +19,7 @@ use crate::shape::StepIndex;
 use crate::sync::Signals;
 
 /// How many polls and moves a lane makes before it lets other tasks run.
-const TURNS: u32 = 128;
+pub(super) const TURNS: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -89,9 +90,22 @@ impl Lane {
         self.flights.task_woken();
         if self.phase == Phase::New {
             self.open();
-        } else if self.timer.rang() {
+        } else if self.timer.rang(&self.group.run, self.core.row) {
             self.expire(task);
         }
+        let exit = if self.is_plain_chain() { self.follow_chain(task) } else { Exit::Driver };
+        match exit {
+            Exit::Waiting => {
+                self.set_timer(task);
+                Poll::Pending
+            }
+            Exit::OutOfTurns => self.give_way(task),
+            Exit::Driver => self.take_turns(task),
+        }
+    }
+
+    #[inline(never)]
+    fn take_turns(&mut self, task: &mut Context<'_>) -> Poll<()> {
         for _ in 0..TURNS {
             if self.core.env.control.signals() != self.signals {
                 self.heed_run(task);
@@ -117,10 +131,15 @@ impl Lane {
                     return Poll::Pending;
                 }
                 // Go round once more, for a signal or mail that came before the waker was there.
-                self.core.env.control.set_waker(self.core.row, Some(task.waker().clone()));
-                self.registered = true;
+                self.register(task);
             }
         }
+        self.give_way(task)
+    }
+
+    /// Lets other tasks run, and comes back after them.
+    fn give_way(&mut self, task: &mut Context<'_>) -> Poll<()> {
+        self.register(task);
         self.set_timer(task);
         task.waker().wake_by_ref();
         Poll::Pending
@@ -193,11 +212,10 @@ impl Lane {
         &mut self,
         flight: Flight,
         task: &mut Context<'_>,
-        start: impl FnOnce(&Self, RawCx) -> Work,
+        start: impl FnOnce(&Self, &Scope) -> Work,
     ) {
-        let cx = self.cx(&flight.scope);
         let key = self.flights.insert(flight);
-        if self.give_work(key, cx, task, start) {
+        if self.give_work(key, task, start) {
             // Even with no budget left: put off, its first line could run after a failure.
             self.drive(key, task);
         }
@@ -208,11 +226,11 @@ impl Lane {
     pub(super) fn give_work(
         &mut self,
         key: Key,
-        cx: RawCx,
         task: &mut Context<'_>,
-        start: impl FnOnce(&Self, RawCx) -> Work,
+        start: impl FnOnce(&Self, &Scope) -> Work,
     ) -> bool {
-        match self.in_span(cx, start) {
+        let Some(flight) = self.flights.peek(key) else { return false };
+        match self.in_span(&flight.scope, start) {
             Ok(work) => {
                 if let Some(flight) = self.flights.get(key) {
                     flight.work = Some(work);
@@ -220,7 +238,7 @@ impl Lane {
                 true
             }
             Err(panic) => {
-                self.landed_otherwise(key, Err(panic), self.core.env.clock.now(), task);
+                self.failed_to_start(key, panic, task);
                 false
             }
         }
@@ -261,7 +279,7 @@ impl Lane {
 
     #[inline]
     pub(super) fn cx(&self, scope: &Scope) -> RawCx {
-        RawCx { core: self.core.clone(), scope: scope.clone() }
+        RawCx::new(&self.core, scope)
     }
 
     #[inline]
@@ -283,12 +301,20 @@ impl Lane {
         self.flights.get(key).filter(|flight| flight.scope.id == scope).map(|flight| flight.stage)
     }
 
+    /// Gives the run the task's waker, unless it has it.
     #[inline]
+    pub(super) fn register(&mut self, task: &Context<'_>) {
+        if !self.registered {
+            self.core.env.control.set_waker(self.core.row, Some(task.waker().clone()));
+            self.registered = true;
+        }
+    }
+
+    #[inline(always)]
     fn set_timer(&mut self, task: &mut Context<'_>) {
-        self.timer.ring_by(
-            self.deadline.min(self.flights.next_deadline()),
-            self.core.env.clock,
-            task,
-        );
+        let next = self.deadline.min(self.flights.next_deadline());
+        if !self.timer.rings_by(next) {
+            self.timer.set(next, &self.group.run, self.core.row, task);
+        }
     }
 }

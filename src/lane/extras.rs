@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 
 use super::flights::Key;
 use super::policy::{Duty, Freeze};
@@ -71,8 +72,9 @@ pub(super) struct Extras {
     pub(super) snapshot: Option<Taking>,
     /// How many snapshots the journal has yet to hold.
     pub(super) flushes: u32,
-    /// The hooks that have run, and the cleanups that they registered.
-    pub(super) hook_scopes: HashSet<ScopeId>,
+    /// The hooks that have run, and the cleanups that they registered. It is sorted, since each is
+    /// added as its scope is made.
+    pub(super) hook_scopes: SmallVec<[ScopeId; 2]>,
     /// Whether the lane is cleaning up after a hook. A failure then takes no snapshot, since the
     /// hook would register the same again, without end.
     pub(super) tidying: bool,

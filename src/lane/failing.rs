@@ -56,7 +56,9 @@ impl Lane {
         }
         let recorded = self.fail(by.clone(), error, retries, now);
         let extras = self.extras();
-        extras.failed_steps.insert(scope.step);
+        if recorded.will_retry() {
+            extras.failed_steps.insert(scope.step);
+        }
         let retried = job == Job::Attempt
             && extras
                 .retrying
@@ -151,7 +153,7 @@ impl Lane {
 
     pub(super) fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
         let mut failure = self.group.run.new_failure(by, error, now);
-        failure.lane = (!self.core.is_monitor()).then(|| self.core.id.clone());
+        failure.facts_mut().lane = (!self.core.is_monitor()).then(|| self.core.id.clone());
         failure
     }
 

@@ -1,16 +1,14 @@
 //! All that a lane has under way, with whose turn it is and whose deadline is next.
 //!
 //! The first flight is stored inline and polled with the task's own waker, so a chain allocates
-//! nothing here. The rest are the crowd. They too get the task's waker for their first poll, and
-//! one of their own only if the task's next wake finds them still pending.
+//! nothing here. The rest are the [crowd](super::crowd).
 
-use std::cmp::Reverse;
-use std::collections::{BinaryHeap, VecDeque};
 use std::pin::Pin;
-use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
-use super::wakers::{FlightWaker, Woken};
+use smallvec::SmallVec;
+
+use super::crowd::Crowd;
 use crate::cx::{Output, Scope, Work};
 use crate::error::StepResult;
 use crate::guard;
@@ -19,7 +17,9 @@ use crate::report::Nanos;
 /// A flight's slot. It is reused once the flight is removed.
 pub(super) type Key = u32;
 
-const SOLO: Key = 0;
+pub(super) type Keys = SmallVec<[Key; 4]>;
+
+pub(super) const SOLO: Key = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Job {
@@ -74,6 +74,9 @@ pub(super) struct Flight {
     pub(super) entry: Option<u32>,
 }
 
+/// The result of a flight's work, and that work, which has yet to be dropped.
+type Landing = (StepResult<Output>, Option<Work>);
+
 impl Flight {
     #[inline(always)]
     pub(super) fn new(job: Job, scope: Scope, started: Nanos) -> Self {
@@ -87,6 +90,16 @@ impl Flight {
             entry: None,
         }
     }
+
+    #[inline(always)]
+    pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Landing> {
+        let Some(work) = &mut self.work else { return Poll::Pending };
+        let result = match guard::catch(|| Pin::new(work).poll(&mut Context::from_waker(waker))) {
+            Ok(polled) => ready!(polled),
+            Err(panic) => Err(panic),
+        };
+        Poll::Ready((result, self.work.take()))
+    }
 }
 
 #[derive(Default)]
@@ -98,30 +111,10 @@ pub(super) struct Flights {
     crowd: Option<Box<Crowd>>,
 }
 
-#[derive(Default)]
-struct Crowd {
-    /// The flight with key `k` is at `k - 1`.
-    slots: Vec<Slot>,
-    free: Vec<Key>,
-    due: VecDeque<Key>,
-    /// The flights that hold the task's waker.
-    sharing: Vec<Key>,
-    woken: Option<Arc<Woken>>,
-    /// An entry is stale unless it still matches its flight's deadline.
-    deadlines: BinaryHeap<Reverse<(Nanos, Key)>>,
-}
-
-#[derive(Default)]
-struct Slot {
-    flight: Option<Flight>,
-    polled: bool,
-    waker: Option<Box<FlightWaker>>,
-}
-
 impl Flights {
     #[inline(always)]
     pub(super) fn len(&self) -> usize {
-        let crowd = self.crowd.as_ref().map_or(0, |crowd| crowd.slots.len() - crowd.free.len());
+        let crowd = self.crowd.as_ref().map_or(0, |crowd| crowd.len());
         usize::from(self.solo.is_some()) + crowd
     }
 
@@ -137,17 +130,25 @@ impl Flights {
     #[inline(always)]
     pub(super) fn insert(&mut self, flight: Flight) -> Key {
         if self.solo.is_some() {
-            return self.crowd.get_or_insert_default().insert(flight);
+            return self.crowd.get_or_insert_with(|| Crowd::with_room(1)).insert(flight);
         }
         self.solo = Some(flight);
         SOLO
     }
 
     #[inline(always)]
+    pub(super) fn peek(&self, key: Key) -> Option<&Flight> {
+        match key {
+            SOLO => self.solo.as_ref(),
+            _ => self.crowd.as_ref()?.peek(key),
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn get(&mut self, key: Key) -> Option<&mut Flight> {
         match key {
             SOLO => self.solo.as_mut(),
-            _ => self.crowd.as_mut()?.slots[key as usize - 1].flight.as_mut(),
+            _ => self.crowd.as_mut()?.get(key),
         }
     }
 
@@ -169,46 +170,47 @@ impl Flights {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Key, &Flight)> {
-        let crowd = self.crowd.iter().flat_map(|crowd| &crowd.slots).map(|slot| &slot.flight);
+        let crowd = self.crowd.iter().flat_map(|crowd| crowd.iter());
         (0..)
             .zip(std::iter::once(&self.solo).chain(crowd))
             .filter_map(|(key, slot)| Some((key, slot.as_ref()?)))
     }
 
     /// The flights that `pick` accepts, oldest first.
-    pub(super) fn keys(&self, pick: impl Fn(&Flight) -> bool) -> Vec<Key> {
-        let mut found: Vec<_> = self
-            .iter()
-            .filter(|(_, flight)| pick(flight))
-            .map(|(key, flight)| (flight.scope.id, key))
-            .collect();
+    pub(super) fn keys(&self, pick: impl Fn(&Flight) -> bool) -> Keys {
+        let picked = self.iter().filter(|(_, flight)| pick(flight));
+        let mut found: SmallVec<[_; 4]> =
+            picked.map(|(key, flight)| (flight.scope.id, key)).collect();
         found.sort_unstable();
         found.into_iter().map(|(_, key)| key).collect()
     }
 
-    /// Polls a flight's work, and drops it if it ends.
-    ///
-    /// The second result is that of the drop.
     #[inline(always)]
-    pub(super) fn poll(
-        &mut self,
-        key: Key,
-        task: &mut Context<'_>,
-    ) -> Poll<(StepResult<Output>, StepResult)> {
+    pub(super) fn poll(&mut self, key: Key, task: &mut Context<'_>) -> Poll<Landing> {
         let (slot, waker) = match (key, &mut self.crowd) {
             (SOLO, _) | (_, None) => (&mut self.solo, task.waker()),
             (_, Some(crowd)) => crowd.with_waker(key, task.waker()),
         };
-        let Some(Flight { work: held @ Some(_), .. }) = slot else { return Poll::Pending };
-        let polled = guard::catch(|| {
-            held.as_mut().map(|work| Pin::new(work).poll(&mut Context::from_waker(waker)))
-        });
-        let result = match polled {
-            Ok(Some(Poll::Ready(result))) => result,
-            Ok(_) => return Poll::Pending,
-            Err(panic) => Err(panic),
-        };
-        Poll::Ready((result, guard::discard(held.take())))
+        let Some(flight) = slot else { return Poll::Pending };
+        flight.poll(waker)
+    }
+
+    #[inline(always)]
+    pub(super) fn has_crowd(&self) -> bool {
+        self.crowd.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn solo(&mut self) -> &mut Option<Flight> {
+        &mut self.solo
+    }
+
+    /// The first flight if it has that job, for a caller that will poll it.
+    #[inline(always)]
+    pub(super) fn take_turn_of(&mut self, job: Job) -> Option<&mut Flight> {
+        let flight = self.solo.as_mut().filter(|flight| flight.job == job)?;
+        self.solo_due = false;
+        Some(flight)
     }
 
     /// Notes that the task was woken. What woke it becomes due once the flights that are already
@@ -237,7 +239,7 @@ impl Flights {
     pub(super) fn make_due(&mut self, key: Key) {
         match (key, &mut self.crowd) {
             (SOLO, _) | (_, None) => self.solo_due = true,
-            (_, Some(crowd)) => crowd.due.push_back(key),
+            (_, Some(crowd)) => crowd.due.push(key),
         }
     }
 
@@ -245,17 +247,13 @@ impl Flights {
     pub(super) fn put_back(&mut self, key: Key) {
         match (key, &mut self.crowd) {
             (SOLO, _) | (_, None) => self.solo_due = true,
-            (_, Some(crowd)) => crowd.due.push_front(key),
+            (_, Some(crowd)) => crowd.due.unpop(),
         }
     }
 
     #[inline(always)]
     pub(super) fn pop_due(&mut self) -> Option<Key> {
-        if std::mem::take(&mut self.solo_due) {
-            Some(SOLO)
-        } else {
-            self.crowd.as_mut()?.due.pop_front()
-        }
+        if std::mem::take(&mut self.solo_due) { Some(SOLO) } else { self.crowd.as_mut()?.due.pop() }
     }
 
     pub(super) fn set_deadline(&mut self, key: Key, deadline: Nanos) {
@@ -270,8 +268,7 @@ impl Flights {
     #[inline(always)]
     pub(super) fn next_deadline(&self) -> Nanos {
         let solo = self.solo.as_ref().map_or(Nanos::NEVER, |flight| flight.deadline);
-        let crowd = self.crowd.as_ref().and_then(|crowd| crowd.deadlines.peek());
-        crowd.map_or(solo, |Reverse((deadline, _))| solo.min(*deadline))
+        self.crowd.as_ref().map_or(solo, |crowd| solo.min(crowd.next_deadline()))
     }
 
     /// The flight with the earliest deadline, if that is no later than `by`. It is left with none.
@@ -281,80 +278,15 @@ impl Flights {
                 Some(self.next_deadline()).filter(|&next| next <= by && next != Nanos::NEVER)?;
             let key = match &self.solo {
                 Some(solo) if solo.deadline == deadline => SOLO,
-                _ => self.crowd.as_mut()?.deadlines.pop()?.0.1,
+                _ => match self.crowd.as_mut()?.pop_deadline() {
+                    Some(key) => key,
+                    None => continue,
+                },
             };
             if let Some(flight) = self.get(key).filter(|flight| flight.deadline == deadline) {
                 flight.deadline = Nanos::NEVER;
                 return Some(key);
             }
-        }
-    }
-}
-
-impl Crowd {
-    #[inline(never)]
-    fn with_room(flights: usize) -> Box<Self> {
-        Box::new(Self {
-            slots: Vec::with_capacity(flights),
-            free: Vec::with_capacity(flights),
-            due: VecDeque::with_capacity(flights),
-            sharing: Vec::with_capacity(flights),
-            woken: None,
-            deadlines: BinaryHeap::with_capacity(flights),
-        })
-    }
-
-    /// A slot, and the waker for the poll that it is about to get.
-    #[inline]
-    fn with_waker<'a>(
-        &'a mut self,
-        key: Key,
-        task: &'a Waker,
-    ) -> (&'a mut Option<Flight>, &'a Waker) {
-        let Slot { flight, polled, waker } = &mut self.slots[key as usize - 1];
-        if !std::mem::replace(polled, true) {
-            self.sharing.push(key);
-            return (flight, task);
-        }
-        let woken = &mut self.woken;
-        let new = || {
-            Box::new(FlightWaker::new(key, woken.get_or_insert_with(|| Woken::new(task)).clone()))
-        };
-        (flight, waker.get_or_insert_with(new).rearm())
-    }
-
-    #[inline]
-    fn insert(&mut self, flight: Flight) -> Key {
-        let key = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(Slot::default());
-            self.slots.len() as Key
-        });
-        self.watch(key, flight.deadline);
-        let slot = &mut self.slots[key as usize - 1];
-        (slot.flight, slot.polled) = (Some(flight), false);
-        key
-    }
-
-    #[inline]
-    fn remove(&mut self, key: Key) -> Option<Flight> {
-        let flight = self.slots[key as usize - 1].flight.take()?;
-        self.free.push(key);
-        if self.free.len() == self.slots.len() {
-            self.deadlines.clear();
-        }
-        Some(flight)
-    }
-
-    fn next_sweep(&mut self) {
-        if let Some(woken) = &self.woken {
-            woken.drain_into(&mut self.due);
-        }
-        self.due.extend(self.sharing.drain(..));
-    }
-
-    fn watch(&mut self, key: Key, deadline: Nanos) {
-        if deadline != Nanos::NEVER {
-            self.deadlines.push(Reverse((deadline, key)));
         }
     }
 }

@@ -32,7 +32,10 @@ impl Group {
                 slots.insert(step, Lock::slots(name, at_once));
             }
             if matches!(def.action, Action::Barrier) {
-                barriers.insert(step, Arc::new(Barrier::new(name.clone(), Arc::clone(&members))));
+                barriers.insert(
+                    step,
+                    Arc::new(Barrier::new(name.clone().into(), Arc::clone(&members))),
+                );
             }
         }
         Self { plan, run, slots, barriers }

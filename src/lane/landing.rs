@@ -5,35 +5,62 @@ use std::task::{Context, Poll};
 use super::driver::Lane;
 use super::extras::Todo;
 use super::flights::{Job, Key, Stage};
-use crate::cx::{Deferred, Output, Scope};
+use crate::cx::{Deferred, Output, Scope, Work};
 use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::report::Nanos;
 
 impl Lane {
     /// Polls a flight, and reacts if it ends.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn drive(&mut self, key: Key, task: &mut Context<'_>) {
         self.reading = Nanos::NEVER;
-        if let Poll::Ready((result, dropped)) = self.flights.poll(key, task) {
-            match dropped {
-                Ok(()) => self.landed(key, result, task),
-                Err(panic) => self.landed_badly(key, result, panic, task),
-            }
+        if let Poll::Ready((result, work)) = self.flights.poll(key, task) {
+            self.landed(key, result, work, task);
         }
     }
 
-    /// Reacts to the end of a flight's work.
+    /// Drops the work of a flight that has ended, and reacts.
     #[inline(always)]
-    fn landed(&mut self, key: Key, result: StepResult<Output>, task: &mut Context<'_>) {
+    pub(super) fn landed(
+        &mut self,
+        key: Key,
+        result: StepResult<Output>,
+        work: Option<Work>,
+        task: &mut Context<'_>,
+    ) {
+        match result {
+            Ok(output) => self.returned(key, output, work, task),
+            Err(error) => self.erred(key, error, work, task),
+        }
+    }
+
+    #[cold]
+    pub(super) fn failed_to_start(&mut self, key: Key, panic: StepError, task: &mut Context<'_>) {
+        self.reading = Nanos::NEVER;
+        self.landed_otherwise(key, Err(panic), self.core.env.clock.now(), task);
+    }
+
+    #[inline(never)]
+    fn erred(&mut self, key: Key, error: StepError, work: Option<Work>, task: &mut Context<'_>) {
+        match guard::discard(work) {
+            Ok(()) => self.landed_otherwise(key, Err(error), self.core.env.clock.now(), task),
+            Err(panic) => self.landed_badly(key, Err(error), panic, task),
+        }
+    }
+
+    #[inline(never)]
+    fn returned(&mut self, key: Key, output: Output, work: Option<Work>, task: &mut Context<'_>) {
+        if let Err(panic) = guard::discard(work) {
+            return self.landed_badly(key, Ok(output), panic, task);
+        }
         let now = self.core.env.clock.now();
         let Some(flight) = self.flights.get(key) else { return };
         let in_time = now < flight.deadline.min(self.deadline);
-        match result {
-            Ok(output) if in_time && flight.stage == Stage::Live && flight.job == Job::Attempt => {
-                self.attempt_passed(key, output, now)
-            }
-            result => self.landed_otherwise(key, result, now, task),
+        if in_time && flight.stage == Stage::Live && flight.job == Job::Attempt {
+            self.attempt_passed(key, output, now);
+        } else {
+            self.landed_otherwise(key, Ok(output), now, task);
         }
     }
 
@@ -95,7 +122,7 @@ impl Lane {
 
     /// The work of a flight ended, and then its drop panicked.
     #[cold]
-    fn landed_badly(
+    pub(super) fn landed_badly(
         &mut self,
         key: Key,
         result: StepResult<Output>,

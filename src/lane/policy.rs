@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::board::Board;
+use super::sentries::Sentries;
 use crate::cx::Env;
 use crate::error::StepError;
 use crate::guard::lock;
@@ -42,10 +43,18 @@ pub(crate) struct Shared {
     pub(crate) rules: Rules,
     pub(crate) span: tracing::Span,
     pub(crate) board: Board,
+    pub(super) sentries: Sentries,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
     /// failure's evidence, so each running lane holds a share.
     alarm_freeze: Option<Mutex<Option<Arc<Freeze>>>>,
-    sequence: AtomicU64,
+    counts: Counts,
+}
+
+// Aligned so that failing lanes, which write these, do not slow the others' reads of the rest.
+#[derive(Default)]
+#[repr(align(128))]
+struct Counts {
+    failures: AtomicU64,
     failed_lanes: AtomicUsize,
     /// Snapshots asked for at retried failures, and at others.
     snapshots: [AtomicUsize; 2],
@@ -90,10 +99,11 @@ impl Shared {
         rules: Rules,
         span: tracing::Span,
     ) -> Self {
-        let (board, sequence, failed_lanes, snapshots) = Default::default();
+        let (board, counts) = Default::default();
         let alarm_freeze = (rules.freeze_on_failure && env.monitors > 0)
             .then(|| Mutex::new(Some(Freeze::new(&env))));
         Self {
+            sentries: Sentries::new(env.clone()),
             env,
             name,
             seed,
@@ -101,9 +111,7 @@ impl Shared {
             span,
             board,
             alarm_freeze,
-            sequence,
-            failed_lanes,
-            snapshots,
+            counts,
         }
     }
 
@@ -117,7 +125,7 @@ impl Shared {
     pub(super) fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
         let mut failure =
             Failure::new(self.without_stray_line(error), by, now, self.env.limits.message_bytes);
-        failure.facts_mut().sequence = self.sequence.fetch_add(1, Relaxed);
+        failure.facts_mut().sequence = self.counts.failures.fetch_add(1, Relaxed);
         failure
     }
 
@@ -131,9 +139,9 @@ impl Shared {
 
     /// Uses up one snapshot of the allowance, if there is one left.
     pub(super) fn allow_snapshot(&self, retried: bool) -> bool {
-        self.rules
-            .max_snapshots
-            .is_none_or(|max| self.snapshots[usize::from(retried)].fetch_add(1, Relaxed) < max)
+        self.rules.max_snapshots.is_none_or(|max| {
+            self.counts.snapshots[usize::from(retried)].fetch_add(1, Relaxed) < max
+        })
     }
 
     /// Counts a lane at its first final failure.
@@ -144,7 +152,7 @@ impl Shared {
             .freeze_on_failure
             .then(|| Freeze::new(&self.env))
             .inspect(|freeze| freeze.engage());
-        let failed = self.failed_lanes.fetch_add(1, Relaxed) + 1;
+        let failed = self.counts.failed_lanes.fetch_add(1, Relaxed) + 1;
         // The run's timeout stops every lane by itself, each with a failure and a snapshot.
         let reached = |&(max, _): &(usize, Stop)| {
             failed == max && control.stop_cause() != Some(StopCause::Timeout)

@@ -1,8 +1,9 @@
 //! Which step is next.
 
-use std::collections::VecDeque;
+use smallvec::SmallVec;
 
-use crate::shape::{Graph, StepIndex};
+use super::line::Line;
+use crate::graph::{Graph, StepIndex};
 
 #[derive(Debug, Default)]
 pub(super) struct Schedule {
@@ -16,17 +17,16 @@ pub(super) struct Schedule {
 #[derive(Debug)]
 struct Fan {
     /// For each step, how many of its needs are unfinished.
-    waiting: Vec<u32>,
-    ready: VecDeque<StepIndex>,
+    waiting: SmallVec<[u32; 8]>,
+    ready: Line,
 }
 
 impl Schedule {
     pub(super) fn new(graph: &Graph) -> Self {
-        let fan = (!graph.is_chain).then(|| {
-            let waiting =
-                (0..graph.len()).map(|step| graph.needs(step).len() as u32).collect::<Vec<_>>();
-            let mut ready = VecDeque::with_capacity(waiting.len().min(128));
-            ready.extend((1..graph.len()).filter(|&step| waiting[step as usize] == 0));
+        let fan = graph.branches().map(|branches| {
+            let waiting = SmallVec::from_slice(&branches.need_counts);
+            let mut ready = Line::with_room(waiting.len().min(128));
+            branches.roots.iter().skip(1).for_each(|&root| ready.push(root));
             Box::new(Fan { waiting, ready })
         });
         Self { next: Some(0), unfinished: graph.len(), fan }
@@ -37,6 +37,11 @@ impl Schedule {
         self.next
     }
 
+    #[inline]
+    pub(super) fn is_chain(&self) -> bool {
+        self.fan.is_none()
+    }
+
     /// How many steps are in line.
     #[inline]
     pub(super) fn ready(&self) -> usize {
@@ -45,14 +50,14 @@ impl Schedule {
 
     #[inline]
     pub(super) fn pop(&mut self) {
-        self.next = self.fan.as_mut().and_then(|fan| fan.ready.pop_front());
+        self.next = self.fan.as_mut().and_then(|fan| fan.ready.pop());
     }
 
     /// Puts a step in line, for its first attempt or a retry.
     #[inline]
     pub(super) fn push(&mut self, step: StepIndex) {
         match (&mut self.fan, self.next) {
-            (Some(fan), Some(_)) => fan.ready.push_back(step),
+            (Some(fan), Some(_)) => fan.ready.push(step),
             _ => self.next = Some(step),
         }
     }
@@ -61,17 +66,19 @@ impl Schedule {
     #[inline(always)]
     pub(super) fn finish(&mut self, step: StepIndex, graph: &Graph) {
         self.unfinished -= 1;
-        let Some(fan) = &mut self.fan else {
+        let Some((fan, branches)) =
+            self.fan.as_mut().and_then(|fan| Some((fan, graph.branches()?)))
+        else {
             self.next = (self.unfinished > 0).then_some(step + 1);
             return;
         };
-        for &later in graph.needed_by(step) {
+        for &later in branches.needed_by(step) {
             fan.waiting[later as usize] -= 1;
             if fan.waiting[later as usize] == 0 {
-                fan.ready.push_back(later);
+                fan.ready.push(later);
             }
         }
-        self.next = self.next.or_else(|| fan.ready.pop_front());
+        self.next = self.next.or_else(|| fan.ready.pop());
     }
 
     #[inline]

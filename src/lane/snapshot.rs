@@ -8,7 +8,9 @@ use super::flights::{Flight, Job, Key};
 use crate::cx::{Aside, Hook, ScopeId};
 use crate::error::{Class, StepError, StepResult};
 use crate::guard;
-use crate::report::{ActivityKind, Actor, Failure, FailureKind, Nanos, Origin, Snapshot, Status};
+use crate::report::{
+    ActivityKind, Actor, Detail, Failure, FailureKind, Nanos, Origin, Snapshot, Status,
+};
 
 /// The snapshot under way.
 #[derive(Debug)]
@@ -38,7 +40,7 @@ impl Lane {
     pub(super) fn open_snapshot(&mut self, retried: bool) {
         let (start, left_out) =
             (self.core.env.clock.now(), !self.group.run.allow_snapshot(retried));
-        let entry = self.core.add(Snapshot { start, end: None, left_out, artifacts: Vec::new() });
+        let entry = self.core.add(Snapshot { start, end: None, left_out, artifacts: None });
         if left_out {
             self.core.update(entry, |snapshot: &mut Snapshot| snapshot.end = Some(start));
         } else {
@@ -58,24 +60,35 @@ impl Lane {
         let Some(taking) = self.extras.as_mut().and_then(|extras| extras.snapshot.as_mut()) else {
             return;
         };
-        let mut hooks = Vec::new();
-        if !std::mem::replace(&mut taking.ran_plans_hooks, true) {
-            hooks.extend_from_slice(&self.group.plan.settings.hooks);
-        }
-        hooks.append(&mut self.core.hooks_since(&mut taking.own_hooks));
-        taking.running += hooks.len() as u32;
+        let ran = std::mem::replace(&mut taking.ran_plans_hooks, true);
+        let plans = if ran { 0 } else { self.group.plan.settings.hooks.len() };
+        let own = self.core.hooks_since(&mut taking.own_hooks);
+        taking.running += (plans + own.len()) as u32;
         let snapshot = taking.entry;
-        for Hook { name, declared, run } in hooks {
+        // Borrowed afresh each time: lanes that cloned them would fight over the counts.
+        for position in 0..plans + own.len() {
+            let hook = self.hook(position, plans, &own);
+            let (name, declared) = (hook.name.clone(), hook.declared);
             let (now, mut scope) =
                 (self.core.env.clock.now(), self.new_scope(0, failure.attempt()));
-            self.extras().hook_scopes.insert(scope.id);
+            self.extras().hook_scopes.push(scope.id);
             let by = self.core.new_actor(Origin::Snapshot, name, scope.attempt);
             let entry = self.core.begin_activity(ActivityKind::Hook, by.clone(), now, None);
             scope.aside =
                 Some(Arc::new(Aside { snapshot, ..Aside::sheltered(by, declared, scope.id) }));
             let deadline = now + self.group.plan.settings.snapshot_timeout;
             let flight = Flight { deadline, entry, ..Flight::new(Job::Hook, scope, now) };
-            self.launch(flight, task, |_, cx| run(cx, failure.clone()));
+            self.launch(flight, task, |lane, scope| {
+                (lane.hook(position, plans, &own).run)(lane.cx(scope), failure.clone())
+            });
+        }
+    }
+
+    /// One of the plan's first `plans` hooks, or after them one of `own`.
+    fn hook<'a>(&'a self, position: usize, plans: usize, own: &'a [Hook]) -> &'a Hook {
+        match position.checked_sub(plans) {
+            Some(position) => &own[position],
+            None => &self.group.plan.settings.hooks[position],
         }
     }
 
@@ -134,12 +147,14 @@ impl Lane {
             return false;
         };
         let now = self.core.env.clock.now();
-        let artifacts = self.core.detail(|detail| {
+        // Only its event needs these now. The report gets them when the lane ends.
+        let gather = |detail: &mut Detail| {
             let since = detail.artifacts.iter().skip(earlier_artifacts);
             since.filter(|one| one.snapshot == entry).cloned().collect()
-        });
+        };
+        let artifacts = self.core.env.sinks.active.then(|| self.core.detail(gather)).flatten();
         self.core.update(entry, |snapshot: &mut Snapshot| {
-            (snapshot.end, snapshot.artifacts) = (Some(now), artifacts.unwrap_or_default());
+            (snapshot.end, snapshot.artifacts) = (Some(now), artifacts);
         });
         // The cleanups that follow destroy what was seen, so it must first be safe from a kill.
         if self.core.env.sinks.journal.is_some() && !self.signals.aborted() {

@@ -5,12 +5,12 @@
 use tracing::{Instrument, Span, error_span};
 
 use super::driver::Lane;
-use crate::cx::{RawCx, Scope, Work, work};
+use crate::cx::{Scope, Work, work};
 use crate::error::StepResult;
 use crate::guard;
 use crate::report::Origin;
 
-type BoxedStart<'a> = Box<dyn FnOnce(&Lane, RawCx) -> Work + 'a>;
+type BoxedStart<'a> = Box<dyn FnOnce(&Lane, &Scope) -> Work + 'a>;
 
 impl Lane {
     /// `None` if no subscriber wants it.
@@ -26,20 +26,20 @@ impl Lane {
     #[inline(always)]
     pub(super) fn in_span(
         &self,
-        cx: RawCx,
-        start: impl FnOnce(&Self, RawCx) -> Work,
+        scope: &Scope,
+        start: impl FnOnce(&Self, &Scope) -> Work,
     ) -> StepResult<Work> {
         if self.span.is_some() {
-            return self.instrumented(cx, Box::new(start));
+            return self.instrumented(scope, Box::new(start));
         }
-        guard::catch(move || start(self, cx))
+        guard::catch(move || start(self, scope))
     }
 
     #[cold]
-    fn instrumented(&self, cx: RawCx, start: BoxedStart<'_>) -> StepResult<Work> {
+    fn instrumented(&self, scope: &Scope, start: BoxedStart<'_>) -> StepResult<Work> {
         guard::catch(|| {
-            let span = self.scope_span(&cx.scope);
-            work(span.in_scope(|| start(self, cx)).instrument(span))
+            let span = self.scope_span(scope);
+            work(span.in_scope(|| start(self, scope)).instrument(span))
         })
     }
 

@@ -38,7 +38,7 @@ impl Lane {
                 self.witness(alarm.by().clone(), kind, alarm.message().to_owned(), task);
             }
             if cancelled && alarms.is_empty() && self.group.run.rules.snapshot_on_cancel {
-                let by = self.core.new_actor(Origin::Run, self.group.run.name.clone(), 1);
+                let by = self.core.new_actor(Origin::Run, self.group.run.name.clone().into(), 1);
                 let cause = self.core.env.control.stop_cause().unwrap_or(StopCause::Cancelled);
                 self.witness(by, FailureKind::Cancelled, cause.to_string(), task);
             }

@@ -1,11 +1,9 @@
 //! A lane as a tokio task, which hands over a report however it ends.
 
+use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-
-use futures::FutureExt;
-use futures::future::lazy;
 
 use super::background::FirstPoll;
 use super::board::Notice;
@@ -13,7 +11,7 @@ use super::driver::{Lane, Phase};
 use super::failing::Retries;
 use super::group::Group;
 use super::policy::Freeze;
-use crate::cx::{Core, Deferred, Seat};
+use crate::cx::{Core, Deferred, Env, Seat};
 use crate::error::StepError;
 use crate::guard;
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
@@ -28,36 +26,66 @@ pub(crate) struct Start {
     alarm_share: Option<Arc<Freeze>>,
 }
 
+/// What a lane's task gives.
+pub(crate) struct Ended {
+    pub(crate) report: LaneReport,
+    /// Left for the run to drop, so that workers do not fight over these counts.
+    _shares: (Arc<Group>, Arc<Env>),
+}
+
 impl Start {
     pub(crate) fn new(seat: Seat, group: Arc<Group>, member: u32) -> Self {
         let signals = seat.env.control.signals().history();
         Self { alarm_share: group.run.alarm_share(), seat, group, member, signals }
     }
 
-    /// The lane's task. Its working state is allocated at its first poll, by the thread that is
-    /// likely to free it: the allocator is slow to take memory back from another thread.
     pub(crate) fn into_task<T: Send + Sync + 'static>(
         self,
         target: T,
-    ) -> impl Future<Output = LaneReport> + Send {
-        lazy(move |_| {
-            let core = Core::new(self.seat, Box::new(target));
-            let mut lane = Box::new(Lane::new(core, self.group, self.member, self.signals));
-            if self.alarm_share.is_some() {
-                lane.extras().alarm_share = self.alarm_share;
-            }
-            LaneTask(Some(lane))
-        })
-        .flatten()
+    ) -> impl Future<Output = Ended> + Send {
+        LaneTask { running: Running(None), unstarted: Some((self, target)) }
+    }
+
+    fn into_lane(self, target: Box<dyn Any + Send + Sync>) -> Box<Lane> {
+        let core = Core::new(self.seat, target);
+        let mut lane = Box::new(Lane::new(core, self.group, self.member, self.signals));
+        if self.alarm_share.is_some() {
+            lane.extras().alarm_share = self.alarm_share;
+        }
+        lane
     }
 }
 
-struct LaneTask(Option<Box<Lane>>);
+/// A lane's working state is allocated at its first poll, by the thread that is likely to free it:
+/// the allocator is slow to take memory back from another thread.
+// In this order, all that a poll reads of it shares a cache line with the task's header.
+#[repr(C)]
+struct LaneTask<T> {
+    running: Running,
+    unstarted: Option<(Start, T)>,
+}
 
-impl Future for LaneTask {
-    type Output = LaneReport;
+// The target is never pinned.
+impl<T> Unpin for LaneTask<T> {}
 
-    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<LaneReport> {
+impl<T: Send + Sync + 'static> Future for LaneTask<T> {
+    type Output = Ended;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Ended> {
+        if self.running.0.is_none()
+            && let Some((start, target)) = self.unstarted.take()
+        {
+            self.running.0 = Some(start.into_lane(Box::new(target)));
+        }
+        self.running.poll(task, std::mem::needs_drop::<T>())
+    }
+}
+
+struct Running(Option<Box<Lane>>);
+
+impl Running {
+    fn poll(&mut self, task: &mut Context<'_>, target_has_drop: bool) -> Poll<Ended> {
         let Some(lane) = &mut self.0 else { return Poll::Pending };
         // User code is guarded where it is called. This catches what tokio or a subscriber throws.
         match guard::catch(|| lane.poll(task)) {
@@ -65,11 +93,15 @@ impl Future for LaneTask {
             Ok(Poll::Ready(())) => {}
             Err(panic) => lane.salvage(Some(panic)),
         }
+        // `finish` drops the target. That is user code, and its time is the lane's.
+        if target_has_drop {
+            lane.reading = Nanos::NEVER;
+        }
         self.0.take().map_or(Poll::Pending, |lane| Poll::Ready(lane.finish()))
     }
 }
 
-impl Drop for LaneTask {
+impl Drop for Running {
     fn drop(&mut self) {
         if let Some(mut lane) = self.0.take() {
             lane.salvage(None);
@@ -90,7 +122,7 @@ impl Lane {
                 self.open();
             }
             if let Some(panic) = panic {
-                let by = self.core.new_actor(Origin::Run, self.group.run.name.clone(), 1);
+                let by = self.core.new_actor(Origin::Run, self.group.run.name.clone().into(), 1);
                 self.fail(by, panic, Retries::None, self.core.env.clock.now());
             }
             self.abort(task);
@@ -115,7 +147,7 @@ impl Lane {
     }
 
     /// Drops the target, and tells the run that the report is coming.
-    fn finish(mut self: Box<Self>) -> LaneReport {
+    fn finish(mut self: Box<Self>) -> Ended {
         let (mut status, mut skip_reason, mut withholding) = (Status::Passed, None, false);
         if let Some(extras) = self.extras.take() {
             status = match &*extras {
@@ -133,16 +165,10 @@ impl Lane {
         }
         let Lane { core, group, member, steps, started, reading, registered, .. } = *self;
         let (run, row) = (&group.run, core.row);
-        let _notice = Notice(&run.board, row);
-        let mut report = LaneReport {
-            status,
-            attempts: core.lane_attempt(),
-            start: started,
-            steps,
-            ..LaneReport::not_run(core.id.clone(), core.is_monitor())
-        };
+        let notice = Notice(&run.board, row);
+        let (attempts, is_monitor, mut detail) = (core.lane_attempt(), core.is_monitor(), None);
         if let Some(mut state) = core.close() {
-            report.detail = state.detail.take();
+            detail = state.detail.take();
             // Another thread may have registered one just as the lane ended.
             for deferred in state.stack.newest_first() {
                 if let Deferred::Cleanup(cleanup) = deferred {
@@ -151,24 +177,39 @@ impl Lane {
             }
             let _ = guard::discard(state);
         }
-        if skip_reason.is_some() {
-            report.detail_mut().skip_reason = skip_reason;
-        }
         if registered {
             run.env.control.set_waker(row, None);
         }
         if withholding {
-            std::mem::forget(core);
-        } else if let Err(panic) = guard::discard(core) {
+            std::mem::forget(core.clone());
+        }
+        let (Seat { id, env, .. }, dropped) = core.vacate();
+        let mut report = LaneReport {
+            id,
+            status,
+            is_monitor,
+            attempts,
+            start: started,
+            end: reading,
+            steps,
+            detail,
+        };
+        if skip_reason.is_some() {
+            report.detail_mut().skip_reason = skip_reason;
+        }
+        if let Err(panic) = dropped {
             target_panicked(&group, row, &mut report, panic);
         }
-        report.end = if reading == Nanos::NEVER { run.env.clock.now() } else { reading };
+        if report.end == Nanos::NEVER {
+            report.end = env.clock.now();
+        }
         report.link();
-        if run.env.sinks.active {
+        if env.sinks.active {
             announce(&group, row, &report, None, EventKind::LaneFinished(report.clone()));
         }
         group.leave(member);
-        report
+        drop(notice);
+        Ended { report, _shares: (group, env) }
     }
 }
 
@@ -183,7 +224,7 @@ fn target_panicked(group: &Group, row: u32, report: &mut LaneReport, panic: Step
         lane_attempt: report.attempts,
     };
     let mut failure = run.new_failure(by, panic, run.env.clock.now());
-    failure.lane = Some(report.id.clone());
+    failure.facts_mut().lane = Some(report.id.clone());
     let index = report.failures().len() as u32;
     announce(group, row, report, Some(index), EventKind::Failure(failure.clone()));
     report.detail_mut().failures.push(failure);

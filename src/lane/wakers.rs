@@ -1,10 +1,10 @@
 //! A waker for each flight, so that a wide lane polls only those that were woken.
 
-use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
+use super::line::Line;
 use crate::guard::lock;
 
 /// The flights that were woken, in order.
@@ -18,8 +18,8 @@ impl Woken {
         Arc::new(Self { keys: Mutex::default(), task: task.clone() })
     }
 
-    pub(super) fn drain_into(&self, due: &mut VecDeque<u32>) {
-        due.extend(lock(&self.keys).drain(..));
+    pub(super) fn drain_into(&self, due: &mut Line) {
+        lock(&self.keys).drain(..).for_each(|key| due.push(key));
     }
 }
 

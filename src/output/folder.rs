@@ -82,7 +82,7 @@ pub(super) fn write_artifact(artifact: &Artifact) -> io::Result<()> {
         let _ = fs::remove_file(&path);
         cannot("write", &path, &error)
     })?;
-    artifact.content.clear();
+    artifact.content.mark_written();
     Ok(())
 }
 

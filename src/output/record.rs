@@ -34,7 +34,7 @@ pub(super) enum Record {
     },
     Planned {
         plan: Arc<str>,
-        steps: Box<[Arc<str>]>,
+        steps: Box<[SmolStr]>,
         lanes: Vec<SmolStr>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         monitor: bool,

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::record::{Line, Record};
+use crate::graph::Graph;
 use crate::limits::MAX_PLANNED;
 use crate::report::{Entry, LaneId, LaneReport, Nanos, Report, Status, StepRecord};
-use crate::shape::{Graph, Outline, StepIndex};
+use crate::shape::{Outline, StepIndex};
 
 pub(super) struct Replay {
     /// Its lanes are kept in `rows` until the end.
@@ -145,7 +146,7 @@ fn put<E: Entry>(lane: &mut LaneReport, index: Option<u32>, entry: E) -> Result<
     let list = E::list(lane.detail_mut());
     match index.cmp(&list.len()) {
         std::cmp::Ordering::Less => list[index] = entry,
-        std::cmp::Ordering::Equal => list.push(entry),
+        std::cmp::Ordering::Equal => entry.push(lane.detail_mut()),
         std::cmp::Ordering::Greater => {
             return Err(format!(
                 "a line is missing: this is number {index} of the lane's {}, after {}",

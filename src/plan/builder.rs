@@ -11,12 +11,13 @@ use tower::Service;
 
 use super::compiled::{Action, Compiled, Plan, Settings, StepDef};
 use super::retry::Retry;
-use super::step::{Draft, StepBuilder};
+use super::step::{Drafts, StepBuilder};
 use crate::cx::{Cx, Hook};
 use crate::error::{StepError, StepResult};
+use crate::graph::Graph;
 use crate::limits::{MAX_NAME, MAX_STEPS};
 use crate::report::Failure;
-use crate::shape::{Graph, Handle, Outline, StepIndex, first_repeat};
+use crate::shape::{Handle, Outline, StepIndex, first_repeat};
 use crate::text::{Number, Plain, bounded};
 
 /// Why [`PlanBuilder::build`] refused a plan. It names the plan, and the step or hook at fault.
@@ -42,7 +43,7 @@ impl fmt::Debug for PlanError {
 pub struct PlanBuilder<T> {
     name: String,
     id: u64,
-    steps: Vec<Draft>,
+    steps: Drafts,
     step_timeout: Option<Duration>,
     settings: Settings,
     target: PhantomData<fn(T)>,
@@ -55,7 +56,7 @@ impl<T: Send + Sync + 'static> Plan<T> {
         PlanBuilder {
             name: name.into(),
             id: PLANS.fetch_add(1, Ordering::Relaxed),
-            steps: Vec::new(),
+            steps: Drafts::default(),
             step_timeout: None,
             settings: Settings::default(),
             target: PhantomData,
@@ -174,18 +175,13 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     pub fn build(self) -> Result<Plan<T>, PlanError> {
         let refuse = |problem| PlanError { plan: bounded(&self.name, 200), problem };
         self.validate().map_err(refuse)?;
-        let mut drafts = self.steps;
-        let graph = Graph::new(self.id, drafts.iter_mut().map(|draft| draft.needs.take()));
-        let (mut names, step_timeout) =
-            (Vec::with_capacity(drafts.len()), self.step_timeout.map(Into::into));
-        let define = |Draft { name, mut def, .. }| {
-            if matches!(def.action, Action::Run(_)) {
-                def.timeout = def.timeout.or(step_timeout);
+        let Drafts { names, defs: mut steps, wiring, .. } = self.steps;
+        if let Some(limit) = self.step_timeout.map(Into::into) {
+            for def in steps.iter_mut().filter(|def| matches!(def.action, Action::Run(_))) {
+                def.timeout.get_or_insert(limit);
             }
-            names.push(name);
-            def
-        };
-        let steps = drafts.into_iter().map(define).collect();
+        }
+        let graph = Graph::new(self.id, steps.len() as StepIndex, wiring);
         let outline =
             Outline::new(self.name.as_str().into(), names.into(), graph).map_err(refuse)?;
         let compiled = Arc::new(Compiled { outline, steps, settings: self.settings });
@@ -194,21 +190,17 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
 
     #[track_caller]
     fn add<O>(&mut self, name: String, action: Action) -> StepBuilder<'_, T, O> {
-        let handle = Handle::new(self.id, self.steps.len() as StepIndex);
-        let draft = Draft {
-            name: name.into(),
-            needs: None,
-            needs_other_plan: false,
-            returns_result: std::any::type_name::<O>().starts_with("core::result::Result<"),
-            def: StepDef::new(action),
-        };
-        StepBuilder::new(self.steps.push_mut(draft), handle)
+        let handle = Handle::new(self.id, self.steps.defs.len() as StepIndex);
+        let returns_result = std::any::type_name::<O>().starts_with("core::result::Result<");
+        self.steps.names.push(name.into());
+        self.steps.defs.push(StepDef { returns_result, ..StepDef::new(action) });
+        StepBuilder::new(&mut self.steps, handle)
     }
 
     fn validate(&self) -> Result<(), String> {
         let no_attempts = |retry: Option<&Retry>| retry.is_some_and(|retry| retry.attempts == 0);
         check_name(&self.name, true).map_err(|problem| format!("it {problem}"))?;
-        match self.steps.len() {
+        match self.steps.defs.len() {
             0 => return Err("it has no steps".to_owned()),
             1..=MAX_STEPS => {}
             steps => {
@@ -222,18 +214,18 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         if no_attempts(self.settings.retry.as_ref()) {
             return Err("its retry_lane allows zero attempts".to_owned());
         }
-        for (step, number) in self.steps.iter().zip(1..) {
-            let blame = |problem: &str| culprit("step", number, &step.name, problem);
-            check_name(&step.name, true).map_err(|problem| blame(&problem))?;
-            if step.needs_other_plan {
+        for ((name, def), step) in self.steps.names.iter().zip(&self.steps.defs).zip(0..) {
+            let blame = |problem: &str| culprit("step", step as usize + 1, name, problem);
+            check_name(name, true).map_err(|problem| blame(&problem))?;
+            if self.steps.needs_other_plan == Some(step) {
                 return Err(blame("needs a handle of another plan"));
-            } else if step.returns_result && !step.def.has_handle {
+            } else if def.returns_result && !def.has_handle {
                 return Err(blame(
                     "returns a `Result` that nothing reads, so its error would pass: is a `?` missing?",
                 ));
-            } else if no_attempts(step.def.retry()) {
+            } else if no_attempts(def.retry()) {
                 return Err(blame("has a retry that allows zero attempts"));
-            } else if step.def.policy.as_ref().is_some_and(|policy| policy.concurrency == Some(0)) {
+            } else if def.policy.as_ref().is_some_and(|policy| policy.concurrency == Some(0)) {
                 return Err(blame("has a concurrency of zero"));
             }
         }
@@ -249,7 +241,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
 }
 
 fn check_name(name: &str, nests: bool) -> Result<(), String> {
-    if name.trim().is_empty() {
+    if name.chars().all(char::is_whitespace) {
         Err("has an empty name".to_owned())
     } else if name.len() > MAX_NAME {
         Err(format!(
@@ -257,7 +249,7 @@ fn check_name(name: &str, nests: bool) -> Result<(), String> {
             Number(name.len()),
             Number(MAX_NAME)
         ))
-    } else if nests && name.as_bytes().windows(2).any(|pair| pair == b"::") {
+    } else if nests && name.bytes().any(|byte| byte == b':') && name.contains("::") {
         Err("has '::' in its name, which is reserved".to_owned())
     } else {
         Ok(())
@@ -273,7 +265,7 @@ fn culprit(what: &str, number: usize, name: &str, problem: &str) -> String {
 
 impl<T> fmt::Debug for PlanBuilder<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let steps: Vec<_> = self.steps.iter().map(|step| &step.name).collect();
-        f.debug_struct("PlanBuilder").field("name", &self.name).field("steps", &steps).finish()
+        let steps = &self.steps.names;
+        f.debug_struct("PlanBuilder").field("name", &self.name).field("steps", steps).finish()
     }
 }

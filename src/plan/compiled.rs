@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::retry::Retry;
-use crate::cx::{Cx, Hook, RawCx, Work, work};
+use crate::cx::{Core, Cx, Hook, RawCx, Scope, Work};
 use crate::error::StepResult;
 use crate::report::Nanos;
 use crate::shape::Outline;
@@ -89,6 +89,8 @@ pub(crate) struct StepDef {
     pub(crate) timeout: Option<Nanos>,
     /// Whether a handle to it exists, so that even a `()` must be kept for `Cx::get`.
     pub(crate) has_handle: bool,
+    /// Whether its output is a `Result`, which something must then read.
+    pub(super) returns_result: bool,
     pub(crate) declared: &'static Location<'static>,
     /// Absent for a plain step, which then pays for none of it.
     pub(crate) policy: Option<Box<Policy>>,
@@ -101,9 +103,16 @@ impl StepDef {
             action,
             timeout: None,
             has_handle: false,
+            returns_result: false,
             declared: Location::caller(),
             policy: None,
         }
+    }
+
+    /// When the timeout passes for an attempt that starts at `start`.
+    #[inline]
+    pub(crate) fn deadline(&self, start: Nanos) -> Nanos {
+        self.timeout.map_or(Nanos::NEVER, |timeout| start + timeout)
     }
 
     pub(crate) fn retry(&self) -> Option<&Retry> {
@@ -120,7 +129,7 @@ impl StepDef {
 }
 
 /// Starts one attempt.
-pub(crate) type Start = Arc<dyn Fn(RawCx) -> Work + Send + Sync>;
+pub(crate) type Start = Arc<dyn Fn(&Arc<Core>, &Scope) -> Work + Send + Sync>;
 
 pub(crate) enum Action {
     Run(Start),
@@ -134,7 +143,9 @@ impl Action {
         F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult<O>> + Send + 'static,
     {
-        Self::Run(Arc::new(move |raw| work(step.clone()(Cx::new(raw)))))
+        Self::Run(Arc::new(move |core, scope| {
+            Work::build(|| step.clone()(Cx::new(RawCx::new(core, scope))))
+        }))
     }
 }
 

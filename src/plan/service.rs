@@ -44,7 +44,8 @@ impl<T, O: Send + Sync + 'static> Service<Cx<T>> for StepService<T, O> {
         // The step is called when polled, and its panic made an error here: under a `Buffer`,
         // `call` runs on a worker that every lane depends on.
         Box::pin(async move {
-            let output = guard::catch_async(async move { finish(start(raw)).await }).await;
+            let output =
+                guard::catch_async(async move { finish(start(&raw.core, &raw.scope)).await }).await;
             let output = output.map_err(StepError::into_std)?;
             Ok(Arc::into_inner(output.typed()).expect("nothing else has seen the output yet"))
         })

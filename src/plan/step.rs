@@ -3,9 +3,9 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::sync::Arc;
 use std::time::Duration;
 
+use smol_str::SmolStr;
 use tower::{Layer, Service};
 
 use super::compiled::{Action, Policy, StepDef};
@@ -13,17 +13,18 @@ use super::retry::Retry;
 use super::service::StepService;
 use crate::cx::Cx;
 use crate::error::{StepError, StepResult};
+use crate::graph::Wiring;
 use crate::shape::{Handle, StepIndex};
 use crate::sync::Access;
 
-/// A step that has been declared and not yet validated.
-pub(super) struct Draft {
-    pub(super) name: Arc<str>,
-    /// `None` is every step before it.
-    pub(super) needs: Option<Vec<StepIndex>>,
-    pub(super) needs_other_plan: bool,
-    pub(super) returns_result: bool,
-    pub(super) def: StepDef,
+/// The steps that have been declared and not yet validated, laid out as the plan will keep them.
+#[derive(Default)]
+pub(super) struct Drafts {
+    pub(super) names: Vec<SmolStr>,
+    pub(super) defs: Vec<StepDef>,
+    pub(super) wiring: Wiring,
+    /// The first step that needs a handle of another plan.
+    pub(super) needs_other_plan: Option<StepIndex>,
 }
 
 /// Sets the options of a step that is already in its plan. It may be dropped unused.
@@ -43,14 +44,18 @@ pub(super) struct Draft {
 ///     .exclusive(|cluster| format!("cluster {cluster}"));
 /// ```
 pub struct StepBuilder<'a, T, O> {
-    draft: &'a mut Draft,
+    drafts: &'a mut Drafts,
     handle: Handle<O>,
     target: PhantomData<fn(T)>,
 }
 
 impl<'a, T, O> StepBuilder<'a, T, O> {
-    pub(super) fn new(draft: &'a mut Draft, handle: Handle<O>) -> Self {
-        Self { draft, handle, target: PhantomData }
+    pub(super) fn new(drafts: &'a mut Drafts, handle: Handle<O>) -> Self {
+        Self { drafts, handle, target: PhantomData }
+    }
+
+    fn def(&mut self) -> &mut StepDef {
+        &mut self.drafts.defs[self.handle.step as usize]
     }
 }
 
@@ -59,14 +64,17 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     ///
     /// Without it, a step waits for every step declared before it.
     pub fn needs<P>(self, step: Handle<P>) -> Self {
-        self.draft.needs_other_plan |= step.plan != self.handle.plan;
-        self.draft.needs.get_or_insert_default().push(step.step);
+        if step.plan == self.handle.plan {
+            self.drafts.wiring.add(self.handle.step, Some(step.step));
+        } else {
+            self.drafts.needs_other_plan.get_or_insert(self.handle.step);
+        }
         self
     }
 
     /// Starts with the lane, unless [`needs`](Self::needs) names a step.
     pub fn needs_nothing(self) -> Self {
-        self.draft.needs.get_or_insert_default();
+        self.drafts.wiring.add(self.handle.step, None);
         self
     }
 
@@ -83,8 +91,8 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// Bounds each attempt, not counting the time queued for its keys and slot.
     ///
     /// An attempt that times out is kept alive until the hooks have seen it.
-    pub fn timeout(self, limit: Duration) -> Self {
-        self.draft.def.timeout = Some(limit.into());
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.def().timeout = Some(limit.into());
         self
     }
 
@@ -133,13 +141,13 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// plan.step("call", async |_cx| Ok(())).layer(tower::limit::ConcurrencyLimitLayer::new(8));
     /// ```
     #[track_caller]
-    pub fn layer<L>(self, layer: L) -> Self
+    pub fn layer<L>(mut self, layer: L) -> Self
     where
         L: Layer<StepService<T, O>>,
         L::Service: Service<Cx<T>, Response = O, Error: Into<StepError>, Future: Send + 'static>,
         L::Service: Clone + Send + Sync + 'static,
     {
-        let action = &mut self.draft.def.action;
+        let action = &mut self.def().action;
         if let Action::Run(start) = action {
             *action =
                 Action::service(layer.layer(StepService::new(start.clone())), Location::caller());
@@ -150,8 +158,8 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// A name for this step, by which later ones [need](Self::needs) it and
     /// [read its output](Cx::get).
     #[must_use]
-    pub fn handle(self) -> Handle<O> {
-        self.draft.def.has_handle = true;
+    pub fn handle(mut self) -> Handle<O> {
+        self.def().has_handle = true;
         self.handle
     }
 
@@ -165,14 +173,15 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
         })
     }
 
-    fn set(self, change: impl FnOnce(&mut Policy)) -> Self {
-        change(self.draft.def.policy.get_or_insert_default());
+    fn set(mut self, change: impl FnOnce(&mut Policy)) -> Self {
+        change(self.def().policy.get_or_insert_default());
         self
     }
 }
 
 impl<T, O> fmt::Debug for StepBuilder<'_, T, O> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StepBuilder").field("name", &self.draft.name).finish_non_exhaustive()
+        let name = &self.drafts.names[self.handle.step as usize];
+        f.debug_struct("StepBuilder").field("name", name).finish_non_exhaustive()
     }
 }

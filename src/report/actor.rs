@@ -109,7 +109,7 @@ impl fmt::Display for Origin {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Actor {
     pub(crate) origin: Origin,
-    pub(crate) name: Arc<str>,
+    pub(crate) name: SmolStr,
     pub(crate) attempt: u32,
     pub(crate) lane_attempt: u32,
 }

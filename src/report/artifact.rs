@@ -11,6 +11,7 @@ use std::{fmt, fs};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smol_str::SmolStr;
 
 use super::actor::Actor;
 use super::nanos::Nanos;
@@ -19,7 +20,7 @@ use crate::guard::lock;
 /// A file attached by [`Cx::attach`](crate::Cx::attach).
 #[derive(Clone, Debug)]
 pub struct Artifact {
-    pub(crate) name: Arc<str>,
+    pub(crate) name: SmolStr,
     pub(crate) by: Actor,
     pub(crate) at: Nanos,
     pub(crate) size: u64,
@@ -32,21 +33,37 @@ pub struct Artifact {
     pub(crate) content: Content,
 }
 
-/// An artifact's bytes while they are in memory. Clearing them frees them for every clone.
+/// An artifact's bytes while they are in memory.
 #[derive(Clone, Default)]
-pub(crate) struct Content(Arc<Mutex<Option<Arc<Vec<u8>>>>>);
+pub(crate) enum Content {
+    #[default]
+    OnDisk,
+    Kept(Arc<Vec<u8>>),
+    /// Due to be written, which frees them for every clone.
+    Unwritten(Arc<Mutex<Option<Arc<Vec<u8>>>>>),
+}
 
 impl Content {
     pub(crate) fn new(bytes: Vec<u8>) -> Self {
-        Self(Arc::new(Mutex::new(Some(Arc::new(bytes)))))
+        Self::Kept(Arc::new(bytes))
+    }
+
+    pub(crate) fn unwritten(bytes: Vec<u8>) -> Self {
+        Self::Unwritten(Arc::new(Mutex::new(Some(Arc::new(bytes)))))
     }
 
     pub(crate) fn get(&self) -> Option<Arc<Vec<u8>>> {
-        lock(&self.0).clone()
+        match self {
+            Self::OnDisk => None,
+            Self::Kept(bytes) => Some(bytes.clone()),
+            Self::Unwritten(bytes) => lock(bytes).clone(),
+        }
     }
 
-    pub(crate) fn clear(&self) {
-        lock(&self.0).take();
+    pub(crate) fn mark_written(&self) {
+        if let Self::Unwritten(bytes) = self {
+            lock(bytes).take();
+        }
     }
 }
 

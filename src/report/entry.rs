@@ -14,7 +14,9 @@ pub(crate) trait Entry: Clone {
     /// The list's name, for messages.
     const LIST: &'static str;
 
-    fn list(detail: &mut Detail) -> &mut Vec<Self>;
+    fn list(detail: &mut Detail) -> &mut [Self];
+
+    fn push(self, detail: &mut Detail);
 
     /// The event that tells of its being added.
     fn added(self) -> EventKind;
@@ -28,8 +30,12 @@ macro_rules! entries {
         impl Entry for $entry {
             const LIST: &'static str = stringify!($list);
 
-            fn list(detail: &mut Detail) -> &mut Vec<Self> {
+            fn list(detail: &mut Detail) -> &mut [Self] {
                 &mut detail.$list
+            }
+
+            fn push(self, detail: &mut Detail) {
+                detail.$list.push(self);
             }
 
             fn added(self) -> EventKind {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
 use super::nanos::Nanos;
 use super::snapshot::Snapshot;
-use crate::error::{SourceLine, StepError};
+use crate::error::{Original, SourceLine, StepError};
 use crate::guard;
 use crate::text::{Block, Plain, Time, bounded};
 
@@ -67,12 +68,11 @@ impl fmt::Display for FailureKind {
 pub struct Failure {
     pub(crate) facts: Arc<Facts>,
     #[serde(skip)]
-    pub(crate) lane: Option<LaneId>,
-    #[serde(skip)]
     pub(crate) snapshot: Option<Arc<Snapshot>>,
 }
 
-/// The part of a failure that is stored with it. Its lane and snapshot are stored around it.
+/// The part of a failure that its clones share. Its lane and snapshot are stored around it, and
+/// joined to it again by `LaneReport::link`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Facts {
     pub(crate) kind: FailureKind,
@@ -93,22 +93,16 @@ pub(crate) struct Facts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<u32>,
     #[serde(skip)]
+    pub(crate) lane: Option<LaneId>,
+    #[serde(skip)]
     pub(crate) error: Option<Arc<Original>>,
-}
-
-/// The user's own error, whose formatting is kept out of a report's `Debug`.
-pub(crate) struct Original(StepError);
-
-impl fmt::Debug for Original {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("..")
-    }
 }
 
 impl Failure {
     /// A final failure, with each of the error's texts cut to `cap` bytes.
     pub(crate) fn new(error: StepError, by: Actor, at: Nanos, cap: usize) -> Self {
-        let mut texts: Vec<String> = Vec::new();
+        let (error, class) = error.into_parts();
+        let mut texts = SmallVec::<[String; 2]>::new();
         let rendered = guard::catch(|| {
             for link in error.chain() {
                 let text = bounded(link, cap);
@@ -126,7 +120,6 @@ impl Failure {
         if let Err(panic) = rendered {
             texts.push(bounded(&format_args!("an error whose Display panicked: {panic}"), cap));
         }
-        let class = error.class();
         let kind = match (class.panic, class.timeout) {
             (true, _) => FailureKind::Panic,
             (_, true) => FailureKind::Timeout,
@@ -140,13 +133,14 @@ impl Failure {
             sequence: 0,
             message: texts.next().unwrap_or_default(),
             causes: texts.collect(),
-            line: class.line.clone(),
+            line: class.line,
             will_retry: false,
             is_final: true,
             snapshot: None,
-            error: Some(Arc::new(Original(error))),
+            lane: None,
+            error: Some(Arc::new(error)),
         };
-        Self { facts: Arc::new(facts), lane: None, snapshot: None }
+        Self { facts: Arc::new(facts), snapshot: None }
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {
@@ -175,7 +169,7 @@ impl Failure {
 
     /// The lane that it happened in, or `None` for the run and its monitors.
     pub fn lane(&self) -> Option<&LaneId> {
-        self.lane.as_ref()
+        self.facts.lane.as_ref()
     }
 
     /// The name of the step, monitor, task, cleanup, hook or run.
@@ -226,7 +220,7 @@ impl Failure {
 
     /// The first error of type `E` in the chain of sources, or `None` once loaded from a file.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
-        self.facts.error.as_ref()?.0.downcast_ref()
+        self.facts.error.as_ref()?.downcast_ref()
     }
 
     /// Its snapshot, if the lane had hooks. It is not there yet in a hook or a failure's event.
@@ -241,11 +235,16 @@ impl Failure {
 
     /// The first line of its display: lane, actor, attempt and time.
     pub(crate) fn headline(&self) -> impl fmt::Display {
+        fmt::from_fn(|f| match self.lane() {
+            Some(lane) => write!(f, "{lane}: {}", self.deed()),
+            None => write!(f, "{}", self.deed()),
+        })
+    }
+
+    /// Its headline without the lane.
+    pub(crate) fn deed(&self) -> impl fmt::Display {
         fmt::from_fn(|f| {
             let by = self.by();
-            if let Some(lane) = &self.lane {
-                write!(f, "{lane}: ")?;
-            }
             write!(f, "{by} {}", self.kind().verb())?;
             if by.origin == Origin::Step {
                 write!(f, " on attempt {}", by.attempt)?;

@@ -5,6 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
+
 use super::activity::{Activity, ActivityKind, Outage};
 use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
@@ -36,15 +38,17 @@ pub struct LaneReport {
 }
 
 /// What a lane records beside its steps. A plain passing lane has none.
+///
+/// The one entry that a plain failure adds to each of four lists is held inline.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Detail {
     pub(crate) skip_reason: Option<Arc<str>>,
     pub(crate) step_skips: BTreeMap<StepIndex, Arc<str>>,
-    pub(crate) failures: Vec<Failure>,
-    pub(crate) snapshots: Vec<Snapshot>,
-    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) failures: SmallVec<[Failure; 1]>,
+    pub(crate) snapshots: SmallVec<[Snapshot; 1]>,
+    pub(crate) artifacts: SmallVec<[Artifact; 1]>,
     pub(crate) cleanups: Vec<CleanupReport>,
-    pub(crate) activities: Vec<Activity>,
+    pub(crate) activities: SmallVec<[Activity; 1]>,
     pub(crate) outages: Vec<Outage>,
     pub(crate) notes: Vec<Note>,
     pub(crate) marks: Vec<Mark>,
@@ -197,16 +201,18 @@ impl LaneReport {
     /// Gives each snapshot its artifacts, and each failure its lane and snapshot.
     pub(crate) fn link(&mut self) {
         let Some(detail) = &mut self.detail else { return };
-        detail.snapshots.iter_mut().for_each(|snapshot| snapshot.artifacts.clear());
-        for artifact in &detail.artifacts {
-            let home = artifact.snapshot.and_then(|at| detail.snapshots.get_mut(at as usize));
-            if let Some(snapshot) = home {
-                snapshot.artifacts.push(artifact.clone());
-            }
+        let mut taken: SmallVec<[_; 4]> = detail.artifacts.iter().collect();
+        taken.sort_by_key(|artifact| artifact.snapshot);
+        let before = |end| taken.partition_point(|artifact| artifact.snapshot < Some(end));
+        for (snapshot, at) in detail.snapshots.iter_mut().zip(0..) {
+            let its = &taken[before(at)..before(at + 1)];
+            snapshot.artifacts = Some(its.iter().copied().cloned().collect());
         }
-        let shared: Vec<_> = detail.snapshots.iter().cloned().map(Arc::new).collect();
+        let shared: SmallVec<[_; 1]> = detail.snapshots.iter().cloned().map(Arc::new).collect();
         for failure in &mut detail.failures {
-            failure.lane = (!self.is_monitor).then(|| self.id.clone());
+            if failure.lane().is_none() && !self.is_monitor {
+                failure.facts_mut().lane = Some(self.id.clone());
+            }
             failure.snapshot =
                 failure.facts.snapshot.and_then(|at| shared.get(at as usize).cloned());
         }
@@ -221,8 +227,8 @@ impl LaneReport {
         }
     }
 
-    fn list<E>(&self, pick: impl FnOnce(&Detail) -> &Vec<E>) -> &[E] {
-        self.detail.as_deref().map_or(&[], |detail| pick(detail))
+    fn list<E>(&self, pick: impl FnOnce(&Detail) -> &[E]) -> &[E] {
+        self.detail.as_deref().map_or(&[], pick)
     }
 }
 

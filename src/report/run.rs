@@ -210,7 +210,7 @@ impl Report {
     /// Fails the run for a reason of its own.
     pub(crate) fn fail(&mut self, error: StepError, at: Nanos, cap: usize) -> &mut Failure {
         let name = self.header.name.clone();
-        let by = Actor { origin: Origin::Run, name, attempt: 1, lane_attempt: 1 };
+        let by = Actor { origin: Origin::Run, name: name.into(), attempt: 1, lane_attempt: 1 };
         let mut failure = Failure::new(error, by, at, cap);
         // After any lane's failure of the same instant, since that is the likelier cause.
         failure.facts_mut().sequence = u32::MAX.into();

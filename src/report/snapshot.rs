@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -14,9 +15,10 @@ pub struct Snapshot {
     pub(crate) end: Option<Nanos>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) left_out: bool,
-    /// Stored with the lane's other artifacts, and gathered here when the snapshot ends or loads.
+    /// Stored with the lane's other artifacts, and gathered here for its event and when the lane ends
+    /// or loads.
     #[serde(skip)]
-    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) artifacts: Option<Arc<[Artifact]>>,
 }
 
 impl Snapshot {
@@ -37,6 +39,6 @@ impl Snapshot {
 
     /// What the hooks attached, in order.
     pub fn artifacts(&self) -> &[Artifact] {
-        &self.artifacts
+        self.artifacts.as_deref().unwrap_or_default()
     }
 }

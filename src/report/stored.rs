@@ -22,7 +22,8 @@ use super::run::{Header, Report};
 use super::snapshot::Snapshot;
 use super::status::{Status, StopCause, Verdict};
 use super::step::StepRecord;
-use crate::shape::{Graph, Outline};
+use crate::graph::Graph;
+use crate::shape::Outline;
 
 /// The format that this version writes, and the newest that it reads.
 pub(crate) const FORMAT: Format = Format(1);
@@ -179,7 +180,7 @@ impl StoredLane<'_> {
             Some(outline) => outline.clone(),
             None => Outline::new(
                 (*self.plan).into(),
-                names().map(Arc::from).collect(),
+                names().map(Into::into).collect(),
                 Graph::default(),
             )?,
         };
@@ -189,11 +190,11 @@ impl StoredLane<'_> {
             step_skips: skips
                 .filter_map(|(step, at)| Some((at, step.skip_reason.as_deref()?.into())))
                 .collect(),
-            failures: self.failures.into_owned(),
-            snapshots: self.snapshots.into_owned(),
-            artifacts: self.artifacts.into_owned(),
+            failures: self.failures.into_owned().into_iter().collect(),
+            snapshots: self.snapshots.into_owned().into_iter().collect(),
+            artifacts: self.artifacts.into_owned().into_iter().collect(),
             cleanups: self.cleanups.into_owned(),
-            activities: self.activities.into_owned(),
+            activities: self.activities.into_owned().into_iter().collect(),
             outages: self.outages.into_owned(),
             notes: self.notes.into_owned(),
             marks: self.marks.into_owned(),

@@ -11,8 +11,8 @@ use super::targets::{Batch, Targets};
 use crate::cx::Seat;
 use crate::error::StepError;
 use crate::guard;
-use crate::lane::{Group, Shared, Start};
-use crate::report::{LaneId, LaneReport, Report};
+use crate::lane::{Ended, Group, Shared, Start};
+use crate::report::{LaneId, Report};
 
 /// The lanes that have yet to start, monitors first.
 pub(super) struct Queue {
@@ -25,7 +25,7 @@ pub(super) struct Queue {
     admitted: Vec<Start>,
     /// The task of each running lane, by row. A `JoinSet` would abort them on drop, and lose their
     /// cleanups.
-    tasks: Vec<Option<JoinHandle<LaneReport>>>,
+    tasks: Vec<Option<JoinHandle<Ended>>>,
     /// The subscriber where the run was awaited, which worker threads may not have.
     dispatch: Option<Dispatch>,
 }
@@ -76,7 +76,7 @@ impl Queue {
     }
 
     /// The task of a lane that has pinned its row to the board.
-    pub(super) fn take_task(&mut self, row: usize) -> JoinHandle<LaneReport> {
+    pub(super) fn take_task(&mut self, row: usize) -> JoinHandle<Ended> {
         self.tasks[row].take().expect("a lane ends once")
     }
 

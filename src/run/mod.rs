@@ -7,6 +7,7 @@ mod future;
 mod monitors;
 mod options;
 mod outputs;
+mod pace;
 #[cfg(feature = "progress")]
 mod progress;
 mod select;

@@ -6,10 +6,11 @@ use super::builder::Run;
 use super::targets::Batch;
 use crate::cx::Cx;
 use crate::error::StepResult;
+use crate::graph::{Graph, Wiring};
 use crate::limits::MAX_NAME;
 use crate::plan::{Action, Compiled, Settings, StepDef};
 use crate::report::{LaneId, LaneReport};
-use crate::shape::{Graph, Outline};
+use crate::shape::Outline;
 use crate::sync::Latch;
 use crate::text::bounded;
 use crate::wait::Monitor;
@@ -58,7 +59,7 @@ impl RunMonitor {
         let outline = Outline::new(
             run.clone(),
             [self.name.as_str().into()].into(),
-            Graph::new(0, [None].into_iter()),
+            Graph::new(0, 1, Wiring::default()),
         );
         let outline = outline.expect("one step cannot be repeated");
         let lane =

@@ -5,11 +5,12 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use tokio::task::{spawn_blocking, unconstrained, yield_now};
+use tokio::task::{spawn_blocking, unconstrained};
 
 use super::admission::Queue;
 use super::builder::Run;
 use super::finish::Ending;
+use super::pace::Pace;
 use super::select::refusal;
 use super::signals::Signals;
 use crate::cx::Env;
@@ -120,6 +121,7 @@ async fn run_lanes(
         !control.signals().cancelled() && (row < first_wave || control.stop_cause().is_none())
     };
     let (mut lanes, mut watchers, mut ended) = (0, 0, Vec::new());
+    let mut pace = Pace::default();
     signals.during(run, async {}).await;
     loop {
         let end = rows.min(queue.next() + BATCH);
@@ -143,7 +145,7 @@ async fn run_lanes(
         };
         let gather = async {
             if wanted == 0 {
-                yield_now().await;
+                pace.after_batch().await;
             }
             if let Some(journal) =
                 run.env.sinks.journal.as_ref().filter(|journal| more && journal.is_behind())
@@ -156,9 +158,10 @@ async fn run_lanes(
         signals.during(run, gather).await;
         for row in ended.drain(..).map(|row| row as usize) {
             *if row < monitors { &mut watchers } else { &mut lanes } -= 1;
+            pace.lane_ended();
             // The task is a few instructions from its end, if it is not there already.
             match unconstrained(queue.take_task(row)).await {
-                Ok(lane) => *report.row_mut(row) = lane,
+                Ok(ended) => *report.row_mut(row) = ended.report,
                 Err(error) => {
                     let error =
                         refusal(format!("lane {} broke down: {error}", report.row_mut(row).id));

@@ -8,9 +8,8 @@ use tracing::instrument::WithSubscriber;
 
 use crate::error::StepError;
 use crate::guard;
-use crate::lane::Start;
+use crate::lane::{Ended, Start};
 use crate::plan::Compiled;
-use crate::report::LaneReport;
 
 /// Consecutive lanes of one plan.
 pub(super) struct Batch {
@@ -23,7 +22,7 @@ pub(super) trait Targets: Send {
     fn len(&self) -> usize;
 
     /// Starts a lane on the next target, under `subscriber` if there is one.
-    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport>;
+    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<Ended>;
 
     /// Drops the targets for which `keep` gives false, and gives the panics of those drops.
     fn retain(&mut self, keep: &mut dyn FnMut() -> bool) -> Vec<StepError>;
@@ -34,7 +33,7 @@ impl<T: Send + Sync + 'static> Targets for std::vec::IntoIter<T> {
         ExactSizeIterator::len(self)
     }
 
-    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport> {
+    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<Ended> {
         let task = start.into_task(self.next().expect("every lane has a target"));
         match subscriber {
             Some(subscriber) => tokio::spawn(task.with_subscriber(subscriber.clone())),

@@ -13,7 +13,12 @@ impl Clock {
 
     #[inline]
     pub(crate) fn now(self) -> Nanos {
-        Instant::now().saturating_duration_since(self.0).into()
+        // The same as `saturating_duration_since`, with fewer calls that cannot be inlined.
+        Instant::now()
+            .into_std()
+            .checked_duration_since(self.0.into_std())
+            .unwrap_or_default()
+            .into()
     }
 
     /// `None` for a time that never comes.

@@ -79,6 +79,11 @@ impl Control {
         Self { signals: AtomicU32::new(0), wakers, state: Mutex::default() }
     }
 
+    /// How many lanes and monitors the run has.
+    pub(crate) fn rows(&self) -> u32 {
+        self.wakers.len() as u32
+    }
+
     #[inline]
     pub(crate) fn signals(&self) -> Signals {
         Signals(self.signals.load(Ordering::Acquire))
@@ -172,6 +177,6 @@ impl Control {
     }
 
     fn wake_all(&self) {
-        (0..self.wakers.len() as u32).for_each(|row| self.wake(row));
+        (0..self.rows()).for_each(|row| self.wake(row));
     }
 }

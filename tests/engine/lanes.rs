@@ -218,3 +218,20 @@ fn a_skip_of_the_lane_cancels_a_siblings_retry_and_is_flaky() {
     let ran = plan.go();
     assert_eq!((&*ran.statuses(), &*ran.steps(), ran.secs()), ("flaky", "cancelled, skipped", 1.0));
 }
+
+#[test]
+fn a_lanes_duration_includes_the_drop_of_its_target() {
+    struct Slow;
+
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            // Its first poll moves the paused clock.
+            futures::FutureExt::now_or_never(tokio::time::advance(secs(2)));
+        }
+    }
+
+    let mut plan = Plan::<Slow>::builder("plan");
+    plan.step("a", |_| pass(1));
+    let ran = Run::new("run").named_lanes(&plan.build().unwrap(), [("slow", Slow)]).go();
+    assert_eq!(ran.first().duration(), secs(3));
+}

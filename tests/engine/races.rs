@@ -164,3 +164,14 @@ fn a_context_can_be_used_from_many_threads_at_once() {
     assert!(report.lanes().iter().all(|lane| lane.notes().len() == 50));
     assert_eq!(cleaned.load(SeqCst), 1000);
 }
+
+#[test]
+fn no_lane_misses_a_limit_that_passes_as_its_neighbours_start() {
+    for micros in [1, 500, 1000, 2000, 4000] {
+        let mut plan = plan();
+        plan.step("hang", |_| std::future::pending::<StepResult>())
+            .timeout(Duration::from_micros(micros));
+        let report = threaded(async || plan.lanes(3000).await);
+        assert_eq!(report.count(Status::Failed), 3000);
+    }
+}

@@ -184,3 +184,38 @@ fn a_step_that_spends_the_budget_starves_neither_its_timeout_nor_hooks_nor_sibli
     assert_eq!(steps(&report.lanes()[0]), "passed, failed");
     assert_eq!(list(report.lanes()[0].failures().map(Failure::kind)), "timeout");
 }
+
+#[test]
+fn starting_many_waiting_lanes_leaves_turns_to_other_tasks() {
+    let mut plan = plan();
+    plan.step("wait", |_| pass(1));
+    let mut alive_at_each_turn = paused(async || {
+        let run = tokio::spawn(plan.lanes(20_000).into_future());
+        let (metrics, mut alive) = (tokio::runtime::Handle::current().metrics(), vec![0]);
+        while metrics.num_alive_tasks() < 20_000 {
+            tokio::task::yield_now().await;
+            alive.push(metrics.num_alive_tasks());
+        }
+        run.await.unwrap().assert_passed();
+        alive
+    });
+    alive_at_each_turn.dedup();
+    let bursts: Vec<_> = alive_at_each_turn.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    assert!(bursts.len() < 20 && bursts.iter().all(|&lanes| lanes <= 4096), "{bursts:?}");
+}
+
+#[test]
+fn lanes_that_are_slow_to_start_do_not_hold_up_those_that_have() {
+    let mut plan = plan();
+    plan.step("connect", async |cx| {
+        // Every sixteenth lane moves the clock, as slow work would. The future is left unfinished.
+        if cx.target() % 16 == 0 {
+            futures::FutureExt::now_or_never(tokio::time::advance(Duration::from_millis(8)));
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+        Ok(())
+    })
+    .timeout(secs(1));
+    plan.step("stay", |_| pass(60));
+    plan.lanes(10_000).go().assert_passed();
+}

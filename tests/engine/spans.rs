@@ -57,3 +57,14 @@ fn log_lines_carry_the_run_the_lane_and_whoever_is_speaking() {
         assert_says(line.unwrap(), &["scale", &format!("attempt={attempt}")]);
     }
 }
+
+#[test]
+fn each_step_of_a_plain_chain_has_its_span() {
+    let mut plan = plan();
+    plan.step("first", |_| speak("one"));
+    plan.step("second", |_| speak("two"));
+    let logs = logs(plan.lanes(1));
+    for (word, step) in [("one", "first"), ("two", "second")] {
+        assert_says(logs.lines().find(|line| line.contains(word)).unwrap(), &[step]);
+    }
+}

@@ -188,3 +188,20 @@ fn an_outer_limit_that_passes_before_a_retry_lets_hooks_and_cleanups_end_and_fai
         }
     }
 }
+
+#[test]
+fn neighbouring_lanes_each_time_out_at_their_own_limit() {
+    let limits = [30, 1, 160, 29, 31];
+    let mut run = Run::new("mixed");
+    for limit in limits {
+        let mut plan = Plan::<u64>::builder(limit.to_string());
+        plan.step("stagger", |cx| pass(cx.target() % 50));
+        plan.step("hang", |_| pass(1000)).timeout(secs(limit));
+        run = run.lanes(&plan.build().unwrap(), 0..150);
+    }
+    let ran = run.concurrency(400).go();
+    for (lane, row) in ran.lanes().iter().zip(0..) {
+        let took = lane.step("hang").unwrap().duration();
+        assert_eq!((lane.status(), took), (Status::Failed, secs(limits[row / 150])), "{row}");
+    }
+}

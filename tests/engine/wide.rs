@@ -69,3 +69,33 @@ fn a_long_chain_of_tasks_that_each_start_the_next_overflows_no_stack() {
     let ran = plan.go();
     assert_eq!((&*ran.trace, ran.passed()), ("0 last", true));
 }
+
+#[test]
+fn each_step_of_a_wide_lane_has_its_own_limit_after_earlier_ones_are_gone() {
+    let mut plan = plan();
+    for limit in [4, 2, 3] {
+        plan.step(format!("quick {limit}"), |_| pass(1)).timeout(secs(limit)).needs_nothing();
+    }
+    plan.step("slow", |_| pass(8)).timeout(secs(9)).needs_nothing();
+    plan.step("hung", |_| pass(99)).timeout(secs(20)).needs_nothing();
+    assert_eq!(plan.go().failures(), "20 step 'hung' timeout");
+}
+
+#[test]
+fn a_waiting_step_is_not_polled_whenever_a_sibling_is_woken() {
+    let mut plan = plan();
+    for n in 0..200 {
+        plan.step(format!("s{n}"), async move |_| {
+            let mut wait = std::pin::pin!(pause(n + 1));
+            let counted = std::future::poll_fn(|task| {
+                log("polled");
+                wait.as_mut().poll(task)
+            });
+            counted.await;
+            Ok(())
+        })
+        .needs_nothing();
+    }
+    let polls = plan.go().times("polled").len();
+    assert!((400..=1000).contains(&polls), "{polls}");
+}

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use super::artifact::{Base, Body};
 use super::bars::Bars;
@@ -136,7 +137,7 @@ struct File {
 }
 
 /// The name of a plan, and those of its steps.
-type Plan = (Arc<str>, Box<[Arc<str>]>);
+type Plan = (Arc<str>, Box<[SmolStr]>);
 
 #[derive(Default)]
 struct Tables {

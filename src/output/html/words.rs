@@ -56,7 +56,7 @@ pub(super) fn name(name: &str) -> String {
 
 /// Who failed, how and when. The page names the lane beside it.
 pub(super) fn headline(failure: &Failure) -> String {
-    bounded(&Failure { lane: None, ..failure.clone() }.headline(), 2 * MAX_NAME)
+    bounded(&failure.deed(), 2 * MAX_NAME)
 }
 
 pub(super) fn place(failure: &Failure) -> Option<String> {

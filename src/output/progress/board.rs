@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use smol_str::SmolStr;
 
 use crate::report::{
     Activity, ActivityKind, Actor, CleanupStatus, Event, EventKind, LaneId, Origin, Status, Verdict,
@@ -24,7 +25,7 @@ pub(super) struct Board {
     verdict: Option<Verdict>,
 }
 
-type Jobs = HashMap<(Origin, Arc<str>), Job>;
+type Jobs = HashMap<(Origin, SmolStr), Job>;
 
 /// A step, hook or cleanup that is under way.
 struct Job {
@@ -128,7 +129,7 @@ fn follow(jobs: &mut Jobs, event: &Event, serial: u64) {
             set_running(hook.by(), hook.end().is_none());
         }
         EventKind::StepStarted { step, attempt } => {
-            let job = jobs.entry((Origin::Step, step.clone())).or_insert_with(|| fresh(0));
+            let job = jobs.entry((Origin::Step, step.clone().into())).or_insert_with(|| fresh(0));
             if *attempt == 1 {
                 *job = fresh(1);
             }
@@ -136,7 +137,7 @@ fn follow(jobs: &mut Jobs, event: &Event, serial: u64) {
             job.waits.clear();
         }
         EventKind::StepFinished { step, .. } => {
-            jobs.remove(&(Origin::Step, step.clone()));
+            jobs.remove(&(Origin::Step, step.clone().into()));
         }
         EventKind::Activity(wait) if is_waiting(wait) => {
             let open = wait.end().is_none();
