@@ -15,9 +15,6 @@ use crate::error::StepResult;
 use crate::output::artifact_path;
 use crate::report::{Artifact, Content, Failure};
 
-/// How much unused room an attachment may keep, which is not worth the cost of giving back.
-const SPARE_BYTES: usize = 128;
-
 /// A snapshot hook, of a plan or of one lane.
 #[derive(Clone)]
 pub(crate) struct Hook {
@@ -110,21 +107,17 @@ impl RawCx {
         let (core, env) = (&self.core, &self.core.env);
         let cut_from = (content.len() > env.limits.artifact_bytes).then_some(content.len() as u64);
         content.truncate(env.limits.artifact_bytes);
-        if content.capacity() - content.len() > SPARE_BYTES {
-            content.shrink_to_fit();
-        }
         let (by, at, snapshot) = (self.actor(), env.clock.now(), self.scope.snapshot());
         let folder = env.sinks.journal.as_ref().map(|journal| journal.folder.clone());
+        let size = content.len() as u64;
+        let content =
+            if folder.is_some() { Content::unwritten(content) } else { Content::new(content) };
         let added = core.add_with(snapshot.is_none(), |index| Artifact {
             path: folder
                 .is_some()
                 .then(|| artifact_path(core.row as usize, &core.id, index, &name).into()),
-            size: content.len() as u64,
-            content: if folder.is_some() {
-                Content::unwritten(content)
-            } else {
-                Content::new(content)
-            },
+            size,
+            content,
             by: by.clone(),
             name,
             at,

@@ -8,6 +8,8 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::task::Waker;
 
+use smallvec::SmallVec;
+
 use super::flights::{Flight, Key, Keys};
 use super::line::Line;
 use super::wakers::{FlightWaker, Woken};
@@ -18,7 +20,7 @@ const SHARED_POLLS: u8 = 2;
 
 pub(super) struct Crowd {
     /// The flight with key `k` is at `k - 1`.
-    slots: Vec<Slot>,
+    slots: SmallVec<[Slot; 1]>,
     free: Keys,
     pub(super) due: Line,
     /// The flights that hold the task's waker.
@@ -47,7 +49,7 @@ impl Crowd {
     #[inline(never)]
     pub(super) fn with_room(flights: usize) -> Box<Self> {
         Box::new(Self {
-            slots: Vec::with_capacity(flights),
+            slots: SmallVec::with_capacity(flights),
             free: Keys::with_capacity(flights),
             due: Line::with_room(flights),
             sharing: Keys::with_capacity(flights),

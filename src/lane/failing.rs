@@ -222,7 +222,8 @@ impl Lane {
             }
             Err(panic) => format!("only_if panicked: {panic:?}"),
         };
-        failure.facts_mut().message += &format!(" (not retried: {refusal})");
+        let message = format!("{} (not retried: {refusal})", failure.message());
+        failure.facts_mut().message = message.into();
         None
     }
 }

@@ -77,7 +77,7 @@ pub(super) fn write_artifact(artifact: &Artifact) -> io::Result<()> {
         return Ok(());
     };
     let mut file = create(&path).map_err(|error| cannot("write", &path, &error))?;
-    file.write_all(&bytes).map_err(|error| {
+    file.write_all(bytes.as_ref()).map_err(|error| {
         // Half a file would pass for the evidence, and on a full disk it takes the journal's room.
         let _ = fs::remove_file(&path);
         cannot("write", &path, &error)

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, fs};
 
@@ -14,8 +14,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::SmolStr;
 
 use super::actor::Actor;
+use super::content::Content;
 use super::nanos::Nanos;
-use crate::guard::lock;
 
 /// A file attached by [`Cx::attach`](crate::Cx::attach).
 #[derive(Clone, Debug)]
@@ -31,46 +31,6 @@ pub struct Artifact {
     pub(crate) path: Option<Arc<str>>,
     pub(crate) folder: Option<Arc<Path>>,
     pub(crate) content: Content,
-}
-
-/// An artifact's bytes while they are in memory.
-#[derive(Clone, Default)]
-pub(crate) enum Content {
-    #[default]
-    OnDisk,
-    Kept(Arc<Vec<u8>>),
-    /// Due to be written, which frees them for every clone.
-    Unwritten(Arc<Mutex<Option<Arc<Vec<u8>>>>>),
-}
-
-impl Content {
-    pub(crate) fn new(bytes: Vec<u8>) -> Self {
-        Self::Kept(Arc::new(bytes))
-    }
-
-    pub(crate) fn unwritten(bytes: Vec<u8>) -> Self {
-        Self::Unwritten(Arc::new(Mutex::new(Some(Arc::new(bytes)))))
-    }
-
-    pub(crate) fn get(&self) -> Option<Arc<Vec<u8>>> {
-        match self {
-            Self::OnDisk => None,
-            Self::Kept(bytes) => Some(bytes.clone()),
-            Self::Unwritten(bytes) => lock(bytes).clone(),
-        }
-    }
-
-    pub(crate) fn mark_written(&self) {
-        if let Self::Unwritten(bytes) = self {
-            lock(bytes).take();
-        }
-    }
-}
-
-impl fmt::Debug for Content {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.get().is_some() { "in memory" } else { "on disk" })
-    }
 }
 
 impl Artifact {
@@ -121,16 +81,8 @@ impl Artifact {
     }
 
     pub(crate) fn reader(&self) -> io::Result<Box<dyn Read>> {
-        struct InMemory(Arc<Vec<u8>>);
-
-        impl AsRef<[u8]> for InMemory {
-            fn as_ref(&self) -> &[u8] {
-                &self.0
-            }
-        }
-
         Ok(match self.content.get() {
-            Some(bytes) => Box::new(io::Cursor::new(InMemory(bytes))),
+            Some(bytes) => Box::new(io::Cursor::new(bytes)),
             None => Box::new(self.open()?),
         })
     }
@@ -176,7 +128,7 @@ struct Stored<'a> {
 impl Serialize for Artifact {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let inline = self.content.get().filter(|_| self.path.is_none());
-        let text = inline.as_ref().and_then(|bytes| str::from_utf8(bytes).ok());
+        let text = inline.as_ref().and_then(|bytes| str::from_utf8(bytes.as_ref()).ok());
         let binary = inline.as_ref().filter(|_| text.is_none());
         let stored = Stored {
             name: self.name().into(),
@@ -187,7 +139,7 @@ impl Serialize for Artifact {
             snapshot: self.snapshot,
             path: self.path.as_deref().map(Cow::from),
             text: text.map(Cow::from),
-            base64: binary.map(|bytes| BASE64_STANDARD.encode(&**bytes)),
+            base64: binary.map(|bytes| BASE64_STANDARD.encode(bytes)),
         };
         stored.serialize(serializer)
     }

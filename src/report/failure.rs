@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
@@ -68,7 +69,7 @@ impl fmt::Display for FailureKind {
 pub struct Failure {
     pub(crate) facts: Arc<Facts>,
     #[serde(skip)]
-    pub(crate) snapshot: Option<Arc<Snapshot>>,
+    pub(crate) snapshot: Option<Snapshot>,
 }
 
 /// The part of a failure that its clones share. Its lane and snapshot are stored around it, and
@@ -81,7 +82,7 @@ pub(crate) struct Facts {
     pub(crate) at: Nanos,
     /// Its rank among the run's failures, which orders those of one instant.
     pub(crate) sequence: u64,
-    pub(crate) message: String,
+    pub(crate) message: SmolStr,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) causes: Vec<String>,
     #[serde(rename = "location", default, skip_serializing_if = "Option::is_none")]
@@ -131,7 +132,7 @@ impl Failure {
             by,
             at,
             sequence: 0,
-            message: texts.next().unwrap_or_default(),
+            message: texts.next().unwrap_or_default().into(),
             causes: texts.collect(),
             line: class.line,
             will_retry: false,
@@ -225,7 +226,7 @@ impl Failure {
 
     /// Its snapshot, if the lane had hooks. It is not there yet in a hook or a failure's event.
     pub fn snapshot(&self) -> Option<&Snapshot> {
-        self.snapshot.as_deref()
+        self.snapshot.as_ref()
     }
 
     /// The artifact of that name in its snapshot; the latest, if there are several.
