@@ -184,3 +184,20 @@ fn what_an_interrupted_save_left_is_named() {
     fs::remove_file(dir.path().join("report.json")).unwrap();
     assert_says(ran.save(dir.path()).unwrap_err().to_string(), &["interrupted, remove"]);
 }
+
+#[test]
+fn an_artifact_of_any_size_is_whole_in_memory_in_json_and_in_a_folder() {
+    for size in [0, 1, 4096, 4097, 100_000] {
+        let text: String = ('a'..='z').cycle().take(size).collect();
+        let (dir, mut plan, content) = (temp(), plan(), text.clone());
+        plan.snapshot("h", async move |cx, _| Ok(cx.attach("state", content)));
+        plan.step("a", |_| fail(1));
+        let plan = plan.build().unwrap();
+        let in_memory = Report::clone(&plan.run([0]).go());
+        let from_json = serde_json::from_str(&serde_json::to_string(&in_memory).unwrap()).unwrap();
+        plan.run([0]).report_dir(dir.path()).go();
+        for report in [in_memory, from_json, Report::load(dir.path()).unwrap()] {
+            assert_eq!(evidence(report.failure().unwrap(), "state"), text);
+        }
+    }
+}
