@@ -69,7 +69,7 @@ impl fmt::Display for FailureKind {
 pub struct Failure {
     pub(crate) facts: Arc<Facts>,
     #[serde(skip)]
-    pub(crate) snapshot: Option<Snapshot>,
+    pub(crate) snapshot: Option<Arc<Snapshot>>,
 }
 
 /// The part of a failure that its clones share. Its lane and snapshot are stored around it, and
@@ -225,8 +225,10 @@ impl Failure {
     }
 
     /// Its snapshot, if the lane had hooks. It is not there yet in a hook or a failure's event.
+    ///
+    /// Failures that share a snapshot give the same reference, as [`std::ptr::eq`] can tell.
     pub fn snapshot(&self) -> Option<&Snapshot> {
-        self.snapshot.as_ref()
+        self.snapshot.as_deref()
     }
 
     /// The artifact of that name in its snapshot; the latest, if there are several.

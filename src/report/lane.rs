@@ -208,12 +208,13 @@ impl LaneReport {
             let its = &taken[before(at)..before(at + 1)];
             snapshot.artifacts = Some(its.iter().copied().cloned().collect());
         }
+        let shared: SmallVec<[_; 1]> = detail.snapshots.iter().cloned().map(Arc::new).collect();
         for failure in &mut detail.failures {
             if failure.lane().is_none() && !self.is_monitor {
                 failure.facts_mut().lane = Some(self.id.clone());
             }
             failure.snapshot =
-                failure.facts.snapshot.and_then(|at| detail.snapshots.get(at as usize).cloned());
+                failure.facts.snapshot.and_then(|at| shared.get(at as usize).cloned());
         }
     }
 

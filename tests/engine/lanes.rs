@@ -64,6 +64,8 @@ fn simultaneous_failures_are_all_kept_and_share_a_snapshot() {
     let primary = ran.failure().unwrap().name();
     assert_eq!(ran.first().failures().next().unwrap().name(), primary);
     assert_eq!(ran.first().failures().filter(|one| evidence(one, "blamed") == primary).count(), 3);
+    let shared = ran.failure().unwrap().snapshot().unwrap();
+    assert!(ran.first().failures().all(|one| std::ptr::eq(one.snapshot().unwrap(), shared)));
 }
 
 #[test]
