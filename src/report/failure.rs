@@ -70,6 +70,9 @@ pub struct Failure {
     pub(crate) facts: Arc<Facts>,
     #[serde(skip)]
     pub(crate) snapshot: Option<Arc<Snapshot>>,
+    /// Whether an earlier failure had already failed its lane.
+    #[serde(skip)]
+    pub(super) follows_primary: bool,
 }
 
 /// The part of a failure that its clones share. Its lane and snapshot are stored around it, and
@@ -141,7 +144,7 @@ impl Failure {
             lane: None,
             error: Some(Arc::new(error)),
         };
-        Self { facts: Arc::new(facts), snapshot: None }
+        Self { facts: Arc::new(facts), snapshot: None, follows_primary: false }
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {

@@ -198,7 +198,7 @@ impl LaneReport {
         self.detail.as_mut().map_or(&mut [], |detail| &mut detail.artifacts)
     }
 
-    /// Gives each snapshot its artifacts, and each failure its lane and snapshot.
+    /// Gives each snapshot its artifacts, and each failure its lane, role and snapshot.
     pub(crate) fn link(&mut self) {
         let Some(detail) = &mut self.detail else { return };
         let mut taken: SmallVec<[_; 4]> = detail.artifacts.iter().collect();
@@ -209,7 +209,10 @@ impl LaneReport {
             snapshot.artifacts = Some(its.iter().copied().cloned().collect());
         }
         let shared: SmallVec<[_; 1]> = detail.snapshots.iter().cloned().map(Arc::new).collect();
+        let mut has_failed = false;
         for failure in &mut detail.failures {
+            failure.follows_primary = has_failed;
+            has_failed |= failure.is_final();
             if failure.lane().is_none() && !self.is_monitor {
                 failure.facts_mut().lane = Some(self.id.clone());
             }

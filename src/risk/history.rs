@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
 use crate::output::find;
-use crate::report::{Failure, FailureKind, Header, LaneReport, Report, Status, Verdict};
+use crate::report::{Failure, Header, LaneReport, Report, Role, Status, Verdict};
 
 /// The outcomes of earlier runs, against which to [`assess`](Self::assess) a report.
 ///
@@ -104,7 +104,7 @@ pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Option
         offset.and_then(|offset| started.checked_add(offset)).unwrap_or(started)
     };
     let of_lane = report.rows().filter_map(move |lane| {
-        let failures = lane.failures().filter(|one| one.kind() != FailureKind::Cancelled);
+        let failures = lane.failures().filter(|one| one.role() != Role::Witnessed);
         let outcome = Outcome {
             subject: Subject::of(lane),
             started: wall_clock(lane.start()?),

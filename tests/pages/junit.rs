@@ -190,3 +190,19 @@ async fn log_lines_go_with_the_primary_failure() {
     let line = "<system-err>[1m 20s] WARN step 'scale up' cloud: slow reply";
     has(case(&xml, "scale pools.pool-3", "scale up"), line);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_lane_that_only_saw_a_monitor_fail_is_not_flaky() {
+    let mut plan = Plan::<u8>::builder("p");
+    plan.step("s", async |_| Ok(sleep(secs(5)).await));
+    plan.snapshot("state", async |cx, _| Ok(cx.attach("state.txt", "fine")));
+    let run =
+        plan.build().unwrap().run([1]).monitor(Monitor::new("api").keep_going(), async |_| {
+            sleep(secs(1)).await;
+            bail!("no answer")
+        });
+    let xml = junit(&run.await);
+    assert!(!xml.contains("<flaky"), "{xml}");
+    has(case(&xml, "p.1", "s"), "state.txt");
+    has(&xml, r#"tests="2" skipped="0" failures="1" errors="0""#);
+}

@@ -18,7 +18,7 @@ use super::artifact::{Base, Body};
 use super::bars::Bars;
 use super::words::{headline, name, place};
 use crate::output::budget::{Budget, Budgets, artifacts_by_urgency, by_urgency};
-use crate::report::{Actor, Artifact, Failure, LaneReport, Report};
+use crate::report::{Actor, Artifact, Failure, LaneReport, Report, Role};
 use crate::text::{Block, Plain};
 
 /// Displays as JSON that is safe inside a `<script>` element.
@@ -222,10 +222,15 @@ impl Tables {
 
     /// Every final failure, the primary one first, and then the others that there is room for.
     fn failures(&mut self, lane: &LaneReport, budget: &mut Budget) -> (Vec<Fault>, usize) {
-        let mut fault = |budget: &mut Budget, failure: &Failure, role| Fault {
+        let mut fault = |budget: &mut Budget, failure: &Failure| Fault {
             by: self.actors.position(failure.by()),
             at: self.time(failure.at()),
-            role,
+            role: match failure.role() {
+                Role::Primary => "primary",
+                Role::Secondary => "secondary",
+                Role::Retried => "due a retry",
+                Role::Hook | Role::Witnessed => "not final",
+            },
             headline: headline(failure),
             message: budget.show(&Block(failure.message(), 0)),
             causes: failure.causes().map(|cause| budget.show(&Block(cause, 0))).collect(),
@@ -233,13 +238,10 @@ impl Tables {
             snapshot: failure.facts.snapshot,
             left_out: failure.snapshot().is_some_and(|snapshot| snapshot.is_left_out()),
         };
-        let roles = std::iter::once("primary").chain(std::iter::repeat("secondary"));
-        let finals = lane.failures().filter(|failure| failure.is_final()).zip(roles);
-        let mut all: Vec<_> = finals.map(|(failure, role)| fault(budget, failure, role)).collect();
+        let finals = lane.failures().filter(|failure| failure.is_final());
+        let mut all: Vec<_> = finals.map(|failure| fault(budget, failure)).collect();
         let others = lane.failures().filter(|failure| !failure.is_final());
-        let (others, omitted) = budget.latest(others, |budget, failure| {
-            fault(budget, failure, if failure.will_retry() { "due a retry" } else { "not final" })
-        });
+        let (others, omitted) = budget.latest(others, fault);
         all.extend(others);
         (all, omitted)
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::words::{doing, headline, name, place, where_it_stopped};
 use crate::limits::MAX_NAME;
 use crate::report::{
-    CleanupStatus, Failure, FailureGroup, LaneReport, Origin, Report, Status, Verdict,
+    CleanupStatus, Failure, FailureGroup, LaneReport, Report, Role, Status, Verdict,
 };
 use crate::text::{Block, Count, Number, Time, bounded};
 
@@ -132,11 +132,8 @@ impl<'a> Rows<'a> {
     }
 
     fn sections(&self, report: &Report) -> Vec<Section> {
-        let failures = || self.all.iter().flat_map(|lane| lane.failures());
-        let later =
-            self.all.iter().flat_map(|lane| lane.failures().filter(|one| one.is_final()).skip(1));
-        let retried = failures().filter(|one| one.will_retry() && !one.is_final());
-        let hooks = failures().filter(|one| one.origin() == Origin::Snapshot);
+        let [later, retried, hooks] =
+            [Role::Secondary, Role::Retried, Role::Hook].map(|role| report.lane_failures(role));
         let mut groups = report.failure_groups();
         if report.primary_failures().nth(1).is_none() {
             groups.clear();

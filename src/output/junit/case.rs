@@ -6,7 +6,7 @@ use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestRerun, XmlString
 
 use super::xml;
 use crate::output::budget::{Budget, Budgets};
-use crate::report::{Failure, Origin};
+use crate::report::{Failure, Origin, Role};
 use crate::text::{Count, Plain, bounded};
 
 /// How a case ends if it has no final failure. The texts are a type and a message.
@@ -93,7 +93,7 @@ impl<'a> Case<'a> {
         };
         let mut texts: Vec<_> = self.finals.iter().map(|&failure| budget.show(failure)).collect();
         let mut message = message(first);
-        if let Some(primary) = primary.filter(|&primary| !std::ptr::eq(primary, first)) {
+        if let Some(primary) = primary.filter(|_| first.role() == Role::Secondary) {
             message.insert_str(0, "(secondary) ");
             texts.push(format!("The lane's primary failure: {}", bounded(&primary.by(), 200)));
         }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::lane::Cases;
 use super::{Builder, xml};
 use crate::output::budget::{Excerpt, artifacts_by_urgency, snapshot_owners};
-use crate::report::{Actor, Artifact, FailureKind, Origin, Snapshot};
+use crate::report::{Actor, Artifact, Role, Snapshot};
 use crate::text::{Block, Count, Plain, Time};
 
 /// Spells paths as CI systems look them up: from the root of the checkout.
@@ -60,11 +60,8 @@ impl Builder<'_> {
         }
 
         let remarks = &mut self.budgets.remarks;
-        let asides = lane.failures().filter(|failure| {
-            !failure.is_final()
-                && (failure.origin() == Origin::Snapshot
-                    || failure.kind() == FailureKind::Cancelled)
-        });
+        let asides =
+            lane.failures().filter(|one| matches!(one.role(), Role::Hook | Role::Witnessed));
         let asides = remarks.latest(asides, |budget, failure| (failure.by(), budget.show(failure)));
         let outages = remarks.latest(lane.outages().iter(), |budget, outage| {
             let (at, by, long) = (Time(outage.start()), outage.by(), Time(outage.duration()));

@@ -7,9 +7,7 @@ use quick_junit::TestCase;
 use super::Builder;
 use super::case::{Case, Outcome};
 use super::xml::Names;
-use crate::report::{
-    Actor, CleanupStatus, FailureKind, LaneReport, Origin, Report, Status, StepReport,
-};
+use crate::report::{Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport};
 use crate::text::{Plain, bounded};
 
 /// A lane's cases: its steps, then whatever else needs telling.
@@ -43,12 +41,10 @@ impl<'a> Cases<'a> {
 
     fn add_failures(&mut self) {
         for failure in self.lane.failures() {
-            if failure.is_final() {
-                self.of(failure.by()).finals.push(failure);
-            } else if failure.origin() != Origin::Snapshot
-                && failure.kind() != FailureKind::Cancelled
-            {
-                self.of(failure.by()).retried.push(failure);
+            match failure.role() {
+                Role::Primary | Role::Secondary => self.of(failure.by()).finals.push(failure),
+                Role::Retried => self.of(failure.by()).retried.push(failure),
+                Role::Hook | Role::Witnessed => {}
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::report::{Event, EventKind, Failure, FailureKind};
+use crate::report::{Event, EventKind, Failure, FailureKind, Role};
 use crate::text::{Block, Plain, bounded};
 
 /// How many like failures are shown.
@@ -38,13 +38,17 @@ impl Editor {
             EventKind::Stopping(cause) => {
                 Some(News { label: "STOP", is_bad: false, text: cause.to_string() })
             }
-            EventKind::Failure(failure) if failure.kind() == FailureKind::Cancelled => None,
-            EventKind::Failure(failure) if !failure.is_final() => {
-                let label = if failure.will_retry() { "RETRY" } else { "WARN" };
-                Some(News { label, is_bad: false, text: self.others.spend(failure)? })
-            }
             EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
-                Some(News { label: "FAIL", is_bad: true, text: self.finals.spend(failure)? })
+                let (label, allowance) = match failure.role() {
+                    Role::Primary | Role::Secondary => ("FAIL", &mut self.finals),
+                    Role::Retried => ("RETRY", &mut self.others),
+                    Role::Hook if failure.kind() != FailureKind::Cancelled => {
+                        ("WARN", &mut self.others)
+                    }
+                    // The abort, cancellation or failure behind these has a line of its own.
+                    Role::Hook | Role::Witnessed => return None,
+                };
+                Some(News { label, is_bad: failure.is_final(), text: allowance.spend(failure)? })
             }
             _ => None,
         }

@@ -8,11 +8,11 @@ use std::fmt::{self, Display, Formatter};
 
 use self::artifacts::list;
 use crate::report::activity::ActivityKind;
-use crate::report::actor::Origin;
 use crate::report::cleanup::CleanupStatus;
-use crate::report::failure::{Failure, FailureKind};
+use crate::report::failure::Failure;
 use crate::report::groups::FailureGroup;
 use crate::report::lane::LaneReport;
+use crate::report::role::Role;
 use crate::report::run::Report;
 use crate::report::status::{Status, Verdict};
 use crate::text::{Block, Count, Number, Plain, Time, bounded};
@@ -105,19 +105,17 @@ impl Display for Report {
         if self.primary_failures().nth(1).is_some() {
             groups(f, "All failures", self.failure_groups())?;
         }
-        let failures = || self.rows().flat_map(LaneReport::failures);
-        let secondary =
-            self.rows().flat_map(|lane| lane.failures().filter(|one| one.is_final()).skip(1));
+        let secondary = self.lane_failures(Role::Secondary);
         groups(f, "Later failures in those lanes", FailureGroup::of(secondary))?;
         let retried = self.rows().flat_map(|lane| {
             // One that is like the lane's final failure has been told of already.
             let last = lane.failure().map(Failure::signature);
             let is_news =
                 move |one: &Failure| last.as_ref().is_none_or(|last| *last != one.signature());
-            lane.failures().filter(move |one| one.will_retry() && !one.is_final() && is_news(one))
+            lane.failures().filter(move |one| one.role() == Role::Retried && is_news(one))
         });
         groups(f, "Failed attempts that were due a retry", FailureGroup::of(retried))?;
-        let hooks = failures().filter(|one| one.origin() == Origin::Snapshot);
+        let hooks = self.lane_failures(Role::Hook);
         groups(f, "Snapshot hooks that did not finish", FailureGroup::of(hooks))?;
 
         section(f, "Unfinished", unfinished(self))?;
@@ -204,8 +202,8 @@ fn unfinished(report: &Report) -> Vec<String> {
             if let Some(detail) = awaited.and_then(|activity| activity.detail()) {
                 line += &format!("\n    {} was {}", Plain(all[0]), Plain(&bounded(&detail, 300)));
             }
-            let cancellation = lanes[0].failures().find(|one| one.kind() == FailureKind::Cancelled);
-            if let Some(snapshot) = cancellation.and_then(Failure::snapshot) {
+            let witnessed = lanes[0].failures().rfind(|one| one.role() == Role::Witnessed);
+            if let Some(snapshot) = witnessed.and_then(Failure::snapshot) {
                 line += &fmt::from_fn(|f| {
                     list(f, "snapshot", snapshot.artifacts().iter().collect(), 0)
                 })
