@@ -90,4 +90,8 @@ mod manual {
     #[cfg(feature = "harness")]
     #[doc = include_str!("../docs/ci.md")]
     mod ci {}
+    #[doc = include_str!("../docs/shards.md")]
+    mod shards {}
+    #[doc = include_str!("../docs/risk.md")]
+    mod risk {}
 }
