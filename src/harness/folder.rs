@@ -3,7 +3,7 @@
 use std::path::{self, Component, Path, PathBuf};
 use std::{env, fs, io};
 
-use super::settings::Settings;
+use super::settings::EnvSettings;
 use crate::hash;
 use crate::output::file::cannot;
 use crate::output::find::{self, ATTEMPT};
@@ -12,7 +12,7 @@ use crate::report::Report;
 use crate::text::slug;
 
 /// The report folder of one attempt of one shard of one test.
-pub(super) struct Place {
+pub(super) struct TestFolder {
     /// The name of the test's run.
     pub(super) run: String,
     pub(super) shard: Option<(usize, usize)>,
@@ -21,8 +21,8 @@ pub(super) struct Place {
     first: PathBuf,
 }
 
-impl Place {
-    pub(super) fn new(root: &Path, suite: &str, test: &str, settings: &Settings) -> Self {
+impl TestFolder {
+    pub(super) fn new(root: &Path, suite: &str, test: &str, settings: &EnvSettings) -> Self {
         let shard = settings.shard.map(|shard| (shard.index, shard.of));
         let mut name = folder_name(test);
         if let Some((index, of)) = shard {

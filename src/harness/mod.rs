@@ -27,8 +27,8 @@
 //! ```
 //!
 //! Each test writes its report, page and JUnit file to `target/laneway/<file>/<test>/`. The harness
-//! names the run `<file>::<test>`, and replaces any [`report_dir`](Run::report_dir),
-//! [`html`](Run::html) or [`junit`](Run::junit) of the run's own.
+//! names the run `<file>::<test>`, and replaces any [`report_dir`](crate::Run::report_dir),
+//! [`html`](crate::Run::html) or [`junit`](crate::Run::junit) of the run's own.
 //!
 //! # Environment
 //!
@@ -37,11 +37,11 @@
 //! | Variable | Example | Effect |
 //! |---|---|---|
 //! | `LANEWAY_FILTER` | `pool-3,tags/*` | Only lanes whose `name` or `plan/name` is in the list; `*` is any text |
-//! | `LANEWAY_CONCURRENCY` | `4` | [`Run::concurrency`] |
-//! | `LANEWAY_SEED` | `42` | [`Run::seed`] |
-//! | `LANEWAY_SHARD` | `2/3`, `gitlab`, `kubernetes/3` | [`Run::shard`]; the last two read `CI_NODE_INDEX` and `JOB_COMPLETION_INDEX` |
-//! | `LANEWAY_RERUN` | `downloads/` | [`Run::rerun`], with this test's report from anywhere in that folder |
-//! | `LANEWAY_KEEP_ON_FAILURE` | `1` | [`Run::keep_on_failure`] |
+//! | `LANEWAY_CONCURRENCY` | `4` | [`Run::concurrency`](crate::Run::concurrency) |
+//! | `LANEWAY_SEED` | `42` | [`Run::seed`](crate::Run::seed) |
+//! | `LANEWAY_SHARD` | `2/3`, `gitlab`, `kubernetes/3` | [`Run::shard`](crate::Run::shard); the last two read `CI_NODE_INDEX` and `JOB_COMPLETION_INDEX` |
+//! | `LANEWAY_RERUN` | `downloads/` | [`Run::rerun`](crate::Run::rerun), with this test's report from anywhere in that folder |
+//! | `LANEWAY_KEEP_ON_FAILURE` | `1` | [`Run::keep_on_failure`](crate::Run::keep_on_failure) |
 //! | `LANEWAY_REPORT_DIR` | `/reports` | Replaces `target/laneway` |
 //!
 //! # Signals
@@ -55,60 +55,22 @@ mod pattern;
 mod rerun;
 mod settings;
 mod signals;
+mod stderr;
 mod suite;
+mod test;
 
-use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use futures::future::LocalBoxFuture;
 use libtest_mimic::{Arguments, Trial};
 
+use self::stderr::say;
 use self::suite::Suite;
-use crate::error::StepResult;
-use crate::run::Run;
+pub use self::test::Test;
 use crate::shape::first_repeat;
 
 /// The exit code of a test binary that failed.
 const FAILED: i32 = 101;
-
-type Builder = Box<dyn FnOnce() -> LocalBoxFuture<'static, StepResult<Run>> + Send>;
-
-/// One run, as one test. Its lanes are not tests of their own, because locks and barriers span them.
-#[must_use = "a test does nothing until it is given to `harness::main`"]
-pub struct Test {
-    name: String,
-    ignored: bool,
-    build: Builder,
-}
-
-impl Test {
-    /// A test whose run comes from `build`, which is called only if the test is to run.
-    ///
-    /// Each test has a multi-thread runtime of its own, so a task that `build` spawns lives until
-    /// the run has ended. If `build` errs or panics, the test fails with a report that says so.
-    pub fn new<F, Fut>(name: impl Into<String>, build: F) -> Self
-    where
-        F: FnOnce() -> Fut + Send + 'static,
-        Fut: Future<Output = StepResult<Run>> + 'static,
-    {
-        let build: Builder = Box::new(|| Box::pin(async { build().await }));
-        Self { name: name.into(), ignored: false, build }
-    }
-
-    /// Leaves it out unless ignored tests are asked for, as `#[ignore]` does.
-    pub fn ignore(mut self) -> Self {
-        self.ignored = true;
-        self
-    }
-}
-
-impl fmt::Debug for Test {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut test = f.debug_struct("Test");
-        test.field("name", &self.name).field("ignored", &self.ignored).finish_non_exhaustive()
-    }
-}
 
 /// Lists or runs the tests as the command line asks, and exits: with 0 if all passed, else 101.
 ///
@@ -120,7 +82,7 @@ pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
     let tests: Vec<_> = tests.into_iter().collect();
     let suite = Arc::new(Suite::new(Location::caller().file()));
     let arguments = check_names(&tests).and_then(|()| arguments()).unwrap_or_else(|problem| {
-        suite::say(&format!("error: {problem}"));
+        say(&format!("error: {problem}"));
         std::process::exit(FAILED)
     });
     let trial = |test: Test| {

@@ -4,16 +4,16 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use super::folder::Place;
+use super::folder::TestFolder;
 use super::settings::RERUN;
-use super::suite::say;
+use super::stderr::say;
 use crate::error::BoxError;
 use crate::output::LoadError;
 use crate::output::find::earlier_runs;
 use crate::report::{Failure, FailureKind, Report, StopCause, Verdict};
 
 /// The report under `tree` to rerun from, or `None` if every lane must run.
-pub(super) fn earlier(tree: &Path, place: &Place) -> Result<Option<Report>, BoxError> {
+pub(super) fn earlier(tree: &Path, place: &TestFolder) -> Result<Option<Report>, BoxError> {
     let (folders, mut reports) = (Report::find(tree)?, Vec::new());
     for folder in &folders {
         match Report::load(folder) {

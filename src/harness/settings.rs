@@ -11,7 +11,7 @@ pub(super) const RERUN: &str = "LANEWAY_RERUN";
 const SHARD: &str = "LANEWAY_SHARD";
 
 #[derive(Default)]
-pub(super) struct Settings {
+pub(super) struct EnvSettings {
     filter: Option<String>,
     concurrency: Option<usize>,
     seed: Option<u64>,
@@ -25,7 +25,7 @@ pub(super) struct Settings {
     pub(super) problems: Vec<String>,
 }
 
-impl Settings {
+impl EnvSettings {
     pub(super) fn from_env() -> Self {
         let mut settings = Self::default();
         settings.filter = settings.or_note(text("LANEWAY_FILTER"));

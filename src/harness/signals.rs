@@ -7,7 +7,7 @@ use std::{io, process, thread};
 
 use tokio::sync::watch;
 
-use super::suite::say;
+use super::stderr::say;
 
 /// Signals this close are one request: `timeout`, for one, signals its child and then the group.
 const ECHO: Duration = Duration::from_millis(100);
@@ -15,9 +15,9 @@ const ECHO: Duration = Duration::from_millis(100);
 const INTERRUPTED: i32 = 130;
 
 #[derive(Clone)]
-pub(super) struct Signals(watch::Receiver<u8>);
+pub(super) struct SignalCount(watch::Receiver<u8>);
 
-impl Signals {
+impl SignalCount {
     /// Listens on a thread of its own, which a test that blocks its runtime cannot hold up.
     pub(super) fn listen() -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;

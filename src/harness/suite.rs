@@ -9,10 +9,12 @@ use std::time::{Duration, Instant};
 use futures::future::{Either, select};
 use jiff::Timestamp;
 
-use super::folder::{self, Place};
-use super::settings::{RERUN, Settings};
-use super::signals::Signals;
-use super::{Builder, Test, rerun};
+use super::folder::{self, TestFolder};
+use super::rerun;
+use super::settings::{EnvSettings, RERUN};
+use super::signals::SignalCount;
+use super::stderr::say;
+use super::test::{BuildFn, Test};
 use crate::error::StepResult;
 use crate::guard;
 use crate::limits::Limits;
@@ -27,22 +29,22 @@ const SHUTDOWN: Duration = Duration::from_secs(2);
 pub(super) struct Suite {
     name: String,
     root: PathBuf,
-    settings: Settings,
+    settings: EnvSettings,
     /// Started by the first test, so that listing tests starts nothing.
-    signals: OnceLock<io::Result<Signals>>,
+    signals: OnceLock<io::Result<SignalCount>>,
 }
 
 impl Suite {
     pub(super) fn new(file: &str) -> Self {
-        let settings = Settings::from_env();
+        let settings = EnvSettings::from_env();
         let root = settings.report_dir.clone().unwrap_or_else(folder::default_root);
         Self { name: folder::suite_name(file), root, settings, signals: OnceLock::new() }
     }
 
     /// The error is what the runner prints for a failed test.
     pub(super) fn run(&self, test: Test) -> Result<(), String> {
-        let signals = self.signals.get_or_init(Signals::listen);
-        let place = Place::new(&self.root, &self.name, &test.name, &self.settings);
+        let signals = self.signals.get_or_init(SignalCount::listen);
+        let place = TestFolder::new(&self.root, &self.name, &test.name, &self.settings);
         // Read first, since it may be the very report that is about to be moved aside.
         let earlier = self.earlier(&place);
         let unwritable = |error| format!("the test's reports cannot be written: {error}");
@@ -70,7 +72,7 @@ impl Suite {
     }
 
     /// Refuses bad settings, and gives the report to rerun from, if there is to be one.
-    fn earlier(&self, place: &Place) -> StepResult<Option<Report>> {
+    fn earlier(&self, place: &TestFolder) -> StepResult<Option<Report>> {
         if !self.settings.problems.is_empty() {
             return Err(refusal(self.settings.problems.join("\n")));
         }
@@ -88,10 +90,10 @@ impl Suite {
     /// Builds the run and awaits it. An error means that it never started.
     fn drive(
         &self,
-        build: Builder,
-        place: &Place,
+        build: BuildFn,
+        place: &TestFolder,
         earlier: Option<Report>,
-        signals: &Signals,
+        signals: &SignalCount,
     ) -> StepResult<Report> {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
         let runtime =
@@ -119,7 +121,7 @@ impl Suite {
 }
 
 /// The builder's run, unless a signal comes first.
-async fn built(build: Builder, signals: Signals) -> StepResult<Run> {
+async fn built(build: BuildFn, signals: SignalCount) -> StepResult<Run> {
     // The signal is polled first, so a test that comes after one is not even built.
     match select(pin!(signals.first()), build()).await {
         Either::Left(_) => Err(refusal("interrupted before the run started".to_owned())),
@@ -128,21 +130,21 @@ async fn built(build: Builder, signals: Signals) -> StepResult<Run> {
 }
 
 /// The report of a run that has not started, and so has not passed.
-fn stand_in(place: &Place) -> Report {
+fn stand_in(place: &TestFolder) -> Report {
     let shard = place.shard.map(|(index, of)| Shard { index, of });
     let selection = Selection { shard, ..Selection::default() };
     let name = place.run.as_str().into();
     Report::new(Header { name, started: Timestamp::now(), seed: 0, selection })
 }
 
-fn write_all(report: &Report, place: &Place) -> io::Result<()> {
+fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {
     place.remove_stand_in()?;
     report.save(&place.folder)?;
     report.write_junit(place.junit())?;
     report.write_html(place.page())
 }
 
-fn conclude(report: &Report, place: &Place) -> Result<(), String> {
+fn conclude(report: &Report, place: &TestFolder) -> Result<(), String> {
     let mut text = format!("{report}\n");
     let files =
         [("Report", place.folder.clone()), ("Page", place.page()), ("JUnit", place.junit())];
@@ -157,9 +159,4 @@ fn conclude(report: &Report, place: &Place) -> Result<(), String> {
         text += &format!("\nTo run only the lanes that did not pass, set {RERUN} to the report.");
     }
     Err(text)
-}
-
-/// Writes lines to standard error, which leaves standard output to the runner's own format.
-pub(super) fn say(text: &str) {
-    crate::output::progress::print_above(text);
 }

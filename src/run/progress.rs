@@ -1,5 +1,5 @@
 use super::builder::Run;
-use crate::output::progress::Progress;
+use crate::output::progress::ProgressObserver;
 
 impl Run {
     /// Shows how the run is going on standard error: lanes by status, the longest-running steps
@@ -19,7 +19,7 @@ impl Run {
         if std::mem::replace(&mut self.shows_progress, true) {
             return self;
         }
-        let progress = Progress::default();
+        let progress = ProgressObserver::default();
         self.observe(move |event| progress.observe(event))
     }
 }

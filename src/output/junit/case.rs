@@ -10,7 +10,7 @@ use crate::report::{Failure, Origin, Role};
 use crate::text::{Count, Plain, bounded};
 
 /// How a case ends if it has no final failure. The texts are a type and a message.
-pub(super) enum Outcome {
+pub(super) enum CaseResult {
     Passed,
     Skipped(String, String),
     Broken(String, String),
@@ -19,7 +19,7 @@ pub(super) enum Outcome {
 /// A case while its failures and evidence are gathered.
 pub(super) struct Case<'a> {
     name: XmlString,
-    pub(super) outcome: Outcome,
+    pub(super) outcome: CaseResult,
     pub(super) time: Duration,
     pub(super) finals: Vec<&'a Failure>,
     pub(super) retried: Vec<&'a Failure>,
@@ -29,13 +29,13 @@ pub(super) struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn new(name: XmlString, outcome: Outcome) -> Self {
+    pub(super) fn new(name: XmlString, outcome: CaseResult) -> Self {
         let (finals, retried, out, err) = Default::default();
         Self { name, outcome, time: Duration::ZERO, finals, retried, out, err }
     }
 
     pub(super) fn is_red(&self) -> bool {
-        !self.finals.is_empty() || matches!(self.outcome, Outcome::Broken(..))
+        !self.finals.is_empty() || matches!(self.outcome, CaseResult::Broken(..))
     }
 
     /// Adds a line, whose control characters are already escaped, to its output.
@@ -82,9 +82,9 @@ impl<'a> Case<'a> {
     fn status(&self, primary: Option<&Failure>, budget: &mut Budget) -> TestCaseStatus {
         let Some(&first) = self.finals.first() else {
             let (mut status, kind, why) = match &self.outcome {
-                Outcome::Passed => return TestCaseStatus::success(),
-                Outcome::Skipped(kind, why) => (TestCaseStatus::skipped(), kind, why),
-                Outcome::Broken(kind, why) => {
+                CaseResult::Passed => return TestCaseStatus::success(),
+                CaseResult::Skipped(kind, why) => (TestCaseStatus::skipped(), kind, why),
+                CaseResult::Broken(kind, why) => {
                     (TestCaseStatus::non_success(NonSuccessKind::Error), kind, why)
                 }
             };

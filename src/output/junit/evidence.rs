@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::lane::Cases;
-use super::{Builder, xml};
+use super::{JunitWriter, xml};
 use crate::output::budget::{Excerpt, artifacts_by_urgency, snapshot_owners};
 use crate::report::{Actor, Artifact, Role, Snapshot};
 use crate::text::{Block, Count, Plain, Time};
@@ -34,7 +34,7 @@ impl Attachments {
     }
 }
 
-impl Builder<'_> {
+impl JunitWriter<'_> {
     pub(super) fn add_evidence<'a>(&mut self, cases: &mut Cases<'a>) {
         let lane = cases.lane;
         let Some(last) = cases.all.len().checked_sub(1) else { return };

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use quick_junit::TestCase;
 
-use super::Builder;
-use super::case::{Case, Outcome};
+use super::JunitWriter;
+use super::case::{Case, CaseResult};
 use super::xml::Names;
 use crate::report::{Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport};
 use crate::text::{Plain, bounded};
@@ -33,7 +33,7 @@ impl<'a> Cases<'a> {
     fn of(&mut self, by: &'a Actor) -> &mut Case<'a> {
         let position = self.find(by).unwrap_or_else(|| {
             self.others.insert((by.origin(), by.name()), self.all.len());
-            self.all.push(Case::new(self.names.unique(by), Outcome::Passed));
+            self.all.push(Case::new(self.names.unique(by), CaseResult::Passed));
             self.all.len() - 1
         });
         &mut self.all[position]
@@ -55,19 +55,21 @@ impl<'a> Cases<'a> {
             let why = format!("{status}, so something may be left");
             let outcome = match cleanup.status() {
                 CleanupStatus::Passed => continue,
-                CleanupStatus::Withheld | CleanupStatus::Pending => Outcome::Skipped(status, why),
-                _ => Outcome::Broken(status, why),
+                CleanupStatus::Withheld | CleanupStatus::Pending => {
+                    CaseResult::Skipped(status, why)
+                }
+                _ => CaseResult::Broken(status, why),
             };
             let case = self.of(cleanup.by());
             case.time = case.time.saturating_add(cleanup.duration());
-            if !matches!(case.outcome, Outcome::Broken(..)) {
+            if !matches!(case.outcome, CaseResult::Broken(..)) {
                 case.outcome = outcome;
             }
         }
     }
 }
 
-impl Builder<'_> {
+impl JunitWriter<'_> {
     pub(super) fn lane(&mut self, lane: &LaneReport) -> Vec<TestCase> {
         let mut cases =
             Cases { lane, all: Vec::new(), others: HashMap::new(), names: Names::default() };
@@ -102,23 +104,23 @@ impl Builder<'_> {
     }
 }
 
-fn outcome(step: StepReport<'_>, stopped: &str) -> Outcome {
+fn outcome(step: StepReport<'_>, stopped: &str) -> CaseResult {
     let status = step.status();
     let why = match status {
-        Status::Passed | Status::Flaky => return Outcome::Passed,
+        Status::Passed | Status::Flaky => return CaseResult::Passed,
         Status::Failed | Status::Unknown => return broken(status),
         Status::Skipped => bounded(&step.skip_reason().unwrap_or("no reason was given"), 300),
         Status::Cancelled | Status::NotRun => format!("{status}: {stopped}"),
     };
-    Outcome::Skipped(status.to_string(), why)
+    CaseResult::Skipped(status.to_string(), why)
 }
 
-fn broken(status: Status) -> Outcome {
+fn broken(status: Status) -> CaseResult {
     let why = match status {
         Status::Failed => "it failed, and the report does not say why",
         _ => "the report does not say how it ended",
     };
-    Outcome::Broken(status.to_string(), why.to_owned())
+    CaseResult::Broken(status.to_string(), why.to_owned())
 }
 
 /// Why the lane's steps did not all run.

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use quick_junit::{SerializeError, TestCase, TestSuite};
 
-use self::case::{Case, Outcome};
+use self::case::{Case, CaseResult};
 use self::evidence::Attachments;
 use self::xml::Names;
 use super::budget::{Budgets, by_urgency};
@@ -38,7 +38,7 @@ impl Report {
     ///
     /// If the file cannot be written.
     pub fn write_junit(&self, file: impl AsRef<Path>) -> io::Result<()> {
-        let document = Builder::new(self).document();
+        let document = JunitWriter::new(self).document();
         write_atomically(file.as_ref(), |out| document.serialize(out).map_err(cause))
     }
 }
@@ -52,13 +52,13 @@ fn cause(error: SerializeError) -> io::Error {
     io::Error::new(kind.unwrap_or(io::ErrorKind::Other), root.to_string())
 }
 
-struct Builder<'a> {
+struct JunitWriter<'a> {
     report: &'a Report,
     budgets: Budgets,
     attachments: Attachments,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> JunitWriter<'a> {
     fn new(report: &'a Report) -> Self {
         let budgets = Budgets::new(4 << 20, 2 << 20, 1 << 20);
         Self { report, budgets, attachments: Attachments::new() }
@@ -148,7 +148,7 @@ impl<'a> Builder<'a> {
     fn run_failures(&mut self) -> Vec<TestCase> {
         let mut names = Names::default();
         let cases = self.report.run_failures().iter().map(|failure| {
-            let mut case = Case::new(names.unique(&"run"), Outcome::Passed);
+            let mut case = Case::new(names.unique(&"run"), CaseResult::Passed);
             case.finals.push(failure);
             case.finish(None, &mut self.budgets)
         });
@@ -158,14 +158,14 @@ impl<'a> Builder<'a> {
     fn verdict(&mut self) -> TestCase {
         let report = self.report;
         let outcome = if report.passed() {
-            Outcome::Passed
+            CaseResult::Passed
         } else {
             let why = match (report.verdict(), report.stop_cause()) {
                 (Verdict::Incomplete, _) => " The process was killed, or is still going.".into(),
                 (_, Some(cause)) => format!(" Stopped early: {cause}."),
                 _ => String::new(),
             };
-            Outcome::Broken(report.verdict().to_string(), format!("{}{why}", report.headline()))
+            CaseResult::Broken(report.verdict().to_string(), format!("{}{why}", report.headline()))
         };
         Case::new("verdict".into(), outcome).finish(None, &mut self.budgets)
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use console::{Style, Term, truncate_str};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
-use super::board::View;
-use super::news::News;
+use super::announcement::Announcement;
+use super::tracker::Frame;
 use crate::report::Status;
 use crate::text::{Count, Number, Time};
 
@@ -29,7 +29,7 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    pub(super) fn open(view: &View) -> Self {
+    pub(super) fn open(frame: &Frame) -> Self {
         let live = (!TERMINAL.is_hidden()).then(|| {
             let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
             TERMINAL.add(ProgressBar::no_length().with_style(style))
@@ -37,7 +37,7 @@ impl Screen {
         let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = live.is_some() && !no_colour && console::colors_enabled_stderr();
         if live.is_none() {
-            print_above(&format!("'{}' started: {}", view.name, Count(view.lanes, "lane")));
+            print_above(&format!("'{}' started: {}", frame.name, Count(frame.lanes, "lane")));
         }
         Self { live, colour, pause: FIRST_PAUSE }
     }
@@ -51,24 +51,28 @@ impl Screen {
         std::mem::replace(&mut self.pause, longer)
     }
 
-    /// How many jobs a frame has room for.
+    /// How many operations a frame has room for.
     pub(super) fn rows(&self) -> usize {
         if self.live.is_some() { usize::from(Term::stderr().size().0 / 3).min(8) } else { 3 }
     }
 
-    pub(super) fn announce(&self, news: &News) {
-        let style = if news.is_bad { Style::new().red() } else { Style::new().yellow() };
-        print_above(&format!("{} {}", self.styled(style.bold(), news.label), news.text));
+    pub(super) fn announce(&self, announcement: &Announcement) {
+        let style = if announcement.is_bad { Style::new().red() } else { Style::new().yellow() };
+        print_above(&format!(
+            "{} {}",
+            self.styled(style.bold(), announcement.label),
+            announcement.text
+        ));
     }
 
-    pub(super) fn draw(&self, view: &View) {
-        let mut lines = vec![self.headline(view)];
-        for (taken, job) in &view.longest {
+    pub(super) fn draw(&self, frame: &Frame) {
+        let mut lines = vec![self.headline(frame)];
+        for (taken, operation) in &frame.longest {
             let taken = format!("{:>8}", whole_seconds(*taken).to_string());
-            lines.push(format!("{}  {job}", self.styled(Style::new().dim(), &taken)));
+            lines.push(format!("{}  {operation}", self.styled(Style::new().dim(), &taken)));
         }
-        if view.others > 0 {
-            lines.push(format!("{:10}and {} more", "", Number(view.others)));
+        if frame.others > 0 {
+            lines.push(format!("{:10}and {} more", "", Number(frame.others)));
         }
         let Some(live) = &self.live else { return print_above(&lines.join("\n")) };
         let width = Term::stderr().size().1.into();
@@ -77,34 +81,34 @@ impl Screen {
     }
 
     /// Leaves one line in place of the live part.
-    pub(super) fn close(mut self, view: &View) {
+    pub(super) fn close(mut self, frame: &Frame) {
         if let Some(live) = self.live.take() {
             live.finish_and_clear();
             TERMINAL.remove(&live);
         }
-        print_above(&self.headline(view));
+        print_above(&self.headline(frame));
     }
 
-    fn headline(&self, view: &View) -> String {
-        let ended: usize = view.ended.iter().map(|(_, count)| count).sum();
-        let rest = view.lanes.saturating_sub(ended + view.running);
-        let ended_as = view.ended.iter().map(|&(status, count)| {
+    fn headline(&self, frame: &Frame) -> String {
+        let ended: usize = frame.ended.iter().map(|(_, count)| count).sum();
+        let rest = frame.lanes.saturating_sub(ended + frame.running);
+        let ended_as = frame.ended.iter().map(|&(status, count)| {
             self.styled(style_of(status), &format!("{} {status}", Number(count)))
         });
-        let unstarted = if view.verdict.is_some() { "not run" } else { "queued" };
-        let open = [(view.running, "running"), (rest, unstarted)].into_iter();
+        let unstarted = if frame.verdict.is_some() { "not run" } else { "queued" };
+        let open = [(frame.running, "running"), (rest, unstarted)].into_iter();
         let open = open.filter(|(count, _)| *count > 0);
         let open = open.map(|(count, state)| format!("{} {state}", Number(count)));
         let counts = ended_as.chain(open).collect::<Vec<_>>().join(", ");
         let counts = if counts.is_empty() { "no lanes" } else { &counts };
 
-        let name = self.styled(Style::new().bold(), &format!("'{}'", view.name));
-        let elapsed = whole_seconds(view.elapsed);
-        match view.verdict {
-            Some(verdict) => format!("{name} {verdict} after {}: {counts}", Time(view.elapsed)),
+        let name = self.styled(Style::new().bold(), &format!("'{}'", frame.name));
+        let elapsed = whole_seconds(frame.elapsed);
+        match frame.verdict {
+            Some(verdict) => format!("{name} {verdict} after {}: {counts}", Time(frame.elapsed)),
             None if self.live.is_none() => format!("{name} at {elapsed}: {counts}"),
             None => {
-                let full = (BAR_WIDTH * ended / view.lanes.max(1)).min(BAR_WIDTH);
+                let full = (BAR_WIDTH * ended / frame.lanes.max(1)).min(BAR_WIDTH);
                 let done = self.styled(Style::new().cyan(), &"█".repeat(full));
                 let left = self.styled(Style::new().dim(), &"░".repeat(BAR_WIDTH - full));
                 format!("{done}{left} {name} at {elapsed}: {counts}")

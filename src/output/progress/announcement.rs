@@ -13,14 +13,14 @@ const MOST: usize = 50;
 const LINES: usize = 6;
 
 /// Lines that stay on the screen. They are safe for a terminal.
-pub(super) struct News {
+pub(super) struct Announcement {
     pub(super) label: &'static str,
     pub(super) is_bad: bool,
     pub(super) text: String,
 }
 
 #[derive(Default)]
-pub(super) struct Editor {
+pub(super) struct AnnouncementFilter {
     finals: Allowance,
     /// Apart, so that a storm of retries cannot hide the failure that matters.
     others: Allowance,
@@ -32,11 +32,11 @@ struct Allowance {
     alike: HashMap<u64, usize>,
 }
 
-impl Editor {
-    pub(super) fn pick(&mut self, event: &Event) -> Option<News> {
+impl AnnouncementFilter {
+    pub(super) fn pick(&mut self, event: &Event) -> Option<Announcement> {
         match event.kind() {
             EventKind::Stopping(cause) => {
-                Some(News { label: "STOP", is_bad: false, text: cause.to_string() })
+                Some(Announcement { label: "STOP", is_bad: false, text: cause.to_string() })
             }
             EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
                 let (label, allowance) = match failure.role() {
@@ -48,7 +48,11 @@ impl Editor {
                     // The abort, cancellation or failure behind these has a line of its own.
                     Role::Hook | Role::Witnessed => return None,
                 };
-                Some(News { label, is_bad: failure.is_final(), text: allowance.spend(failure)? })
+                Some(Announcement {
+                    label,
+                    is_bad: failure.is_final(),
+                    text: allowance.spend(failure)?,
+                })
             }
             _ => None,
         }

@@ -14,23 +14,23 @@ use crate::text::{Plain, bounded};
 
 /// The state of a run. Its size follows the lanes that are running, not those that have ended.
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct Tracker {
     name: Arc<str>,
     lanes: usize,
     ended: HashMap<Status, usize>,
-    running: HashMap<LaneId, Jobs>,
+    running: HashMap<LaneId, Operations>,
     /// The time of the latest event.
     clock: Duration,
     events: u64,
     verdict: Option<Verdict>,
 }
 
-type Jobs = HashMap<(Origin, SmolStr), Job>;
+type Operations = HashMap<(Origin, SmolStr), Operation>;
 
 /// A step, hook or cleanup that is under way.
-struct Job {
+struct Operation {
     since: Duration,
-    /// Keeps jobs of one instant from changing places between frames.
+    /// Keeps operations of one instant from changing places between frames.
     serial: u64,
     /// Zero for a step that is queued for its first attempt.
     attempt: u32,
@@ -38,8 +38,8 @@ struct Job {
     waits: Vec<(Option<u32>, Activity)>,
 }
 
-/// One frame's worth of the board. Its texts are safe for a terminal.
-pub(super) struct View {
+/// One frame's worth of the tracker. Its texts are safe for a terminal.
+pub(super) struct Frame {
     pub(super) name: String,
     pub(super) elapsed: Duration,
     pub(super) lanes: usize,
@@ -47,13 +47,13 @@ pub(super) struct View {
     pub(super) ended: Vec<(Status, usize)>,
     pub(super) running: usize,
     pub(super) verdict: Option<Verdict>,
-    /// The jobs that have taken longest so far.
+    /// The operations that have taken longest so far.
     pub(super) longest: Vec<(Duration, String)>,
-    /// How many other jobs are under way.
+    /// How many other operations are under way.
     pub(super) others: usize,
 }
 
-impl Board {
+impl Tracker {
     pub(super) fn apply(&mut self, event: &Event) {
         self.clock = self.clock.max(event.at());
         self.events += 1;
@@ -63,15 +63,15 @@ impl Board {
             }
             (EventKind::RunFinished { verdict }, _) => self.verdict = Some(*verdict),
             (EventKind::LaneStarted { .. }, Some(lane)) => {
-                self.running.insert(lane.clone(), Jobs::default());
+                self.running.insert(lane.clone(), Operations::default());
             }
             (EventKind::LaneFinished(report), Some(lane)) => {
                 self.running.remove(lane);
                 *self.ended.entry(report.status()).or_default() += 1;
             }
             (_, Some(lane)) => {
-                if let Some(jobs) = self.running.get_mut(lane) {
-                    follow(jobs, event, self.events);
+                if let Some(operations) = self.running.get_mut(lane) {
+                    follow(operations, event, self.events);
                 }
             }
             (_, None) => {}
@@ -79,24 +79,26 @@ impl Board {
     }
 
     /// `waited` is the real time since the run began. A paused clock may be ahead of it.
-    pub(super) fn view(&self, waited: Duration, rows: usize) -> View {
+    pub(super) fn frame(&self, waited: Duration, rows: usize) -> Frame {
         let elapsed = if self.verdict.is_some() { self.clock } else { self.clock.max(waited) };
-        let jobs = self.running.iter().flat_map(|(lane, jobs)| {
+        let operations = self.running.iter().flat_map(|(lane, operations)| {
             // Whoever holds up a queue says more than those who stand in it.
-            jobs.iter().map(move |(who, job)| ((job.attempt == 0, job.serial), lane, who, job))
+            operations.iter().map(move |(who, operation)| {
+                ((operation.attempt == 0, operation.serial), lane, who, operation)
+            })
         });
-        let mut jobs: Vec<_> = jobs.collect();
-        let others = jobs.len().saturating_sub(rows);
+        let mut operations: Vec<_> = operations.collect();
+        let others = operations.len().saturating_sub(rows);
         if others > 0 {
-            jobs.select_nth_unstable_by_key(rows, |(rank, ..)| *rank);
-            jobs.truncate(rows);
+            operations.select_nth_unstable_by_key(rows, |(rank, ..)| *rank);
+            operations.truncate(rows);
         }
-        jobs.sort_unstable_by_key(|(rank, ..)| *rank);
-        let longest = jobs.into_iter().map(|(_, lane, (origin, name), job)| {
-            (elapsed.saturating_sub(job.since), job.describe(lane, *origin, name))
+        operations.sort_unstable_by_key(|(rank, ..)| *rank);
+        let longest = operations.into_iter().map(|(_, lane, (origin, name), operation)| {
+            (elapsed.saturating_sub(operation.since), operation.describe(lane, *origin, name))
         });
         let ended = Status::ALL.iter().filter_map(|&one| Some((one, *self.ended.get(&one)?)));
-        View {
+        Frame {
             name: Plain(&self.name).to_string(),
             elapsed,
             lanes: self.lanes,
@@ -109,15 +111,15 @@ impl Board {
     }
 }
 
-/// Applies an event from within a lane to that lane's jobs.
-fn follow(jobs: &mut Jobs, event: &Event, serial: u64) {
-    let fresh = |attempt| Job { since: event.at(), serial, attempt, waits: Vec::new() };
+/// Applies an event from within a lane to that lane's operations.
+fn follow(operations: &mut Operations, event: &Event, serial: u64) {
+    let fresh = |attempt| Operation { since: event.at(), serial, attempt, waits: Vec::new() };
     let key = |by: &Actor| (by.origin, by.name.clone());
     let mut set_running = |by: &Actor, running: bool| {
         if running {
-            jobs.insert(key(by), fresh(1));
+            operations.insert(key(by), fresh(1));
         } else {
-            jobs.remove(&key(by));
+            operations.remove(&key(by));
         }
     };
     match event.kind() {
@@ -129,24 +131,25 @@ fn follow(jobs: &mut Jobs, event: &Event, serial: u64) {
             set_running(hook.by(), hook.end().is_none());
         }
         EventKind::StepStarted { step, attempt } => {
-            let job = jobs.entry((Origin::Step, step.clone().into())).or_insert_with(|| fresh(0));
+            let operation =
+                operations.entry((Origin::Step, step.clone().into())).or_insert_with(|| fresh(0));
             if *attempt == 1 {
-                *job = fresh(1);
+                *operation = fresh(1);
             }
-            job.attempt = *attempt;
-            job.waits.clear();
+            operation.attempt = *attempt;
+            operation.waits.clear();
         }
         EventKind::StepFinished { step, .. } => {
-            jobs.remove(&(Origin::Step, step.clone().into()));
+            operations.remove(&(Origin::Step, step.clone().into()));
         }
         EventKind::Activity(wait) if is_waiting(wait) => {
             let open = wait.end().is_none();
             if open && wait.by().origin() == Origin::Step && wait.kind() != ActivityKind::Wait {
-                jobs.entry(key(wait.by())).or_insert_with(|| fresh(0));
+                operations.entry(key(wait.by())).or_insert_with(|| fresh(0));
             }
-            if let Some(job) = jobs.get_mut(&key(wait.by())) {
-                job.waits.retain(|(index, _)| *index != event.index);
-                job.waits.extend(open.then(|| (event.index, wait.clone())));
+            if let Some(operation) = operations.get_mut(&key(wait.by())) {
+                operation.waits.retain(|(index, _)| *index != event.index);
+                operation.waits.extend(open.then(|| (event.index, wait.clone())));
             }
         }
         _ => {}
@@ -157,7 +160,7 @@ fn is_waiting(activity: &Activity) -> bool {
     matches!(activity.kind(), ActivityKind::Wait | ActivityKind::Queue | ActivityKind::Backoff)
 }
 
-impl Job {
+impl Operation {
     fn describe(&self, lane: &LaneId, origin: Origin, name: &str) -> String {
         let mut text = format!("{}: ", bounded(lane, 200));
         if origin != Origin::Step {
