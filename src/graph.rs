@@ -2,6 +2,8 @@
 
 use foldhash::{HashSet, HashSetExt};
 
+use crate::text::Count;
+
 /// A step's position in its plan.
 pub(crate) type StepIndex = u32;
 
@@ -68,6 +70,37 @@ impl Graph {
         Self { plan, len, branches: branches.filter(|branches| !branches.is_chain()) }
     }
 
+    /// The graph of a stored plan, from what each step needs. With no lists it is a chain.
+    pub(crate) fn from_needs(
+        len: usize,
+        needs: Option<&[impl AsRef<[StepIndex]>]>,
+    ) -> Result<Self, String> {
+        if let Some(lists) = needs.filter(|lists| lists.len() != len) {
+            let (steps, lists) = (Count(len, "step"), Count(lists.len(), "list"));
+            return Err(format!("{steps} have {lists} of needs"));
+        }
+        let mut wiring = Wiring::default();
+        for (list, step) in needs.into_iter().flatten().zip(0..) {
+            wiring.add(step, None);
+            for &need in list.as_ref() {
+                if need >= step {
+                    return Err(format!("step {step} needs step {need}, which is not before it"));
+                }
+                wiring.add(step, Some(need));
+            }
+        }
+        Ok(Self::new(0, len as StepIndex, wiring))
+    }
+
+    /// Each step that is needed and a step that needs it, in the order of the latter.
+    pub(crate) fn edges(&self) -> impl Iterator<Item = (StepIndex, StepIndex)> {
+        (1..self.len).flat_map(|step| {
+            let listed = self.branches().map(|branches| branches.needs(step));
+            let chained = listed.is_none().then_some(step - 1);
+            listed.into_iter().flatten().copied().chain(chained).map(move |need| (need, step))
+        })
+    }
+
     #[inline]
     pub(crate) fn len(&self) -> StepIndex {
         self.len
@@ -130,6 +163,10 @@ impl Branches {
 
     fn is_chain(&self) -> bool {
         (1..self.covers.len() as StepIndex).all(|step| self.needs.of(step) == [step - 1])
+    }
+
+    pub(crate) fn needs(&self, step: StepIndex) -> &[StepIndex] {
+        self.needs.of(step)
     }
 
     #[inline]

@@ -49,7 +49,7 @@ impl<O> fmt::Debug for Handle<O> {
 pub(crate) struct Outline {
     pub(crate) plan: Arc<str>,
     pub(crate) steps: Box<[SmolStr]>,
-    /// Empty in a loaded report, which does not store it.
+    /// Empty in a loaded lane. The report's header has it.
     pub(crate) graph: Graph,
     by_name: HashTable<StepIndex>,
 }
@@ -74,6 +74,11 @@ impl Outline {
             };
         }
         Ok(Arc::new(Self { plan, steps, graph, by_name }))
+    }
+
+    /// The plan's name and its steps', by which a stored lane tells its plan.
+    pub(crate) fn names(&self) -> (&str, &[SmolStr]) {
+        (&self.plan, &self.steps)
     }
 
     pub(crate) fn step(&self, step: StepIndex) -> &SmolStr {

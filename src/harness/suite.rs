@@ -134,7 +134,13 @@ fn stand_in(place: &TestFolder) -> Report {
     let shard = place.shard.map(|(index, of)| Shard { index, of });
     let selection = Selection { shard, ..Selection::default() };
     let name = place.run.as_str().into();
-    Report::new(Header { name, started: Timestamp::now(), seed: 0, selection })
+    Report::new(Header {
+        name,
+        started: Timestamp::now(),
+        seed: 0,
+        selection,
+        plans: Default::default(),
+    })
 }
 
 fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {

@@ -171,6 +171,7 @@ impl Journal {
         let record = Record::RunFinished {
             verdict: report.verdict,
             stopped: report.stopped,
+            stopped_at_ns: report.stopped_at,
             failures: report.failures.clone(),
             warnings: report.warnings.clone(),
         };

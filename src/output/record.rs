@@ -91,6 +91,8 @@ pub(super) enum Record {
         verdict: Verdict,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stopped: Option<StopCause>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stopped_at_ns: Option<Nanos>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         failures: Vec<Failure>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -51,8 +51,11 @@ impl Replay {
                     ids.map(|id| Row { lane: LaneReport::not_run(id, monitor), finished: false }),
                 );
             }
-            Record::Stopping { cause } => report.stopped = Some(cause),
-            Record::RunFinished { verdict, stopped, failures, warnings } => {
+            Record::Stopping { cause } => {
+                (report.stopped, report.stopped_at) = (Some(cause), Some(at))
+            }
+            Record::RunFinished { verdict, stopped, stopped_at_ns, failures, warnings } => {
+                report.stopped_at = stopped_at_ns;
                 (report.verdict, report.stopped, report.duration) = (verdict, stopped, at);
                 (report.failures, report.warnings) = (failures, warnings);
             }

@@ -1,6 +1,6 @@
 //! Handing events to the journal and to observers.
 
-use std::sync::{OnceLock, PoisonError, RwLock};
+use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
 use super::journal::Journal;
 use crate::error::StepError;
@@ -16,12 +16,19 @@ pub(crate) struct Sinks {
     pub(crate) journal: Option<Journal>,
     observers: RwLock<Vec<Observer>>,
     panic: OnceLock<String>,
+    stopped_at: Mutex<Option<Nanos>>,
 }
 
 impl Sinks {
     pub(crate) fn new(observers: Vec<Observer>, journal: Option<Journal>) -> Self {
         let active = !observers.is_empty() || journal.is_some();
-        Self { active, journal, observers: RwLock::new(observers), panic: OnceLock::new() }
+        Self {
+            active,
+            journal,
+            observers: RwLock::new(observers),
+            panic: OnceLock::new(),
+            stopped_at: Mutex::default(),
+        }
     }
 
     /// Writes an event down. This runs no user code, so it is safe under a lock.
@@ -42,9 +49,17 @@ impl Sinks {
 
     /// Stores and tells an event of the whole run.
     pub(crate) fn announce(&self, at: Nanos, kind: EventKind) {
+        if let EventKind::Stopping(_) = kind {
+            *guard::lock(&self.stopped_at) = Some(at);
+        }
         let event = Event { at, lane: None, index: None, kind };
         self.store(&event, None);
         self.tell(&event);
+    }
+
+    /// When the latest cause to stop was announced.
+    pub(crate) fn stopped_at(&self) -> Option<Nanos> {
+        *guard::lock(&self.stopped_at)
     }
 
     /// The warning for the first panic of an observer, if there was one.

@@ -77,8 +77,12 @@ impl Report {
             merged.verdict = std::cmp::max_by_key(merged.verdict, shard.verdict, severity);
             merged.duration = merged.duration.max(shard.duration + lag);
             // A failure shows anyway, so any other cause says more.
-            let causes = merged.stopped.into_iter().chain(shard.stopped);
-            merged.stopped = causes.min_by_key(|cause| cause.is_failure());
+            let rank = |report: &Report| report.stopped.map(|cause| !cause.is_failure());
+            if rank(&shard) > rank(&merged) {
+                merged.stopped = shard.stopped;
+                merged.stopped_at = shard.stopped_at.map(|at| at + lag);
+            }
+            merged.header.plans.add(shard.header.plans.outlines());
             merged.header.selection.offered = merged.lanes_offered().max(shard.lanes_offered());
             merged.header.selection.filtered |= shard.is_filtered();
             merged.header.selection.rerun |= shard.is_rerun();

@@ -13,6 +13,7 @@ mod lane;
 mod merge;
 mod nanos;
 mod notes;
+mod plans;
 mod role;
 mod run;
 mod snapshot;

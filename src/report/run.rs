@@ -10,6 +10,7 @@ use super::actor::{Actor, Origin};
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::nanos::Nanos;
+use super::plans::Plans;
 use super::status::{Status, StopCause, Verdict};
 use crate::error::StepError;
 
@@ -42,6 +43,8 @@ pub struct Report {
     pub(crate) verdict: Verdict,
     pub(crate) duration: Nanos,
     pub(crate) stopped: Option<StopCause>,
+    /// When that cause came. A report of 0.1.0 does not say.
+    pub(crate) stopped_at: Option<Nanos>,
     /// The run's own, apart from those of its lanes and monitors.
     pub(crate) failures: Vec<Failure>,
     pub(crate) warnings: Vec<String>,
@@ -56,6 +59,8 @@ pub(crate) struct Header {
     pub(crate) started: Timestamp,
     pub(crate) seed: u64,
     pub(crate) selection: Selection,
+    #[serde(default, skip_serializing_if = "Plans::is_empty")]
+    pub(crate) plans: Plans,
 }
 
 /// How the lanes that ran were picked from those that the run was given.
@@ -84,6 +89,7 @@ impl Report {
             verdict: Verdict::Incomplete,
             duration: Nanos(0),
             stopped: None,
+            stopped_at: None,
             failures: Vec::new(),
             warnings: Vec::new(),
             monitors: Vec::new(),

@@ -56,6 +56,8 @@ struct StoredReport<'a> {
     duration_ns: Nanos,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     stopped: Option<StopCause>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    stopped_at_ns: Option<Nanos>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     failures: Cow<'a, [Failure]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
@@ -74,6 +76,7 @@ impl Serialize for Report {
             verdict: self.verdict,
             duration_ns: self.duration,
             stopped: self.stopped,
+            stopped_at_ns: self.stopped_at,
             failures: self.failures.as_slice().into(),
             warnings: self.warnings.as_slice().into(),
             monitors: self.monitors().into(),
@@ -91,6 +94,7 @@ impl<'de> Deserialize<'de> for Report {
             verdict: stored.verdict,
             duration: stored.duration_ns,
             stopped: stored.stopped,
+            stopped_at: stored.stopped_at_ns,
             failures: stored.failures.into_owned(),
             warnings: stored.warnings.into_owned(),
             monitors: stored.monitors.into_owned(),

@@ -87,6 +87,7 @@ impl Ending {
                 )
         };
         report.stopped = cause.filter(|cause| !late(cause));
+        report.stopped_at = report.stopped.and(self.run.env.sinks.stopped_at());
         report.verdict = match (failed || !report.failures.is_empty(), unfinished) {
             (true, _) => Verdict::Failed,
             (false, true) => Verdict::Cancelled,

@@ -29,7 +29,13 @@ impl Run {
         // Small enough for tools that read JSON numbers as floats.
         let seed = self.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
         let started = Timestamp::try_from(std::time::SystemTime::now()).unwrap_or_default();
-        Report::new(Header { name: self.name.as_str().into(), started, seed, selection })
+        Report::new(Header {
+            name: self.name.as_str().into(),
+            started,
+            seed,
+            selection,
+            plans: Default::default(),
+        })
     }
 
     /// `span` is the run's, made where it was awaited. `None` if the runtime is shutting down.
@@ -46,6 +52,7 @@ impl Run {
             ));
         }
         report.lanes = self.lanes;
+        report.header.plans.add(self.batches.iter().map(|batch| &batch.plan.outline));
         let (mut batches, mut watching) = (Vec::new(), Vec::new());
         for monitor in self.monitors {
             watching.push(monitor.done.clone());

@@ -5,6 +5,7 @@ mod files;
 mod folder;
 mod format_1;
 mod names;
+mod plans;
 mod process;
 mod reading;
 mod sample;
