@@ -2,6 +2,7 @@
 
 mod builder;
 mod compiled;
+mod mermaid;
 mod retry;
 mod service;
 mod step;

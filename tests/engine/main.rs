@@ -12,6 +12,7 @@ mod freeze;
 mod lanes;
 mod limits;
 mod locks;
+mod mermaid;
 mod monitors;
 mod panics;
 mod plans;
