@@ -28,7 +28,7 @@ pub fn is_red(xml: &str) -> bool {
 async fn a_passing_run_has_one_case_for_each_step_and_nothing_else() {
     let xml = junit(&runs::many(3, 99).await);
     has(&xml, r#"<testsuites name="fleet" tests="24" skipped="0" failures="0" errors="0""#);
-    assert_eq!(xml.matches("<testsuite ").count(), 1);
+    assert_eq!(xml.matches("<testsuite ").count(), 3);
     has(case(&xml, "fleet.host-1", "step 2"), r#"time="4.000""#);
 }
 

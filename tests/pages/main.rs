@@ -6,6 +6,7 @@
 mod browser;
 mod in_browser;
 mod junit;
+mod junit_systems;
 mod junitparser;
 mod odd;
 mod page;

@@ -1,11 +1,11 @@
-//! One `<testcase>`.
+//! One case, from its failures to its element.
 
+use std::rc::Rc;
 use std::time::Duration;
 
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestRerun, XmlString};
-
+use super::element::{CaseElement, ResultElement, ResultTag};
 use super::xml;
-use crate::output::budget::{Budget, Budgets};
+use crate::output::budget::Budget;
 use crate::report::{Failure, Origin, Role};
 use crate::text::{Count, Plain, bounded};
 
@@ -18,7 +18,7 @@ pub(super) enum CaseResult {
 
 /// A case while its failures and evidence are gathered.
 pub(super) struct Case<'a> {
-    name: XmlString,
+    name: Rc<str>,
     pub(super) outcome: CaseResult,
     pub(super) time: Duration,
     pub(super) finals: Vec<&'a Failure>,
@@ -29,13 +29,17 @@ pub(super) struct Case<'a> {
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn new(name: XmlString, outcome: CaseResult) -> Self {
+    pub(super) fn new(name: Rc<str>, outcome: CaseResult) -> Self {
         let (finals, retried, out, err) = Default::default();
         Self { name, outcome, time: Duration::ZERO, finals, retried, out, err }
     }
 
     pub(super) fn is_red(&self) -> bool {
         !self.finals.is_empty() || matches!(self.outcome, CaseResult::Broken(..))
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        self.is_red() || !self.retried.is_empty()
     }
 
     /// Adds a line, whose control characters are already escaped, to its output.
@@ -45,71 +49,79 @@ impl<'a> Case<'a> {
     }
 
     /// The finished case. `primary` is its lane's primary failure.
-    pub(super) fn finish(mut self, primary: Option<&Failure>, budgets: &mut Budgets) -> TestCase {
-        let budget = &mut budgets.failures;
-        let mut status = self.status(primary, budget);
-        let (retried, left_out) = budget
-            .latest(std::mem::take(&mut self.retried).into_iter(), |budget, failure| {
-                (failure, budget.show(failure))
-            });
+    pub(super) fn finish(mut self, primary: Option<&Failure>, budget: &mut Budget) -> CaseElement {
+        let mut result = self.result();
+        if let (Some(result), Some(first)) = (&mut result, self.finals.first()) {
+            let mut texts: Vec<_> = self.finals.iter().map(|&one| budget.show(one)).collect();
+            if let Some(primary) = primary.filter(|_| first.role() == Role::Secondary) {
+                texts.push(format!("The lane's primary failure: {}", bounded(&primary.by(), 200)));
+            }
+            result.text = xml::clean(&texts.join("\n\n"));
+        }
+        if let Some(error) = result.as_mut().filter(|result| result.tag == ResultTag::Error) {
+            // GitLab shows an error's text but not its message. Prow shows neither, only output.
+            if error.text.is_empty() {
+                error.text.clone_from(&error.message);
+            }
+            self.err = format!("{}\n{}", error.text, self.err);
+        }
+
+        let retried = std::mem::take(&mut self.retried).into_iter();
+        let (retried, left_out) = budget.latest(retried, |budget, one| (one, budget.show(one)));
         if left_out > 0 {
             self.say(&format!("[{} left out]", Count(left_out, "earlier failed attempt")));
         }
+        let mut earlier_attempts = Vec::new();
         for (failure, text) in retried {
-            if matches!(status, TestCaseStatus::Skipped { .. }) {
+            if result.as_ref().is_some_and(|result| result.tag == ResultTag::Skipped) {
                 // A skipped case has no element for an earlier attempt.
                 self.say(&text);
-                continue;
+            } else {
+                earlier_attempts.push(ResultElement { text: xml::clean(&text), ..failed(failure) });
             }
-            let mut rerun = TestRerun::new(kind(failure));
-            rerun.set_type(failure.kind().to_string()).set_message(message(failure));
-            rerun.set_stack_trace(xml::clean(&text));
-            status.add_rerun(rerun);
         }
 
-        let mut case = TestCase::new(String::new(), status);
-        case.name = self.name;
-        case.set_time(self.time);
-        if let Some((file, line, _)) = self.finals.first().and_then(|first| first.location()) {
-            case.extra.insert("file".into(), xml::line(&file).into());
-            case.extra.insert("line".into(), line.to_string().into());
-        }
-        case.system_out = (!self.out.is_empty()).then(|| self.out.into());
-        case.system_err = (!self.err.is_empty()).then(|| self.err.into());
-        case
+        let location = self.finals.first().and_then(|first| first.location());
+        let location = location.map(|(file, line, _)| (xml::line(&file), line));
+        let Self { name, time, out, err, .. } = self;
+        CaseElement { name, time, location, result, earlier_attempts, out, err }
     }
 
-    fn status(&self, primary: Option<&Failure>, budget: &mut Budget) -> TestCaseStatus {
-        let Some(&first) = self.finals.first() else {
-            let (mut status, kind, why) = match &self.outcome {
-                CaseResult::Passed => return TestCaseStatus::success(),
-                CaseResult::Skipped(kind, why) => (TestCaseStatus::skipped(), kind, why),
-                CaseResult::Broken(kind, why) => {
-                    (TestCaseStatus::non_success(NonSuccessKind::Error), kind, why)
-                }
-            };
-            status.set_type(kind).set_message(xml::line(why));
-            return status;
+    /// The case with no more than its result's type and message.
+    pub(super) fn finish_briefly(self) -> CaseElement {
+        let (result, Self { name, time, .. }) = (self.result(), self);
+        let (location, earlier_attempts, out, err) = Default::default();
+        CaseElement { name, time, location, result, earlier_attempts, out, err }
+    }
+
+    /// How it ended, as yet without a text.
+    fn result(&self) -> Option<ResultElement> {
+        let (tag, kind, why) = match (self.finals.first(), &self.outcome) {
+            (Some(first), _) => return Some(failed(first)),
+            (None, CaseResult::Passed) => return None,
+            (None, CaseResult::Skipped(kind, why)) => (ResultTag::Skipped, kind, why),
+            (None, CaseResult::Broken(kind, why)) => (ResultTag::Error, kind, why),
         };
-        let mut texts: Vec<_> = self.finals.iter().map(|&failure| budget.show(failure)).collect();
-        let mut message = message(first);
-        if let Some(primary) = primary.filter(|_| first.role() == Role::Secondary) {
-            message.insert_str(0, "(secondary) ");
-            texts.push(format!("The lane's primary failure: {}", bounded(&primary.by(), 200)));
-        }
-        let mut status = TestCaseStatus::non_success(kind(first));
-        status.set_type(first.kind().to_string()).set_message(message);
-        status.set_description(xml::clean(&texts.join("\n\n")));
-        status
+        Some(ResultElement {
+            tag,
+            kind: kind.clone(),
+            message: xml::line(why),
+            text: String::new(),
+        })
     }
 }
 
-/// What a test found is a failure. Trouble around the test is an error.
-fn kind(failure: &Failure) -> NonSuccessKind {
-    match failure.origin() {
-        Origin::Step | Origin::Monitor | Origin::Task => NonSuccessKind::Failure,
-        _ => NonSuccessKind::Error,
+fn failed(failure: &Failure) -> ResultElement {
+    // What a test found is a failure. Trouble around the test is an error.
+    let tag = match failure.origin() {
+        Origin::Step | Origin::Monitor | Origin::Task => ResultTag::Failure,
+        _ => ResultTag::Error,
+    };
+    let mut message = message(failure);
+    if failure.role() == Role::Secondary {
+        message.insert_str(0, "(secondary) ");
     }
+    ResultElement { tag, kind: failure.kind().to_string(), message, text: String::new() }
 }
 
 /// The first lines of the message and of its root cause.

@@ -1,42 +1,36 @@
 //! What a lane recorded, as the output of its cases.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
 
+use super::attachments::Attachments;
+use super::case::Case;
 use super::lane::Cases;
-use super::{JunitWriter, xml};
-use crate::output::budget::{Excerpt, artifacts_by_urgency, snapshot_owners};
+use super::xml;
+use crate::output::budget::{Budgets, Excerpt, artifacts_by_urgency, snapshot_owners};
 use crate::report::{Actor, Artifact, Role, Snapshot};
 use crate::text::{Block, Count, Plain, Time};
 
-/// Spells paths as CI systems look them up: from the root of the checkout.
-pub(super) struct Attachments {
-    root: Option<PathBuf>,
+/// How many cases link the page. Jenkins keeps a copy of it for each.
+const PAGE_LINKS: usize = 20;
+
+/// Adds output to cases, for as long as the file has room.
+pub(super) struct EvidenceWriter<'a> {
+    pub(super) budgets: Budgets,
+    attachments: &'a Attachments,
+    page_links: usize,
 }
 
-impl Attachments {
-    pub(super) fn new() -> Self {
-        // GitLab's root, then Jenkins's. Cargo runs a test in its package, which may be deeper.
-        let named = ["CI_PROJECT_DIR", "WORKSPACE"].into_iter().filter_map(env::var_os);
-        let mut roots = named.map(PathBuf::from).chain(env::current_dir());
-        Self { root: roots.find_map(|root| root.canonicalize().ok()) }
+impl<'e> EvidenceWriter<'e> {
+    pub(super) fn new(attachments: &'e Attachments) -> Self {
+        Self { budgets: Budgets::new(4 << 20, 2 << 20, 1 << 20), attachments, page_links: 0 }
     }
 
-    fn line(&self, artifact: &Artifact) -> Option<String> {
-        artifact.open().ok()?;
-        let path = artifact.path()?.canonicalize().ok()?;
-        let inside = |root: &Path| path.strip_prefix(root).ok();
-        let path = self.root.as_deref().and_then(inside).unwrap_or(&path);
-        Some(format!(
-            "[[ATTACHMENT|{}]]\n",
-            xml::clean(&Plain(&path.to_string_lossy()).to_string())
-        ))
-    }
-}
-
-impl JunitWriter<'_> {
-    pub(super) fn add_evidence<'a>(&mut self, cases: &mut Cases<'a>) {
+    pub(super) fn add_to<'a>(&mut self, cases: &mut Cases<'a>) {
         let lane = cases.lane;
+        self.budgets.next_lane();
+        if lane.detail.is_none() {
+            return;
+        }
         let Some(last) = cases.all.len().checked_sub(1) else { return };
         // Code that has no case of its own speaks through the one that a reader opens first.
         let failed = lane.failure().into_iter().chain(lane.failures());
@@ -44,19 +38,14 @@ impl JunitWriter<'_> {
         let place = |cases: &Cases<'a>, by: &'a Actor| cases.find(by).unwrap_or(home);
 
         let owners = snapshot_owners(lane);
+        let mut artifacts = BTreeMap::<_, Vec<_>>::new();
         for artifact in artifacts_by_urgency(lane) {
             let owner = artifact.snapshot.and_then(|at| owners.get(&at).copied());
             let at = place(cases, owner.unwrap_or(artifact.by()));
-            let case = &mut cases.all[at];
-            let label = if artifact.snapshot.is_some() { "snapshot" } else { "attached" };
-            let size = Count(artifact.size() as usize, "byte");
-            let cut = if artifact.cut_from().is_some() { ", cut" } else { "" };
-            let (name, when) = (xml::line(&artifact.name()), Time(artifact.at()));
-            case.say(&format!("[{when}] {label}: {name} ({size}{cut})"));
-            match self.attachments.line(artifact) {
-                Some(line) => case.out += &line,
-                None => case.say(&self.in_place(artifact)),
-            }
+            artifacts.entry((at != home, at)).or_default().push(artifact);
+        }
+        for ((_, at), artifacts) in artifacts {
+            self.add_artifacts(&mut cases.all[at], artifacts);
         }
 
         let remarks = &mut self.budgets.remarks;
@@ -97,6 +86,34 @@ impl JunitWriter<'_> {
             home.err = format!("[{} left out]\n", Count(left_out, "earlier log line"));
         }
         home.err += &xml::clean(&logs.join("\n"));
+    }
+
+    /// GitLab links only a case's first attachment. That is the page, which leads to the rest, or
+    /// else the snapshot of the case's own failure.
+    fn add_artifacts(&mut self, case: &mut Case<'_>, mut artifacts: Vec<&Artifact>) {
+        if let Some(own) = case.finals.first().and_then(|failure| failure.facts.snapshot) {
+            artifacts.sort_by_key(|artifact| artifact.snapshot != Some(own));
+        }
+        if case.is_red()
+            && artifacts.len() > 1
+            && self.page_links < PAGE_LINKS
+            && let Some(line) = self.attachments.page_line(artifacts[0])
+        {
+            self.page_links += 1;
+            case.say("The page has all that is attached:");
+            case.out += &line;
+        }
+        for artifact in artifacts {
+            let label = if artifact.snapshot.is_some() { "snapshot" } else { "attached" };
+            let size = Count(artifact.size() as usize, "byte");
+            let cut = if artifact.cut_from().is_some() { ", cut" } else { "" };
+            let (name, when) = (xml::line(&artifact.name()), Time(artifact.at()));
+            case.say(&format!("[{when}] {label}: {name} ({size}{cut})"));
+            match self.attachments.line(artifact) {
+                Some(line) => case.out += &line,
+                None => case.say(&self.in_place(artifact)),
+            }
+        }
     }
 
     /// With no file to link, this may be all that the reader gets of an artifact.

@@ -1,24 +1,90 @@
 //! Which cases a lane has, and how each ended.
 
+use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::fmt::Display;
+use std::rc::Rc;
 
-use quick_junit::TestCase;
-
-use super::JunitWriter;
 use super::case::{Case, CaseResult};
-use super::xml::Names;
+use super::element::CaseElement;
+use super::names::UniqueNames;
+use crate::output::budget::Budget;
 use crate::report::{Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport};
 use crate::text::{Plain, bounded};
+
+/// The names of a plan's steps as cases, which all its lanes share.
+#[derive(Default)]
+pub(super) struct StepNames {
+    steps: Vec<Rc<str>>,
+    taken: UniqueNames,
+}
+
+impl StepNames {
+    pub(super) fn of(lane: &LaneReport) -> Self {
+        let mut taken = UniqueNames::default();
+        let steps = lane.steps().map(|step| taken.unique(&step.name()).into()).collect();
+        Self { steps, taken }
+    }
+}
 
 /// A lane's cases: its steps, then whatever else needs telling.
 pub(super) struct Cases<'a> {
     pub(super) lane: &'a LaneReport,
     pub(super) all: Vec<Case<'a>>,
     others: HashMap<(Origin, &'a str), usize>,
-    names: Names,
+    names: Cow<'a, UniqueNames>,
 }
 
 impl<'a> Cases<'a> {
+    pub(super) fn new(report: &Report, lane: &'a LaneReport, names: &'a StepNames) -> Self {
+        let stopped = LazyCell::new(|| why_stopped(report, lane));
+        let steps = lane.steps().zip(&names.steps).map(|(step, name)| {
+            let mut case = Case::new(name.clone(), outcome(step, || &stopped));
+            case.time = step.duration();
+            if let (Status::Flaky, Some(reason)) = (step.status(), step.skip_reason()) {
+                case.say(&format!("skipped in the end: {}", bounded(&Plain(reason), 300)));
+            }
+            case
+        });
+        let (all, names) = (steps.collect(), Cow::Borrowed(&names.taken));
+        let mut cases = Self { lane, all, others: HashMap::new(), names };
+        cases.add_failures();
+        cases.add_cleanups();
+        if matches!(lane.status(), Status::Failed | Status::Unknown)
+            && !cases.all.iter().any(Case::is_red)
+        {
+            cases.add(&"lane", broken(lane.status()));
+        }
+        cases
+    }
+
+    /// The finished cases. Unless `every_step` is set, steps with nothing to tell are left out.
+    pub(super) fn finish(mut self, budget: &mut Budget, every_step: bool) -> Vec<CaseElement> {
+        // The primary failure is the first to spend from the budget.
+        let (primary, steps) = (self.lane.failure(), self.lane.steps().len());
+        let first = primary.and_then(|failure| self.find(failure.by()));
+        let mut first = first.map(|at| {
+            let blank = Case::new("".into(), CaseResult::Passed);
+            (at, std::mem::replace(&mut self.all[at], blank).finish(primary, budget))
+        });
+        let mut finished = Vec::with_capacity(self.all.len());
+        for (at, case) in self.all.into_iter().enumerate() {
+            let has_output = !case.out.is_empty() || !case.err.is_empty();
+            if let Some((_, first)) = first.take_if(|(position, _)| *position == at) {
+                finished.push(first);
+            } else if every_step || at >= steps || case.has_failed() || has_output {
+                finished.push(case.finish(primary, budget));
+            }
+        }
+        finished
+    }
+
+    /// Only its failures and errors, with their messages.
+    pub(super) fn finish_briefly(self) -> Vec<CaseElement> {
+        self.all.into_iter().filter(Case::is_red).map(Case::finish_briefly).collect()
+    }
+
     /// The position of the actor's case, if it has one.
     pub(super) fn find(&self, by: &'a Actor) -> Option<usize> {
         let step = match by.origin() {
@@ -33,10 +99,14 @@ impl<'a> Cases<'a> {
     fn of(&mut self, by: &'a Actor) -> &mut Case<'a> {
         let position = self.find(by).unwrap_or_else(|| {
             self.others.insert((by.origin(), by.name()), self.all.len());
-            self.all.push(Case::new(self.names.unique(by), CaseResult::Passed));
+            self.add(by, CaseResult::Passed);
             self.all.len() - 1
         });
         &mut self.all[position]
+    }
+
+    fn add(&mut self, name: &dyn Display, outcome: CaseResult) {
+        self.all.push(Case::new(self.names.to_mut().unique(name).into(), outcome));
     }
 
     fn add_failures(&mut self) {
@@ -69,48 +139,13 @@ impl<'a> Cases<'a> {
     }
 }
 
-impl JunitWriter<'_> {
-    pub(super) fn lane(&mut self, lane: &LaneReport) -> Vec<TestCase> {
-        let mut cases =
-            Cases { lane, all: Vec::new(), others: HashMap::new(), names: Names::default() };
-        let stopped = why_stopped(self.report, lane);
-        for step in lane.steps() {
-            let mut case = Case::new(cases.names.unique(&step.name()), outcome(step, &stopped));
-            case.time = step.duration();
-            if let (Status::Flaky, Some(reason)) = (step.status(), step.skip_reason()) {
-                case.say(&format!("skipped in the end: {}", bounded(&Plain(reason), 300)));
-            }
-            cases.all.push(case);
-        }
-        cases.add_failures();
-        cases.add_cleanups();
-        if matches!(lane.status(), Status::Failed | Status::Unknown)
-            && !cases.all.iter().any(Case::is_red)
-        {
-            cases.all.push(Case::new(cases.names.unique(&"lane"), broken(lane.status())));
-        }
-        self.add_evidence(&mut cases);
-
-        // The primary failure is the first to spend from the budget.
-        let primary = lane.failure();
-        let first = primary.and_then(|failure| cases.find(failure.by()));
-        let first = first.map(|at| (at, cases.all.remove(at).finish(primary, &mut self.budgets)));
-        let mut finished = Vec::with_capacity(cases.all.len() + usize::from(first.is_some()));
-        finished.extend(cases.all.into_iter().map(|case| case.finish(primary, &mut self.budgets)));
-        if let Some((at, case)) = first {
-            finished.insert(at, case);
-        }
-        finished
-    }
-}
-
-fn outcome(step: StepReport<'_>, stopped: &str) -> CaseResult {
+fn outcome<'a>(step: StepReport<'_>, stopped: impl Fn() -> &'a String) -> CaseResult {
     let status = step.status();
     let why = match status {
         Status::Passed | Status::Flaky => return CaseResult::Passed,
         Status::Failed | Status::Unknown => return broken(status),
         Status::Skipped => bounded(&step.skip_reason().unwrap_or("no reason was given"), 300),
-        Status::Cancelled | Status::NotRun => format!("{status}: {stopped}"),
+        Status::Cancelled | Status::NotRun => format!("{status}: {}", stopped()),
     };
     CaseResult::Skipped(status.to_string(), why)
 }

@@ -1,0 +1,154 @@
+//! The file's suites in their order: the lanes, the earliest failure first, and then the run's own.
+
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::attachments::Attachments;
+use super::element::{CaseCounts, CaseElement, ElementWriter};
+use super::evidence::EvidenceWriter;
+use super::folding::{DETAILED_LANES, FoldedLanes, Folding, MAX_BYTES};
+use super::lane::{Cases, StepNames};
+use super::names::Identities;
+use super::run;
+use crate::output::budget::by_urgency;
+use crate::report::{LaneReport, Report};
+use crate::shape::Outline;
+
+pub(super) struct JunitDocument<'a> {
+    report: &'a Report,
+    identities: Identities<'a>,
+    rows: Vec<(usize, &'a LaneReport)>,
+    attachments: Attachments,
+}
+
+/// The counts that stand before their cases, and so must come from an earlier pass.
+#[derive(Clone, Copy, Default)]
+struct DocumentCounts {
+    all: CaseCounts,
+    brief: CaseCounts,
+}
+
+impl<'a> JunitDocument<'a> {
+    pub(super) fn new(report: &'a Report) -> Self {
+        let identities = Identities::new(report);
+        Self { report, identities, rows: by_urgency(report), attachments: Attachments::new() }
+    }
+
+    pub(super) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut folding = Folding::Nothing;
+        let counts = loop {
+            let room = if folding.next().is_some() { MAX_BYTES } else { usize::MAX };
+            match self.pass(SizeLimit(room), folding, DocumentCounts::default()) {
+                Ok(counts) => break counts,
+                Err(error) => folding = folding.next().ok_or(error)?,
+            }
+        };
+        // The writes are tiny, and should not each be a virtual call.
+        self.pass(BufWriter::with_capacity(64 << 10, out), folding, counts).map(drop)
+    }
+
+    /// Writes the document with the counts that are `stated`, and gives the true ones.
+    fn pass(
+        &self,
+        out: impl Write,
+        folding: Folding,
+        stated: DocumentCounts,
+    ) -> io::Result<DocumentCounts> {
+        let (report, identities) = (self.report, &self.identities);
+        let mut xml = ElementWriter::open(out, report, stated.all)?;
+        let mut evidence = EvidenceWriter::new(&self.attachments);
+        let failures = run::failures(report, &mut evidence.budgets.failures);
+
+        let (mut counts, mut folded) = (DocumentCounts::default(), FoldedLanes::default());
+        let (mut own, mut listed, mut names) = (Vec::new(), 0, StepNameCache::default());
+        for &(row, lane) in &self.rows {
+            if !lane.is_monitor && folding.folds(lane) {
+                folded.add(lane);
+                continue;
+            }
+            let class = identities.class(row, lane.id());
+            let mut cases = Cases::new(report, lane, names.of(lane));
+            if !lane.is_monitor && folding == Folding::Texts && listed >= DETAILED_LANES {
+                let cases = cases.finish_briefly();
+                if cases.is_empty() {
+                    folded.add(lane);
+                } else if counts.brief.tests == 0 {
+                    let name = identities.run_suite("further failures");
+                    xml.open_suite(&name, stated.brief, Duration::ZERO)?;
+                }
+                counts.brief += CaseCounts::of(&cases);
+                cases.iter().try_for_each(|case| xml.case(&class, case))?;
+                continue;
+            }
+            evidence.add_to(&mut cases);
+            let every_step = lane.is_monitor || folding < Folding::Steps;
+            let cases = cases.finish(&mut evidence.budgets.failures, every_step);
+            if lane.is_monitor {
+                own.extend(cases.into_iter().map(|case| (class.clone(), case)));
+                continue;
+            }
+            let suite = CaseCounts::of(&cases);
+            xml.open_suite(&identities.suite(row, lane.id()), suite, lane.duration())?;
+            cases.iter().try_for_each(|case| xml.case(&class, case))?;
+            xml.close_suite("")?;
+            counts.all += suite;
+            listed += 1;
+        }
+        if counts.brief.tests > 0 {
+            xml.close_suite("")?;
+            counts.all += counts.brief;
+        }
+
+        let of_the_run = |case| (identities.run_class(), case);
+        own.extend(failures.into_iter().map(of_the_run));
+        own.extend(folded.into_cases(identities));
+        let mut others = counts.all;
+        others += count(&own);
+        evidence.budgets.next_lane();
+        own.extend(run::verdict(report, others, &mut evidence.budgets.failures).map(of_the_run));
+        let mut warnings = run::warnings(report, &mut evidence.budgets.remarks);
+        warnings.extend(folding.warning());
+        if !own.is_empty() || !warnings.is_empty() {
+            xml.open_suite(&identities.run_suite("run"), count(&own), Duration::ZERO)?;
+            own.iter().try_for_each(|(class, case)| xml.case(class, case))?;
+            xml.close_suite(&warnings)?;
+            counts.all += count(&own);
+        }
+        xml.close().map(|()| counts)
+    }
+}
+
+fn count(cases: &[(String, CaseElement)]) -> CaseCounts {
+    CaseCounts::of(cases.iter().map(|(_, case)| case))
+}
+
+/// The step names of the latest plan, since a plan's lanes mostly come together.
+#[derive(Default)]
+struct StepNameCache {
+    plan: Option<Arc<Outline>>,
+    names: StepNames,
+}
+
+impl StepNameCache {
+    fn of(&mut self, lane: &LaneReport) -> &StepNames {
+        if !self.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &lane.id.outline)) {
+            *self = Self { plan: Some(lane.id.outline.clone()), names: StepNames::of(lane) };
+        }
+        &self.names
+    }
+}
+
+/// Discards so many bytes, and fails at any more.
+struct SizeLimit(usize);
+
+impl Write for SizeLimit {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
