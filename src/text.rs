@@ -131,5 +131,17 @@ pub(crate) fn slug(name: &str) -> String {
     if slug.is_empty() || slug.ends_with('.') {
         slug.push('_');
     }
+    let stem = slug.find('.').unwrap_or(slug.len());
+    if is_device(&slug[..stem]) {
+        slug.insert(stem, '_');
+    }
     slug
+}
+
+/// Whether Windows keeps this name for a device, whatever extension follows it.
+fn is_device(stem: &str) -> bool {
+    match stem.to_ascii_lowercase().as_bytes() {
+        [port @ .., b'0'..=b'9'] => matches!(port, b"com" | b"lpt"),
+        name => matches!(name, b"con" | b"prn" | b"aux" | b"nul"),
+    }
 }

@@ -1,7 +1,7 @@
 //! Drawing: in place on a terminal, and as occasional lines anywhere else.
 
 use std::io::{self, Write};
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use console::{Style, Term, truncate_str};
@@ -9,6 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::announcement::Announcement;
 use super::tracker::Frame;
+use crate::guard::lock;
 use crate::report::Status;
 use crate::text::{Count, Number, Time};
 
@@ -20,6 +21,8 @@ const BAR_WIDTH: usize = 16;
 
 /// Shared, so that runs side by side do not draw over each other.
 static TERMINAL: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+/// Held for each change to the terminal, so that no frame is drawn into a line that is to stay.
+static DRAWING: Mutex<()> = Mutex::new(());
 
 pub(super) struct Screen {
     /// The part that is redrawn, if there is a terminal.
@@ -63,6 +66,10 @@ impl Screen {
             self.styled(style.bold(), announcement.label),
             announcement.text
         ));
+        if let Some(live) = &self.live {
+            let _drawing = lock(&DRAWING);
+            live.force_draw();
+        }
     }
 
     pub(super) fn draw(&self, frame: &Frame) {
@@ -77,12 +84,14 @@ impl Screen {
         let Some(live) = &self.live else { return print_above(&lines.join("\n")) };
         let width = Term::stderr().size().1.into();
         let fit = |line: &String| truncate_str(&line.replace('\t', " "), width, "…").into_owned();
+        let _drawing = lock(&DRAWING);
         live.set_message(lines.iter().map(fit).collect::<Vec<_>>().join("\n"));
     }
 
     /// Leaves one line in place of the live part.
     pub(super) fn close(mut self, frame: &Frame) {
         if let Some(live) = self.live.take() {
+            let _drawing = lock(&DRAWING);
             live.finish_and_clear();
             TERMINAL.remove(&live);
         }
@@ -123,8 +132,11 @@ impl Screen {
 
 /// Writes lines to standard error, clear of any live display. A closed stream is no error.
 pub(crate) fn print_above(text: &str) {
+    let _drawing = lock(&DRAWING);
+    // Not indicatif's `suspend`, which panics on a closed terminal. The next frame draws it again.
+    let _ = TERMINAL.clear();
     // One write, so that other threads' lines do not land inside it.
-    let _ = TERMINAL.suspend(|| io::stderr().write_all(format!("{text}\n").as_bytes()));
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
 fn whole_seconds(time: Duration) -> Time {
