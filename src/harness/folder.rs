@@ -1,23 +1,30 @@
 //! Where a test's reports go.
 
-use std::path::{self, Component, Path, PathBuf};
-use std::{env, fs, io};
+use std::path::{Component, Path, PathBuf};
+use std::{fs, io};
+
+use jiff::Timestamp;
 
 use super::settings::EnvSettings;
 use crate::hash;
 use crate::output::file::cannot;
 use crate::output::find::{self, ATTEMPT};
 use crate::output::folder::{EARLIER, REPORT, next_earlier};
-use crate::report::Report;
+use crate::report::{Header, Report, Selection, Shard};
 use crate::text::slug;
 
+const JUNIT: &str = "junit.xml";
+/// Between a test's folder name and the number of an iteration of nextest's stress run.
+const STRESS: &str = ".stress-";
+
 /// The report folder of one attempt of one shard of one test.
+#[derive(Clone)]
 pub(super) struct TestFolder {
     /// The name of the test's run.
     pub(super) run: String,
     pub(super) shard: Option<(usize, usize)>,
     pub(super) folder: PathBuf,
-    /// The folder of its first attempt.
+    /// The folder of its first attempt, in the first iteration if it is repeated.
     first: PathBuf,
 }
 
@@ -29,10 +36,12 @@ impl TestFolder {
             name += &format!(".shard-{index}-of-{of}");
         }
         let first = root.join(folder_name(suite)).join(&name);
-        let folder = match settings.attempt {
-            0 | 1 => first.clone(),
-            attempt => first.with_file_name(format!("{name}{ATTEMPT}{attempt}")),
-        };
+        for (infix, number) in [(STRESS, settings.iteration), (ATTEMPT, settings.attempt)] {
+            if number > 1 {
+                name += &format!("{infix}{number}");
+            }
+        }
+        let folder = first.with_file_name(name);
         Self { run: format!("{suite}::{test}"), shard, folder, first }
     }
 
@@ -41,12 +50,55 @@ impl TestFolder {
     }
 
     pub(super) fn junit(&self) -> PathBuf {
-        self.folder.join("junit.xml")
+        self.folder.join(JUNIT)
+    }
+
+    pub(super) fn has_all_reports(&self) -> bool {
+        [self.folder.join(REPORT), self.page(), self.junit()].iter().all(|file| file.exists())
+    }
+
+    /// The report's summary, and the paths of its files.
+    pub(super) fn summary(&self, report: &Report) -> String {
+        let mut text = format!("{report}\n");
+        let files =
+            [("Report", self.folder.clone()), ("Page", self.page()), ("JUnit", self.junit())];
+        for (label, path) in files.iter().filter(|(_, path)| path.exists()) {
+            text += &format!("\n{:8}{}", format!("{label}:"), path.display());
+        }
+        text
     }
 
     /// Whether a folder, wherever it is, is named as an attempt of this test and shard is.
     pub(super) fn is_like(&self, folder: &Path) -> bool {
-        Path::new(&find::attempt_of(folder).0).file_name() == self.first.file_name()
+        self.iteration_and_attempt(folder).is_some()
+    }
+
+    /// Whether it is named as a later iteration of a stress run of this test and shard is.
+    pub(super) fn is_repeated_in(&self, folder: &Path) -> bool {
+        self.iteration_and_attempt(folder).is_some_and(|(iteration, _)| iteration > 1)
+    }
+
+    fn iteration_and_attempt(&self, folder: &Path) -> Option<(u32, u32)> {
+        let (path, attempt) = find::attempt_of(folder);
+        let name = Path::new(&path).file_name()?.to_str()?;
+        match name.strip_prefix(self.first.file_name()?.to_str()?)? {
+            "" => Some((1, attempt)),
+            rest => Some((rest.strip_prefix(STRESS)?.parse().ok()?, attempt)),
+        }
+    }
+
+    /// The report of a run that has not started, and so has not passed.
+    pub(super) fn stand_in(&self) -> Report {
+        let shard = self.shard.map(|(index, of)| Shard { index, of });
+        let selection = Selection { shard, ..Selection::default() };
+        let name = self.run.as_str().into();
+        Report::new(Header {
+            name,
+            started: Timestamp::now(),
+            seed: 0,
+            selection,
+            plans: Default::default(),
+        })
     }
 
     /// Saves `stand_in`, and moves aside all that an earlier run left, which could otherwise pass
@@ -61,12 +113,26 @@ impl TestFolder {
         };
         let mut retries = find::list(suite)?;
         retries.retain(|folder| *folder != self.first && self.is_like(folder));
-        retries.sort_by_key(|folder| find::attempt_of(folder).1);
+        retries.sort_by_key(|folder| self.iteration_and_attempt(folder));
         for retry in retries {
             fs::create_dir_all(self.folder.join(EARLIER))?;
             fs::rename(retry, next_earlier(&self.folder))?;
         }
         Ok(())
+    }
+
+    /// Removes the JUnit files of earlier attempts, which CI would collect as failures of a test that
+    /// has passed since. Their reports and pages stay.
+    pub(super) fn supersede_attempts(&self) -> io::Result<()> {
+        let (first, attempt) = find::attempt_of(&self.folder);
+        // Until this attempt has a file, the last one's is the only sign of a failure.
+        (1..attempt).filter(|_| self.junit().exists()).try_for_each(|earlier| {
+            let mut folder = first.clone();
+            if earlier > 1 {
+                folder.push(format!("{ATTEMPT}{earlier}"));
+            }
+            remove(&Path::new(&folder).join(JUNIT))
+        })
     }
 
     /// Makes way for the real report. The stand-in would otherwise be kept as an earlier run.
@@ -103,19 +169,4 @@ pub(super) fn suite_name(file: &str) -> String {
     });
     let parts: Vec<_> = parts.filter(|part| !matches!(*part, "tests" | "main")).collect();
     if parts.is_empty() { "tests".to_owned() } else { parts.join("-") }
-}
-
-/// `laneway` in the target folder that this binary was built in, if it is still there.
-pub(super) fn default_root() -> PathBuf {
-    let built_in = env::current_exe().ok().and_then(|binary| {
-        let kind =
-            binary.parent().filter(|kind| kind.ends_with("deps") || kind.ends_with("examples"));
-        let above_profile = kind?.parent()?.parent()?;
-        // With `--target` that is the platform's folder. Cargo leaves this file in the one above.
-        let is_top = |folder: &&Path| folder.join(".rustc_info.json").is_file();
-        Some(above_profile.ancestors().take(2).find(is_top).unwrap_or(above_profile).to_owned())
-    });
-    let named = || env::var_os("CARGO_TARGET_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-    let root = built_in.or_else(named).unwrap_or_else(|| "target".into()).join("laneway");
-    path::absolute(&root).unwrap_or(root)
 }

@@ -30,47 +30,36 @@
 //! names the run `<file>::<test>`, and replaces any [`report_dir`](crate::Run::report_dir),
 //! [`html`](crate::Run::html) or [`junit`](crate::Run::junit) of the run's own.
 //!
-//! # Environment
-//!
-//! An empty variable counts as unset. A bad value fails each test, by name, before it is built.
-//!
-//! | Variable | Example | Effect |
-//! |---|---|---|
-//! | `LANEWAY_FILTER` | `pool-3,tags/*` | Only lanes whose `name` or `plan/name` is in the list; `*` is any text |
-//! | `LANEWAY_CONCURRENCY` | `4` | [`Run::concurrency`](crate::Run::concurrency) |
-//! | `LANEWAY_SEED` | `42` | [`Run::seed`](crate::Run::seed) |
-//! | `LANEWAY_SHARD` | `2/3`, `gitlab`, `kubernetes/3` | [`Run::shard`](crate::Run::shard); the last two read `CI_NODE_INDEX` and `JOB_COMPLETION_INDEX` |
-//! | `LANEWAY_RERUN` | `downloads/` | [`Run::rerun`](crate::Run::rerun), with this test's report from anywhere in that folder |
-//! | `LANEWAY_KEEP_ON_FAILURE` | `1` | [`Run::keep_on_failure`](crate::Run::keep_on_failure) |
-//! | `LANEWAY_REPORT_DIR` | `/reports` | Replaces `target/laneway` |
-//!
-//! # Signals
-//!
-//! At the first SIGINT or SIGTERM, running lanes take snapshots, are cancelled and clean up. The
-//! second gives up the cleanups. Reports are written either way, and tests that had not started
-//! fail. A third ends the process at once.
+//! Variables such as `LANEWAY_FILTER` and `LANEWAY_SHARD` choose what runs, and a signal makes
+//! running lanes take snapshots and clean up. The crate's `docs/ci.md` describes each, with jobs
+//! for GitHub Actions, GitLab CI and Kubernetes.
 
+mod arguments;
 mod folder;
+#[cfg(unix)]
+mod hangup;
 mod pattern;
 mod rerun;
+mod root;
+mod runner;
 mod settings;
 mod signals;
 mod stderr;
 mod suite;
 mod test;
+mod unfinished;
 
 use std::panic::Location;
-use std::sync::Arc;
+use std::process;
+use std::sync::LazyLock;
 
-use libtest_mimic::{Arguments, Trial};
-
+use self::arguments::{CommandLine, is_to_run};
+use self::runner::TestRunner;
 use self::stderr::say;
 use self::suite::Suite;
 pub use self::test::Test;
+use self::unfinished::FAILED;
 use crate::shape::first_repeat;
-
-/// The exit code of a test binary that failed.
-const FAILED: i32 = 101;
 
 /// Lists or runs the tests as the command line asks, and exits: with 0 if all passed, else 101.
 ///
@@ -79,20 +68,19 @@ const FAILED: i32 = 101;
 /// caller's locals are not dropped: tear things down in a cleanup.
 #[track_caller]
 pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
-    let tests: Vec<_> = tests.into_iter().collect();
-    let suite = Arc::new(Suite::new(Location::caller().file()));
-    let arguments = check_names(&tests).and_then(|()| arguments()).unwrap_or_else(|problem| {
+    let mut tests: Vec<_> = tests.into_iter().collect();
+    let line = check_names(&tests).and_then(|()| CommandLine::read()).unwrap_or_else(|problem| {
         say(&format!("error: {problem}"));
-        std::process::exit(FAILED)
+        process::exit(FAILED)
     });
-    let trial = |test: Test| {
-        let (suite, name, ignored) = (suite.clone(), test.name.clone(), test.ignored);
-        Trial::test(name, move || Ok(suite.run(test)?)).with_ignored_flag(ignored)
-    };
-    let trials = tests.into_iter().map(trial).collect();
-    // The caller's thread may be inside `#[tokio::main]`, where no other runtime can start.
-    let runner = std::thread::spawn(move || libtest_mimic::run(&arguments, trials));
-    runner.join().unwrap_or_else(|_| std::process::exit(FAILED)).exit()
+    line.order(&mut tests);
+    let (arguments, file) = (line.arguments(&tests), Location::caller().file());
+    let to_run = tests.iter().filter(|test| is_to_run(&arguments, test));
+    let to_run: Vec<_> = to_run.map(|test| test.name.clone()).collect();
+    // Started by the first test, so that listing tests starts nothing.
+    let suite = LazyLock::new(move || Suite::start(file, &to_run));
+    let runner = TestRunner::new(tests, line.fail_fast, Box::new(move |test| suite.run(test)));
+    process::exit(if runner.run_all(arguments) { 0 } else { FAILED })
 }
 
 fn check_names(tests: &[Test]) -> Result<(), String> {
@@ -110,17 +98,4 @@ fn check_names(tests: &[Test]) -> Result<(), String> {
         )),
         None => Ok(()),
     }
-}
-
-/// The command line, with two habits from the built-in harness that libtest-mimic lacks.
-fn arguments() -> Result<Arguments, String> {
-    let words = std::env::args_os().filter(|word| word != "--no-capture");
-    let mut arguments = Arguments::from_iter(words);
-    if arguments.test_threads.is_none() {
-        arguments.test_threads = settings::positive("RUST_TEST_THREADS")?;
-    }
-    if arguments.test_threads == Some(0) {
-        return Err("--test-threads must be at least 1".to_owned());
-    }
-    Ok(arguments)
 }

@@ -15,6 +15,10 @@ use crate::report::{Failure, FailureKind, Report, StopCause, Verdict};
 /// The report under `tree` to rerun from, or `None` if every lane must run.
 pub(super) fn earlier(tree: &Path, place: &TestFolder) -> Result<Option<Report>, BoxError> {
     let (folders, mut reports) = (Report::find(tree)?, Vec::new());
+    // The iterations of a stress run disagree on which lanes pass.
+    if folders.iter().any(|folder| place.is_repeated_in(folder)) {
+        return Ok(None);
+    }
     for folder in &folders {
         match Report::load(folder) {
             Ok(report) if report.name() == place.run => reports.push(with_its_past(report, folder)),

@@ -21,6 +21,8 @@ pub(super) struct EnvSettings {
     pub(super) report_dir: Option<PathBuf>,
     /// The attempt of the test under nextest, from 1.
     pub(super) attempt: u32,
+    /// The iteration of nextest's stress run, from 1.
+    pub(super) iteration: u32,
     /// Every bad value. The good ones are still read, since they tell where the refusal goes.
     pub(super) problems: Vec<String>,
 }
@@ -39,6 +41,10 @@ impl EnvSettings {
         settings.report_dir = settings.or_note(folder("LANEWAY_REPORT_DIR"));
         let attempt = parsed("NEXTEST_ATTEMPT", "a whole number", |text| text.parse().ok());
         settings.attempt = settings.or_note(attempt).unwrap_or(1);
+        let iteration = parsed("NEXTEST_STRESS_CURRENT", "a whole number or none", |text| {
+            if text == "none" { Some(1) } else { text.parse::<u32>().ok()?.checked_add(1) }
+        });
+        settings.iteration = settings.or_note(iteration).unwrap_or(1);
         settings
     }
 
@@ -116,7 +122,15 @@ fn shard() -> Result<Option<Shard>, String> {
         let number = parsed(name, "a whole number", |text| text.parse().ok())?;
         number.ok_or_else(|| refuse(&format!("{name} is not set")))
     };
+    let is_unset = |name| text(name) == Ok(None);
     let (index, of) = match value.split_once('/') {
+        // Without `parallel:`, GitLab sets a total of 1 and no index.
+        None if value == "gitlab"
+            && from_ci("CI_NODE_TOTAL") == Ok(1)
+            && is_unset("CI_NODE_INDEX") =>
+        {
+            return Ok(None);
+        }
         None if value == "gitlab" => (from_ci("CI_NODE_INDEX")?, from_ci("CI_NODE_TOTAL")?),
         Some(("kubernetes", of)) => {
             let of = count(of).ok_or_else(malformed)?;

@@ -1,26 +1,31 @@
-//! Counting the process's SIGINTs and SIGTERMs, for every test to see.
+//! Counting the process's SIGINTs, SIGTERMs and SIGHUPs, for every test to see.
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use std::{io, process, thread};
 
+use tokio::runtime::Builder;
 use tokio::sync::watch;
 
-use super::stderr::say;
+use super::stderr::say_within;
 
 /// Signals this close are one request: `timeout`, for one, signals its child and then the group.
 const ECHO: Duration = Duration::from_millis(100);
 /// What a shell reports for a process that an interrupt ended.
-const INTERRUPTED: i32 = 130;
+pub(super) const INTERRUPTED: i32 = 130;
+/// How long runs have to end after the second signal. GitHub's runner kills 2.5 s after it.
+const ABORT_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(super) struct SignalCount(watch::Receiver<u8>);
 
 impl SignalCount {
     /// Listens on a thread of its own, which a test that blocks its runtime cannot hold up.
-    pub(super) fn listen() -> io::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    ///
+    /// `stuck` is called on another if the process is still there soon after the second signal.
+    pub(super) fn listen(stuck: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let runtime = Builder::new_current_thread().enable_io().build()?;
         let mut next = runtime.block_on(async { source() })?;
         let (sender, receiver) = watch::channel(0);
         let count = async move {
@@ -37,7 +42,14 @@ impl SignalCount {
         thread::Builder::new().name("laneway-signals".to_owned()).spawn(move || {
             runtime.block_on(count);
         })?;
-        Ok(Self(receiver))
+        let signals = Self(receiver);
+        let (second, waiter) = (signals.clone().second(), Builder::new_current_thread().build()?);
+        thread::Builder::new().name("laneway-exit".to_owned()).spawn(move || {
+            waiter.block_on(second);
+            thread::sleep(ABORT_GRACE);
+            stuck();
+        })?;
+        Ok(signals)
     }
 
     /// Completes at the first signal, or at once if it has come.
@@ -66,18 +78,19 @@ fn respond(count: u8) {
         _ => process::exit(INTERRUPTED),
     };
     // Standard error may be a full pipe, which must not keep the next signal from counting.
-    let _ = thread::Builder::new().spawn(move || say(&text));
+    say_within(text, Duration::ZERO);
 }
 
 #[cfg(unix)]
 fn source() -> io::Result<impl FnMut(&mut Context<'_>) -> Poll<Option<()>>> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(move |task: &mut Context<'_>| match interrupt.poll_recv(task) {
-        Poll::Pending => terminate.poll_recv(task),
-        ready => ready,
+    let hangup = (!super::hangup::is_ignored()).then(SignalKind::hangup);
+    let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
+    let mut signals = kinds.map(signal).collect::<io::Result<Vec<_>>>()?;
+    Ok(move |task: &mut Context<'_>| {
+        let mut polls = signals.iter_mut().map(|signal| signal.poll_recv(task));
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
     })
 }
 

@@ -3,22 +3,22 @@
 use std::io;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::OnceLock;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::{Either, select};
-use jiff::Timestamp;
 
 use super::folder::{self, TestFolder};
-use super::rerun;
 use super::settings::{EnvSettings, RERUN};
 use super::signals::SignalCount;
 use super::stderr::say;
 use super::test::{BuildFn, Test};
+use super::unfinished::UnfinishedTests;
+use super::{rerun, root};
 use crate::error::StepResult;
 use crate::guard;
 use crate::limits::Limits;
-use crate::report::{Header, Report, Selection, Shard};
+use crate::report::Report;
 use crate::run::{Run, refusal};
 use crate::text::Count;
 
@@ -30,45 +30,58 @@ pub(super) struct Suite {
     name: String,
     root: PathBuf,
     settings: EnvSettings,
-    /// Started by the first test, so that listing tests starts nothing.
-    signals: OnceLock<io::Result<SignalCount>>,
+    signals: io::Result<SignalCount>,
+    unfinished: Arc<UnfinishedTests>,
 }
 
 impl Suite {
-    pub(super) fn new(file: &str) -> Self {
-        let settings = EnvSettings::from_env();
-        let root = settings.report_dir.clone().unwrap_or_else(folder::default_root);
-        Self { name: folder::suite_name(file), root, settings, signals: OnceLock::new() }
+    /// Starts to listen for signals. `tests` are the names of those that are to run.
+    pub(super) fn start(file: &str, tests: &[String]) -> Self {
+        let (name, settings) = (folder::suite_name(file), EnvSettings::from_env());
+        let root = settings.report_dir.clone().unwrap_or_else(root::default_root);
+        let places = tests.iter().map(|test| TestFolder::new(&root, &name, test, &settings));
+        let unfinished = Arc::new(UnfinishedTests::new(places));
+        let stuck = unfinished.clone();
+        let signals = SignalCount::listen(move || stuck.write_and_exit());
+        Self { name, root, settings, signals, unfinished }
     }
 
     /// The error is what the runner prints for a failed test.
     pub(super) fn run(&self, test: Test) -> Result<(), String> {
-        let signals = self.signals.get_or_init(SignalCount::listen);
         let place = TestFolder::new(&self.root, &self.name, &test.name, &self.settings);
+        let report = self.report(test, &place);
+        self.unfinished.finish(&place);
+        conclude(&report?, &place)
+    }
+
+    /// Runs the test and writes its reports. An error means that they could not be written.
+    fn report(&self, test: Test, place: &TestFolder) -> Result<Report, String> {
+        let signals = &self.signals;
         // Read first, since it may be the very report that is about to be moved aside.
-        let earlier = self.earlier(&place);
+        let earlier = self.earlier(place);
         let unwritable = |error| format!("the test's reports cannot be written: {error}");
 
         // If the process is killed while the run is being built, this is what remains.
-        let (mut stand_in, started) = (stand_in(&place), Instant::now());
-        place.claim(&stand_in).map_err(unwritable)?;
+        let (mut stand_in, started) = (place.stand_in(), Instant::now());
+        self.unfinished.start(place, &stand_in).map_err(unwritable)?;
         say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
 
         let outcome = earlier.and_then(|earlier| {
             let cannot_listen = |error| refusal(format!("cannot listen for signals: {error}"));
-            self.drive(test.build, &place, earlier, signals.as_ref().map_err(cannot_listen)?)
+            self.drive(test.build, place, earlier, signals.as_ref().map_err(cannot_listen)?)
         });
         let report = match outcome {
             Ok(report) => report,
             Err(error) => {
                 stand_in.duration = started.elapsed().into();
                 stand_in.fail(error, stand_in.duration, Limits::new().message_bytes);
-                let written = write_all(&stand_in, &place);
+                let written = write_all(&stand_in, place);
                 written.map_err(|error| format!("{stand_in}\n\n{}", unwritable(error)))?;
                 stand_in
             }
         };
-        conclude(&report, &place)
+        place.supersede_attempts().map_err(|error| format!("{report}\n\n{}", unwritable(error)))?;
+        Ok(report)
     }
 
     /// Refuses bad settings, and gives the report to rerun from, if there is to be one.
@@ -129,20 +142,6 @@ async fn built(build: BuildFn, signals: SignalCount) -> StepResult<Run> {
     }
 }
 
-/// The report of a run that has not started, and so has not passed.
-fn stand_in(place: &TestFolder) -> Report {
-    let shard = place.shard.map(|(index, of)| Shard { index, of });
-    let selection = Selection { shard, ..Selection::default() };
-    let name = place.run.as_str().into();
-    Report::new(Header {
-        name,
-        started: Timestamp::now(),
-        seed: 0,
-        selection,
-        plans: Default::default(),
-    })
-}
-
 fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {
     place.remove_stand_in()?;
     report.save(&place.folder)?;
@@ -151,12 +150,7 @@ fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {
 }
 
 fn conclude(report: &Report, place: &TestFolder) -> Result<(), String> {
-    let mut text = format!("{report}\n");
-    let files =
-        [("Report", place.folder.clone()), ("Page", place.page()), ("JUnit", place.junit())];
-    for (label, path) in files.iter().filter(|(_, path)| path.exists()) {
-        text += &format!("\n{:8}{}", format!("{label}:"), path.display());
-    }
+    let mut text = place.summary(report);
     if report.passed() {
         say(&text);
         return Ok(());

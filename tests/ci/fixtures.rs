@@ -22,6 +22,7 @@ pub fn main(fixture: &str) {
             let names = setting("NAMES");
             harness::main(names.split(',').map(|name| Test::new(name, pools)))
         }
+        "gated" => harness::main(["a", "b", "c"].map(|name| Test::new(name, gated))),
         "async main" => block_on(async { harness::main([Test::new("pools", pools)]) }),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
@@ -55,6 +56,10 @@ async fn pools() -> StepResult<Run> {
         "builder skips" => return Err(StepError::skip_lane("no credentials")),
         "builder panics" => panic!("no credentials"),
         "builder hangs" => pending().await,
+        "first run fails" if fs::read_to_string("trace")? == "built\n" => bail!("cold start"),
+        "builder blocks" => loop {
+            std::thread::park();
+        },
         _ => {}
     }
     let mut plan = Plan::<String>::builder("scale");
@@ -93,6 +98,18 @@ async fn pools() -> StepResult<Run> {
         return Ok(run.monitor(Monitor::new("api").keep_going(), async |_| bail!("it is down")));
     }
     Ok(run)
+}
+
+/// Shows progress, and has something to announce once standard input closes.
+async fn gated() -> StepResult<Run> {
+    let mut plan = Plan::<&str>::builder("gated");
+    plan.step("wait", async |cx| {
+        tokio::task::spawn_blocking(|| std::io::stdin().read_to_end(&mut Vec::new())).await??;
+        ensure!(cx.attempt() > 1 && !is_listed("BREAK", cx.target()), "not yet");
+        Ok(())
+    })
+    .retry(Retry::attempts(2).fixed(Duration::from_millis(1)));
+    Ok(plan.build()?.run(["gate"]).progress())
 }
 
 /// A storm of retries and failures, half of them alike, in an hour of paused time.

@@ -1,6 +1,7 @@
 //! The harness as a test runner sees it.
 
 use std::fs;
+use std::path::PathBuf;
 
 use laneway::{FailureKind, Report, Status, Verdict};
 
@@ -14,6 +15,9 @@ tests![
     a_builder_that_fails_leaves_only_red_reports,
     a_test_killed_in_its_builder_leaves_nothing_green,
     nextest_attempts_are_kept_apart_and_go_stale_together,
+    a_retry_takes_the_place_of_earlier_junit_files_once_it_has_its_own,
+    a_later_iteration_of_a_stress_run_hides_no_failure,
+    no_folder_is_named_as_a_device_of_windows,
     alike_names_get_folders_of_their_own,
     unusable_names_are_refused,
     an_async_main_works_too,
@@ -104,6 +108,50 @@ fn nextest_attempts_are_kept_apart_and_go_stale_together() {
     assert!(!job.folder("pools.attempt-2").exists());
     assert!(job.report("pools/earlier/2").passed());
     assert_eq!(Report::find(job.path("reports")).unwrap(), [job.folder("pools")]);
+}
+
+fn a_retry_takes_the_place_of_earlier_junit_files_once_it_has_its_own() {
+    let job = Job::new();
+    let has_junit = || {
+        ["pools", "pools.attempt-2", "pools.attempt-3"]
+            .map(|attempt| job.folder(attempt).join("junit.xml").exists())
+    };
+    job.pools(&[("NEXTEST_ATTEMPT", "1"), ("BREAK", "pool-1")]).exits(101);
+    let killed = job.start_pools(&[("NEXTEST_ATTEMPT", "2"), ("HANG", "pool-1")]);
+    job.await_trace("hanging");
+    drop(killed);
+    assert_eq!(has_junit(), [true, false, false]);
+
+    job.pools(&[("NEXTEST_ATTEMPT", "3")]).exits(0);
+    assert_eq!(has_junit(), [false, false, true]);
+    assert_has(&read(job.folder("pools/report.html")), "pool-1 is over its quota");
+}
+
+fn a_later_iteration_of_a_stress_run_hides_no_failure() {
+    let job = Job::new();
+    for (iteration, broken) in [("0", ""), ("1", "pool-1"), ("2", "")] {
+        job.pools(&[("NEXTEST_STRESS_CURRENT", iteration), ("BREAK", broken)]);
+    }
+    assert_has(&read(job.folder("pools.stress-2/junit.xml")), "pool-1 is over its quota");
+    job.laneway("show reports").exits(1);
+
+    job.pools(&[("NEXTEST_STRESS_CURRENT", "none"), ("LANEWAY_RERUN", "reports")]).exits(0);
+    assert_eq!(job.report("pools").count(Status::Passed), 12);
+    assert_eq!(Report::find(job.path("reports")).unwrap(), [job.folder("pools")]);
+    assert!(!job.report("pools/earlier/2").passed());
+}
+
+fn no_folder_is_named_as_a_device_of_windows() {
+    let job = Job::new();
+    let devices = ["aux", "con", "nul", "prn", "com1", "lpt9"];
+    let names = format!("{},com10,auxiliary", devices.join(","));
+    job.start("named", &[], &[("NAMES", &names), ("LANEWAY_SHARD", "1/1")]).end().exits(0);
+    let stem = |folder: PathBuf| folder.file_prefix().unwrap().to_str().unwrap().to_owned();
+    let stems: Vec<_> = Report::find(job.path("reports")).unwrap().into_iter().map(stem).collect();
+    let kept: Vec<_> =
+        stems.iter().filter(|stem| names.split(',').any(|one| one == *stem)).collect();
+    assert_eq!(stems.len(), 8);
+    assert_eq!(kept, ["auxiliary", "com10"]);
 }
 
 fn alike_names_get_folders_of_their_own() {

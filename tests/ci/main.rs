@@ -1,11 +1,15 @@
 //! The harness, the `laneway` program, failure risk and progress, mostly through real processes.
 //!
 //! This binary is its own child process: with `FIXTURE` set, it is one of the suites in `fixtures`.
+//! Some tests need cargo-nextest and actionlint on the path, and are ignored unless asked for.
 
 mod fixtures;
+#[cfg(unix)]
+mod package;
 mod support;
 
-/// Lists a module's tests. One that is left out is reported as dead code.
+/// Lists a module's tests. One that is left out is reported as dead code. One whose name starts
+/// with `with_` needs that program, and is ignored.
 macro_rules! tests {
     ($($test:ident),* $(,)?) => {
         pub const TESTS: &[(&str, fn())] =
@@ -13,7 +17,10 @@ macro_rules! tests {
     };
 }
 
+mod arguments;
 mod harness;
+#[cfg(unix)]
+mod jobs;
 mod program;
 mod progress;
 mod rerun;
@@ -21,6 +28,10 @@ mod risk;
 mod settings;
 #[cfg(unix)]
 mod signals;
+#[cfg(unix)]
+mod target_folder;
+#[cfg(unix)]
+mod terminal;
 
 use libtest_mimic::{Arguments, Trial};
 
@@ -29,7 +40,10 @@ fn main() {
         return fixtures::main(&fixture);
     }
     let modules = [
+        arguments::TESTS,
         harness::TESTS,
+        #[cfg(unix)]
+        jobs::TESTS,
         program::TESTS,
         progress::TESTS,
         rerun::TESTS,
@@ -37,12 +51,17 @@ fn main() {
         settings::TESTS,
         #[cfg(unix)]
         signals::TESTS,
+        #[cfg(unix)]
+        target_folder::TESTS,
+        #[cfg(unix)]
+        terminal::TESTS,
     ];
     let trials = modules.into_iter().flatten().map(|&(name, test)| {
         Trial::test(name.trim_start_matches("ci::"), move || {
             test();
             Ok(())
         })
+        .with_ignored_flag(name.contains("::with_"))
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit()
 }

@@ -10,6 +10,7 @@ tests![
     concurrency_seed_and_keep_on_failure_reach_the_run,
     keep_on_failure_can_be_turned_off,
     the_shard_comes_from_ci_only_on_request,
+    a_gitlab_job_that_is_not_parallel_runs_every_lane,
     a_bad_value_is_refused_by_name,
 ];
 
@@ -66,6 +67,14 @@ fn the_shard_comes_from_ci_only_on_request() {
         job.pools(&[&ci[..], &[("LANEWAY_SHARD", request)]].concat()).exits(0);
         assert_eq!(job.report(folder).shard(), shard);
     }
+}
+
+fn a_gitlab_job_that_is_not_parallel_runs_every_lane() {
+    let job = Job::new();
+    let run = |total| job.pools(&[("LANEWAY_SHARD", "gitlab"), ("CI_NODE_TOTAL", total)]);
+    run("1").exits(0);
+    assert_eq!(job.report("pools").lanes().len(), 12);
+    run("2").exits(101).says("CI_NODE_INDEX is not set");
 }
 
 fn a_bad_value_is_refused_by_name() {

@@ -1,6 +1,6 @@
 //! Real signals, sent to a child.
 
-use std::process::Command;
+use std::env;
 use std::time::Duration;
 
 use laneway::{CleanupStatus, Report, Status, StopCause, Verdict};
@@ -11,21 +11,19 @@ tests![
     the_first_signal_takes_snapshots_cleans_up_and_reports,
     the_second_signal_gives_up_the_cleanups_and_still_reports,
     the_third_signal_ends_a_process_that_is_stuck,
+    the_second_signal_writes_the_reports_and_exits_whatever_is_stuck,
+    a_stuck_test_leaves_no_later_test_green,
+    a_hangup_stays_ignored_under_nohup,
     a_signal_fails_a_builder_and_the_tests_after_it,
     a_killed_test_can_still_be_given_a_page,
 ];
-
-fn send(running: &mut Running, signal: &str) {
-    let kill = format!("kill -s {signal} {}", running.child().id());
-    assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-}
 
 /// Signals until the child ends, since signals that come together count as one.
 fn insist(mut running: Running, signal: &str) -> Ended {
     until("the child to end", || {
         let ended = running.child().try_wait().unwrap().is_some();
         if !ended {
-            send(&mut running, signal);
+            running.signal(signal);
             std::thread::sleep(Duration::from_millis(200));
         }
         ended
@@ -34,11 +32,11 @@ fn insist(mut running: Running, signal: &str) -> Ended {
 }
 
 fn the_first_signal_takes_snapshots_cleans_up_and_reports() {
-    for signal in ["INT", "TERM"] {
+    for signal in ["INT", "TERM", "HUP"] {
         let job = Job::new();
         let mut running = job.start_pools(&[("HANG", "pool-2")]);
         job.await_trace("hanging");
-        send(&mut running, signal);
+        running.signal(signal);
         running.end().exits(101).says("pools/report.html");
 
         let report = job.report("pools");
@@ -55,10 +53,10 @@ fn the_second_signal_gives_up_the_cleanups_and_still_reports() {
     let job = Job::new();
     let mut running = job.start_pools(&[("HANG", "pool-2"), ("TROUBLE", "cleanup hangs")]);
     job.await_trace("hanging");
-    send(&mut running, "TERM");
+    running.signal("TERM");
     job.await_trace("restoring pool-2");
     std::thread::sleep(Duration::from_millis(200));
-    send(&mut running, "INT");
+    running.signal("INT");
     running.end().exits(101).says("Interrupted: taking").says("'restore' abandoned in");
 
     let report = job.report("pools");
@@ -79,12 +77,77 @@ fn the_third_signal_ends_a_process_that_is_stuck() {
     }
 }
 
+/// Two signals, and no more. Output is not read until the child has ended.
+fn interrupt_twice(mut running: Running) -> Ended {
+    running.signal("INT");
+    std::thread::sleep(Duration::from_millis(500));
+    running.signal("TERM");
+    until("the child to end", || running.child().try_wait().unwrap().is_some());
+    running.end()
+}
+
+fn the_second_signal_writes_the_reports_and_exits_whatever_is_stuck() {
+    for trouble in ["step blocks", "step floods"] {
+        let job = Job::new();
+        // With one lane at a time, the first has failed when the second takes the only worker.
+        let one = [("TOKIO_WORKER_THREADS", "1"), ("LANEWAY_CONCURRENCY", "1")];
+        let vars = [("BREAK", "pool-1"), ("HANG", "pool-2"), ("TROUBLE", trouble)];
+        let running = job.start_pools(&[&one[..], &vars].concat());
+        job.await_trace("hanging");
+        let ended = interrupt_twice(running).exits(130);
+        if trouble == "step blocks" {
+            ended.says("pool-1 is over its quota").says("pools/report.html");
+        }
+
+        let report = job.report("pools/report.json");
+        assert_eq!(report.verdict(), Verdict::Incomplete);
+        assert_eq!(report.stop_cause(), Some(StopCause::Aborted));
+        assert_eq!(report.lanes()[1].cleanups()[0].status(), CleanupStatus::Pending);
+        let state = report.failure().unwrap().artifact("pool.txt").unwrap();
+        assert_eq!(state.read().unwrap(), b"the state of pool-1");
+        for file in ["pools/junit.xml", "pools/report.html"] {
+            assert_has(&read(job.folder(file)), "pool-1 is over its quota");
+        }
+    }
+}
+
+fn a_stuck_test_leaves_no_later_test_green() {
+    let job = Job::new();
+    job.start("named", &[], &[("NAMES", "a,b,c")]).end().exits(0);
+    std::fs::remove_file(job.path("trace")).unwrap();
+    let vars = [("NAMES", "a,b,c"), ("TROUBLE", "builder blocks")];
+    let running = job.start("named", &["--test-threads=1", "--skip=c"], &vars);
+    job.await_trace("built");
+    interrupt_twice(running).exits(130);
+
+    for test in ["a", "b"] {
+        assert!(!job.report(test).passed());
+        assert_has(&read(job.folder(test).join("junit.xml")), "<error ");
+    }
+    assert!(job.report("c").passed());
+}
+
+fn a_hangup_stays_ignored_under_nohup() {
+    let job = Job::new();
+    let mut nohup = job.command("nohup", "suite", &[("HANG", "pool-2")]);
+    nohup.arg(env::current_exe().unwrap()).args(["pools", "--exact"]);
+    let mut running = Running::start(&mut nohup);
+    job.await_trace("hanging");
+    running.signal("HUP");
+    // Time enough for it to count, if it were heard.
+    std::thread::sleep(Duration::from_millis(500));
+    assert_eq!(job.traced("restoring pool-2"), 0);
+    running.signal("TERM");
+    running.end().exits(101);
+    assert_eq!(job.report("pools").stop_cause(), Some(StopCause::Cancelled));
+}
+
 fn a_signal_fails_a_builder_and_the_tests_after_it() {
     let job = Job::new();
     let vars = [("TROUBLE", "builder hangs"), ("RUST_TEST_THREADS", "1")];
     let mut running = job.start("suite", &[], &vars);
     job.await_trace("built");
-    send(&mut running, "INT");
+    running.signal("INT");
     running.end().exits(101).says("0 passed; 2 failed");
 
     assert_eq!(job.traced("built"), 1);
@@ -100,7 +163,7 @@ fn a_killed_test_can_still_be_given_a_page() {
     let mut running = job.start_pools(&[("HANG", "pool-2"), ("BREAK", "pool-1")]);
     let has_failed = |report: Report| report.failure().is_some();
     until("the failure", || Report::load(job.folder("pools")).is_ok_and(has_failed));
-    send(&mut running, "KILL");
+    running.signal("KILL");
     assert_eq!(running.end().code, None);
 
     job.laneway("show reports").exits(1).says("INCOMPLETE");

@@ -1,5 +1,6 @@
 //! Starting child processes, and reading what they leave.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -34,7 +35,12 @@ impl Job {
         args: &[&str],
         vars: Vars<'_>,
     ) -> Running {
-        let mut command = Command::new(binary);
+        Running::start(self.command(binary, fixture, vars).args(args))
+    }
+
+    /// A program whose children are the fixture, if they are this binary.
+    pub fn command(&self, program: impl AsRef<OsStr>, fixture: &str, vars: Vars<'_>) -> Command {
+        let mut command = Command::new(program);
         for (name, _) in env::vars_os() {
             let ours = ["LANEWAY_", "NEXTEST", "CI_NODE_", "JOB_COMPLETION_", "RUST_TEST_"];
             if ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
@@ -42,9 +48,9 @@ impl Job {
             }
         }
         command.env("FIXTURE", fixture).env("LANEWAY_REPORT_DIR", "reports");
-        command.args(args).envs(vars.iter().copied()).current_dir(self.0.path());
+        command.envs(vars.iter().copied()).current_dir(self.0.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        Running(Some(command.spawn().unwrap()))
+        command
     }
 
     pub fn start_pools(&self, vars: Vars<'_>) -> Running {
@@ -87,6 +93,17 @@ impl Job {
 pub struct Running(Option<Child>);
 
 impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        Self(Some(command.spawn().unwrap()))
+    }
+
+    /// Signals the child alone, not its own children.
+    #[cfg(unix)]
+    pub fn signal(&mut self, signal: &str) {
+        let kill = format!("kill -s {signal} {}", self.child().id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     pub fn child(&mut self) -> &mut Child {
         self.0.as_mut().unwrap()
     }

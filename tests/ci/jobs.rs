@@ -1,0 +1,111 @@
+//! The jobs in `docs/ci.md`, taken from that page and run as their CI systems would.
+
+use std::time::Duration;
+
+use laneway::{CleanupStatus, Report, Verdict};
+
+use crate::package::Package;
+use crate::support::{Running, assert_has, read, until};
+
+tests![
+    with_nextest_a_cancelled_github_job_cleans_up,
+    with_nextest_a_cleanup_that_github_cuts_short_is_reported,
+    with_actionlint_the_github_workflow_is_valid,
+    the_gitlab_job_leaves_time_to_upload,
+    the_gitlab_job_collects_its_junit_file_with_or_without_parallel,
+    with_nextest_the_documented_pattern_finds_the_failures_that_count,
+];
+
+/// The YAML under a heading.
+fn documented(heading: &str) -> String {
+    let page = include_str!("../../docs/ci.md").replace("\r\n", "\n");
+    let section = page.split_once(&format!("### {heading}\n")).unwrap().1;
+    section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0.to_owned()
+}
+
+/// The first value of a key.
+fn value(heading: &str, key: &str) -> String {
+    let (yaml, key) = (documented(heading), format!("{key}: "));
+    let value =
+        yaml.lines().find_map(|line| line.trim_start_matches([' ', '-']).strip_prefix(&key));
+    value.unwrap().to_owned()
+}
+
+/// Starts the GitHub job's step, and sends its shell the runner's first signal.
+fn cancelled_step(trouble: &str) -> (Package, Running) {
+    let package = Package::new();
+    package.build("");
+    let vars = [("HANG", "pool-2"), ("TROUBLE", trouble)];
+    let mut step = Running::start(&mut package.script(&value("GitHub Actions", "run"), &vars));
+    package.job.await_trace("hanging");
+    step.signal("INT");
+    package.job.await_trace("restoring pool-2");
+    (package, step)
+}
+
+fn with_nextest_a_cancelled_github_job_cleans_up() {
+    let (package, step) = cancelled_step("");
+    let ended = step.end().says("Interrupted: taking snapshots");
+    assert_ne!(ended.code, Some(0));
+
+    let folder = package.job.path(value("GitHub Actions", "path")).join("ci-fixtures/a");
+    let report = Report::load(&folder).unwrap();
+    assert_eq!(report.verdict(), Verdict::Cancelled);
+    assert_eq!(report.lanes()[1].cleanups()[0].status(), CleanupStatus::Passed);
+    assert!(folder.join("report.html").exists() && folder.join("junit.xml").exists());
+}
+
+fn with_nextest_a_cleanup_that_github_cuts_short_is_reported() {
+    let (package, mut step) = cancelled_step("cleanup hangs");
+    // The runner waits 7.5 s. What matters is only that the signals come apart.
+    std::thread::sleep(Duration::from_millis(500));
+    step.signal("TERM");
+    until("the step to end", || step.child().try_wait().unwrap().is_some());
+
+    let merge = "merge target/laneway --by-run -o merged --markdown";
+    package.job.laneway(merge).exits(1).says("INCOMPLETE").says("'restore' unfinished");
+    assert_eq!(package.glob("merged/*/report.html").len(), 1);
+}
+
+fn with_actionlint_the_github_workflow_is_valid() {
+    let package = Package::new();
+    package.write("e2e.yml", &documented("GitHub Actions"));
+    package.run("actionlint e2e.yml", &[]).exits(0);
+}
+
+fn the_gitlab_job_leaves_time_to_upload() {
+    let minutes = |key| value("GitLab CI", key).trim_end_matches('m').parse::<u32>().unwrap();
+    // By default, `after_script` may take five minutes before the upload begins.
+    assert!(minutes("RUNNER_SCRIPT_TIMEOUT") + 5 < minutes("timeout"));
+    assert_eq!(value("GitLab CI", "when"), "always");
+}
+
+fn the_gitlab_job_collects_its_junit_file_with_or_without_parallel() {
+    let of_job = |key| value("GitLab CI", key);
+    for (index, total, folder) in [("", "1", "a"), ("2", "3", "a.shard-2-of-3")] {
+        let package = Package::new();
+        package.build("");
+        let shard = of_job("LANEWAY_SHARD");
+        let vars = [("LANEWAY_SHARD", &*shard), ("CI_NODE_INDEX", index), ("CI_NODE_TOTAL", total)];
+        package.run(&of_job("script"), &vars).exits(0);
+        let junit = format!("target/laneway/ci-fixtures/{folder}/junit.xml");
+        assert_eq!(package.glob(&of_job("junit")), [junit]);
+    }
+}
+
+fn with_nextest_the_documented_pattern_finds_the_failures_that_count() {
+    let package = Package::new();
+    package.build("");
+    let failures = |flags| {
+        let line = format!("rm -f trace; cargo nextest run --no-fail-fast {flags}");
+        package.run(&line, &[("TROUBLE", "first run fails")]);
+        let files = package.glob(&value("GitLab CI", "junit"));
+        let is_red = |file: &String| read(package.job.path(file)).contains("<error ");
+        files.iter().map(is_red).collect::<Vec<_>>()
+    };
+    assert_eq!(failures("--retries 1"), [false]);
+    assert_has(&read(package.job.path("target/laneway/ci-fixtures/a/report.html")), "cold start");
+    let mut stressed = failures("--stress-count 3");
+    stressed.sort_unstable();
+    assert_eq!(stressed, [false, false, true]);
+}
