@@ -118,8 +118,9 @@ fn short(text: &str) -> String {
 /// A code span that nothing in `text` can end.
 fn code(text: &str) -> String {
     let text = short(text);
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or_default();
-    let fence = "`".repeat(longest + 1);
-    let pad = if longest > 0 || text.is_empty() { " " } else { "" };
+    // Only a run of the same length would end it, so the shortest that is absent will do.
+    let runs: Vec<_> = text.split(|c| c != '`').map(str::len).collect();
+    let fence = "`".repeat((1..).find(|length| !runs.contains(length)).unwrap_or_default());
+    let pad = if text.contains('`') || text.is_empty() { " " } else { "" };
     format!("{fence}{pad}{text}{pad}{fence}")
 }

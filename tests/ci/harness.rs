@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use laneway::{FailureKind, Report, Status, Verdict};
+use laneway::{FailureKind, Report, Run, Status, Verdict};
 
-use crate::support::{Job, assert_has, read};
+use crate::support::{Job, assert_has, block_on, read};
 
 tests![
     listing_builds_and_writes_nothing,
@@ -152,6 +152,10 @@ fn no_folder_is_named_as_a_device_of_windows() {
         stems.iter().filter(|stem| names.split(',').any(|one| one == *stem)).collect();
     assert_eq!(stems.len(), 8);
     assert_eq!(kept, ["auxiliary", "com10"]);
+
+    let _ = block_on(Run::new("AUX").allow_empty().report_dir(job.path("plain")));
+    job.laneway("merge plain --by-run -o merged").exits(0);
+    assert_eq!(Report::find(job.path("merged")).unwrap(), [job.path("merged/AUX_")]);
 }
 
 fn alike_names_get_folders_of_their_own() {

@@ -18,6 +18,7 @@ macro_rules! tests {
 }
 
 mod arguments;
+mod comment;
 mod harness;
 #[cfg(unix)]
 mod jobs;
@@ -41,6 +42,7 @@ fn main() {
     }
     let modules = [
         arguments::TESTS,
+        comment::TESTS,
         harness::TESTS,
         #[cfg(unix)]
         jobs::TESTS,

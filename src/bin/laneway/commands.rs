@@ -4,12 +4,13 @@ use anyhow::{Result, ensure};
 use laneway::risk::{History, Level};
 
 use crate::args::{Convert, Risk, Show};
+use crate::markdown::Comment;
 use crate::reports::{self, Output};
 use crate::{Outcome, print};
 
-pub fn show(args: &Show) -> Result<Outcome> {
+pub fn show(args: &Show, comment: &mut Comment) -> Result<Outcome> {
     let paths = reports::find(&args.inputs)?;
-    reports::each(&paths, |path, report| reports::describe(report, path, &args.format))
+    reports::each(&paths, |path, report| reports::describe(report, path, &args.format, comment))
 }
 
 pub fn convert(args: &Convert, output: Output) -> Result<Outcome> {
@@ -34,7 +35,7 @@ pub fn convert(args: &Convert, output: Output) -> Result<Outcome> {
     })
 }
 
-pub fn risk(args: &Risk) -> Result<Outcome> {
+pub fn risk(args: &Risk, comment: &mut Comment) -> Result<Outcome> {
     let paths = reports::find(&args.inputs)?;
     let history = History::load(&args.history)?;
     reports::each(&paths, |_, report| {
@@ -42,7 +43,7 @@ pub fn risk(args: &Risk) -> Result<Outcome> {
         if args.format.json {
             print(serde_json::to_string(&risk)?)?;
         } else if args.format.markdown {
-            print(risk.to_markdown() + "\n")?;
+            comment.add_markdown(risk.to_markdown(), risk.level() == Level::None);
         } else {
             print(format_args!("{risk}\n"))?;
         }

@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod markdown;
 mod merge;
 mod reports;
 
@@ -11,6 +12,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::args::{Args, Command};
+use crate::markdown::Comment;
 
 /// How a command that did its job came out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,14 +28,16 @@ impl Outcome {
 }
 
 fn main() -> ExitCode {
+    let mut comment = Comment::default();
     let outcome = match Args::parse().command {
-        Command::Show(show) => commands::show(&show),
-        Command::Merge(merge) => merge::merge(&merge),
+        Command::Show(show) => commands::show(&show, &mut comment),
+        Command::Merge(merge) => merge::merge(&merge, &mut comment),
         Command::Html(convert) => commands::convert(&convert, reports::HTML),
         Command::Junit(convert) => commands::convert(&convert, reports::JUNIT),
-        Command::Risk(risk) => commands::risk(&risk),
+        Command::Risk(risk) => commands::risk(&risk, &mut comment),
     };
-    match outcome {
+    let printed = comment.finish().map_or(Ok(()), print);
+    match outcome.and_then(|outcome| printed.map(|()| outcome)) {
         Ok(Outcome::Passed) => ExitCode::SUCCESS,
         Ok(Outcome::NotPassed) => ExitCode::from(1),
         Err(error) => {

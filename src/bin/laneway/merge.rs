@@ -9,9 +9,10 @@ use laneway::Report;
 
 use crate::Outcome;
 use crate::args::Merge;
+use crate::markdown::Comment;
 use crate::reports::{self, HTML, JOURNAL, JUNIT};
 
-pub fn merge(args: &Merge) -> Result<Outcome> {
+pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Outcome> {
     let mut runs = BTreeMap::<String, Vec<Report>>::new();
     for path in reports::find(&args.inputs)? {
         let report = Report::load(&path)?;
@@ -45,7 +46,7 @@ pub fn merge(args: &Merge) -> Result<Outcome> {
         for output in [HTML, JUNIT] {
             (output.write)(&merged, &folder.join(output.name))?;
         }
-        reports::describe(&merged, &folder, &args.format)
+        reports::describe(&merged, &folder, &args.format, comment)
     }))
 }
 
@@ -75,8 +76,15 @@ fn folder_name(run: &str) -> String {
 /// A folder name for a run, unlike those taken even on a case-blind file system.
 fn unused_name(run: &str, taken: &mut HashSet<String>) -> String {
     let mut name = folder_name(run);
-    while name.is_empty() || !taken.insert(name.to_ascii_lowercase()) {
+    while name.is_empty() || is_device(&name) || !taken.insert(name.to_ascii_lowercase()) {
         name.push('_');
     }
     name
+}
+
+/// Whether Windows can have no folder of this name.
+fn is_device(name: &str) -> bool {
+    let is = |word: &str| name.eq_ignore_ascii_case(word);
+    ["con", "prn", "aux", "nul"].into_iter().any(is)
+        || (0..10).any(|port| is(&format!("com{port}")) || is(&format!("lpt{port}")))
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use laneway::Report;
 
 use crate::args::{Format, Inputs};
+use crate::markdown::Comment;
 use crate::{Outcome, print};
 
 const REPORT: &str = "report.json";
@@ -70,16 +71,17 @@ pub fn worst(results: impl Iterator<Item = Result<Outcome>>) -> Result<Outcome> 
     Ok(worst)
 }
 
-/// Prints the report that is stored at `path`.
-pub fn describe(report: &Report, path: &Path, format: &Format) -> Result<Outcome> {
+/// Prints the report that is stored at `path`, or adds it to the comment if that is the format.
+pub fn describe(
+    report: &Report,
+    path: &Path,
+    format: &Format,
+    comment: &mut Comment,
+) -> Result<Outcome> {
     if format.json {
         print(serde_json::to_string(report)?)?;
     } else if format.markdown {
-        let summary = report.to_string();
-        // A fence that nothing in the summary can end.
-        let longest = summary.split(|c| c != '`').map(str::len).max().unwrap_or_default();
-        let fence = "`".repeat(longest.max(2) + 1);
-        print(format_args!("{fence}text\n{summary}\n{fence}\n"))?;
+        comment.add_text(report.to_string(), report.passed());
     } else {
         let page = HTML.beside(path);
         let (label, path) = if page.is_file() { ("Page", &*page) } else { ("Report", path) };
