@@ -1,23 +1,90 @@
-//! Finding what an earlier run of a test left to do. In any doubt, more lanes run, never fewer.
+//! Finding the earlier reports that a test reruns from, or splits its lanes by.
 
-use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::Path;
 
 use super::folder::TestFolder;
-use super::settings::RERUN;
+use super::settings::{EnvSettings, RERUN, SPLIT, SplitBy};
 use super::stderr::say;
-use crate::error::BoxError;
+use crate::error::{BoxError, StepResult};
 use crate::output::LoadError;
 use crate::output::find::earlier_runs;
-use crate::report::{Failure, FailureKind, Report, StopCause, Verdict};
+use crate::report::{Report, apply_reruns};
+use crate::run::{Run, refusal};
+use crate::text::Count;
 
-/// The report under `tree` to rerun from, or `None` if every lane must run.
-pub(super) fn earlier(tree: &Path, place: &TestFolder) -> Result<Option<Report>, BoxError> {
+/// What the environment's folders hold of one test.
+pub(super) struct EarlierReports {
+    pub(super) rerun: Option<Report>,
+    durations: Option<Report>,
+}
+
+impl EarlierReports {
+    pub(super) fn read(settings: &EnvSettings, place: &TestFolder) -> StepResult<Self> {
+        let unusable = |name| move |error| refusal(format!("{name} cannot be used: {error}"));
+        let rerun = settings.rerun.as_ref().map(|tree| to_rerun_from(tree, place));
+        let rerun = rerun.transpose().map_err(unusable(RERUN))?.flatten();
+        let durations = match &settings.split {
+            Some(SplitBy::Duration(tree)) => to_split_by(tree, place).map_err(unusable(SPLIT))?,
+            _ => None,
+        };
+        Ok(Self { rerun, durations })
+    }
+
+    /// Gives them to `run`, and says what a rerun leaves out.
+    pub(super) fn apply(self, mut run: Run, settings: &EnvSettings) -> Run {
+        if let Some(earlier) = self.durations {
+            run = run.split_by_duration(&earlier);
+        }
+        if let Some(earlier) = self.rerun {
+            run = run.rerun(&earlier);
+        }
+        if settings.rerun.is_some() {
+            let (lanes, doubt) = run.proven().map(|one| (one.lanes, one.doubt)).unwrap_or_default();
+            let (name, why) = (run.name(), doubt.map(|why| format!(": {why}")).unwrap_or_default());
+            say(&match lanes.into_iter().filter(|&proven| proven).count() {
+                0 => format!("{RERUN} shows no lanes of '{name}' to leave out, so all run{why}."),
+                done => format!("{RERUN} leaves out {} of '{name}'.", Count(done, "lane")),
+            });
+        }
+        run
+    }
+}
+
+/// The report of this shard, or else of the whole run.
+fn to_rerun_from(tree: &Path, place: &TestFolder) -> Result<Option<Report>, BoxError> {
+    let mut reports = latest_reports(tree, place, RERUN)?;
+    let is_own_shard = |report: &Report| report.shard() == place.shard;
+    if reports.iter().any(is_own_shard) {
+        reports.retain(is_own_shard);
+    }
+    let mut parts = apply_reruns(reports)?;
+    Ok(if parts.len() > 1 { Some(Report::merge(parts)?) } else { parts.pop() })
+}
+
+/// The report of the whole run, since every shard must go by the same.
+fn to_split_by(tree: &Path, place: &TestFolder) -> Result<Option<Report>, BoxError> {
+    // A project's first job has nothing to download.
+    let is_empty =
+        tree.is_dir() && Report::find(tree).is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let reports = if is_empty { Vec::new() } else { latest_reports(tree, place, SPLIT)? };
+    if reports.is_empty() {
+        say(&format!("{SPLIT} shows no durations of '{}', so it splits by count.", place.run));
+        return Ok(None);
+    }
+    Ok(Some(Report::merge_with_reruns(reports)?))
+}
+
+/// The test's reports under `tree` that have as many shards as its latest.
+fn latest_reports(
+    tree: &Path,
+    place: &TestFolder,
+    variable: &str,
+) -> Result<Vec<Report>, BoxError> {
     let (folders, mut reports) = (Report::find(tree)?, Vec::new());
     // The iterations of a stress run disagree on which lanes pass.
     if folders.iter().any(|folder| place.is_repeated_in(folder)) {
-        return Ok(None);
+        return Ok(Vec::new());
     }
     for folder in &folders {
         match Report::load(folder) {
@@ -27,60 +94,32 @@ pub(super) fn earlier(tree: &Path, place: &TestFolder) -> Result<Option<Report>,
                 return Err(error.into());
             }
             // It may be of another test, which is replacing it just now.
-            Err(error) => say(&format!("warning: {RERUN} passes over a report: {error}")),
+            Err(error) => say(&format!("warning: {variable} passes over a report: {error}")),
         }
     }
     // Runs that were split in different ways leave their folders side by side.
     let split = |report: &Report| report.shard().map(|(_, of)| of);
     let latest = reports.iter().max_by_key(|report| report.started_at()).map(split);
     reports.retain(|report| Some(split(report)) == latest);
-    let is_own_shard = |report: &Report| report.shard() == place.shard;
-    if reports.iter().any(is_own_shard) {
-        reports.retain(is_own_shard);
-    }
-    let report = match reports.len() {
-        0 | 1 => reports.pop(),
-        _ => Some(Report::merge(reports)?),
-    };
-    Ok(report.filter(is_down_to_its_lanes))
+    Ok(reports)
 }
 
 fn is_absent(error: &LoadError) -> bool {
     error.io_kind() == Some(ErrorKind::NotFound)
 }
 
-/// Whether running the lanes that did not pass would settle all that went wrong. It would not for
-/// a monitor's failure, say. The run's timeout stands for the lanes that it kept from starting.
-fn is_down_to_its_lanes(report: &Report) -> bool {
-    let is_timeout = |failure: &Failure| failure.kind() == FailureKind::Timeout;
-    report.passed()
-        || (report.lanes().iter().any(|lane| !lane.status().is_success())
-            && report.run_failures().iter().all(is_timeout)
-            && report.monitors().iter().all(|monitor| monitor.failure().is_none()))
-}
-
-/// A rerun's report lacks the lanes that had passed. This adds them from the runs that it displaced,
+/// A rerun's report lacks the lanes that had passed. This joins it to the runs that it displaced,
 /// so that rerunning in place again and again runs only what still fails.
-fn with_its_past(mut report: Report, folder: &Path) -> Report {
-    let left_out_only_passes = |report: &Report| {
-        let is_whole = report.verdict() != Verdict::Incomplete
-            && report.stop_cause() != Some(StopCause::Refused);
-        report.is_rerun() && !report.is_filtered() && is_whole
-    };
-    if !left_out_only_passes(&report) {
-        return report;
+fn with_its_past(report: Report, folder: &Path) -> Report {
+    // What a filter left out may have failed since the displaced run, in some other folder.
+    let left_out_only_passes = |report: &Report| report.is_rerun() && !report.is_filtered();
+    let (mut oldest, mut later) = (report, Vec::new());
+    let mut displaced = earlier_runs(folder).into_iter();
+    while left_out_only_passes(&oldest)
+        && let Some(Ok(before)) = displaced.next().map(Report::load)
+    {
+        later.push(std::mem::replace(&mut oldest, before));
     }
-    let mut known: HashSet<_> = report.lanes().iter().map(|lane| lane.id().clone()).collect();
-    for before in earlier_runs(folder).iter().map_while(|run| Report::load(run).ok()) {
-        if before.name() != report.name() {
-            break;
-        }
-        let goes_on = left_out_only_passes(&before);
-        let absent = before.lanes.into_iter().filter(|lane| known.insert(lane.id().clone()));
-        report.lanes.extend(absent);
-        if !goes_on {
-            break;
-        }
-    }
-    report
+    let join = |past: Report, rerun: Report| past.with_rerun(rerun.clone()).unwrap_or(rerun);
+    later.into_iter().rev().fold(oldest, join)
 }

@@ -9,6 +9,15 @@ use crate::run::Run;
 
 pub(super) const RERUN: &str = "LANEWAY_RERUN";
 const SHARD: &str = "LANEWAY_SHARD";
+pub(super) const SPLIT: &str = "LANEWAY_SPLIT";
+
+/// How the lanes are split between shards.
+pub(super) enum SplitBy {
+    Hash,
+    Count,
+    /// With the folder of the earlier reports.
+    Duration(PathBuf),
+}
 
 #[derive(Default)]
 pub(super) struct EnvSettings {
@@ -17,6 +26,7 @@ pub(super) struct EnvSettings {
     seed: Option<u64>,
     keep_on_failure: Option<bool>,
     pub(super) shard: Option<Shard>,
+    pub(super) split: Option<SplitBy>,
     pub(super) rerun: Option<PathBuf>,
     pub(super) report_dir: Option<PathBuf>,
     /// The attempt of the test under nextest, from 1.
@@ -37,6 +47,7 @@ impl EnvSettings {
         let keep = parsed("LANEWAY_KEEP_ON_FAILURE", "1, true, 0 or false", switch);
         settings.keep_on_failure = settings.or_note(keep);
         settings.shard = settings.or_note(shard());
+        settings.split = settings.or_note(parsed(SPLIT, "hash, count or duration:FOLDER", split));
         settings.rerun = settings.or_note(folder(RERUN));
         settings.report_dir = settings.or_note(folder("LANEWAY_REPORT_DIR"));
         let attempt = parsed("NEXTEST_ATTEMPT", "a whole number", |text| text.parse().ok());
@@ -62,6 +73,12 @@ impl EnvSettings {
         if let Some(Shard { index, of }) = self.shard {
             run = run.shard(index, of);
         }
+        run = match self.split {
+            Some(SplitBy::Hash) => run.split_by_hash(),
+            // The durations follow, if the test has an earlier report.
+            Some(SplitBy::Count | SplitBy::Duration(_)) => run.split_by_count(),
+            None => run,
+        };
         if let Some(keep) = self.keep_on_failure {
             run = run.keeping_on_failure(keep);
         }
@@ -104,6 +121,14 @@ fn switch(text: &str) -> Option<bool> {
         "1" | "true" => Some(true),
         "0" | "false" => Some(false),
         _ => None,
+    }
+}
+
+fn split(text: &str) -> Option<SplitBy> {
+    match text {
+        "hash" => Some(SplitBy::Hash),
+        "count" => Some(SplitBy::Count),
+        _ => path::absolute(text.strip_prefix("duration:")?).ok().map(SplitBy::Duration),
     }
 }
 

@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 use futures::future::{Either, select};
 
 use super::folder::{self, TestFolder};
+use super::rerun::EarlierReports;
+use super::root;
 use super::settings::{EnvSettings, RERUN};
 use super::signals::SignalCount;
 use super::stderr::say;
 use super::test::{BuildFn, Test};
 use super::unfinished::UnfinishedTests;
-use super::{rerun, root};
 use crate::error::StepResult;
 use crate::guard;
 use crate::limits::Limits;
 use crate::report::Report;
 use crate::run::{Run, refusal};
-use crate::text::Count;
 
 /// How long a test's runtime is given for blocking tasks that outlive the run.
 const SHUTDOWN: Duration = Duration::from_secs(2);
@@ -63,6 +63,7 @@ impl Suite {
 
         // If the process is killed while the run is being built, this is what remains.
         let (mut stand_in, started) = (place.stand_in(), Instant::now());
+        stand_in.header.selection.rerun = earlier.as_ref().is_ok_and(|it| it.rerun.is_some());
         self.unfinished.start(place, &stand_in).map_err(unwritable)?;
         say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
 
@@ -84,20 +85,12 @@ impl Suite {
         Ok(report)
     }
 
-    /// Refuses bad settings, and gives the report to rerun from, if there is to be one.
-    fn earlier(&self, place: &TestFolder) -> StepResult<Option<Report>> {
+    /// Refuses bad settings, and reads the earlier reports that they name.
+    fn earlier(&self, place: &TestFolder) -> StepResult<EarlierReports> {
         if !self.settings.problems.is_empty() {
             return Err(refusal(self.settings.problems.join("\n")));
         }
-        let Some(tree) = &self.settings.rerun else { return Ok(None) };
-        let earlier = rerun::earlier(tree, place)
-            .map_err(|error| refusal(format!("{RERUN} cannot be used: {error}")))?;
-        let lanes = earlier.iter().flat_map(Report::lanes);
-        say(&match lanes.filter(|lane| lane.status().is_success()).count() {
-            0 => format!("{RERUN} shows no lanes of '{}' to leave out, so all run.", place.run),
-            done => format!("{RERUN} leaves out {} of '{}'.", Count(done, "lane"), place.run),
-        });
-        Ok(earlier)
+        EarlierReports::read(&self.settings, place)
     }
 
     /// Builds the run and awaits it. An error means that it never started.
@@ -105,7 +98,7 @@ impl Suite {
         &self,
         build: BuildFn,
         place: &TestFolder,
-        earlier: Option<Report>,
+        earlier: EarlierReports,
         signals: &SignalCount,
     ) -> StepResult<Report> {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
@@ -114,10 +107,7 @@ impl Suite {
         guard::install_hook();
         let built = guard::catch(|| runtime.block_on(built(build, signals.clone())));
         let report = built.flatten().and_then(|run| {
-            let mut run = self.settings.apply(run).renamed(&place.run);
-            if let Some(earlier) = earlier {
-                run = run.rerun(&earlier);
-            }
+            let run = earlier.apply(self.settings.apply(run).renamed(&place.run), &self.settings);
             let run = run
                 .report_dir(&place.folder)
                 .html(place.page())

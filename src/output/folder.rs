@@ -1,5 +1,6 @@
 //! The layout of a report folder.
 
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -121,7 +122,9 @@ impl Report {
         let earlier = prepare(&folder, &[])?;
         let real = folder.canonicalize()?;
         let (mut copy, mut warnings) = (self.clone(), Vec::new());
-        for (row, lane) in copy.rows_mut().enumerate() {
+        // A superseded try shares its files with the lane that replaced it.
+        let mut copied = HashMap::new();
+        for (row, lane) in copy.tries_mut().enumerate() {
             let id = lane.id.clone();
             for (index, artifact) in lane.artifacts_mut().iter_mut().enumerate() {
                 let mut source = artifact.clone();
@@ -132,6 +135,15 @@ impl Report {
                 let relative = artifact_path(row, &id, index, artifact.name());
                 let path = folder.join(&relative);
                 artifact.path = Some(relative.into());
+                if let Some(from) = source.path() {
+                    // Two runs that used one folder in turn have the same paths, at other times.
+                    let key = (from, source.at.0);
+                    let first = copied.entry(key).or_insert_with(|| artifact.path.clone());
+                    if *first != artifact.path {
+                        artifact.path.clone_from(first);
+                        continue;
+                    }
+                }
                 match source.reader() {
                     Ok(mut content) => create(&path)
                         .and_then(|mut file| io::copy(&mut content, &mut file))

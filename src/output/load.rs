@@ -1,16 +1,18 @@
 //! Opening stored reports.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::folder::{JOURNAL, REPORT};
 use super::record::Line;
 use super::replay::Replay;
-use crate::report::{Format, Report};
+use crate::report::{Format, Report, Verdict};
 use crate::text::{Plain, bounded};
 
 /// The largest file that is read.
@@ -75,8 +77,11 @@ impl std::error::Error for LoadError {}
 impl Report {
     /// Opens a `report.json`, an `events.jsonl`, or the folder that holds them.
     ///
-    /// A folder's `report.json` is preferred. Without one, the journal gives all that had happened
-    /// up to its last whole line, with the verdict [`Incomplete`](crate::Verdict::Incomplete).
+    /// A folder's `report.json` is preferred, unless the journal beside it is of a later run. A
+    /// journal that was cut short gives all that had happened up to its last whole line, with the
+    /// verdict [`Incomplete`](crate::Verdict::Incomplete). A stored pass that the rest of the
+    /// report contradicts is no pass, and a warning says why.
+    ///
     /// Files may be UTF-8 or UTF-16, with any line ends and indentation. This blocks.
     ///
     /// ```no_run
@@ -92,18 +97,72 @@ impl Report {
     /// If the file cannot be read, is over 4 GiB, is not a report, or is of a newer format.
     pub fn load(path: impl AsRef<Path>) -> Result<Report, LoadError> {
         let given = path.as_ref();
-        let inside = [REPORT, JOURNAL].map(|name| given.join(name));
-        let path =
-            inside.into_iter().find(|path| path.exists()).unwrap_or_else(|| given.to_owned());
-        load_file(&path).map_err(|problem| LoadError { path, problem })
+        let load = |path: &Path| {
+            load_file(path).map_err(|problem| LoadError { path: path.to_owned(), problem })
+        };
+        let (stored, journal) = (given.join(REPORT), given.join(JOURNAL));
+        if !stored.exists() {
+            return load(if journal.exists() { &journal } else { given });
+        }
+        // Copying one job's folder over another's leaves the files of two runs side by side.
+        let mut report = load(&stored)?;
+        match journal_start(&journal) {
+            JournalStart::At(started) if started > report.header.started => {
+                report = load(&journal)?;
+                report.warnings.push(format!("{REPORT} is of an earlier run, and was passed over"));
+            }
+            JournalStart::Cut if report.passed() => {
+                report.verdict = Verdict::Incomplete;
+                report.warnings.push(format!(
+                    "{JOURNAL} has no whole line, so the pass in {REPORT} may be an earlier run's"
+                ));
+            }
+            _ => {}
+        }
+        Ok(report)
     }
+}
+
+/// What the first line of a journal tells.
+enum JournalStart {
+    At(Timestamp),
+    /// The line is not whole, which it is in the journal of any run that wrote a report.
+    Cut,
+    Unreadable,
+}
+
+fn journal_start(path: &Path) -> JournalStart {
+    #[derive(Deserialize)]
+    struct FirstLine {
+        run: Started,
+    }
+    #[derive(Deserialize)]
+    struct Started {
+        started: Timestamp,
+    }
+
+    // A journal can be very large, and its first line seldom is.
+    for most in [64 << 10, MAX_BYTES] {
+        let mut bytes = Vec::new();
+        let read = |file: fs::File| file.take(most).read_to_end(&mut bytes);
+        if !path.is_file() || fs::File::open(path).and_then(read).is_err() {
+            return JournalStart::Unreadable;
+        }
+        let Ok(text) = to_utf8(bytes) else { return JournalStart::Unreadable };
+        match FirstLine::deserialize(&mut serde_json::Deserializer::from_slice(&text)) {
+            Ok(line) => return JournalStart::At(line.run.started),
+            Err(error) if error.is_eof() => {}
+            Err(_) => return JournalStart::Unreadable,
+        }
+    }
+    JournalStart::Cut
 }
 
 fn load_file(path: &Path) -> Result<Report, Problem> {
     let mut report = parse(&to_utf8(read(path).map_err(Problem::Io)?)?)?;
     let path = std::path::absolute(path).map_err(Problem::Io)?;
     let folder: Option<Arc<Path>> = path.parent().map(Arc::from);
-    for lane in report.rows_mut() {
+    for lane in report.tries_mut() {
         lane.artifacts_mut().iter_mut().for_each(|artifact| artifact.folder = folder.clone());
         lane.link();
     }

@@ -84,6 +84,7 @@ impl Replay {
             lane.link();
             if lane.is_monitor { &mut report.monitors } else { &mut report.lanes }.push(lane);
         }
+        report.check_stored_pass();
         report
     }
 }

@@ -56,6 +56,18 @@ pub(crate) struct Detail {
 }
 
 impl Detail {
+    /// Whose each entry is.
+    pub(super) fn actors_mut(&mut self) -> impl Iterator<Item = &mut Actor> {
+        (self.failures.iter_mut().map(|one| &mut one.facts_mut().by))
+            .chain(self.artifacts.iter_mut().map(|one| &mut one.by))
+            .chain(self.cleanups.iter_mut().map(|one| &mut one.by))
+            .chain(self.activities.iter_mut().map(|one| &mut one.by))
+            .chain(self.outages.iter_mut().map(|one| &mut one.by))
+            .chain(self.notes.iter_mut().map(|one| &mut one.by))
+            .chain(self.marks.iter_mut().map(|one| &mut one.by))
+            .chain(self.logs.iter_mut().map(|one| &mut one.by))
+    }
+
     /// The detail as a report holds it: not at all, if there is none.
     pub(crate) fn boxed(self) -> Option<Box<Self>> {
         let lists = [
@@ -184,6 +196,12 @@ impl LaneReport {
         all.extend(lone_attempts(&self.id, self.attempts, &self.steps, self.stored_activities()));
         all.sort_by_key(|activity| activity.start);
         all
+    }
+
+    /// A run monitor's name as it was declared. A merge adds to the name of its row, but not to
+    /// that of its one step.
+    pub(crate) fn monitor_name(&self) -> &str {
+        self.id.outline.steps.first().unwrap_or(&self.id.name)
     }
 
     pub(crate) fn stored_activities(&self) -> &[Activity] {

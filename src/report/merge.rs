@@ -1,10 +1,17 @@
 //! Joining the reports of a run's shards.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+
 use super::lane::LaneReport;
 use super::nanos::Nanos;
 use super::run::Report;
-use super::status::{Status, Verdict};
+use super::selection::PlanDigest;
+use super::status::{Status, StopCause, Verdict};
 use crate::shape::first_repeat;
+use crate::text::{Count, Number};
 
 /// Why reports could not be merged.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -38,6 +45,13 @@ pub enum MergeError {
         /// How they differ.
         reason: String,
     },
+    /// The reports are not a run and a rerun of it.
+    #[error("the reports are not a run and its rerun: {reason}")]
+    #[non_exhaustive]
+    NotARerun {
+        /// How they differ.
+        reason: String,
+    },
 }
 
 impl Report {
@@ -48,44 +62,49 @@ impl Report {
     ///
     /// # Errors
     ///
-    /// If a shard is missing or repeated, belongs to another run, or was filtered when another
-    /// was not.
+    /// If a shard is missing or repeated, or belongs to another run. Also if the shards differ in
+    /// the lanes, steps or monitors that they were given, in the lanes that their filters accept,
+    /// or in how they split the lanes, since some lane may then have run in none.
     pub fn merge(shards: impl IntoIterator<Item = Report>) -> Result<Report, MergeError> {
         let mut shards: Vec<_> = shards.into_iter().collect();
         shards.sort_by_key(Report::shard);
         check(&shards)?;
 
         let mut merged = Report::new(shards[0].header.clone());
-        merged.header.selection.shard = None;
+        if let Some(fullest) = shards.iter().find(|shard| shard.has_picked()) {
+            merged.header.selection = fullest.header.selection.clone();
+        }
+        (merged.header.selection.shard, merged.header.selection.split) = (None, None);
         merged.verdict = Verdict::Passed;
         for shard in &shards {
             merged.header.started = merged.header.started.min(shard.header.started);
         }
         let sharded = shards.len() > 1;
         for (mut shard, index) in shards.into_iter().zip(1..) {
-            let lag = shard.header.started.duration_since(merged.header.started);
-            let lag = Nanos::from(lag.unsigned_abs());
+            shard.count_from(merged.header.started);
             if sharded {
                 // Every shard runs every monitor, and their rows must be told apart.
                 for monitor in &mut shard.monitors {
                     monitor.id.name = format!("{} (shard {index})", monitor.id.name).into();
                 }
             }
-            shard.rows_mut().for_each(|lane| delay(lane, lag));
-            shard.failures.iter_mut().for_each(|failure| failure.facts_mut().at += lag);
-
-            merged.verdict = std::cmp::max_by_key(merged.verdict, shard.verdict, severity);
-            merged.duration = merged.duration.max(shard.duration + lag);
+            merged.verdict = merged.verdict.or_worse(shard.verdict);
+            merged.duration = merged.duration.max(shard.duration);
             // A failure shows anyway, so any other cause says more.
             let rank = |report: &Report| report.stopped.map(|cause| !cause.is_failure());
             if rank(&shard) > rank(&merged) {
                 merged.stopped = shard.stopped;
-                merged.stopped_at = shard.stopped_at.map(|at| at + lag);
+                merged.stopped_at = shard.stopped_at;
             }
             merged.header.plans.add(shard.header.plans.outlines());
-            merged.header.selection.offered = merged.lanes_offered().max(shard.lanes_offered());
-            merged.header.selection.filtered |= shard.is_filtered();
-            merged.header.selection.rerun |= shard.is_rerun();
+            let (all, its) = (&mut merged.header.selection, shard.header.selection);
+            all.offered = all.offered.max(its.offered);
+            all.filtered |= its.filtered;
+            all.rerun |= its.rerun;
+            all.rerun_reason = all.rerun_reason.take().or(its.rerun_reason);
+            merged.reruns.append(&mut shard.reruns);
+            merged.superseded.append(&mut shard.superseded);
+            merged.superseded_failures.append(&mut shard.superseded_failures);
             merged.failures.append(&mut shard.failures);
             merged.warnings.append(&mut shard.warnings);
             merged.monitors.append(&mut shard.monitors);
@@ -93,12 +112,48 @@ impl Report {
         }
         Ok(merged)
     }
+
+    /// Makes every time in the report count from `origin`, which is no later than its start.
+    pub(super) fn count_from(&mut self, origin: Timestamp) {
+        let lag = Nanos::from(self.header.started.duration_since(origin).unsigned_abs());
+        self.tries_mut().for_each(|lane| delay(lane, lag));
+        for failure in self.failures.iter_mut().chain(&mut self.superseded_failures) {
+            failure.facts_mut().at += lag;
+        }
+        self.duration += lag;
+        self.stopped_at = self.stopped_at.map(|at| at + lag);
+    }
+
+    /// False if it failed before that, as a test does whose run cannot be built.
+    pub(super) fn was_given_lanes(&self) -> bool {
+        self.lanes_offered() > 0 || self.passed()
+    }
+
+    /// Whether it got as far as picking its lanes.
+    fn has_picked(&self) -> bool {
+        self.was_given_lanes() && self.stopped != Some(StopCause::Refused)
+    }
+
+    /// Whether the two give each lane to the same shard, as far as they tell.
+    pub(super) fn is_split_like(&self, other: &Report) -> bool {
+        let (mine, its) = (&self.header.selection, &other.header.selection);
+        mine.place().1 == its.place().1
+            && (mine.split == its.split || !self.has_picked() || !other.has_picked())
+    }
+
+    /// All that it was given, or nothing if it does not tell.
+    pub(super) fn offered_plans(&self) -> Cow<'_, [PlanDigest]> {
+        match self.header.selection.plans.as_slice() {
+            [] if self.lanes.len() == self.lanes_offered() => PlanDigest::of(&self.lanes).into(),
+            stored => stored.into(),
+        }
+    }
 }
 
 /// Checks that the sorted reports are each shard of one run, once.
 fn check(shards: &[Report]) -> Result<(), MergeError> {
     let mismatch = |reason| Err(MergeError::Mismatch { reason });
-    let place = |report: &Report| report.shard().unwrap_or((1, 1));
+    let place = |report: &Report| report.header.selection.place();
     let first = shards.first().ok_or(MergeError::Empty)?;
     let of = place(first).1;
     for shard in shards {
@@ -123,32 +178,86 @@ fn check(shards: &[Report]) -> Result<(), MergeError> {
     if let Some(index) = (1..=of).find(|index| !present(index)) {
         return Err(MergeError::MissingShard { index, of });
     }
-    // Shards that were given different lanes may each have left one to the other.
-    // One that failed before it was given any is no such risk: it fails the whole.
-    let built = shards.iter().filter(|shard| shard.lanes_offered() > 0 || shard.passed());
-    let mut offers = built.clone().map(Report::lanes_offered);
-    let one = offers.next().unwrap_or_default();
-    if let Some(other) = offers.find(|&other| other != one) {
-        return mismatch(format!("one was given {one} lanes to pick from, another {other}"));
+    check_lanes(shards).or_else(mismatch)
+}
+
+/// Checks that no shard can have left a lane, a step or a monitor to another that lacked it.
+fn check_lanes(shards: &[Report]) -> Result<(), String> {
+    // One that failed before it was given any lanes is no such risk: it fails the whole.
+    let given: Vec<_> = shards.iter().filter(|shard| shard.was_given_lanes()).collect();
+    compare(given.iter().copied(), |one, other| {
+        let (offered, its) = (one.lanes_offered(), other.lanes_offered());
+        if offered != its {
+            Some(format!("were given different lanes: {offered} and {its} to pick from"))
+        } else {
+            let differ = one.is_filtered() != other.is_filtered();
+            differ.then(|| "differ: one was filtered, and the other was not".to_owned())
+        }
+    })?;
+    // Reports of version 0.1 have no digests.
+    let digested = given.iter().copied().filter(|shard| !shard.header.selection.plans.is_empty());
+    compare(digested.clone(), other_plans)?;
+    compare(digested.filter(|shard| shard.has_picked()), |one, other| {
+        let differ = one.header.selection.accepted != other.header.selection.accepted;
+        differ.then(|| "have filters that accept different lanes".to_owned())
+    })?;
+    let picked = given.iter().copied().filter(|shard| shard.has_picked());
+    compare(picked.clone(), |one, other| {
+        let advice = "give each the same kind of split, and the same report for its durations";
+        (!one.is_split_like(other)).then(|| format!("split the lanes differently: {advice}"))
+    })?;
+    // A journal may end before it has listed them all.
+    let listed = picked.filter(|shard| shard.verdict != Verdict::Incomplete);
+    compare(listed.clone(), other_monitors)?;
+
+    if let Some(lane) = first_repeat(shards.iter().flat_map(Report::lanes).map(LaneReport::id)) {
+        return Err(format!("lane {lane} is in two of them"));
     }
-    // A shard that was run again with a filter may have left out the lane that failed.
-    if built.clone().any(Report::is_filtered) && !built.clone().all(Report::is_filtered) {
-        return mismatch("one was filtered, and another was not".to_owned());
-    }
-    match first_repeat(shards.iter().flat_map(Report::lanes).map(LaneReport::id)) {
-        Some(lane) => mismatch(format!("lane {lane} is in two of them")),
-        None => Ok(()),
+    let are_whole = listed.count() == shards.len() && !shards.iter().any(Report::is_rerun);
+    let count: usize = shards.iter().map(|shard| shard.lanes.len()).sum();
+    match shards.iter().find_map(|shard| shard.header.selection.expected()) {
+        Some(all) if are_whole && count < all => Err(format!(
+            "together they have only {} of {}, so they were given different lanes",
+            Number(count),
+            Count(all, "lane")
+        )),
+        _ => Ok(()),
     }
 }
 
-fn severity(verdict: &Verdict) -> u8 {
-    match verdict {
-        Verdict::Passed => 0,
-        Verdict::Cancelled => 1,
-        Verdict::Unknown => 2,
-        Verdict::Failed => 3,
-        Verdict::Incomplete => 4,
+/// Fails with the first way in which a shard differs from the first.
+fn compare<'a>(
+    mut shards: impl Iterator<Item = &'a Report>,
+    difference: impl Fn(&'a Report, &'a Report) -> Option<String>,
+) -> Result<(), String> {
+    let Some(first) = shards.next() else { return Ok(()) };
+    let index = |shard: &Report| shard.header.selection.place().0;
+    shards.try_for_each(|other| match difference(first, other) {
+        Some(how) => Err(format!("shards {} and {} {how}", index(first), index(other))),
+        None => Ok(()),
+    })
+}
+
+fn other_plans(one: &Report, other: &Report) -> Option<String> {
+    let (one, other) = (&one.header.selection.plans, &other.header.selection.plans);
+    if let Some(plan) = PlanDigest::other_lanes(one, other) {
+        return Some(format!(
+            "were given different lanes of plan {plan:?}: look for a lane's name that depends on the job, the time or chance"
+        ));
     }
+    let (changed, _) = one.iter().zip(other).find(|(one, other)| one.steps != other.steps)?;
+    Some(format!(
+        "have different steps in plan {:?}: check that they ran the same code with the same settings",
+        changed.plan
+    ))
+}
+
+fn other_monitors<'a>(one: &'a Report, other: &'a Report) -> Option<String> {
+    let names = |shard: &'a Report| -> BTreeSet<_> {
+        shard.monitors.iter().map(LaneReport::monitor_name).collect()
+    };
+    let name = *names(one).symmetric_difference(&names(other)).next()?;
+    Some(format!("have different monitors: only one of them has {name:?}"))
 }
 
 /// Moves every time in the lane later by `lag`.

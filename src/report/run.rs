@@ -11,6 +11,7 @@ use super::failure::Failure;
 use super::lane::LaneReport;
 use super::nanos::Nanos;
 use super::plans::Plans;
+use super::selection::Selection;
 use super::status::{Status, StopCause, Verdict};
 use crate::error::StepError;
 
@@ -50,6 +51,10 @@ pub struct Report {
     pub(crate) warnings: Vec<String>,
     pub(crate) monitors: Vec<LaneReport>,
     pub(crate) lanes: Vec<LaneReport>,
+    /// When each rerun that it has been joined with started.
+    pub(crate) reruns: Vec<Timestamp>,
+    pub(crate) superseded: Vec<LaneReport>,
+    pub(crate) superseded_failures: Vec<Failure>,
 }
 
 /// What is known of a run when it starts.
@@ -61,24 +66,6 @@ pub(crate) struct Header {
     pub(crate) selection: Selection,
     #[serde(default, skip_serializing_if = "Plans::is_empty")]
     pub(crate) plans: Plans,
-}
-
-/// How the lanes that ran were picked from those that the run was given.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Selection {
-    pub(crate) offered: usize,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) shard: Option<Shard>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) filtered: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) rerun: bool,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Shard {
-    pub(crate) index: usize,
-    pub(crate) of: usize,
 }
 
 impl Report {
@@ -94,6 +81,9 @@ impl Report {
             warnings: Vec::new(),
             monitors: Vec::new(),
             lanes: Vec::new(),
+            reruns: Vec::new(),
+            superseded: Vec::new(),
+            superseded_failures: Vec::new(),
         }
     }
 
@@ -144,6 +134,11 @@ impl Report {
         self.header.selection.rerun
     }
 
+    /// Why a [rerun](crate::Run::rerun) did not leave out all the lanes that had passed, if so.
+    pub fn rerun_reason(&self) -> Option<&str> {
+        self.header.selection.rerun_reason.as_deref()
+    }
+
     /// How many lanes the run was given, before any shard, filter or rerun picked from them.
     pub fn lanes_offered(&self) -> usize {
         self.header.selection.offered
@@ -176,6 +171,17 @@ impl Report {
         &self.monitors
     }
 
+    /// The tries of lanes and monitors that [`with_rerun`](Self::with_rerun) replaced, with all
+    /// their evidence. Each lane's oldest comes first. They decide no verdict.
+    pub fn superseded(&self) -> &[LaneReport] {
+        &self.superseded
+    }
+
+    /// The failures of the run itself that [`with_rerun`](Self::with_rerun) found settled.
+    pub fn superseded_failures(&self) -> &[Failure] {
+        &self.superseded_failures
+    }
+
     /// The earliest final failure, of a lane, a monitor or the run itself.
     #[must_use]
     pub fn failure(&self) -> Option<&Failure> {
@@ -199,6 +205,11 @@ impl Report {
 
     pub(crate) fn rows_mut(&mut self) -> impl Iterator<Item = &mut LaneReport> {
         self.monitors.iter_mut().chain(&mut self.lanes)
+    }
+
+    /// The rows, then the superseded tries.
+    pub(crate) fn tries_mut(&mut self) -> impl Iterator<Item = &mut LaneReport> {
+        self.monitors.iter_mut().chain(&mut self.lanes).chain(&mut self.superseded)
     }
 
     pub(crate) fn row_mut(&mut self, row: usize) -> &mut LaneReport {

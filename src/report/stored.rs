@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -66,6 +67,13 @@ struct StoredReport<'a> {
     monitors: Cow<'a, [LaneReport]>,
     #[serde(deserialize_with = "lanes_sharing_names")]
     lanes: Cow<'a, [LaneReport]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    reruns: Cow<'a, [Timestamp]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    #[serde(deserialize_with = "lanes_sharing_names")]
+    superseded: Cow<'a, [LaneReport]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    superseded_failures: Cow<'a, [Failure]>,
 }
 
 impl Serialize for Report {
@@ -81,6 +89,9 @@ impl Serialize for Report {
             warnings: self.warnings.as_slice().into(),
             monitors: self.monitors().into(),
             lanes: self.lanes().into(),
+            reruns: self.reruns.as_slice().into(),
+            superseded: self.superseded().into(),
+            superseded_failures: self.superseded_failures().into(),
         };
         stored.serialize(serializer)
     }
@@ -89,7 +100,7 @@ impl Serialize for Report {
 impl<'de> Deserialize<'de> for Report {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let stored = StoredReport::deserialize(deserializer)?;
-        Ok(Self {
+        let mut report = Self {
             header: stored.run.into_owned(),
             verdict: stored.verdict,
             duration: stored.duration_ns,
@@ -99,7 +110,12 @@ impl<'de> Deserialize<'de> for Report {
             warnings: stored.warnings.into_owned(),
             monitors: stored.monitors.into_owned(),
             lanes: stored.lanes.into_owned(),
-        })
+            reruns: stored.reruns.into_owned(),
+            superseded: stored.superseded.into_owned(),
+            superseded_failures: stored.superseded_failures.into_owned(),
+        };
+        report.check_stored_pass();
+        Ok(report)
     }
 }
 

@@ -10,8 +10,10 @@ mod outputs;
 mod pace;
 #[cfg(feature = "progress")]
 mod progress;
+mod rerun;
 mod select;
 mod signals;
+mod split;
 mod supervisor;
 mod targets;
 

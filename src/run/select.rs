@@ -1,15 +1,15 @@
 //! Picking the lanes that run, and refusing a run that cannot.
 
-use std::collections::HashSet;
-
 use super::builder::Run;
+use super::rerun::Earlier;
+use super::split::Split;
 use crate::error::{Class, StepError, StepResult};
+use crate::guard;
 use crate::limits::{MAX_NAME, MAX_PLANNED};
 use crate::plan::Action;
-use crate::report::{LaneId, LaneReport, Report, Selection, Shard};
+use crate::report::{Accepted, Digest, LaneId, LaneReport, PlanDigest, Selection, Shard};
 use crate::shape::first_repeat;
 use crate::text::{Count, Number, bounded};
-use crate::{guard, hash};
 
 type Filter = Box<dyn Fn(&LaneId) -> bool + Send>;
 
@@ -17,17 +17,19 @@ type Filter = Box<dyn Fn(&LaneId) -> bool + Send>;
 pub(super) struct Selector {
     shard: Option<Shard>,
     filters: Vec<Filter>,
-    /// For a rerun, the lanes that need none.
-    succeeded: Option<HashSet<LaneId>>,
+    pub(super) split: Split,
+    pub(super) earlier: Option<Earlier>,
     allow_empty: bool,
 }
 
 impl Run {
-    /// Runs only shard `index` of `of`, counted from 1. [`Report::merge`] joins the shards' reports.
+    /// Runs only shard `index` of `of`, counted from 1. [`Report::merge`](crate::Report::merge)
+    /// joins the shards' reports.
     ///
-    /// A lane's shard follows from its plan's name and its own, by a hash that never changes.
-    /// Locks and barriers hold within a shard. An empty shard passes, and an index out of range
-    /// fails the run.
+    /// By default a lane's shard follows from its plan's name and its own, by a hash that never
+    /// changes; [`split_by_count`](Self::split_by_count) and
+    /// [`split_by_duration`](Self::split_by_duration) are more even. Locks and barriers hold within
+    /// a shard. An empty shard passes, and an index out of range fails the run.
     pub fn shard(mut self, index: usize, of: usize) -> Self {
         self.selector.shard = Some(Shard { index, of });
         self
@@ -36,17 +38,10 @@ impl Run {
     /// Runs only the lanes of this shard that `keep` accepts. Each call adds a filter, and all must.
     ///
     /// The others are absent, from barriers and the report too. If no lane of any shard is
-    /// accepted, the run fails.
+    /// accepted, the run fails. `keep` is asked about the lanes of other shards too, so that a
+    /// merge can tell whether all had the same filter.
     pub fn filter(mut self, keep: impl Fn(&LaneId) -> bool + Send + 'static) -> Self {
         self.selector.filters.push(Box::new(keep));
-        self
-    }
-
-    /// Leaves out the lanes that `earlier` shows as passed, flaky or skipped. If none is left, the
-    /// run passes.
-    pub fn rerun(mut self, earlier: &Report) -> Self {
-        let succeeded = earlier.lanes().iter().filter(|lane| lane.status().is_success());
-        self.selector.succeeded = Some(succeeded.map(|lane| lane.id().clone()).collect());
         self
     }
 
@@ -58,19 +53,34 @@ impl Run {
 
     /// Drops the lanes that are not selected, and adds to `refusals` whatever is wrong.
     pub(super) fn select(&mut self) -> Selection {
+        let proven = self.proven();
         let selector = std::mem::take(&mut self.selector);
-        let selection = Selection {
+        let mut selection = Selection {
             offered: self.lanes.len(),
             shard: selector.shard,
             filtered: !selector.filters.is_empty(),
-            rerun: selector.succeeded.is_some(),
+            rerun: proven.is_some(),
+            ..Selection::default()
         };
+        let keeps_all = selection.shard.is_none() && !selection.filtered && !selection.rerun;
+        if !keeps_all {
+            selection.plans = PlanDigest::of(&self.lanes);
+        }
         let checked = self.check_lanes(selector.allow_empty).map_err(refusal);
         // The selector goes under the guard too, since its filters are the user's to drop.
-        let picked =
-            checked.and_then(|()| guard::catch(|| { selector }.pick(&self.lanes)).flatten());
+        let pick = || match keeps_all {
+            true => Ok(None),
+            false => { selector }.pick(&self.lanes, &mut selection).map(Some),
+        };
+        let picked = checked.and_then(|()| guard::catch(pick).flatten());
         match picked {
-            Ok(Some(keep)) => self.retain(&keep),
+            Ok(Some(mut keep)) => {
+                if let Some(proven) = proven {
+                    keep.iter_mut().zip(proven.lanes).for_each(|(keep, proven)| *keep &= !proven);
+                    selection.rerun_reason = proven.doubt;
+                }
+                self.retain(&keep);
+            }
             Ok(None) => {}
             Err(error) => self.refusals.push(error),
         }
@@ -145,36 +155,40 @@ impl Run {
 }
 
 impl Selector {
-    /// Whether to keep each lane, or `None` to keep all.
-    fn pick(&self, lanes: &[LaneReport]) -> StepResult<Option<Vec<bool>>> {
-        if self.shard.is_none() && self.filters.is_empty() && self.succeeded.is_none() {
-            return Ok(None);
-        }
+    /// Whether each lane is in the shard and passes the filters. `selection` gets the digests.
+    fn pick(&self, lanes: &[LaneReport], selection: &mut Selection) -> StepResult<Vec<bool>> {
         let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
         if !(1..=of).contains(&index) {
             return Err(refusal(format!(
                 "shard {index} of {of} is out of range: shards count from 1"
             )));
         }
-        let in_shard =
-            |id: &LaneId| hash::stable(0, &[id.plan(), id.name()]) % of as u64 == index as u64 - 1;
-        let accepted = |id: &LaneId| self.filters.iter().all(|keep| keep(id));
         let ids = || lanes.iter().map(LaneReport::id);
-        let mut keep: Vec<_> = ids().map(|id| in_shard(id) && accepted(id)).collect();
-        if !self.allow_empty
-            && !keep.contains(&true)
-            && !ids().any(|id| !in_shard(id) && accepted(id))
-        {
+        let shards = self.split.assign(lanes, of);
+        if of > 1 && !matches!(self.split, Split::Hash) {
+            selection.split = Some(Digest::of_lanes(ids().zip(shards.iter().copied())));
+        }
+        // Its own lanes come first, for a filter that keeps count.
+        let mut accepted = vec![false; lanes.len()];
+        for own in [true, false] {
+            for (at, id) in ids().enumerate().filter(|&(at, _)| (shards[at] == index) == own) {
+                accepted[at] = self.filters.iter().all(|keep| keep(id));
+            }
+        }
+        if !self.allow_empty && !accepted.contains(&true) {
             let example = ids().next().map(|id| format!(", such as {id}")).unwrap_or_default();
             return Err(refusal(format!(
                 "the filter matches none of the run's {}{example}",
                 Count(lanes.len(), "lane")
             )));
         }
-        if let Some(succeeded) = &self.succeeded {
-            keep.iter_mut().zip(ids()).for_each(|(keep, id)| *keep &= !succeeded.contains(id));
+        if selection.filtered {
+            let kept =
+                ids().zip(&accepted).filter(|(_, accepted)| **accepted).map(|(id, _)| (id, 0));
+            selection.accepted =
+                Some(Accepted { count: kept.clone().count(), lanes: Digest::of_lanes(kept) });
         }
-        Ok(Some(keep))
+        Ok(accepted.into_iter().zip(shards).map(|(kept, shard)| kept && shard == index).collect())
     }
 }
 

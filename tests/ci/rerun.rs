@@ -1,4 +1,4 @@
-//! `LANEWAY_RERUN`.
+//! `LANEWAY_RERUN` and `LANEWAY_SPLIT`, which read earlier reports.
 
 use std::fs;
 
@@ -12,6 +12,10 @@ tests![
     a_failed_lane_does_not_stand_for_a_failed_monitor,
     another_tests_folder_may_be_between_two_reports,
     a_damaged_report_is_refused,
+    a_rerun_says_why_it_leaves_nothing_out,
+    a_folder_may_hold_a_run_and_its_rerun,
+    the_environment_splits_by_count_or_by_duration,
+    a_bad_split_is_refused,
 ];
 
 const IN_PLACE: (&str, &str) = ("LANEWAY_RERUN", "reports");
@@ -74,4 +78,50 @@ fn a_damaged_report_is_refused() {
     job.start("suite", &[], &[]).end().exits(0);
     fs::write(job.folder("pools/report.json"), "[").unwrap();
     job.pools(&[IN_PLACE]).exits(101).says("LANEWAY_RERUN cannot be used").says("report.json");
+}
+
+fn a_rerun_says_why_it_leaves_nothing_out() {
+    let job = Job::new();
+    job.pools(&[]).exits(0);
+    let rerun = job.pools(&[IN_PLACE, ("TROUBLE", "monitor fails")]).exits(101);
+    rerun.says("so all run: the earlier run had no monitor 'api'");
+    assert_eq!(job.report("pools").lanes().len(), 12);
+}
+
+fn a_folder_may_hold_a_run_and_its_rerun() {
+    let job = Job::new();
+    let from = ("LANEWAY_RERUN", "ci");
+    job.pools(&[("LANEWAY_REPORT_DIR", "ci/1"), ("BREAK", "pool-3,pool-7")]).exits(101);
+    job.pools(&[from, ("LANEWAY_REPORT_DIR", "ci/2"), ("BREAK", "pool-7")]).exits(101);
+    job.pools(&[from]).exits(0);
+    assert_eq!(names(&job.report("pools")), ["pool-7"]);
+}
+
+fn the_environment_splits_by_count_or_by_duration() {
+    let job = Job::new();
+    let shard = |index, split| {
+        let ended =
+            job.pools(&[("LANEWAY_SHARD", &format!("{index}/2")), ("LANEWAY_SPLIT", split)]);
+        (ended.exits(0), job.report(&format!("pools.shard-{index}-of-2")).lanes().len())
+    };
+    assert_eq!([1, 2].map(|index| shard(index, "count").1), [6, 6]);
+    let merged = job.laneway("merge reports -o merged --json").exits(0).out;
+
+    fs::create_dir(job.path("last")).unwrap();
+    shard(1, "duration:last").0.says("so it splits by count");
+    let mut slow: serde_json::Value = serde_json::from_str(&merged).unwrap();
+    slow["lanes"][0]["end_ns"] = (u64::MAX / 2).into();
+    fs::write(job.path("last/report.json"), slow.to_string()).unwrap();
+    assert_eq!(shard(1, "duration:last").1, 1);
+    job.laneway("merge reports -o merged").exits(2).says("split the lanes differently");
+    assert_eq!(shard(2, "duration:last").1, 11);
+    job.laneway("merge reports -o merged").exits(0);
+}
+
+fn a_bad_split_is_refused() {
+    for value in ["even", "duration", "duration:", "duration:nowhere"] {
+        let job = Job::new();
+        job.pools(&[("LANEWAY_SPLIT", value)]).exits(101).says("LANEWAY_SPLIT");
+        assert_eq!(job.traced("built"), 0);
+    }
 }

@@ -141,3 +141,125 @@ fn a_filtered_shard_does_not_merge_with_whole_ones() {
     let error = Report::merge(shards.iter().map(|ran| Report::clone(ran))).unwrap_err();
     assert_says(error.to_string(), &["filtered"]);
 }
+
+/// A passing run of those lanes, with steps of those names.
+fn shaped(steps: &[&str], lanes: impl IntoIterator<Item = u64>) -> Run {
+    let mut plan = plan();
+    for step in steps {
+        plan.step(*step, async |cx| pass(*cx.target()).await);
+    }
+    plan.build().unwrap().run(lanes)
+}
+
+fn watched(run: Run, name: &str) -> Run {
+    run.monitor(Monitor::new(name), |_| pass(0))
+}
+
+fn merged([one, other]: [Run; 2]) -> Result<Report, MergeError> {
+    Report::merge([one.shard(1, 2).go().report, other.shard(2, 2).go().report])
+}
+
+#[test]
+fn shards_that_were_given_different_work_do_not_merge() {
+    let usual = || shaped(&["a", "b"], 1..=12);
+    let above = |least| usual().filter(move |lane| number(lane) > least);
+    for (shards, why) in [
+        ([usual(), shaped(&["a", "b"], 2..=13)], "different lanes of plan \"plan\""),
+        ([usual(), shaped(&["a"], 1..=12)], "different steps in plan \"plan\""),
+        ([usual(), shaped(&["a", "c"], 1..=12)], "different steps in plan \"plan\""),
+        ([above(2), above(3)], "filters that accept different lanes"),
+        ([usual(), watched(usual(), "api")], "only one of them has \"api\""),
+        ([usual(), usual().split_by_count()], "split the lanes differently"),
+    ] {
+        assert_says(merged(shards).unwrap_err(), &["shards 1 and 2", why]);
+    }
+    merged([above(2), above(2)]).unwrap().assert_passed();
+}
+
+#[test]
+fn the_order_of_lanes_and_steps_does_not_keep_shards_apart() {
+    for split in [Run::split_by_hash, Run::split_by_count] {
+        let shards = [shaped(&["a", "b"], 1..=12), shaped(&["b", "a"], (1..=12).rev())];
+        assert_eq!(merged(shards.map(split)).unwrap().count(Status::Passed), 12);
+    }
+}
+
+#[test]
+fn a_split_by_count_is_even_and_no_filter_or_rerun_moves_a_lane() {
+    let shard = |index| numbers(14).shard(index, 5).split_by_count();
+    let sizes = Vec::from_iter((1..=5).map(|index| shard(index).go().lanes().len()));
+    assert_eq!(sizes, [3, 3, 3, 3, 2]);
+    assert_eq!(picked(&shard(2).go()), [2, 7, 10]);
+    assert_eq!(picked(&shard(2).filter(|lane| number(lane) > 5).go()), [7, 10]);
+    assert_eq!(picked(&shard(2).rerun(&numbers(14).go()).go()), [10]);
+    numbers(2).shard(usize::MAX, usize::MAX).split_by_count().go().assert_passed();
+}
+
+#[test]
+fn a_split_by_duration_evens_out_the_time() {
+    let earlier = shaped(&["a"], [1, 2, 3, 4, 10]).go();
+    let split = |lanes: &[u64], earlier: &Report| {
+        let run = || shaped(&["a"], lanes.to_vec()).split_by_duration(earlier);
+        [1, 2].map(|index| picked(&run().shard(index, 2).go()))
+    };
+    assert_eq!(split(&[1, 2, 3, 4, 10], &earlier), [vec![10], vec![1, 2, 3, 4]]);
+    // Each new lane counts as the mean, which is 6 s.
+    assert_eq!(split(&[2, 10, 50, 60], &earlier), [vec![2, 10], vec![50, 60]]);
+    assert_eq!(split(&[1, 2, 3, 4], &Run::new("none").go()), [vec![1, 3], vec![2, 4]]);
+}
+
+#[test]
+fn a_rerun_takes_every_lane_when_the_earlier_passes_prove_too_little() {
+    let usual = || shaped(&["a", "b"], 1..=3);
+    let down = usual().monitor(Monitor::new("api").keep_going(), async |_| bail!("down"));
+    let mut other = plan();
+    other.step("a", |_| pass(0));
+    other.step("b", |_| pass(0));
+    let other = Run::new("weekly").lanes(&other.build().unwrap(), 1..=3);
+    for (earlier, now, why) in [
+        (down, watched(usual(), "api"), "monitor 'api'"),
+        (usual(), watched(usual(), "api"), "no monitor 'api'"),
+        (shaped(&["a"], 1..=3), usual(), "steps of plan 'plan'"),
+        (shaped(&["a", "c"], 1..=3), usual(), "steps of plan 'plan'"),
+        (shaped(&["b", "a"], 1..=3), usual(), "steps of plan 'plan'"),
+        (other, usual(), "another run, 'weekly'"),
+        (usual().concurrency(0), usual(), "outside its lanes"),
+        (
+            usual().report_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml/x")),
+            usual(),
+            "outside its lanes",
+        ),
+    ] {
+        let ran = now.rerun(&earlier.go()).go();
+        assert_eq!((picked(&ran), ran.warnings().len()), (vec![1, 2, 3], 0), "{why}");
+        assert_says(ran.rerun_reason().unwrap(), &[why]);
+        assert_says(&ran.report, &[why]);
+    }
+}
+
+#[test]
+fn a_rerun_under_fail_on_flaky_repeats_what_was_flaky() {
+    let run = || {
+        let mut plan = plan();
+        plan.step("a", async |cx| Ok(ensure!(*cx.target() != 2 || cx.attempt() > 1)))
+            .retry(retry(2, 1));
+        plan.lanes(3)
+    };
+    for (earlier, lanes) in [(run().fail_on_flaky(), vec![1, 2, 3]), (run(), vec![2])] {
+        let ran = run().fail_on_flaky().rerun(&earlier.go()).go();
+        assert_eq!((picked(&ran), ran.passed()), (lanes, false));
+    }
+}
+
+#[test]
+fn a_rerun_goes_on_from_where_the_runs_timeout_stopped() {
+    let run = || shaped(&["a"], [1, 5, 2]).concurrency(1);
+    let earlier = run().timeout(secs(3)).go().report;
+    let ran = run().rerun(&earlier).go().report;
+    assert_eq!((picked(&ran), ran.rerun_reason()), (vec![5, 2], None));
+    let both = earlier.with_rerun(ran).unwrap();
+    assert_eq!(
+        (both.passed(), both.stop_cause(), both.superseded_failures().len()),
+        (true, None, 1)
+    );
+}

@@ -4,12 +4,15 @@
 mod files;
 mod folder;
 mod format_1;
+mod merging;
 mod names;
 mod plans;
 mod process;
 mod reading;
+mod reruns;
 mod sample;
 #[allow(dead_code)]
 #[path = "../engine/support.rs"]
 mod support;
+mod verdicts;
 mod writing;

@@ -42,7 +42,8 @@ fn each_graph_is_stored_once_in_the_report_and_in_the_journal() {
 
 #[test]
 fn a_merged_report_has_the_graphs_of_all_its_shards() {
-    let first = Run::new("r").lanes(&fork(), 0..40).shard(1, 2).go().report;
+    // Only a shard that was given no lanes may lack the others' plans.
+    let first = Run::new("r").shard(1, 2).go().report;
     let second = Run::new("r").lanes(&fork(), 0..20).lanes(&chain(), 0..20).shard(2, 2).go().report;
     assert_eq!(json(&Report::merge([first, second]).unwrap())["run"]["plans"], both());
 }

@@ -14,6 +14,7 @@ use crate::reports::{self, HTML, JOURNAL, JUNIT};
 
 pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Outcome> {
     let mut runs = BTreeMap::<String, Vec<Report>>::new();
+    let mut merged_before = Vec::new();
     for path in reports::find(&args.inputs)? {
         let report = Report::load(&path)?;
         if is_inside(&path, &args.output) {
@@ -22,9 +23,18 @@ pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Outcome> {
                 "the output folder holds a shard or another run, {}",
                 path.display()
             );
+            merged_before.push(report);
             continue;
         }
         runs.entry(report.name().to_owned()).or_default().push(report);
+    }
+    // Given only reruns, an earlier merge is the run that they continue.
+    for report in merged_before.into_iter().filter(|report| !report.is_rerun()) {
+        if let Some(reruns) = runs.get_mut(report.name())
+            && reruns.iter().all(Report::is_rerun)
+        {
+            reruns.push(report);
+        }
     }
     ensure!(!runs.is_empty(), "there are no shards to merge outside {}", args.output.display());
     ensure!(
@@ -34,12 +44,13 @@ pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Outcome> {
     );
 
     let mut taken = HashSet::new();
-    reports::worst(runs.into_iter().map(|(name, shards)| {
+    reports::worst(runs.into_iter().map(|(name, parts)| {
         let mut folder = args.output.clone();
         if args.by_run {
             folder.push(unused_name(&name, &mut taken));
         }
-        let merged = Report::merge(shards).with_context(|| format!("cannot merge {name:?}"))?;
+        let merged =
+            Report::merge_with_reruns(parts).with_context(|| format!("cannot merge {name:?}"))?;
         merged.save(&folder)?;
         // Read back, so that the page and the JUnit file point at the gathered artifacts.
         let merged = Report::load(&folder)?;
@@ -55,7 +66,7 @@ fn is_inside(path: &Path, folder: &Path) -> bool {
     real.is_some_and(|(path, folder)| path.starts_with(folder))
 }
 
-/// Whether an earlier merge into `output` would have left this report, which is then no input.
+/// Whether an earlier merge into `output` would have left this report, which is then no shard.
 fn was_merged_here(report: &Report, path: &Path, output: &Path) -> bool {
     let folder = reports::folder_of(path);
     let is_output = |folder: &Path| is_inside(output, folder) && is_inside(folder, output);

@@ -1,6 +1,7 @@
 //! The report as text for people. Its length is bounded, however many lanes failed.
 
 mod artifacts;
+mod reruns;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -91,6 +92,10 @@ impl Display for Report {
         if let Some(cause) = self.stopped {
             write!(f, "\nStopped early: {cause}.")?;
         }
+        if let Some(reason) = self.rerun_reason() {
+            let reason = bounded(&Plain(reason), 300);
+            write!(f, "\nLanes that had passed were not left out of the rerun: {reason}.")?;
+        }
         if let Some(first) = self.failure() {
             write!(
                 f,
@@ -119,7 +124,12 @@ impl Display for Report {
         groups(f, "Snapshot hooks that did not finish", FailureGroup::of(hooks))?;
 
         section(f, "Unfinished", unfinished(self))?;
-        section(f, "Cleanups that did not complete, so something may be left", leftovers(self))?;
+        section(
+            f,
+            "Cleanups that did not complete, so something may be left",
+            leftovers(self.rows()),
+        )?;
+        section(f, "Superseded by a rerun", reruns::superseded(self))?;
         section(f, "Skipped lanes", skipped(self))?;
         section(f, "Outages", outages(self))?;
         section(f, "Warnings", warnings(self))
@@ -227,9 +237,9 @@ fn skipped(report: &Report) -> Vec<String> {
     reasons.into_iter().map(describe).collect()
 }
 
-fn leftovers(report: &Report) -> Vec<String> {
+fn leftovers<'a>(lanes: impl Iterator<Item = &'a LaneReport>) -> Vec<String> {
     let mut kinds = BTreeMap::<_, Vec<&str>>::new();
-    for lane in report.rows() {
+    for lane in lanes {
         for cleanup in lane.cleanups().iter().filter(|one| one.status != CleanupStatus::Passed) {
             let kind = (cleanup.name(), cleanup.status.to_string());
             kinds.entry(kind).or_default().push(lane.id.name());

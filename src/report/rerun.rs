@@ -1,0 +1,283 @@
+//! Joining a run's report with those of its reruns.
+
+use std::collections::{HashMap, HashSet};
+use std::mem::take;
+
+use super::actor::LaneId;
+use super::lane::LaneReport;
+use super::merge::MergeError;
+use super::run::Report;
+use super::selection::{Digest, PlanDigest, by_plan};
+use super::status::{Status, Verdict};
+use crate::text::{Count, Number};
+
+impl Report {
+    /// Joins this report with that of a later [rerun](crate::Run::rerun), for a verdict on both.
+    ///
+    /// Each lane that ran again replaces its earlier try, which is kept in
+    /// [`superseded`](Self::superseded). One that failed and then passed is
+    /// [`Flaky`](Status::Flaky), and lists the earlier failures as those of a retried lane attempt.
+    /// Other lanes keep their status. A failure outside the lanes stands unless every lane ran
+    /// again; the run's timeout stands until the lanes that it kept from starting have run.
+    ///
+    /// Times count from this run's start. Artifacts stay in their own folders until
+    /// [`save`](Self::save) gathers them.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::BoxError> {
+    /// use laneway::{Plan, Run, Status, ensure};
+    ///
+    /// let mut plan = Plan::<bool>::builder("health");
+    /// plan.step("answers", async |cx| Ok(ensure!(*cx.target(), "no answer")));
+    /// let plan = plan.build()?;
+    /// let night = |up| Run::new("nightly").named_lanes(&plan, [("api", true), ("db", up)]);
+    ///
+    /// let first = night(false).await;
+    /// let second = night(true).rerun(&first).await;
+    /// let both = first.with_rerun(second)?;
+    ///
+    /// assert!(both.passed());
+    /// assert_eq!(both.lane("health", "db").unwrap().status(), Status::Flaky);
+    /// assert_eq!(both.superseded()[0].failure().unwrap().message(), "no answer");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If `rerun` is of another run or shard, or did not start later. Also if the two together
+    /// leave a lane unproven: it is in neither, or it ran only before its plan's steps changed or a
+    /// monitor was added.
+    pub fn with_rerun(mut self, mut rerun: Report) -> Result<Report, MergeError> {
+        let refuse = |reason| MergeError::NotARerun { reason };
+        check(&self, &rerun).map_err(refuse)?;
+        rerun.count_from(self.header.started);
+
+        let ran: HashSet<_> = started(&rerun.lanes).collect();
+        let all_ran_again = self.lanes.iter().all(|lane| ran.contains(&lane.id))
+            && (self.was_given_lanes() || !rerun.is_filtered())
+            && rerun.was_given_lanes();
+        let all_started = self.lanes.iter().all(|lane| lane.attempts > 0 || ran.contains(&lane.id));
+        let stands = !all_ran_again && self.trouble_outside_lanes().is_some();
+        let floor = if stands { self.verdict } else { Verdict::Passed };
+
+        let (settled, standing): (Vec<_>, _) = take(&mut self.failures)
+            .into_iter()
+            .partition(|one| all_ran_again || (all_started && self.is_about_unstarted_lanes(one)));
+        self.failures = standing;
+        self.failures.append(&mut rerun.failures);
+        self.superseded_failures.extend(settled);
+        self.superseded_failures.append(&mut rerun.superseded_failures);
+        self.header.plans.add(rerun.header.plans.outlines());
+        self.join_selection(&rerun);
+        let has_new_monitor = new_monitor(&self, &rerun).is_some();
+        self.join_monitors(take(&mut rerun.monitors), all_ran_again, stands);
+        self.join_lanes(take(&mut rerun.lanes), has_new_monitor);
+        self.superseded.append(&mut rerun.superseded);
+
+        let known: HashSet<_> = self.warnings.iter().cloned().collect();
+        self.warnings.extend(rerun.warnings.into_iter().filter(|one| !known.contains(one)));
+        self.reruns.push(rerun.header.started);
+        self.reruns.append(&mut rerun.reruns);
+        self.duration = self.duration.max(rerun.duration);
+        self.verdict = self.verdict_of_contents().or_worse(rerun.verdict).or_worse(floor);
+        let is_cut_short = self.lanes.iter().any(|lane| lane.verdict() == Verdict::Cancelled);
+        if rerun.stopped.is_some() || !(stands || is_cut_short) {
+            (self.stopped, self.stopped_at) = (rerun.stopped, rerun.stopped_at);
+        }
+        match self.is_short_of().filter(|_| self.passed()) {
+            Some(all) => Err(refuse(format!(
+                "together they have only {} of the run's {}",
+                Number(self.lanes.len()),
+                Count(all, "lane")
+            ))),
+            None => Ok(self),
+        }
+    }
+
+    /// Joins a run's shards and all their reruns, given in any order.
+    ///
+    /// Reruns apply in the order in which they started, as by [`with_rerun`](Self::with_rerun).
+    /// A rerun may be of one shard, of the whole run, or split into shards of its own. Without
+    /// reruns this is [`merge`](Self::merge).
+    ///
+    /// # Errors
+    ///
+    /// As for `merge` and `with_rerun`.
+    pub fn merge_with_reruns(
+        reports: impl IntoIterator<Item = Report>,
+    ) -> Result<Report, MergeError> {
+        Report::merge(apply_reruns(reports.into_iter().collect())?)
+    }
+
+    fn join_selection(&mut self, rerun: &Report) {
+        if !rerun.was_given_lanes() {
+            return;
+        }
+        let was_given_lanes = self.was_given_lanes();
+        let (earlier, mut joined) = (&self.header.selection, rerun.header.selection.clone());
+        if was_given_lanes {
+            joined.rerun = earlier.rerun && (joined.rerun || joined.filtered);
+            joined.filtered &= earlier.filtered;
+            joined.accepted = earlier.accepted.clone().filter(|_| joined.filtered);
+        } else {
+            joined.rerun = false;
+        }
+        self.header.selection = joined;
+    }
+
+    /// A monitor gives way to its next try, unless it holds a failure that `stands`.
+    fn join_monitors(&mut self, again: Vec<LaneReport>, all_ran_again: bool, stands: bool) {
+        let names: HashSet<_> = again.iter().map(LaneReport::monitor_name).collect();
+        let gives_way = |monitor: &mut LaneReport| {
+            all_ran_again || (!stands && names.contains(monitor.monitor_name()))
+        };
+        self.superseded.extend(self.monitors.extract_if(.., gives_way));
+        for mut monitor in again {
+            if self.monitors.iter().any(|other| other.id == monitor.id) {
+                let number = self.reruns.len() + 1;
+                monitor.id.name = format!("{} (rerun {number})", monitor.id.name).into();
+            }
+            self.monitors.push(monitor);
+        }
+    }
+
+    fn join_lanes(&mut self, again: Vec<LaneReport>, has_new_monitor: bool) {
+        let positions: HashMap<_, _> =
+            self.lanes.iter().map(|lane| lane.id.clone()).zip(0..).collect();
+        let failed = self.superseded.iter().chain(&self.lanes);
+        let failed = failed.filter(|lane| !lane.is_monitor && lane.verdict() == Verdict::Failed);
+        let failed: HashSet<_> = failed.map(|lane| lane.id.clone()).collect();
+        for mut lane in again {
+            let Some(earlier) = positions.get(&lane.id).map(|&at| &mut self.lanes[at]) else {
+                self.lanes.push(lane);
+                continue;
+            };
+            let is_pass_outdated = earlier.verdict() == Verdict::Passed
+                && (has_new_monitor || earlier.id.outline.steps != lane.id.outline.steps);
+            if lane.attempts == 0 && !is_pass_outdated {
+                continue;
+            }
+            if lane.attempts > 0 && failed.contains(&lane.id) {
+                continue_from(earlier, &mut lane);
+            }
+            let earlier = std::mem::replace(earlier, lane);
+            self.superseded.extend((earlier.attempts > 0).then_some(earlier));
+        }
+    }
+}
+
+/// The shards of a run, each with its reruns applied, or else the whole run as one report.
+pub(crate) fn apply_reruns(mut reports: Vec<Report>) -> Result<Vec<Report>, MergeError> {
+    reports.sort_by_key(|report| report.header.started);
+    let (reruns, mut parts): (Vec<_>, Vec<_>) = reports.into_iter().partition(Report::is_rerun);
+    let mut reruns = reruns.into_iter().peekable();
+    while let Some(rerun) = reruns.next() {
+        if parts.iter().all(|part| part.is_split_like(&rerun)) {
+            let place = rerun.header.selection.place();
+            match parts.iter().position(|part| part.header.selection.place() == place) {
+                Some(at) => {
+                    let joined = parts.swap_remove(at).with_rerun(rerun)?;
+                    parts.push(joined);
+                }
+                None => parts.push(rerun),
+            }
+        } else {
+            // Shards that split the lanes differently meet only as whole runs.
+            let mut round = vec![rerun];
+            while let Some(next) = reruns.next_if(|next| next.is_split_like(&round[0])) {
+                round.push(next);
+            }
+            parts = vec![Report::merge(parts)?.with_rerun(Report::merge_with_reruns(round)?)?];
+        }
+    }
+    Ok(parts)
+}
+
+fn started(lanes: &[LaneReport]) -> impl Iterator<Item = &LaneId> {
+    lanes.iter().filter(|lane| lane.attempts > 0).map(LaneReport::id)
+}
+
+fn new_monitor<'a>(first: &Report, rerun: &'a Report) -> Option<&'a str> {
+    let is_new = |name: &&str| first.monitors.iter().all(|known| known.monitor_name() != *name);
+    rerun.monitors.iter().map(LaneReport::monitor_name).find(is_new)
+}
+
+fn check(first: &Report, rerun: &Report) -> Result<(), String> {
+    let (place, its_place) = (first.header.selection.place(), rerun.header.selection.place());
+    let describe = |place| match place {
+        (1, 1) => "the whole run".to_owned(),
+        (index, of) => format!("shard {index} of {of}"),
+    };
+    let latest = first.reruns.iter().copied().fold(first.header.started, Ord::max);
+    if first.name() != rerun.name() {
+        return Err(format!("one is of {:?}, the other of {:?}", first.name(), rerun.name()));
+    } else if place != its_place {
+        return Err(format!("one is of {}, the other of {}", describe(place), describe(its_place)));
+    } else if !first.is_split_like(rerun) {
+        return Err("they split the lanes between shards in different ways".to_owned());
+    } else if rerun.header.started <= latest {
+        let started = rerun.header.started;
+        return Err(format!("the rerun started at {started}, which is not after {latest}"));
+    }
+    let (before, now) = (first.offered_plans(), rerun.offered_plans());
+    // Lanes that only the rerun was given may be among those that its filter left out.
+    if rerun.is_filtered()
+        && !before.is_empty()
+        && !now.is_empty()
+        && let Some(plan) = PlanDigest::other_lanes(&before, &now)
+    {
+        return Err(format!("the rerun was filtered, and given other lanes of plan {plan:?}"));
+    }
+    let steps: HashMap<_, _> = now.iter().map(|one| (&*one.plan, &one.steps)).collect();
+    let listed: HashSet<_> = rerun.lanes.iter().map(LaneReport::id).collect();
+    if let Some(monitor) = new_monitor(first, rerun)
+        && let Some(lane) = first.lanes.iter().find(|lane| !listed.contains(&lane.id))
+    {
+        return Err(format!("monitor {monitor:?} is new, and lane {} did not run again", lane.id));
+    }
+    let has_changed = |lanes: &&[LaneReport]| {
+        let outline = &lanes[0].id.outline;
+        steps.get(&*outline.plan).is_some_and(|now| !now.contains(&Digest::of_steps(outline)))
+    };
+    let mut outdated = by_plan(&first.lanes).filter(has_changed).flatten().map(LaneReport::id);
+    match outdated.find(|id| !listed.contains(id)) {
+        Some(id) => Err(format!(
+            "the steps of plan {:?} have changed, and lane {id} did not run again",
+            id.plan()
+        )),
+        None => Ok(()),
+    }
+}
+
+/// Makes `lane` a later attempt of `earlier`, with its failures and their evidence, so that every
+/// output tells of them as it does after `retry_lane`.
+fn continue_from(earlier: &LaneReport, lane: &mut LaneReport) {
+    lane.attempts = lane.attempts.saturating_add(earlier.attempts);
+    if lane.status == Status::Passed {
+        lane.status = Status::Flaky;
+    }
+    for (record, name) in lane.steps.iter_mut().zip(&lane.id.outline.steps) {
+        let had_failed = earlier.step(name).is_some_and(|step| step.status() == Status::Failed);
+        if had_failed && record.status == Status::Passed {
+            record.status = Status::Flaky;
+        }
+    }
+    let detail = lane.detail_mut();
+    for by in detail.actors_mut() {
+        by.lane_attempt = by.lane_attempt.saturating_add(earlier.attempts);
+    }
+    let of_failures = detail.failures.iter_mut().map(|one| &mut one.facts_mut().snapshot);
+    let of_artifacts = detail.artifacts.iter_mut().map(|one| &mut one.snapshot);
+    for position in of_failures.chain(of_artifacts).flatten() {
+        *position = position.saturating_add(earlier.snapshots().len() as u32);
+    }
+    let retried = earlier.failures().cloned().map(|mut failure| {
+        let facts = failure.facts_mut();
+        facts.will_retry |= take(&mut facts.is_final);
+        failure
+    });
+    detail.failures.insert_many(0, retried);
+    detail.snapshots.insert_many(0, earlier.snapshots().iter().cloned());
+    detail.artifacts.insert_many(0, earlier.artifacts().iter().cloned());
+    lane.link();
+}

@@ -1,0 +1,123 @@
+//! How a run's lanes were picked, and digests that tell whether two runs picked from the same.
+//!
+//! Digests are stored, and compared between machines and versions, so their arithmetic never
+//! changes. Each is a sum of hashes, which no order affects.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::actor::LaneId;
+use super::lane::LaneReport;
+use crate::hash;
+use crate::shape::Outline;
+
+/// How the lanes that ran were picked from those that the run was given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Selection {
+    pub(crate) offered: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shard: Option<Shard>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) filtered: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rerun: bool,
+    /// All that was offered, by plan. A run that lists every lane in its report has no need of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) plans: Vec<PlanDigest>,
+    /// The lanes of every shard that the filters accept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) accepted: Option<Accepted>,
+    /// Which shard has which lane, unless the hash decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) split: Option<Digest>,
+    /// Why a rerun took lanes that had passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) rerun_reason: Option<String>,
+}
+
+impl Selection {
+    /// How many lanes all the shards should have together, if that is known.
+    pub(super) fn expected(&self) -> Option<usize> {
+        match (self.rerun, self.filtered) {
+            (true, _) => None,
+            (false, true) => self.accepted.as_ref().map(|accepted| accepted.count),
+            (false, false) => Some(self.offered),
+        }
+    }
+
+    /// The shard and the number of shards. A run without shards is shard 1 of 1.
+    pub(super) fn place(&self) -> (usize, usize) {
+        self.shard.map_or((1, 1), |shard| (shard.index, shard.of))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Shard {
+    pub(crate) index: usize,
+    pub(crate) of: usize,
+}
+
+/// It is text, because tools that read JSON numbers as floats would round it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Digest(String);
+
+impl Digest {
+    fn of_hashes(hashes: impl Iterator<Item = u64>) -> Self {
+        Self(format!("{:016x}", hashes.fold(0, u64::wrapping_add)))
+    }
+
+    /// Of lanes, each with a number such as its shard's.
+    pub(crate) fn of_lanes<'a>(lanes: impl Iterator<Item = (&'a LaneId, usize)>) -> Self {
+        Self::of_hashes(lanes.map(|(id, seed)| hash::stable(seed as u64, &[id.plan(), id.name()])))
+    }
+
+    pub(super) fn of_steps(outline: &Outline) -> Self {
+        Self::of_hashes(outline.steps.iter().map(|step| hash::stable(0, &[step])))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Accepted {
+    pub(crate) count: usize,
+    pub(crate) lanes: Digest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct PlanDigest {
+    pub(super) plan: Arc<str>,
+    pub(super) lanes: Digest,
+    /// More than one only if different plans have this name.
+    pub(super) steps: BTreeSet<Digest>,
+}
+
+impl PlanDigest {
+    /// One for each plan's name, sorted by it.
+    pub(crate) fn of(lanes: &[LaneReport]) -> Vec<Self> {
+        let mut plans = BTreeMap::<_, Vec<_>>::new();
+        for batch in by_plan(lanes) {
+            plans.entry(&batch[0].id.outline.plan).or_default().push(batch);
+        }
+        let digest = |(plan, batches): (&Arc<str>, Vec<&[LaneReport]>)| Self {
+            plan: plan.clone(),
+            lanes: Digest::of_lanes(batches.iter().copied().flatten().map(|lane| (&lane.id, 0))),
+            steps: batches.iter().map(|batch| Digest::of_steps(&batch[0].id.outline)).collect(),
+        };
+        plans.into_iter().map(digest).collect()
+    }
+
+    /// The name of a plan that has other lanes in `one` than in `other`.
+    pub(super) fn other_lanes<'a>(one: &'a [Self], other: &'a [Self]) -> Option<&'a str> {
+        let lanes = |plans: &'a [Self]| -> BTreeSet<_> {
+            plans.iter().map(|one| (&*one.plan, &one.lanes)).collect()
+        };
+        lanes(one).symmetric_difference(&lanes(other)).next().map(|(plan, _)| *plan)
+    }
+}
+
+/// Stretches of neighbouring lanes that share a plan.
+pub(super) fn by_plan(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport]> {
+    lanes.chunk_by(|one, other| Arc::ptr_eq(&one.id.outline, &other.id.outline))
+}

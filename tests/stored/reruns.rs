@@ -1,0 +1,163 @@
+//! A run's report joined with those of its reruns.
+
+use std::fs;
+
+use crate::files::*;
+use crate::support::*;
+
+/// Three lanes, of which `broken` fail with a snapshot that holds `state`.
+fn night(broken: &'static [u64], state: &'static str) -> Run {
+    let mut plan = plan();
+    plan.snapshot("h", async move |cx, _| Ok(cx.attach("state", state)));
+    plan.step("a", async move |cx| Ok(ensure!(!broken.contains(cx.target()), "{state}")));
+    plan.lanes(3)
+}
+
+fn watched(run: Run, is_up: bool) -> Run {
+    run.monitor(Monitor::new("api").keep_going(), async move |_| Ok(ensure!(is_up, "down")))
+}
+
+fn joined(first: Report, again: Run) -> Result<Report, MergeError> {
+    let rerun = again.rerun(&first).go().report;
+    first.with_rerun(rerun)
+}
+
+fn statuses(lanes: &[LaneReport]) -> String {
+    list(lanes.iter().map(|lane| format!("{} {}", lane.id().name(), lane.status())))
+}
+
+#[test]
+fn each_rerun_replaces_the_lanes_that_ran_again() {
+    let second = joined(night(&[1, 2], "first").go().report, night(&[2], "second")).unwrap();
+    assert_eq!(statuses(second.lanes()), "1 flaky, 2 failed, 3 passed");
+    assert_eq!(evidence(second.failure().unwrap(), "state"), "second");
+
+    let third = joined(second, night(&[], "")).unwrap();
+    assert_eq!((third.passed(), third.is_rerun(), third.failure().is_none()), (true, false, true));
+    assert_eq!(statuses(third.lanes()), "1 flaky, 2 flaky, 3 passed");
+    assert_eq!(statuses(third.superseded()), "1 failed, 2 failed, 2 failed");
+    let lane = &third.lanes()[1];
+    let tries = lane
+        .failures()
+        .map(|one| format!("{} {}", one.by().lane_attempt(), evidence(one, "state")));
+    assert_eq!(
+        (list(tries), lane.attempts(), steps(lane)),
+        ("1 first, 2 second".into(), 3, "flaky".into())
+    );
+    assert_says(&third, &["Superseded by a rerun", "3 tries of 'plan', failed: 1, 2, 2"]);
+}
+
+#[test]
+fn superseded_tries_and_their_artifacts_are_stored() {
+    let dir = temp();
+    let path = |name| dir.path().join(name);
+    let first = night(&[1], "first").report_dir(path("runs/1")).go().report;
+    let second = joined(first, night(&[1], "second").report_dir(path("runs/2"))).unwrap();
+    joined(second, night(&[], "")).unwrap().save(path("all")).unwrap();
+    fs::remove_dir_all(path("runs")).unwrap();
+
+    let loaded = Report::load(path("all")).unwrap();
+    let states = loaded.superseded().iter().map(|lane| evidence(lane.failure().unwrap(), "state"));
+    assert_eq!((list(states), loaded.warnings().len()), ("first, second".into(), 0));
+    assert_eq!(tree(&path("all/artifacts")).len(), 2);
+
+    // As version 0.1 reads it.
+    let mut stored = json(&loaded);
+    stored
+        .as_object_mut()
+        .unwrap()
+        .retain(|field, _| !["superseded", "reruns"].contains(&&**field));
+    let released: Report = serde_json::from_value(stored).unwrap();
+    assert_eq!(
+        (released.passed(), statuses(released.lanes())),
+        (true, "1 flaky, 2 passed, 3 passed".into())
+    );
+    assert_eq!(released.lanes()[0].failures().len(), 2);
+}
+
+#[test]
+fn a_failure_outside_the_lanes_stands_unless_every_lane_ran_again() {
+    let unwritable = || night(&[], "").report_dir(committed().join("report.json/below"));
+    for first in [watched(night(&[], ""), false), watched(unwritable(), true)] {
+        let again = || watched(night(&[], ""), true);
+        let some = joined(first.go().report, again().filter(|lane| lane.name() != "3")).unwrap();
+        assert_eq!((some.verdict(), some.failure().unwrap().lane()), (Verdict::Failed, None));
+        let message = some.failure().unwrap().message().to_owned();
+        let all = joined(some, again()).unwrap();
+        assert_eq!((all.passed(), statuses(all.monitors())), (true, "api passed".into()));
+        assert_eq!(all.count(Status::Passed), 3);
+        assert_says(&all, &["Superseded by a rerun", &message[..4]]);
+    }
+}
+
+#[test]
+fn a_rerun_that_did_not_pass_never_gives_a_pass() {
+    let first = || watched(night(&[1], "first"), true).go().report;
+    let again = || night(&[], "");
+    for again in [watched(again(), false), again().cancel_on(async {}), again().concurrency(0)] {
+        assert!(!joined(first(), again).unwrap().passed());
+    }
+    let never_started = joined(first(), again().cancel_on(async {})).unwrap();
+    assert_eq!(statuses(never_started.lanes()), "1 failed, 2 passed, 3 passed");
+}
+
+#[test]
+fn a_cleanup_that_failed_in_a_superseded_try_is_still_told_of() {
+    let run = |leaks: bool| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| Ok(cx.defer("delete", async move |_| Ok(ensure!(!leaks)))));
+        plan.lanes(1)
+    };
+    let both = joined(run(true).go().report, run(false)).unwrap();
+    assert_says(&both, &["PASSED", "cleanup 'delete' failed in 1, so something may be left"]);
+}
+
+#[test]
+fn what_is_no_rerun_of_the_report_is_refused() {
+    let older = night(&[], "").go().report;
+    let first = night(&[1], "").go().report;
+    let only_one = |run: Run| run.filter(|lane| lane.name() == "1").rerun(&first).go().report;
+    let with_step = |name, lanes| {
+        let mut plan = plan();
+        plan.step(name, |_| pass(0));
+        plan.lanes(lanes)
+    };
+    for (rerun, why) in [
+        (Run::new("weekly").go().report, "\"weekly\""),
+        (night(&[], "").shard(1, 2).go().report, "the whole run, the other of shard 1 of 2"),
+        (older, "not after"),
+        (first.clone(), "not after"),
+        (only_one(with_step("b", 3)), "lane plan/2 did not run again"),
+        (only_one(with_step("a", 4)), "other lanes"),
+        (only_one(watched(night(&[], ""), true)), "monitor \"api\" is new"),
+        (
+            with_step("a", 4).rerun(&with_step("a", 4).go()).filter(|_| true).go().report,
+            "other lanes",
+        ),
+    ] {
+        assert_says(
+            first.clone().with_rerun(rerun).unwrap_err(),
+            &["not a run and its rerun", why],
+        );
+    }
+    let [second, third] = [&[][..], &[1]].map(|broken| night(broken, "").rerun(&first).go().report);
+    assert_says(first.with_rerun(third).unwrap().with_rerun(second).unwrap_err(), &["not after"]);
+}
+
+#[test]
+fn reruns_may_be_split_differently_from_their_run() {
+    let shards = |of, run: &dyn Fn() -> Run| -> Vec<_> {
+        (1..=of).map(|index| run().shard(index, of).go().report).collect()
+    };
+    let mut all = shards(2, &|| night(&[1, 2, 3], ""));
+    for (of, broken) in [(2, &[2, 3][..]), (3, &[3]), (1, &[])] {
+        let so_far = Report::merge_with_reruns(all.clone()).unwrap();
+        assert!(!so_far.passed());
+        all.extend(shards(of, &|| night(broken, "").rerun(&so_far)));
+    }
+    let merged = Report::merge_with_reruns(all.into_iter().rev()).unwrap();
+    assert_eq!(
+        (merged.passed(), merged.count(Status::Flaky), merged.superseded().len()),
+        (true, 3, 6)
+    );
+}
