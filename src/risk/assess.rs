@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::history::{History, Outcome, PastRun, Subject, outcomes};
 use super::level::Level;
 use super::rating::{Rating, Record, Sightings};
-use crate::report::{Failure, LaneReport, Origin, Report, StopCause, Verdict};
+use crate::report::{Failure, LaneReport, Report, Role, StopCause, Verdict};
 use crate::text::{Count, Number};
 
 /// Past this many failed lanes, their records do not matter.
@@ -27,6 +27,7 @@ pub struct Risk {
     lanes_run: usize,
     usual_lanes: Option<usize>,
     reports_used: usize,
+    reports_too_old: usize,
     ratings: Vec<Rating>,
     pub(super) unreadable: Vec<Unreadable>,
 }
@@ -48,7 +49,8 @@ impl Risk {
         &self.reason
     }
 
-    /// Each failed lane and monitor, and each failure of the run itself, the worst first.
+    /// Each failed lane and monitor, and each failure of the run itself, the worst first. A lane
+    /// has one more for each secondary failure that is new to it.
     pub fn ratings(&self) -> &[Rating] {
         &self.ratings
     }
@@ -67,6 +69,12 @@ impl Risk {
     pub fn reports_used(&self) -> usize {
         self.reports_used
     }
+
+    /// How many reports of this run were left out for being older than the
+    /// [`window`](History::window).
+    pub fn reports_too_old(&self) -> usize {
+        self.reports_too_old
+    }
 }
 
 impl History {
@@ -76,23 +84,31 @@ impl History {
     ///    rerun is measured against the usual number by the whole run that it is part of.
     /// 2. Nothing failed: `None`, or `Incomplete` if the run did not pass all the same.
     /// 3. More than 20 lanes and monitors failed: `High`.
-    /// 4. The worst of its [`Rating`]s. If that is below `High` and the run was killed, cancelled
-    ///    or out of time, it is `Incomplete`: a known flake does not excuse the lanes that hung.
+    /// 4. The worst of its [`Rating`]s. If that is below `High` and the run was stopped before all
+    ///    its lanes had ended, it is `Incomplete`: a known flake does not excuse the lanes that
+    ///    hung, or those that it kept from running.
     ///
     /// The report is never its own history, as a copy, in shards, merged, or by a later rerun.
     pub fn assess(&self, report: &Report) -> Risk {
         let own: Vec<_> = outcomes(report).collect();
         let mut counted: HashSet<_> = own.iter().map(|(one, _)| one.identity()).collect();
-        let relevant = || self.runs.iter().filter(|past| past.bears_on(report));
+        let (too_old, mut recent): (Vec<_>, Vec<_>) =
+            self.runs.iter().filter(|past| past.bears_on(report)).partition(|past| {
+                let age = report.header.started.duration_since(past.header.started);
+                age.is_positive() && age.unsigned_abs() > self.window
+            });
+        // A run that was joined with its reruns comes before its parts, which then add nothing.
+        recent.sort_by_key(|past| Reverse(past.reruns));
+        let relevant = || recent.iter().copied();
         // A merged report that holds this one tells of the same run in its other shards too.
         let same_run = relevant()
             .filter(|past| past.outcomes.iter().any(|one| counted.contains(&one.identity())));
         let same_run: Vec<_> = same_run.flat_map(|past| &past.outcomes).collect();
         counted.extend(same_run.into_iter().map(Outcome::identity));
-        let failed = || own.iter().filter_map(|(one, failure)| Some((&one.subject, (*failure)?)));
+        let failed = || own.iter().filter(|(_, failures)| !failures.is_empty());
 
         let mut tally = Tally::default();
-        tally.records.extend(failed().map(|(subject, _)| (subject, Record::default())));
+        tally.records.extend(failed().map(|(one, _)| (&one.subject, Record::default())));
         let (mut reports, mut sizes) = (0, Vec::new());
         for past in relevant() {
             let before = counted.len();
@@ -107,7 +123,7 @@ impl History {
         sizes.sort_unstable();
 
         let mut ratings: Vec<_> =
-            failed().map(|(subject, failure)| tally.rate(subject, failure)).collect();
+            failed().flat_map(|(one, failures)| tally.rate_all(&one.subject, failures)).collect();
         ratings.sort_by_key(|rating| (Reverse(rating.level()), rating.failure.order()));
         let lanes = report.lanes().iter();
         let lanes_run = lanes.filter(|lane| lane.status().is_success() || lane.failure().is_some());
@@ -129,6 +145,7 @@ impl History {
             lanes_run,
             usual_lanes,
             reports_used: reports,
+            reports_too_old: too_old.len(),
             ratings,
             unreadable,
         }
@@ -171,18 +188,27 @@ impl<'a> Tally<'a> {
         }
     }
 
+    /// The primary failure, and each different one after it that is new.
+    fn rate_all(&self, subject: &Subject, failures: &[&Failure]) -> Vec<Rating> {
+        let mut seen = HashSet::new();
+        let distinct = failures.iter().filter(|failure| seen.insert(failure.fingerprint()));
+        let ratings = distinct.map(|failure| self.rate(subject, failure));
+        ratings.filter(|one| one.failure.role() == Role::Primary || one.is_new_damage()).collect()
+    }
+
     fn rate(&self, subject: &Subject, failure: &Failure) -> Rating {
         let fingerprint = failure.fingerprint();
-        Rating {
+        let in_lane = self.in_lane.get(&(subject, fingerprint));
+        let mut rating = Rating {
             failure: failure.clone(),
             record: self.records.get(subject).copied().unwrap_or_default(),
-            times_seen_in_lane: self
-                .in_lane
-                .get(&(subject, fingerprint))
-                .copied()
-                .unwrap_or_default(),
+            times_seen_in_lane: in_lane.copied().unwrap_or_default(),
             sightings: self.anywhere.get(&fingerprint).copied().unwrap_or_default(),
+        };
+        if rating.is_new_damage() {
+            (rating.record.passes, rating.record.flaky) = (rating.record.runs, 0);
         }
+        rating
     }
 }
 
@@ -202,30 +228,39 @@ fn shortfall(report: &Report, ran: usize, usual: Option<usize>) -> Option<String
     }
 }
 
-/// Whether it was stopped before its end by anything but its own failures.
-fn was_interrupted(report: &Report) -> bool {
-    let by_failure = report.stop_cause().is_some_and(StopCause::is_failure);
-    let is_unfinished = |lane: &LaneReport| !lane.status().is_success() && lane.failure().is_none();
-    report.verdict() == Verdict::Incomplete
-        || report.stop_cause() == Some(StopCause::Timeout)
-        || (!by_failure && report.lanes().iter().any(is_unfinished))
+/// Why some of its work was left undone, if it was.
+fn interruption(report: &Report) -> Option<String> {
+    let is_unfinished =
+        |lane: &&LaneReport| !lane.status().is_success() && lane.failure().is_none();
+    let unfinished = report.lanes().iter().filter(is_unfinished).count();
+    let cause = report.stop_cause();
+    let is_from_outside = report.verdict() == Verdict::Incomplete
+        || matches!(cause, Some(StopCause::Timeout | StopCause::Aborted))
+        || (unfinished > 0 && !cause.is_some_and(StopCause::is_failure));
+    if is_from_outside {
+        return Some("The run was cut short, and not by what failed.".to_owned());
+    }
+    let lanes = Count(unfinished, "lane");
+    (unfinished > 0).then(|| format!("What failed stopped the run, and left {lanes} untested."))
 }
 
 fn by_failures(report: &Report, ratings: &[Rating]) -> (Level, String) {
-    let failed = ratings.iter().filter(|one| one.failure.origin() != Origin::Run).count();
-    let (level, reason) = match ratings.first().map(Rating::level) {
+    let failed = report.rows().filter(|lane| lane.failure().is_some()).count();
+    let worst = ratings.first();
+    let (level, reason) = match worst.map(Rating::level) {
         None if report.passed() => (Level::None, "Nothing failed."),
         None => (Level::Incomplete, "Nothing failed, but the run was cut short."),
         Some(_) if failed > MASS_FAILURE => {
             let reason = format!("{} failed, more than {MASS_FAILURE}.", Count(failed, "lane"));
             return (Level::High, reason);
         }
+        Some(Level::High) if worst.is_some_and(Rating::is_new_damage) => {
+            (Level::High, "A cleanup or secondary failure is new to its lane.")
+        }
         Some(Level::High) => {
             (Level::High, "Something failed that passes at least 98% of the time.")
         }
-        Some(_) if was_interrupted(report) => {
-            (Level::Incomplete, "The run was cut short, and not by what failed.")
-        }
+        Some(_) if let Some(reason) = interruption(report) => return (Level::Incomplete, reason),
         Some(Level::Medium) => {
             (Level::Medium, "Something failed that passes at least 80% of the time.")
         }

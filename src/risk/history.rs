@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
@@ -10,14 +11,24 @@ use smol_str::SmolStr;
 use crate::output::find;
 use crate::report::{Failure, Header, LaneReport, Report, Role, Status, Verdict};
 
+/// As far as Sippy looks back.
+const WINDOW: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+
 /// The outcomes of earlier runs, against which to [`assess`](Self::assess) a report.
 ///
-/// A report is compared with runs of its own name. A lane's run counts once, however many copies
-/// and merged reports hold it.
-#[derive(Clone, Debug, Default)]
+/// A report is compared with runs of its own name, within a [`window`](Self::window). A lane's run
+/// counts once, however many copies and merged reports hold it.
+#[derive(Clone, Debug)]
 pub struct History {
     pub(super) runs: Vec<PastRun>,
     pub(super) unreadable: Vec<(PathBuf, String)>,
+    pub(super) window: Duration,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { runs: Vec::new(), unreadable: Vec::new(), window: WINDOW }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +37,8 @@ pub(super) struct PastRun {
     /// How many lanes the whole run has, if this report can tell.
     pub(super) size: Option<usize>,
     pub(super) outcomes: Vec<Outcome>,
+    /// How many reruns it has been joined with.
+    pub(super) reruns: usize,
 }
 
 /// How one lane or monitor went, or one failure of the run itself.
@@ -77,6 +90,14 @@ impl History {
         Ok(history)
     }
 
+    /// Counts only the runs that started at most this long before the one that is assessed. The
+    /// default is 14 days, and [`Duration::MAX`] counts them all.
+    #[must_use]
+    pub fn window(mut self, window: Duration) -> Self {
+        self.window = window;
+        self
+    }
+
     /// Adds a run. Only its outcomes are kept, not the report.
     pub fn add(&mut self, report: &Report) {
         let ran_out = matches!(report.verdict(), Verdict::Passed | Verdict::Failed)
@@ -88,7 +109,12 @@ impl History {
             None => Some(report.lanes().len()),
         };
         let outcomes = outcomes(report).map(|(outcome, _)| outcome).collect();
-        self.runs.push(PastRun { header: report.header.clone(), size, outcomes });
+        self.runs.push(PastRun {
+            header: report.header.clone(),
+            size,
+            outcomes,
+            reruns: report.reruns.len(),
+        });
     }
 
     /// What [`load`](Self::load) passed over, and why.
@@ -97,8 +123,9 @@ impl History {
     }
 }
 
-/// The outcome of all that started in a run, each with its primary failure.
-pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Option<&Failure>)> {
+/// The outcome of all that started in a run, each with the failures that failed it, the primary
+/// one first.
+pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Vec<&Failure>)> {
     let wall_clock = |offset| {
         let (started, offset) = (report.header.started, SignedDuration::try_from(offset));
         offset.and_then(|offset| started.checked_add(offset)).unwrap_or(started)
@@ -116,15 +143,22 @@ pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Option
             flaky: lane.status() == Status::Flaky,
             failures: failures.map(Failure::fingerprint).collect(),
         };
-        Some((outcome, lane.failure()))
+        let fails = |one: &&Failure| matches!(one.role(), Role::Primary | Role::Secondary);
+        Some((outcome, lane.failures().filter(fails).collect()))
+    });
+    // The try that replaced it speaks for both. This only keeps a copy of it from counting again.
+    let superseded = report.superseded().iter().filter_map(move |lane| {
+        let (subject, started) = (Subject::of(lane), wall_clock(lane.start()?));
+        let outcome = Outcome { subject, started, passed: None, flaky: false, failures: [].into() };
+        Some((outcome, Vec::new()))
     });
     let of_run = report.run_failures().iter().map(move |failure| {
         let (started, failures) = (wall_clock(failure.at()), [failure.fingerprint()].into());
         let outcome =
             Outcome { subject: Subject::Run, started, passed: None, flaky: false, failures };
-        (outcome, Some(failure))
+        (outcome, vec![failure])
     });
-    of_lane.chain(of_run)
+    of_lane.chain(superseded).chain(of_run)
 }
 
 impl Outcome {
@@ -138,8 +172,7 @@ impl Subject {
     fn of(lane: &LaneReport) -> Self {
         let id = lane.id();
         if lane.is_monitor {
-            // A merge adds the shard to a monitor's name, but not to that of its one step.
-            Self::Monitor(lane.steps().next().map_or(id.name(), |step| step.name()).into())
+            Self::Monitor(lane.monitor_name().into())
         } else {
             Self::Lane { plan: id.outline.plan.clone(), name: id.name.clone() }
         }

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 /// How likely it is that a failure comes from the change under test. Greater is worse.
 ///
-/// The levels and their thresholds are those of OpenShift's Sippy.
+/// The levels and their thresholds are those of OpenShift's Sippy. As there, a run in which the lane
+/// needed a retry is no pass.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -19,9 +20,8 @@ pub enum Level {
     Medium,
     /// The lane passed at least 98% of its earlier runs, or more than 20 lanes failed.
     High,
-    /// Too little ran to tell: under 75% of the usual lanes, or the run was cut short by
-    /// something other than its failures. It ranks highest, so that no threshold lets such a run
-    /// through.
+    /// Too little ran to tell: under 75% of the usual lanes, or the run was cut short. It ranks
+    /// highest, so that no threshold lets such a run through.
     Incomplete,
 }
 

@@ -6,9 +6,12 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use super::level::Level;
-use crate::report::{Failure, LaneId};
+use crate::report::{Failure, LaneId, Origin, Role};
 
 /// A failed lane or monitor, or a failure of the run itself, with what history says of it.
+///
+/// A cleanup's failure, or a secondary one, that its lane has never had is not excused by the
+/// lane's other failures. It is rated as a check of its own, which passed in each of the lane's runs.
 #[derive(Clone, Debug)]
 pub struct Rating {
     pub(super) failure: Failure,
@@ -33,14 +36,25 @@ pub(super) struct Sightings {
 }
 
 impl Rating {
-    /// The primary failure, which also tells the lane.
+    /// The failure, which also tells the lane. It is the primary one, or a new secondary one.
     pub fn failure(&self) -> &Failure {
         &self.failure
     }
 
+    pub(super) fn is_new_damage(&self) -> bool {
+        let failure = &self.failure;
+        self.times_seen_in_lane == 0
+            && (failure.role() == Role::Secondary || failure.origin() == Origin::Cleanup)
+    }
+
+    /// The passes that count toward the rate.
+    pub(super) fn clean_passes(&self) -> usize {
+        self.passes() - self.flaky_passes()
+    }
+
     /// The level that follows from the [`pass_rate`](Self::pass_rate).
     pub fn level(&self) -> Level {
-        Level::of_record(self.passes(), self.runs())
+        Level::of_record(self.clean_passes(), self.runs())
     }
 
     /// How often the lane passed or failed before. Runs that skipped or cancelled it do not count.
@@ -58,9 +72,9 @@ impl Rating {
         self.record.flaky
     }
 
-    /// The share of its runs that it passed, from 0 to 1, or `None` without any.
+    /// The share of its runs that it passed without a retry, from 0 to 1, or `None` without any.
     pub fn pass_rate(&self) -> Option<f64> {
-        (self.runs() > 0).then(|| self.passes() as f64 / self.runs() as f64)
+        (self.runs() > 0).then(|| self.clean_passes() as f64 / self.runs() as f64)
     }
 
     /// The lower end of the pass rate's 95% Wilson score interval, which shows how little a short
@@ -71,7 +85,7 @@ impl Rating {
         let centre = rate + Z * Z / (2.0 * runs);
         let margin = Z * (rate * (1.0 - rate) / runs + Z * Z / (4.0 * runs * runs)).sqrt();
         // Rounding would leave a lane that never passed a hair off zero.
-        Some(if self.passes() == 0 { 0.0 } else { (centre - margin) / (1.0 + Z * Z / runs) })
+        Some(if self.clean_passes() == 0 { 0.0 } else { (centre - margin) / (1.0 + Z * Z / runs) })
     }
 
     /// In how many earlier runs of any lane a like failure happened, even if a retry cured it.

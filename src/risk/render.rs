@@ -48,9 +48,14 @@ impl Risk {
     }
 
     fn basis(&self) -> String {
-        match self.reports_used() {
-            0 => "The history has no other report of a run with this name.".to_owned(),
-            reports => format!("From {} of this run.", Count(reports, "other report")),
+        let used = match (self.reports_used(), self.reports_too_old()) {
+            (0, 0) => "The history has no other report of a run with this name.".to_owned(),
+            (0, _) => "The history has no recent report of a run with this name.".to_owned(),
+            (reports, _) => format!("From {} of this run.", Count(reports, "other report")),
+        };
+        match self.reports_too_old() {
+            0 => used,
+            old => format!("{used} The window leaves out {}.", Count(old, "older report")),
         }
     }
 }
@@ -85,16 +90,19 @@ fn complaint(rating: &Rating) -> String {
 
 fn record(rating: &Rating) -> String {
     let Some(bound) = rating.lower_bound() else { return "No earlier runs.".to_owned() };
+    if rating.is_new_damage() {
+        return format!("The lane never had this failure in {}.", Count(rating.runs(), "run"));
+    }
     let flaky = match rating.flaky_passes() {
         0 => String::new(),
-        flaky => format!(", {} of them after a retry", Number(flaky)),
+        flaky => format!(", and {} more only after a retry", Number(flaky)),
     };
     format!(
         "Passed {} of {}{flaky}: {}%, with a lower bound of {:.0}%.",
-        Number(rating.passes()),
+        Number(rating.clean_passes()),
         Count(rating.runs(), "run"),
         // Rounded down, so that it never seems to reach a threshold that it misses.
-        100 * rating.passes() / rating.runs(),
+        100 * rating.clean_passes() / rating.runs(),
         (100.0 * bound).min(99.0),
     )
 }

@@ -22,6 +22,10 @@ tests![
     a_report_does_not_hide_those_below_it,
     merge_passes_over_no_run_in_its_output,
     risk_exits_by_the_level_allowed,
+    risk_takes_a_window,
+    merge_joins_shards_and_their_successive_reruns,
+    merge_continues_its_own_output_with_a_rerun,
+    a_rerun_that_was_never_built_fails_the_merged_run,
 ];
 
 const ALL_BUT_THE_FIRST: &str =
@@ -199,4 +203,63 @@ fn risk_exits_by_the_level_allowed() {
 
     job.pools(&[("BREAK", "pool-2")]);
     risk("--allow medium").exits(1).says("Risk HIGH").says("only in other lanes");
+}
+
+fn risk_takes_a_window() {
+    let job = Job::new();
+    job.pools(&[("BREAK", "pool-1")]).exits(101);
+    let mut old: Value = serde_json::from_str(&read(job.folder("pools/report.json"))).unwrap();
+    old["run"]["started"] = "2020-01-01T00:00:00Z".into();
+    fs::write(job.path("old.json"), old.to_string()).unwrap();
+    let risk = |more| job.laneway(&format!("risk reports --history old.json --allow low {more}"));
+    for short in ["", "--window 36h", "--window 30d"] {
+        risk(short).exits(1).says("leaves out 1 older report");
+    }
+    risk("--window all").exits(0);
+    risk("--window 9999w").exits(0);
+    for bad in ["--window 14", "--window 0d", "--window=-1d", "--window 1y"] {
+        risk(bad).exits(2).says("such as 36h");
+    }
+}
+
+fn merge_joins_shards_and_their_successive_reruns() {
+    let job = Job::new();
+    shards(&job, &["pools", "--exact"], "pool-3,pool-7");
+    let rerun = |from, to, broken| {
+        job.pools(&[("LANEWAY_RERUN", from), ("LANEWAY_REPORT_DIR", to), ("BREAK", broken)])
+    };
+    rerun("shards", "second", "pool-7").exits(101);
+    job.laneway("merge second shards -o both").exits(1).says("1 failed, 1 flaky, 10 passed");
+    rerun("both", "third", "").exits(0).says("leaves out 11 lanes");
+    let merge = job.laneway("merge third shards second -o all").exits(0);
+    merge.says("12 lanes: 2 flaky, 10 passed").says("3 tries of 'scale', failed");
+
+    for folder in ["shards", "second", "third", "both"] {
+        fs::remove_dir_all(job.path(folder)).unwrap();
+    }
+    let all = Report::load(job.path("all")).unwrap();
+    for lane in all.superseded() {
+        let state = lane.failure().unwrap().artifact("pool.txt").unwrap().read().unwrap();
+        assert_eq!(state, format!("the state of {}", lane.id().name()).as_bytes());
+    }
+    assert_has(&read(job.path("all/report.html")), "the state of pool-7");
+    let junit = read(job.path("all/junit.xml"));
+    assert_eq!((junit.matches("<flakyFailure").count(), junit.contains("<failure")), (3, false));
+}
+
+fn merge_continues_its_own_output_with_a_rerun() {
+    let job = Job::new();
+    shards(&job, &["pools", "--exact"], "pool-3");
+    job.laneway("merge shards -o merged").exits(1);
+    job.pools(&[("LANEWAY_RERUN", "merged")]).exits(0);
+    job.laneway("merge merged reports -o merged").exits(0).says("1 flaky, 11 passed");
+    let merged = Report::load(job.path("merged")).unwrap();
+    assert_eq!(merged.superseded()[0].artifacts()[0].read().unwrap(), b"the state of pool-3");
+}
+
+fn a_rerun_that_was_never_built_fails_the_merged_run() {
+    let job = Job::new();
+    job.pools(&[("LANEWAY_REPORT_DIR", "first"), ("BREAK", "pool-1")]).exits(101);
+    job.pools(&[("LANEWAY_RERUN", "first"), ("TROUBLE", "builder errs")]).exits(101);
+    job.laneway("merge first reports -o merged").exits(1).says("12 lanes").says("no credentials");
 }

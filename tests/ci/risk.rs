@@ -20,7 +20,12 @@ tests![
     a_known_flake_does_not_excuse_lanes_that_hung,
     a_run_that_has_grown_is_still_short_of_its_own_lanes,
     shards_and_reruns_are_not_short_runs,
-    skips_do_not_count_and_flakes_pass,
+    skips_do_not_count_and_flakes_are_told_apart,
+    a_flake_is_no_pass,
+    only_runs_within_the_window_count,
+    a_known_flake_does_not_excuse_the_lanes_that_it_stopped,
+    a_known_flake_does_not_excuse_a_new_cleanup_failure,
+    a_run_that_was_joined_with_its_rerun_counts_once,
     a_like_failure_is_recognised_in_any_lane,
     monitors_are_rated_as_lanes_even_when_merged,
     a_report_is_not_its_own_history_in_any_form,
@@ -161,7 +166,8 @@ fn a_known_flake_does_not_excuse_lanes_that_hung() {
     let last_but_one_fails = || run(40, |lane| if lane == 38 { "broken" } else { "" });
     let drained = last_but_one_fails().concurrency(1).max_failures(1, Stop::Drain);
     let risk = assess(&history([last_but_one_fails()]), drained);
-    assert_eq!((risk.level(), risk.lanes_run()), (Level::Low, 39));
+    assert_eq!((risk.level(), risk.lanes_run()), (Level::Incomplete, 39));
+    assert_eq!(risk.reason(), "What failed stopped the run, and left 1 lane untested.");
 }
 
 fn a_run_that_has_grown_is_still_short_of_its_own_lanes() {
@@ -181,11 +187,91 @@ fn shards_and_reruns_are_not_short_runs() {
     assert_eq!(assess(&parts, failing(0, 10).shard(1, 2)).level(), Level::Incomplete);
 }
 
-fn skips_do_not_count_and_flakes_pass() {
+fn skips_do_not_count_and_flakes_are_told_apart() {
     let history = history(["skip", "flake", "", "broken"].map(|fate| run(1, |_| fate)));
     let risk = assess(&history, failing(1, 1));
     let rating = &risk.ratings()[0];
     assert_eq!((rating.passes(), rating.flaky_passes(), rating.runs()), (2, 1, 3));
+}
+
+fn a_flake_is_no_pass() {
+    let history = history((0..100).map(|night| run(1, |_| ["", "flake"][night % 2])));
+    let risk = assess(&history, failing(1, 1));
+    assert_eq!((risk.level(), risk.ratings()[0].pass_rate()), (Level::Low, Some(0.5)));
+    assert_has(&risk.to_string(), "Passed 50 of 100 runs, and 50 more only after a retry: 50%");
+}
+
+fn only_runs_within_the_window_count() {
+    let on = |day: &str, failed| {
+        let mut stored = serde_json::to_value(block_on(failing(failed, 1))).unwrap();
+        stored["run"]["started"] = format!("2020-01-{day}Z").into();
+        serde_json::from_value::<Report>(stored).unwrap()
+    };
+    let mut history = History::new();
+    history.add(&on("05T23:59:59", 1));
+    history.add(&on("06T00:00:00", 0));
+    let rated = |history: History| {
+        let risk = history.assess(&on("20T00:00:00", 1));
+        (risk.level(), risk.reports_used(), risk.reports_too_old())
+    };
+    assert_eq!(rated(history.clone()), (Level::High, 1, 1));
+    assert_eq!(rated(history.clone().window(Duration::MAX)), (Level::Low, 2, 0));
+    assert_eq!(rated(history.clone().window(Duration::from_secs(60))), (Level::Unknown, 0, 2));
+    assert_has(&assess(&history, failing(1, 1)).to_string(), "leaves out 2 older reports");
+}
+
+fn a_known_flake_does_not_excuse_the_lanes_that_it_stopped() {
+    let slow = || run(40, |lane| ["broken", "hang"].get(lane).copied().unwrap_or_default());
+    let risk = assess(&history([failing(1, 40)]), slow().max_failures(1, Stop::Cancel));
+    assert_eq!(risk.level(), Level::Incomplete);
+
+    let watched = || {
+        run(40, |lane| if lane == 0 { "hang" } else { "" }).monitor(
+            Monitor::new("api"),
+            async |_| {
+                sleep(Duration::from_secs(1)).await;
+                bail!("it is down")
+            },
+        )
+    };
+    let risk = assess(&history([watched()]), watched());
+    assert_eq!((risk.ratings()[0].level(), risk.level()), (Level::Low, Level::Incomplete));
+}
+
+fn a_known_flake_does_not_excuse_a_new_cleanup_failure() {
+    let night = |fails: bool, leaks: bool| {
+        let mut plan = Plan::<u32>::builder("plan");
+        plan.step("step", async move |cx| {
+            cx.defer("delete", async move |_| if leaks { bail!("still there") } else { Ok(()) });
+            if fails { bail!("broken") } else { Ok(()) }
+        });
+        plan.build().unwrap().run([1])
+    };
+    let flaky = history([night(true, false), night(false, false)]);
+    assert_eq!(assess(&flaky, night(true, false)).level(), Level::Low);
+    assert_eq!(assess(&flaky, night(false, true)).level(), Level::High);
+    let risk = assess(&flaky, night(true, true));
+    let rated: Vec<_> =
+        risk.ratings().iter().map(|one| (one.failure().name(), one.level())).collect();
+    assert_eq!(
+        (risk.level(), rated),
+        (Level::High, vec![("delete", Level::High), ("step", Level::Low)])
+    );
+    assert_has(&risk.to_string(), "never had this failure in 2 runs");
+
+    let known = history([night(true, true), night(false, false)]);
+    assert_eq!(assess(&known, night(true, true)).level(), Level::Low);
+}
+
+fn a_run_that_was_joined_with_its_rerun_counts_once() {
+    let first = block_on(failing(1, 1));
+    let rerun = block_on(failing(0, 1).rerun(&first));
+    let joined = first.clone().with_rerun(rerun.clone()).unwrap();
+    let mut history = History::new();
+    [&first, &rerun, &joined].into_iter().for_each(|report| history.add(report));
+    let risk = assess(&history, failing(1, 1));
+    assert_eq!((risk.ratings()[0].runs(), risk.ratings()[0].flaky_passes()), (1, 1));
+    assert_eq!(history.assess(&first).level(), Level::Unknown);
 }
 
 fn a_like_failure_is_recognised_in_any_lane() {

@@ -1,8 +1,10 @@
 //! The command line. The doc comments are its help.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand, ValueEnum};
+use jiff::{Span, SpanRelativeTo};
 use laneway::risk::Level;
 
 const AFTER_HELP: &str = "\
@@ -26,7 +28,7 @@ pub enum Command {
     /// Print each run's summary, first failure first
     #[command(after_help = AFTER_HELP)]
     Show(Show),
-    /// Join a run's shards into one report folder, with its artifacts, page and JUnit file
+    /// Join a run's shards and reruns into one report folder, with its artifacts, page and JUnit file
     #[command(after_help = AFTER_HELP)]
     Merge(Merge),
     /// Write each report's page, even of a run that was killed
@@ -96,11 +98,25 @@ pub struct Risk {
     /// A folder of earlier reports, at any depth
     #[arg(long, value_name = "FOLDER")]
     pub history: PathBuf,
+    /// How far back from each run its history counts, such as 36h, 30d, 8w or all [default: 14d]
+    #[arg(long, value_name = "TIME", value_parser = window)]
+    pub window: Option<Duration>,
     /// The highest level that exits with 0
     #[arg(long, value_name = "LEVEL", default_value = "none")]
     pub allow: Allow,
     #[command(flatten)]
     pub format: Format,
+}
+
+fn window(text: &str) -> Result<Duration, &'static str> {
+    if text == "all" {
+        return Ok(Duration::MAX);
+    }
+    let days = SpanRelativeTo::days_are_24_hours();
+    let time = text.parse().and_then(|span: Span| span.to_duration(days)).ok();
+    time.filter(|time| time.is_positive()).map(|time| time.unsigned_abs()).ok_or(
+        "give a time above zero in hours, days or weeks, such as 36h, 30d or 8w, or give all",
+    )
 }
 
 /// The levels that can be allowed, which an incomplete run cannot.

@@ -37,7 +37,10 @@ pub fn convert(args: &Convert, output: Output) -> Result<Outcome> {
 
 pub fn risk(args: &Risk, comment: &mut Comment) -> Result<Outcome> {
     let paths = reports::find(&args.inputs)?;
-    let history = History::load(&args.history)?;
+    let mut history = History::load(&args.history)?;
+    if let Some(window) = args.window {
+        history = history.window(window);
+    }
     reports::each(&paths, |_, report| {
         let risk = history.assess(report);
         if args.format.json {
