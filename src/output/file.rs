@@ -3,31 +3,30 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Writes beside `path`, then renames into place. Missing folders are created.
 pub(crate) fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> io::Result<()> {
-    static DRAFTS: AtomicU64 = AtomicU64::new(0);
-    let number = DRAFTS.fetch_add(1, Ordering::Relaxed);
-    let draft = path.with_file_name(format!(".laneway-{}-{number}.tmp", std::process::id()));
     let attempt = || {
         if let Some(stream) = stream(path)? {
             let mut out = BufWriter::new(stream);
             return write(&mut out).and_then(|()| out.flush());
         }
-        let mut out = BufWriter::new(create(&draft)?);
+        let folder = path.parent().unwrap_or(Path::new(""));
+        fs::create_dir_all(folder)?;
+        // tempfile would create it for its owner alone, and CI often uploads as another user.
+        let mut names = tempfile::Builder::new();
+        let draft = names.prefix(".laneway-").suffix(".tmp");
+        let (file, draft) = draft.make_in(folder, |path| File::create_new(path))?.into_parts();
+        let mut out = BufWriter::new(file);
         write(&mut out)?;
         out.flush()?;
         out.get_ref().sync_data()?;
-        fs::rename(&draft, path)
+        Ok(draft.persist(path)?)
     };
-    attempt().map_err(|error| {
-        let _ = fs::remove_file(&draft);
-        cannot("write", path, &error)
-    })
+    attempt().map_err(|error| cannot("write", path, &error))
 }
 
 /// What to write straight to, if `path` cannot be replaced.

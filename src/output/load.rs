@@ -187,6 +187,9 @@ fn read(path: &Path) -> io::Result<Vec<u8>> {
 }
 
 /// Drops a byte-order mark, and converts UTF-16, which shows by its mark or its first `{`.
+///
+/// encoding_rs would save nothing: it finds no unmarked UTF-16, and only its streaming decoder takes
+/// a journal that was cut within a character.
 fn to_utf8(mut bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
     let unit = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => Some(u16::from_le_bytes as fn([u8; 2]) -> u16),

@@ -103,3 +103,19 @@ fn a_lane_that_outruns_the_disk_pauses_and_loses_nothing() {
     assert_eq!(ran.secs(), 0.0);
     assert!(ran.first().artifacts().iter().all(|part| part.read().unwrap().len() == 20_000));
 }
+
+#[test]
+fn a_report_has_the_permissions_of_any_new_file() {
+    let dir = temp();
+    failing("").go().save(dir.path()).unwrap();
+    fs::write(dir.path().join("plain"), "").unwrap();
+    let permissions = |name| fs::metadata(dir.path().join(name)).unwrap().permissions();
+    assert_eq!(permissions("report.json"), permissions("plain"));
+}
+
+#[test]
+fn a_write_that_fails_leaves_no_draft_behind() {
+    let dir = temp();
+    damaged(dir.path(), |folder| fs::create_dir_all(folder.join("report.json/x")).unwrap());
+    assert!(tree(dir.path()).iter().all(|file| !file.ends_with(".tmp")));
+}
