@@ -23,6 +23,7 @@ tests![
     merge_passes_over_no_run_in_its_output,
     risk_exits_by_the_level_allowed,
     risk_takes_a_window,
+    a_killed_job_is_not_shown_as_the_pass_beside_it,
     merge_joins_shards_and_their_successive_reruns,
     merge_continues_its_own_output_with_a_rerun,
     a_rerun_that_was_never_built_fails_the_merged_run,
@@ -262,4 +263,14 @@ fn a_rerun_that_was_never_built_fails_the_merged_run() {
     job.pools(&[("LANEWAY_REPORT_DIR", "first"), ("BREAK", "pool-1")]).exits(101);
     job.pools(&[("LANEWAY_RERUN", "first"), ("TROUBLE", "builder errs")]).exits(101);
     job.laneway("merge first reports -o merged").exits(1).says("12 lanes").says("no credentials");
+}
+
+fn a_killed_job_is_not_shown_as_the_pass_beside_it() {
+    let job = Job::new();
+    job.pools(&[]).exits(0);
+    job.pools(&[("LANEWAY_REPORT_DIR", "killed")]).exits(0);
+    let journal = read(job.path("killed/ci-fixtures/pools/events.jsonl"));
+    fs::write(job.folder("pools/events.jsonl"), &journal[..journal.len() / 2]).unwrap();
+    let shown = job.laneway("show reports").exits(1).says("INCOMPLETE");
+    assert!(!shown.out.contains("report.html"), "{}", shown.out);
 }

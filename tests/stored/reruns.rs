@@ -102,6 +102,15 @@ fn a_rerun_that_did_not_pass_never_gives_a_pass() {
 }
 
 #[test]
+fn a_lane_that_failed_and_then_skipped_is_not_called_flaky() {
+    let mut skips = plan();
+    skips.step("a", |_| end_with(0, StepError::skip_lane("no quota")));
+    let both = joined(night(&[1], "broken").go().report, skips.lanes(3)).unwrap();
+    assert_eq!(statuses(both.lanes()), "1 skipped, 2 passed, 3 passed");
+    assert_says(&both, &["broken", "no quota"]);
+}
+
+#[test]
 fn a_cleanup_that_failed_in_a_superseded_try_is_still_told_of() {
     let run = |leaks: bool| {
         let mut plan = plan();

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use laneway::Report;
+use laneway::{Report, Verdict};
 
 use crate::args::{Format, Inputs};
 use crate::markdown::Comment;
@@ -84,7 +84,11 @@ pub fn describe(
         comment.add_text(report.to_string(), report.passed());
     } else {
         let page = HTML.beside(path);
-        let (label, path) = if page.is_file() { ("Page", &*page) } else { ("Report", path) };
+        // A killed run writes no report.json, so one that is there came with the page of another.
+        let is_stale = report.verdict() == Verdict::Incomplete
+            && [REPORT, JOURNAL].iter().all(|file| folder_of(path).join(file).exists());
+        let (label, path) =
+            if page.is_file() && !is_stale { ("Page", &*page) } else { ("Report", path) };
         print(format_args!("{report}\n\n{label}: {}\n", path.display()))?;
     }
     Ok(Outcome::passed_if(report.passed()))
