@@ -115,6 +115,18 @@ async fn the_cases_of_the_run_stay_apart_between_shards() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn times_are_seconds_to_the_nearest_millisecond() {
+    let passed = hosts("hosts", &["a"]).await;
+    for (nanos, time) in [(0, "0.000"), (6_500_000, "0.007"), (120_040_000_000_u64, "120.040")] {
+        let xml = junit(&runs::edited(&passed, |stored| stored["duration_ns"] = nanos.into()));
+        assert!(
+            xml.lines().nth(1).unwrap().ends_with(&format!(r#"+00:00" time="{time}">"#)),
+            "{xml}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn jenkins_shows_all_of_a_name_with_dots() {
     let cases = cases(&junit(&hosts("hosts", &["db.example.com", "db_example.com"]).await));
     let shown: Vec<_> = cases.iter().map(|case| case.class.rsplit_once('.').unwrap()).collect();

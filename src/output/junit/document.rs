@@ -1,6 +1,7 @@
 //! The file's suites in their order: the lanes, the earliest failure first, and then the run's own.
 
 use std::io::{self, BufWriter, Write};
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,7 +79,7 @@ impl<'a> JunitDocument<'a> {
                     xml.open_suite(&name, stated.brief, Duration::ZERO)?;
                 }
                 counts.brief += CaseCounts::of(&cases);
-                cases.iter().try_for_each(|case| xml.case(&class, case))?;
+                xml.cases(&class, &cases)?;
                 continue;
             }
             evidence.add_to(&mut cases);
@@ -90,7 +91,7 @@ impl<'a> JunitDocument<'a> {
             }
             let suite = CaseCounts::of(&cases);
             xml.open_suite(&identities.suite(row, lane.id()), suite, lane.duration())?;
-            cases.iter().try_for_each(|case| xml.case(&class, case))?;
+            xml.cases(&class, &cases)?;
             xml.close_suite("")?;
             counts.all += suite;
             listed += 1;
@@ -111,7 +112,7 @@ impl<'a> JunitDocument<'a> {
         warnings.extend(folding.warning());
         if !own.is_empty() || !warnings.is_empty() {
             xml.open_suite(&identities.run_suite("run"), count(&own), Duration::ZERO)?;
-            own.iter().try_for_each(|(class, case)| xml.case(class, case))?;
+            own.iter().try_for_each(|(class, case)| xml.cases(class, slice::from_ref(case)))?;
             xml.close_suite(&warnings)?;
             counts.all += count(&own);
         }

@@ -1,12 +1,12 @@
 //! JUnit's elements, and writing them one at a time. All their texts are already clean.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::ops::AddAssign;
 use std::rc::Rc;
 use std::time::Duration;
 
 use quick_xml::Writer;
+use quick_xml::events::attributes::Attribute;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
 
 use super::xml;
@@ -83,7 +83,6 @@ pub(super) struct ElementWriter<W> {
     properties: Vec<BytesStart<'static>>,
     /// Used again for every tag, as there may be millions.
     tag: BytesStart<'static>,
-    number: String,
 }
 
 impl<W: Write> ElementWriter<W> {
@@ -100,7 +99,6 @@ impl<W: Write> ElementWriter<W> {
             timestamp: format!("{:.3}", report.header.started).replace('Z', "+00:00"),
             properties: always.into_iter().chain(shard).map(property).collect(),
             tag: BytesStart::new(""),
-            number: String::new(),
         };
         this.xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         let CaseCounts { tests, skipped, failures, errors } = counts;
@@ -139,9 +137,15 @@ impl<W: Write> ElementWriter<W> {
         self.end("testsuite")
     }
 
-    pub(super) fn case(&mut self, class: &str, case: &CaseElement) -> io::Result<()> {
+    pub(super) fn cases(&mut self, class: &str, cases: &[CaseElement]) -> io::Result<()> {
+        let class = Attribute::from(("classname", class));
+        cases.iter().try_for_each(|case| self.case(&class, case))
+    }
+
+    fn case(&mut self, class: &Attribute<'_>, case: &CaseElement) -> io::Result<()> {
         self.begin_tag("testcase");
-        self.tag.extend_attributes([("name", &*case.name), ("classname", class)]);
+        self.tag.push_attribute(("name", &*case.name));
+        self.tag.push_attribute((class.key.as_ref(), &*class.value));
         self.add_time(case.time);
         if let Some((file, line)) = &case.location {
             self.tag.extend_attributes([("file", &**file), ("line", &line.to_string())]);
@@ -194,9 +198,9 @@ impl<W: Write> ElementWriter<W> {
         self.begin_tag(tag);
         self.tag.push_attribute(("name", name));
         for (attribute, count) in counts {
-            self.add_number(attribute, format_args!("{count}"));
+            self.add_number(attribute, count as u64, 0);
         }
-        self.tag.push_attribute(("timestamp", &*self.timestamp));
+        self.tag.push_attribute((&b"timestamp"[..], self.timestamp.as_bytes()));
         self.add_time(time);
         self.start()
     }
@@ -219,14 +223,20 @@ impl<W: Write> ElementWriter<W> {
     }
 
     fn add_time(&mut self, time: Duration) {
-        let time = time.saturating_add(Duration::from_micros(500));
-        self.add_number("time", format_args!("{}.{:03}", time.as_secs(), time.subsec_millis()));
+        let millis = time.saturating_add(Duration::from_micros(500)).as_millis();
+        self.add_number("time", millis.try_into().unwrap_or(u64::MAX), 3);
     }
 
-    fn add_number(&mut self, attribute: &str, number: std::fmt::Arguments<'_>) {
-        self.number.clear();
-        let _ = self.number.write_fmt(number);
-        self.tag.push_attribute((attribute.as_bytes(), self.number.as_bytes()));
+    /// Adds `number`, with a point before its last `decimals` digits. This is much of the work for
+    /// a passing case, and `format!` takes several times as long.
+    fn add_number(&mut self, attribute: &str, mut number: u64, decimals: usize) {
+        let (mut text, mut start, mut digits) = ([b'.'; 21], 21, 0);
+        while number > 0 || digits <= decimals {
+            start -= if digits == decimals && decimals > 0 { 2 } else { 1 };
+            text[start] = b'0' + (number % 10) as u8;
+            (number, digits) = (number / 10, digits + 1);
+        }
+        self.tag.push_attribute((attribute.as_bytes(), &text[start..]));
     }
 
     fn start(&mut self) -> io::Result<()> {

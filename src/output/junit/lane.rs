@@ -73,8 +73,10 @@ impl<'a> Cases<'a> {
             let has_output = !case.out.is_empty() || !case.err.is_empty();
             if let Some((_, first)) = first.take_if(|(position, _)| *position == at) {
                 finished.push(first);
-            } else if every_step || at >= steps || case.has_failed() || has_output {
+            } else if case.has_failed() || has_output {
                 finished.push(case.finish(primary, budget));
+            } else if every_step || at >= steps {
+                finished.push(case.finish_briefly());
             }
         }
         finished
