@@ -194,8 +194,14 @@ async fn log_lines_go_with_the_primary_failure() {
 #[tokio::test(start_paused = true)]
 async fn a_lane_that_only_saw_a_monitor_fail_is_not_flaky() {
     let mut plan = Plan::<u8>::builder("p");
-    plan.step("s", async |_| Ok(sleep(secs(5)).await));
-    plan.snapshot("state", async |cx, _| Ok(cx.attach("state.txt", "fine")));
+    plan.step("s", async |_| {
+        sleep(secs(5)).await;
+        Ok(())
+    });
+    plan.snapshot("state", async |cx, _| {
+        cx.attach("state.txt", "fine");
+        Ok(())
+    });
     let run =
         plan.build().unwrap().run([1]).monitor(Monitor::new("api").keep_going(), async |_| {
             sleep(secs(1)).await;

@@ -156,7 +156,10 @@ async fn the_one_attachment_that_gitlab_links_is_the_page_or_else_the_snapshot()
         cx.attach("request.txt", "GET /");
         bail!("refused")
     });
-    plan.snapshot("state", async |cx, _| Ok(cx.attach("state.txt", "down")));
+    plan.snapshot("state", async |cx, _| {
+        cx.attach("state.txt", "down");
+        Ok(())
+    });
     let dir = tempfile::tempdir().unwrap();
     let report = plan.build().unwrap().run(0..30).report_dir(dir.path()).await;
     let first = |case: &Case| fs::read_to_string(case.attachments()[0]).unwrap();

@@ -9,10 +9,10 @@ const SHORTEST: usize = 1_000;
 
 #[derive(Default)]
 pub struct Comment {
-    sections: Vec<Section>,
+    sections: Vec<CommentSection>,
 }
 
-struct Section {
+struct CommentSection {
     text: String,
     is_markdown: bool,
     passed: bool,
@@ -21,18 +21,18 @@ struct Section {
 impl Comment {
     /// Adds a run's plain text, to be shown as it is.
     pub fn add_text(&mut self, text: String, passed: bool) {
-        self.sections.push(Section { text, is_markdown: false, passed });
+        self.sections.push(CommentSection { text, is_markdown: false, passed });
     }
 
     /// Adds a run's Markdown, which must be fit to cut after any line.
     pub fn add_markdown(&mut self, text: String, passed: bool) {
-        self.sections.push(Section { text, is_markdown: true, passed });
+        self.sections.push(CommentSection { text, is_markdown: true, passed });
     }
 
     /// All that was added, if it fits. If not, the longest are cut, and runs that passed go last.
     pub fn finish(mut self) -> Option<String> {
         let sections = &mut self.sections;
-        let fits = |sections: &[Section], cap| {
+        let fits = |sections: &[CommentSection], cap| {
             sections.iter().map(|section| section.render(cap).len()).sum::<usize>()
                 <= MAX_BYTES - FOOTER
         };
@@ -59,7 +59,7 @@ impl Comment {
     }
 }
 
-impl Section {
+impl CommentSection {
     /// With no more than `cap` bytes of its text.
     fn render(&self, cap: usize) -> String {
         let (mut text, mut mark) = (&*self.text, "");
