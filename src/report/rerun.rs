@@ -97,8 +97,8 @@ impl Report {
     /// Joins a run's shards and all their reruns, given in any order.
     ///
     /// Reruns apply in the order in which they started, as by [`with_rerun`](Self::with_rerun).
-    /// A rerun may be of one shard, of the whole run, or split into shards of its own. Without
-    /// reruns this is [`merge`](Self::merge).
+    /// A rerun may be of one shard, of the whole run, or split into shards of its own. One that
+    /// has been joined already is passed over. Without reruns this is [`merge`](Self::merge).
     ///
     /// # Errors
     ///
@@ -176,7 +176,7 @@ pub(crate) fn apply_reruns(mut reports: Vec<Report>) -> Result<Vec<Report>, Merg
             let place = rerun.header.selection.place();
             match parts.iter().position(|part| part.header.selection.place() == place) {
                 Some(at) => {
-                    let joined = parts.swap_remove(at).with_rerun(rerun)?;
+                    let joined = join_once(parts.swap_remove(at), rerun)?;
                     parts.push(joined);
                 }
                 None => parts.push(rerun),
@@ -187,10 +187,14 @@ pub(crate) fn apply_reruns(mut reports: Vec<Report>) -> Result<Vec<Report>, Merg
             while let Some(next) = reruns.next_if(|next| next.is_split_like(&round[0])) {
                 round.push(next);
             }
-            parts = vec![Report::merge(parts)?.with_rerun(Report::merge_with_reruns(round)?)?];
+            parts = vec![join_once(Report::merge(parts)?, Report::merge_with_reruns(round)?)?];
         }
     }
     Ok(parts)
+}
+
+fn join_once(first: Report, rerun: Report) -> Result<Report, MergeError> {
+    if first.reruns.contains(&rerun.header.started) { Ok(first) } else { first.with_rerun(rerun) }
 }
 
 fn started(lanes: &[LaneReport]) -> impl Iterator<Item = &LaneId> {

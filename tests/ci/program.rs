@@ -253,7 +253,9 @@ fn merge_continues_its_own_output_with_a_rerun() {
     shards(&job, &["pools", "--exact"], "pool-3");
     job.laneway("merge shards -o merged").exits(1);
     job.pools(&[("LANEWAY_RERUN", "merged")]).exits(0);
-    job.laneway("merge merged reports -o merged").exits(0).says("1 flaky, 11 passed");
+    for _ in 0..2 {
+        job.laneway("merge merged reports -o merged").exits(0).says("1 flaky, 11 passed");
+    }
     let merged = Report::load(job.path("merged")).unwrap();
     assert_eq!(merged.superseded()[0].artifacts()[0].read().unwrap(), b"the state of pool-3");
 }
