@@ -4,6 +4,7 @@ mod activity;
 mod actor;
 mod artifact;
 mod cleanup;
+mod comparison;
 mod content;
 mod entry;
 mod event;

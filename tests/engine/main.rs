@@ -6,6 +6,7 @@ mod background;
 mod barriers;
 mod cancellation;
 mod cleanups;
+mod comparison;
 mod errors;
 mod events;
 mod freeze;

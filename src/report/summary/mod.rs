@@ -10,6 +10,7 @@ use std::fmt::{self, Display, Formatter};
 use self::artifacts::list;
 use crate::report::activity::ActivityKind;
 use crate::report::cleanup::CleanupStatus;
+use crate::report::comparison::Comparison;
 use crate::report::failure::Failure;
 use crate::report::groups::FailureGroup;
 use crate::report::lane::LaneReport;
@@ -102,13 +103,16 @@ impl Display for Report {
                 "\n\nFirst failure\n  {}",
                 Block(&first.display_with(abridged).to_string(), 2)
             )?;
+            if let Some(comparison) = Comparison::of(self, first) {
+                write!(f, "\n    {comparison}")?;
+            }
             let is_first = |failure: &Failure| std::ptr::eq(failure, first);
             if let Some(lane) = self.rows().find(|lane| lane.failure().is_some_and(is_first)) {
                 evidence(f, lane, first)?;
             }
         }
         if self.primary_failures().nth(1).is_some() {
-            groups(f, "All failures", self.failure_groups())?;
+            all_failures(f, self)?;
         }
         let secondary = self.lane_failures(Role::Secondary);
         groups(f, "Later failures in those lanes", FailureGroup::of(secondary))?;
@@ -171,18 +175,31 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
     Ok(())
 }
 
+fn all_failures(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
+    let groups = report.failure_groups();
+    let mut lines: Vec<_> = groups.iter().map(describe_group).collect();
+    // The first has been compared already. Each costs a pass over the lanes, so only those shown are.
+    for (line, group) in lines.iter_mut().zip(&groups).take(LINES).skip(1) {
+        if let Some(comparison) = Comparison::of(report, group.first()) {
+            *line += &format!("\n    {comparison}");
+        }
+    }
+    section(f, "All failures", lines)
+}
+
 fn groups(f: &mut Formatter<'_>, title: &str, groups: Vec<FailureGroup<'_>>) -> fmt::Result {
-    let describe = |group: &FailureGroup<'_>| {
-        let mut lanes: Vec<_> = group.failures().iter().filter_map(|one| one.lane()).collect();
-        let mut seen = std::collections::HashSet::new();
-        lanes.retain(|lane| seen.insert(*lane));
-        let Some(plan) = lanes.first().map(|lane| Plain(lane.plan())) else {
-            return group.to_string();
-        };
-        let lanes: Vec<_> = lanes.iter().map(|lane| lane.name()).collect();
-        format!("{group}\n    in '{plan}': {}", names(&lanes))
+    section(f, title, groups.iter().map(describe_group).collect())
+}
+
+fn describe_group(group: &FailureGroup<'_>) -> String {
+    let mut lanes: Vec<_> = group.failures().iter().filter_map(|one| one.lane()).collect();
+    let mut seen = std::collections::HashSet::new();
+    lanes.retain(|lane| seen.insert(*lane));
+    let Some(plan) = lanes.first().map(|lane| Plain(lane.plan())) else {
+        return group.to_string();
     };
-    section(f, title, groups.iter().map(describe).collect())
+    let lanes: Vec<_> = lanes.iter().map(|lane| lane.name()).collect();
+    format!("{group}\n    in '{plan}': {}", names(&lanes))
 }
 
 /// Lanes that neither passed nor failed, by where they were.
