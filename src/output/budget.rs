@@ -67,7 +67,22 @@ pub(super) enum Excerpt {
     OverBudget,
 }
 
+/// Which part of a text to keep, if not all of it fits.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Keep {
+    Start,
+    #[cfg(feature = "html")]
+    End,
+}
+
 impl Budget {
+    /// A budget for one artifact alone, with some room for escapes.
+    #[cfg(feature = "html")]
+    pub(super) fn for_artifact(size: u64) -> Self {
+        let total = 2 * size as usize + SHORTEST;
+        Self { total, share: total, left: total }
+    }
+
     fn spend(&mut self, bytes: usize) {
         self.total = self.total.saturating_sub(bytes);
         self.left = self.left.saturating_sub(bytes);
@@ -108,7 +123,13 @@ impl Budget {
     }
 
     /// The start of an artifact, if it is text, with its control characters escaped.
+    #[cfg(feature = "junit")]
     pub(super) fn excerpt(&mut self, artifact: &Artifact) -> io::Result<Excerpt> {
+        self.excerpt_at(Keep::Start, artifact)
+    }
+
+    /// The start or the end of an artifact, if it is text, with its control characters escaped.
+    pub(super) fn excerpt_at(&mut self, keep: Keep, artifact: &Artifact) -> io::Result<Excerpt> {
         if self.left < SHORTEST {
             return Ok(Excerpt::OverBudget);
         }
@@ -117,13 +138,35 @@ impl Budget {
         }
         let cap = self.left.min(LONGEST);
         // Reading past the cap tells a whole file from a cut one, and splits no kept character.
-        let start = artifact.read_start(cap as u64 + 4)?;
-        let mut text = Block(&String::from_utf8_lossy(&start), 0).to_string();
-        let is_whole = start.len().max(text.len()) <= cap;
-        text.truncate(text.floor_char_boundary(cap));
+        let bytes = match keep {
+            Keep::Start => artifact.read_start(cap as u64 + 4)?,
+            #[cfg(feature = "html")]
+            Keep::End => read_end(artifact, cap + 4)?,
+        };
+        let mut text = Block(&String::from_utf8_lossy(&bytes), 0).to_string();
+        let is_whole = bytes.len().max(text.len()) <= cap;
+        if keep == Keep::Start {
+            text.truncate(text.floor_char_boundary(cap));
+        } else {
+            text.drain(..text.ceil_char_boundary(text.len().saturating_sub(cap)));
+        }
         self.spend(text.len());
         Ok(Excerpt::Text { text, is_whole })
     }
+}
+
+/// At most the last `cap` bytes.
+#[cfg(feature = "html")]
+fn read_end(artifact: &Artifact, cap: usize) -> io::Result<Vec<u8>> {
+    use std::io::{Read, Seek, SeekFrom};
+
+    if let Some(bytes) = artifact.content.get() {
+        return Ok(bytes.as_ref().rchunks(cap).next().unwrap_or_default().to_vec());
+    }
+    let (mut file, mut end) = (artifact.open()?, Vec::new());
+    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(cap as u64)))?;
+    file.take(cap as u64).read_to_end(&mut end)?;
+    Ok(end)
 }
 
 /// A few stray bytes do not make a log binary.

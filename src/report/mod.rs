@@ -30,6 +30,8 @@ pub use activity::{Activity, ActivityKind, Outage};
 pub use actor::{Actor, LaneId, Origin};
 pub use artifact::Artifact;
 pub use cleanup::{CleanupReport, CleanupStatus};
+#[cfg(feature = "html")]
+pub(crate) use comparison::Comparison;
 pub(crate) use content::Content;
 pub(crate) use entry::Entry;
 pub use event::{Event, EventKind};

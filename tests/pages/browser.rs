@@ -8,6 +8,7 @@ use laneway::Report;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 pub const ESCAPE: &str = "\u{e00c}";
 pub const END: &str = "\u{e010}";
@@ -66,6 +67,18 @@ impl Browser {
         self.post("/url", json!({ "url": format!("file://{}", file.display()) }));
     }
 
+    /// Goes to a fragment of the page, as typing it in the address would.
+    pub fn open(&self, hash: &str) {
+        self.eval(&format!("location.hash = {}", json!(hash)));
+    }
+
+    pub fn resize(&self, width: u32, height: u32) {
+        let params =
+            json!({ "width": width, "height": height, "deviceScaleFactor": 1, "mobile": false });
+        let command = json!({ "cmd": "Emulation.setDeviceMetricsOverride", "params": params });
+        self.post("/goog/cdp/execute", command);
+    }
+
     pub fn reload(&self) {
         self.post("/refresh", json!({}));
     }
@@ -114,6 +127,31 @@ impl Browser {
         let found = self.post("/element", json!({ "using": "css selector", "value": selector }));
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.post(&format!("/element/{id}/click"), json!({}));
+    }
+
+    pub fn double_click(&self, x: u32, y: u32) {
+        let [down, up] =
+            ["pointerDown", "pointerUp"].map(|kind| json!({ "type": kind, "button": 0 }));
+        let (to, pause) = (
+            json!({ "type": "pointerMove", "x": x, "y": y }),
+            json!({ "type": "pause", "duration": 80 }),
+        );
+        let mouse =
+            json!({ "type": "pointer", "id": "mouse", "actions": [to, down, up, pause, down, up] });
+        self.post("/actions", json!({ "actions": [mouse] }));
+    }
+
+    /// Whether the element of that expression can be seen, somewhere along its left edge.
+    #[track_caller]
+    pub fn is_uncovered(&self, element: &str) -> bool {
+        let judge = "(e, box = e.getClientRects()[0]) => [0.1, 0.5, 0.9].some((down) => \
+            e.contains(document.elementFromPoint(box.left + 4, box.top + box.height * down)))";
+        self.eval(&format!("({judge})({element})")) == true
+    }
+
+    pub fn press_in(&self, selector: &str, keys: &str) {
+        self.click(selector);
+        self.press(keys);
     }
 
     /// Types at whatever has the focus.

@@ -4,10 +4,14 @@
 #![cfg(all(feature = "html", feature = "junit"))]
 
 mod browser;
+mod by_step;
 mod in_browser;
 mod junit;
 mod junit_systems;
 mod junitparser;
+mod navigation;
 mod odd;
 mod page;
 mod runs;
+mod scenes;
+mod search;

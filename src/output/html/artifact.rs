@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
-use crate::output::budget::{Budget, Excerpt};
+use crate::output::budget::{Budget, Excerpt, Keep};
 use crate::report::Artifact;
 
 /// The largest image or other binary that the page holds.
@@ -15,10 +15,14 @@ const LARGEST_BINARY: u64 = 1 << 20;
 const IMAGES: [(&[u8], &str); 3] =
     [(b"\x89PNG", "image/png"), (b"\xff\xd8\xff", "image/jpeg"), (b"GIF8", "image/gif")];
 
+/// The endings of texts that are read from the top. Any other text is taken for a log.
+const DOCUMENTS: [&str; 12] =
+    ["csv", "diff", "htm", "html", "json", "md", "patch", "svg", "toml", "xml", "yaml", "yml"];
+
 #[derive(Serialize)]
 #[serde(tag = "as", rename_all = "snake_case")]
 pub(super) enum Body {
-    Text { text: String, whole: bool },
+    Text { text: String, whole: bool, log: bool },
     Image { url: String },
     Download { url: String },
     Absent { why: String },
@@ -27,8 +31,11 @@ pub(super) enum Body {
 impl Body {
     pub(super) fn of(artifact: &Artifact, is_linked: bool, budget: &mut Budget) -> Self {
         let absent = |why: &str| Self::Absent { why: why.to_owned() };
-        let body = budget.excerpt(artifact).and_then(|excerpt| match excerpt {
-            Excerpt::Text { text, is_whole } => Ok(Self::Text { text, whole: is_whole }),
+        let ending = artifact.name().rsplit_once('.').map_or("", |(_, ending)| ending);
+        let log = !DOCUMENTS.iter().any(|known| ending.eq_ignore_ascii_case(known));
+        let keep = if log { Keep::End } else { Keep::Start };
+        let body = budget.excerpt_at(keep, artifact).and_then(|excerpt| match excerpt {
+            Excerpt::Text { text, is_whole } => Ok(Self::Text { text, whole: is_whole, log }),
             Excerpt::OverBudget => Ok(absent("Left out, to keep this page small.")),
             Excerpt::Binary => {
                 let start = artifact.read_start(4)?;

@@ -4,22 +4,25 @@
 //! actors, the words for kinds and statuses) is a position in a table that follows them. Times
 //! are microseconds.
 
-use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::hash::Hash;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use serde::Serialize;
-use smol_str::SmolStr;
 
 use super::artifact::{Base, Body};
 use super::bars::Bars;
-use super::words::{headline, name, place};
+use super::reserve::Reserve;
+use super::steps::{Extras, PlanNames, plans};
+use super::words::{headline, micros, name, place};
 use crate::output::budget::{Budget, Budgets, artifacts_by_urgency, by_urgency};
-use crate::report::{Actor, Artifact, Failure, LaneReport, Report, Role};
+use crate::report::{Actor, Artifact, Failure, LaneReport, Report, Role, Status};
 use crate::text::{Block, Plain};
+
+/// The budget for artifacts, of which small ones may reserve half.
+const ARTIFACTS: u64 = 8 << 20;
 
 /// Displays as JSON that is safe inside a `<script>` element.
 pub(super) struct Data<'a> {
@@ -35,28 +38,28 @@ impl<'a> Data<'a> {
 
 impl Display for Data<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut budgets = Budgets::new(4 << 20, 8 << 20, 8 << 20);
+        let sizes = self.report.rows().flat_map(LaneReport::artifacts).map(Artifact::size);
+        let mut reserve = Reserve::new(sizes, ARTIFACTS / 2);
+        let mut budgets = Budgets::new(4 << 20, 8 << 20, (ARTIFACTS - reserve.size) as usize);
         let mut tables = Tables { end: self.report.duration(), ..Tables::default() };
         f.write_str("{\"lanes\":[")?;
         let mut gap = "\n";
         for (row, lane) in by_urgency(self.report) {
             budgets.next_lane();
-            write!(f, "{gap}{}", json(&tables.lane(row, lane, &self.base, &mut budgets))?)?;
+            let files = tables.artifacts(lane, &self.base, &mut reserve, &mut budgets.artifacts);
+            write!(f, "{gap}{}", json(&tables.lane(row, lane, files, &mut budgets))?)?;
             gap = ",\n";
         }
-        let actors =
-            tables.actors.entries.iter().map(|by| {
-                (by.origin().to_string(), name(by.name()), by.attempt(), by.lane_attempt())
-            });
-        let plans = tables.plans.entries.iter().map(|(plan, steps)| {
-            (name(plan), steps.iter().map(|step| name(step)).collect::<Vec<_>>())
-        });
+        let actors = tables
+            .actors
+            .iter()
+            .map(|by| (by.origin().to_string(), name(by.name()), by.attempt(), by.lane_attempt()));
         write!(
             f,
             "],\n\"plans\":{},\n\"actors\":{},\n\"words\":{},\n\"end\":{}}}",
-            json(&plans.collect::<Vec<_>>())?,
+            json(&plans(self.report, tables.plans.into_iter()))?,
             json(&actors.collect::<Vec<_>>())?,
-            json(&tables.words.entries)?,
+            json(&Vec::from_iter(tables.words))?,
             tables.end.as_micros(),
         )
     }
@@ -65,10 +68,6 @@ impl Display for Data<'_> {
 /// With no `<`, no text can close the element or open a comment.
 fn json(value: &impl Serialize) -> Result<String, fmt::Error> {
     Ok(serde_json::to_string(value).map_err(|_| fmt::Error)?.replace('<', "\\u003c"))
-}
-
-fn micros(time: Duration) -> u64 {
-    time.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 #[derive(Serialize)]
@@ -82,8 +81,7 @@ struct Lane {
     took: u64,
     /// How many wide and thin tracks it has.
     tracks: (usize, usize),
-    /// Status, attempts, duration and skip reason.
-    steps: Vec<(usize, u32, u64, Option<String>)>,
+    steps: Vec<Step>,
     bars: Vec<Bar>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     monitor: bool,
@@ -98,14 +96,29 @@ struct Lane {
     cleanups: Vec<(usize, usize)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     lines: Vec<Line>,
+    /// When its log ends, if the lane went on after that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    log_stops: Option<u64>,
     /// How many entries were left out, and of what.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     omitted: Vec<(usize, &'static str)>,
 }
 
+/// Status, attempts, duration, and anything else.
+#[derive(Serialize)]
+struct Step(usize, u32, u64, #[serde(skip_serializing_if = "Option::is_none")] Option<Extras>);
+
 /// Kind, actor, start, duration, status, track and detail.
 #[derive(Serialize)]
-struct Bar(usize, usize, u64, Option<u64>, usize, Option<usize>, Option<String>);
+struct Bar(
+    usize,
+    usize,
+    u64,
+    Option<u64>,
+    usize,
+    Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")] Option<String>,
+);
 
 /// A note or a log line: time, actor, label and text.
 #[derive(Serialize)]
@@ -116,6 +129,8 @@ struct Fault {
     by: usize,
     at: u64,
     role: &'static str,
+    /// Its kind, and that as a verb.
+    kind: (usize, usize),
     headline: String,
     message: String,
     causes: Vec<String>,
@@ -136,29 +151,32 @@ struct File {
     body: Body,
 }
 
-/// The name of a plan, and those of its steps.
-type Plan = (Arc<str>, Box<[SmolStr]>);
-
 #[derive(Default)]
-struct Tables {
-    plans: Table<Plan>,
+struct Tables<'a> {
+    plans: Table<PlanNames<'a>>,
     actors: Table<Actor>,
     words: Table<String>,
     /// The latest time seen.
     end: Duration,
 }
 
-impl Tables {
-    fn lane(&mut self, row: usize, lane: &LaneReport, base: &Base, budgets: &mut Budgets) -> Lane {
+impl<'a> Tables<'a> {
+    fn lane(
+        &mut self,
+        row: usize,
+        lane: &'a LaneReport,
+        artifacts: Vec<File>,
+        budgets: &mut Budgets,
+    ) -> Lane {
         let (failures, failures_omitted) = self.failures(lane, &mut budgets.failures);
-        let artifacts = self.artifacts(lane, base, &mut budgets.artifacts);
 
         let remarks = &mut budgets.remarks;
         let mut text = |text: &str| remarks.show(&Block(text, 0));
         let skipped = lane.skip_reason().map(&mut text);
-        let steps = lane.steps().map(|step| {
-            let reason = step.skip_reason().map(&mut text);
-            (self.word(&step.status()), step.attempts(), micros(step.duration()), reason)
+        let steps = lane.steps().zip(Extras::of(lane)).map(|(step, mut extras)| {
+            extras.skipped = step.skip_reason().map(&mut text);
+            let extras = (extras != Extras::default()).then_some(extras);
+            Step(self.word(&step.status()), step.attempts(), micros(step.duration()), extras)
         });
         let steps = steps.collect();
         let activities = lane.activities();
@@ -166,21 +184,21 @@ impl Tables {
         let bars = stacked.all.into_iter().map(|bar| {
             let start = self.time(bar.start);
             let took = bar.end.map(|end| self.time(end).saturating_sub(start));
-            let (kind, by) = (self.word(&bar.kind), self.actors.position(bar.by));
-            let status = self.words.position(&bar.status);
+            let (kind, by) = (self.word(&bar.kind), position(&mut self.actors, bar.by));
+            let status = position(&mut self.words, &bar.status);
             Bar(kind, by, start, took, status, bar.track, bar.detail.map(&mut text))
         });
         let bars = bars.collect();
 
         let (mut lines, notes_omitted) = remarks.latest(lane.notes().iter(), |budget, note| {
             let text = budget.show(&Block(note.text(), 0));
-            Line(micros(note.at()), self.actors.position(note.by()), self.word(&"note"), text)
+            Line(micros(note.at()), position(&mut self.actors, note.by()), self.word(&"note"), text)
         });
         let (logs, logs_omitted) = remarks.latest(lane.logs().iter(), |budget, log| {
             let (target, text) = (Plain(log.target()), Block(log.text(), 0));
             let text = budget.show(&format_args!("{target}: {text}"));
             let level = self.word(&name(log.level()));
-            Line(micros(log.at()), self.actors.position(log.by()), level, text)
+            Line(micros(log.at()), position(&mut self.actors, log.by()), level, text)
         });
         lines.extend(logs);
         lines.sort_by_key(|line| line.0);
@@ -193,16 +211,15 @@ impl Tables {
 
         let cleanups = lane.cleanups().iter().rev();
         let cleanups =
-            cleanups.map(|one| (self.actors.position(one.by()), self.word(&one.status())));
+            cleanups.map(|one| (position(&mut self.actors, one.by()), self.word(&one.status())));
         let cleanups = cleanups.collect();
         if let Some(start) = lane.start() {
             self.time(start + lane.duration());
         }
-        let outline = &lane.id.outline;
         Lane {
             row,
             name: name(lane.id().name()),
-            plan: self.plans.position(&(outline.plan.clone(), outline.steps.clone())),
+            plan: position(&mut self.plans, &lane.id.outline.names()),
             status: self.word(&lane.status()),
             attempts: lane.attempts(),
             start: lane.start().map(micros),
@@ -216,6 +233,7 @@ impl Tables {
             artifacts,
             cleanups,
             lines,
+            log_stops: log_stops(lane).map(micros),
             omitted,
         }
     }
@@ -223,7 +241,7 @@ impl Tables {
     /// Every final failure, the primary one first, and then the others that there is room for.
     fn failures(&mut self, lane: &LaneReport, budget: &mut Budget) -> (Vec<Fault>, usize) {
         let mut fault = |budget: &mut Budget, failure: &Failure| Fault {
-            by: self.actors.position(failure.by()),
+            by: position(&mut self.actors, failure.by()),
             at: self.time(failure.at()),
             role: match failure.role() {
                 Role::Primary => "primary",
@@ -231,6 +249,7 @@ impl Tables {
                 Role::Retried => "due a retry",
                 Role::Hook | Role::Witnessed => "not final",
             },
+            kind: (self.word(&failure.kind()), self.word(&failure.kind().verb())),
             headline: headline(failure),
             message: budget.show(&Block(failure.message(), 0)),
             causes: failure.causes().map(|cause| budget.show(&Block(cause, 0))).collect(),
@@ -246,17 +265,24 @@ impl Tables {
         (all, omitted)
     }
 
-    fn artifacts(&mut self, lane: &LaneReport, base: &Base, budget: &mut Budget) -> Vec<File> {
+    fn artifacts(
+        &mut self,
+        lane: &LaneReport,
+        base: &Base,
+        reserve: &mut Reserve,
+        budget: &mut Budget,
+    ) -> Vec<File> {
         let file = |artifact: &Artifact| {
-            let link = base.link(artifact);
+            let (link, size) = (base.link(artifact), artifact.size());
+            let mut reserved = reserve.take(size).then(|| Budget::for_artifact(size));
             File {
                 name: name(artifact.name()),
-                by: self.actors.position(artifact.by()),
+                by: position(&mut self.actors, artifact.by()),
                 at: micros(artifact.at()),
-                size: artifact.size(),
+                size,
                 cut_from: artifact.cut_from(),
                 snapshot: artifact.snapshot,
-                body: Body::of(artifact, link.is_some(), budget),
+                body: Body::of(artifact, link.is_some(), reserved.as_mut().unwrap_or(budget)),
                 link,
             }
         };
@@ -264,7 +290,7 @@ impl Tables {
     }
 
     fn word(&mut self, word: &dyn Display) -> usize {
-        self.words.position(&word.to_string())
+        position(&mut self.words, &word.to_string())
     }
 
     /// A time that the axis must reach.
@@ -274,24 +300,16 @@ impl Tables {
     }
 }
 
+/// A lane keeps its log at each failure, and at its end only if it has failed.
+fn log_stops(lane: &LaneReport) -> Option<Duration> {
+    let (line, failure) = (lane.logs().last()?, lane.failures().map(Failure::at).max()?);
+    (lane.status() != Status::Failed && line.at() <= failure).then_some(failure)
+}
+
 /// Distinct values, in the order first seen.
-struct Table<E> {
-    entries: Vec<E>,
-    positions: HashMap<E, usize>,
-}
+type Table<E> = IndexSet<E, foldhash::fast::RandomState>;
 
-impl<E> Default for Table<E> {
-    fn default() -> Self {
-        Self { entries: Vec::new(), positions: HashMap::new() }
-    }
-}
-
-impl<E: Clone + Eq + Hash> Table<E> {
-    fn position(&mut self, entry: &E) -> usize {
-        self.positions.get(entry).copied().unwrap_or_else(|| {
-            self.positions.insert(entry.clone(), self.entries.len());
-            self.entries.push(entry.clone());
-            self.entries.len() - 1
-        })
-    }
+/// Where the entry is in the table, which takes a copy if it is new.
+fn position<E: Clone + Eq + Hash>(table: &mut Table<E>, entry: &E) -> usize {
+    table.get_index_of(entry).unwrap_or_else(|| table.insert_full(entry.clone()).0)
 }

@@ -7,7 +7,10 @@
 mod artifact;
 mod bars;
 mod data;
+mod digest;
 mod overview;
+mod reserve;
+mod steps;
 mod words;
 
 use std::io;
@@ -20,12 +23,23 @@ use self::overview::Overview;
 use super::file::write_atomically;
 use crate::report::Report;
 
-const STYLE: &str = concat!(include_str!("assets/page.css"), include_str!("assets/timeline.css"));
+const STYLE: &str = concat!(
+    include_str!("assets/page.css"),
+    include_str!("assets/steps.css"),
+    include_str!("assets/timeline.css"),
+    include_str!("assets/print.css")
+);
 const SCRIPT: &str = concat!(
     include_str!("assets/model.js"),
+    include_str!("assets/search.js"),
+    include_str!("assets/steps.js"),
+    include_str!("assets/graph.js"),
+    include_str!("assets/log.js"),
     include_str!("assets/evidence.js"),
     include_str!("assets/panel.js"),
     include_str!("assets/timeline.js"),
+    include_str!("assets/print.js"),
+    include_str!("assets/navigation.js"),
     include_str!("assets/controls.js"),
 );
 
@@ -39,11 +53,13 @@ struct Page<'a> {
 
 impl Report {
     /// Writes the report as one HTML page that works offline: the verdict, the first failure with
-    /// its snapshot, like failures together, and a timeline of every lane.
+    /// its snapshot, like failures together, each step's counts and times, and a timeline of every
+    /// lane.
     ///
-    /// Artifacts are shown in place as far as a budget allows, those of the earliest failures
-    /// first. Their files are linked by relative path, so the page is best kept in the report
-    /// folder. The file is replaced atomically, and missing folders are created. This blocks.
+    /// Artifacts are shown in place as far as a budget allows: small ones first, and then those of
+    /// the earliest failures. Their files are linked by relative path, so the page is best kept in
+    /// the report folder. The file is replaced atomically, and missing folders are created. This
+    /// blocks.
     ///
     /// ```no_run
     /// # fn main() -> Result<(), Box<dyn std::error::Error>> {

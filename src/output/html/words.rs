@@ -3,17 +3,40 @@
 use std::time::Duration;
 
 use crate::limits::MAX_NAME;
-use crate::report::{ActivityKind, Failure, LaneReport, Status};
+use crate::report::{ActivityKind, Actor, Failure, LaneReport, Origin, Status};
 use crate::text::{Plain, bounded};
 
+/// Something true of a lane.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Remark {
+    pub(super) text: String,
+    /// What a link to the lane opens.
+    pub(super) subject: Option<String>,
+}
+
+impl Remark {
+    pub(super) fn about(by: &Actor, text: String) -> Self {
+        Self { text, subject: Some(subject(by.origin(), by.name())) }
+    }
+
+    pub(super) fn plain(text: impl ToString) -> Self {
+        Self { text: text.to_string(), subject: None }
+    }
+}
+
+/// The key by which the scripts know a step, cleanup, monitor, task or hook of a lane.
+pub(super) fn subject(origin: Origin, called: &str) -> String {
+    format!("{origin}:{}", name(called))
+}
+
 /// What a lane was doing at a moment.
-pub(super) fn doing(lane: &LaneReport, at: Duration) -> String {
+pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
     let Some(start) = lane.start().filter(|&start| start <= at) else {
-        return "not started".to_owned();
+        return Remark::plain("not started");
     };
     let end = start + lane.duration();
     if lane.status() != Status::Unknown && (end < at || end == at && lane.status().is_success()) {
-        return "finished".to_owned();
+        return Remark::plain("finished");
     }
     let activities = lane.activities();
     let current = activities.iter().filter(|one| one.start() <= at);
@@ -25,26 +48,32 @@ pub(super) fn doing(lane: &LaneReport, at: Duration) -> String {
             _ => return None,
         };
         // Of those that touch the moment, one that was cut short there says the most.
-        Some(((one.end() != Some(at), !one.status().is_success()), verb, one.by().name()))
+        Some(((one.end() != Some(at), !one.status().is_success()), verb, one.by()))
     });
     let cleanups =
         lane.cleanups().iter().filter(|one| one.start().is_some_and(|start| start <= at));
     let cleanups = cleanups.filter(|one| one.end.is_none_or(|end| end.duration() > at));
-    let cleanups = cleanups.map(|one| ((true, false), "in the cleanup", one.name()));
+    let cleanups = cleanups.map(|one| ((true, false), "in the cleanup", one.by()));
     match current.chain(cleanups).max_by_key(|(rank, ..)| *rank) {
-        Some((_, verb, what)) => format!("{verb} '{}'", name(what)),
-        None => "between steps".to_owned(),
+        Some((_, verb, by)) => Remark::about(by, format!("{verb} '{}'", name(by.name()))),
+        None => Remark::plain("between steps"),
     }
 }
 
 /// How far a lane got, if it neither succeeded nor failed.
-pub(super) fn where_it_stopped(lane: &LaneReport) -> String {
+pub(super) fn where_it_stopped(lane: &LaneReport) -> Remark {
     match lane.status() {
-        Status::Unknown => format!("last seen {}", doing(lane, Duration::MAX)),
-        Status::NotRun => Status::NotRun.to_string(),
+        Status::Unknown => {
+            let Remark { text, subject } = doing(lane, Duration::MAX);
+            Remark { text: format!("last seen {text}"), subject }
+        }
+        Status::NotRun => Remark::plain(Status::NotRun),
         status => match lane.steps().find(|step| step.status() == status) {
-            Some(step) => format!("{status} at '{}'", name(step.name())),
-            None => status.to_string(),
+            Some(step) => Remark {
+                text: format!("{status} at '{}'", name(step.name())),
+                subject: Some(subject(Origin::Step, step.name())),
+            },
+            None => Remark::plain(status),
         },
     }
 }
@@ -57,6 +86,10 @@ pub(super) fn name(name: &str) -> String {
 /// Who failed, how and when. The page names the lane beside it.
 pub(super) fn headline(failure: &Failure) -> String {
     bounded(&failure.deed(), 2 * MAX_NAME)
+}
+
+pub(super) fn micros(time: Duration) -> u64 {
+    time.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 pub(super) fn place(failure: &Failure) -> Option<String> {

@@ -1,30 +1,6 @@
 
 // Failures, artifacts and lines, as the first failure and the panel show them.
 
-/** A `<details>` whose content is built when it first opens. */
-function fold(attributes, summary, build, isOpen) {
-  const node = el("details", attributes, el("summary", {}, summary));
-  const fill = () => node.open && node.children.length === 1 && node.append(el("div", {}, build()));
-  node.addEventListener("toggle", fill);
-  node.open = isOpen;
-  fill();
-  return node;
-}
-
-/** Renders the items around one position, with buttons for the rest. */
-function paged(items, render, around = 0) {
-  const PAGE = 200;
-  const range = (from, to, start) => {
-    const end = Math.min(to, start + PAGE);
-    const more = (first, last, next) => first < last && el("button", {
-      click: ({ target }) => target.replaceWith(...range(first, last, next)),
-    }, `Show more (${number(last - first)})`);
-    const shown = items.slice(start, end).map((item, offset) => render(item, start + offset));
-    return [more(from, start, Math.max(from, start - PAGE)), ...shown, more(end, to, end)].filter(Boolean);
-  };
-  return range(0, items.length, clamp(around - PAGE / 2, 0, Math.max(0, items.length - PAGE)));
-}
-
 /** JSON indented and coloured token by token, so that long numbers keep every digit. */
 function jsonNodes(text) {
   if (!/^\s*[[{]/.test(text)) return null;
@@ -56,19 +32,24 @@ function artifactView(artifact, isOpen) {
   const cut = artifact.cut_from == null ? "" : `, cut from ${size(artifact.cut_from)}`;
   const summary = [el("b", {}, name), el("span", { class: "faint" }, `${size(artifact.size)}${cut}, at ${time(artifact.at)}`)];
   return fold({ class: "file" }, summary, () => {
-    const remark = body.why ?? (body.whole === false && "Cut here: this is only its start.");
+    const remark = body.why ?? (body.whole === false && `Cut: this is only its ${body.log ? "end" : "start"}.`);
+    const json = body.as === "text" && jsonNodes(body.text);
+    const text = json ? el("pre", {}, json).textContent : body.text;
     const file = link && el("a", { href: `./${link.map(encodeURIComponent).join("/")}` }, "Open the file");
     const download = body.as === "download" && el("a", { href: body.url, download: name }, "Download");
     return [
-      body.as === "text" && el("pre", { tabindex: 0 }, jsonNodes(body.text) ?? body.text),
+      body.as === "text" && textView(name, text, json, body.log && !json),
       body.as === "image" && el("img", { src: body.url, alt: name }),
       (remark || file || download) && el("p", {}, remark && `${remark} `, file, download),
     ];
   }, isOpen);
 }
 
+/** The first few are open, and the first that has what was searched for. */
 function artifactsView(title, artifacts, open) {
-  const views = paged(artifacts, (artifact, position) => artifactView(artifact, position < open));
+  const pattern = phrasePattern(sought);
+  const found = artifacts.findIndex(({ name, body }) => pattern?.test(name) || pattern?.test(body.text ?? ""));
+  const views = paged(artifacts, (artifact, position) => artifactView(artifact, position < open || position === found), found);
   return artifacts.length > 0 && [el("h3", {}, title), views];
 }
 
@@ -85,6 +66,7 @@ function failureView(lane, failure, isLeading) {
       el("pre", {}, failure.message),
       failure.causes.map((cause) => el("pre", { class: "cause" }, cause))),
     failure.place && el("p", { class: "place" }, failure.place),
+    comparison(lane, failure),
     snapshotView(lane, failure, isLeading ? 3 : 0));
 }
 
@@ -98,19 +80,15 @@ function barText({ kind, by, took, status, detail }) {
   return `${which}${how}${detail ? `: ${detail}` : ""}`;
 }
 
-/** Bars, notes and log lines in the order of their times. */
-function chronicle({ bars, lines }) {
-  const spans = bars.map((bar) => ({ ...bar, label: bar.kind, text: barText(bar) }));
-  return [...spans, ...lines].sort((one, another) => one.at - another.at);
-}
+const logStops = (lane) => `The log stops at ${time(lane.log_stops)}, the lane's last failure. Later lines are kept only if a lane fails.`;
 
-function linesView(title, lines, namesActors) {
-  const line = ({ at, by, label, text }) => el("div", {},
-    el("time", {}, time(at)),
-    el("b", { "data-label": label }, label),
-    el("span", {}, namesActors && el("b", {}, `${by.name}: `), text));
-  const list = el("div", { class: "lines", tabindex: 0 }, paged(lines, line, lines.length));
-  return lines.length > 0 && [title && el("h3", {}, title), list];
+/** Bars, notes and log lines in the order of their times. */
+function chronicle(lane, { bars, lines }) {
+  const spans = bars.map((bar) => ({ ...bar, label: bar.kind, text: barText(bar) }));
+  const last = lane.failures?.findLast(({ at }) => at === lane.log_stops);
+  const isRunning = spans.some(({ at, took }) => took == null || at + took >= lane.log_stops);
+  const stop = last && isRunning ? [{ at: last.at, by: actors[last.by], label: "log", text: logStops(lane) }] : [];
+  return [...spans, ...lines, ...stop].sort((one, another) => one.at - another.at);
 }
 
 /** Puts what the target looked like beside the first failure. */

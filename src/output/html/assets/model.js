@@ -15,6 +15,49 @@ function el(tag, attributes, ...children) {
   return node;
 }
 
+/** A `<details>` whose content is built when it first opens. */
+function fold(attributes, summary, build, isOpen) {
+  const node = el("details", attributes, el("summary", {}, summary));
+  const fill = () => node.open && node.children.length === 1 && node.append(el("div", {}, build()));
+  node.addEventListener("toggle", fill);
+  node.open = isOpen;
+  fill();
+  return node;
+}
+
+/** Renders the items around one position, with buttons for the rest. */
+function paged(items, render, around = 0) {
+  const PAGE = 200;
+  const range = (from, to, start) => {
+    const end = Math.min(to, start + PAGE);
+    const more = (first, last, next) => first < last && el("button", {
+      click: ({ target }) => target.replaceWith(...range(first, last, next)),
+    }, `Show more (${number(last - first)})`);
+    const shown = items.slice(start, end).map((item, offset) => render(item, start + offset));
+    return [more(from, start, Math.max(from, start - PAGE)), ...shown, more(end, to, end)].filter(Boolean);
+  };
+  return range(0, items.length, clamp(around - PAGE / 2, 0, Math.max(0, items.length - PAGE)));
+}
+
+/** Calls back when the node first has a size, which it needs before it can be scrolled. */
+function onceLaidOut(node, callback) {
+  const observer = new ResizeObserver(() => {
+    if (node.isConnected && node.clientHeight === 0) return;
+    observer.disconnect();
+    callback();
+  });
+  observer.observe(node);
+}
+
+/** Scrolls the box, and not the page, to bring a node that is out of sight to its middle. */
+function centre(box, node) {
+  if (!node) return;
+  const [outer, inner] = [box, node].map((one) => one.getBoundingClientRect());
+  const shift = (start, end) =>
+    (inner[start] < outer[start] || inner[end] > outer[end] ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2 : 0);
+  box.scrollBy(inner.width < outer.width ? shift("left", "right") : 0, shift("top", "bottom"));
+}
+
 const number = (value) => value.toLocaleString("en-US");
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -44,13 +87,16 @@ const STATUSES = ["failed", "unknown", "cancelled", "not run", "flaky", "skipped
 const rank = (status) => (STATUSES.includes(status) ? STATUSES.indexOf(status) : 0.5);
 
 const actors = data.actors.map(([origin, name, attempt, laneAttempt]) => ({ origin, name, attempt, laneAttempt }));
+const plans = data.plans.map((plan) => ({ ...plan, lanes: [], stats: [] }));
 const lanes = new Array(data.lanes.length);
 data.lanes.forEach((lane, urgency) => {
   lane.urgency = urgency;
   lane.status = data.words[lane.status];
-  [lane.plan, lane.stepNames] = data.plans[lane.plan];
+  lane.plan = plans[lane.plan];
+  if (!lane.monitor) lane.plan.lanes.push(lane);
   lanes[lane.row] = lane;
 });
+const hasManyPlans = new Set(plans.filter((plan) => plan.lanes.length > 0).map((plan) => plan.name)).size > 1;
 
 /** What a click selects: all attempts of a step, or a cleanup, monitor, task or hook by name. */
 function subjectKey(lane, { origin, name }) {
@@ -82,9 +128,9 @@ function subjects(lane) {
     }
     return found.get(key);
   };
-  lane.steps.forEach(([status, attempts, took, skipped], position) => {
-    const step = { origin: "step", name: lane.stepNames[position] };
-    Object.assign(subject(subjectKey(lane, step), step), { status: data.words[status], attempts, took, skipped });
+  lane.steps.forEach(([status, attempts, took, extras], position) => {
+    const step = { origin: "step", name: lane.plan.steps[position] };
+    Object.assign(subject(subjectKey(lane, step), step), { status: data.words[status], attempts, took, skipped: extras?.skipped });
   });
   for (const [list, entries] of Object.entries(unpack(lane))) {
     for (const entry of entries) subject(entry.key, entry.by)[list].push(entry);
@@ -112,18 +158,4 @@ function focusOf(lane) {
   if (failure) return failure.key;
   const stopped = subjects(lane).find(({ status }) => ["unknown", "unfinished", "cancelled"].includes(status));
   return stopped?.key ?? failures[0]?.key;
-}
-
-/** What a search looks through. */
-function searchText(lane) {
-  return (lane.searchText ??= [
-    `${lane.plan}/${lane.name}`,
-    lane.status,
-    lane.skipped,
-    lane.steps.map((step) => step[3]),
-    lane.bars.map((bar) => bar[6]),
-    lane.failures?.map((one) => [one.headline, one.message, one.causes, one.place]),
-    lane.artifacts?.map((one) => one.name),
-    lane.lines?.map((line) => line[3]),
-  ].flat(3).filter(Boolean).join("\n").toLowerCase());
 }

@@ -1,5 +1,5 @@
 
-// The details of one lane, beside the timeline.
+// The details of one lane, in a drawer over the edge of the window.
 
 const panel = byId("panel");
 
@@ -16,7 +16,7 @@ function subjectView(lane, subject, isOpen) {
       skipped && el("p", {}, `Skipped: ${skipped}`),
       paged(subject.failures, (failure, position) => failureView(lane, failure, position === 0)),
       artifactsView("Attached", subject.artifacts, 3),
-      linesView("History", chronicle(subject), false),
+      linesView("History", chronicle(lane, subject), false),
     ].flat().filter(Boolean);
     return content.length > 0 ? content : el("p", { class: "faint" }, "Nothing was recorded.");
   }, isOpen);
@@ -25,7 +25,7 @@ function subjectView(lane, subject, isOpen) {
 /** Shows the lane, with the subject of that key open. */
 function showPanel(lane, key) {
   const facts = [
-    lane.monitor ? "monitor of the run" : lane.plan,
+    lane.monitor ? "monitor of the run" : lane.plan.name,
     lane.start != null && `started at ${time(lane.start)}`,
     lane.start != null && lane.status !== "unknown" && `took ${time(lane.took)}`,
     lane.attempts > 1 && count(lane.attempts, "attempt"),
@@ -37,12 +37,13 @@ function showPanel(lane, key) {
     el("button", { "data-key": "Escape" }, "Close"));
   const remarks = [
     lane.skipped && `Skipped: ${lane.skipped}`,
+    lane.log_stops != null && logStops(lane),
     ...(lane.omitted ?? []).map((omitted) => `${count(...omitted)} left out, to keep this page small.`),
   ];
   const all = subjects(lane);
   const views = paged(all, (one) => subjectView(lane, one, one.key === key), all.findIndex((one) => one.key === key));
   const everything = fold({ class: "subject" }, el("b", {}, "The whole lane, in order"), () =>
-    linesView(null, chronicle(unpack(lane)), true) || el("p", { class: "faint" }, "Nothing was recorded."), false);
+    linesView(null, chronicle(lane, unpack(lane)), true) || el("p", { class: "faint" }, "Nothing was recorded."), false);
 
   panel.replaceChildren(title, ...remarks.filter(Boolean).map((text) => el("p", { class: "faint" }, text)), ...views, everything);
   panel.hidden = false;

@@ -9,15 +9,24 @@ const NUDGE = 28;
 /** How wide a bar must be to hold the sign of its status, and to hold a label. */
 const [SIGNED, LABELLED] = [16, 36];
 const firstFailureAt = byId("first") && Number(byId("first").dataset.at);
-const hasManyPlans = new Set(lanes.filter((lane) => !lane.monitor).map((lane) => lane.plan)).size > 1;
+/** The height of the line that says why a lane matched. */
+const REASON = 18;
+const { stop, stopAt } = byId("timeline").dataset;
+/** The times that have a line across every row: each with its class and its label. */
+const moments = [[firstFailureAt, "moment", "first failure"], [stop && Number(stopAt), "moment stop", stop]].filter(([at]) => at != null);
 
 /** A little more than the run, which leaves room for what happened at its very end. */
 const whole = Math.max(data.end, 1) * 1.025;
-const view = { lanes: [], tops: [0], from: 0, span: whole, width: 0, lane: null, key: null };
+const view = {
+  lanes: [], tops: [0], from: 0, span: whole, width: 0, isPrinting: false,
+  lane: null, key: null, pattern: null, reasons: new Map(), pick: null,
+};
 /** The rows that exist, by position. */
 const drawn = new Map();
 
-const heightOf = ({ tracks: [wide, thin] }) => wide * WIDE + thin * THIN + 2 * PAD;
+const heightOf = (lane) => lane.tracks[0] * WIDE + lane.tracks[1] * THIN + 2 * PAD + (view.reasons.get(lane)?.text ? REASON : 0);
+/** The time beside a row: that of the step, if the lanes were picked by it. */
+const tookOf = (lane) => view.pick?.measure?.(lane) ?? lane.took;
 const xOf = (at) => ((at - view.from) / view.span) * view.width;
 
 function barNodes(lane) {
@@ -69,27 +78,29 @@ function crossNodes(lane) {
 
 function rowNode(position) {
   const lane = view.lanes[position];
-  const aside = lane.monitor ? "monitor" : hasManyPlans && lane.plan;
+  const aside = lane.monitor ? "monitor" : hasManyPlans && lane.plan.name;
+  const reason = view.reasons.get(lane);
   const failure = lane.failures?.find(isFinal);
   return el("div", {
     class: "row",
     id: `row-${lane.row}`,
     style: `top:${view.tops[position]}px;height:${heightOf(lane)}px`,
     role: "option",
-    "aria-label": `${lane.plan}/${lane.name}, ${failure?.headline ?? lane.status}`,
+    "aria-label": `${fullName(lane)}, ${failure?.headline ?? lane.status}`,
     "aria-selected": lane === view.lane,
     "aria-posinset": position + 1,
     "aria-setsize": view.lanes.length,
     "data-row": lane.row,
   },
-  el("span", { class: "label", title: `${lane.plan}/${lane.name}: ${lane.status}` },
-    el("span", { class: "status", "data-status": lane.status }), lane.name, aside && el("span", { class: "faint" }, aside)),
+  el("span", { class: "label", title: `${fullName(lane)}: ${lane.status}` },
+    el("span", { class: "status", "data-status": lane.status }), marked(lane.name, view.pattern), aside && el("span", { class: "faint" }, aside)),
   el("span", { class: "plot" },
     lane.bars.length === 0 && el("span", { class: "idle" }, lane.status),
     barNodes(lane),
     crossNodes(lane),
-    firstFailureAt != null && el("span", { class: "moment", style: `left:${xOf(firstFailureAt)}px` })),
-  el("span", { class: "took" }, lane.start != null && lane.status !== "unknown" && time(lane.took)));
+    moments.map(([at, kind]) => el("span", { class: kind, style: `left:${xOf(at)}px` }))),
+  el("span", { class: "took" }, (view.pick?.measure || (lane.start != null && lane.status !== "unknown")) && time(tookOf(lane))),
+  reason?.text && el("span", { class: "reason" }, reason.what && `${reason.what}: `, snippet(reason.text, view.pattern)));
 }
 
 /** The position of the row at that height, or of the nearest. */
@@ -105,6 +116,7 @@ function positionAt(y) {
 
 /** Adds the rows that have come near the screen, and removes those that have left. */
 function drawRows() {
+  if (view.isPrinting) return;
   const top = -rows.getBoundingClientRect().top;
   const [first, last] = [positionAt(top - 300), positionAt(Math.max(top, 0) + innerHeight + 300)];
   for (const [position, node] of drawn) {
@@ -125,20 +137,24 @@ function drawAxis() {
   const step = unit * (factors.find((factor) => factor * unit >= least) ?? 60);
 
   const moment = firstFailureAt == null ? NaN : xOf(firstFailureAt);
-  const isLate = moment > view.width - 80;
+  const isLate = (x) => x > view.width - 80;
   const hasMoment = moment >= 0 && moment <= view.width;
   const nodes = [];
   const first = Math.ceil(view.from / step);
   for (let tick = 0; tick <= view.width / 90; tick++) {
     const [at, x] = [(first + tick) * step, xOf((first + tick) * step)];
-    const collides = hasMoment && Math.abs(x - moment + (isLate ? 64 : -12)) < 66;
+    const collides = hasMoment && Math.abs(x - moment + (isLate(moment) ? 64 : -12)) < 66;
     if (x < view.width - 24 && !collides) nodes.push(el("span", { style: `left:${x}px` }, time(at, 6)));
   }
-  if (hasMoment) nodes.push(el("span", { class: `moment${isLate ? " late" : ""}`, style: `left:${moment}px` }, "first failure"));
+  for (const [at, kind, label] of moments) {
+    const x = xOf(at);
+    if (x >= 0 && x <= view.width) nodes.push(el("span", { class: `${kind}${isLate(x) ? " late" : ""}`, style: `left:${x}px` }, label));
+  }
   axis.replaceChildren(...nodes);
 }
 
 function redraw() {
+  if (view.isPrinting) return;
   view.width = axis.clientWidth;
   drawn.clear();
   rows.replaceChildren();
@@ -168,11 +184,41 @@ function pan(share) {
   redraw();
 }
 
-/** Scrolls until the lane's row is clear of the toolbar, and of a panel that covers it. */
+const isInSight = (at) => at != null && at >= view.from && at <= view.from + view.span;
+
+/** The times that matter in the chosen lane: when its chosen subject began and ended, and failed. */
+function chosenTimes() {
+  if (view.lane?.start == null) return null;
+  const { bars = [], failures = [] } = subjects(view.lane).find(({ key }) => key === view.key) ?? {};
+  const spans = bars.length > 0 ? bars : [{ at: view.lane.start, took: view.lane.took }];
+  const [start, end] = [spans[0].at, spans.reduce((latest, { at, took }) => Math.max(latest, at + took), 0)];
+  return { start, end, focus: failures[0]?.at ?? (start + end) / 2 };
+}
+
+/** Zooming keeps the chosen lane in sight, or with none the first failure. */
+function pivot() {
+  const [times, middle] = [chosenTimes(), view.from + view.span / 2];
+  if (!times) return isInSight(firstFailureAt) ? firstFailureAt : middle;
+  return isInSight(times.focus) ? times.focus : clamp(clamp(middle, times.start, times.end), view.from, view.from + view.span);
+}
+
+/** Brings the chosen lane into sight, in the page and in time. */
+function follow() {
+  const times = chosenTimes();
+  if (times && (times.end < view.from || times.start > view.from + view.span)) view.from = times.focus - view.span / 2;
+  reveal(view.lane);
+  pan(0);
+}
+
+/** On a narrow screen the panel lies across the foot of the window. */
+const isSheet = () => !panel.hidden && panel.offsetLeft === 0;
+
+/** Scrolls until the lane's row is clear of what stays at the top, and of a panel that covers it. */
 function reveal(lane) {
-  const top = rows.getBoundingClientRect().top + view.tops[view.lanes.indexOf(lane)];
-  const isCovered = !panel.hidden && getComputedStyle(panel).position === "fixed";
-  const floor = innerHeight - (isCovered ? panel.offsetHeight : 8) - heightOf(lane);
-  const ceiling = Math.min(byId("head").offsetHeight, floor);
+  const position = view.lanes.indexOf(lane);
+  if (position < 0) return;
+  const top = rows.getBoundingClientRect().top + view.tops[position];
+  const floor = innerHeight - (isSheet() ? panel.offsetHeight : 0) - heightOf(lane);
+  const ceiling = Math.min(byId("head").offsetHeight || byId("ruler").offsetHeight, floor);
   scrollBy(0, top - clamp(top, ceiling, floor));
 }
