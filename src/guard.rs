@@ -2,16 +2,26 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::future::poll_fn;
 use std::panic::{self, AssertUnwindSafe};
+use std::pin::pin;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
-
-use futures::FutureExt;
+use std::task::Poll;
 
 use crate::error::{Class, SourceLine, StepError, StepResult};
 
 thread_local! {
     /// The text and line of this thread's latest panic.
     static LATEST: Cell<Option<(Option<String>, SourceLine)>> = const { Cell::new(None) };
+    /// Whether this thread is inside [`catch`]. Only the harness asks.
+    #[cfg(feature = "harness")]
+    static GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a panic on this thread would be caught, and so be reported as a failure.
+#[cfg(feature = "harness")]
+pub(crate) fn is_guarded() -> bool {
+    GUARDED.get()
 }
 
 /// Installs, once for the process, a hook that notes a panic's line and calls the hook before it.
@@ -38,16 +48,21 @@ pub(crate) fn install_hook() {
 /// Calls user code, and turns its panic into an error.
 #[inline(always)]
 pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> StepResult<R> {
-    panic::catch_unwind(AssertUnwindSafe(call)).map_err(from_panic)
+    #[cfg(feature = "harness")]
+    let outer = GUARDED.replace(true);
+    let caught = panic::catch_unwind(AssertUnwindSafe(call));
+    #[cfg(feature = "harness")]
+    GUARDED.set(outer);
+    caught.map_err(from_panic)
 }
 
 /// Polls user code to its end, and turns its panic into an error.
-pub(crate) fn catch_async<O>(
-    work: impl Future<Output = StepResult<O>>,
-) -> impl Future<Output = StepResult<O>> {
-    AssertUnwindSafe(work)
-        .catch_unwind()
-        .map(|caught| caught.unwrap_or_else(|payload| Err(from_panic(payload))))
+pub(crate) async fn catch_async<O>(work: impl Future<Output = StepResult<O>>) -> StepResult<O> {
+    let mut work = pin!(work);
+    poll_fn(|task| {
+        catch(|| work.as_mut().poll(task)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+    })
+    .await
 }
 
 /// Drops a value whose destructor is user code.

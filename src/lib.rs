@@ -27,7 +27,7 @@
 //! | To | See |
 //! |---|---|
 //! | declare steps, hooks and limits | [`PlanBuilder`], [`StepBuilder`], [`Retry`] |
-//! | write a step | [`Cx`], [`StepError`], [`ensure!`] |
+//! | write a step | [`Cx`], [`StepError`], [`ensure!`], [`ensure_eq!`] |
 //! | wait for a state, or watch one | [`Wait`], [`Monitor`] |
 //! | set the policy between lanes, and the outputs | [`Run`] |
 //! | read the outcome | [`Report`], [`LaneReport`], [`Failure`] |

@@ -6,11 +6,13 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::panic::Location;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashSet;
+use tokio::sync::Notify;
 
 use super::awaiting::Awaited;
 use super::background::Spawn;
@@ -26,13 +28,15 @@ use crate::guard::{self, lock};
 use crate::limits::Limits;
 use crate::output::Sinks;
 use crate::report::{Detail, LaneId};
-use crate::sync::{Clock, Control, Keys, Latch};
+use crate::sync::{Clock, Control, Keys, Latch, Warning, Warnings};
 
 const HAS_STATE: u8 = 1;
 const HAS_MAIL: u8 = 2;
 const CLOSED: u8 = 4;
 /// Some attempt was cancelled by itself, so `State::cancelled` must be consulted.
 pub(super) const SINGLED_OUT: u8 = 8;
+/// Some key was taken by hand.
+pub(super) const KEY_BY_HAND: u8 = 16;
 
 /// What all the lanes of a run share.
 // Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
@@ -45,6 +49,22 @@ pub(crate) struct Env {
     pub(crate) sinks: Sinks,
     /// How many of the first rows are the run's monitors.
     pub(crate) monitors: u32,
+    pub(crate) warnings: Warnings,
+}
+
+impl Env {
+    /// Adds a warning to the report, and at once to the journal, in case the run is killed.
+    pub(crate) fn warn(
+        &self,
+        subject: &str,
+        problem: &'static str,
+        at: &'static Location<'static>,
+    ) {
+        let first = self.warnings.add(Warning { problem, at }, subject);
+        if let (Some(text), Some(journal)) = (first, &self.sinks.journal) {
+            journal.warn(self.clock.now(), text);
+        }
+    }
 }
 
 /// A lane's place in its run.
@@ -86,7 +106,11 @@ pub(crate) struct State {
     pub(super) on_cancel: BTreeMap<ScopeId, Arc<Latch>>,
     #[cfg(feature = "capture")]
     pub(super) recent_logs: super::capture::Recent,
-    mail: Vec<Mail>,
+    /// Tells those who queue for a key that the lane has come to keep one.
+    pub(super) key_kept: Option<Arc<Notify>>,
+    /// How often the tasks that are being drained were woken.
+    pub(super) task_wakes: Option<Arc<AtomicU64>>,
+    pub(crate) mail: Vec<Mail>,
     serial: u64,
 }
 
@@ -105,6 +129,8 @@ pub(crate) enum Mail {
     Unlock(Ticket),
     /// A monitor with `keep_going` failed.
     Breach(Scope, StepError),
+    /// A task that the lane asked to end has read all that was ready for it.
+    Drained(Scope),
 }
 
 impl Core {
@@ -187,6 +213,12 @@ impl Core {
     #[inline]
     pub(crate) fn has_mail(&self) -> bool {
         self.flags.load(Acquire) & HAS_MAIL != 0
+    }
+
+    /// Whether a monitor or task has yet to be started.
+    pub(crate) fn has_spawn_mail(&self) -> bool {
+        let is_spawn = |mail: &Mail| matches!(mail, Mail::Spawn(_));
+        self.with_existing(|state| state.mail.iter().any(is_spawn)) == Some(true)
     }
 
     pub(crate) fn take_mail(&self) -> Vec<Mail> {

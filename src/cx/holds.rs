@@ -6,15 +6,17 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::pin::pin;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
-use futures::future::poll_immediate;
+use futures::FutureExt;
+use futures::future::{Either, pending, poll_immediate, select};
 
 use super::context::Cx;
-use super::core::{Core, Mail, State};
+use super::core::{Core, KEY_BY_HAND, Mail, State};
 use super::scope::{RawCx, ScopeId};
 use crate::report::{ActivityKind, Origin, Status};
-use crate::sync::{Access, Claim, Holder, Permit};
+use crate::sync::{Access, Claim, Holder, Lock, Permit};
 
 /// Identifies something that a scope has in the lane's state. A scope's tickets sort together.
 pub(crate) type Ticket = (ScopeId, u64);
@@ -27,8 +29,12 @@ pub(crate) struct Hold {
     /// `None` for a concurrency slot.
     key: Option<(Arc<str>, Access)>,
     kind: Kind,
-    /// `None` while queued.
-    permit: Option<Permit>,
+    /// Empty while queued. A borrower also has its lenders', so the key outlasts their guards.
+    permits: Vec<Arc<Permit>>,
+    /// Whether its taker has since given the lane a value, which may hold the guard.
+    is_stored: bool,
+    /// Present once the lane keeps it beyond its taker's end, and so lends it.
+    loans: Option<Arc<Lock>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -106,9 +112,12 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// Takes by hand the lock that [`StepBuilder::exclusive`](crate::StepBuilder::exclusive)
     /// declares: for part of a step, or in a cleanup.
     ///
-    /// The wait counts toward the caller's time limit. A cleanup that runs before a retry is lent
-    /// a key that the failed attempt still holds exclusively, and a final cleanup one whose guard
-    /// the lane still keeps.
+    /// The wait counts toward the caller's time limit.
+    ///
+    /// A lane does not queue behind itself. Once a step has ended and its guard lives on, as with
+    /// [`keep`](Self::keep), the key is lent to whatever else in the lane asks for it or declares
+    /// it. Borrowers exclude each other as usual. A cleanup that runs before a retry is lent a key
+    /// that the failed attempt still holds exclusively.
     ///
     /// ```
     /// # let mut plan = laneway::Plan::<()>::builder("tags");
@@ -159,7 +168,7 @@ impl RawCx {
             // A final cleanup that queued behind a guard which its lane has kept would never end.
             let is_kept = |hold: &Hold| {
                 let same = hold.key.as_ref().is_some_and(|(held, _)| *held == key);
-                same && hold.kind == Kind::ByHand && hold.permit.is_some()
+                same && hold.kind == Kind::ByHand && !hold.permits.is_empty()
             };
             let mut earlier = state.holds.range(..(scope.id, 0));
             if undoing == Some(scope.id) && earlier.any(|(_, hold)| is_kept(hold)) {
@@ -181,6 +190,7 @@ impl RawCx {
             }
             None => {}
         }
+        core.flags.fetch_or(KEY_BY_HAND, SeqCst);
         let claim = core.env.keys.claim(key.clone(), Access::Exclusive);
         let kind = if in_hook { Kind::InHook } else { Kind::ByHand };
         match self.unless_cancelled(self.acquire(claim, kind)).await.flatten() {
@@ -200,7 +210,10 @@ impl RawCx {
     fn hold(&self, key: Option<(Arc<str>, Access)>, kind: Kind) -> Option<Ticket> {
         self.core.with(|state| {
             let ticket = (self.scope.id, state.serial());
-            state.holds.insert(ticket, Box::new(Hold { key, kind, permit: None }));
+            state.holds.insert(
+                ticket,
+                Box::new(Hold { key, kind, permits: Vec::new(), is_stored: false, loans: None }),
+            );
             ticket
         })
     }
@@ -218,8 +231,11 @@ impl RawCx {
         let core = &*self.core;
         let ticket = self.hold(claim.key(), kind)?;
         let mut queued = Queued(core, Some(ticket));
-        let lock = claim.lock.clone();
-        let mut granted = pin!(claim.acquire(Holder { lane: core.id.clone(), by: self.actor() }));
+        let (lock, key) = (claim.lock.clone(), claim.key());
+        let holder = Holder { lane: core.id.clone(), by: self.actor() };
+        let own = pin!(claim.acquire(holder.clone()).map(|permit| vec![Arc::new(permit)]));
+        let borrowed = pin!(self.borrow(key, holder));
+        let mut granted = select(own, borrowed).map(|first| first.factor_first().0);
         let permit = match poll_immediate(&mut granted).await {
             Some(permit) => permit,
             None => {
@@ -229,12 +245,73 @@ impl RawCx {
                 permit
             }
         };
-        core.with(|state| state.holds.get_mut(&ticket).map(|hold| hold.permit = Some(permit)))??;
+        core.with(|state| state.holds.get_mut(&ticket).map(|hold| hold.permits = permit))??;
         queued.1.take()
+    }
+
+    /// Completes if the lane keeps the key, or comes to, since its queue would then never move.
+    async fn borrow(&self, key: Option<(Arc<str>, Access)>, holder: Holder) -> Vec<Arc<Permit>> {
+        let notify = self.core.with(|state| state.key_kept.get_or_insert_default().clone());
+        let (Some((key, access)), Some(notify)) = (key, notify) else { return pending().await };
+        loop {
+            let changed = pin!(notify.notified());
+            let lender = self.core.with_existing(|state| {
+                let kept = state.holds.values().filter(|hold| {
+                    hold.kind == Kind::ByHand
+                        && hold.key.as_ref().is_some_and(|(held, _)| *held == key)
+                });
+                // A borrower that keeps it in turn is the one to ask.
+                let kept = kept
+                    .filter(|hold| hold.loans.is_some())
+                    .max_by_key(|hold| hold.permits.len())?;
+                Some((kept.loans.clone()?, kept.permits.clone()))
+            });
+            let Some((loans, mut permits)) = lender.flatten() else {
+                changed.await;
+                continue;
+            };
+            let loan = pin!(Claim::loan(loans, access).acquire(holder.clone()));
+            if let Either::Left((permit, _)) = select(loan, changed).await {
+                permits.push(Arc::new(permit));
+                return permits;
+            }
+        }
     }
 }
 
 impl Core {
+    /// Notes that a scope has given the lane a value to keep.
+    pub(crate) fn scope_stored(&self, scope: ScopeId) {
+        if self.flags.load(SeqCst) & KEY_BY_HAND != 0 {
+            self.with_existing(|state| {
+                state.holds.range_mut(of_scope(scope)).for_each(|(_, hold)| hold.is_stored = true)
+            });
+        }
+    }
+
+    /// Lends from now on the keys whose guards have outlived a scope. One that the scope seems to
+    /// have handed to a task is not lent, since that task is using it and will let go.
+    #[inline(always)]
+    pub(crate) fn scope_ended(&self, scope: ScopeId, has_tasks: impl FnOnce() -> bool) {
+        if self.flags.load(SeqCst) & KEY_BY_HAND != 0 {
+            self.lend_keys(scope, has_tasks());
+        }
+    }
+
+    fn lend_keys(&self, scope: ScopeId, has_tasks: bool) {
+        self.with_existing(|state| {
+            for (_, hold) in state.holds.range_mut(of_scope(scope)) {
+                let is_kept = hold.kind == Kind::ByHand && !hold.permits.is_empty();
+                if let Some((key, _)) =
+                    hold.key.as_ref().filter(|_| is_kept && (hold.is_stored || !has_tasks))
+                {
+                    hold.loans = Some(Lock::for_loans(key));
+                    state.key_kept.iter().for_each(|notify| notify.notify_waiters());
+                }
+            }
+        });
+    }
+
     pub(crate) fn unlock(&self, ticket: Ticket) {
         self.with_existing(|state| state.holds.remove(&ticket));
     }

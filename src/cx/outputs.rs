@@ -39,7 +39,10 @@ pub(crate) enum Slot {
     #[default]
     Empty,
     Skipped,
-    Passed(Output),
+    Passed {
+        output: Output,
+        is_read: bool,
+    },
 }
 
 /// The steps that passed with `()`, as bits, so that the commonest output takes no lock. Only the
@@ -150,7 +153,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
             });
         }
         match core.output(step.step) {
-            Slot::Passed(output) => Ok(output.typed()),
+            Slot::Passed { output, .. } => Ok(output.typed()),
             Slot::Skipped => Err(OutputError::Skipped { step: name(step.step) }),
             Slot::Empty => Err(OutputError::Unavailable { step: name(step.step) }),
         }
@@ -160,11 +163,17 @@ impl<T: Send + Sync + 'static> Cx<T> {
 impl Core {
     fn output(&self, step: StepIndex) -> Slot {
         if self.units.contains(step) {
-            return Slot::Passed(Output(None));
+            return Slot::Passed { output: Output(None), is_read: true };
         }
-        self.with_existing(|state| state.outputs.get(step as usize).cloned())
-            .flatten()
-            .unwrap_or_default()
+        self.with_existing(|state| {
+            let slot = state.outputs.get_mut(step as usize)?;
+            if let Slot::Passed { is_read, .. } = slot {
+                *is_read = true;
+            }
+            Some(slot.clone())
+        })
+        .flatten()
+        .unwrap_or_default()
     }
 
     /// Keeps a step's output, unless it is a `()` that nothing can ask for. Only the lane calls this.
@@ -173,7 +182,7 @@ impl Core {
         match output.0 {
             None if has_handle => self.units.insert(step),
             None => {}
-            value => self.set_slot(step, Slot::Passed(Output(value))),
+            value => self.set_slot(step, Slot::Passed { output: Output(value), is_read: false }),
         }
     }
 
@@ -194,12 +203,15 @@ impl Core {
         self.units.clear();
     }
 
-    /// Takes the outputs that have anything to drop, the last step's first.
-    pub(crate) fn take_outputs(&self) -> Vec<(StepIndex, Output)> {
+    /// Takes the outputs that have anything to drop, the last step's first, each with whether it
+    /// was read.
+    pub(crate) fn take_outputs(&self) -> Vec<(StepIndex, Output, bool)> {
         let slots =
             self.with_existing(|state| std::mem::take(&mut state.outputs)).unwrap_or_default();
         let kept = slots.into_iter().enumerate().rev().filter_map(|(step, slot)| match slot {
-            Slot::Passed(output @ Output(Some(_))) => Some((step as StepIndex, output)),
+            Slot::Passed { output: output @ Output(Some(_)), is_read } => {
+                Some((step as StepIndex, output, is_read))
+            }
             _ => None,
         });
         kept.collect()

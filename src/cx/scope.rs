@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicBool;
 use smol_str::SmolStr;
 
 use super::core::Core;
+use super::remote::Remote;
 use crate::report::{Actor, Origin};
 use crate::shape::StepIndex;
-use crate::sync::Latch;
 
 /// Tells apart the attempts, hooks, cleanups and background work of a lane. Later ones are greater.
 pub(crate) type ScopeId = u64;
@@ -36,8 +36,10 @@ pub(crate) struct Aside {
     pub(crate) sheltered: bool,
     /// The snapshot that its artifacts belong to.
     pub(crate) snapshot: Option<u32>,
-    /// Asks a monitor or task to end.
-    pub(crate) stop: Option<Arc<Latch>>,
+    /// The hook that this is, or that it came from.
+    pub(crate) hook: Option<Actor>,
+    /// Present for a monitor or task.
+    pub(crate) remote: Option<Arc<Remote>>,
     pub(crate) cancelled: AtomicBool,
 }
 
@@ -52,7 +54,8 @@ impl Aside {
             parent: id,
             sheltered: true,
             snapshot: None,
-            stop: None,
+            hook: None,
+            remote: None,
             cancelled,
         }
     }
@@ -69,6 +72,14 @@ impl Scope {
 
     pub(crate) fn is_sheltered(&self) -> bool {
         self.aside.as_ref().is_some_and(|aside| aside.sheltered)
+    }
+
+    pub(crate) fn hook(&self) -> Option<&Actor> {
+        self.aside.as_ref()?.hook.as_ref()
+    }
+
+    pub(crate) fn remote(&self) -> Option<&Arc<Remote>> {
+        self.aside.as_ref()?.remote.as_ref()
     }
 
     /// The snapshot that this is a hook of, or was started by a hook of.

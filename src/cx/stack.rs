@@ -80,6 +80,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// ```
     pub fn keep<R: Send + Sync + 'static>(&self, resource: R) -> Arc<R> {
         let resource = Arc::new(resource);
+        self.raw.core.scope_stored(self.raw.scope.id);
         self.raw
             .core
             .push(self.raw.scope.owner(), Deferred::Kept(resource.clone(), type_name::<R>()));
@@ -104,7 +105,7 @@ impl RawCx {
         });
         let cleanup = Cleanup { by: by.clone(), entry, declared, run };
         if !core.push(self.scope.owner(), Deferred::Cleanup(cleanup)) {
-            core.warn_lost(&by, "it was registered after its lane had ended");
+            core.lose_cleanup(&by, declared);
         }
     }
 }
@@ -129,6 +130,14 @@ impl Core {
     /// Whether [`pop`](Self::pop) would give anything.
     pub(crate) fn has_deferred(&self, of: Option<ScopeId>) -> bool {
         self.with_existing(|state| state.stack.has(of)) == Some(true)
+    }
+
+    /// Warns of a cleanup that came too late. By now the run may be over too, so stderr is told.
+    pub(crate) fn lose_cleanup(&self, cleanup: &Actor, declared: &'static Location<'static>) {
+        self.warn_lost(cleanup, "it was registered after its lane had ended");
+        let problem =
+            "registered after its lane had ended, so it never ran and something may be left";
+        self.env.warn(&format!("{cleanup} of {}", self.id), problem, declared);
     }
 
     /// Names on stderr a cleanup that no report will tell of.

@@ -46,3 +46,40 @@ macro_rules! ensure {
         }
     };
 }
+
+/// Returns early with a [`StepError`](crate::StepError) that shows both values, unless they are equal.
+///
+/// A message may follow them, and then takes the place of the two expressions.
+///
+/// ```
+/// fn check(ready: u32) -> laneway::StepResult {
+///     laneway::ensure_eq!(ready % 2, 1, "an even number of voters");
+///     laneway::ensure_eq!(ready, 3);
+///     Ok(())
+/// }
+/// assert_eq!(check(5).unwrap_err().to_string(), "condition failed: ready == 3 (left: 5, right: 3)");
+/// assert_eq!(check(2).unwrap_err().to_string(), "an even number of voters (left: 0, right: 1)");
+/// ```
+#[macro_export]
+macro_rules! ensure_eq {
+    ($left:expr, $right:expr $(,)?) => {
+        $crate::ensure_eq!(
+            $left,
+            $right,
+            "condition failed: {} == {}",
+            ::core::stringify!($left),
+            ::core::stringify!($right)
+        )
+    };
+    ($left:expr, $right:expr, $($message:tt)+) => {
+        match (&$left, &$right) {
+            (left, right) => $crate::ensure!(
+                *left == *right,
+                "{} (left: {:?}, right: {:?})",
+                ::core::format_args!($($message)+),
+                left,
+                right
+            ),
+        }
+    };
+}

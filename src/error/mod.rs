@@ -4,4 +4,4 @@ mod macros;
 mod step;
 
 pub use step::{BoxError, StepError, StepResult, WaitError};
-pub(crate) use step::{Class, Original, Skip, SourceLine};
+pub(crate) use step::{Class, Original, Skip, SourceLine, quotes};

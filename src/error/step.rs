@@ -10,6 +10,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_CAUSES;
+use crate::text::bounded;
+
+/// How much of an error's text is looked at to see whether it quotes its source.
+const COMPARED: usize = 256 << 10;
 
 /// Any error that can cross threads.
 pub type BoxError = Box<dyn Error + Send + Sync>;
@@ -224,6 +228,25 @@ impl Original {
             .take(MAX_CAUSES)
     }
 
+    /// The sources, without those that the texts before them have quoted already.
+    fn unquoted_causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        let mut told: Vec<(&dyn Error, String)> = Vec::new();
+        // An error that has no source need not be rendered for this.
+        for link in self.chain().filter(|_| self.top().source().is_some()) {
+            let text = bounded(link, COMPARED);
+            if !told.last().is_some_and(|(_, outer)| quotes(outer, &text)) {
+                told.push((link, text));
+            }
+        }
+        // A wait quotes what its probe said, causes and all.
+        let quotes_the_rest = |at: usize| {
+            let rest: Vec<_> = told[at + 1..].iter().map(|(_, text)| text.as_str()).collect();
+            quotes(&told[at].1, &rest.join(": "))
+        };
+        let kept = (0..told.len()).position(quotes_the_rest).map_or(told.len(), |last| last + 1);
+        told.into_iter().take(kept).skip(1).map(|(link, _)| link)
+    }
+
     fn top(&self) -> &(dyn Error + 'static) {
         match &self.0 {
             Repr::Boxed(error) => error.as_ref(),
@@ -239,17 +262,22 @@ impl fmt::Debug for Original {
     }
 }
 
+/// Whether an error's text ends with that of its source, which then need not be said again.
+pub(crate) fn quotes(outer: &str, source: &str) -> bool {
+    outer.strip_suffix(source).is_some_and(|rest| rest.is_empty() || rest.ends_with(": "))
+}
+
 fn is_in_core(file: &str) -> bool {
     // The first test spares most errors the slow one, which allows for either separator.
     file.ends_with("function.rs") && Path::new(file).ends_with("core/src/ops/function.rs")
 }
 
-/// The message. With `{:#}`, its causes follow, joined by colons.
+/// The message. With `{:#}`, the causes that it does not quote follow, joined by colons.
 impl Display for StepError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.top())?;
         if f.alternate() {
-            self.0.error.chain().skip(1).try_for_each(|cause| write!(f, ": {cause}"))?;
+            self.0.error.unquoted_causes().try_for_each(|cause| write!(f, ": {cause}"))?;
         }
         Ok(())
     }

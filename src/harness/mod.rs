@@ -38,6 +38,7 @@ mod arguments;
 mod folder;
 #[cfg(unix)]
 mod hangup;
+mod panics;
 mod pattern;
 mod rerun;
 mod root;

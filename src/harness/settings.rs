@@ -25,6 +25,7 @@ pub(super) struct EnvSettings {
     concurrency: Option<usize>,
     seed: Option<u64>,
     keep_on_failure: Option<bool>,
+    fail_on_warnings: Option<bool>,
     pub(super) shard: Option<Shard>,
     pub(super) split: Option<SplitBy>,
     pub(super) rerun: Option<PathBuf>,
@@ -46,6 +47,8 @@ impl EnvSettings {
         settings.seed = settings.or_note(seed);
         let keep = parsed("LANEWAY_KEEP_ON_FAILURE", "1, true, 0 or false", switch);
         settings.keep_on_failure = settings.or_note(keep);
+        let strict = parsed("LANEWAY_FAIL_ON_WARNINGS", "1, true, 0 or false", switch);
+        settings.fail_on_warnings = settings.or_note(strict);
         settings.shard = settings.or_note(shard());
         settings.split = settings.or_note(parsed(SPLIT, "hash, count or duration:FOLDER", split));
         settings.rerun = settings.or_note(folder(RERUN));
@@ -81,6 +84,9 @@ impl EnvSettings {
         };
         if let Some(keep) = self.keep_on_failure {
             run = run.keeping_on_failure(keep);
+        }
+        if let Some(fail) = self.fail_on_warnings {
+            run = run.failing_on_warnings(fail);
         }
         run
     }

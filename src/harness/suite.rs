@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use futures::future::{Either, select};
 
 use super::folder::{self, TestFolder};
+use super::panics::PanicLog;
 use super::rerun::EarlierReports;
 use super::root;
 use super::settings::{EnvSettings, RERUN};
@@ -101,7 +102,9 @@ impl Suite {
         earlier: EarlierReports,
         signals: &SignalCount,
     ) -> StepResult<Report> {
-        let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build();
+        let panics = PanicLog::start();
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.enable_all().on_thread_start(panics.claim_thread()).build();
         let runtime =
             runtime.map_err(|error| refusal(format!("cannot start a runtime: {error}")))?;
         guard::install_hook();
@@ -112,6 +115,7 @@ impl Suite {
                 .report_dir(&place.folder)
                 .html(place.page())
                 .junit(place.junit())
+                .warnings_from(move || panics.warnings())
                 .snapshot_on_cancel()
                 .cancel_on(signals.clone().first())
                 .abort_on(signals.clone().second());

@@ -207,8 +207,24 @@ impl Lane {
         };
         self.flights.clear(key);
         self.core.end_activity(entry, Status::Passed, now);
-        self.core.set_output(step, output, self.def(step).has_handle);
+        self.keep_output(id, step, output);
         self.succeed(id, step, Status::Passed, None, now);
+    }
+
+    #[inline(always)]
+    pub(super) fn keep_output(&mut self, attempt: ScopeId, step: StepIndex, output: Output) {
+        if output.0.is_some() {
+            self.core.scope_stored(attempt);
+        }
+        self.core.set_output(step, output, self.def(step).has_handle);
+        self.attempt_over(attempt);
+    }
+
+    #[inline(always)]
+    fn attempt_over(&self, attempt: ScopeId) {
+        self.core.scope_ended(attempt, || {
+            self.core.has_mail() || !self.backgrounds.of(attempt).is_empty()
+        });
     }
 
     fn skip(&mut self, scope: &Scope, skip: StepError, now: Nanos) {
@@ -226,6 +242,7 @@ impl Lane {
             self.extras().skipped = Some(reason.clone());
             self.halt(Halt::Skip);
         }
+        self.attempt_over(scope.id);
         self.succeed(scope.id, scope.step, Status::Skipped, Some(reason), now);
     }
 
@@ -238,7 +255,8 @@ impl Lane {
         skip_reason: Option<Arc<str>>,
         now: Nanos,
     ) {
-        if self.extras.as_mut().is_some_and(|extras| extras.recovered(step)) {
+        let had_failed = self.extras.as_mut().is_some_and(|extras| extras.recovered(step));
+        if had_failed && status == Status::Passed {
             status = Status::Flaky;
         }
         if self.def(step).is_gated() {

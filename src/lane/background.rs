@@ -27,6 +27,10 @@ impl Lane {
                 Mail::Spawn(spawn) => self.spawn(spawn, first_poll, task),
                 Mail::Unlock(ticket) => self.later(Todo::Unlock(ticket)),
                 Mail::Breach(scope, error) => self.breached(&scope, error, task),
+                Mail::Drained(scope) => {
+                    self.backgrounds.dismiss(&scope);
+                    self.resume_cleanup(scope.parent());
+                }
             }
         }
     }
@@ -36,7 +40,10 @@ impl Lane {
         let by = aside.by.clone();
         if self.core.is_cancelled(&from) || self.signals.aborted() {
             if let Err(panic) = guard::discard(start) {
-                self.fail_finally(by, panic, task);
+                match aside.hook {
+                    Some(hook) => self.hook_failed(hook, panic, None),
+                    None => self.fail_finally(by, panic, task),
+                }
             }
             return;
         }
@@ -51,10 +58,17 @@ impl Lane {
             entry: self.core.begin_activity(kind, by, now, None),
             ..Flight::new(job, scope.clone(), now)
         };
-        if self.phase == Phase::LastProbes {
-            ask_for_last_probe(&flight);
-        }
         let key = self.flights.insert(flight);
+        let parent_ended = match scope.is_sheltered() {
+            true => self.extras().ended_cleanups.iter().any(|&(id, _)| id == scope.parent()),
+            false => {
+                self.phase == Phase::Draining
+                    || (self.phase, job) == (Phase::LastProbes, Job::Monitor)
+            }
+        };
+        if parent_ended {
+            self.ask_to_end(key);
+        }
         self.backgrounds.add(job, &scope, key);
         if self.give_work(key, task, |lane, scope| start(lane.cx(scope))) {
             match first_poll {
@@ -75,15 +89,27 @@ impl Lane {
         self.read_mail(FirstPoll::Soon, task);
         let Some(flight) = self.flights.get(key) else { return };
         let (entry, scope) = (flight.entry.take(), flight.scope.clone());
-        self.core.end_activity(
-            entry,
-            if result.is_ok() { Status::Passed } else { Status::Failed },
-            now,
-        );
+        let remote = scope.remote().cloned().unwrap_or_default();
+        let status = match &result {
+            Ok(()) if remote.was_stopped() => Status::Cancelled,
+            Ok(()) => Status::Passed,
+            Err(_) => Status::Failed,
+        };
+        self.core.end_activity(entry, status, now);
+        if result.is_ok() {
+            remote.passed();
+        }
+        if let Err(error) = &result {
+            remote.failed(error);
+            // A hook may be waiting for its own task, and the snapshot for that hook.
+            match scope.hook() {
+                Some(_) => remote.let_join(),
+                None => self.later(Todo::Join(remote)),
+            }
+        }
         self.retire(key, task);
         if let Err(error) = result {
-            let retries = if scope.is_sheltered() { Retries::None } else { Retries::Lane };
-            self.background_failed(&scope, error, retries, task);
+            self.background_failed(&scope, error, Retries::Lane, task);
         }
     }
 
@@ -111,6 +137,14 @@ impl Lane {
         {
             error.class_mut().line.get_or_insert(aside.declared.into());
         }
+        if let Some(hook) = scope.hook() {
+            let what = format!("its {} failed", self.core.actor(scope));
+            return self.hook_failed(hook.clone(), error.context(what), None);
+        }
+        if scope.is_sheltered() {
+            self.spoil_retry(scope.owner());
+        }
+        let retries = if scope.is_sheltered() { Retries::None } else { retries };
         let failure = self.fail(self.core.actor(scope), error, retries, self.core.env.clock.now());
         self.run_hooks(&failure, task);
     }
@@ -123,30 +157,47 @@ impl Lane {
         }
         (self.phase, self.deadline) = (Phase::LastProbes, Nanos::NEVER);
         if self.backgrounds.len() > 0 && self.halt < Halt::Hard {
-            // Each gets one more poll, for whatever the last step did to it.
-            for key in self.flights.keys(|_| true) {
-                self.flights.get(key).into_iter().for_each(|flight| ask_for_last_probe(flight));
-                self.flights.make_due(key);
+            for key in self.flights.keys(|flight| flight.job == Job::Monitor) {
+                self.ask_to_end(key);
             }
         }
         true
     }
 
-    /// Drops the tasks and moves on to the cleanups, once the monitors have ended.
+    /// Has the tasks read what is ready for them, once the monitors have ended.
+    #[inline]
+    pub(super) fn drain_tasks(&mut self) -> bool {
+        if self.backgrounds.is_monitoring() {
+            return false;
+        }
+        self.phase = Phase::Draining;
+        if !self.backgrounds.is_busy() {
+            return self.end_backgrounds();
+        }
+        for key in self.flights.keys(|_| true) {
+            self.ask_to_end(key);
+        }
+        true
+    }
+
+    /// Asks a monitor for its last probe, or a task to read what is ready for it.
+    pub(super) fn ask_to_end(&mut self, key: Key) {
+        if let Some(remote) = self.flights.get(key).and_then(|flight| flight.scope.remote()) {
+            remote.ask_to_end();
+        }
+    }
+
+    /// Drops the tasks and moves on to the cleanups, once they have nothing left to read.
     #[inline]
     pub(super) fn end_backgrounds(&mut self) -> bool {
-        if self.backgrounds.is_monitoring() {
+        if self.backgrounds.is_busy() {
             return false;
         }
         self.core.cancel_attempts(self.next_scope);
         self.phase = Phase::Cleanups;
         if self.backgrounds.len() > 0 {
-            let (now, natural) = (self.core.env.clock.now(), self.halt < Halt::Hard);
             for key in self.flights.keys(|_| true).into_iter().rev() {
                 let Some(flight) = self.flights.get(key) else { continue };
-                if natural && flight.stage == Stage::Live {
-                    self.core.end_activity(flight.entry.take(), Status::Passed, now);
-                }
                 flight.stage = Stage::Dismissed;
                 let todo = Todo::Retire(key, flight.scope.id);
                 self.later(todo);
@@ -156,13 +207,5 @@ impl Lane {
             self.settle_steps();
         }
         true
-    }
-}
-
-fn ask_for_last_probe(flight: &Flight) {
-    if let (Job::Monitor, Some(stop)) =
-        (flight.job, flight.scope.aside.as_ref().and_then(|aside| aside.stop.as_ref()))
-    {
-        stop.open();
     }
 }

@@ -30,6 +30,7 @@ impl Lane {
         self.phase == Phase::Steps
             && self.extras.is_none()
             && self.span.is_none()
+            && self.backgrounds.len() == 0
             && self.schedule.is_chain()
             && !self.flights.has_crowd()
             && !self.signals.frozen()
@@ -116,7 +117,7 @@ impl Lane {
             return false;
         }
         self.flights.clear(SOLO);
-        self.core.set_output(step, output, self.def(step).has_handle);
+        self.keep_output(self.next_scope - 1, step, output);
         self.steps[step as usize].finish(Status::Passed, now);
         self.schedule.finish(step, &self.group.plan.outline.graph);
         self.reading = now;

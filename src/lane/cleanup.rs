@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::task::Context;
 
+use super::background::FirstPoll;
 use super::driver::{Lane, Phase};
 use super::extras::{Halt, JournalWait, Todo};
 use super::failing::Retries;
@@ -32,6 +33,7 @@ impl Lane {
             (retrying.scope.clone(), retrying.delay, self.core.env.clock.now());
         if self.halt != Halt::No {
             // What is left of it is cleaned up with the rest of the lane.
+            self.core.scope_ended(scope.id, || false);
             self.core.unlock_declared(Some(scope.id));
             return self.cancel_step(step, now);
         }
@@ -168,9 +170,21 @@ impl Lane {
     fn drop_outputs(&mut self, task: &mut Context<'_>) -> bool {
         let outputs = self.core.take_outputs();
         let any = !outputs.is_empty();
+        // In a lane that was stopped, the reader may just not have had its turn.
+        for &(step, ..) in outputs.iter().filter(|(.., is_read)| !is_read && self.halt == Halt::No)
+        {
+            if let Some(problem) = (self.def(step).unread_warning)() {
+                let (name, plan) = (self.core.id.outline.step(step), self.core.id.plan());
+                self.core.env.warn(
+                    &format!("step '{name}' of '{plan}'"),
+                    problem,
+                    self.def(step).declared,
+                );
+            }
+        }
         let panics: Vec<_> = outputs
             .into_iter()
-            .filter_map(|(step, output)| Some((step, guard::discard(output).err()?)))
+            .filter_map(|(step, output, _)| Some((step, guard::discard(output).err()?)))
             .collect();
         for (step, panic) in panics {
             self.drop_panicked(
@@ -218,15 +232,34 @@ impl Lane {
         now: Nanos,
         task: &mut Context<'_>,
     ) {
+        let Err(error) = result else {
+            // It stays until its monitors and tasks have had their last look.
+            self.flights.set_deadline(key, Nanos::NEVER);
+            let Some(flight) = self.flights.get(key) else { return };
+            let (id, entry) = (flight.scope.id, flight.entry.take());
+            self.end_cleanup(entry, CleanupStatus::Passed);
+            self.read_mail(FirstPoll::Soon, task);
+            self.extras().ended_cleanups.push((id, key));
+            for key in self.backgrounds.of(id) {
+                self.ask_to_end(key);
+            }
+            return self.resume_cleanup(id);
+        };
         let Some((scope, entry)) = self.condemn(key) else { return };
-        self.end_cleanup(
-            entry,
-            if result.is_ok() { CleanupStatus::Passed } else { CleanupStatus::Failed },
-        );
-        if let Err(error) = result {
-            self.spoil_retry(scope.owner());
-            let failure = self.fail(self.core.actor(&scope), error, Retries::None, now);
-            self.run_hooks(&failure, task);
+        self.end_cleanup(entry, CleanupStatus::Failed);
+        self.spoil_retry(scope.owner());
+        let failure = self.fail(self.core.actor(&scope), error, Retries::None, now);
+        self.run_hooks(&failure, task);
+    }
+
+    /// Lets a cleanup that has passed go, if none of its monitors and tasks is still busy.
+    pub(super) fn resume_cleanup(&mut self, id: ScopeId) {
+        if !self.backgrounds.has_busy_of(id)
+            && let Some(extras) = &mut self.extras
+            && let Some(at) = extras.ended_cleanups.iter().position(|&(ended, _)| ended == id)
+        {
+            let (_, key) = extras.ended_cleanups.swap_remove(at);
+            self.later(Todo::Dismiss(key, id));
         }
     }
 

@@ -28,6 +28,8 @@ pub(super) enum Phase {
     Steps,
     /// The steps have ended, and the monitors take their last probes.
     LastProbes,
+    /// The tasks read what is ready for them.
+    Draining,
     Cleanups,
     /// Between two attempts of the lane.
     Rest,
@@ -158,7 +160,8 @@ impl Lane {
                 self.start_next(task)
             }
             Phase::Steps | Phase::Rest => self.end_steps(),
-            Phase::LastProbes => self.end_backgrounds(),
+            Phase::LastProbes => self.drain_tasks(),
+            Phase::Draining => self.end_backgrounds(),
             Phase::Cleanups => self.clean_up(task),
             Phase::New | Phase::Done => false,
         }
@@ -201,6 +204,7 @@ impl Lane {
             Todo::Release(scope) => self.core.unlock_declared(Some(scope)),
             Todo::Unlock(ticket) => self.core.unlock(ticket),
             Todo::Undo(step) => self.undo(step, task),
+            Todo::Join(remote) => remote.let_join(),
             Todo::Conclude => self.conclude_steps(),
         }
         Some(true)

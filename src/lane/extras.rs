@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::flights::Key;
 use super::policy::{Duty, Freeze};
 use super::snapshot::Taking;
-use crate::cx::{Scope, ScopeId, Ticket};
+use crate::cx::{Remote, Scope, ScopeId, Ticket};
 use crate::report::Failure;
 use crate::shape::StepIndex;
 
@@ -42,6 +42,8 @@ pub(super) enum Todo {
     Undo(StepIndex),
     /// The steps, monitors and tasks are all gone.
     Conclude,
+    /// Let `join` tell of a task's failure.
+    Join(Arc<Remote>),
 }
 
 /// A step that is between a failed attempt and its end.
@@ -78,6 +80,8 @@ pub(super) struct Extras {
     /// Whether the lane is cleaning up after a hook. A failure then takes no snapshot, since the
     /// hook would register the same again, without end.
     pub(super) tidying: bool,
+    /// Cleanups that have passed, and wait for their monitors and tasks.
+    pub(super) ended_cleanups: Vec<(ScopeId, Key)>,
     pub(super) duty: Option<Duty>,
     /// Held until the lane has taken its snapshot for the first alarm.
     pub(super) alarm_share: Option<Arc<Freeze>>,

@@ -165,7 +165,7 @@ impl Lane {
         failure.facts_mut().snapshot = snapshot;
         let entry = self.core.add(failure.clone());
         if snapshot.is_some() && self.extras().snapshot.is_none() {
-            self.open_snapshot(failure.will_retry());
+            self.open_snapshot(failure.role());
         }
         Recorded { entry, failure }
     }

@@ -115,8 +115,18 @@ impl Lane {
             }),
         };
         if let Err(panic) = noted {
-            self.spoil_retry(scope.owner());
-            self.fail_finally(by, panic, task);
+            self.panicked(scope, panic, task);
+        }
+    }
+
+    /// Fails the lane for good with a panic that no retry may hide, unless a hook answers for it.
+    pub(super) fn panicked(&mut self, scope: &Scope, panic: StepError, task: &mut Context<'_>) {
+        match scope.hook() {
+            Some(hook) => self.hook_failed(hook.clone(), panic, None),
+            None => {
+                self.spoil_retry(scope.owner());
+                self.fail_finally(self.core.actor(scope), panic, task);
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::sentries::Sentries;
 use crate::cx::Env;
 use crate::error::StepError;
 use crate::guard::lock;
-use crate::report::{Actor, EventKind, Failure, Nanos, StopCause};
+use crate::report::{Actor, EventKind, Failure, Nanos, Role, StopCause};
 use crate::sync::Level;
 
 /// What happens to running lanes once [`Run::max_failures`](crate::Run::max_failures) is reached.
@@ -41,7 +41,7 @@ pub(crate) struct Shared {
     pub(crate) name: Arc<str>,
     pub(crate) seed: u64,
     pub(crate) rules: Rules,
-    pub(crate) span: tracing::Span,
+    pub(crate) span: Option<tracing::Span>,
     pub(crate) board: Board,
     pub(super) sentries: Sentries,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
@@ -56,8 +56,8 @@ pub(crate) struct Shared {
 struct Counts {
     failures: AtomicU64,
     failed_lanes: AtomicUsize,
-    /// Snapshots asked for at retried failures, and at others.
-    snapshots: [AtomicUsize; 2],
+    /// Snapshots asked for at final failures, at retried ones and by the run.
+    snapshots: [AtomicUsize; 3],
 }
 
 /// What a lane must do for the run once its snapshot is taken.
@@ -97,7 +97,7 @@ impl Shared {
         name: Arc<str>,
         seed: u64,
         rules: Rules,
-        span: tracing::Span,
+        span: Option<tracing::Span>,
     ) -> Self {
         let (board, counts) = Default::default();
         let alarm_freeze = (rules.freeze_on_failure && env.monitors > 0)
@@ -138,10 +138,14 @@ impl Shared {
     }
 
     /// Uses up one snapshot of the allowance, if there is one left.
-    pub(super) fn allow_snapshot(&self, retried: bool) -> bool {
-        self.rules.max_snapshots.is_none_or(|max| {
-            self.counts.snapshots[usize::from(retried)].fetch_add(1, Relaxed) < max
-        })
+    pub(super) fn allow_snapshot(&self, role: Role) -> bool {
+        let allowance = match role {
+            Role::Primary | Role::Secondary => 0,
+            Role::Retried => 1,
+            Role::Witnessed | Role::Hook => 2,
+        };
+        let taken = &self.counts.snapshots[allowance];
+        self.rules.max_snapshots.is_none_or(|max| taken.fetch_add(1, Relaxed) < max)
     }
 
     /// Counts a lane at its first final failure.

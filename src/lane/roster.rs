@@ -15,6 +15,10 @@ struct Lists {
     keys: BTreeMap<(ScopeId, ScopeId), Key>,
     /// The monitors whose last probes the lane must wait for.
     watching: BTreeSet<ScopeId>,
+    /// Those that may yet find a failure, by parent and then by their own scope.
+    busy: BTreeSet<(ScopeId, ScopeId)>,
+    /// How many of those belong to steps.
+    busy_of_steps: usize,
 }
 
 impl Roster {
@@ -26,6 +30,8 @@ impl Roster {
     pub(super) fn add(&mut self, job: Job, scope: &Scope, key: Key) {
         let lists = self.0.get_or_insert_default();
         lists.keys.insert((scope.parent(), scope.id), key);
+        lists.busy.insert((scope.parent(), scope.id));
+        lists.busy_of_steps += usize::from(!scope.is_sheltered());
         if job == Job::Monitor && !scope.is_sheltered() {
             lists.watching.insert(scope.id);
         }
@@ -35,6 +41,8 @@ impl Roster {
     pub(super) fn dismiss(&mut self, scope: &Scope) {
         if let Some(lists) = &mut self.0 {
             lists.watching.remove(&scope.id);
+            let was_busy = lists.busy.remove(&(scope.parent(), scope.id));
+            lists.busy_of_steps -= usize::from(was_busy && !scope.is_sheltered());
         }
     }
 
@@ -53,6 +61,16 @@ impl Roster {
     pub(super) fn of(&self, parent: ScopeId) -> Vec<Key> {
         let Some(lists) = &self.0 else { return Vec::new() };
         lists.keys.range((parent, 0)..=(parent, ScopeId::MAX)).map(|(_, &key)| key).collect()
+    }
+
+    #[inline]
+    pub(super) fn is_busy(&self) -> bool {
+        self.0.as_ref().is_some_and(|lists| lists.busy_of_steps > 0)
+    }
+
+    pub(super) fn has_busy_of(&self, parent: ScopeId) -> bool {
+        let theirs = (parent, 0)..=(parent, ScopeId::MAX);
+        self.0.as_ref().is_some_and(|lists| lists.busy.range(theirs).next().is_some())
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use crate::cx::{Aside, Hook, ScopeId};
 use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::report::{
-    ActivityKind, Actor, Detail, Failure, FailureKind, Nanos, Origin, Snapshot, Status,
+    ActivityKind, Actor, Detail, Failure, FailureKind, Nanos, Origin, Role, Snapshot, Status,
 };
 
 /// The snapshot under way.
@@ -37,9 +37,8 @@ impl Lane {
     }
 
     /// Starts the next snapshot, or records that it is left out.
-    pub(super) fn open_snapshot(&mut self, retried: bool) {
-        let (start, left_out) =
-            (self.core.env.clock.now(), !self.group.run.allow_snapshot(retried));
+    pub(super) fn open_snapshot(&mut self, role: Role) {
+        let (start, left_out) = (self.core.env.clock.now(), !self.group.run.allow_snapshot(role));
         let entry = self.core.add(Snapshot { start, end: None, left_out, artifacts: None });
         if left_out {
             self.core.update(entry, |snapshot: &mut Snapshot| snapshot.end = Some(start));
@@ -74,8 +73,12 @@ impl Lane {
             self.extras().hook_scopes.push(scope.id);
             let by = self.core.new_actor(Origin::Snapshot, name, scope.attempt);
             let entry = self.core.begin_activity(ActivityKind::Hook, by.clone(), now, None);
-            scope.aside =
-                Some(Arc::new(Aside { snapshot, ..Aside::sheltered(by, declared, scope.id) }));
+            let hook = Some(by.clone());
+            scope.aside = Some(Arc::new(Aside {
+                snapshot,
+                hook,
+                ..Aside::sheltered(by, declared, scope.id)
+            }));
             let deadline = now + self.group.plan.settings.snapshot_timeout;
             let flight = Flight { deadline, entry, ..Flight::new(Job::Hook, scope, now) };
             self.launch(flight, task, |lane, scope| {

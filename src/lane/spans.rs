@@ -16,7 +16,7 @@ impl Lane {
     /// `None` if no subscriber wants it.
     #[inline(always)]
     pub(super) fn lane_span(&self) -> Option<Box<Span>> {
-        let (run, id) = (&self.group.run.span, &self.core.id);
+        let (run, id) = (self.group.run.span.as_ref()?, &self.core.id);
         let span =
             error_span!(target: "laneway", parent: run, "lane", plan = id.plan(), lane = id.name());
         (!span.is_disabled()).then(|| Box::new(span))

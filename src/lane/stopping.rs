@@ -29,7 +29,10 @@ impl Lane {
             && self.has_work()
             && self.next_scope > 0
             && self.phase != Phase::Rest;
-        let cancelled = signals.cancelled() && !before.cancelled();
+        let cancelled = match self.core.is_monitor() {
+            true => signals.cancels_monitors() && !before.cancels_monitors(),
+            false => signals.cancelled() && !before.cancelled(),
+        };
         let alarms = before.alarms()..signals.alarms();
         if under_way && !self.core.is_monitor() {
             for alarm in alarms.clone() {
@@ -48,12 +51,14 @@ impl Lane {
         }
     }
 
-    /// Whether stopping now would cut a step or a monitor short.
+    /// Whether stopping now would cut a step, a monitor or a task short.
     fn has_work(&self) -> bool {
         let skipped = self.extras.as_ref().is_some_and(|extras| extras.skipped.is_some());
         match self.phase {
             Phase::Steps if !self.schedule.is_done() && !skipped => true,
-            Phase::Steps | Phase::LastProbes => self.backgrounds.is_monitoring(),
+            Phase::Steps | Phase::LastProbes | Phase::Draining => {
+                self.backgrounds.is_busy() || self.core.has_spawn_mail()
+            }
             phase => phase == Phase::Rest,
         }
     }
@@ -146,8 +151,7 @@ impl Lane {
                 .for_each(|panic| self.hook_failed(self.core.actor(&scope), panic, None));
         }
         for panic in panics {
-            self.spoil_retry(scope.owner());
-            self.fail_finally(self.core.actor(&scope), panic, task);
+            self.panicked(&scope, panic, task);
         }
         if matches!(job, Job::Attempt | Job::Queue | Job::Cleanup) {
             for key in self.backgrounds.of(scope.id).into_iter().rev() {
@@ -163,10 +167,11 @@ impl Lane {
                 self.later(Todo::Undo(scope.step))
             }
             Job::Attempt | Job::Queue => {
+                self.core.scope_ended(scope.id, || false);
                 self.later(Todo::Release(scope.id));
                 self.cancel_step(scope.step, now);
             }
-            Job::Cleanup => {}
+            Job::Cleanup => self.core.scope_ended(scope.id, || false),
             Job::Backoff if live => self.schedule.push(scope.step),
             Job::Backoff => self.cancel_step(scope.step, now),
             Job::Rest if live => self.start_afresh(now),
@@ -174,7 +179,14 @@ impl Lane {
             Job::CatchUp => self.extras().journal = JournalWait::Done,
             Job::Flush => self.extras().flushes -= 1,
             Job::Hook => self.extras().snapshot.iter_mut().for_each(|taking| taking.running -= 1),
-            Job::Monitor | Job::Task => self.backgrounds.remove(&scope),
+            Job::Monitor | Job::Task => {
+                self.backgrounds.remove(&scope);
+                if let Some(remote) = scope.remote().filter(|remote| !remote.has_failed()) {
+                    remote.let_join();
+                }
+                self.core.scope_ended(scope.id, || false);
+                self.resume_cleanup(scope.parent());
+            }
         }
     }
 
@@ -183,6 +195,7 @@ impl Lane {
             return Ok(());
         };
         self.backgrounds.remove(&scope);
+        scope.remote().into_iter().for_each(|remote| remote.let_join());
         self.core.cancel(&scope);
         self.core.end_activity(entry, Status::Cancelled, now);
         guard::discard(work)

@@ -11,7 +11,7 @@ use super::driver::{Lane, Phase};
 use super::failing::Retries;
 use super::group::Group;
 use super::policy::Freeze;
-use crate::cx::{Core, Deferred, Env, Seat};
+use crate::cx::{Core, Deferred, Env, Mail, Seat};
 use crate::error::StepError;
 use crate::guard;
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
@@ -172,7 +172,12 @@ impl Lane {
             // Another thread may have registered one just as the lane ended.
             for deferred in state.stack.newest_first() {
                 if let Deferred::Cleanup(cleanup) = deferred {
-                    core.warn_lost(&cleanup.by, "it was registered after its lane had ended");
+                    core.lose_cleanup(&cleanup.by, cleanup.declared);
+                }
+            }
+            for mail in &state.mail {
+                if let Mail::Spawn(spawn) = mail {
+                    core.lose_background(&spawn.aside.by, spawn.aside.declared);
                 }
             }
             let _ = guard::discard(state);

@@ -110,12 +110,24 @@ impl Journal {
     /// Hands an event to the writer, without blocking.
     pub(crate) fn append(&self, event: &Event, row: Option<u32>) {
         let Some(line) = Line::of(event, row) else { return };
+        match &event.kind {
+            EventKind::Artifact(artifact) => self.push(&line, Some(artifact)),
+            _ => self.push(&line, None),
+        }
+    }
+
+    /// Hands a warning to the writer, without blocking.
+    pub(crate) fn warn(&self, at: Nanos, text: String) {
+        self.push(&Line::new(Record::Warning { text }, at), None);
+    }
+
+    fn push(&self, line: &Line, artifact: Option<&Artifact>) {
         let line = line.to_bytes();
         let mut queue = lock(&self.shared.queue);
         if queue.closed {
             return;
         }
-        if let EventKind::Artifact(artifact) = &event.kind
+        if let Some(artifact) = artifact
             && self.reserve(&mut queue, artifact.size as usize)
         {
             queue.artifacts.push(artifact.clone());

@@ -87,6 +87,9 @@ pub(super) enum Record {
     Stopping {
         cause: StopCause,
     },
+    Warning {
+        text: String,
+    },
     RunFinished {
         verdict: Verdict,
         #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -51,6 +51,7 @@ impl Replay {
                     ids.map(|id| Row { lane: LaneReport::not_run(id, monitor), finished: false }),
                 );
             }
+            Record::Warning { text } => report.warnings.push(text),
             Record::Stopping { cause } => {
                 (report.stopped, report.stopped_at) = (Some(cause), Some(at))
             }

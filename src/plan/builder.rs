@@ -193,7 +193,8 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         let handle = Handle::new(self.id, self.steps.defs.len() as StepIndex);
         let returns_result = std::any::type_name::<O>().starts_with("core::result::Result<");
         self.steps.names.push(name.into());
-        self.steps.defs.push(StepDef { returns_result, ..StepDef::new(action) });
+        let unread_warning = super::verdict::unread_warning::<O>;
+        self.steps.defs.push(StepDef { returns_result, unread_warning, ..StepDef::new(action) });
         StepBuilder::new(&mut self.steps, handle)
     }
 

@@ -91,6 +91,8 @@ pub(crate) struct StepDef {
     pub(crate) has_handle: bool,
     /// Whether its output is a `Result`, which something must then read.
     pub(super) returns_result: bool,
+    /// Gives the warning for an output that nothing read, if its type deserves one.
+    pub(crate) unread_warning: fn() -> Option<&'static str>,
     pub(crate) declared: &'static Location<'static>,
     /// Absent for a plain step, which then pays for none of it.
     pub(crate) policy: Option<Box<Policy>>,
@@ -104,6 +106,7 @@ impl StepDef {
             timeout: None,
             has_handle: false,
             returns_result: false,
+            unread_warning: || None,
             declared: Location::caller(),
             policy: None,
         }

@@ -6,6 +6,7 @@ mod mermaid;
 mod retry;
 mod service;
 mod step;
+mod verdict;
 
 pub use builder::{PlanBuilder, PlanError};
 pub use compiled::Plan;

@@ -89,7 +89,8 @@ impl Activity {
         self.status
     }
 
-    /// For a queue, what was awaited and who held it. For a wait, what it last saw.
+    /// For a queue, what was awaited and who held it. For a wait, what it was for and, unless it
+    /// passed, what it last saw.
     pub fn detail(&self) -> Option<&str> {
         self.detail.as_deref()
     }

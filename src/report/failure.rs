@@ -14,7 +14,7 @@ use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
 use super::nanos::Nanos;
 use super::snapshot::Snapshot;
-use crate::error::{Original, SourceLine, StepError};
+use crate::error::{Original, SourceLine, StepError, quotes};
 use crate::guard;
 use crate::text::{Block, Plain, Time, bounded};
 
@@ -110,13 +110,7 @@ impl Failure {
         let rendered = guard::catch(|| {
             for link in error.chain() {
                 let text = bounded(link, cap);
-                // Many errors quote their source, which then need not be said again.
-                let quotes = |outer: &String| {
-                    outer
-                        .strip_suffix(&text)
-                        .is_some_and(|rest| rest.is_empty() || rest.ends_with(": "))
-                };
-                if !texts.last().is_some_and(quotes) {
+                if !texts.last().is_some_and(|outer| quotes(outer, &text)) {
                     texts.push(text);
                 }
             }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 pub enum Status {
     /// It passed at the first attempt.
     Passed,
-    /// It passed, or was skipped, after a failed attempt.
+    /// A step that passed after a failed attempt, or a lane that had one and then passed or was
+    /// skipped.
     Flaky,
     /// It failed, and no retry followed.
     Failed,

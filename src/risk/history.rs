@@ -137,7 +137,7 @@ pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Vec<&F
             started: wall_clock(lane.start()?),
             passed: match lane.status() {
                 _ if lane.failure().is_some() => Some(false),
-                Status::Passed | Status::Flaky => Some(true),
+                Status::Passed | Status::Flaky if lane.skip_reason().is_none() => Some(true),
                 _ => None,
             },
             flaky: lane.status() == Status::Flaky,

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 
 use smol_str::SmolStr;
 
+use super::finish::{OutsideWarnings, Strictness};
 use super::monitors::RunMonitor;
 use super::outputs::Outputs;
 use super::select::Selector;
@@ -53,7 +54,8 @@ pub struct Run {
     pub(super) selector: Selector,
     pub(super) concurrency: Option<usize>,
     pub(super) rules: Rules,
-    pub(super) fail_on_flaky: bool,
+    pub(super) strictness: Strictness,
+    pub(super) outside_warnings: Option<OutsideWarnings>,
     pub(super) seed: Option<u64>,
     pub(super) limits: Limits,
     pub(super) signals: Signals,
@@ -76,7 +78,8 @@ impl Run {
             selector: Selector::default(),
             concurrency: None,
             rules: Rules::default(),
-            fail_on_flaky: false,
+            strictness: Strictness::default(),
+            outside_warnings: None,
             seed: None,
             limits: Limits::new(),
             signals: Signals::default(),

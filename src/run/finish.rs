@@ -7,8 +7,18 @@ use super::outputs::Outputs;
 use super::select::refusal;
 use crate::error::StepError;
 use crate::lane::Shared;
-use crate::report::{EventKind, Nanos, Report, Status, StopCause, Verdict};
+use crate::report::{EventKind, LaneReport, Nanos, Report, Status, StopCause, Verdict};
 use crate::text::{Count, Time};
+
+/// What fails a run beside its failures.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Strictness {
+    pub(super) flaky: bool,
+    pub(super) warnings: bool,
+}
+
+/// Gives the warnings that were gathered around the run.
+pub(super) type OutsideWarnings = Box<dyn FnOnce() -> Vec<String> + Send>;
 
 pub(super) struct Ending {
     pub(super) run: Arc<Shared>,
@@ -16,7 +26,7 @@ pub(super) struct Ending {
     pub(super) outputs: Outputs,
     /// They are recorded last, so that a lane's failure stays the first one.
     pub(super) write_errors: Vec<io::Error>,
-    pub(super) fail_on_flaky: bool,
+    pub(super) strictness: Strictness,
 }
 
 impl Ending {
@@ -37,13 +47,40 @@ impl Ending {
             };
             self = tokio::task::spawn_blocking(write).await.ok()?;
         }
-        let (sinks, mut report) = (&self.run.env.sinks, self.report);
+        let (sinks, report) = (&self.run.env.sinks, &mut self.report);
         sinks.announce(report.duration, EventKind::RunFinished { verdict: report.verdict });
         sinks.close();
-        if report.warnings.is_empty() {
-            report.warnings.extend(sinks.warning());
+        // An observer's last call, or its drop, comes too late for the files.
+        if let Some(warning) = sinks.warning().filter(|text| !report.warnings.contains(text)) {
+            report.warnings.push(warning);
+            if self.report.passed() {
+                self.judge_warnings(self.report.duration);
+            }
         }
-        Some(report)
+        Some(self.report)
+    }
+
+    fn gather_warnings(&mut self) {
+        let (env, report) = (&self.run.env, &mut self.report);
+        report.warnings.extend(env.warnings.texts().into_iter().chain(env.sinks.warning()));
+        let checked_nothing = |lane: &LaneReport| {
+            lane.status.is_success()
+                && (lane.skip_reason().is_some()
+                    || lane.steps().all(|step| step.status() == Status::Skipped))
+        };
+        if !report.lanes.is_empty() && report.lanes.iter().all(checked_nothing) {
+            report.warnings.push("every lane was skipped, so the run proves nothing".to_owned());
+        }
+    }
+
+    fn judge_warnings(&mut self, now: Nanos) {
+        if let Some(first) = self.report.warnings.first().filter(|_| self.strictness.warnings) {
+            let count = Count(self.report.warnings.len(), "warning");
+            self.fail(
+                refusal(format!("fail_on_warnings is set, and the run has {count}: {first}")),
+                now,
+            );
+        }
     }
 
     fn judge(&mut self) {
@@ -66,7 +103,7 @@ impl Ending {
             error.class_mut().timeout = true;
             self.fail(error, now);
         }
-        if self.fail_on_flaky && flaky > 0 {
+        if self.strictness.flaky && flaky > 0 {
             self.fail(
                 refusal(format!(
                     "fail_on_flaky is set, and {} passed only after a retry",
@@ -75,9 +112,10 @@ impl Ending {
                 now,
             );
         }
+        self.gather_warnings();
+        self.judge_warnings(now);
         let report = &mut self.report;
         report.duration = now;
-        report.warnings.extend(self.run.env.sinks.warning());
         // A request to stop that came too late to stop anything is not worth telling of.
         let late = |cause: &StopCause| {
             !unfinished

@@ -6,6 +6,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
 
 use super::builder::Run;
 use super::select::refusal;
@@ -57,8 +58,14 @@ impl Future for RunFuture {
             };
             let (_awaited, dropped) = oneshot::channel();
             run.signals.add(StopCause::Dropped, dropped);
-            let span = tracing::error_span!(target: "laneway", "run", name = run.name());
-            let supervisor = runtime.spawn(run.supervise(span).with_current_subscriber());
+            // With no subscriber, `tracing` hands events to `log`. Setting even an empty one would end
+            // that for the whole process, and each span would be logged as an error.
+            let supervisor = if tracing::dispatcher::get_default(|it| it.is::<NoSubscriber>()) {
+                runtime.spawn(run.supervise(None))
+            } else {
+                let span = tracing::error_span!(target: "laneway", "run", name = run.name());
+                runtime.spawn(run.supervise(Some(span)).with_current_subscriber())
+            };
             self.started = Some(Started { supervisor, blank, _awaited });
         }
         let started = self.started.as_mut().expect("a run's future was polled after it completed");

@@ -24,7 +24,8 @@ pub(super) struct RunMonitor {
 
 impl Run {
     /// Adds a [`Monitor`] of the whole run, which starts with the first lanes and probes until
-    /// the last has cleaned up. Lanes do not wait for its first probe.
+    /// the last has cleaned up, after a cancellation too. Lanes do not wait for its first probe.
+    /// It then ends as a lane's monitor does, or at once if the run is cancelled.
     ///
     /// Its failure fails the run: running lanes take a snapshot and are cancelled, or with
     /// [`keep_going`](Monitor::keep_going) take a snapshot and go on.

@@ -49,8 +49,9 @@ impl Run {
         self
     }
 
-    /// Takes at most this many snapshots at retried failures, and as many at others. The report
-    /// says which were left out. The default is no limit.
+    /// Takes at most this many snapshots at final failures, as many at retried ones, and as many
+    /// for a cancellation or a failure of the run's monitors. The report says which were left out.
+    /// The default is no limit.
     pub fn max_snapshots(mut self, failures: usize) -> Self {
         self.rules.max_snapshots = Some(failures);
         self
@@ -71,7 +72,29 @@ impl Run {
 
     /// Fails the run if any lane is [`Flaky`](crate::Status::Flaky).
     pub fn fail_on_flaky(mut self) -> Self {
-        self.fail_on_flaky = true;
+        self.strictness.flaky = true;
+        self
+    }
+
+    /// Fails the run if its report has any [warning](crate::Report::warnings).
+    ///
+    /// Most warnings tell of a check that could not have failed, or of a cleanup that was lost.
+    pub fn fail_on_warnings(self) -> Self {
+        self.failing_on_warnings(true)
+    }
+
+    pub(crate) fn failing_on_warnings(mut self, fail: bool) -> Self {
+        self.strictness.warnings = fail;
+        self
+    }
+
+    /// Adds to the report the warnings that `collect` gives when the lanes have ended.
+    #[cfg(feature = "harness")]
+    pub(crate) fn warnings_from(
+        mut self,
+        collect: impl FnOnce() -> Vec<String> + Send + 'static,
+    ) -> Self {
+        self.outside_warnings = Some(Box::new(collect));
         self
     }
 

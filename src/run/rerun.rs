@@ -11,6 +11,7 @@ use crate::text::Plain;
 pub(super) struct Earlier {
     name: Arc<str>,
     trouble: Option<String>,
+    had_warnings: bool,
     monitors: HashSet<String>,
     /// Each id holds the steps that its lane had then.
     succeeded: HashMap<LaneId, Status>,
@@ -32,7 +33,8 @@ impl Run {
     ///
     /// - Every lane runs if `earlier` is of another run, was killed, lacks a monitor that this run
     ///   has, or had a failure outside its lanes, such as a monitor's or that of
-    ///   [`fail_on_flaky`](Self::fail_on_flaky). The run's timeout is no such failure.
+    ///   [`fail_on_flaky`](Self::fail_on_flaky). The run's timeout is no such failure. So it
+    ///   does if `earlier` had warnings and this run fails on those.
     /// - A lane runs if the names or the order of its plan's steps have changed, or if it was
     ///   flaky and this run fails on that. A change to a step's code cannot be seen.
     pub fn rerun(mut self, earlier: &Report) -> Self {
@@ -40,6 +42,7 @@ impl Run {
         self.selector.earlier = Some(Earlier {
             name: earlier.header.name.clone(),
             trouble: earlier.trouble_outside_lanes(),
+            had_warnings: earlier.warnings().len() > 0,
             monitors: earlier.monitors().iter().map(|one| one.monitor_name().to_owned()).collect(),
             succeeded: succeeded.map(|lane| (lane.id().clone(), lane.status())).collect(),
         });
@@ -61,7 +64,7 @@ impl Run {
                 let plan = Plain(then.plan());
                 doubt.get_or_insert_with(|| format!("the steps of plan '{plan}' have changed"));
                 false
-            } else if self.fail_on_flaky && status == Status::Flaky {
+            } else if self.strictness.flaky && status == Status::Flaky {
                 doubt.get_or_insert_with(|| "fail_on_flaky is set, and they were flaky".to_owned());
                 false
             } else {
@@ -77,6 +80,9 @@ impl Run {
                 "the earlier report is of another run, '{}'",
                 Plain(&earlier.name)
             ));
+        }
+        if self.strictness.warnings && earlier.had_warnings {
+            return Some("fail_on_warnings is set, and the earlier run had warnings".to_owned());
         }
         earlier.trouble.clone().or_else(|| {
             let new = self.monitors.iter().find(|one| !earlier.monitors.contains(&one.name))?;

@@ -38,8 +38,8 @@ impl Run {
         })
     }
 
-    /// `span` is the run's, made where it was awaited. `None` if the runtime is shutting down.
-    pub(super) async fn supervise(mut self, span: tracing::Span) -> Option<Report> {
+    /// `span` is the run's, if there is a subscriber where it was awaited. Gives `None` if the runtime is shutting down.
+    pub(super) async fn supervise(mut self, span: Option<tracing::Span>) -> Option<Report> {
         let clock = Clock::start();
         if !self.rules.without_panic_hook {
             guard::install_hook();
@@ -75,6 +75,7 @@ impl Run {
             keys: Arc::default(),
             sinks: Sinks::new(self.observers, journal),
             monitors: report.monitors.len() as u32,
+            warnings: Default::default(),
         });
         let run =
             Arc::new(Shared::new(env, report.header.name.clone(), report.seed(), self.rules, span));
@@ -82,8 +83,7 @@ impl Run {
         run.env.sinks.announce(Nanos(0), started);
 
         let mut queue = Queue::new(run.clone(), batches, &report);
-        let mut ending =
-            Ending { run, report, outputs, write_errors, fail_on_flaky: self.fail_on_flaky };
+        let mut ending = Ending { run, report, outputs, write_errors, strictness: self.strictness };
         if self.refusals.is_empty() {
             let concurrency = self.concurrency.unwrap_or(usize::MAX);
             run_lanes(
@@ -102,6 +102,10 @@ impl Run {
         self.refusals.into_iter().for_each(|error| ending.fail(error, now));
         self.signals.close(now).into_iter().for_each(|(at, panic)| ending.fail(panic, at));
         queue.close().into_iter().for_each(|panic| ending.fail(panic, now));
+        ending
+            .report
+            .warnings
+            .extend(self.outside_warnings.into_iter().flat_map(|collect| collect()));
         ending.finish().await
     }
 }
@@ -145,6 +149,7 @@ async fn run_lanes(
             (true, _) => 1,
             (false, 0) if watchers == 0 => return,
             (false, 0) => {
+                control.end_lanes(run.env.monitors);
                 watching.iter().for_each(|done| done.open());
                 watchers
             }

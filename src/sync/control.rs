@@ -26,8 +26,9 @@ impl Signals {
     const CANCELLED: u32 = 1;
     const ABORTED: u32 = 2;
     const FROZEN: u32 = 4;
+    const LANES_ENDED: u32 = 8;
     /// The bits from here up count the alarms.
-    const ALARM: u32 = 8;
+    const ALARM: u32 = 16;
 
     pub(crate) fn cancelled(self) -> bool {
         self.0 & Self::CANCELLED != 0
@@ -43,6 +44,11 @@ impl Signals {
 
     pub(crate) fn alarms(self) -> usize {
         (self.0 / Self::ALARM) as usize
+    }
+
+    /// Whether a monitor of the run is cancelled. It first watches the lanes clean up.
+    pub(crate) fn cancels_monitors(self) -> bool {
+        self.cancelled() && self.0 & (Self::LANES_ENDED | Self::ABORTED) != 0
     }
 
     /// The same, as if the run had been aborted.
@@ -134,6 +140,12 @@ impl Control {
             self.wake_all();
         }
         rose
+    }
+
+    /// Tells the run's monitors that every lane has cleaned up.
+    pub(crate) fn end_lanes(&self, monitors: u32) {
+        self.publish(&lock(&self.state), Signals::LANES_ENDED);
+        (0..monitors).for_each(|row| self.wake(row));
     }
 
     pub(crate) fn alarm_at(&self, position: usize) -> Failure {

@@ -51,6 +51,11 @@ impl Lock {
         Self::new(format!("a concurrency slot of step '{step}' ({at_once} at once)"), at_once)
     }
 
+    /// A lock for those who borrow a key from one holder, so that they exclude each other.
+    pub(crate) fn for_loans(key: &str) -> Arc<Self> {
+        Self::new(format!("lock '{key}'"), PERMITS as usize)
+    }
+
     /// What a waiter is waiting for.
     pub(crate) fn describe(&self) -> String {
         let holders = lock(&self.holders);
@@ -95,6 +100,10 @@ pub(crate) struct Claim {
 impl Claim {
     pub(crate) fn slot(lock: Arc<Lock>) -> Self {
         Self { lock, permits: 1, key: None }
+    }
+
+    pub(crate) fn loan(lock: Arc<Lock>, access: Access) -> Self {
+        Self { lock, permits: if access == Access::Exclusive { PERMITS } else { 1 }, key: None }
     }
 
     pub(crate) fn key(&self) -> Option<(Arc<str>, Access)> {

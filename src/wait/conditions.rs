@@ -1,17 +1,18 @@
-//! The three kinds of wait.
+//! The kinds of wait.
 
+use std::any::type_name;
 use std::fmt;
 use std::panic::Location;
 use std::time::Duration;
 
-use futures::Stream;
+use futures::{FutureExt, Stream};
 
 use super::changes::Changes;
 use super::poller::{Options, Poller};
-use super::probe::{DEFAULT_LIMIT, is_decisive};
+use super::probe::{DEFAULT_LIMIT, is_decisive, seen};
 use crate::backoff::Backoff;
 use crate::cx::Cx;
-use crate::error::{StepError, StepResult, WaitError};
+use crate::error::{Class, StepError, StepResult, WaitError};
 use crate::guard::catch;
 use crate::limits::MAX_NAME;
 use crate::report::Nanos;
@@ -24,7 +25,13 @@ const SETTLE: Duration = Duration::from_secs(2);
 ///
 /// The first probe is immediate. A probe's panic is fatal. Probes are not attempts, and make
 /// nothing flaky. Cancellation ends a wait at once.
-#[must_use = "a wait does nothing until `eventually`, `consistently` or `converge` is awaited"]
+///
+/// A wait does not give up without a last look: one probe is timed to end with it, so it sees
+/// whatever became true a probe's length before its limit. That probe may take twice as long as the
+/// one before it, or a tenth of the limit, even if this overruns the limit. No probe comes sooner
+/// than [`retry_after`](StepError::retry_after) asked, or than the usual pause with
+/// [`in_a_row`](Self::in_a_row).
+#[must_use = "a wait does nothing until `eventually`, `until`, `consistently` or `converge` is awaited"]
 pub struct Wait<'a> {
     what: String,
     within: Duration,
@@ -112,7 +119,8 @@ impl<'a> Wait<'a> {
 
     /// Probes until a probe succeeds, and gives its value. An error means "not yet".
     ///
-    /// **`Ok(false)` is a success like any other.** Check a condition with
+    /// **`Ok(false)` is a success like any other**, so a probe that gives a `bool` gets a warning
+    /// in the report. Use [`until`](Self::until) for that, or check the condition with
     /// [`ensure!`](crate::ensure), whose message also tells a timeout what was seen.
     ///
     /// # Errors
@@ -122,9 +130,14 @@ impl<'a> Wait<'a> {
     where
         Fut: Future<Output = StepResult<O>>,
     {
+        if type_name::<O>() == "bool" {
+            let problem = "`eventually` takes `Ok(false)` for a success; use `until`";
+            let Options { cx, declared, .. } = self.options;
+            cx.core.env.warn(&format!("the wait for {}", self.what), problem, declared);
+        }
         let mut poller =
             Poller::new(self.options, format!("waiting for {}", self.what), Some(self.within));
-        let mut streak = Streak { passes: 0, wanted: self.in_a_row };
+        let mut streak = Streak::new(self.in_a_row, &mut poller);
         let outcome = async {
             loop {
                 match poller.probe(catch(&mut probe)).await? {
@@ -137,6 +150,31 @@ impl<'a> Wait<'a> {
         };
         let outcome = outcome.await;
         poller.finish(outcome)
+    }
+
+    /// Probes until a probe gives `true`. `Ok(false)` and an error both mean "not yet".
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # struct Node;
+    /// # impl Node { async fn is_ready(&self) -> std::io::Result<bool> { Ok(true) } }
+    /// # let mut plan = laneway::Plan::<Node>::builder("nodes");
+    /// plan.step("boot", async |cx| {
+    ///     let wait = cx.wait("the node to be ready", Duration::from_secs(60));
+    ///     Ok(wait.until(async || Ok(cx.target().is_ready().await?)).await?)
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`eventually`](Self::eventually).
+    pub async fn until<Fut>(self, mut probe: impl FnMut() -> Fut) -> Result<(), WaitError>
+    where
+        Fut: Future<Output = StepResult<bool>>,
+    {
+        let not_yet = || StepError::new("the condition was false", Class::default());
+        let check = || probe().map(move |holds| if holds? { Ok(()) } else { Err(not_yet()) });
+        self.eventually(check).await
     }
 
     /// Probes for the whole of the wait's time, and fails at the first failed probe.
@@ -237,9 +275,11 @@ impl<'a> Wait<'a> {
         let cap = cx.core.env.limits.note_bytes;
         let mut poller =
             Poller::new(self.options, format!("waiting for {}", self.what), Some(self.within));
-        let mut streak = Streak { passes: 0, wanted: self.in_a_row };
+        let mut streak = Streak::new(self.in_a_row, &mut poller);
         // While an update is outstanding: from when a difference shows that it was swallowed.
         let mut overdue: Option<Nanos> = None;
+        // Why the latest update failed, which the last look must not push out of a timeout's message.
+        let mut refusal = String::new();
         let outcome = async {
             loop {
                 let mut differs = None;
@@ -253,7 +293,7 @@ impl<'a> Wait<'a> {
                     }
                     Ok(Observed::Differs(how)) => {
                         streak.passes = 0;
-                        poller.saw(bounded(&how, cap));
+                        poller.saw(bounded(&format_args!("{how}{refusal}"), cap));
                         differs = Some(how);
                     }
                     Err(error) => streak.miss(&mut poller, error)?,
@@ -270,12 +310,16 @@ impl<'a> Wait<'a> {
                             ),
                         );
                     }
-                    match poller.act(catch(&mut apply)).await? {
+                    match poller.act(&mut apply).await? {
                         Ok(()) => {
                             overdue = Some(poller.now() + SETTLE);
+                            refusal.clear();
                             poller.hurry();
                         }
-                        Err(error) => streak.miss(&mut poller, error)?,
+                        Err(error) => {
+                            refusal = format!(", and the update failed: {}", seen(&error, cap));
+                            streak.miss(&mut poller, error)?;
+                        }
                     }
                 }
                 poller.pause(Nanos::NEVER).await?;
@@ -293,6 +337,13 @@ struct Streak {
 }
 
 impl Streak {
+    fn new(wanted: u32, poller: &mut Poller<'_>) -> Self {
+        if wanted > 1 {
+            poller.keep_pace();
+        }
+        Self { passes: 0, wanted }
+    }
+
     /// Says whether there are enough.
     fn pass(&mut self, poller: &mut Poller<'_>) -> bool {
         self.passes += 1;

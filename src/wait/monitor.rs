@@ -2,7 +2,6 @@
 
 use std::panic::Location;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::{Either, select};
@@ -16,12 +15,20 @@ use crate::report::{Nanos, Origin, Outage};
 use crate::sync::Latch;
 use crate::text::{Time, bounded};
 
+/// How long a monitor that is due to end waits for an outage to be over.
+const RECOVERY: Duration = Duration::from_secs(60);
+/// The longest pause meanwhile, so that a slow monitor gets its chances too.
+const RECOVERY_PAUSE: Duration = Duration::from_secs(10);
+
 /// Watches for damage that no step is looking for: see [`Cx::monitor`] and
 /// [`Run::monitor`](crate::Run::monitor).
 ///
 /// An outage runs from the start of a failed probe to the start of the next good one. When the
 /// outages add up to more than the budget, the monitor fails there and then. A probe's panic, skip
 /// or fatal error fails it whatever the budget.
+///
+/// A monitor never ends in an outage. If its last probe fails, it goes on probing until one
+/// succeeds. When the budget is spent or a minute has passed, it fails as "never recovered".
 ///
 /// ```
 /// # use std::time::Duration;
@@ -90,7 +97,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// Starts a [`Monitor`], whose failure fails the lane.
     ///
     /// It probes beside the steps until it is stopped or they end; then it finishes the probe in
-    /// flight and takes a last one. It stops without that if the lane fails or this attempt is
+    /// flight and takes a last one, and more if that fails. It stops without that if the lane fails or this attempt is
     /// retried. The closure is cloned for each probe, so **a counter captured by value starts
     /// afresh every time**.
     #[track_caller]
@@ -116,10 +123,16 @@ impl<T: Send + Sync + 'static> Cx<T> {
             Origin::Monitor,
             monitor.name.clone(),
             declared,
-            move |cx, stop| {
-                let watch =
-                    Watch { monitor, cx, past: Duration::ZERO, open: None, reported: false };
-                watch.run(stop, move |raw| probe.clone()(Cx::new(raw)))
+            move |cx, remote| async move {
+                let watch = Watch {
+                    monitor,
+                    cx,
+                    past: Duration::ZERO,
+                    open: None,
+                    reported: false,
+                    is_ending: false,
+                };
+                watch.run(remote.ending(), move |raw| probe.clone()(Cx::new(raw))).await
             },
         )
     }
@@ -133,6 +146,8 @@ struct Watch {
     open: Option<Open>,
     /// Whether it has failed and keeps going.
     reported: bool,
+    /// Whether its last probe has started.
+    is_ending: bool,
 }
 
 /// The outage under way.
@@ -147,39 +162,67 @@ struct Open {
 impl Watch {
     async fn run<Fut: Future<Output = StepResult>>(
         mut self,
-        stop: Arc<Latch>,
+        stop: &Latch,
         call: impl Fn(RawCx) -> Fut,
     ) -> StepResult {
+        while !stop.is_open() {
+            let delay = self.probe(&call).await?;
+            self.pause(delay, stop).await?;
+        }
         let clock = self.cx.core.env.clock;
-        loop {
-            let (is_last, start) = (stop.is_open(), clock.now());
-            // An outage lasts until a good probe starts, which may be later than was planned.
-            if start > self.spent_at() {
-                self.breach()?;
+        let give_up = clock.until(clock.now() + RECOVERY);
+        self.is_ending = true;
+        let mut delay = self.probe(&call).await?;
+        let recovery = async {
+            let never = Latch::default();
+            while self.open.is_some() && !self.reported {
+                self.pause(delay.min(RECOVERY_PAUSE), &never).await?;
+                delay = self.probe(&call).await?;
             }
-            let called = guard::catch(|| call(self.cx.clone()));
-            let mut delay = self.monitor.every;
-            match probe(clock, Some(self.monitor.probe_timeout), called).await {
-                Ok(()) => self.close(start, true),
-                Err(error) => {
-                    delay = error.class().delay.unwrap_or(delay);
-                    self.failed(start, error)?;
-                }
-            }
-            if is_last {
-                return Ok(());
-            }
-            let (earliest, due) = (clock.now() + MIN_GAP, clock.now() + delay);
-            // If the budget runs out before the next probe, no probe can save it.
-            let spent = self.spent_at();
-            if spent < due && sleep_unless(&stop, clock.until(spent)).await {
-                self.breach()?;
-            }
-            sleep_unless(&stop, clock.until(due)).await;
-            if clock.now() < earliest && !stop.is_open() {
-                clock.until(earliest).await;
+            Ok(())
+        };
+        if let Either::Left((result, _)) = select(pin!(recovery), pin!(give_up)).await {
+            return result;
+        }
+        self.breach(&format!("never recovered within {} of its end", Time(RECOVERY)))
+    }
+
+    /// Probes once, and gives the delay before the next.
+    async fn probe<Fut: Future<Output = StepResult>>(
+        &mut self,
+        call: &impl Fn(RawCx) -> Fut,
+    ) -> StepResult<Duration> {
+        let clock = self.cx.core.env.clock;
+        let start = clock.now();
+        // An outage lasts until a good probe starts, which may be later than was planned.
+        if start > self.spent_at() {
+            self.overspend()?;
+        }
+        let called = guard::catch(|| call(self.cx.clone()));
+        let mut delay = self.monitor.every;
+        match probe(clock, Some(self.monitor.probe_timeout), called).await {
+            Ok(()) => self.close(start, true),
+            Err(error) => {
+                delay = error.class().delay.unwrap_or(delay);
+                self.failed(start, error)?;
             }
         }
+        Ok(delay)
+    }
+
+    async fn pause(&mut self, delay: Duration, stop: &Latch) -> StepResult {
+        let clock = self.cx.core.env.clock;
+        let (earliest, due) = (clock.now() + MIN_GAP, clock.now() + delay);
+        // If the budget runs out before the next probe, no probe can save it.
+        let spent = self.spent_at();
+        if spent < due && sleep_unless(stop, clock.until(spent)).await {
+            self.overspend()?;
+        }
+        sleep_unless(stop, clock.until(due)).await;
+        if clock.now() < earliest && !stop.is_open() {
+            clock.until(earliest).await;
+        }
+        Ok(())
     }
 
     fn failed(&mut self, start: Nanos, error: StepError) -> StepResult {
@@ -200,7 +243,7 @@ impl Watch {
             });
         }
         if decisive || self.monitor.budget.is_zero() || now > self.spent_at() {
-            self.breach()
+            self.overspend()
         } else {
             Ok(())
         }
@@ -216,19 +259,20 @@ impl Watch {
         }
     }
 
-    fn breach(&mut self) -> StepResult {
+    fn overspend(&mut self) -> StepResult {
+        let outlook = if self.is_ending { "never recovered: " } else { "" };
+        self.breach(&format!("{outlook}outages passed the budget of {}", Time(self.monitor.budget)))
+    }
+
+    fn breach(&mut self, why: &str) -> StepResult {
         let Some(mut error) = self.open.as_mut().and_then(|open| open.error.take()) else {
             return Ok(());
         };
         if !is_decisive(&error) && !self.monitor.budget.is_zero() {
-            let message = format!(
-                "outages passed the budget of {}; the last probe saw: {}",
-                Time(self.monitor.budget),
-                bounded(&error, self.cx.core.env.limits.note_bytes)
-            );
-            error = error.context(message);
+            let saw = bounded(&error, self.cx.core.env.limits.note_bytes);
+            error = error.context(format_args!("{why}; the last probe saw: {saw}"));
         }
-        if !self.monitor.keep_going {
+        if !self.monitor.keep_going || self.cx.is_cancelled() {
             return Err(error);
         }
         if !std::mem::replace(&mut self.reported, true) {

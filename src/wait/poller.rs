@@ -13,7 +13,7 @@ use super::progress::Progress;
 use crate::backoff::{Backoff, MIN_GAP};
 use crate::cx::{Awaiting, RawCx};
 use crate::error::{Class, StepError, StepResult, WaitError};
-use crate::guard::lock;
+use crate::guard::{catch, lock};
 use crate::report::{ActivityKind, Nanos, Status};
 use crate::text::Time;
 
@@ -35,6 +35,10 @@ pub(super) struct Poller<'a> {
     pauses: u32,
     /// The error of the latest probe, if it failed.
     last: Option<StepError>,
+    /// How long the latest probe took.
+    probe_length: Duration,
+    /// Whether the next probe may be moved so that it ends with the wait.
+    looks_last: bool,
 }
 
 impl<'a> Poller<'a> {
@@ -48,7 +52,16 @@ impl<'a> Poller<'a> {
         });
         let awaiting = cx.awaiting(ActivityKind::Wait, progress.clone(), &progress.doing);
         let deadline = limit.map_or(Nanos::NEVER, |limit| start + limit);
-        Self { options, progress, awaiting, deadline, pauses: 0, last: None }
+        Self {
+            options,
+            progress,
+            awaiting,
+            deadline,
+            pauses: 0,
+            last: None,
+            probe_length: Duration::ZERO,
+            looks_last: true,
+        }
     }
 
     pub(super) fn now(&self) -> Nanos {
@@ -67,38 +80,83 @@ impl<'a> Poller<'a> {
             probes.in_flight = Some(now);
         }
         self.options.changes.seen = false;
-        let result = self.act(called).await?;
+        let is_last = self.tally().0 > 1 && now >= self.last_look();
+        let deadline =
+            if is_last { self.deadline.max(now + self.overrun()) } else { self.deadline };
+        let result = self.limited(deadline, called).await?;
         lock(&self.progress.probes).in_flight = None;
+        self.probe_length = self.now().since(now);
         Ok(result)
     }
 
-    /// Runs user code under a probe's limits, without counting it as one.
-    pub(super) async fn act<O>(
+    /// Runs user code under a probe's limits, without counting it as one. It is not called once the
+    /// time is up, since no probe could follow it.
+    pub(super) async fn act<O, Fut: Future<Output = StepResult<O>>>(
         &mut self,
+        call: impl FnOnce() -> Fut,
+    ) -> Result<StepResult<O>, WaitError> {
+        if self.now() >= self.deadline && self.deadline > self.progress.start {
+            return Err(self.timed_out());
+        }
+        self.limited(self.deadline, catch(call)).await
+    }
+
+    async fn limited<O>(
+        &mut self,
+        deadline: Nanos,
         called: StepResult<impl Future<Output = StepResult<O>>>,
     ) -> Result<StepResult<O>, WaitError> {
         let work = probe(self.options.cx.core.env.clock, self.options.probe_timeout, called);
-        let result = self.race(false, work).await?.expect("only a pause is interrupted");
+        let result = self.race(deadline, false, work).await?.expect("only a pause is interrupted");
         // It blocked the thread past the limit. A limit of zero still allows its one probe.
-        if result.is_ok() && self.now() > self.deadline && self.deadline > self.progress.start {
+        if result.is_ok() && self.now() > deadline && deadline > self.progress.start {
             return Err(self.timed_out());
         }
         Ok(result)
     }
 
+    /// When a probe must start in order to end with the wait.
+    fn last_look(&self) -> Nanos {
+        match self.deadline {
+            Nanos::NEVER => Nanos::NEVER,
+            deadline => deadline.duration().saturating_sub(self.probe_length).into(),
+        }
+    }
+
+    /// How long the last probe may take. One that succeeds may be slower than those that failed.
+    fn overrun(&self) -> Duration {
+        let tenth = self.deadline.since(self.progress.start) / 10;
+        self.probe_length.saturating_mul(2).max(tenth)
+    }
+
+    /// Keeps probes at their usual pace to the end, for when their spacing is part of the check.
+    pub(super) fn keep_pace(&mut self) {
+        self.looks_last = false;
+    }
+
     /// Waits until the next probe is due, and no later than `latest` if it can help it.
     pub(super) async fn pause(&mut self, latest: Nanos) -> Result<(), WaitError> {
         let (clock, now) = (self.options.cx.core.env.clock, self.now());
+        if now >= self.deadline {
+            return Err(self.timed_out());
+        }
         self.pauses = self.pauses.saturating_add(1);
         let asked = self.last.as_ref().and_then(|error| error.class().delay);
-        let due = (now + asked.unwrap_or(self.options.backoff.after(self.pauses))).min(latest);
-        let earliest = now + MIN_GAP;
-        // Twice, so that a change cuts the delay short but not the least gap.
-        self.race(true, clock.until(due)).await?;
-        if self.now() < earliest {
-            self.race(false, clock.until(earliest)).await?;
+        let mut due = (now + asked.unwrap_or(self.options.backoff.after(self.pauses))).min(latest);
+        // With no time for both this probe and a last one, this is the last. It is never sooner
+        // than the target asked.
+        if self.looks_last && due + self.probe_length >= self.last_look() {
+            due = if asked.is_some() { due.max(self.last_look()) } else { self.last_look() };
         }
-        if self.now() >= self.deadline { Err(self.timed_out()) } else { Ok(()) }
+        let (earliest, limit) =
+            (now + MIN_GAP, if due <= self.deadline { Nanos::NEVER } else { self.deadline });
+        // Twice, so that a change cuts the delay short but not the least gap.
+        self.race(limit, true, clock.until(due)).await?;
+        if self.now() < earliest {
+            self.race(Nanos::NEVER, false, clock.until(earliest)).await?;
+        }
+        let is_too_late = limit != Nanos::NEVER && self.now() >= limit;
+        if is_too_late { Err(self.timed_out()) } else { Ok(()) }
     }
 
     /// Starts the delay from its shortest again.
@@ -127,6 +185,9 @@ impl<'a> Poller<'a> {
     }
 
     pub(super) fn finish<O>(self, outcome: Result<O, WaitError>) -> Result<O, WaitError> {
+        if outcome.is_ok() && lock(&self.progress.probes).last_saw.is_some() {
+            self.awaiting.saw(&self.progress.doing);
+        }
         self.awaiting.end(match outcome {
             Ok(_) => Status::Passed,
             Err(_) if self.options.cx.is_cancelled() => Status::Cancelled,
@@ -139,10 +200,11 @@ impl<'a> Poller<'a> {
     /// ends it and gives `None`.
     async fn race<O>(
         &mut self,
+        deadline: Nanos,
         interrupt: bool,
         work: impl Future<Output = O>,
     ) -> Result<Option<O>, WaitError> {
-        let (cx, deadline) = (self.options.cx, self.deadline);
+        let cx = self.options.cx;
         let is_cancelled = {
             let work = pin!(self.options.changes.during(interrupt, work));
             let limit = pin!(cx.core.env.clock.until(deadline));

@@ -24,6 +24,7 @@ pub fn main(fixture: &str) {
         }
         "gated" => harness::main(["a", "b", "c"].map(|name| Test::new(name, gated))),
         "async main" => block_on(async { harness::main([Test::new("pools", pools)]) }),
+        "panics" => crate::panics::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
         "waiting" => waiting(),

@@ -22,6 +22,7 @@ mod comment;
 mod harness;
 #[cfg(unix)]
 mod jobs;
+mod panics;
 mod program;
 mod progress;
 mod rerun;
@@ -46,6 +47,7 @@ fn main() {
         harness::TESTS,
         #[cfg(unix)]
         jobs::TESTS,
+        panics::TESTS,
         program::TESTS,
         progress::TESTS,
         rerun::TESTS,

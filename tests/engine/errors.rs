@@ -22,7 +22,8 @@ async fn travel(route: usize, cx: Cx, error: StepError) -> StepResult {
         5 => Err(BoxError::from(error.into_std()))?,
         6 => {
             let mut error = Some(error);
-            let wait = cx.wait("it", secs(1)).every(secs(9));
+            // With `in_a_row`, no last look cuts the pause short.
+            let wait = cx.wait("it", secs(1)).every(secs(9)).in_a_row(2);
             Ok(wait.eventually(|| end_with(0, error.take().unwrap())).await?)
         }
         _ => Err(error),

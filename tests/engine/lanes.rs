@@ -120,13 +120,13 @@ fn skipping_a_lane_stops_its_steps_and_runs_its_cleanups() {
 }
 
 #[test]
-fn a_skip_after_a_failed_attempt_is_flaky() {
+fn a_step_that_failed_and_then_skipped_never_passed_and_its_lane_is_flaky() {
     for skip in [|| StepError::skip_step("gone"), || StepError::skip_lane("gone")] {
         let mut plan = plan();
         plan.step("a", async move |cx| flake(cx, 0).await.and(Err::<(), _>(skip())))
             .retry(retry(2, 1));
         let ran = plan.go();
-        assert_eq!((&*ran.statuses(), &*ran.steps()), ("flaky", "flaky"));
+        assert_eq!((&*ran.statuses(), &*ran.steps()), ("flaky", "skipped"));
     }
 }
 

@@ -136,7 +136,8 @@ fn timeouts_of_one_wait_are_alike_whether_or_not_a_probe_was_in_flight() {
     let mut plan = plan();
     plan.step("a", async |cx| {
         let wait = cx.wait("the nodes", secs(10)).every(secs(3));
-        Ok(wait.eventually(|| fail(*cx.target())).await?)
+        let hangs = || cx.target() % 2 == 0 && now() > 0.0;
+        Ok(wait.eventually(|| fail(if hangs() { 99 } else { 0 })).await?)
     });
     let ran = plan.lanes(4).go();
     let in_flight = |lane: &&LaneReport| lane.failure().unwrap().message().contains("no answer");

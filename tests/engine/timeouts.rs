@@ -157,7 +157,7 @@ fn the_longest_durations_mean_no_limit() {
     plan.step("a", async move |cx| {
         cx.defer("c", |_| pass(1));
         let monitor = Monitor::new("m").every(never).probe_timeout(never).outage_budget(never);
-        cx.monitor(monitor, |_| fail(0));
+        cx.monitor(monitor, async |_| Ok(ensure!(now() > 0.0)));
         cx.wait("it", never).every(never).probe_timeout(never).eventually(|| pass(1)).await?;
         flake(cx, 0).await
     })

@@ -81,7 +81,7 @@ fn a_waits_timeout_says_what_for_how_long_how_often_and_what_was_seen() {
         cx.wait("the nodes", secs(10)).every(secs(3)).eventually(|| probe(0, 99)).await
     });
     assert_eq!(ran.failures(), "10 step 'a' timeout");
-    assert_says(ran.message(), &["the nodes", "10s", "4 probes", "saw 4"]);
+    assert_says(ran.message(), &["the nodes", "10s", "5 probes", "saw 5"]);
     assert_eq!(ran.failure().unwrap().location().unwrap().1, line);
 }
 
@@ -158,13 +158,13 @@ fn woken(probe_seconds: u64, pauses: &'static [u64]) -> Vec<f64> {
 
 #[test]
 fn a_change_starts_a_probe_at_once_and_bursts_coalesce() {
-    assert_eq!(woken(0, &[3, 0, 0, 0, 4]), [0.0, 3.0, 7.0]);
+    assert_eq!(woken(0, &[3, 0, 0, 0, 4]), [0.0, 3.0, 7.0, 50.0]);
 }
 
 #[test]
 fn changes_during_a_probe_bring_exactly_one_more() {
     let probes = woken(5, &[1, 1, 1]);
-    assert!(probes.len() == 2 && (5.0..=5.001).contains(&probes[1]), "{probes:?}");
+    assert!(probes[2..] == [45.0] && (5.0..=5.001).contains(&probes[1]), "{probes:?}");
 }
 
 #[test]

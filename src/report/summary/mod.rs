@@ -134,9 +134,9 @@ impl Display for Report {
             leftovers(self.rows()),
         )?;
         section(f, "Superseded by a rerun", reruns::superseded(self))?;
+        section(f, "Warnings", warnings(self))?;
         section(f, "Skipped lanes", skipped(self))?;
-        section(f, "Outages", outages(self))?;
-        section(f, "Warnings", warnings(self))
+        section(f, "Outages", outages(self))
     }
 }
 
@@ -294,7 +294,7 @@ fn warnings(report: &Report) -> Vec<String> {
     let left_out = report.rows().flat_map(LaneReport::snapshots).filter(|one| one.left_out).count();
     let left_out = (left_out > 0)
         .then(|| format!("{} left out, past max_snapshots", Count(left_out, "snapshot")));
-    let others = report.warnings().map(|warning| Plain(&bounded(&warning, 300)).to_string());
+    let others = report.warnings().map(|warning| Plain(&bounded(&warning, 2000)).to_string());
     left_out.into_iter().chain(others).collect()
 }
 

@@ -13,11 +13,18 @@ pub const BYTES: usize = 500;
 
 impl Scenario {
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        let mut dice = Dice { bytes: Unstructured::new(bytes), faults: 0, options: 0, graph: 0 };
+        let mut dice = Dice {
+            bytes: Unstructured::new(bytes),
+            faults: 0,
+            options: 0,
+            graph: 0,
+            keeps_keys: false,
+        };
         // Each scenario has rates of its own, so that some are calm and pass, and some are storms.
         dice.faults = dice.pick(&[30, 10, 20, 60]);
         dice.options = dice.pick(&[20, 8, 35]);
         dice.graph = dice.pick(&[50, 0, 90]);
+        dice.keeps_keys = dice.chance(12);
         let policy = dice.policy();
         let stops = [policy.timeout, policy.cancel_at, policy.abort_at, policy.drop_at];
         let bounded = stops.iter().any(Option::is_some);
@@ -45,6 +52,9 @@ struct Dice<'a> {
     options: u64,
     /// The percentage of steps that say what they need.
     graph: u64,
+    /// Whether steps may keep a key. Lanes could then deadlock over a second key, a slot or a
+    /// barrier, so the scenario has none of those.
+    keeps_keys: bool,
 }
 
 impl Dice<'_> {
@@ -89,6 +99,7 @@ impl Dice<'_> {
             max_snapshots: self.maybe(seldom, |dice| dice.count(0, 2)),
             keep_on_failure: self.chance(seldom),
             fail_on_flaky: self.chance(often),
+            fail_on_warnings: self.chance(often),
             monitor: self.maybe(seldom, Self::monitor),
             filtered: self.chance(seldom),
             // A dropped run gives no report, so its lanes are known by their events.
@@ -118,7 +129,7 @@ impl Dice<'_> {
     }
 
     fn step(&mut self, index: usize, bounded: bool) -> StepSpec {
-        if self.chance(self.options / 3) {
+        if self.chance(self.options / 3) && !self.keeps_keys {
             return StepSpec::default();
         }
         let script = self.script(Place::Step, 0);
@@ -135,7 +146,9 @@ impl Dice<'_> {
             timeout: self.ticks(self.options, 8).or((hangs && !bounded).then_some(6)),
             grace: self.ticks(self.options * 2, 5).unwrap_or(0),
             retry: self.maybe(self.options * 2, Self::retry),
-            concurrency: self.maybe(self.options / 2, |dice| dice.count(1, 2)),
+            concurrency: self
+                .maybe(self.options / 2, |dice| dice.count(1, 2))
+                .filter(|_| !self.keeps_keys),
             locks: (0..locks)
                 .map(|_| Lock { key: self.key(), exclusive: self.chance(60) })
                 .collect(),
@@ -145,7 +158,7 @@ impl Dice<'_> {
     }
 
     fn key(&mut self) -> u8 {
-        self.pick(&[1, 1, 2, 3])
+        if self.keeps_keys { 1 } else { self.pick(&[1, 1, 2, 3]) }
     }
 
     fn retry(&mut self) -> RetrySpec {
@@ -174,7 +187,10 @@ impl Dice<'_> {
         use {FaultKind::*, Outcome::*};
         let place = if depth > 2 { Place::Leaf } else { place };
         let acts = self.count(0, if place == Place::Step { 4 } else { 2 });
-        let acts = (0..acts).map(|_| self.act(place, depth + 1)).collect();
+        let mut acts: Vec<_> = (0..acts).map(|_| self.act(place, depth + 1)).collect();
+        if self.keeps_keys && place == Place::Step && self.chance(40) {
+            acts.splice(0..0, [Act::Lock(1), Act::KeepKeys]);
+        }
         let rate = if place == Place::Step { self.faults } else { self.faults * 2 / 3 };
         let fault = self.maybe(rate, |dice| {
             let kind = match dice.number(0..=15) {
@@ -203,6 +219,20 @@ impl Dice<'_> {
         }
     }
 
+    fn spawn(&mut self, depth: u32) -> Act {
+        use Handling::*;
+        let mut script = self.script(Place::Task, depth);
+        if self.chance(30) {
+            let backlog = (0..3).map(|_| if self.chance(50) { Act::Spin } else { Act::Yield });
+            script = Arc::new(Script { acts: backlog.collect(), ..*script });
+        }
+        let hangs = script.fault.is_some_and(|fault| fault.kind == FaultKind::Hang);
+        Act::Spawn(
+            script,
+            self.pick(&[Leave, Leave, Stop, Finish, if hangs { Leave } else { Join }]),
+        )
+    }
+
     fn act(&mut self, place: Place, depth: u32) -> Act {
         let (step, leaf) = (place == Place::Step, place == Place::Leaf);
         // A task that held a key would hold it until the steps end, which may be waiting for it.
@@ -212,15 +242,20 @@ impl Dice<'_> {
             11 if self.chance(25) => Act::Spin,
             12 => Act::Record,
             13 | 14 => Act::Get(self.count(0, 4)),
-            15 => Act::Wait { limit: self.number(0..=5), probes: self.pick(&[1, 2, 3, 1000]) },
+            15 => Act::Wait(WaitSpec {
+                limit: self.number(0..=6),
+                every: self.number(1..=7),
+                probe: self.pick(&[0, 0, 1, 2, 4]),
+                ready_after: self.number(0..=7),
+            }),
             16 | 17 if may_lock => Act::Lock(self.key()),
             18 if may_lock => Act::Unlock,
             19 | 20 if !leaf => Act::Defer(self.script(Place::Cleanup, depth)),
             21..=24 if step => Act::Defer(self.script(Place::Cleanup, depth)),
             25 if !leaf => Act::Keep { drop_panics: self.chance(self.faults / 3) },
             26 | 27 if step => Act::Hook(self.script(Place::Hook, depth)),
-            28 if !leaf => Act::Spawn(self.script(Place::Task, depth)),
-            29 if step => Act::Spawn(self.script(Place::Task, depth)),
+            28 if !leaf => self.spawn(depth),
+            29 if step => self.spawn(depth),
             30 | 31 if step => Act::Monitor(self.monitor()),
             _ => Act::Sleep(self.number(1..=4)),
         }

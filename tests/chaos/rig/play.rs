@@ -7,6 +7,7 @@ use std::{future, panic, ptr, thread};
 
 use futures::future::BoxFuture;
 use laneway::{Cx, Failure, Handle, KeyGuard, Monitor, StepError, StepResult};
+use tokio::time::Instant;
 
 use super::scenario::*;
 use super::trace::*;
@@ -107,6 +108,8 @@ impl Stage {
                 cancelled: if cx.is_cancelled() { began } else { NEVER },
                 dropped: NEVER,
                 drop_panicked: false,
+                is_ready: true,
+                stopped: false,
             });
             id
         });
@@ -206,7 +209,9 @@ impl Stage {
         T: Send + Sync + 'static,
     {
         let mut keys = Vec::new();
+        let set_ready = |is_ready| self.recorder.pad().trace.calls[call].is_ready = is_ready;
         for act in &script.acts {
+            set_ready(matches!(act, Act::Yield | Act::Spin));
             match act {
                 Act::Sleep(ticks) => tokio::time::sleep(span(*ticks)).await,
                 Act::Yield => tokio::task::yield_now().await,
@@ -217,22 +222,65 @@ impl Stage {
                 }
                 Act::Lock(key) => keys.extend(self.lock(cx, call, *key).await),
                 Act::Unlock => keys.drain(..).for_each(|mut key: Key| key.early = true),
-                Act::Wait { limit, probes } => {
-                    let mut left = *probes;
-                    let probe = || {
-                        left -= 1;
-                        future::ready(if left == 0 { Ok(()) } else { Err("not yet".into()) })
-                    };
-                    let _ = cx.wait("luck", span(*limit)).every(span(1)).eventually(probe).await;
+                Act::KeepKeys => {
+                    for key in keys.drain(..) {
+                        self.recorder.pad().trace.asks[key.ask].kept = true;
+                        cx.keep(key);
+                    }
                 }
+                Act::Wait(spec) => self.wait(cx, call, *spec).await,
+                Act::Spawn(script, handling) => self.spawn(cx, call, script, *handling).await,
                 _ => self.act_at_once(cx, call, act),
             }
         }
+        set_ready(false);
         match fault {
             Some(FaultKind::End(outcome)) => outcome,
             Some(FaultKind::Hang) => future::pending().await,
             _ => Outcome::Ok,
         }
+    }
+
+    async fn wait<T: Send + Sync + 'static>(&self, cx: &Cx<T>, call: usize, spec: WaitSpec) {
+        let start = Instant::now();
+        let probe = async || {
+            let is_ready = start.elapsed() >= span(spec.ready_after);
+            if spec.probe > 0 {
+                tokio::time::sleep(span(spec.probe)).await;
+            }
+            Ok(is_ready)
+        };
+        let result = cx.wait("luck", span(spec.limit)).every(span(spec.every)).until(probe).await;
+        let (passed, timed_out) = (result.is_ok(), result.is_err_and(|error| error.is_timeout()));
+        self.recorder.write(|trace, ended| {
+            trace.waits.push(Waited { call, spec, took: start.elapsed(), ended, passed, timed_out })
+        });
+    }
+
+    /// Boxed, since a script's future holds those of the scripts that it spawns.
+    fn spawn<'a, T: Send + Sync + 'static>(
+        &'a self,
+        cx: &Cx<T>,
+        call: usize,
+        script: &Arc<Script>,
+        handling: Handling,
+    ) -> BoxFuture<'a, ()> {
+        let life = self.begin(cx, Role::Task, "task".to_owned(), Some(call));
+        let task = life.id;
+        let handle = cx.spawn(format!("task{task}"), self.play(cx.clone(), script, life, drop));
+        self.recorder.pad().trace.calls[task].stopped =
+            matches!(handling, Handling::Stop | Handling::Finish);
+        Box::pin(async move {
+            match handling {
+                Handling::Leave => {}
+                Handling::Stop => handle.stop(),
+                Handling::Finish => handle.finish().await,
+                Handling::Join => {
+                    let passed = handle.join().await.is_ok();
+                    self.recorder.write(|trace, at| trace.joins.push(Joined { task, at, passed }));
+                }
+            }
+        })
     }
 
     fn act_at_once<T: Send + Sync + 'static>(&self, cx: &Cx<T>, call: usize, act: &Act) {
@@ -255,10 +303,6 @@ impl Stage {
                 cx.snapshot(token.name.clone(), move |cx, failure| {
                     token.stage.hook(cx, &token.name, &script, failure)
                 });
-            }
-            Act::Spawn(script) => {
-                let life = self.begin(cx, Role::Task, "task".to_owned(), by);
-                cx.spawn(format!("task{}", life.id), self.play(cx.clone(), script, life, drop));
             }
             Act::Monitor(spec) => {
                 let (monitor, probe) = self.monitor(spec, by);
@@ -295,6 +339,7 @@ impl Stage {
                 refused,
                 released,
                 released_early: false,
+                kept: false,
             });
             trace.asks.len() - 1
         });

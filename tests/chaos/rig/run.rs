@@ -235,6 +235,7 @@ fn with_policy(mut run: Run, policy: &Policy, recorder: &Arc<Recorder>) -> Run {
     run = flag(run, policy.snapshot_on_cancel, Run::snapshot_on_cancel);
     run = flag(run, policy.keep_on_failure, Run::keep_on_failure);
     run = flag(run, policy.fail_on_flaky, Run::fail_on_flaky);
+    run = flag(run, policy.fail_on_warnings, Run::fail_on_warnings);
     run = flag(run, policy.filtered, |it| it.filter(|lane| lane.name() != "spare"));
     run = flag(run, policy.observer_panics, |it| it.observe(|_| raise("observer".to_owned())));
     set(run, policy.monitor.as_ref(), |it, spec| {

@@ -29,6 +29,7 @@ pub struct Policy {
     pub max_snapshots: Option<usize>,
     pub keep_on_failure: bool,
     pub fail_on_flaky: bool,
+    pub fail_on_warnings: bool,
     pub monitor: Option<MonitorSpec>,
     /// Whether each plan is offered one more lane, which a filter leaves out.
     pub filtered: bool,
@@ -120,17 +121,34 @@ pub enum Act {
         drop_panics: bool,
     },
     Hook(Arc<Script>),
-    Spawn(Arc<Script>),
+    Spawn(Arc<Script>, Handling),
     Monitor(MonitorSpec),
     Lock(u8),
     Unlock,
+    /// Hands the guards of the keys that it holds to its lane.
+    KeepKeys,
     Get(usize),
-    Wait {
-        limit: Ticks,
-        probes: u32,
-    },
+    Wait(WaitSpec),
     /// A note, a mark and an artifact.
     Record,
+}
+
+/// What a script does with the handle of a task that it has just spawned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Handling {
+    Leave,
+    Stop,
+    Finish,
+    Join,
+}
+
+/// A wait whose probes look, take a while, and pass if they looked `ready_after` or more into it.
+#[derive(Clone, Copy, Debug)]
+pub struct WaitSpec {
+    pub limit: Ticks,
+    pub every: Ticks,
+    pub probe: Ticks,
+    pub ready_after: Ticks,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use laneway::{Event, Failure};
 use tokio::time::Instant;
 
-use super::scenario::{MonitorSpec, Outcome};
+use super::scenario::{MonitorSpec, Outcome, WaitSpec};
 
 /// A place in the order of all that was recorded.
 pub type Moment = usize;
@@ -24,6 +24,8 @@ pub struct Trace {
     pub items: Vec<Item>,
     pub asks: Vec<Ask>,
     pub reads: Vec<Read>,
+    pub waits: Vec<Waited>,
+    pub joins: Vec<Joined>,
     pub events: Vec<(Moment, Event)>,
     pub signals: Vec<(Moment, Signal)>,
 }
@@ -48,6 +50,10 @@ pub struct Call {
     pub cancelled: Moment,
     pub dropped: Moment,
     pub drop_panicked: bool,
+    /// Whether it has more to do, and waits for nothing but its turn.
+    pub is_ready: bool,
+    /// For a task, whether its handle stopped it.
+    pub stopped: bool,
 }
 
 #[derive(Clone)]
@@ -93,6 +99,27 @@ pub struct Ask {
     pub released: Moment,
     /// Whether the guard was dropped before the script's end.
     pub released_early: bool,
+    /// Whether the guard was handed to the lane.
+    pub kept: bool,
+}
+
+/// A wait that returned.
+#[derive(Clone)]
+pub struct Waited {
+    pub call: usize,
+    pub spec: WaitSpec,
+    pub took: Duration,
+    pub ended: Moment,
+    pub passed: bool,
+    pub timed_out: bool,
+}
+
+/// A `Background::join` that returned.
+#[derive(Clone)]
+pub struct Joined {
+    pub task: usize,
+    pub at: Moment,
+    pub passed: bool,
 }
 
 /// A use of `Cx::get`, and the call whose output it gave.

@@ -79,6 +79,9 @@ fn has_cause(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> bool {
                 || (failure.attempt(), failure.by().lane_attempt())
                     == (call.attempt, call.lane_attempt))
     };
+    // A hook answers for its tasks.
+    let names =
+        |call: &Call| names(lane.owner(Some(call.id)).filter(|it| it.is_hook()).unwrap_or(call));
     match fail.cause {
         Cause::Outcome(call) => {
             let kind = match call.outcome {
@@ -94,11 +97,7 @@ fn has_cause(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> bool {
             names(call) && failure.kind() == kind
         }
         Cause::CallDrop(call) => {
-            // A hook answers for its tasks.
-            let hook = lane.owner(Some(call.id)).filter(|owner| owner.is_hook());
-            call.drop_panicked
-                && (names(call) || hook.is_some_and(names))
-                && failure.kind() == FailureKind::Panic
+            call.drop_panicked && names(call) && failure.kind() == FailureKind::Panic
         }
         Cause::ItemDrop(item) => {
             item.drop_panicked

@@ -13,6 +13,8 @@ pub struct Hold<'a> {
     call: &'a Call,
     /// The attempt whose key this call may borrow.
     lender: Option<usize>,
+    /// Whether its lane keeps it, and so lends it once the call has ended.
+    kept: bool,
     resource: Resource,
     /// How many may hold it at once; `None` for a shared key.
     room: Option<usize>,
@@ -43,9 +45,20 @@ pub fn holds<'a>(case: &Case<'a>) -> Vec<Hold<'a>> {
                 let lender = lane.lineage(call.parent).last().map(|it| it.id);
                 let until =
                     if ask.released_early { ask.released } else { ask.released.max(failed_until) };
+                // A guard that is withheld is never dropped, and its key goes with the lane.
+                let until = until.min(lane.calls.iter().map(|it| it.dropped).max().unwrap_or(0));
                 let latest = settled(lane, ask.released);
                 let (resource, room, from) = (Resource::Key(ask.key), Some(1), ask.granted);
-                holds.push(Hold { call, lender, resource, room, from, until, latest });
+                holds.push(Hold {
+                    call,
+                    lender,
+                    kept: ask.kept,
+                    resource,
+                    room,
+                    from,
+                    until,
+                    latest,
+                });
             }
             let Role::Attempt { step } = call.role else { continue };
             let undone =
@@ -77,6 +90,7 @@ pub fn holds<'a>(case: &Case<'a>) -> Vec<Hold<'a>> {
                 holds.push(Hold {
                     call,
                     lender: None,
+                    kept: false,
                     resource,
                     room,
                     from: call.began,
@@ -102,6 +116,9 @@ pub fn check(case: &Case<'_>) -> Checked {
                 && (other.from < hold.from && hold.from < other.until)
                 && other.call.id != hold.call.id
                 && hold.lender != Some(other.call.id)
+                && !(other.kept
+                    && other.call.lane == hold.call.lane
+                    && other.call.ended() < hold.from)
         });
         let clash = match hold.room {
             Some(room) => others.nth(room - 1),

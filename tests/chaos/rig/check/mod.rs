@@ -22,8 +22,10 @@ mod policy;
 mod snapshots;
 mod statuses;
 mod stored;
+mod tasks;
 mod timing;
 mod view;
+mod waits;
 
 use super::run::Record;
 use super::scenario::Scenario;
@@ -52,7 +54,9 @@ pub fn check(scenario: &Scenario, record: &Record) -> Checked {
         cleanups::check(&case, lane)?;
         timing::check(&case, lane)?;
         statuses::check(&case, lane)?;
+        tasks::check(lane)?;
     }
+    waits::check(&case)?;
     locks::check(&case)?;
     policy::check(&case)
 }

@@ -113,18 +113,23 @@ fn freeze(case: &Case<'_>) -> Checked {
 fn snapshot_allowance(case: &Case<'_>) -> Checked {
     let Some(allowance) = case.policy.max_snapshots else { return Ok(()) };
     // A snapshot is charged to the failure that started it.
+    let allowance_of = |failure: &Failure| match (failure.will_retry(), failure.is_final()) {
+        (true, _) => "retried",
+        (false, true) => "final",
+        (false, false) => "asked for",
+    };
     let mut starters = Vec::new();
     for lane in &case.lanes {
         let mut snapshots: Vec<_> = lane
             .report
             .failures()
-            .filter_map(|it| Some((it.snapshot()?, it.will_retry())))
+            .filter_map(|it| Some((it.snapshot()?, allowance_of(it))))
             .collect();
         snapshots.dedup_by_key(|(snapshot, _)| std::ptr::from_ref(*snapshot));
         starters.append(&mut snapshots);
     }
-    for retried in [true, false] {
-        let wanted = || starters.iter().filter(|(_, will_retry)| *will_retry == retried);
+    for kind in ["retried", "final", "asked for"] {
+        let wanted = || starters.iter().filter(|(_, its_kind)| *its_kind == kind);
         let taken = wanted().filter(|(snapshot, _)| !snapshot.is_left_out()).count();
         require!(
             taken == wanted().count().min(allowance),
@@ -169,6 +174,13 @@ fn verdict(case: &Case<'_>) -> Checked {
 
     let rows = || report.lanes().iter().chain(report.monitors()).map(LaneReport::status);
     let flaky = case.policy.fail_on_flaky && rows().any(|status| status == Status::Flaky);
+    let warned = case.policy.fail_on_warnings && report.warnings().len() > 0;
+    let all_skipped = report.count(Status::Skipped) == report.lanes().len();
+    require!(
+        !all_skipped || report.warnings().len() > 0,
+        "a run of skips has a warning",
+        "it has none"
+    );
     let unfinished = rows().any(|status| !status.is_success());
     // Lanes that never started fail the run by its timeout, or by a panic in their targets' drop.
     let timed_out = report.stop_cause() == Some(StopCause::Timeout) && unfinished;
@@ -176,6 +188,7 @@ fn verdict(case: &Case<'_>) -> Checked {
     let stray_panic = case.trace.items.iter().filter(unstarted).any(|item| item.drop_panicked);
     let expected = if breached
         || flaky
+        || warned
         || timed_out
         || stray_panic
         || rows().any(|status| status == Status::Failed)

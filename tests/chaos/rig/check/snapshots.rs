@@ -188,6 +188,7 @@ fn lane_stands_still(
         require!(
             !(during(call.dropped) && call.outcome.is_none())
                 || stopping
+                || call.stopped
                 || from_cleanup
                 || call.cancelled <= window.open,
             "nothing is dropped during a snapshot",

@@ -63,7 +63,7 @@ fn step_statuses(case: &Case<'_>, lane: &Lane<'_>, step: usize) -> Vec<Status> {
         in_round && lane.spec.settings.retry_lane.is_some() && (lane.may_halt(fail) || stopping)
     };
     match last.and_then(|call| lane.success(call)) {
-        Some(_) if failures().next().is_some() => vec![Status::Flaky],
+        Some(Outcome::Ok) if failures().next().is_some() => vec![Status::Flaky],
         Some(Outcome::Ok) => vec![Status::Passed],
         Some(_) => vec![Status::Skipped],
         // It ended the lane's attempt, and the lane was stopped before its retry.
@@ -97,8 +97,9 @@ fn lane_statuses(case: &Case<'_>, lane: &Lane<'_>) -> Vec<Status> {
             false => Status::Passed,
         });
     }
-    // A lane whose steps and monitors were done when the stop came keeps its status.
-    let working = lane.calls.iter().filter(|it| it.step().is_some());
+    // A lane whose steps, monitors and tasks were done when the stop came keeps its status.
+    let working =
+        lane.calls.iter().filter(|it| it.step().is_some() || matches!(it.role, Role::Task));
     let monitors = lane.items.iter().filter(|item| matches!(item.kind, ItemKind::Monitor(_)));
     let ends = working.map(|call| call.dropped).chain(monitors.map(|item| item.dropped));
     let busy_until =

@@ -325,8 +325,8 @@ fn monitors(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
                 .max();
             let last = probes.last().filter(|probe| Some(time(probe.began)) >= steps_end.map(time));
             require!(
-                last.is_some_and(|probe| probe.outcome.is_some() || spec.budget > 0),
-                "a monitor takes a last probe when the steps end",
+                last.is_some_and(|probe| probe.outcome == Some(Outcome::Ok)),
+                "a monitor takes a last probe, and a good one, when the steps end",
                 "{item}"
             );
         }

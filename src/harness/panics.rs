@@ -1,0 +1,94 @@
+//! Noticing panics that no lane catches, in a thread or a `tokio::spawn` task.
+
+use std::cell::RefCell;
+use std::panic::{self, PanicHookInfo};
+use std::sync::{Arc, Mutex, Once, Weak};
+
+use crate::guard::{self, lock};
+use crate::text::{Number, bounded};
+
+/// The logs of the tests that are running.
+static RUNNING: Mutex<Vec<Weak<PanicLog>>> = Mutex::new(Vec::new());
+
+thread_local! {
+    /// The log of the test whose runtime this thread belongs to.
+    static OWNER: RefCell<Option<Weak<PanicLog>>> = const { RefCell::new(None) };
+}
+
+/// The uncaught panics of one test, one entry for each source line.
+#[derive(Default)]
+pub(super) struct PanicLog(Mutex<Vec<UncaughtPanic>>);
+
+struct UncaughtPanic {
+    line: String,
+    /// What the first one there said.
+    message: String,
+    times: usize,
+    /// Whether other tests were running, and its thread did not tell whose it was.
+    is_unattributed: bool,
+}
+
+impl PanicLog {
+    /// Starts to log, until the log is dropped.
+    pub(super) fn start() -> Arc<Self> {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(|| {
+            let previous = panic::take_hook();
+            panic::set_hook(Box::new(move |info| {
+                if !guard::is_guarded() {
+                    note(info);
+                }
+                previous(info);
+            }));
+        });
+        let log = Arc::new(Self::default());
+        let mut running = lock(&RUNNING);
+        running.retain(|other| other.strong_count() > 0);
+        running.push(Arc::downgrade(&log));
+        log
+    }
+
+    /// A function that makes the thread which calls it this test's own.
+    pub(super) fn claim_thread(self: &Arc<Self>) -> impl Fn() + Send + Sync + 'static {
+        let log = Arc::downgrade(self);
+        move || OWNER.set(Some(log.clone()))
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let describe = |panic: &UncaughtPanic| {
+            let UncaughtPanic { line, message, .. } = panic;
+            let whose = if panic.is_unattributed { ", perhaps another test's," } else { "" };
+            let often = match panic.times {
+                1 => String::new(),
+                times => format!(" {} times", Number(times)),
+            };
+            format!(
+                "a thread or task{whose} panicked{often} outside any step: {message} (at {line})"
+            )
+        };
+        lock(&self.0).iter().map(describe).collect()
+    }
+}
+
+/// A plain thread does not say which test started it, so its panic goes to all that are running.
+fn note(info: &PanicHookInfo<'_>) {
+    let owner = OWNER.try_with(|owner| owner.borrow().clone()).ok().flatten();
+    let logs = owner.map_or_else(|| lock(&RUNNING).clone(), |owner| vec![owner]);
+    let logs: Vec<_> = logs.iter().filter_map(Weak::upgrade).collect();
+    let line = info.location().map_or("an unknown line".to_owned(), ToString::to_string);
+    for log in &logs {
+        let mut panics = lock(&log.0);
+        match panics.iter_mut().find(|known| known.line == line) {
+            Some(known) => known.times += 1,
+            None => panics.push(UncaughtPanic {
+                line: line.clone(),
+                message: bounded(
+                    &info.payload_as_str().unwrap_or("a value that is not text"),
+                    1000,
+                ),
+                times: 1,
+                is_unattributed: logs.len() > 1,
+            }),
+        }
+    }
+}

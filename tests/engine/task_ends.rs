@@ -1,0 +1,212 @@
+//! How a task ends: drained, stopped or joined.
+
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+
+use crate::support::*;
+
+/// Reads until a zero, which is a failure.
+async fn watch(mut changes: UnboundedReceiver<u32>, yields: bool) -> StepResult {
+    while let Some(count) = changes.recv().await {
+        ensure!(count > 0, "quorum lost");
+        if yields {
+            tokio::task::yield_now().await;
+        }
+    }
+    std::future::pending().await
+}
+
+#[derive(Clone, Copy, Debug)]
+enum End {
+    Stop,
+    Finish,
+    Steps,
+    Skip,
+}
+
+/// Sends a task a backlog with a failure at its end, and ends the task at once.
+async fn flood(cx: Cx, backlog: u32, yields: bool, end: End) -> StepResult {
+    let (sender, receiver) = unbounded_channel();
+    let task = cx.spawn("t", watch(receiver, yields));
+    tokio::task::yield_now().await;
+    (0..=backlog).rev().try_for_each(|count| sender.send(count))?;
+    match end {
+        End::Stop => task.stop(),
+        End::Finish => task.finish().await,
+        End::Steps => {}
+        End::Skip => return Err(StepError::skip_lane("no")),
+    }
+    Ok(())
+}
+
+fn task_status(ran: &Ran) -> Status {
+    ran.first().activities().iter().find(|one| one.kind() == ActivityKind::Task).unwrap().status()
+}
+
+#[test]
+fn a_task_reads_its_whole_backlog_before_it_is_dropped() {
+    for end in [End::Stop, End::Finish, End::Steps, End::Skip] {
+        for (backlog, yields) in [(0, false), (200_000, false), (5_000, true)] {
+            let mut plan = plan();
+            plan.step("a", move |cx| flood(cx, backlog, yields, end));
+            assert_eq!(plan.go().failures(), "0 task 't' error", "{end:?} {backlog}");
+        }
+    }
+}
+
+#[test]
+fn so_it_does_on_real_threads() {
+    let mut plan = plan();
+    plan.step("a", |cx| {
+        let (lane, ends) = (*cx.target(), [End::Stop, End::Finish, End::Steps]);
+        flood(cx, 300, lane % 2 == 0, ends[lane as usize % 3])
+    });
+    assert_eq!(threaded(async || plan.lanes(300).await).count(Status::Failed), 300);
+}
+
+#[test]
+fn so_does_a_cleanups_task() {
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(cx.defer("c", |cx| flood(cx, 1000, false, End::Steps))));
+    assert_eq!(plan.go().failures(), "0 task 't' error");
+}
+
+#[test]
+fn a_task_also_reads_what_another_still_had_to_pass_on() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let ((raw, mut unfiltered), (bad, filtered)) = (unbounded_channel(), unbounded_channel());
+        cx.spawn("t", watch(filtered, false));
+        cx.spawn("filter", async move {
+            while unfiltered.recv().await != Some(0) {}
+            Ok(bad.send(0)?)
+        });
+        after(1).await;
+        Ok((0..10_000).rev().try_for_each(|count| raw.send(count))?)
+    });
+    assert_eq!(plan.go().failures(), "1 task 't' error");
+}
+
+#[test]
+fn a_task_that_is_always_ready_still_ends_with_a_warning() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.spawn("t", async {
+            loop {
+                tokio::task::yield_now().await;
+            }
+        });
+        Ok(())
+    });
+    let ran = plan.go();
+    assert_eq!((ran.passed(), task_status(&ran)), (true, Status::Cancelled));
+    assert_says(list(ran.warnings()), &["task 't': still busy"]);
+}
+
+#[test]
+fn only_a_task_that_came_to_its_own_end_has_passed() {
+    let run = |length, stops| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let task = cx.spawn("t", pass(length));
+            after(2).await;
+            Ok(if stops {
+                task.stop()
+            })
+        });
+        let ran = plan.go();
+        assert_eq!((ran.passed(), ran.warnings().len()), (true, 0));
+        task_status(&ran)
+    };
+    assert_eq!([run(1, false), run(1, true)], [Status::Passed; 2]);
+    assert_eq!([run(9, false), run(9, true)], [Status::Cancelled; 2]);
+}
+
+#[test]
+fn a_task_is_alive_for_the_snapshot_of_what_another_found_at_the_end() {
+    let mut plan = plan();
+    plan.snapshot("h", |_, _| work("hook", 1)).step("a", async |cx| {
+        cx.spawn("idle", hang("idle"));
+        flood(cx, 1000, false, End::Steps).await
+    });
+    assert_eq!(plan.go().trace, "0 hook, 1 hook done, 1 idle dropped");
+}
+
+#[test]
+fn join_waits_for_the_tasks_own_end() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let task = cx.spawn("t", work("task", 5));
+        task.join().await?;
+        task.stop();
+        task.join().await?;
+        say("joined").await
+    });
+    let ran = plan.go();
+    assert_eq!((&*ran.trace, ran.passed()), ("0 task, 5 task done, 5 joined", true));
+}
+
+#[test]
+fn join_is_an_error_at_the_callers_line_for_a_stopped_task_or_a_monitor() {
+    for is_monitor in [false, true] {
+        let mut plan = plan();
+        let line = line!() + 7;
+        plan.step("a", async move |cx| {
+            let handle = match is_monitor {
+                true => cx.monitor(Monitor::new("m"), |_| pass(5)),
+                false => cx.spawn("t", hang("t")),
+            };
+            handle.stop();
+            handle.join().await
+        });
+        let ran = plan.go();
+        assert_eq!(ran.failures(), "0 step 'a' error");
+        assert_says(ran.message(), &[if is_monitor { "use `finish`" } else { "'t' was stopped" }]);
+        assert_eq!(ran.failure().unwrap().location().unwrap().1, line);
+    }
+}
+
+#[test]
+fn join_is_an_error_for_a_task_that_the_lane_dropped() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let task = cx.spawn("t", hang("t"));
+        Ok(cx.defer("c", async move |_| task.join().await))
+    });
+    assert_eq!(plan.go().message(), "task 't' was stopped before it ended");
+}
+
+#[test]
+fn join_of_a_failed_task_returns_only_after_the_snapshot() {
+    let mut plan = plan();
+    plan.snapshot("h", |_, _| work("hook", 5));
+    plan.step("a", async move |cx| say(cx.spawn("t", fail(1)).join().await.unwrap_err()).await)
+        .grace(secs(9));
+    let ran = plan.go();
+    assert_eq!(ran.trace, "1 hook, 6 hook done, 6 task 't' failed: boom");
+    assert_eq!(ran.failures(), "1 task 't' error");
+}
+
+#[test]
+fn nothing_that_a_hook_starts_changes_the_verdict() {
+    for kind in 0..5 {
+        let mut plan = plan();
+        plan.snapshot("h", async move |cx, _| {
+            match kind {
+                0 => drop(cx.spawn("t", fail(0))),
+                1 => drop(cx.spawn("t", explode(0))),
+                2 => drop(cx.monitor(Monitor::new("m").keep_going(), |_| fail(0))),
+                3 => assert!(cx.spawn("t", fail(0)).join().await.is_err()),
+                _ => {
+                    let bomb = Bomb;
+                    cx.spawn("t", async move { hang("t").await.map(|()| drop(bomb)) });
+                    return Ok(());
+                }
+            }
+            pass(1).await
+        });
+        plan.step("a", |cx| flake(cx, 0)).retry(retry(2, 1));
+        let ran = plan.go();
+        assert_eq!(ran.statuses(), "flaky", "{kind}: {}", *ran);
+        assert_says(ran.failures(), &["snapshot hook 'h'", "(not final)"]);
+    }
+}
