@@ -43,11 +43,13 @@
 mod backoff;
 mod cx;
 mod error;
+mod file;
 mod graph;
 mod guard;
 #[cfg(feature = "harness")]
 pub mod harness;
 mod hash;
+mod journal;
 mod lane;
 mod limits;
 mod output;
@@ -64,9 +66,9 @@ mod wait;
 pub use cx::CaptureLayer;
 pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError};
 pub use error::{BoxError, StepError, StepResult, WaitError};
+pub use journal::LoadError;
 pub use lane::Stop;
 pub use limits::Limits;
-pub use output::LoadError;
 pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
 pub use report::{
     Activity, ActivityKind, Actor, Artifact, CleanupReport, CleanupStatus, Event, EventKind,

@@ -6,10 +6,10 @@ use std::{fs, io};
 use jiff::Timestamp;
 
 use super::settings::EnvSettings;
+use crate::file::cannot;
 use crate::hash;
-use crate::output::file::cannot;
-use crate::output::find::{self, ATTEMPT};
-use crate::output::folder::{EARLIER, REPORT, next_earlier};
+use crate::journal::find::{self, ATTEMPT};
+use crate::journal::folder::{EARLIER, REPORT, next_earlier};
 use crate::report::{Header, Report, Selection, Shard};
 use crate::text::slug;
 

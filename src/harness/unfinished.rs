@@ -9,7 +9,7 @@ use super::folder::TestFolder;
 use super::signals::INTERRUPTED;
 use super::stderr::say_within;
 use crate::guard::lock;
-use crate::output::{REPORT, write_report};
+use crate::journal::folder::{REPORT, write_report};
 use crate::report::{Report, StopCause};
 
 /// The exit code of a test binary that failed.

@@ -1,23 +1,17 @@
-//! Where events and reports go, and how they come back. Outputs never see the engine.
+//! Showing events and reports: observers, progress, the page and JUnit. They never see the engine.
 
 #[cfg(any(feature = "html", feature = "junit"))]
 mod budget;
-pub(crate) mod file;
-pub(crate) mod find;
-pub(crate) mod folder;
 #[cfg(feature = "html")]
 mod html;
-mod journal;
 #[cfg(feature = "junit")]
 mod junit;
-mod load;
 #[cfg(feature = "progress")]
 pub(crate) mod progress;
-mod record;
-mod replay;
 mod sinks;
 
-pub(crate) use folder::{REPORT, artifact_path, write_report};
-pub(crate) use journal::Journal;
-pub use load::LoadError;
 pub(crate) use sinks::{Observer, Sinks};
+
+pub(crate) use crate::file;
+pub(crate) use crate::journal::Journal;
+pub(crate) use crate::journal::folder::{REPORT, artifact_path, write_report};

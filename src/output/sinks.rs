@@ -2,9 +2,9 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
-use super::journal::Journal;
 use crate::error::StepError;
 use crate::guard;
+use crate::journal::Journal;
 use crate::report::{Event, EventKind, Nanos};
 use crate::text::bounded;
 

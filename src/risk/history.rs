@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
-use crate::output::find;
+use crate::journal::find;
 use crate::report::{Failure, Header, LaneReport, Report, Role, Status, Verdict};
 
 /// As far as Sippy looks back.

@@ -20,7 +20,7 @@ use askama::Template;
 
 use self::data::Data;
 use self::overview::Overview;
-use super::file::write_atomically;
+use crate::file::write_atomically;
 use crate::report::Report;
 
 const STYLE: &str = concat!(

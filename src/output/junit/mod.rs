@@ -18,7 +18,7 @@ use std::io;
 use std::path::Path;
 
 use self::document::JunitDocument;
-use super::file::write_atomically;
+use crate::file::write_atomically;
 use crate::report::Report;
 
 impl Report {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::record::{Line, Record};
+use super::record::{JournalLine, LineBody};
 use crate::graph::Graph;
 use crate::limits::MAX_PLANNED;
 use crate::report::{Entry, LaneId, LaneReport, Nanos, Report, Status, StepRecord};
@@ -11,30 +11,30 @@ use crate::shape::{Outline, StepIndex};
 pub(super) struct Replay {
     /// Its lanes are kept in `rows` until the end.
     report: Report,
-    rows: Vec<Row>,
+    rows: Vec<ReplayedLane>,
     planned_steps: usize,
 }
 
-struct Row {
+struct ReplayedLane {
     lane: LaneReport,
     finished: bool,
 }
 
 impl Replay {
-    pub(super) fn begin(first: Line) -> Result<Self, String> {
-        let Record::RunStarted { run, .. } = first.record else {
+    pub(super) fn begin(first: JournalLine) -> Result<Self, String> {
+        let LineBody::RunStarted { run, .. } = first.record else {
             return Err("a journal must begin with a run_started event".to_owned());
         };
         Ok(Self { report: Report::new(run), rows: Vec::new(), planned_steps: 0 })
     }
 
-    pub(super) fn apply(&mut self, line: Line) -> Result<(), String> {
+    pub(super) fn apply(&mut self, line: JournalLine) -> Result<(), String> {
         let at = line.at_ns;
         let report = &mut self.report;
         match line.record {
-            Record::Unknown => return Ok(()),
-            Record::RunStarted { .. } => return Err("a second run starts here".to_owned()),
-            Record::Planned { plan, steps, lanes, monitor } => {
+            LineBody::Unknown => return Ok(()),
+            LineBody::RunStarted { .. } => return Err("a second run starts here".to_owned()),
+            LineBody::Planned { plan, steps, lanes, monitor } => {
                 self.planned_steps += steps.len() * lanes.len();
                 if self.planned_steps > MAX_PLANNED {
                     return Err(format!(
@@ -47,20 +47,21 @@ impl Replay {
                     None => Outline::new(plan, steps, Graph::default())?,
                 };
                 let ids = lanes.into_iter().map(|name| LaneId { outline: outline.clone(), name });
-                self.rows.extend(
-                    ids.map(|id| Row { lane: LaneReport::not_run(id, monitor), finished: false }),
-                );
+                self.rows.extend(ids.map(|id| ReplayedLane {
+                    lane: LaneReport::not_run(id, monitor),
+                    finished: false,
+                }));
             }
-            Record::Warning { text } => report.warnings.push(text),
-            Record::Stopping { cause } => {
+            LineBody::Warning { text } => report.warnings.push(text),
+            LineBody::Stopping { cause } => {
                 (report.stopped, report.stopped_at) = (Some(cause), Some(at))
             }
-            Record::RunFinished { verdict, stopped, stopped_at_ns, failures, warnings } => {
+            LineBody::RunFinished { verdict, stopped, stopped_at_ns, failures, warnings } => {
                 report.stopped_at = stopped_at_ns;
                 (report.verdict, report.stopped, report.duration) = (verdict, stopped, at);
                 (report.failures, report.warnings) = (failures, warnings);
             }
-            Record::Failure { failure } if line.lane.is_none() => report.failures.push(failure),
+            LineBody::Failure { failure } if line.lane.is_none() => report.failures.push(failure),
             record => {
                 let number = line.lane.ok_or("the event names no lane")?;
                 let row = self.rows.get_mut(number as usize);
@@ -74,7 +75,7 @@ impl Replay {
 
     pub(super) fn finish(self) -> Report {
         let mut report = self.report;
-        for Row { mut lane, finished } in self.rows {
+        for ReplayedLane { mut lane, finished } in self.rows {
             if !finished && lane.attempts > 0 {
                 lane.end = report.duration;
                 lane.status =
@@ -90,11 +91,11 @@ impl Replay {
     }
 }
 
-impl Row {
-    fn apply(&mut self, record: Record, index: Option<u32>, at: Nanos) -> Result<(), String> {
+impl ReplayedLane {
+    fn apply(&mut self, record: LineBody, index: Option<u32>, at: Nanos) -> Result<(), String> {
         let lane = &mut self.lane;
         match record {
-            Record::LaneStarted { attempt } => {
+            LineBody::LaneStarted { attempt } => {
                 if lane.attempts == 0 {
                     lane.start = at;
                 }
@@ -102,29 +103,31 @@ impl Row {
                 lane.steps.clear();
                 lane.detail.iter_mut().for_each(|detail| detail.step_skips.clear());
             }
-            Record::StepStarted { step, attempt } => step_named(lane, &step)?.1.begin(attempt, at),
-            Record::StepFinished { step, status, skip_reason } => {
+            LineBody::StepStarted { step, attempt } => {
+                step_named(lane, &step)?.1.begin(attempt, at)
+            }
+            LineBody::StepFinished { step, status, skip_reason } => {
                 let (step, record) = step_named(lane, &step)?;
                 record.finish(status, at);
                 if let Some(reason) = skip_reason {
                     lane.detail_mut().step_skips.insert(step, reason);
                 }
             }
-            Record::LaneFinished { status, skip_reason } => {
+            LineBody::LaneFinished { status, skip_reason } => {
                 (self.finished, lane.status, lane.end) = (true, status, at);
                 if skip_reason.is_some() {
                     lane.detail_mut().skip_reason = skip_reason;
                 }
             }
-            Record::Failure { failure } => put(lane, index, failure)?,
-            Record::Snapshot { snapshot } => put(lane, index, snapshot)?,
-            Record::Artifact { artifact } => put(lane, index, artifact)?,
-            Record::Cleanup { cleanup } => put(lane, index, cleanup)?,
-            Record::Activity { activity } => put(lane, index, activity)?,
-            Record::Outage { outage } => put(lane, index, outage)?,
-            Record::Note { note } => put(lane, index, note)?,
-            Record::Mark { mark } => put(lane, index, mark)?,
-            Record::Log { log } => put(lane, index, log)?,
+            LineBody::Failure { failure } => put(lane, index, failure)?,
+            LineBody::Snapshot { snapshot } => put(lane, index, snapshot)?,
+            LineBody::Artifact { artifact } => put(lane, index, artifact)?,
+            LineBody::Cleanup { cleanup } => put(lane, index, cleanup)?,
+            LineBody::Activity { activity } => put(lane, index, activity)?,
+            LineBody::Outage { outage } => put(lane, index, outage)?,
+            LineBody::Note { note } => put(lane, index, note)?,
+            LineBody::Mark { mark } => put(lane, index, mark)?,
+            LineBody::Log { log } => put(lane, index, log)?,
             _ => {}
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use super::file::{cannot, create, write_atomically};
+use crate::file::{cannot, create, write_atomically};
 use crate::report::{Artifact, LaneId, Report};
 use crate::text::slug;
 

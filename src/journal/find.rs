@@ -5,8 +5,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::file::cannot;
 use super::folder::{ARTIFACTS, EARLIER, JOURNAL, REPORT};
+use crate::file::cannot;
 use crate::report::Report;
 
 /// Between a test's folder name and the number of a nextest retry.

@@ -15,9 +15,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::file::cannot;
 use super::folder::{self, JOURNAL};
-use super::record::{Line, Record};
+use super::record::{JournalLine, LineBody};
+use crate::file::cannot;
 use crate::guard::lock;
 use crate::report::{Artifact, Event, EventKind, FORMAT, Nanos, Report};
 
@@ -31,7 +31,7 @@ const LANES_A_LINE: usize = 1000;
 #[derive(Debug)]
 pub(crate) struct Journal {
     pub(crate) folder: Arc<Path>,
-    shared: Arc<Shared>,
+    shared: Arc<JournalState>,
     cap: usize,
     writer: Mutex<Option<JoinHandle<()>>>,
     /// Lets one waiter at a time occupy a blocking thread.
@@ -39,9 +39,9 @@ pub(crate) struct Journal {
 }
 
 #[derive(Debug)]
-struct Shared {
+struct JournalState {
     file: File,
-    queue: Mutex<Queue>,
+    queue: Mutex<Backlog>,
     /// Bytes handed over and not yet written.
     backlog: AtomicUsize,
     has_work: Condvar,
@@ -49,7 +49,7 @@ struct Shared {
 }
 
 #[derive(Debug, Default)]
-struct Queue {
+struct Backlog {
     lines: Vec<u8>,
     artifacts: Vec<Artifact>,
     bytes: usize,
@@ -76,15 +76,15 @@ impl Journal {
         let path = folder.join(JOURNAL);
         let mut file = folder::create_journal(folder)?;
         let mut write = |record| {
-            let bytes = Line::new(record, Nanos(0)).to_bytes();
+            let bytes = JournalLine::new(record, Nanos(0)).to_bytes();
             file.write_all(&bytes).map_err(|error| cannot("write", &path, &error))
         };
-        write(Record::RunStarted { format: FORMAT, run: report.header.clone() })?;
+        write(LineBody::RunStarted { format: FORMAT, run: report.header.clone() })?;
         for rows in [report.monitors(), report.lanes()] {
             let plans = rows.chunk_by(|one, other| Arc::ptr_eq(&one.id.outline, &other.id.outline));
             for lanes in plans.flat_map(|lanes| lanes.chunks(LANES_A_LINE)) {
                 let outline = &lanes[0].id.outline;
-                write(Record::Planned {
+                write(LineBody::Planned {
                     plan: outline.plan.clone(),
                     steps: outline.steps.clone(),
                     lanes: lanes.iter().map(|lane| lane.id.name.clone()).collect(),
@@ -92,7 +92,7 @@ impl Journal {
                 })?;
             }
         }
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(JournalState {
             file,
             queue: Mutex::default(),
             backlog: AtomicUsize::new(0),
@@ -109,7 +109,7 @@ impl Journal {
 
     /// Hands an event to the writer, without blocking.
     pub(crate) fn append(&self, event: &Event, row: Option<u32>) {
-        let Some(line) = Line::of(event, row) else { return };
+        let Some(line) = JournalLine::of(event, row) else { return };
         match &event.kind {
             EventKind::Artifact(artifact) => self.push(&line, Some(artifact)),
             _ => self.push(&line, None),
@@ -118,10 +118,10 @@ impl Journal {
 
     /// Hands a warning to the writer, without blocking.
     pub(crate) fn warn(&self, at: Nanos, text: String) {
-        self.push(&Line::new(Record::Warning { text }, at), None);
+        self.push(&JournalLine::new(LineBody::Warning { text }, at), None);
     }
 
-    fn push(&self, line: &Line, artifact: Option<&Artifact>) {
+    fn push(&self, line: &JournalLine, artifact: Option<&Artifact>) {
         let line = line.to_bytes();
         let mut queue = lock(&self.shared.queue);
         if queue.closed {
@@ -180,14 +180,15 @@ impl Journal {
         if queue.broken {
             return Ok(());
         }
-        let record = Record::RunFinished {
+        let record = LineBody::RunFinished {
             verdict: report.verdict,
             stopped: report.stopped,
             stopped_at_ns: report.stopped_at,
             failures: report.failures.clone(),
             warnings: report.warnings.clone(),
         };
-        let written = (&self.shared.file).write_all(&Line::new(record, report.duration).to_bytes());
+        let written =
+            (&self.shared.file).write_all(&JournalLine::new(record, report.duration).to_bytes());
         queue.broken = written.is_err();
         written.map_err(|error| cannot("write", &self.folder.join(JOURNAL), &error))
     }
@@ -197,7 +198,7 @@ impl Journal {
         let _ = self.shared.file.unlock();
     }
 
-    fn reserve(&self, queue: &mut Queue, bytes: usize) -> bool {
+    fn reserve(&self, queue: &mut Backlog, bytes: usize) -> bool {
         let fits = self.shared.backlog.load(Ordering::Relaxed).saturating_add(bytes) <= self.cap;
         if fits {
             self.shared.backlog.fetch_add(bytes, Ordering::Relaxed);
@@ -221,7 +222,7 @@ impl Drop for Journal {
     }
 }
 
-impl Shared {
+impl JournalState {
     fn close(&self) {
         lock(&self.queue).closed = true;
         self.has_work.notify_one();
@@ -257,7 +258,7 @@ impl Shared {
         }
     }
 
-    fn next_batch(&self) -> Option<MutexGuard<'_, Queue>> {
+    fn next_batch(&self) -> Option<MutexGuard<'_, Backlog>> {
         let mut queue = lock(&self.queue);
         while queue.written == queue.taken {
             if queue.closed {

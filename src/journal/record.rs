@@ -11,9 +11,9 @@ use crate::report::{
 };
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Line {
+pub(super) struct JournalLine {
     #[serde(flatten)]
-    pub(super) record: Record,
+    pub(super) record: LineBody,
     /// The lane's position among all that were planned, monitors included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) lane: Option<u32>,
@@ -27,7 +27,7 @@ pub(super) struct Line {
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub(super) enum Record {
+pub(super) enum LineBody {
     RunStarted {
         format: Format,
         run: Header,
@@ -105,9 +105,9 @@ pub(super) enum Record {
     Unknown,
 }
 
-impl Line {
+impl JournalLine {
     /// A line about the whole run.
-    pub(super) fn new(record: Record, at: Nanos) -> Self {
+    pub(super) fn new(record: LineBody, at: Nanos) -> Self {
         Self { record, lane: None, index: None, at_ns: at }
     }
 
@@ -115,34 +115,34 @@ impl Line {
     pub(super) fn of(event: &Event, row: Option<u32>) -> Option<Self> {
         let record = match &event.kind {
             EventKind::RunStarted { .. } | EventKind::RunFinished { .. } => return None,
-            &EventKind::LaneStarted { attempt } => Record::LaneStarted { attempt },
+            &EventKind::LaneStarted { attempt } => LineBody::LaneStarted { attempt },
             EventKind::StepStarted { step, attempt } => {
-                Record::StepStarted { step: step.clone(), attempt: *attempt }
+                LineBody::StepStarted { step: step.clone(), attempt: *attempt }
             }
-            EventKind::StepFinished { step, status, skip_reason } => Record::StepFinished {
+            EventKind::StepFinished { step, status, skip_reason } => LineBody::StepFinished {
                 step: step.clone(),
                 status: *status,
                 skip_reason: skip_reason.clone(),
             },
             EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
-                Record::Failure { failure: failure.clone() }
+                LineBody::Failure { failure: failure.clone() }
             }
             EventKind::SnapshotStarted(snapshot) | EventKind::SnapshotFinished(snapshot) => {
-                Record::Snapshot { snapshot: snapshot.clone() }
+                LineBody::Snapshot { snapshot: snapshot.clone() }
             }
-            EventKind::Artifact(artifact) => Record::Artifact { artifact: artifact.clone() },
-            EventKind::Cleanup(cleanup) => Record::Cleanup { cleanup: cleanup.clone() },
-            EventKind::Activity(activity) => Record::Activity { activity: activity.clone() },
-            EventKind::Outage(outage) => Record::Outage { outage: outage.clone() },
-            EventKind::Note(note) => Record::Note { note: note.clone() },
-            EventKind::Mark(mark) => Record::Mark { mark: mark.clone() },
-            EventKind::Log(log) => Record::Log { log: log.clone() },
+            EventKind::Artifact(artifact) => LineBody::Artifact { artifact: artifact.clone() },
+            EventKind::Cleanup(cleanup) => LineBody::Cleanup { cleanup: cleanup.clone() },
+            EventKind::Activity(activity) => LineBody::Activity { activity: activity.clone() },
+            EventKind::Outage(outage) => LineBody::Outage { outage: outage.clone() },
+            EventKind::Note(note) => LineBody::Note { note: note.clone() },
+            EventKind::Mark(mark) => LineBody::Mark { mark: mark.clone() },
+            EventKind::Log(log) => LineBody::Log { log: log.clone() },
             // The lines before it have told the rest.
-            EventKind::LaneFinished(lane) => Record::LaneFinished {
+            EventKind::LaneFinished(lane) => LineBody::LaneFinished {
                 status: lane.status(),
                 skip_reason: lane.skip_reason().map(Arc::from),
             },
-            &EventKind::Stopping(cause) => Record::Stopping { cause },
+            &EventKind::Stopping(cause) => LineBody::Stopping { cause },
         };
         Some(Self { record, lane: row, index: event.index, at_ns: event.at })
     }
