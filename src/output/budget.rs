@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io;
 
 use crate::report::{Actor, Artifact, Failure, LaneReport, Report};
-use crate::text::{Block, bounded};
+use crate::text::{Block, bounded, last, split};
 
 /// What a text keeps once its budget is spent.
 const SHORTEST: usize = 400;
@@ -62,17 +62,13 @@ pub(super) struct Budget {
 
 /// What a file can show of an artifact.
 pub(super) enum Excerpt {
-    Text { text: String, is_whole: bool },
+    Text {
+        text: String,
+        #[cfg_attr(not(feature = "html"), expect(dead_code))]
+        is_whole: bool,
+    },
     Binary,
     OverBudget,
-}
-
-/// Which part of a text to keep, if not all of it fits.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Keep {
-    Start,
-    #[cfg(feature = "html")]
-    End,
 }
 
 impl Budget {
@@ -105,6 +101,20 @@ impl Budget {
         text
     }
 
+    /// A failure as it displays. Its long texts are cut one by one, so that each keeps its end.
+    #[cfg(feature = "junit")]
+    pub(super) fn show_failure(&mut self, failure: &Failure) -> String {
+        let texts = std::iter::once(failure.message()).chain(failure.causes());
+        let long = texts.filter(|text| text.len() > SHORTEST).count();
+        let share = self.left.min(LONGEST) / long.max(1);
+        if long < 2 || share < SHORTEST {
+            return self.show(failure);
+        }
+        let text = failure.display_with(|text| bounded(&text, share).into()).to_string();
+        self.spend(text.len());
+        text
+    }
+
     /// Renders as many of the latest entries as there is room for, and counts those left out.
     pub(super) fn latest<E, R>(
         &mut self,
@@ -122,57 +132,32 @@ impl Budget {
         (kept, entries.count())
     }
 
-    /// The start of an artifact, if it is text, with its control characters escaped.
-    #[cfg(feature = "junit")]
+    /// An artifact, or else its two ends, if it is text. Control characters are escaped.
     pub(super) fn excerpt(&mut self, artifact: &Artifact) -> io::Result<Excerpt> {
-        self.excerpt_at(Keep::Start, artifact)
-    }
-
-    /// The start or the end of an artifact, if it is text, with its control characters escaped.
-    pub(super) fn excerpt_at(&mut self, keep: Keep, artifact: &Artifact) -> io::Result<Excerpt> {
+        const MARK: &str = "\n… [cut here] …\n";
         if self.left < SHORTEST {
             return Ok(Excerpt::OverBudget);
         }
-        if !is_text(&artifact.read_start(1024)?) {
+        if !artifact.is_text()? {
             return Ok(Excerpt::Binary);
         }
         let cap = self.left.min(LONGEST);
-        // Reading past the cap tells a whole file from a cut one, and splits no kept character.
-        let bytes = match keep {
-            Keep::Start => artifact.read_start(cap as u64 + 4)?,
-            #[cfg(feature = "html")]
-            Keep::End => read_end(artifact, cap + 4)?,
-        };
-        let mut text = Block(&String::from_utf8_lossy(&bytes), 0).to_string();
-        let is_whole = bytes.len().max(text.len()) <= cap;
-        if keep == Keep::Start {
-            text.truncate(text.floor_char_boundary(cap));
-        } else {
-            text.drain(..text.ceil_char_boundary(text.len().saturating_sub(cap)));
+        let shown = |bytes: &[u8]| Block(&String::from_utf8_lossy(bytes), 0).to_string();
+        // Reading past the cap tells a whole file from a cut one.
+        let start = artifact.read_start(cap as u64 + 1)?;
+        let mut text = shown(&start);
+        let is_whole = start.len().max(text.len()) <= cap;
+        if !is_whole {
+            // Colours are dropped, so the two ends are kept apart in the file as well.
+            let (first, second) = split(cap - MARK.len());
+            let (first_bytes, second_bytes) = split(start.len());
+            text = shown(&start[..first_bytes]);
+            text.truncate(text.floor_char_boundary(first));
+            text.extend([MARK, last(&shown(&artifact.read_end(second_bytes as u64)?), second)]);
         }
         self.spend(text.len());
         Ok(Excerpt::Text { text, is_whole })
     }
-}
-
-/// At most the last `cap` bytes.
-#[cfg(feature = "html")]
-fn read_end(artifact: &Artifact, cap: usize) -> io::Result<Vec<u8>> {
-    use std::io::{Read, Seek, SeekFrom};
-
-    if let Some(bytes) = artifact.content.get() {
-        return Ok(bytes.as_ref().rchunks(cap).next().unwrap_or_default().to_vec());
-    }
-    let (mut file, mut end) = (artifact.open()?, Vec::new());
-    file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(cap as u64)))?;
-    file.take(cap as u64).read_to_end(&mut end)?;
-    Ok(end)
-}
-
-/// A few stray bytes do not make a log binary.
-fn is_text(start: &[u8]) -> bool {
-    let stray: usize = start.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
-    !start.contains(&0) && stray * 10 <= start.len()
 }
 
 /// A lane's artifacts, those of its primary failure first.

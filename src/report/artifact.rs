@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,11 @@ use smol_str::SmolStr;
 use super::actor::Actor;
 use super::content::Content;
 use super::nanos::Nanos;
+use crate::text::{SNIFFED, is_text};
+
+/// The endings of texts that are read from the top. Any other text is taken for a log.
+const DOCUMENTS: [&str; 12] =
+    ["csv", "diff", "htm", "html", "json", "md", "patch", "svg", "toml", "xml", "yaml", "yml"];
 
 /// A file attached by [`Cx::attach`](crate::Cx::attach).
 #[derive(Clone, Debug)]
@@ -78,6 +83,28 @@ impl Artifact {
         let mut start = Vec::new();
         self.reader()?.take(cap).read_to_end(&mut start)?;
         Ok(start)
+    }
+
+    /// At most the last `cap` bytes.
+    pub(crate) fn read_end(&self, cap: u64) -> io::Result<Vec<u8>> {
+        if let Some(bytes) = self.content.get() {
+            let bytes = bytes.as_ref();
+            return Ok(bytes[(bytes.len() as u64).saturating_sub(cap) as usize..].to_vec());
+        }
+        let (mut file, mut end) = (self.open()?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(cap)))?;
+        file.take(cap).read_to_end(&mut end)?;
+        Ok(end)
+    }
+
+    pub(crate) fn is_text(&self) -> io::Result<bool> {
+        Ok(is_text(&self.read_start(SNIFFED as u64)?))
+    }
+
+    /// Whether its end is what matters most, if it is text.
+    pub(crate) fn is_log(&self) -> bool {
+        let ending = self.name.rsplit_once('.').map_or("", |(_, ending)| ending);
+        !DOCUMENTS.iter().any(|known| ending.eq_ignore_ascii_case(known))
     }
 
     pub(crate) fn reader(&self) -> io::Result<Box<dyn Read>> {

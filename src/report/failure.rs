@@ -257,7 +257,7 @@ impl Failure {
     }
 
     /// Its display, with the message and each cause as `shown` gives them.
-    pub(crate) fn display_with(&self, shown: fn(&str) -> Cow<'_, str>) -> impl fmt::Display {
+    pub(crate) fn display_with(&self, shown: impl Fn(&str) -> Cow<'_, str>) -> impl fmt::Display {
         fmt::from_fn(move |f| {
             write!(f, "{}\n  {}", self.headline(), Block(&shown(self.message()), 2))?;
             for cause in self.causes() {

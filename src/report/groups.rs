@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use super::actor::Origin;
 use super::failure::{Failure, FailureKind};
 use super::run::Report;
-use crate::text::{Count, Plain, bounded};
+use crate::text::{Count, Plain, bounded, uncoloured};
 
 /// Failures of one kind, at one place in one plan, whose messages differ only in numbers, ids and
 /// the lane's own name.
@@ -61,7 +61,7 @@ impl fmt::Display for FailureGroup<'_> {
             _ => write!(f, "{} {verb} in {count}", first.by())?,
         }
         let root = first.causes().last().map(|cause| format!(": {cause}")).unwrap_or_default();
-        let text = bounded(&format_args!("{}{root}", first.message()), 300);
+        let text = bounded(&uncoloured(&format!("{}{root}", first.message())), 300);
         write!(f, ": {}", Plain(&text.lines().map(str::trim).collect::<Vec<_>>().join(" / ")))?;
         if self.failures.iter().any(|other| other.message() != first.message()) {
             f.write_str(" (and similar)")?;

@@ -158,3 +158,47 @@ fn a_retried_failure_like_the_final_one_is_not_told_twice() {
     plan.step("a", |_| fail(0)).retry(Retry::attempts(3));
     assert_eq!(plan.go().to_string().matches("boom").count(), 1);
 }
+
+#[test]
+fn a_long_message_keeps_both_ends() {
+    let mut plan = plan();
+    let message = || format!("installing\n{}no space left", "all is well\n".repeat(30_000));
+    plan.step("a", move |_| end_with(0, message().into()));
+    let ran = plan.go();
+    for text in [ran.to_string(), ran.message()] {
+        assert_says(text, &["installing\n", "cut", "no space left"]);
+    }
+}
+
+#[test]
+fn a_snapshot_shares_its_lines_among_the_ends_of_logs_and_the_starts_of_documents() {
+    let lines = |name: &str| String::from_iter((1..=9000).map(|n| format!("{name} {n}\n")));
+    let mut plan = plan();
+    plan.step("a", |_| fail(0));
+    plan.snapshot("h", async move |cx, _| {
+        for name in ["api.log", "pod.yaml", "etcd.log"] {
+            cx.attach(name, lines(name));
+        }
+        cx.attach("core", [0; 9]);
+        Ok(cx.attach("size", "3"))
+    });
+    let summary = plan.go().to_string();
+    for name in ["api.log", "pod.yaml", "etcd.log"] {
+        assert_eq!(summary.matches(&format!("| {name}")).count(), 13, "{summary}");
+    }
+    assert_says(&summary, &["| …\n      | api.log 8988", "| etcd.log 9000", "| 3"]);
+    assert_says(&summary, &["| pod.yaml 1\n", "| pod.yaml 13\n      | …"]);
+}
+
+#[test]
+fn colours_are_dropped() {
+    const RED: &str = "\x1b[1;31m\x1b[Kred\x1b[m alert";
+    let mut plan = plan();
+    plan.snapshot("h", async |cx, _| Ok(cx.attach("log", RED)));
+    plan.step("a", async |cx| {
+        cx.note(RED);
+        end_with(0, StepError::from(RED).context(format!("{RED}!"))).await
+    });
+    let summary = plan.lanes(2).go().to_string();
+    assert!(summary.matches("red alert").count() == 6 && !summary.contains("1b"), "{summary}");
+}

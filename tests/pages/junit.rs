@@ -212,3 +212,22 @@ async fn a_lane_that_only_saw_a_monitor_fail_is_not_flaky() {
     has(case(&xml, "p.1", "s"), "state.txt");
     has(&xml, r#"tests="2" skipped="0" failures="1" errors="0""#);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_long_text_keeps_both_ends_and_loses_its_colours() {
+    let long = |name: &str| {
+        format!("{name} starts\n{}\x1b[31m{name}\x1b[0m ends", "fine\n".repeat(100_000))
+    };
+    let mut plan = Plan::<u8>::builder("p");
+    plan.step("s", async move |cx| -> StepResult {
+        cx.attach("log", long("log"));
+        cx.note(long("note"));
+        Err(laneway::StepError::from(long("cause")).context(long("message")))
+    });
+    let file = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    plan.build().unwrap().run([1]).await.write_junit(&file).unwrap();
+    let xml = std::fs::read_to_string(&file).unwrap();
+    for name in ["log", "note", "cause", "message"] {
+        assert!(xml.contains(&format!("{name} starts")) && xml.contains(&format!("{name} ends")));
+    }
+}

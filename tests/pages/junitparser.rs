@@ -68,7 +68,7 @@ async fn hostile_text_comes_back_as_text() {
     assert_eq!(cases.len(), 4);
     for case in cases {
         assert!(case.text.contains("</script><!--<img src=x"), "{case:?}");
-        assert!(case.text.contains(r"]]> &amp; \u{0}\u{1b}[31m\u{202e}\u{ffff}"), "{case:?}");
+        assert!(case.text.contains(r"]]> &amp; \u{0}\u{202e}\u{ffff}"), "{case:?}");
     }
 }
 

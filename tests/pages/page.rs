@@ -117,10 +117,9 @@ async fn artifacts_are_shown_as_what_they_are() {
     });
     let data = data(&html(&plan.build().unwrap().run([1]).await));
     let body = |position: usize| &data["lanes"][0]["artifacts"][position]["body"];
-    assert_eq!(
-        (&body(0)["text"], &body(0)["whole"]),
-        (&"é".repeat(128 << 10).into(), &false.into())
-    );
+    let half = "é".repeat((64 << 10) - 5);
+    assert!(body(0)["text"] == format!("{half}\n… [cut here] …\n{half}"));
+    assert_eq!(body(0)["whole"], false);
     assert_eq!(body(1)["text"], "the caf\u{fffd} is closed");
     assert_eq!(body(2)["url"], "data:image/png;base64,iVBORw0KGgoAAAAN");
     assert_eq!(body(3)["url"], "data:application/octet-stream;base64,AAEC");

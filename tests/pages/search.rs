@@ -65,19 +65,19 @@ fn scrolled(page: &Browser, selector: &str) -> serde_json::Value {
 
 #[tokio::test(start_paused = true)]
 #[ignore = "needs Chromium"]
-async fn a_log_keeps_and_opens_at_its_end_and_a_document_at_its_start() {
+async fn a_log_opens_at_its_end_and_a_document_at_its_start() {
     let dir = tempfile::tempdir().unwrap();
     let page = Browser::showing(&scenes::chatty("a").await);
     for report in [scenes::chatty("a").await, scenes::chatty("a").report_dir(dir.path()).await] {
         page.show(&report);
         assert!(page.texts(&format!("{LOG} pre"))[0].ends_with("line 30000 is fine"));
-        page.sees(LOG, "Cut: this is only its end.");
+        page.sees(LOG, "Cut: its middle is left out.");
         assert_eq!(scrolled(&page, &format!("{LOG} pre")), json!([true, true]));
     }
     page.click("#first a");
     assert_eq!(scrolled(&page, "#panel .lines"), json!([true, true]));
     let document = "#panel .file:nth-of-type(2)";
-    page.sees(document, "Cut: this is only its start.");
+    page.sees(document, "Cut: its middle is left out.");
     assert_eq!(scrolled(&page, &format!("{document} pre")), json!([false, false]));
     assert_eq!(page.eval("document.querySelector('#panel img').naturalWidth"), 1);
 }

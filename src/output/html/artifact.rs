@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
-use crate::output::budget::{Budget, Excerpt, Keep};
+use crate::output::budget::{Budget, Excerpt};
 use crate::report::Artifact;
 
 /// The largest image or other binary that the page holds.
@@ -14,10 +14,6 @@ const LARGEST_BINARY: u64 = 1 << 20;
 /// The images that are shown in place, by their first bytes. SVG is markup, so it stays text.
 const IMAGES: [(&[u8], &str); 3] =
     [(b"\x89PNG", "image/png"), (b"\xff\xd8\xff", "image/jpeg"), (b"GIF8", "image/gif")];
-
-/// The endings of texts that are read from the top. Any other text is taken for a log.
-const DOCUMENTS: [&str; 12] =
-    ["csv", "diff", "htm", "html", "json", "md", "patch", "svg", "toml", "xml", "yaml", "yml"];
 
 #[derive(Serialize)]
 #[serde(tag = "as", rename_all = "snake_case")]
@@ -31,10 +27,8 @@ pub(super) enum Body {
 impl Body {
     pub(super) fn of(artifact: &Artifact, is_linked: bool, budget: &mut Budget) -> Self {
         let absent = |why: &str| Self::Absent { why: why.to_owned() };
-        let ending = artifact.name().rsplit_once('.').map_or("", |(_, ending)| ending);
-        let log = !DOCUMENTS.iter().any(|known| ending.eq_ignore_ascii_case(known));
-        let keep = if log { Keep::End } else { Keep::Start };
-        let body = budget.excerpt_at(keep, artifact).and_then(|excerpt| match excerpt {
+        let log = artifact.is_log();
+        let body = budget.excerpt(artifact).and_then(|excerpt| match excerpt {
             Excerpt::Text { text, is_whole } => Ok(Self::Text { text, whole: is_whole, log }),
             Excerpt::OverBudget => Ok(absent("Left out, to keep this page small.")),
             Excerpt::Binary => {

@@ -7,7 +7,7 @@ use super::element::{CaseElement, ResultElement, ResultTag};
 use super::xml;
 use crate::output::budget::Budget;
 use crate::report::{Failure, Origin, Role};
-use crate::text::{Count, Plain, bounded};
+use crate::text::{Brief, Count, bounded};
 
 /// How a case ends if it has no final failure. The texts are a type and a message.
 pub(super) enum CaseResult {
@@ -52,7 +52,8 @@ impl<'a> Case<'a> {
     pub(super) fn finish(mut self, primary: Option<&Failure>, budget: &mut Budget) -> CaseElement {
         let mut result = self.result();
         if let (Some(result), Some(first)) = (&mut result, self.finals.first()) {
-            let mut texts: Vec<_> = self.finals.iter().map(|&one| budget.show(one)).collect();
+            let mut texts: Vec<_> =
+                self.finals.iter().map(|&one| budget.show_failure(one)).collect();
             if let Some(primary) = primary.filter(|_| first.role() == Role::Secondary) {
                 texts.push(format!("The lane's primary failure: {}", bounded(&primary.by(), 200)));
             }
@@ -67,7 +68,8 @@ impl<'a> Case<'a> {
         }
 
         let retried = std::mem::take(&mut self.retried).into_iter();
-        let (retried, left_out) = budget.latest(retried, |budget, one| (one, budget.show(one)));
+        let (retried, left_out) =
+            budget.latest(retried, |budget, one| (one, budget.show_failure(one)));
         if left_out > 0 {
             self.say(&format!("[{} left out]", Count(left_out, "earlier failed attempt")));
         }
@@ -127,6 +129,6 @@ fn failed(failure: &Failure) -> ResultElement {
 /// The first lines of the message and of its root cause.
 fn message(failure: &Failure) -> String {
     let texts = std::iter::once(failure.message()).chain(failure.causes().last());
-    let lines = texts.map(|text| bounded(&Plain(text.lines().next().unwrap_or_default()), 200));
+    let lines = texts.map(|text| Brief(text.lines().next().unwrap_or_default(), 200).to_string());
     xml::clean(&lines.collect::<Vec<_>>().join(": "))
 }

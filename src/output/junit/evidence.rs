@@ -51,7 +51,8 @@ impl<'e> EvidenceWriter<'e> {
         let remarks = &mut self.budgets.remarks;
         let asides =
             lane.failures().filter(|one| matches!(one.role(), Role::Hook | Role::Witnessed));
-        let asides = remarks.latest(asides, |budget, failure| (failure.by(), budget.show(failure)));
+        let asides =
+            remarks.latest(asides, |budget, failure| (failure.by(), budget.show_failure(failure)));
         let outages = remarks.latest(lane.outages().iter(), |budget, outage| {
             let (at, by, long) = (Time(outage.start()), outage.by(), Time(outage.duration()));
             let said = Block(outage.message(), 2);
@@ -119,8 +120,7 @@ impl<'e> EvidenceWriter<'e> {
     /// With no file to link, this may be all that the reader gets of an artifact.
     fn in_place(&mut self, artifact: &Artifact) -> String {
         match self.budgets.artifacts.excerpt(artifact) {
-            Ok(Excerpt::Text { text, is_whole: true }) => text,
-            Ok(Excerpt::Text { text, .. }) => text + "\n[cut here]",
+            Ok(Excerpt::Text { text, .. }) => text,
             Ok(Excerpt::Binary) => "[not text]".to_owned(),
             Ok(Excerpt::OverBudget) => "[left out, to keep this file small]".to_owned(),
             Err(error) => format!("[its file cannot be read: {}]", error.kind()),

@@ -11,7 +11,7 @@ use super::element::CaseElement;
 use super::names::UniqueNames;
 use crate::output::budget::Budget;
 use crate::report::{Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport};
-use crate::text::{Plain, bounded};
+use crate::text::{Brief, bounded};
 
 /// The names of a plan's steps as cases, which all its lanes share.
 #[derive(Default)]
@@ -43,7 +43,7 @@ impl<'a> Cases<'a> {
             let mut case = Case::new(name.clone(), outcome(step, || &stopped));
             case.time = step.duration();
             if let (Status::Flaky, Some(reason)) = (step.status(), step.skip_reason()) {
-                case.say(&format!("skipped in the end: {}", bounded(&Plain(reason), 300)));
+                case.say(&format!("skipped in the end: {}", Brief(reason, 300)));
             }
             case
         });
@@ -146,7 +146,9 @@ fn outcome<'a>(step: StepReport<'_>, stopped: impl Fn() -> &'a String) -> CaseRe
     let why = match status {
         Status::Passed | Status::Flaky => return CaseResult::Passed,
         Status::Failed | Status::Unknown => return broken(status),
-        Status::Skipped => bounded(&step.skip_reason().unwrap_or("no reason was given"), 300),
+        Status::Skipped => {
+            Brief(step.skip_reason().unwrap_or("no reason was given"), 300).to_string()
+        }
         Status::Cancelled | Status::NotRun => format!("{status}: {}", stopped()),
     };
     CaseResult::Skipped(status.to_string(), why)
@@ -166,7 +168,7 @@ fn why_stopped(report: &Report, lane: &LaneReport) -> String {
         (Some(failure), ..) => {
             format!("{} {}", bounded(failure.by(), 200), failure.kind().verb())
         }
-        (_, Some(reason), _) => format!("the lane was skipped: {}", bounded(&reason, 300)),
+        (_, Some(reason), _) => format!("the lane was skipped: {}", Brief(reason, 300)),
         (.., Some(cause)) => cause.to_string(),
         _ => "the run ended first".to_owned(),
     }

@@ -3,14 +3,14 @@
 use foldhash::HashMap;
 
 use crate::report::{Event, EventKind, Failure, FailureKind, Role};
-use crate::text::{Block, Plain, bounded};
+use crate::text::{Block, bounded, few_lines};
 
 /// How many like failures are shown.
 const ALIKE: usize = 10;
 /// How many failures are shown, of those that are final and again of the rest.
 const MOST: usize = 50;
-/// How many lines are shown of one failure, below its headline.
-const LINES: usize = 6;
+/// How many lines are shown of one failure, with its headline.
+const LINES: usize = 7;
 
 /// Lines that stay on the screen. They are safe for a terminal.
 pub(super) struct Announcement {
@@ -72,11 +72,9 @@ impl Allowance {
         self.shown += 1;
 
         let whole = bounded(failure, 8 << 10);
-        let mut lines = whole.lines().map(|line| bounded(&Plain(line), 400));
-        let mut text = lines.by_ref().take(1 + LINES).collect::<Vec<_>>().join("\n");
-        if lines.next().is_some() {
-            text += "\n  …";
-        }
+        let few = few_lines(&whole, LINES);
+        let lines: Vec<_> = few.lines().map(|line| bounded(&line, 400)).collect();
+        let mut text = lines.join("\n");
         if self.shown == MOST {
             text += "\n  (any more are only in the report)";
         } else if *alike == ALIKE {

@@ -3,19 +3,19 @@
 use std::fmt::{self, Formatter};
 
 use crate::report::artifact::Artifact;
-use crate::text::{Count, Number, Plain, bounded};
+use crate::text::{Brief, Count, Number, Plain};
 
 /// How many artifacts are named before the rest are counted.
 const NAMED: usize = 16;
 /// How much of an artifact is read.
-const QUOTED_BYTES: u64 = 4096;
+const QUOTED_BYTES: u64 = 16 << 10;
 
-/// Names the artifacts, and quotes the first ones in at most `lines` lines together.
+/// Names the artifacts, and quotes them in at most `lines` lines together.
 pub(super) fn list(
     f: &mut Formatter<'_>,
     label: &str,
     all: Vec<&Artifact>,
-    mut lines: usize,
+    lines: usize,
 ) -> fmt::Result {
     let Some(first) = all.first() else { return Ok(()) };
     write!(f, "\n    {label}")?;
@@ -24,13 +24,14 @@ pub(super) fn list(
         write!(f, ", in {}", Plain(&folder.to_string_lossy()))?;
     }
     f.write_str(":")?;
-    // The first of several leaves room for a second.
-    let share = if all.len() > 1 { lines * 2 / 3 } else { lines };
-    for artifact in all.iter().take(NAMED) {
+    let quote = |artifact| (lines > 0).then(|| Quote::of(artifact)).flatten().unwrap_or_default();
+    let quotes: Vec<_> = all.iter().copied().take(NAMED).map(quote).collect();
+    let wanted: Vec<_> = quotes.iter().map(|quote| quote.text.lines().count()).collect();
+    for ((artifact, quote), share) in all.iter().zip(&quotes).zip(shares(&wanted, lines)) {
         let size = Count(artifact.size() as usize, "byte");
         let cut = if artifact.cut_from().is_some() { ", cut" } else { "" };
         write!(f, "\n      {} ({size}{cut})", Plain(artifact.name()))?;
-        lines -= quote(f, artifact, lines.min(share))?;
+        quote.write(f, share)?;
     }
     match all.len().saturating_sub(NAMED) {
         0 => Ok(()),
@@ -38,24 +39,43 @@ pub(super) fn list(
     }
 }
 
-/// Quotes the start of a text, and says how many lines that took.
-fn quote(f: &mut Formatter<'_>, artifact: &Artifact, most: usize) -> Result<usize, fmt::Error> {
-    if most == 0 {
-        return Ok(0);
+/// Deals out `lines` one at a time, so that what a short text leaves goes to the longer ones.
+fn shares(wanted: &[usize], lines: usize) -> Vec<usize> {
+    let mut shares = vec![0; wanted.len()];
+    let round = |round| (0..wanted.len()).filter(move |&at| wanted[at] > round);
+    (0..lines).flat_map(round).take(lines).for_each(|at| shares[at] += 1);
+    shares
+}
+
+/// The end of a log, or the start of a document.
+#[derive(Default)]
+struct Quote {
+    text: String,
+    is_log: bool,
+    is_whole: bool,
+}
+
+impl Quote {
+    fn of(artifact: &Artifact) -> Option<Self> {
+        if !artifact.is_text().ok()? {
+            return None;
+        }
+        let (is_log, is_whole) = (artifact.is_log(), artifact.size() <= QUOTED_BYTES);
+        let read = if is_log { Artifact::read_end } else { Artifact::read_start };
+        let bytes = read(artifact, QUOTED_BYTES).ok()?;
+        Some(Self { text: String::from_utf8_lossy(&bytes).trim_end().to_owned(), is_log, is_whole })
     }
-    let start = artifact.read_start(QUOTED_BYTES).unwrap_or_default();
-    let text = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-    let is_whole = artifact.size() <= start.len() as u64;
-    // Reading may have split the last character; any other bad byte means that it is not text.
-    if start.len() - text.len() > if is_whole { 0 } else { 3 } {
-        return Ok(0);
+
+    fn write(&self, f: &mut Formatter<'_>, share: usize) -> fmt::Result {
+        let total = self.text.lines().count();
+        let is_cut = share > 0 && (share < total || !self.is_whole);
+        let rest = if is_cut { "\n      | …" } else { "" };
+        let (before, skipped, after) =
+            if self.is_log { (rest, total - share, "") } else { ("", 0, rest) };
+        f.write_str(before)?;
+        for line in self.text.lines().skip(skipped).take(share) {
+            write!(f, "\n      | {}", Brief(line, 200))?;
+        }
+        f.write_str(after)
     }
-    let total = text.lines().count();
-    for line in text.lines().take(most) {
-        write!(f, "\n      | {}", Plain(&bounded(&line, 200)))?;
-    }
-    if total > most || (total > 0 && !is_whole) {
-        f.write_str("\n      | …")?;
-    }
-    Ok(total.min(most))
 }

@@ -17,7 +17,7 @@ use crate::report::lane::LaneReport;
 use crate::report::role::Role;
 use crate::report::run::Report;
 use crate::report::status::{Status, Verdict};
-use crate::text::{Block, Count, Number, Plain, Time, bounded};
+use crate::text::{Block, Brief, Count, Number, Plain, Time, bounded, few_lines, uncoloured};
 
 /// How many names a list gives before it counts the rest.
 const NAMES: usize = 5;
@@ -142,8 +142,7 @@ impl Display for Report {
 
 /// About a screen of a message or cause, so that a long one hides nothing that follows it.
 fn abridged(text: &str) -> Cow<'_, str> {
-    let screen: usize = text.split_inclusive('\n').take(5 * LINES).map(str::len).sum();
-    bounded(&text, screen.min(8 << 10)).into()
+    bounded(&uncoloured(&few_lines(text, 5 * LINES)), 8 << 10).into()
 }
 
 /// What else the lane of the first failure knows.
@@ -159,11 +158,11 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
     list(f, "attached", attached.collect(), LINES)?;
     let notes = lane.notes();
     for note in &notes[notes.len().saturating_sub(NAMES)..] {
-        write!(f, "\n    note from {}: {}", note.by(), Plain(&bounded(&note.text(), 300)))?;
+        write!(f, "\n    note from {}: {}", note.by(), Brief(note.text(), 300))?;
     }
     let logs = &lane.logs()[..lane.logs().partition_point(|line| line.at() <= failure.at())];
     for line in &logs[logs.len().saturating_sub(NAMES)..] {
-        write!(f, "\n    log: {} {}", Plain(line.level()), Plain(&bounded(&line.text(), 300)))?;
+        write!(f, "\n    log: {} {}", Plain(line.level()), Brief(line.text(), 300))?;
     }
     for status in [Status::Cancelled, Status::NotRun] {
         let steps = lane.steps().filter(|step| step.status() == status);
@@ -227,7 +226,7 @@ fn unfinished(report: &Report) -> Vec<String> {
                     && matches!(activity.status, Status::Cancelled | Status::Unknown)
             });
             if let Some(detail) = awaited.and_then(|activity| activity.detail()) {
-                line += &format!("\n    {} was {}", Plain(all[0]), Plain(&bounded(&detail, 300)));
+                line += &format!("\n    {} was {}", Plain(all[0]), Brief(detail, 300));
             }
             let witnessed = lanes[0].failures().rfind(|one| one.role() == Role::Witnessed);
             if let Some(snapshot) = witnessed.and_then(Failure::snapshot) {
@@ -248,9 +247,8 @@ fn skipped(report: &Report) -> Vec<String> {
             reasons.entry(reason).or_default().push(lane.id.name());
         }
     }
-    let describe = |(reason, lanes): (&str, Vec<&str>)| {
-        format!("{}: {}", names(&lanes), Plain(&bounded(&reason, 300)))
-    };
+    let describe =
+        |(reason, lanes): (&str, Vec<&str>)| format!("{}: {}", names(&lanes), Brief(reason, 300));
     reasons.into_iter().map(describe).collect()
 }
 
@@ -284,7 +282,7 @@ fn outages(report: &Report) -> Vec<String> {
             Plain(name),
             Count(all.len(), "outage"),
             Time(longest.duration()),
-            Plain(&bounded(&longest.message(), 300)),
+            Brief(longest.message(), 300),
         ))
     };
     monitors.into_iter().filter_map(describe).collect()
@@ -294,7 +292,7 @@ fn warnings(report: &Report) -> Vec<String> {
     let left_out = report.rows().flat_map(LaneReport::snapshots).filter(|one| one.left_out).count();
     let left_out = (left_out > 0)
         .then(|| format!("{} left out, past max_snapshots", Count(left_out, "snapshot")));
-    let others = report.warnings().map(|warning| Plain(&bounded(&warning, 2000)).to_string());
+    let others = report.warnings().map(|warning| Brief(warning, 2000).to_string());
     left_out.into_iter().chain(others).collect()
 }
 

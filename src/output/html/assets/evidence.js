@@ -32,7 +32,7 @@ function artifactView(artifact, isOpen) {
   const cut = artifact.cut_from == null ? "" : `, cut from ${size(artifact.cut_from)}`;
   const summary = [el("b", {}, name), el("span", { class: "faint" }, `${size(artifact.size)}${cut}, at ${time(artifact.at)}`)];
   return fold({ class: "file" }, summary, () => {
-    const remark = body.why ?? (body.whole === false && `Cut: this is only its ${body.log ? "end" : "start"}.`);
+    const remark = body.why ?? (body.whole === false && "Cut: its middle is left out.");
     const json = body.as === "text" && jsonNodes(body.text);
     const text = json ? el("pre", {}, json).textContent : body.text;
     const file = link && el("a", { href: `./${link.map(encodeURIComponent).join("/")}` }, "Open the file");

@@ -1,68 +1,49 @@
 //! Bounding users' text, and showing it safely.
 
-use std::fmt::{self, Display, Write};
+mod cut;
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
 use std::time::Duration;
 
-/// Formats `value` into at most `cap` bytes, plus a mark if it was cut.
-///
-/// Formatting stops at the cap, so an endless `Display` ends too.
-pub(crate) fn bounded(value: &dyn Display, cap: usize) -> String {
-    let mut text = String::new();
-    if write_bounded(&mut text, value, cap).is_err() {
-        text.push_str("… [formatting failed]");
-    }
-    text
-}
-
-/// Appends what [`bounded`] gives, and fails only if `value`'s own formatting does.
-pub(crate) fn write_bounded(text: &mut String, value: &dyn Display, cap: usize) -> fmt::Result {
-    struct Sink<'a> {
-        text: &'a mut String,
-        room: usize,
-        cut: bool,
-    }
-
-    impl Write for Sink<'_> {
-        fn write_str(&mut self, part: &str) -> fmt::Result {
-            let fits = part.floor_char_boundary(self.room);
-            self.text.push_str(&part[..fits]);
-            if fits < part.len() {
-                (self.room, self.cut) = (0, true);
-                return Err(fmt::Error);
-            }
-            self.room -= fits;
-            Ok(())
-        }
-    }
-
-    let mut sink = Sink { text, room: cap, cut: false };
-    let outcome = write!(sink, "{value}");
-    if sink.cut { write!(sink.text, "… [cut at {cap} bytes]") } else { outcome }
-}
+pub(crate) use self::cut::{bounded, few_lines, write_bounded};
+#[cfg(any(feature = "html", feature = "junit"))]
+pub(crate) use self::cut::{last, split};
 
 /// Text on one line, with everything that could steer a terminal escaped.
 pub(crate) struct Plain<'a>(pub(crate) &'a str);
 
 impl Display for Plain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for c in self.0.chars() {
+        let steers = |c: char| {
             let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-            if (c.is_control() && c != '\t') || reorders {
-                write!(f, "{}", c.escape_default())?;
-            } else {
-                f.write_char(c)?;
-            }
+            (c.is_control() && c != '\t') || reorders
+        };
+        let mut written = 0;
+        for (at, found) in self.0.match_indices(steers) {
+            write!(f, "{}{}", &self.0[written..at], found.escape_default())?;
+            written = at + found.len();
         }
-        Ok(())
+        f.write_str(&self.0[written..])
     }
 }
 
-/// Like [`Plain`], but line breaks are kept and later lines are indented by `.1` spaces.
+/// A message or a log line as [`Plain`] gives it, without its colours and cut to `.1` bytes.
+pub(crate) struct Brief<'a>(pub(crate) &'a str, pub(crate) usize);
+
+impl Display for Brief<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Plain(&bounded(&uncoloured(self.0), self.1)).fmt(f)
+    }
+}
+
+/// A message or a log without its colours. Each line is [`Plain`], and those after the first are
+/// indented by `.1` spaces.
 pub(crate) struct Block<'a>(pub(crate) &'a str, pub(crate) usize);
 
 impl Display for Block<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (number, line) in self.0.lines().enumerate() {
+        for (number, line) in uncoloured(self.0).lines().enumerate() {
             if number > 0 {
                 write!(f, "\n{:1$}", "", self.1)?;
             }
@@ -70,6 +51,32 @@ impl Display for Block<'_> {
         }
         Ok(())
     }
+}
+
+/// Drops the codes that set colours, and the "erase in line" that `gcc` and `grep` put after them.
+/// Other sequences stay, to be shown as escapes, since they may be what a test is about.
+pub(crate) fn uncoloured(text: &str) -> Cow<'_, str> {
+    const START: &str = "\x1b[";
+    let Some((before, rest)) = text.split_once(START) else { return text.into() };
+    let mut kept = before.to_owned();
+    for part in rest.split(START) {
+        let command = part.trim_start_matches(|c| matches!(c, '0'..='9' | ';' | ':'));
+        match command.strip_prefix(['m', 'K']) {
+            Some(after) => kept.push_str(after),
+            None => kept.extend([START, part]),
+        }
+    }
+    kept.into()
+}
+
+/// How much of a file's start tells whether it is text.
+pub(crate) const SNIFFED: usize = 1024;
+
+/// Whether a file that starts so is text. A few stray bytes do not make a log binary.
+pub(crate) fn is_text(start: &[u8]) -> bool {
+    let start = &start[..start.len().min(SNIFFED)];
+    let stray: usize = start.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
+    !start.contains(&0) && stray * 10 <= start.len()
 }
 
 /// A duration as people say it: `250ms`, `1.5s`, `40m 12s`.
