@@ -2,28 +2,34 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+/// Where a file's content goes. Serializers make many tiny writes, which must be cheap.
+pub(crate) type FileWriter<'a> = BufWriter<&'a mut dyn Write>;
+
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// Writes beside `path`, then renames into place. Missing folders are created.
 pub(crate) fn write_atomically(
     path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write: impl FnOnce(&mut FileWriter<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
+    let write = |target: &mut dyn Write| {
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, target);
+        write(&mut out).and_then(|()| out.flush())
+    };
     let attempt = || {
-        if let Some(stream) = stream(path)? {
-            let mut out = BufWriter::new(stream);
-            return write(&mut out).and_then(|()| out.flush());
+        if let Some(mut stream) = stream(path)? {
+            return write(&mut stream);
         }
         let folder = path.parent().unwrap_or(Path::new(""));
         fs::create_dir_all(folder)?;
         // tempfile would create it for its owner alone, and CI often uploads as another user.
         let mut names = tempfile::Builder::new();
         let draft = names.prefix(".laneway-").suffix(".tmp");
-        let (file, draft) = draft.make_in(folder, |path| File::create_new(path))?.into_parts();
-        let mut out = BufWriter::new(file);
-        write(&mut out)?;
-        out.flush()?;
-        out.get_ref().sync_data()?;
+        let (mut file, draft) = draft.make_in(folder, |path| File::create_new(path))?.into_parts();
+        write(&mut file)?;
+        file.sync_data()?;
         Ok(draft.persist(path)?)
     };
     attempt().map_err(|error| cannot("write", path, &error))
@@ -56,6 +62,14 @@ pub(crate) fn create(path: &Path) -> io::Result<File> {
         }
         _ => Err(error),
     })
+}
+
+/// A folder's entries, sorted.
+pub(crate) fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
+    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    Ok(entries)
 }
 
 /// The same error, saying what was being done to which path.

@@ -41,6 +41,7 @@
 #![warn(missing_docs, unreachable_pub)]
 
 mod backoff;
+mod blocking;
 mod cx;
 mod error;
 mod file;

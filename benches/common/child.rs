@@ -73,6 +73,8 @@ fn take_turn(case: &[&str], cap: Duration) -> Result<Result<Vec<f64>, String>> {
     let mut child = Command::new(env::current_exe()?)
         .args(case)
         .stdout(Stdio::piped())
+        // Progress would spoil the tables.
+        .stderr(Stdio::piped())
         .spawn()
         .context("cannot start a copy of this benchmark")?;
     let deadline = Instant::now() + cap;
@@ -87,6 +89,7 @@ fn take_turn(case: &[&str], cap: Duration) -> Result<Result<Vec<f64>, String>> {
     let output = child.wait_with_output()?;
     if !output.status.success() {
         eprintln!("'{}' ended with {}", case.join(" "), output.status);
+        eprint!("{}", String::from_utf8_lossy(&output.stderr));
         return Ok(Err("failed".into()));
     }
     let figures = str::from_utf8(&output.stdout)?.split_whitespace().map(str::parse);

@@ -125,7 +125,7 @@ impl Workload {
     }
 }
 
-fn count(word: &str) -> Result<u32> {
+pub fn count(word: &str) -> Result<u32> {
     match word.replace([',', '_'], "").parse() {
         Ok(count @ 1..) => Ok(count),
         _ => bail!("'{word}' is not a positive number"),

@@ -1,10 +1,10 @@
 //! How laneway's time and memory grow, and how quickly it reacts under load.
 //!
 //! ```text
-//! cargo bench --bench scale                    # every measure
-//! cargo bench --bench scale -- memory growth
-//! cargo bench --bench scale -- ratios yield diamond/sleep
-//! cargo bench --bench scale -- once laneway yield 1000
+//! cargo bench --features capture --bench scale                    # every measure
+//! cargo bench --features capture --bench scale -- memory growth
+//! cargo bench --features capture --bench scale -- ratios yield diamond/sleep
+//! cargo bench --features capture --bench scale -- once laneway yield 1000
 //! ```
 
 #[path = "../common/mod.rs"]
@@ -13,6 +13,9 @@ mod growth;
 mod latency;
 mod memory;
 mod outputs;
+#[path = "../common/realistic.rs"]
+mod realistic;
+mod shapes;
 
 use std::time::Duration;
 
@@ -27,21 +30,25 @@ scale [MEASURE]...              take these measures, or all of them
 scale ratios [WORKLOAD]...      print a part of the table of ratios
 scale once CONTENDER WORKLOAD   run one workload one time, for a profiler
 
-The measures are ratios, memory, growth, meetings, cancel, hook, report-dir and outputs.
+The measures are recorded, realistic, ratios, memory, growth, meetings, shapes, cancel, hook,
+outputs and million.
 The contenders are bare, careful, laneway, laneway-key and laneway-barrier.
 BENCH_ROUNDS sets the number of rounds. Measures of memory need Linux.";
 
 type Measure = fn() -> Result<()>;
 
-const MEASURES: [(&str, Measure); 8] = [
+const MEASURES: [(&str, Measure); 11] = [
+    ("recorded", outputs::recorded),
+    ("realistic", outputs::realistic),
     ("ratios", || ratios::print(&[CAREFUL], &[])),
     ("memory", memory::per_lane),
     ("growth", growth::plans),
     ("meetings", growth::meetings),
+    ("shapes", shapes::growth),
     ("cancel", latency::cancel),
     ("hook", latency::hook),
-    ("report-dir", outputs::report_dir),
     ("outputs", outputs::growth),
+    ("million", outputs::million),
 ];
 
 const CONTENDERS: [Contender; 5] = [BARE, CAREFUL, LANEWAY, growth::ONE_KEY, growth::BARRIER];
@@ -71,7 +78,10 @@ fn main() -> Result<()> {
         ["sample-memory", words @ ..] => memory::sample(words),
         ["sample-cancel", words @ ..] => latency::sample_cancel(words),
         ["sample-hook", words @ ..] => latency::sample_hook(words),
-        ["sample-output", output, dir, words @ ..] => outputs::sample(output, dir.as_ref(), words),
+        ["sample-output", output, dir, workload, lanes] => {
+            outputs::sample(output, dir.as_ref(), workload, lanes)
+        }
+        ["sample-shape", name, size] => shapes::sample(name, size),
 
         names => {
             let measures: Result<Vec<_>> = names.iter().copied().map(measure).collect();

@@ -1,4 +1,4 @@
-//! The time and peak memory of each output.
+//! The time and peak memory of recorded runs, and of each output.
 
 use std::hint::black_box;
 use std::path::Path;
@@ -9,9 +9,9 @@ use laneway::{Report, Run};
 
 use crate::common::engine::{self, Meeting};
 use crate::common::table::{self, Table};
-use crate::common::workload::Workload;
+use crate::common::workload::{self, Workload};
 use crate::common::{child, contender};
-use crate::{LIMITS, ONE_TURN, memory};
+use crate::{LIMITS, ONE_TURN, memory, realistic};
 
 #[derive(Clone, Copy)]
 enum Output {
@@ -23,33 +23,57 @@ enum Output {
     Loaded(&'static str),
 }
 
-const RUN_ALONE: &str = "run alone";
-const REPORT_DIR: &str = "run with report_dir";
+const UNRECORDED: &str = "unrecorded";
+const FOLDER: &str = "folder";
+const EVERY_OUTPUT: &str = "every-output";
+const RECORDINGS: [&str; 3] = [UNRECORDED, FOLDER, EVERY_OUTPUT];
 
 const OUTPUTS: &[(&str, Output)] = &[
-    (RUN_ALONE, Output::Written(|run, _| run)),
-    (REPORT_DIR, Output::Written(|run, dir| run.report_dir(dir))),
-    #[cfg(feature = "junit")]
-    ("run with junit", Output::Written(|run, dir| run.junit(dir.join("junit.xml")))),
-    #[cfg(feature = "html")]
-    ("run with html", Output::Written(|run, dir| run.html(dir.join("report.html")))),
+    (UNRECORDED, Output::Written(|run, _| run)),
+    (FOLDER, Output::Written(|run, dir| run.report_dir(dir))),
+    ("junit", Output::Written(|run, dir| run.junit(dir.join("junit.xml")))),
+    ("html", Output::Written(|run, dir| run.html(dir.join("report.html")))),
+    (EVERY_OUTPUT, Output::Written(realistic::with_every_output)),
     ("summary", Output::Summary),
-    ("load report.json", Output::Loaded("report.json")),
-    ("load events.jsonl", Output::Loaded("events.jsonl")),
+    ("load-report", Output::Loaded("report.json")),
+    ("load-journal", Output::Loaded("events.jsonl")),
 ];
 
-/// What the report folder adds to a run.
-pub fn report_dir() -> Result<()> {
+/// What the report folder, and then the page and JUnit, add to a run.
+pub fn recorded() -> Result<()> {
     let table = Table::new(
-        "What report_dir adds to 10,000 lanes of 8 steps (first runs of their processes)",
-        &["without", "with", "ratio", "peak without", "peak with"],
+        "10,000 lanes, recorded and not (first runs of their processes)",
+        &[UNRECORDED, FOLDER, EVERY_OUTPUT, "folder / unrecorded", "every / unrecorded"],
     );
-    for workload in ["ready", "yield", "sleep", "failing"] {
+    for workload in ["ready", "yield", "sleep", "failing", REALISTIC] {
         let (_guard, scratch) = scratch()?;
         let cases =
-            [RUN_ALONE, REPORT_DIR].map(|name| vec!["sample-output", name, &scratch, workload]);
+            RECORDINGS.map(|name| vec!["sample-output", name, &scratch, workload, "10,000"]);
+        let times = child::interleave(&cases, LIMITS)?;
+        let cells = times.iter().map(|time| table::cell(time, 0, table::time));
+        table.row(
+            workload,
+            cells.chain(times[1..].iter().map(|time| table::ratio(time, &times[0], 0))),
+        );
+    }
+    Ok(())
+}
+
+/// What ten times the realistic lanes cost.
+pub fn realistic() -> Result<()> {
+    let table = Table::new(
+        "Realistic lanes",
+        &["1,000", "10,000", "100,000", "10k / 1k", "100k / 10k", "peak 100,000"],
+    );
+    for name in RECORDINGS {
+        let (_guard, scratch) = scratch()?;
+        let cases = ["1,000", "10,000", "100,000"]
+            .map(|lanes| vec!["sample-output", name, &scratch, REALISTIC, lanes]);
         let outcomes = child::interleave(&cases, LIMITS)?;
-        table.row(workload, compare(&outcomes).into_iter().take(5));
+        let times = outcomes.iter().map(|outcome| table::cell(outcome, 0, table::time));
+        let ratios = outcomes.windows(2).map(|pair| table::ratio(&pair[1], &pair[0], 0));
+        table
+            .row(name, times.chain(ratios).chain([table::cell(&outcomes[2], 1, table::mebibytes)]));
     }
     Ok(())
 }
@@ -73,6 +97,24 @@ pub fn growth() -> Result<()> {
     Ok(())
 }
 
+/// What recording adds to the peak of a very large run.
+pub fn million() -> Result<()> {
+    let table = Table::new(
+        "1,000,000 lanes of 8 steps, of which one in ten fails with a snapshot",
+        &["time", "peak"],
+    );
+    for name in RECORDINGS {
+        let (_guard, scratch) = scratch()?;
+        let case = vec!["sample-output", name, &scratch, "mixed", "1,000,000"];
+        let outcome = &child::interleave(&[case], ONE_TURN)?[0];
+        table.row(
+            name,
+            [table::cell(outcome, 0, table::time), table::cell(outcome, 1, table::mebibytes)],
+        );
+    }
+    Ok(())
+}
+
 fn scratch() -> Result<(tempfile::TempDir, String)> {
     let dir = tempfile::tempdir()?;
     let path = dir.path().to_str().context("the temporary folder's path is not UTF-8")?.to_owned();
@@ -90,18 +132,19 @@ fn compare(pair: &[child::Outcome]) -> Vec<String> {
 
 /// The turn that writes a report folder for [`Output::Loaded`] to read.
 const STORE: &str = "store";
+const REALISTIC: &str = "realistic";
 
 /// Answers with an output's time and the process's peak.
-pub fn sample(name: &str, scratch: &Path, words: &[&str]) -> Result<()> {
-    let workload = Workload::parse(words)?;
-    let stored = scratch.join(workload.lanes.to_string());
+pub fn sample(name: &str, scratch: &Path, workload: &str, lanes: &str) -> Result<()> {
+    let stored = scratch.join(lanes);
+    let plain = (workload != REALISTIC).then(|| Workload::parse(&[workload, lanes])).transpose()?;
+    let lanes = workload::count(lanes)? as usize;
     let runtime = contender::runtime();
-    let finish = |run: Run| {
-        let report = contender::drive(&runtime, run.into_future());
-        workload.check(engine::failed(&report));
-        report
+    let finish = |run: Run| contender::drive(&runtime, run.into_future());
+    let prepare = || match plain {
+        Some(workload) => engine::prepare(workload, Meeting::Never),
+        None => realistic::prepare(lanes),
     };
-    let prepare = || engine::prepare(workload, Meeting::Never);
     if name == STORE {
         drop(finish(prepare().report_dir(stored)));
         return Ok(());
@@ -110,7 +153,7 @@ pub fn sample(name: &str, scratch: &Path, words: &[&str]) -> Result<()> {
     let output = OUTPUTS.iter().find(|(known, _)| *known == name);
     let (_, output) = output.with_context(|| format!("no output is called '{name}'"))?;
     let fresh = tempfile::tempdir_in(scratch)?;
-    let (took, peak) = memory::peak_during(|| {
+    let (timed, peak) = memory::peak_during(|| {
         let mut started = Instant::now();
         let report = match *output {
             Output::Written(ask) => finish(ask(prepare(), fresh.path())),
@@ -122,13 +165,19 @@ pub fn sample(name: &str, scratch: &Path, words: &[&str]) -> Result<()> {
             }
             Output::Loaded(file) => Report::load(stored.join(file))?,
         };
-        let took = started.elapsed();
-        // A run that could not write has failed, however its lanes did.
-        let sound =
-            report.passed() || report.failure().is_some_and(|failure| failure.lane().is_some());
-        ensure!(sound && report.lanes().len() == workload.lanes, "'{name}' went wrong:\n{report}");
-        Ok(took)
+        anyhow::Ok((started.elapsed(), report))
     })?;
-    child::answer(&[took?.as_secs_f64(), peak]);
+    let (took, report) = timed?;
+    match (output, plain) {
+        (Output::Loaded(_), _) => {}
+        (_, Some(workload)) => workload.check(engine::failed(&report)),
+        (_, None) => realistic::check(&report, lanes),
+    }
+    // A run that could not write has failed, however its lanes did.
+    ensure!(
+        report.run_failures().is_empty() && report.lanes().len() == lanes,
+        "'{name}' went wrong:\n{report}"
+    );
+    child::answer(&[took.as_secs_f64(), peak]);
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::{fs, io};
 use jiff::Timestamp;
 
 use super::settings::EnvSettings;
-use crate::file::cannot;
+use crate::file::{cannot, list};
 use crate::hash;
 use crate::journal::find::{self, ATTEMPT};
 use crate::journal::folder::{EARLIER, REPORT, next_earlier};
@@ -111,7 +111,7 @@ impl TestFolder {
         let Some(suite) = self.first.parent().filter(|_| self.folder == self.first) else {
             return Ok(());
         };
-        let mut retries = find::list(suite)?;
+        let mut retries = list(suite)?;
         retries.retain(|folder| *folder != self.first && self.is_like(folder));
         retries.sort_by_key(|folder| self.iteration_and_attempt(folder));
         for retry in retries {

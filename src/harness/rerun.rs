@@ -8,7 +8,7 @@ use super::settings::{EnvSettings, RERUN, SPLIT, SplitBy};
 use super::stderr::say;
 use crate::error::{BoxError, StepResult};
 use crate::journal::LoadError;
-use crate::journal::find::earlier_runs;
+use crate::journal::folder::earlier_runs;
 use crate::report::{Report, apply_reruns};
 use crate::run::{Run, refusal};
 use crate::text::Count;

@@ -26,6 +26,7 @@ pub(super) struct EnvSettings {
     seed: Option<u64>,
     keep_on_failure: Option<bool>,
     fail_on_warnings: Option<bool>,
+    keep_earlier: Option<usize>,
     pub(super) shard: Option<Shard>,
     pub(super) split: Option<SplitBy>,
     pub(super) rerun: Option<PathBuf>,
@@ -49,6 +50,8 @@ impl EnvSettings {
         settings.keep_on_failure = settings.or_note(keep);
         let strict = parsed("LANEWAY_FAIL_ON_WARNINGS", "1, true, 0 or false", switch);
         settings.fail_on_warnings = settings.or_note(strict);
+        let earlier = parsed("LANEWAY_KEEP_EARLIER", "a whole number", |text| text.parse().ok());
+        settings.keep_earlier = settings.or_note(earlier);
         settings.shard = settings.or_note(shard());
         settings.split = settings.or_note(parsed(SPLIT, "hash, count or duration:FOLDER", split));
         settings.rerun = settings.or_note(folder(RERUN));
@@ -84,6 +87,9 @@ impl EnvSettings {
         };
         if let Some(keep) = self.keep_on_failure {
             run = run.keeping_on_failure(keep);
+        }
+        if let Some(runs) = self.keep_earlier {
+            run = run.keep_earlier(runs);
         }
         if let Some(fail) = self.fail_on_warnings {
             run = run.failing_on_warnings(fail);

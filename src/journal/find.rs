@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
-use super::folder::{ARTIFACTS, EARLIER, JOURNAL, REPORT};
-use crate::file::cannot;
+use super::folder::{ARTIFACTS, EARLIER, JOURNAL, REPORT, earlier_runs};
+use crate::file::{cannot, list};
 use crate::report::Report;
 
 /// Between a test's folder name and the number of a nextest retry.
@@ -71,13 +71,6 @@ pub(crate) fn every_report(root: &Path) -> io::Result<Found> {
     })
 }
 
-/// The folders of the runs that a report folder held before, the newest first.
-pub(crate) fn earlier_runs(folder: &Path) -> Vec<PathBuf> {
-    let numbered = |run: PathBuf| Some((run.file_name()?.to_str()?.parse::<u64>().ok()?, run));
-    let runs = list(&folder.join(EARLIER)).unwrap_or_default();
-    runs.into_iter().filter_map(numbered).collect::<BTreeMap<_, _>>().into_values().rev().collect()
-}
-
 /// The folder of a test's first attempt, and the attempt that `folder` is of.
 pub(crate) fn attempt_of(folder: &Path) -> (OsString, u32) {
     let retry = folder.file_name().and_then(OsStr::to_str).and_then(|name| {
@@ -113,14 +106,6 @@ fn walk(
         }
     }
     Ok(found)
-}
-
-/// A folder's entries, sorted.
-pub(crate) fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));
-    let mut entries = entries.collect::<io::Result<Vec<_>>>()?;
-    entries.sort();
-    Ok(entries)
 }
 
 fn is_report_file(path: &Path) -> bool {

@@ -1,12 +1,12 @@
 //! The layout of a report folder.
 
-use std::collections::HashMap;
-use std::fs::{self, File, TryLockError};
-use std::io::{self, BufWriter, Write};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File, Metadata, TryLockError};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::file::{cannot, create, write_atomically};
-use crate::report::{Artifact, LaneId, Report};
+use crate::file::{cannot, create, list, write_atomically};
+use crate::report::{Artifact, LaneId, LaneReport, Report};
 use crate::text::slug;
 
 pub(super) const JOURNAL: &str = "events.jsonl";
@@ -46,10 +46,21 @@ pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<P
     Ok(Some(home))
 }
 
-/// The first free `earlier/N` of a report folder.
+/// The folders of the runs that a report folder held before, the newest first.
+pub(crate) fn earlier_runs(folder: &Path) -> Vec<PathBuf> {
+    numbered_runs(folder).into_values().rev().collect()
+}
+
+/// The `earlier/N` that follows the newest. A gap that pruning has left is not filled.
 pub(crate) fn next_earlier(folder: &Path) -> PathBuf {
-    let mut homes = (1..).map(|n: u64| folder.join(EARLIER).join(n.to_string()));
+    let newest = numbered_runs(folder).into_keys().next_back().unwrap_or(0);
+    let mut homes = (u128::from(newest) + 1..).map(|n| folder.join(EARLIER).join(n.to_string()));
     homes.find(|path| !exists(path)).expect("there are fewer earlier runs than numbers")
+}
+
+fn numbered_runs(folder: &Path) -> BTreeMap<u64, PathBuf> {
+    let numbered = |run: PathBuf| Some((run.file_name()?.to_str()?.parse().ok()?, run));
+    list(&folder.join(EARLIER)).unwrap_or_default().into_iter().filter_map(numbered).collect()
 }
 
 fn exists(path: &Path) -> bool {
@@ -87,13 +98,45 @@ pub(super) fn write_artifact(artifact: &Artifact) -> io::Result<()> {
     Ok(())
 }
 
+/// Checks that `path` still leads to the open `file`. Writes to a deleted file go on succeeding.
+pub(super) fn check_in_place(file: &File, path: &Path) -> io::Result<()> {
+    let found = fs::metadata(path).map_err(|error| lost(path, &error))?;
+    if is_same_file(&found, &file.metadata().map_err(|error| lost(path, &error))?) {
+        return Ok(());
+    }
+    Err(lost(path, &io::ErrorKind::NotFound.into()))
+}
+
+#[cfg(unix)]
+fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    use std::os::unix::fs::MetadataExt;
+
+    (one.dev(), one.ino()) == (other.dev(), other.ino())
+}
+
+#[cfg(not(unix))]
+fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
+    one.len() == other.len()
+}
+
+/// Checks that the files of the report's artifacts are still there.
+pub(super) fn check_artifacts(report: &Report) -> io::Result<()> {
+    let mut paths = report.rows().flat_map(LaneReport::artifacts).filter_map(Artifact::path);
+    paths.try_for_each(|path| fs::metadata(&path).map(drop).map_err(|error| lost(&path, &error)))
+}
+
+fn lost(path: &Path, error: &io::Error) -> io::Error {
+    if error.kind() != io::ErrorKind::NotFound {
+        return cannot("find", path, error);
+    }
+    let what = format!("{} was deleted or moved during the run", path.display());
+    io::Error::new(error.kind(), what)
+}
+
 pub(crate) fn write_report(report: &Report, folder: &Path) -> io::Result<()> {
     write_atomically(&folder.join(REPORT), |out| {
-        // serde_json makes many tiny writes, which should not each be a virtual call.
-        let mut out = BufWriter::new(out);
-        serde_json::to_writer(&mut out, report)?;
-        out.write_all(b"\n")?;
-        out.flush()
+        serde_json::to_writer(&mut *out, report)?;
+        out.write_all(b"\n")
     })
 }
 

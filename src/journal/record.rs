@@ -1,5 +1,7 @@
 //! A line of `events.jsonl`. As with `report.json`, whatever a release wrote must keep loading.
 
+use std::borrow::Cow;
+use std::cell::Cell;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,10 +12,17 @@ use crate::report::{
     Nanos, Note, Outage, Snapshot, Status, StopCause, Verdict,
 };
 
+/// The most room that a thread keeps for its next line.
+const SCRATCH_BYTES: usize = 16 << 10;
+
+thread_local! {
+    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
 #[derive(Serialize, Deserialize)]
-pub(super) struct JournalLine {
+pub(super) struct JournalLine<'a> {
     #[serde(flatten)]
-    pub(super) record: LineBody,
+    pub(super) record: LineBody<'a>,
     /// The lane's position among all that were planned, monitors included.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) lane: Option<u32>,
@@ -27,7 +36,7 @@ pub(super) struct JournalLine {
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-pub(super) enum LineBody {
+pub(super) enum LineBody<'a> {
     RunStarted {
         format: Format,
         run: Header,
@@ -43,41 +52,41 @@ pub(super) enum LineBody {
         attempt: u32,
     },
     StepStarted {
-        step: Arc<str>,
+        step: Cow<'a, str>,
         attempt: u32,
     },
     StepFinished {
-        step: Arc<str>,
+        step: Cow<'a, str>,
         status: Status,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         skip_reason: Option<Arc<str>>,
     },
     Failure {
-        failure: Failure,
+        failure: Cow<'a, Failure>,
     },
     Snapshot {
-        snapshot: Snapshot,
+        snapshot: Cow<'a, Snapshot>,
     },
     Artifact {
-        artifact: Artifact,
+        artifact: Cow<'a, Artifact>,
     },
     Cleanup {
-        cleanup: CleanupReport,
+        cleanup: Cow<'a, CleanupReport>,
     },
     Activity {
-        activity: Activity,
+        activity: Cow<'a, Activity>,
     },
     Outage {
-        outage: Outage,
+        outage: Cow<'a, Outage>,
     },
     Note {
-        note: Note,
+        note: Cow<'a, Note>,
     },
     Mark {
-        mark: Mark,
+        mark: Cow<'a, Mark>,
     },
     Log {
-        log: LogLine,
+        log: Cow<'a, LogLine>,
     },
     LaneFinished {
         status: Status,
@@ -105,38 +114,42 @@ pub(super) enum LineBody {
     Unknown,
 }
 
-impl JournalLine {
+impl<'a> JournalLine<'a> {
     /// A line about the whole run.
-    pub(super) fn new(record: LineBody, at: Nanos) -> Self {
+    pub(super) fn new(record: LineBody<'a>, at: Nanos) -> Self {
         Self { record, lane: None, index: None, at_ns: at }
     }
 
     /// `None` for the run's first and last events, whose lines hold more than observers are told.
-    pub(super) fn of(event: &Event, row: Option<u32>) -> Option<Self> {
+    pub(super) fn of(event: &'a Event, row: Option<u32>) -> Option<Self> {
         let record = match &event.kind {
             EventKind::RunStarted { .. } | EventKind::RunFinished { .. } => return None,
             &EventKind::LaneStarted { attempt } => LineBody::LaneStarted { attempt },
             EventKind::StepStarted { step, attempt } => {
-                LineBody::StepStarted { step: step.clone(), attempt: *attempt }
+                LineBody::StepStarted { step: Cow::Borrowed(step), attempt: *attempt }
             }
             EventKind::StepFinished { step, status, skip_reason } => LineBody::StepFinished {
-                step: step.clone(),
+                step: Cow::Borrowed(step),
                 status: *status,
                 skip_reason: skip_reason.clone(),
             },
             EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
-                LineBody::Failure { failure: failure.clone() }
+                LineBody::Failure { failure: Cow::Borrowed(failure) }
             }
             EventKind::SnapshotStarted(snapshot) | EventKind::SnapshotFinished(snapshot) => {
-                LineBody::Snapshot { snapshot: snapshot.clone() }
+                LineBody::Snapshot { snapshot: Cow::Borrowed(snapshot) }
             }
-            EventKind::Artifact(artifact) => LineBody::Artifact { artifact: artifact.clone() },
-            EventKind::Cleanup(cleanup) => LineBody::Cleanup { cleanup: cleanup.clone() },
-            EventKind::Activity(activity) => LineBody::Activity { activity: activity.clone() },
-            EventKind::Outage(outage) => LineBody::Outage { outage: outage.clone() },
-            EventKind::Note(note) => LineBody::Note { note: note.clone() },
-            EventKind::Mark(mark) => LineBody::Mark { mark: mark.clone() },
-            EventKind::Log(log) => LineBody::Log { log: log.clone() },
+            EventKind::Artifact(artifact) => {
+                LineBody::Artifact { artifact: Cow::Borrowed(artifact) }
+            }
+            EventKind::Cleanup(cleanup) => LineBody::Cleanup { cleanup: Cow::Borrowed(cleanup) },
+            EventKind::Activity(activity) => {
+                LineBody::Activity { activity: Cow::Borrowed(activity) }
+            }
+            EventKind::Outage(outage) => LineBody::Outage { outage: Cow::Borrowed(outage) },
+            EventKind::Note(note) => LineBody::Note { note: Cow::Borrowed(note) },
+            EventKind::Mark(mark) => LineBody::Mark { mark: Cow::Borrowed(mark) },
+            EventKind::Log(log) => LineBody::Log { log: Cow::Borrowed(log) },
             // The lines before it have told the rest.
             EventKind::LaneFinished(lane) => LineBody::LaneFinished {
                 status: lane.status(),
@@ -147,10 +160,17 @@ impl JournalLine {
         Some(Self { record, lane: row, index: event.index, at_ns: event.at })
     }
 
-    pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes =
-            serde_json::to_vec(self).expect("a line has only string keys and plain values");
+    /// Shows the line as it is stored, with its line end.
+    pub(super) fn with_bytes<R>(&self, show: impl FnOnce(&[u8]) -> R) -> R {
+        let mut bytes = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        bytes.clear();
+        serde_json::to_writer(&mut bytes, self)
+            .expect("a line has only string keys and plain values");
         bytes.push(b'\n');
-        bytes
+        let shown = show(&bytes);
+        if bytes.capacity() <= SCRATCH_BYTES {
+            let _ = SCRATCH.try_with(|scratch| scratch.set(bytes));
+        }
+        shown
     }
 }

@@ -1,5 +1,6 @@
 //! Rebuilding a report from the lines of its journal.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::record::{JournalLine, LineBody};
@@ -21,14 +22,14 @@ struct ReplayedLane {
 }
 
 impl Replay {
-    pub(super) fn begin(first: JournalLine) -> Result<Self, String> {
+    pub(super) fn begin(first: JournalLine<'_>) -> Result<Self, String> {
         let LineBody::RunStarted { run, .. } = first.record else {
             return Err("a journal must begin with a run_started event".to_owned());
         };
         Ok(Self { report: Report::new(run), rows: Vec::new(), planned_steps: 0 })
     }
 
-    pub(super) fn apply(&mut self, line: JournalLine) -> Result<(), String> {
+    pub(super) fn apply(&mut self, line: JournalLine<'_>) -> Result<(), String> {
         let at = line.at_ns;
         let report = &mut self.report;
         match line.record {
@@ -61,7 +62,9 @@ impl Replay {
                 (report.verdict, report.stopped, report.duration) = (verdict, stopped, at);
                 (report.failures, report.warnings) = (failures, warnings);
             }
-            LineBody::Failure { failure } if line.lane.is_none() => report.failures.push(failure),
+            LineBody::Failure { failure } if line.lane.is_none() => {
+                report.failures.push(failure.into_owned())
+            }
             record => {
                 let number = line.lane.ok_or("the event names no lane")?;
                 let row = self.rows.get_mut(number as usize);
@@ -92,7 +95,7 @@ impl Replay {
 }
 
 impl ReplayedLane {
-    fn apply(&mut self, record: LineBody, index: Option<u32>, at: Nanos) -> Result<(), String> {
+    fn apply(&mut self, record: LineBody<'_>, index: Option<u32>, at: Nanos) -> Result<(), String> {
         let lane = &mut self.lane;
         match record {
             LineBody::LaneStarted { attempt } => {
@@ -149,8 +152,13 @@ fn step_named<'a>(
     Ok((step, &mut lane.steps[position]))
 }
 
-fn put<E: Entry>(lane: &mut LaneReport, index: Option<u32>, entry: E) -> Result<(), String> {
+fn put<E: Entry>(
+    lane: &mut LaneReport,
+    index: Option<u32>,
+    entry: Cow<'_, E>,
+) -> Result<(), String> {
     let index = index.ok_or("the event has no index")? as usize;
+    let entry = entry.into_owned();
     let list = E::list(lane.detail_mut());
     match index.cmp(&list.len()) {
         std::cmp::Ordering::Less => list[index] = entry,

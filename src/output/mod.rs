@@ -8,8 +8,10 @@ mod html;
 mod junit;
 #[cfg(feature = "progress")]
 pub(crate) mod progress;
+mod render;
 mod sinks;
 
+pub(crate) use render::{Renderer, render_all};
 pub(crate) use sinks::{Observer, Sinks};
 
 pub(crate) use crate::file;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::outputs::Outputs;
 use super::select::refusal;
+use crate::blocking::on_thread;
 use crate::error::StepError;
 use crate::lane::Shared;
 use crate::report::{EventKind, LaneReport, Nanos, Report, Status, StopCause, Verdict};
@@ -45,7 +46,7 @@ impl Ending {
                 self.write();
                 self
             };
-            self = tokio::task::spawn_blocking(write).await.ok()?;
+            self = on_thread(write).await?;
         }
         let (sinks, report) = (&self.run.env.sinks, &mut self.report);
         sinks.announce(report.duration, EventKind::RunFinished { verdict: report.verdict });
@@ -137,7 +138,7 @@ impl Ending {
     fn write(&mut self) {
         let run = self.run.clone();
         let journal = run.env.sinks.journal.as_ref();
-        self.write_errors.extend(journal.and_then(|journal| journal.drain().err()));
+        self.write_errors.extend(journal.and_then(|journal| journal.drain(&self.report).err()));
         if !self.write_errors.is_empty() {
             // An artifact that is still in memory has no file, so the report must carry it.
             for lane in self.report.rows_mut() {

@@ -1,20 +1,18 @@
 //! Where a run's events and report go.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::builder::Run;
-use crate::guard;
+use crate::journal::prune;
 use crate::limits::Limits;
-use crate::output::{Journal, REPORT, file, write_report};
+use crate::output::{Journal, REPORT, Renderer, file, render_all, write_report};
 use crate::report::{Event, Report};
-
-/// Writes a report to a file.
-pub(super) type Renderer = fn(&Report, &Path) -> io::Result<()>;
 
 #[derive(Default)]
 pub(super) struct Outputs {
     folder: Option<PathBuf>,
+    keep_earlier: Option<usize>,
     /// Each with the name of its kind, of which there is one at most.
     files: Vec<(&'static str, PathBuf, Renderer)>,
 }
@@ -50,6 +48,21 @@ impl Run {
         self
     }
 
+    /// Keeps only the latest `runs` of the earlier runs in the [`report_dir`](Self::report_dir). By
+    /// default all are kept.
+    ///
+    /// Older ones are removed as this run starts, except any that may be the only record of a
+    /// resource: one that was killed, has a cleanup that did not pass, or cannot be read. The run
+    /// fails if it has no report folder, or if one cannot be removed.
+    ///
+    /// ```
+    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").keep_earlier(10);
+    /// ```
+    pub fn keep_earlier(mut self, runs: usize) -> Self {
+        self.outputs.keep_earlier = Some(runs);
+        self
+    }
+
     /// Writes the report as an HTML page when the run ends: see [`Report::write_html`].
     ///
     /// A failure to write fails the run.
@@ -59,7 +72,7 @@ impl Run {
     /// ```
     #[cfg(feature = "html")]
     pub fn html(self, file: impl Into<PathBuf>) -> Self {
-        self.render("html", file.into(), |report, file| report.write_html(file))
+        self.render("html", file.into(), |report, file, _| report.write_html(file))
     }
 
     /// Writes the report as JUnit XML when the run ends: see [`Report::write_junit`].
@@ -71,7 +84,7 @@ impl Run {
     /// ```
     #[cfg(feature = "junit")]
     pub fn junit(self, file: impl Into<PathBuf>) -> Self {
-        self.render("junit", file.into(), |report, file| report.write_junit(file))
+        self.render("junit", file.into(), Report::write_junit_beside)
     }
 
     /// Has `renderer` write `file` when the run ends, in place of any earlier file of that `kind`.
@@ -85,7 +98,7 @@ impl Run {
 
 impl Outputs {
     pub(super) fn is_empty(&self) -> bool {
-        self.folder.is_none() && self.files.is_empty()
+        self.folder.is_none() && self.files.is_empty() && self.keep_earlier.is_none()
     }
 
     /// Starts the journal, and clears away what an earlier run wrote. This blocks.
@@ -103,6 +116,15 @@ impl Outputs {
             Ok(journal) => (journal, Vec::new()),
             Err(error) => (None, vec![error]),
         };
+        match (self.keep_earlier, &self.folder) {
+            (Some(runs), Some(folder)) if journal.is_some() => {
+                errors.extend(prune(folder, runs).err())
+            }
+            (Some(_), None) => {
+                errors.push(io::Error::other("keep_earlier is set, but the run has no report_dir"))
+            }
+            _ => {}
+        }
         if errors.iter().any(|error| error.kind() == io::ErrorKind::ResourceBusy) {
             let folder = self.folder.take().unwrap_or_default();
             self.files.retain(|(_, path, _)| !path.starts_with(&folder));
@@ -127,23 +149,13 @@ impl Outputs {
 
     /// Writes every output, and gives the errors. This blocks.
     pub(super) fn write(&self, report: &Report, journal: Option<&Journal>) -> Vec<io::Error> {
-        let render = |(kind, path, renderer): &(&str, PathBuf, Renderer)| {
-            let rendered = guard::catch(|| renderer(report, path));
-            let rendered = rendered.unwrap_or_else(|panic| {
-                Err(io::Error::other(format!("writing {kind} panicked: {panic:?}")))
-            });
-            rendered.err()
-        };
-        let mut errors: Vec<_> = self.files.iter().filter_map(render).collect();
-        if let Some(journal) = journal {
-            // On a full disk a verdict cannot be taken back, so a pass in doubt is not written.
-            let certain = |errors: &[io::Error]| errors.is_empty() || !report.passed();
-            if certain(&errors) {
-                errors.extend(write_report(report, &journal.folder).err());
-            }
-            if certain(&errors) {
-                errors.extend(journal.conclude(report).err());
-            }
+        // First, since the others can be made from it if the process dies meanwhile.
+        let stored = journal.and_then(|journal| write_report(report, &journal.folder).err());
+        let mut errors = Vec::from_iter(stored);
+        errors.extend(render_all(report, &self.files));
+        // On a full disk a line cannot be taken back, so a pass in doubt is not written.
+        if errors.is_empty() || !report.passed() {
+            errors.extend(journal.and_then(|journal| journal.conclude(report).err()));
         }
         errors
     }

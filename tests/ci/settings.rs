@@ -9,6 +9,7 @@ tests![
     a_filter_that_matches_nothing_fails,
     concurrency_seed_and_keep_on_failure_reach_the_run,
     keep_on_failure_can_be_turned_off,
+    earlier_runs_can_be_limited,
     the_shard_comes_from_ci_only_on_request,
     a_gitlab_job_that_is_not_parallel_runs_every_lane,
     a_bad_value_is_refused_by_name,
@@ -55,6 +56,13 @@ fn keep_on_failure_can_be_turned_off() {
     }
 }
 
+fn earlier_runs_can_be_limited() {
+    let job = Job::new();
+    (0..4).for_each(|_| _ = job.pools(&[("LANEWAY_KEEP_EARLIER", "1")]).exits(0));
+    let kept = |number| job.folder("pools").join(format!("earlier/{number}")).exists();
+    assert_eq!([1, 2, 3].map(kept), [false, false, true]);
+}
+
 fn the_shard_comes_from_ci_only_on_request() {
     for (request, folder, shard) in [
         ("", "pools", None),
@@ -82,6 +90,7 @@ fn a_bad_value_is_refused_by_name() {
         (&[("LANEWAY_CONCURRENCY", "0")], "a whole number from 1"),
         (&[("LANEWAY_SEED", "-1")], "a whole number"),
         (&[("LANEWAY_KEEP_ON_FAILURE", "maybe")], "1, true, 0 or false"),
+        (&[("LANEWAY_KEEP_EARLIER", "all")], "a whole number"),
         (&[("LANEWAY_RERUN", "nowhere")], "nowhere"),
         (&[("LANEWAY_SHARD", "2")], "INDEX/COUNT"),
         (&[("LANEWAY_SHARD", "1/0")], "INDEX/COUNT"),

@@ -161,7 +161,8 @@ async fn the_one_attachment_that_gitlab_links_is_the_page_or_else_the_snapshot()
         Ok(())
     });
     let dir = tempfile::tempdir().unwrap();
-    let report = plan.build().unwrap().run(0..30).report_dir(dir.path()).await;
+    let plan = plan.build().unwrap();
+    let report = plan.run(0..30).report_dir(dir.path()).await;
     let first = |case: &Case| fs::read_to_string(case.attachments()[0]).unwrap();
     assert!(cases(&junit(&report)).iter().all(|case| first(case) == "down"));
 
@@ -169,6 +170,11 @@ async fn the_one_attachment_that_gitlab_links_is_the_page_or_else_the_snapshot()
     let cases = cases(&junit(&report));
     assert!(first(&cases[0]).contains("<html") && cases[0].attachments().len() == 3);
     assert_eq!(cases.iter().filter(|case| first(case) == "down").count(), 10);
+
+    // A run's JUnit does not wait for its page.
+    let [page, xml] = ["report.html", "junit.xml"].map(|name| dir.path().join(name));
+    drop(plan.run(0..30).report_dir(dir.path()).junit(&xml).html(page).await);
+    assert!(first(&self::cases(&fs::read_to_string(xml).unwrap())[0]).contains("<html"));
 }
 
 /// Lanes whose long names fill a file soon. Lane 1 is flaky, and every `nth` fails at its last step.

@@ -1,9 +1,11 @@
 //! Report folders: what is written, what survives, and what loads.
 #![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
 
+mod earlier;
 mod files;
 mod folder;
 mod format_1;
+mod load;
 mod merging;
 mod names;
 mod plans;

@@ -119,3 +119,31 @@ fn a_write_that_fails_leaves_no_draft_behind() {
     damaged(dir.path(), |folder| fs::create_dir_all(folder.join("report.json/x")).unwrap());
     assert!(tree(dir.path()).iter().all(|file| !file.ends_with(".tmp")));
 }
+
+#[test]
+fn a_folder_that_is_deleted_fails_the_run() {
+    let damages: [fn(&Path); 2] = [
+        |folder| fs::remove_dir_all(folder).unwrap(),
+        |folder| {
+            fs::copy(folder.join("events.jsonl"), folder.join("copy")).unwrap();
+            fs::rename(folder.join("copy"), folder.join("events.jsonl")).unwrap();
+        },
+    ];
+    for damage in damages {
+        let dir = temp();
+        assert_says(damaged(dir.path(), damage).message(), &["events.jsonl", "deleted"]);
+        assert_eq!(Report::load(dir.path()).unwrap().verdict(), Verdict::Failed);
+    }
+}
+
+#[test]
+fn an_artifact_that_is_deleted_fails_the_run() {
+    let dir = temp();
+    let (mut plan, artifacts) = (failing("then"), dir.path().join("artifacts"));
+    plan.step("tidy", async move |cx| {
+        Ok(cx.defer("too thorough", async move |_| Ok(fs::remove_dir_all(artifacts)?)))
+    })
+    .needs_nothing();
+    let ran = plan.lanes(1).report_dir(dir.path()).go();
+    assert_says(list(ran.run_failures()), &["0-state", "deleted"]);
+}

@@ -1,6 +1,7 @@
 //! The file's suites in their order: the lanes, the earliest failure first, and then the run's own.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
+use std::path::Path;
 use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,12 +32,12 @@ struct DocumentCounts {
 }
 
 impl<'a> JunitDocument<'a> {
-    pub(super) fn new(report: &'a Report) -> Self {
+    pub(super) fn new(report: &'a Report, beside: &[&Path]) -> Self {
         let identities = Identities::new(report);
-        Self { report, identities, rows: by_urgency(report), attachments: Attachments::new() }
+        Self { report, identities, rows: by_urgency(report), attachments: Attachments::new(beside) }
     }
 
-    pub(super) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(super) fn write(&self, out: impl Write) -> io::Result<()> {
         let mut folding = Folding::Nothing;
         let counts = loop {
             let room = if folding.next().is_some() { MAX_BYTES } else { usize::MAX };
@@ -45,8 +46,7 @@ impl<'a> JunitDocument<'a> {
                 Err(error) => folding = folding.next().ok_or(error)?,
             }
         };
-        // The writes are tiny, and should not each be a virtual call.
-        self.pass(BufWriter::with_capacity(64 << 10, out), folding, counts).map(drop)
+        self.pass(out, folding, counts).map(drop)
     }
 
     /// Writes the document with the counts that are `stated`, and gives the true ones.

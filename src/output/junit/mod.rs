@@ -39,6 +39,11 @@ impl Report {
     ///
     /// If the file cannot be written.
     pub fn write_junit(&self, file: impl AsRef<Path>) -> io::Result<()> {
-        write_atomically(file.as_ref(), |out| JunitDocument::new(self).write(out))
+        self.write_junit_beside(file.as_ref(), &[])
+    }
+
+    /// The page may be among the files `beside`, which are still being written.
+    pub(crate) fn write_junit_beside(&self, file: &Path, beside: &[&Path]) -> io::Result<()> {
+        write_atomically(file, |out| JunitDocument::new(self, beside).write(out))
     }
 }

@@ -1,0 +1,44 @@
+//! Waiting for a plain thread, without tokio's blocking pool, which users' code can fill.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+
+/// While this lives, a paused clock does not run on, and dropping the runtime waits.
+///
+/// tokio does both for a blocking task, even one that is still queued. Nothing awaits this one, so
+/// a full pool holds nobody up.
+#[derive(Debug)]
+pub(crate) struct RuntimeHold {
+    _release: mpsc::Sender<()>,
+}
+
+impl RuntimeHold {
+    pub(crate) fn new() -> Self {
+        let (release, released) = mpsc::channel();
+        tokio::task::spawn_blocking(move || released.recv());
+        Self { _release: release }
+    }
+}
+
+/// Does blocking work on a thread of its own, in the runtime's context. `None` if it panicked.
+pub(crate) async fn on_thread<W, O>(work: W) -> Option<O>
+where
+    W: FnOnce() -> O + Send + 'static,
+    O: Send + 'static,
+{
+    let hold = Arc::new(RuntimeHold::new());
+    let (runtime, held) = (Handle::current(), hold.clone());
+    let ((give, take), (answer, answered)) = (mpsc::channel::<W>(), oneshot::channel());
+    // The work is sent afterwards, so that it comes back if the system has no thread to spare.
+    let _ = thread::Builder::new().name("laneway-files".to_owned()).spawn(move || {
+        let (_held, _context) = (held, runtime.enter());
+        take.recv().map(|work| drop(answer.send(work())))
+    });
+    match give.send(work) {
+        Ok(()) => answered.await.ok(),
+        Err(mpsc::SendError(work)) => Some(work()),
+    }
+}

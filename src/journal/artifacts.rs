@@ -1,0 +1,171 @@
+//! The artifacts that wait for their files, and the thread that writes them.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use super::backlog::BacklogLimits;
+use super::folder;
+use super::lines::{LineQueue, WriteWaiter};
+use crate::guard::lock;
+use crate::report::Artifact;
+
+/// With this much unwritten, hooks pause, and lanes do between steps.
+const BEHIND: usize = 32 << 20;
+/// A disk that finishes no file for this long is not worth blocking a thread for.
+const STALL: Duration = Duration::from_secs(5);
+
+/// An artifact's line goes to the journal only when its file is written, and no other line waits
+/// for it.
+#[derive(Debug)]
+pub(super) struct ArtifactQueue {
+    folder: Arc<Path>,
+    limits: BacklogLimits,
+    /// The bytes that are not yet written. It changes only under the lock.
+    backlog: AtomicUsize,
+    pending: Mutex<PendingArtifacts>,
+    has_work: Condvar,
+    /// These two tell threads and tasks of the same thing.
+    has_written: Condvar,
+    has_room: Notify,
+}
+
+#[derive(Debug, Default)]
+struct PendingArtifacts {
+    jobs: VecDeque<ArtifactJob>,
+    is_stalled: bool,
+    is_closed: bool,
+    /// The first trouble, which is the likeliest cause of the rest.
+    error: Option<io::Error>,
+}
+
+#[derive(Debug)]
+enum ArtifactJob {
+    /// One that did not fit has only its line, which must keep its place among the lane's others.
+    Write {
+        artifact: Option<Artifact>,
+        line: Vec<u8>,
+        bytes: usize,
+    },
+    Tell(WriteWaiter),
+}
+
+impl ArtifactQueue {
+    pub(super) fn new(folder: Arc<Path>, cap: usize) -> Self {
+        let (backlog, pending, has_work, has_written, has_room) = Default::default();
+        let limits = BacklogLimits::new(BEHIND, cap);
+        Self { folder, limits, backlog, pending, has_work, has_written, has_room }
+    }
+
+    pub(super) fn push(&self, artifact: &Artifact, line: Vec<u8>) {
+        let mut pending = lock(&self.pending);
+        if pending.is_closed {
+            return;
+        }
+        let (backlog, size) = (self.backlog(), artifact.size as usize);
+        let fits = self.limits.check(backlog + size, &self.folder);
+        let artifact = fits.is_ok().then(|| artifact.clone());
+        let bytes = line.len() + if fits.is_ok() { size } else { 0 };
+        pending.note(fits);
+        self.backlog.store(backlog + bytes, Ordering::Relaxed);
+        pending.jobs.push_back(ArtifactJob::Write { artifact, line, bytes });
+        if backlog == 0 {
+            self.has_work.notify_one();
+        }
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.limits.is_behind(self.backlog())
+    }
+
+    /// Waits until it is not behind.
+    pub(super) async fn room(&self) {
+        loop {
+            let notified = self.has_room.notified();
+            if !self.is_behind() {
+                return;
+            }
+            notified.await;
+        }
+    }
+
+    /// Blocks while `size` more bytes would put it far behind, unless the disk has stalled.
+    pub(super) fn block_for_room(&self, size: usize) {
+        let is_full = || self.backlog() > 0 && self.limits.is_far_behind(self.backlog() + size);
+        let mut pending = lock(&self.pending);
+        while is_full() && !pending.is_stalled {
+            let woken = self.has_written.wait_timeout(pending, STALL);
+            let (guard, wait) = woken.unwrap_or_else(PoisonError::into_inner);
+            pending = guard;
+            pending.is_stalled |= wait.timed_out();
+        }
+    }
+
+    /// Hands `waiter` on to `lines` after all the artifacts so far.
+    pub(super) fn tell_when_written(&self, waiter: WriteWaiter, lines: &LineQueue) {
+        let mut pending = lock(&self.pending);
+        if self.backlog() == 0 {
+            return lines.tell_when_written(waiter);
+        }
+        pending.jobs.push_back(ArtifactJob::Tell(waiter));
+    }
+
+    /// Takes no more artifacts, and has the thread end when it has written the rest.
+    pub(super) fn close(&self) {
+        lock(&self.pending).is_closed = true;
+        self.has_work.notify_one();
+    }
+
+    /// The thread's work. Every artifact is tried: one that is too large must not cost the others.
+    pub(super) fn write_until_closed(&self, lines: &LineQueue) {
+        while let Some(job) = self.next_job() {
+            match job {
+                ArtifactJob::Tell(waiter) => lines.tell_when_written(waiter),
+                ArtifactJob::Write { artifact, line, bytes } => {
+                    let written = artifact.as_ref().map_or(Ok(()), folder::write_artifact);
+                    lines.push(&line);
+                    self.finish_job(bytes, written);
+                }
+            }
+        }
+    }
+
+    /// Whether every file was written, once the thread has ended.
+    pub(super) fn outcome(&self) -> io::Result<()> {
+        lock(&self.pending).error.take().map_or(Ok(()), Err)
+    }
+
+    fn backlog(&self) -> usize {
+        self.backlog.load(Ordering::Relaxed)
+    }
+
+    fn next_job(&self) -> Option<ArtifactJob> {
+        let is_idle =
+            |pending: &mut PendingArtifacts| pending.jobs.is_empty() && !pending.is_closed;
+        let woken = self.has_work.wait_while(lock(&self.pending), is_idle);
+        woken.unwrap_or_else(PoisonError::into_inner).jobs.pop_front()
+    }
+
+    fn finish_job(&self, bytes: usize, written: io::Result<()>) {
+        let mut pending = lock(&self.pending);
+        pending.note(written);
+        pending.is_stalled = false;
+        self.backlog.fetch_sub(bytes, Ordering::Relaxed);
+        drop(pending);
+        self.has_written.notify_all();
+        if !self.is_behind() {
+            self.has_room.notify_waiters();
+        }
+    }
+}
+
+impl PendingArtifacts {
+    fn note(&mut self, outcome: io::Result<()>) {
+        self.error = self.error.take().or(outcome.err());
+    }
+}

@@ -1,0 +1,170 @@
+//! The lines that wait for the journal's file, and the thread that appends them.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Condvar, Mutex};
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::backlog::BacklogLimits;
+use super::folder;
+use crate::file::cannot;
+use crate::guard::lock;
+
+/// With this much unwritten, lanes pause between steps.
+const BEHIND: usize = 8 << 20;
+/// How long lines gather after a write, so that a busy run does not make a system call for each.
+const LINGER: Duration = Duration::from_millis(2);
+/// How often the thread does its chore.
+const TICK: Duration = Duration::from_millis(500);
+
+/// Is told when all that came before it is written, or has failed to be.
+pub(super) type WriteWaiter = oneshot::Sender<()>;
+
+/// After a line is lost no other is written, so the journal is always a true beginning.
+#[derive(Debug)]
+pub(super) struct LineQueue {
+    path: PathBuf,
+    file: File,
+    limits: BacklogLimits,
+    is_behind: AtomicBool,
+    pending: Mutex<PendingLines>,
+    has_work: Condvar,
+}
+
+/// Aligned so that the lanes' writes here do not slow their reads of the fields beside it.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct PendingLines {
+    bytes: Vec<u8>,
+    /// How many more bytes the thread is writing.
+    in_hand: usize,
+    waiters: Vec<WriteWaiter>,
+    is_idle: bool,
+    is_closed: bool,
+    is_broken: bool,
+    error: Option<io::Error>,
+}
+
+impl LineQueue {
+    pub(super) fn new(path: PathBuf, file: File, cap: usize) -> Self {
+        let (is_behind, pending, has_work) = Default::default();
+        Self { path, file, limits: BacklogLimits::new(BEHIND, cap), is_behind, pending, has_work }
+    }
+
+    pub(super) fn push(&self, line: &[u8]) {
+        let mut pending = lock(&self.pending);
+        if pending.is_closed || pending.is_broken {
+            return;
+        }
+        let backlog = pending.backlog() + line.len();
+        if let Err(error) = self.limits.check(backlog, &self.path) {
+            return pending.break_off(error);
+        }
+        pending.bytes.extend_from_slice(line);
+        if self.limits.is_behind(backlog) {
+            self.is_behind.store(true, Ordering::Relaxed);
+        }
+        if mem::take(&mut pending.is_idle) {
+            self.has_work.notify_one();
+        }
+    }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.is_behind.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn tell_when_written(&self, waiter: WriteWaiter) {
+        let mut pending = lock(&self.pending);
+        if pending.backlog() > 0 {
+            pending.waiters.push(waiter);
+            if pending.waiters.len() == 1 {
+                self.has_work.notify_one();
+            }
+        }
+    }
+
+    /// Takes no more lines, and has the thread end when it has written the rest.
+    pub(super) fn close(&self) {
+        lock(&self.pending).is_closed = true;
+        self.has_work.notify_one();
+    }
+
+    /// The thread's work. It also calls `chore` now and then.
+    pub(super) fn write_until_closed(&self, chore: impl Fn()) {
+        let (mut batch, mut last_chore) = (Vec::new(), Instant::now());
+        loop {
+            if last_chore.elapsed() >= TICK {
+                chore();
+                last_chore = Instant::now();
+            }
+            let mut pending = lock(&self.pending);
+            if pending.bytes.is_empty() && pending.waiters.is_empty() {
+                if pending.is_closed {
+                    return;
+                }
+                pending.is_idle = true;
+                drop(self.has_work.wait_timeout(pending, TICK));
+                continue;
+            }
+            mem::swap(&mut batch, &mut pending.bytes);
+            pending.in_hand = batch.len();
+            let waiters = mem::take(&mut pending.waiters);
+            drop(pending);
+
+            let written = self.write(&batch);
+            batch.clear();
+
+            let mut pending = lock(&self.pending);
+            if let Err(error) = written {
+                pending.bytes.clear();
+                pending.break_off(error);
+            }
+            pending.in_hand = 0;
+            self.is_behind.store(self.limits.is_behind(pending.backlog()), Ordering::Relaxed);
+            drop(pending);
+            waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
+            drop(self.has_work.wait_timeout_while(lock(&self.pending), LINGER, |pending| {
+                pending.waiters.is_empty() && !pending.is_closed
+            }));
+        }
+    }
+
+    /// Whether every line is in the folder, once the thread has ended. This blocks.
+    pub(super) fn outcome(&self) -> io::Result<()> {
+        let error = lock(&self.pending).error.take();
+        error.map_or_else(|| folder::check_in_place(&self.file, &self.path), Err)
+    }
+
+    /// Writes a line after the thread has ended. This blocks.
+    pub(super) fn write_last(&self, line: &[u8]) -> io::Result<()> {
+        let mut pending = lock(&self.pending);
+        if pending.is_broken {
+            return Ok(());
+        }
+        self.write(line).inspect_err(|_| pending.is_broken = true)
+    }
+
+    pub(super) fn unlock_file(&self) {
+        let _ = self.file.unlock();
+    }
+
+    fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        (&self.file).write_all(bytes).map_err(|error| cannot("write", &self.path, &error))
+    }
+}
+
+impl PendingLines {
+    fn backlog(&self) -> usize {
+        self.bytes.len() + self.in_hand
+    }
+
+    fn break_off(&mut self, error: io::Error) {
+        self.is_broken = true;
+        self.error.get_or_insert(error);
+    }
+}
