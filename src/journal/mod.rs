@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod backlog;
+mod encode;
 pub(crate) mod find;
 pub(crate) mod folder;
 mod lines;

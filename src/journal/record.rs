@@ -1,7 +1,6 @@
 //! A line of `events.jsonl`. As with `report.json`, whatever a release wrote must keep loading.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,13 +10,6 @@ use crate::report::{
     Activity, Artifact, CleanupReport, Event, EventKind, Failure, Format, Header, LogLine, Mark,
     Nanos, Note, Outage, Snapshot, Status, StopCause, Verdict,
 };
-
-/// The most room that a thread keeps for its next line.
-const SCRATCH_BYTES: usize = 16 << 10;
-
-thread_local! {
-    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
-}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct JournalLine<'a> {
@@ -158,19 +150,5 @@ impl<'a> JournalLine<'a> {
             &EventKind::Stopping(cause) => LineBody::Stopping { cause },
         };
         Some(Self { record, lane: row, index: event.index, at_ns: event.at })
-    }
-
-    /// Shows the line as it is stored, with its line end.
-    pub(super) fn with_bytes<R>(&self, show: impl FnOnce(&[u8]) -> R) -> R {
-        let mut bytes = SCRATCH.try_with(Cell::take).unwrap_or_default();
-        bytes.clear();
-        serde_json::to_writer(&mut bytes, self)
-            .expect("a line has only string keys and plain values");
-        bytes.push(b'\n');
-        let shown = show(&bytes);
-        if bytes.capacity() <= SCRATCH_BYTES {
-            let _ = SCRATCH.try_with(|scratch| scratch.set(bytes));
-        }
-        shown
     }
 }

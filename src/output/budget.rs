@@ -20,11 +20,15 @@ const OVERHEAD: usize = 48;
 /// The rows with their positions, in the order in which budgets are spent: by their primary
 /// failure, then by any other, then those that did not succeed.
 pub(super) fn by_urgency(report: &Report) -> Vec<(usize, &LaneReport)> {
-    let mut rows: Vec<_> = report.rows().enumerate().collect();
+    let is_quiet = |lane: &LaneReport| lane.failures().len() == 0 && lane.status().is_success();
+    // Most rows need no sorting, nor the memory for a key.
+    let mut rows: Vec<_> = report.rows().enumerate().filter(|(_, lane)| !is_quiet(lane)).collect();
     rows.sort_by_cached_key(|(_, lane)| {
         let first = lane.failure().or(lane.failures().next()).map(Failure::order);
         (Reverse((lane.failure().is_some(), first.is_some())), first, lane.status().is_success())
     });
+    rows.reserve_exact(report.rows().count() - rows.len());
+    rows.extend(report.rows().enumerate().filter(|(_, lane)| is_quiet(lane)));
     rows
 }
 

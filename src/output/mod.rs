@@ -6,6 +6,8 @@ mod budget;
 mod html;
 #[cfg(feature = "junit")]
 mod junit;
+#[cfg(any(feature = "html", feature = "junit"))]
+mod links;
 #[cfg(feature = "progress")]
 pub(crate) mod progress;
 mod render;

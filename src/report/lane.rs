@@ -192,8 +192,8 @@ impl LaneReport {
     /// What it spent its time on, by start: attempts, queues, backoffs, waits, hooks, monitors
     /// and tasks.
     pub fn activities(&self) -> Vec<Activity> {
-        let mut all = self.stored_activities().to_vec();
-        all.extend(lone_attempts(&self.id, self.attempts, &self.steps, self.stored_activities()));
+        let mut all = lone_attempts(&self.id, self.attempts, &self.steps, self.stored_activities());
+        all.splice(..0, self.stored_activities().iter().cloned());
         all.sort_by_key(|activity| activity.start);
         all
     }
@@ -263,16 +263,17 @@ pub(crate) fn lone_attempts(
     let attempts = stored.iter().filter(|activity| activity.kind == ActivityKind::Attempt);
     let known: HashSet<&Actor> = attempts.map(|activity| &activity.by).collect();
     let lone = steps.iter().zip(&id.outline.steps).filter(|(record, _)| record.attempts == 1);
-    lone.map(|(record, name)| Activity {
+    let mut all = Vec::with_capacity(steps.len());
+    let lone = lone.map(|(record, name)| Activity {
         kind: ActivityKind::Attempt,
         by: Actor { origin: Origin::Step, name: name.clone(), attempt: 1, lane_attempt },
         start: record.start,
         end: (record.status != Status::Unknown).then_some(record.end),
         status: record.status,
         detail: None,
-    })
-    .filter(|activity| !known.contains(&activity.by))
-    .collect()
+    });
+    all.extend(lone.filter(|activity| !known.contains(&activity.by)));
+    all
 }
 
 impl fmt::Debug for LaneReport {

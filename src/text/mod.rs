@@ -15,6 +15,10 @@ pub(crate) struct Plain<'a>(pub(crate) &'a str);
 
 impl Display for Plain<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // With no early exit, this is done many bytes at a time.
+        if self.0.bytes().fold(true, |all, byte| all & matches!(byte, b' '..=b'~')) {
+            return f.write_str(self.0);
+        }
         let steers = |c: char| {
             let reorders = matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
             (c.is_control() && c != '\t') || reorders

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
 
 use crate::output::budget::{Budget, Excerpt};
+use crate::output::links::RealPaths;
 use crate::report::Artifact;
 
 /// The largest image or other binary that the page holds.
@@ -55,19 +56,21 @@ impl Body {
 }
 
 /// The folder of the page, from which links start.
-pub(super) struct Base(Option<PathBuf>);
+pub(super) struct Base {
+    folder: Option<PathBuf>,
+    files: RealPaths,
+}
 
 impl Base {
     pub(super) fn of(page: &Path) -> Self {
         let page = std::path::absolute(page).ok();
-        Self(page.and_then(|page| page.parent()?.canonicalize().ok()))
+        let folder = page.and_then(|page| page.parent()?.canonicalize().ok());
+        Self { folder, files: RealPaths::default() }
     }
 
     /// The parts of the relative path to the artifact's file, if that is there.
     pub(super) fn link(&self, artifact: &Artifact) -> Option<Vec<String>> {
-        let path = artifact.path()?;
-        artifact.open().ok()?;
-        let path = pathdiff::diff_paths(path.canonicalize().ok()?, self.0.as_ref()?)?;
+        let path = pathdiff::diff_paths(self.files.of(artifact)?, self.folder.as_ref()?)?;
         let parts = path.iter().map(|part| part.to_str().map(str::to_owned));
         parts.collect::<Option<_>>().filter(|_| path.is_relative())
     }

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use std::time::Duration;
 
 use crate::output::budget::snapshot_owners;
-use crate::report::{Activity, ActivityKind, Actor, LaneReport, Status};
+use crate::report::{Activity, ActivityKind, Actor, CleanupStatus, LaneReport, Status};
 
 /// How many tracks a band has. Past that, bars share the last.
 const MOST_TRACKS: usize = 6;
@@ -17,7 +17,7 @@ pub(super) struct Bar<'a> {
     pub(super) start: Duration,
     /// `None` if it never ended.
     pub(super) end: Option<Duration>,
-    pub(super) status: String,
+    pub(super) status: Label,
     pub(super) detail: Option<&'a str>,
     /// Its track in its band, or `None` if it is only listed.
     pub(super) track: Option<usize>,
@@ -40,6 +40,26 @@ impl Display for Kind {
             Self::Snapshot => f.write_str("snapshot"),
             Self::Outage => f.write_str("outage"),
             Self::Mark => f.write_str("mark"),
+        }
+    }
+}
+
+/// A word that recurs in every lane, and so is not spelled out each time.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Label {
+    Kind(Kind),
+    Status(Status),
+    Cleanup(CleanupStatus),
+    Text(&'static str),
+}
+
+impl Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kind(kind) => kind.fmt(f),
+            Self::Status(status) => status.fmt(f),
+            Self::Cleanup(status) => status.fmt(f),
+            Self::Text(text) => f.write_str(text),
         }
     }
 }
@@ -93,41 +113,55 @@ impl Band {
 }
 
 fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> {
-    let bar = |kind, by, start, end, status: &dyn Display, detail| Bar {
+    let bar = |kind, by, start, end, status, detail| Bar {
         kind,
         by,
         start,
         end,
-        status: status.to_string(),
+        status,
         detail,
         track: None,
     };
-    let mut all = Vec::new();
+    let mut all = Vec::with_capacity(activities.len());
     for one in activities {
         let kind = Kind::Activity(one.kind());
-        all.push(bar(kind, one.by(), one.start(), one.end(), &one.status(), one.detail()));
+        all.push(bar(
+            kind,
+            one.by(),
+            one.start(),
+            one.end(),
+            Label::Status(one.status()),
+            one.detail(),
+        ));
     }
     let owners = snapshot_owners(lane);
     for (one, position) in lane.snapshots().iter().zip(0..) {
         if let Some(by) = owners.get(&position).filter(|_| !one.is_left_out()) {
             let status = if one.end().is_some() { Status::Passed } else { Status::Unknown };
-            all.push(bar(Kind::Snapshot, by, one.start(), one.end(), &status, None));
+            all.push(bar(Kind::Snapshot, by, one.start(), one.end(), Label::Status(status), None));
         }
     }
     for one in lane.cleanups().iter().rev() {
         if let Some(start) = one.start() {
             let end = one.end.map(|end| end.duration());
-            all.push(bar(Kind::Cleanup, one.by(), start, end, &one.status(), None));
+            all.push(bar(Kind::Cleanup, one.by(), start, end, Label::Cleanup(one.status()), None));
         }
     }
     for one in lane.outages() {
         let status = if one.recovered() { "recovered" } else { "not recovered" };
         let end = Some(one.start() + one.duration());
-        all.push(bar(Kind::Outage, one.by(), one.start(), end, &status, Some(one.message())));
+        all.push(bar(
+            Kind::Outage,
+            one.by(),
+            one.start(),
+            end,
+            Label::Text(status),
+            Some(one.message()),
+        ));
     }
     for one in lane.marks() {
         let (at, name) = (one.at(), Some(one.name()));
-        all.push(bar(Kind::Mark, one.by(), at, Some(at), &Status::Passed, name));
+        all.push(bar(Kind::Mark, one.by(), at, Some(at), Label::Status(Status::Passed), name));
     }
     all
 }

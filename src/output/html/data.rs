@@ -7,18 +7,20 @@
 use std::fmt::{self, Display};
 use std::hash::Hash;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexSet;
 use serde::Serialize;
 
 use super::artifact::{Base, Body};
-use super::bars::Bars;
+use super::bars::{Bars, Label};
 use super::reserve::Reserve;
 use super::steps::{Extras, PlanNames, plans};
 use super::words::{headline, micros, name, place};
 use crate::output::budget::{Budget, Budgets, artifacts_by_urgency, by_urgency};
 use crate::report::{Actor, Artifact, Failure, LaneReport, Report, Role, Status};
+use crate::shape::Outline;
 use crate::text::{Block, Plain};
 
 /// The budget for artifacts, of which small ones may reserve half.
@@ -67,7 +69,11 @@ impl Display for Data<'_> {
 
 /// With no `<`, no text can close the element or open a comment.
 fn json(value: &impl Serialize) -> Result<String, fmt::Error> {
-    Ok(serde_json::to_string(value).map_err(|_| fmt::Error)?.replace('<', "\\u003c"))
+    // Room for a usual lane.
+    let mut bytes = Vec::with_capacity(1000);
+    serde_json::to_writer(&mut bytes, value).map_err(|_| fmt::Error)?;
+    let text = String::from_utf8(bytes).map_err(|_| fmt::Error)?;
+    Ok(if text.contains('<') { text.replace('<', "\\u003c") } else { text })
 }
 
 #[derive(Serialize)]
@@ -156,6 +162,10 @@ struct Tables<'a> {
     plans: Table<PlanNames<'a>>,
     actors: Table<Actor>,
     words: Table<String>,
+    /// The positions of some of the words.
+    labels: Vec<(Label, usize)>,
+    /// The position of the latest lane's plan.
+    latest_plan: Option<(&'a Arc<Outline>, usize)>,
     /// The latest time seen.
     end: Duration,
 }
@@ -176,7 +186,12 @@ impl<'a> Tables<'a> {
         let steps = lane.steps().zip(Extras::of(lane)).map(|(step, mut extras)| {
             extras.skipped = step.skip_reason().map(&mut text);
             let extras = (extras != Extras::default()).then_some(extras);
-            Step(self.word(&step.status()), step.attempts(), micros(step.duration()), extras)
+            Step(
+                self.label(Label::Status(step.status())),
+                step.attempts(),
+                micros(step.duration()),
+                extras,
+            )
         });
         let steps = steps.collect();
         let activities = lane.activities();
@@ -184,15 +199,21 @@ impl<'a> Tables<'a> {
         let bars = stacked.all.into_iter().map(|bar| {
             let start = self.time(bar.start);
             let took = bar.end.map(|end| self.time(end).saturating_sub(start));
-            let (kind, by) = (self.word(&bar.kind), position(&mut self.actors, bar.by));
-            let status = position(&mut self.words, &bar.status);
+            let (kind, by) =
+                (self.label(Label::Kind(bar.kind)), position(&mut self.actors, bar.by));
+            let status = self.label(bar.status);
             Bar(kind, by, start, took, status, bar.track, bar.detail.map(&mut text))
         });
         let bars = bars.collect();
 
         let (mut lines, notes_omitted) = remarks.latest(lane.notes().iter(), |budget, note| {
             let text = budget.show(&Block(note.text(), 0));
-            Line(micros(note.at()), position(&mut self.actors, note.by()), self.word(&"note"), text)
+            Line(
+                micros(note.at()),
+                position(&mut self.actors, note.by()),
+                self.label(Label::Text("note")),
+                text,
+            )
         });
         let (logs, logs_omitted) = remarks.latest(lane.logs().iter(), |budget, log| {
             let (target, text) = (Plain(log.target()), Block(log.text(), 0));
@@ -210,8 +231,9 @@ impl<'a> Tables<'a> {
         omitted.retain(|(count, _)| *count > 0);
 
         let cleanups = lane.cleanups().iter().rev();
-        let cleanups =
-            cleanups.map(|one| (position(&mut self.actors, one.by()), self.word(&one.status())));
+        let cleanups = cleanups.map(|one| {
+            (position(&mut self.actors, one.by()), self.label(Label::Cleanup(one.status())))
+        });
         let cleanups = cleanups.collect();
         if let Some(start) = lane.start() {
             self.time(start + lane.duration());
@@ -219,8 +241,8 @@ impl<'a> Tables<'a> {
         Lane {
             row,
             name: name(lane.id().name()),
-            plan: position(&mut self.plans, &lane.id.outline.names()),
-            status: self.word(&lane.status()),
+            plan: self.plan(&lane.id.outline),
+            status: self.label(Label::Status(lane.status())),
             attempts: lane.attempts(),
             start: lane.start().map(micros),
             took: micros(lane.duration()),
@@ -287,6 +309,22 @@ impl<'a> Tables<'a> {
             }
         };
         artifacts_by_urgency(lane).into_iter().map(file).collect()
+    }
+
+    fn plan(&mut self, outline: &'a Arc<Outline>) -> usize {
+        self.latest_plan.take_if(|(latest, _)| !Arc::ptr_eq(latest, outline));
+        self.latest_plan
+            .get_or_insert_with(|| (outline, position(&mut self.plans, &outline.names())))
+            .1
+    }
+
+    fn label(&mut self, label: Label) -> usize {
+        if let Some((_, position)) = self.labels.iter().find(|(known, _)| *known == label) {
+            return *position;
+        }
+        let position = self.word(&label);
+        self.labels.push((label, position));
+        position
     }
 
     fn word(&mut self, word: &dyn Display) -> usize {

@@ -35,8 +35,11 @@ pub(super) struct Extras {
 impl Extras {
     /// One for each of the lane's steps, without its reason to skip.
     pub(super) fn of(lane: &LaneReport) -> Vec<Self> {
+        let mut all = vec![Self::default(); lane.steps().len()];
+        if lane.detail.is_none() {
+            return all;
+        }
         let steps: Vec<StepReport<'_>> = lane.steps().collect();
-        let mut all = vec![Self::default(); steps.len()];
         let position = |by: &Actor| {
             let step = lane.id.outline.position(by.name()).filter(|_| by.origin() == Origin::Step);
             step.map(|step| step as usize)

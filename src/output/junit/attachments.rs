@@ -4,6 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::xml;
+use crate::output::links::RealPaths;
 use crate::report::Artifact;
 use crate::text::Plain;
 
@@ -14,6 +15,7 @@ pub(super) struct Attachments {
     root: Option<PathBuf>,
     /// Files that are being written, and so may not exist yet.
     coming: Vec<PathBuf>,
+    files: RealPaths,
 }
 
 impl Attachments {
@@ -24,12 +26,12 @@ impl Attachments {
         Self {
             root: roots.find_map(|root| root.canonicalize().ok()),
             coming: coming.iter().map(PathBuf::from).collect(),
+            files: RealPaths::default(),
         }
     }
 
     pub(super) fn line(&self, artifact: &Artifact) -> Option<String> {
-        artifact.open().ok()?;
-        Some(self.link(&artifact.path()?.canonicalize().ok()?))
+        Some(self.link(&self.files.of(artifact)?))
     }
 
     /// Links the page in the artifact's report folder, if there is one.

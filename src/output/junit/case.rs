@@ -91,9 +91,7 @@ impl<'a> Case<'a> {
 
     /// The case with no more than its result's type and message.
     pub(super) fn finish_briefly(self) -> CaseElement {
-        let (result, Self { name, time, .. }) = (self.result(), self);
-        let (location, earlier_attempts, out, err) = Default::default();
-        CaseElement { name, time, location, result, earlier_attempts, out, err }
+        CaseElement { result: self.result(), ..CaseElement::passed(self.name, self.time) }
     }
 
     /// How it ended, as yet without a text.

@@ -69,9 +69,9 @@ impl<'a> JunitDocument<'a> {
                 continue;
             }
             let class = identities.class(row, lane.id());
-            let mut cases = Cases::new(report, lane, names.of(lane));
+            let names = names.of(lane);
             if !lane.is_monitor && folding == Folding::Texts && listed >= DETAILED_LANES {
-                let cases = cases.finish_briefly();
+                let cases = Cases::new(report, lane, names).finish_briefly();
                 if cases.is_empty() {
                     folded.add(lane);
                 } else if counts.brief.tests == 0 {
@@ -82,9 +82,12 @@ impl<'a> JunitDocument<'a> {
                 xml.cases(&class, &cases)?;
                 continue;
             }
-            evidence.add_to(&mut cases);
-            let every_step = lane.is_monitor || folding < Folding::Steps;
-            let cases = cases.finish(&mut evidence.budgets.failures, every_step);
+            let cases = names.of_plain_pass(lane).unwrap_or_else(|| {
+                let mut cases = Cases::new(report, lane, names);
+                evidence.add_to(&mut cases);
+                let every_step = lane.is_monitor || folding < Folding::Steps;
+                cases.finish(&mut evidence.budgets.failures, every_step)
+            });
             if lane.is_monitor {
                 own.extend(cases.into_iter().map(|case| (class.clone(), case)));
                 continue;

@@ -6,9 +6,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quick_xml::Writer;
-use quick_xml::events::attributes::Attribute;
+use quick_xml::escape::escape;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
 
+use super::tag::Tag;
 use super::xml;
 use crate::report::Report;
 
@@ -22,6 +23,13 @@ pub(super) struct CaseElement {
     pub(super) earlier_attempts: Vec<ResultElement>,
     pub(super) out: String,
     pub(super) err: String,
+}
+
+impl CaseElement {
+    pub(super) fn passed(name: Rc<str>, time: Duration) -> Self {
+        let (location, result, earlier_attempts, out, err) = Default::default();
+        Self { name, time, location, result, earlier_attempts, out, err }
+    }
 }
 
 /// How a case, or an earlier attempt of it, did not pass.
@@ -81,8 +89,7 @@ pub(super) struct ElementWriter<W> {
     xml: Writer<W>,
     timestamp: String,
     properties: Vec<BytesStart<'static>>,
-    /// Used again for every tag, as there may be millions.
-    tag: BytesStart<'static>,
+    tag: Tag,
 }
 
 impl<W: Write> ElementWriter<W> {
@@ -98,7 +105,7 @@ impl<W: Write> ElementWriter<W> {
             xml: Writer::new_with_indent(out, b' ', 2),
             timestamp: format!("{:.3}", report.header.started).replace('Z', "+00:00"),
             properties: always.into_iter().chain(shard).map(property).collect(),
-            tag: BytesStart::new(""),
+            tag: Tag::default(),
         };
         this.xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         let CaseCounts { tests, skipped, failures, errors } = counts;
@@ -124,7 +131,7 @@ impl<W: Write> ElementWriter<W> {
         let counts =
             [("tests", tests), ("skipped", skipped), ("errors", errors), ("failures", failures)];
         self.start_group("testsuite", name, counts, time)?;
-        self.begin_tag("properties");
+        self.tag.begin("properties");
         self.start()?;
         for property in &self.properties {
             self.xml.write_event(Event::Empty(property.borrow()))?;
@@ -138,21 +145,22 @@ impl<W: Write> ElementWriter<W> {
     }
 
     pub(super) fn cases(&mut self, class: &str, cases: &[CaseElement]) -> io::Result<()> {
-        let class = Attribute::from(("classname", class));
+        let class = escape(class);
         cases.iter().try_for_each(|case| self.case(&class, case))
     }
 
-    fn case(&mut self, class: &Attribute<'_>, case: &CaseElement) -> io::Result<()> {
-        self.begin_tag("testcase");
-        self.tag.push_attribute(("name", &*case.name));
-        self.tag.push_attribute((class.key.as_ref(), &*class.value));
-        self.add_time(case.time);
+    fn case(&mut self, class: &str, case: &CaseElement) -> io::Result<()> {
+        self.tag
+            .begin("testcase")
+            .text("name", &case.name)
+            .escaped("classname", class)
+            .time(case.time);
         if let Some((file, line)) = &case.location {
-            self.tag.extend_attributes([("file", &**file), ("line", &line.to_string())]);
+            self.tag.text("file", file).number("line", *line as usize);
         }
         let has_output = !case.out.is_empty() || !case.err.is_empty();
         if case.result.is_none() && case.earlier_attempts.is_empty() && !has_output {
-            return self.xml.write_event(Event::Empty(self.tag.borrow()));
+            return self.xml.write_event(Event::Empty(self.tag.event()));
         }
         self.start()?;
         if let Some(result) = &case.result {
@@ -183,7 +191,7 @@ impl<W: Write> ElementWriter<W> {
         };
         self.begin_result(name, result);
         if result.text.is_empty() {
-            return self.xml.write_event(Event::Empty(self.tag.borrow()));
+            return self.xml.write_event(Event::Empty(self.tag.event()));
         }
         self.enclose(name, &result.text)
     }
@@ -195,13 +203,11 @@ impl<W: Write> ElementWriter<W> {
         counts: [(&str, usize); 4],
         time: Duration,
     ) -> io::Result<()> {
-        self.begin_tag(tag);
-        self.tag.push_attribute(("name", name));
+        self.tag.begin(tag).text("name", name);
         for (attribute, count) in counts {
-            self.add_number(attribute, count as u64, 0);
+            self.tag.number(attribute, count);
         }
-        self.tag.push_attribute((&b"timestamp"[..], self.timestamp.as_bytes()));
-        self.add_time(time);
+        self.tag.escaped("timestamp", &self.timestamp).time(time);
         self.start()
     }
 
@@ -209,38 +215,16 @@ impl<W: Write> ElementWriter<W> {
         if text.is_empty() {
             return Ok(());
         }
-        self.begin_tag(name);
+        self.tag.begin(name);
         self.enclose(name, text)
     }
 
-    fn begin_tag(&mut self, name: &str) {
-        self.tag.clear_attributes().set_name(name.as_bytes());
-    }
-
     fn begin_result(&mut self, name: &str, result: &ResultElement) {
-        self.begin_tag(name);
-        self.tag.extend_attributes([("message", &*result.message), ("type", &*result.kind)]);
-    }
-
-    fn add_time(&mut self, time: Duration) {
-        let millis = time.saturating_add(Duration::from_micros(500)).as_millis();
-        self.add_number("time", millis.try_into().unwrap_or(u64::MAX), 3);
-    }
-
-    /// Adds `number`, with a point before its last `decimals` digits. This is much of the work for
-    /// a passing case, and `format!` takes several times as long.
-    fn add_number(&mut self, attribute: &str, mut number: u64, decimals: usize) {
-        let (mut text, mut start, mut digits) = ([b'.'; 21], 21, 0);
-        while number > 0 || digits <= decimals {
-            start -= if digits == decimals && decimals > 0 { 2 } else { 1 };
-            text[start] = b'0' + (number % 10) as u8;
-            (number, digits) = (number / 10, digits + 1);
-        }
-        self.tag.push_attribute((attribute.as_bytes(), &text[start..]));
+        self.tag.begin(name).text("message", &result.message).text("type", &result.kind);
     }
 
     fn start(&mut self) -> io::Result<()> {
-        self.xml.write_event(Event::Start(self.tag.borrow()))
+        self.xml.write_event(Event::Start(self.tag.event()))
     }
 
     fn enclose(&mut self, name: &str, text: &str) -> io::Result<()> {

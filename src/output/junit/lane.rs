@@ -26,6 +26,20 @@ impl StepNames {
         let steps = lane.steps().map(|step| taken.unique(&step.name()).into()).collect();
         Self { steps, taken }
     }
+
+    /// The cases of a lane that has nothing to tell but that every step passed, as most lanes do.
+    pub(super) fn of_plain_pass(&self, lane: &LaneReport) -> Option<Vec<CaseElement>> {
+        let is_plain = lane.detail.is_none()
+            && lane.status() == Status::Passed
+            && lane.steps.len() == self.steps.len()
+            && lane.steps.iter().all(|step| step.status == Status::Passed);
+        let steps = self.steps.iter().zip(&lane.steps);
+        is_plain.then(|| {
+            steps
+                .map(|(name, step)| CaseElement::passed(name.clone(), step.end.since(step.start)))
+                .collect()
+        })
+    }
 }
 
 /// A lane's cases: its steps, then whatever else needs telling.

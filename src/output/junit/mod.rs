@@ -12,6 +12,7 @@ mod folding;
 mod lane;
 mod names;
 mod run;
+mod tag;
 mod xml;
 
 use std::io;

@@ -4,6 +4,7 @@
 //! TestGrid by its suite and name, and Jenkins by its class and name. So the suite and the class
 //! each tell lanes apart.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
@@ -44,6 +45,12 @@ fn trimmed(name: &dyn Display) -> String {
     if name.trim().len() == name.len() { name } else { name.trim().to_owned() }
 }
 
+/// The parts as one [`trimmed`] name.
+fn joined(parts: &[&str]) -> String {
+    let name = parts.concat();
+    if xml::is_line(&name) && name.trim().len() == name.len() { name } else { trimmed(&name) }
+}
+
 /// The suites and classes of one report.
 pub(super) struct Identities<'a> {
     report: &'a Report,
@@ -71,8 +78,8 @@ impl<'a> Identities<'a> {
         let (run, plan, name) = (self.report.name(), lane.plan(), lane.name());
         match self.suites.get(&row) {
             Some(substitute) => substitute.clone(),
-            None if run == plan => trimmed(&format_args!("{plan}/{name}")),
-            None => trimmed(&format_args!("{run}: {plan}/{name}")),
+            None if run == plan => joined(&[plan, "/", name]),
+            None => joined(&[run, ": ", plan, "/", name]),
         }
     }
 
@@ -86,9 +93,9 @@ impl<'a> Identities<'a> {
         let (run, name) = (self.report.name(), without_dots(name));
         // A run that is named as a path is one test of several, which may well share a plan.
         if run != plan && run.contains("::") {
-            trimmed(&format_args!("{run}.{plan}.{name}"))
+            joined(&[run, ".", plan, ".", &name])
         } else {
-            trimmed(&format_args!("{plan}.{name}"))
+            joined(&[plan, ".", &name])
         }
     }
 
@@ -104,6 +111,6 @@ impl<'a> Identities<'a> {
 }
 
 /// Jenkins shows only what follows a class's last dot.
-fn without_dots(name: &str) -> String {
-    name.replace('.', "_")
+fn without_dots(name: &str) -> Cow<'_, str> {
+    if name.contains('.') { name.replace('.', "_").into() } else { name.into() }
 }

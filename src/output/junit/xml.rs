@@ -25,11 +25,20 @@ pub(super) fn clean(text: &str) -> String {
     clean.replace("[[ATTACHMENT|", "[[ATTACHMENT |")
 }
 
+/// The longest line: a run's, a plan's and a lane's name together.
+const LONGEST_LINE: usize = 3 * MAX_NAME + 3;
+
 /// Any text as one short line, for an attribute.
 pub(super) fn line(text: &dyn Display) -> String {
-    // The longest is a run's, a plan's and a lane's name together.
-    let text = bounded(text, 3 * MAX_NAME + 3);
-    if is_simple(&text) && !text.contains('\n') { text } else { clean(&Plain(&text).to_string()) }
+    let text = bounded(text, LONGEST_LINE);
+    if is_line(&text) { text } else { clean(&Plain(&text).to_string()) }
+}
+
+/// Whether [`line`] would leave it as it is.
+pub(super) fn is_line(text: &str) -> bool {
+    // With no early exit, this is done many bytes at a time.
+    let is_plain = |all, byte| all & matches!(byte, b' '..=b'~') & (byte != b'|');
+    text.len() <= LONGEST_LINE && text.bytes().fold(true, is_plain)
 }
 
 fn is_simple(text: &str) -> bool {

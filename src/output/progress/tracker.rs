@@ -1,5 +1,6 @@
 //! What is under way, as far as the events tell.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,8 +35,8 @@ struct Operation {
     serial: u64,
     /// Zero for a step that is queued for its first attempt.
     attempt: u32,
-    /// Its open waits, queues and backoffs, each with its event's index.
-    waits: Vec<(Option<u32>, Activity)>,
+    /// Its open waits, queues and backoffs, by their events' index, each with its detail.
+    waits: BTreeMap<Option<u32>, (ActivityKind, Option<Arc<str>>)>,
 }
 
 /// One frame's worth of the tracker. Its texts are safe for a terminal.
@@ -113,7 +114,7 @@ impl Tracker {
 
 /// Applies an event from within a lane to that lane's operations.
 fn follow(operations: &mut Operations, event: &Event, serial: u64) {
-    let fresh = |attempt| Operation { since: event.at(), serial, attempt, waits: Vec::new() };
+    let fresh = |attempt| Operation { since: event.at(), serial, attempt, waits: BTreeMap::new() };
     let key = |by: &Actor| (by.origin, by.name.clone());
     let mut set_running = |by: &Actor, running: bool| {
         if running {
@@ -148,8 +149,11 @@ fn follow(operations: &mut Operations, event: &Event, serial: u64) {
                 operations.entry(key(wait.by())).or_insert_with(|| fresh(0));
             }
             if let Some(operation) = operations.get_mut(&key(wait.by())) {
-                operation.waits.retain(|(index, _)| *index != event.index);
-                operation.waits.extend(open.then(|| (event.index, wait.clone())));
+                if open {
+                    operation.waits.insert(event.index, (wait.kind(), wait.detail.clone()));
+                } else {
+                    operation.waits.remove(&event.index);
+                }
             }
         }
         _ => {}
@@ -170,8 +174,8 @@ impl Operation {
         if self.attempt > 1 {
             let _ = write!(text, ", attempt {}", self.attempt);
         }
-        if let Some((_, wait)) = self.waits.iter().min_by_key(|(index, _)| *index) {
-            let detail = match (wait.kind(), wait.detail()) {
+        if let Some((kind, detail)) = self.waits.values().next() {
+            let detail = match (kind, detail.as_deref()) {
                 (ActivityKind::Backoff, _) => "waiting to retry",
                 (_, detail) => detail.unwrap_or("waiting"),
             };
