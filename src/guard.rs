@@ -2,13 +2,15 @@
 
 use std::any::Any;
 use std::cell::Cell;
-use std::future::poll_fn;
 use std::panic::{self, AssertUnwindSafe};
-use std::pin::pin;
+use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
-use std::task::Poll;
+use std::task::{Context, Poll};
+
+use pin_project::{pin_project, pinned_drop};
 
 use crate::error::{Class, SourceLine, StepError, StepResult};
+use crate::text::bounded;
 
 thread_local! {
     /// The text and line of this thread's latest panic.
@@ -56,13 +58,59 @@ pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> StepResult<R> {
     caught.map_err(from_panic)
 }
 
-/// Polls user code to its end, and turns its panic into an error.
-pub(crate) async fn catch_async<O>(work: impl Future<Output = StepResult<O>>) -> StepResult<O> {
-    let mut work = pin!(work);
-    poll_fn(|task| {
-        catch(|| work.as_mut().poll(task)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
-    })
-    .await
+/// A future of the user's, whose panics become errors.
+///
+/// It is dropped as soon as it ends. A panic in that drop replaces a success, as a fatal error.
+/// Where there is no success to replace, it goes to `on_drop_panic`.
+#[pin_project(PinnedDrop)]
+pub(crate) struct Guarded<F, P: FnMut(StepError)> {
+    #[pin]
+    future: Option<F>,
+    on_drop_panic: P,
+}
+
+impl<F, P: FnMut(StepError)> Guarded<F, P> {
+    pub(crate) fn new(future: F, on_drop_panic: P) -> Self {
+        Self { future: Some(future), on_drop_panic }
+    }
+}
+
+impl<O, F: Future<Output = StepResult<O>>, P: FnMut(StepError)> Future for Guarded<F, P> {
+    type Output = StepResult<O>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        let Some(future) = this.future.as_mut().as_pin_mut() else { return Poll::Pending };
+        let result = match catch(|| future.poll(task)) {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(result)) => result,
+            Err(panic) => Err(panic),
+        };
+        Poll::Ready(match (result, catch(|| this.future.set(None))) {
+            (result, Ok(())) => result,
+            (Ok(output), Err(panic)) => {
+                discard(output).unwrap_or_else(this.on_drop_panic);
+                Err(StepError::fatal(panic))
+            }
+            (Err(error), Err(panic)) => {
+                (this.on_drop_panic)(panic);
+                Err(error)
+            }
+        })
+    }
+}
+
+#[pinned_drop]
+impl<F, P: FnMut(StepError)> PinnedDrop for Guarded<F, P> {
+    fn drop(self: Pin<&mut Self>) {
+        let mut this = self.project();
+        catch(|| this.future.set(None)).unwrap_or_else(this.on_drop_panic);
+    }
+}
+
+/// An error with its causes, in at most `cap` bytes. Displaying an error is user code.
+pub(crate) fn long_text(error: &StepError, cap: usize) -> String {
+    catch(|| bounded(&format_args!("{error:#}"), cap)).unwrap_or_else(|panic| panic.to_string())
 }
 
 /// Drops a value whose destructor is user code.

@@ -58,8 +58,8 @@ mod plan;
 mod report;
 pub mod risk;
 mod run;
+mod runtime;
 mod shape;
-mod sync;
 mod text;
 mod wait;
 
@@ -68,7 +68,6 @@ pub use cx::CaptureLayer;
 pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError};
 pub use error::{BoxError, StepError, StepResult, WaitError};
 pub use journal::LoadError;
-pub use lane::Stop;
 pub use limits::Limits;
 pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
 pub use report::{
@@ -77,6 +76,7 @@ pub use report::{
     Origin, Outage, Report, RunFailed, Snapshot, Status, StepReport, StopCause, Verdict,
 };
 pub use run::{Run, RunFuture};
+pub use runtime::Stop;
 pub use shape::Handle;
 pub use wait::{Monitor, Observed, Wait};
 

@@ -1,43 +1,43 @@
 //! What user code can reach: its lane's target, outputs, cleanups, locks and records.
 //!
-//! A [`Cx`] is a typed view of a [`RawCx`], so the engine is compiled once for every target type.
-//! User code never drives anything from here. It leaves things in the lane's [`Core`], and the
-//! lane picks them up.
+//! User code drives nothing from here. It leaves things in the [`parts`] of its [`LaneShared`], and
+//! the lane picks them up. The public methods of [`Cx`] are in [`api`], a file for each topic.
+//!
+//! A `Cx` is a typed view of a [`RawCx`], so the engine is compiled once for every target type.
 
+mod acquire;
+mod api;
 mod awaiting;
-mod background;
-mod cancel;
-#[cfg(feature = "capture")]
-mod capture;
-mod context;
-mod core;
 mod drain;
-mod evidence;
-mod holds;
-mod marks;
-mod outputs;
-mod owned;
-mod record;
-mod remote;
+mod output;
+mod parts;
+mod raw;
+mod recorder;
 mod scope;
-mod stack;
+mod shared;
+mod task_control;
 mod work;
 
-pub(crate) use self::core::{Core, Env, Mail, Seat};
-pub(crate) use awaiting::{Awaited, Awaiting};
-pub use background::Background;
-pub(crate) use background::Spawn;
+pub(crate) use acquire::acquire_declared;
+pub use api::background::Background;
 #[cfg(feature = "capture")]
-pub use capture::CaptureLayer;
-pub use context::Cx;
-pub use evidence::AttachError;
-pub(crate) use evidence::Hook;
-pub(crate) use holds::Ticket;
-pub use holds::{KeyGuard, LockError};
-pub use marks::OrderError;
-pub(crate) use outputs::Output;
-pub use outputs::OutputError;
-pub(crate) use remote::Remote;
-pub(crate) use scope::{Aside, RawCx, Scope, ScopeId};
-pub(crate) use stack::{Cleanup, Deferred};
-pub(crate) use work::{Work, work};
+pub use api::capture::CaptureLayer;
+#[cfg(feature = "capture")]
+pub(crate) use api::capture::capturing;
+pub use api::context::Cx;
+pub use api::evidence::AttachError;
+pub use api::keys::{KeyGuard, LockError};
+pub use api::marks::OrderError;
+pub use api::outputs::OutputError;
+pub(crate) use awaiting::Awaiting;
+pub(crate) use output::Output;
+pub(crate) use parts::awaited::Awaited;
+pub(crate) use parts::cleanups::{Cleanup, Deferred};
+pub(crate) use parts::hooks::LaneHook;
+pub(crate) use parts::mail::{Mail, Spawn};
+pub(crate) use raw::RawCx;
+pub(crate) use recorder::Recorder;
+pub(crate) use scope::{Attempt, Scope, ScopeId, Ticket};
+pub(crate) use shared::{LaneIdentity, LaneShared};
+pub(crate) use task_control::TaskControl;
+pub(crate) use work::{Start, Work};

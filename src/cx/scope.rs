@@ -1,124 +1,174 @@
 //! Who, within a lane, a context was handed to.
 
+use std::ops::RangeInclusive;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use smol_str::SmolStr;
-
-use super::core::Core;
-use super::remote::Remote;
-use crate::report::{Actor, Origin};
+use super::task_control::TaskControl;
+use crate::report::Actor;
 use crate::shape::StepIndex;
 
-/// Tells apart the attempts, hooks, cleanups and background work of a lane. Later ones are greater.
+/// Tells apart the attempts, hooks, cleanups, monitors and tasks of a lane. Later ones are greater.
 pub(crate) type ScopeId = u64;
 
+/// Identifies a lock or a wait of a scope. A scope's tickets sort together.
+pub(crate) type Ticket = (ScopeId, u64);
+
+pub(super) fn tickets_of(scope: ScopeId) -> RangeInclusive<Ticket> {
+    (scope, 0)..=(scope, u64::MAX)
+}
+
 #[derive(Clone, Debug)]
-pub(crate) struct Scope {
+pub(crate) enum Scope {
+    Attempt(Attempt),
+    /// A hook, a cleanup, a monitor or a task.
+    Support(Arc<Support>),
+}
+
+/// One attempt of a step. It needs no allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Attempt {
     pub(crate) id: ScopeId,
     pub(crate) step: StepIndex,
-    pub(crate) attempt: u32,
-    /// Absent for an attempt of a step, which so needs no allocation.
-    pub(crate) aside: Option<Arc<Aside>>,
+    /// From 1.
+    pub(crate) number: u32,
 }
 
-/// What a hook, cleanup, monitor or task has beyond an attempt.
 #[derive(Debug)]
-pub(crate) struct Aside {
-    pub(crate) by: Actor,
-    pub(crate) declared: &'static Location<'static>,
-    /// The attempt whose retry undoes what this registers, or else the scope itself.
-    pub(crate) owner: ScopeId,
-    /// For a monitor or task, the attempt, hook or cleanup that it came from. Else the scope itself.
-    pub(crate) parent: ScopeId,
-    /// Whether the lane's cancellation passes it by: a hook, a cleanup, or what one of them started.
-    pub(crate) sheltered: bool,
-    /// The snapshot that its artifacts belong to.
-    pub(crate) snapshot: Option<u32>,
-    /// The hook that this is, or that it came from.
-    pub(crate) hook: Option<Actor>,
-    /// Present for a monitor or task.
-    pub(crate) remote: Option<Arc<Remote>>,
-    pub(crate) cancelled: AtomicBool,
+pub(crate) struct Support {
+    id: ScopeId,
+    by: Actor,
+    declared: &'static Location<'static>,
+    owner: ScopeId,
+    parent: ScopeId,
+    shielded: bool,
+    /// The hook that this is or came from, and the snapshot that this is part of.
+    hook: Option<(Actor, Option<u32>)>,
+    control: Option<Arc<TaskControl>>,
+    cancelled: AtomicBool,
 }
 
-impl Aside {
-    /// For a hook or a cleanup with the scope `id`.
-    pub(crate) fn sheltered(by: Actor, declared: &'static Location<'static>, id: ScopeId) -> Self {
-        let cancelled = AtomicBool::new(false);
+impl Support {
+    fn new(id: ScopeId, by: Actor, declared: &'static Location<'static>) -> Self {
+        let (owner, parent, cancelled) = (id, id, AtomicBool::new(false));
         Self {
+            id,
             by,
             declared,
-            owner: id,
-            parent: id,
-            sheltered: true,
-            snapshot: None,
+            owner,
+            parent,
+            shielded: true,
             hook: None,
-            remote: None,
+            control: None,
             cancelled,
         }
+    }
+
+    pub(super) fn by(&self) -> &Actor {
+        &self.by
+    }
+
+    pub(super) fn cancelled(&self) -> &AtomicBool {
+        &self.cancelled
     }
 }
 
 impl Scope {
-    pub(crate) fn owner(&self) -> ScopeId {
-        self.aside.as_ref().map_or(self.id, |aside| aside.owner)
+    pub(crate) fn of_hook(
+        id: ScopeId,
+        by: Actor,
+        declared: &'static Location<'static>,
+        snapshot: Option<u32>,
+    ) -> Self {
+        let hook = Some((by.clone(), snapshot));
+        Self::Support(Arc::new(Support { hook, ..Support::new(id, by, declared) }))
     }
 
-    pub(crate) fn parent(&self) -> ScopeId {
-        self.aside.as_ref().map_or(self.id, |aside| aside.parent)
+    /// `undoing` is the failed attempt, if the cleanup runs before its retry.
+    pub(crate) fn of_cleanup(
+        id: ScopeId,
+        by: Actor,
+        declared: &'static Location<'static>,
+        undoing: Option<Attempt>,
+    ) -> Self {
+        let owner = undoing.map_or(id, |attempt| attempt.id);
+        Self::Support(Arc::new(Support { owner, ..Support::new(id, by, declared) }))
     }
 
-    pub(crate) fn is_sheltered(&self) -> bool {
-        self.aside.as_ref().is_some_and(|aside| aside.sheltered)
+    /// For a monitor or task. `from` is the scope that started it, and a run's monitor has none.
+    pub(crate) fn of_background(
+        id: ScopeId,
+        by: Actor,
+        declared: &'static Location<'static>,
+        from: Option<&Self>,
+        control: Arc<TaskControl>,
+    ) -> Self {
+        Self::Support(Arc::new(Support {
+            owner: from.map_or(id, Self::owner),
+            parent: from.map_or(id, Self::parent),
+            shielded: from.is_some_and(Self::is_shielded),
+            hook: from.and_then(|from| from.support()?.hook.clone()),
+            control: Some(control),
+            ..Support::new(id, by, declared)
+        }))
     }
 
-    pub(crate) fn hook(&self) -> Option<&Actor> {
-        self.aside.as_ref()?.hook.as_ref()
-    }
-
-    pub(crate) fn remote(&self) -> Option<&Arc<Remote>> {
-        self.aside.as_ref()?.remote.as_ref()
-    }
-
-    /// The snapshot that this is a hook of, or was started by a hook of.
-    pub(crate) fn snapshot(&self) -> Option<u32> {
-        self.aside.as_ref()?.snapshot
-    }
-}
-
-impl Core {
-    pub(crate) fn actor(&self, scope: &Scope) -> Actor {
-        match &scope.aside {
-            Some(aside) => aside.by.clone(),
-            None => self.step_actor(scope.step, scope.attempt),
+    #[inline]
+    pub(crate) fn id(&self) -> ScopeId {
+        match self {
+            Self::Attempt(attempt) => attempt.id,
+            Self::Support(support) => support.id,
         }
     }
 
-    pub(crate) fn step_actor(&self, step: StepIndex, attempt: u32) -> Actor {
-        self.new_actor(Origin::Step, self.id.outline.step(step).clone(), attempt)
+    /// The number of the attempt that this is, or that it stems from.
+    pub(crate) fn attempt_number(&self) -> u32 {
+        match self {
+            Self::Attempt(attempt) => attempt.number,
+            Self::Support(support) => support.by.attempt(),
+        }
     }
 
-    pub(crate) fn new_actor(&self, origin: Origin, name: SmolStr, attempt: u32) -> Actor {
-        Actor { origin, name, attempt, lane_attempt: self.lane_attempt() }
-    }
-}
-
-/// A context without its target's type.
-#[derive(Clone)]
-pub(crate) struct RawCx {
-    pub(crate) core: Arc<Core>,
-    pub(crate) scope: Scope,
-}
-
-impl RawCx {
-    #[inline(always)]
-    pub(crate) fn new(core: &Arc<Core>, scope: &Scope) -> Self {
-        Self { core: core.clone(), scope: scope.clone() }
+    /// Where the user registered it, unless it is an attempt.
+    pub(crate) fn declared(&self) -> Option<&'static Location<'static>> {
+        Some(self.support()?.declared)
     }
 
-    pub(crate) fn actor(&self) -> Actor {
-        self.core.actor(&self.scope)
+    /// The attempt whose retry undoes what this registers, or else the scope itself.
+    pub(crate) fn owner(&self) -> ScopeId {
+        self.support().map_or(self.id(), |support| support.owner)
+    }
+
+    /// For a monitor or task, the attempt, hook or cleanup that it came from. Else the scope itself.
+    pub(crate) fn parent(&self) -> ScopeId {
+        self.support().map_or(self.id(), |support| support.parent)
+    }
+
+    /// Whether the lane's cancellation passes it by: a hook, a cleanup, or what one of them started.
+    pub(crate) fn is_shielded(&self) -> bool {
+        self.support().is_some_and(|support| support.shielded)
+    }
+
+    /// The hook that this is, or that it came from.
+    pub(crate) fn hook(&self) -> Option<&Actor> {
+        Some(&self.support()?.hook.as_ref()?.0)
+    }
+
+    /// The snapshot that its artifacts belong to.
+    pub(crate) fn snapshot(&self) -> Option<u32> {
+        self.support()?.hook.as_ref()?.1
+    }
+
+    /// Present for a monitor or task.
+    pub(crate) fn control(&self) -> Option<&Arc<TaskControl>> {
+        self.support()?.control.as_ref()
+    }
+
+    fn support(&self) -> Option<&Support> {
+        match self {
+            Self::Attempt(_) => None,
+            Self::Support(support) => Some(support),
+        }
     }
 }

@@ -1,7 +1,8 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use super::outputs::Output;
+use super::output::Output;
+use super::scope::Scope;
 use crate::error::StepResult;
 
 /// Any user code, ready to be polled by a lane.
@@ -19,14 +20,17 @@ impl<O: Send + Sync + 'static, F: Future<Output = StepResult<O>> + Send> Erased 
     }
 }
 
-#[inline]
-pub(crate) fn work<O: Send + Sync + 'static>(
-    future: impl Future<Output = StepResult<O>> + Send + 'static,
-) -> Work {
-    Work(Box::pin(future))
-}
+/// Calls a cleanup, monitor or task in the scope that the lane gives it. This is user code.
+pub(crate) type Start = Box<dyn FnOnce(Scope) -> Work + Send>;
 
 impl Work {
+    #[inline]
+    pub(crate) fn new<O: Send + Sync + 'static>(
+        future: impl Future<Output = StepResult<O>> + Send + 'static,
+    ) -> Self {
+        Self(Box::pin(future))
+    }
+
     /// Allocates first, so that the future can be built in place. A step's may be kilobytes.
     #[inline(always)]
     pub(crate) fn build<O, F>(make: impl FnOnce() -> F) -> Self

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::wording::Wording;
 use crate::limits::MAX_CAUSES;
 use crate::text::bounded;
 
@@ -75,6 +76,8 @@ pub(crate) struct Class {
     pub(crate) panic: bool,
     pub(crate) skip: Option<Skip>,
     pub(crate) delay: Option<Duration>,
+    /// See [`Wording`].
+    pub(crate) incidental: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,6 +168,23 @@ impl StepError {
         match cause {
             Some(cause) => Self::new(Context { what, source: Carrier(cause) }, class),
             None => Self::new(what, class),
+        }
+    }
+
+    pub(crate) fn timeout(
+        message: Wording,
+        cause: Option<Self>,
+        at: &'static Location<'static>,
+    ) -> Self {
+        let (message, incidental) = message.into_parts();
+        let class = Class { line: Some(at.into()), timeout: true, incidental, ..Class::default() };
+        Self::caused(message, cause, class)
+    }
+
+    /// Gives it a line if it has none. A panic's line is its own, or unknown.
+    pub(crate) fn default_line(&mut self, at: &'static Location<'static>) {
+        if !self.0.class.panic {
+            self.0.class.line.get_or_insert(at.into());
         }
     }
 

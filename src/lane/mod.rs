@@ -1,47 +1,33 @@
-//! Driving one lane.
+//! Running one lane.
 //!
-//! A lane is one tokio task. Whatever it has under way (an attempt, a queue, a backoff, a hook, a
-//! cleanup, a monitor) is a [flight](flights::Flight) that the task polls inline. The rest is a
-//! synchronous state machine with two halves:
+//! A lane is one tokio task. Whatever it has under way, such as an attempt, a backoff, a hook or a
+//! monitor, is a *job*, which that task polls inline. The code is in three layers:
 //!
-//! - **Reacting**, to a flight's end, a deadline, the run's signals or a context's mail. This
-//!   records what happened and starts hooks, and puts all else on the [agenda](extras::Todo).
-//! - **Advancing**, one move at a time: starting, cancelling, unlocking, cleaning up.
+//! - [`parts`] hold the state. Each is one type that knows nothing of the others, and
+//!   [`Lane`](state::Lane) is the sum of them.
+//! - [`moves`] are the rules, as plain functions on a `Lane`. Some *react* to a result, a deadline,
+//!   a signal or mail: they record it, and put the rest on the [agenda](parts::agenda). The others
+//!   *advance* the lane: they start, cancel, unlock and clean up.
+//! - The [`driver`] is the loop. It alone calls, polls and drops user code, which a move asks of it
+//!   with a [`Call`](call::Call). The exceptions are an error's `Display` and the observers, which
+//!   cannot reach the lane and have guards of their own.
 //!
 //! These invariants give the order at the point of failure:
 //!
 //! 1. The lane does not advance while a snapshot is under way, but it goes on reacting.
 //! 2. It advances only after polling all that was woken, so failures of one instant share a snapshot.
-//! 3. Deadlines are looked at before any flight is polled.
-//! 4. All user code is called, polled and dropped under a guard.
-//! 5. Whatever runs user code forgets the lane's last clock `reading`, so no stale time is recorded.
+//! 3. Deadlines are looked at before any job is polled.
+//! 4. The calls that a move asks for are made before anything else happens.
+//! 5. Whatever runs user code forgets the lane's last clock reading, so no stale time is recorded.
 
-mod attempt;
-mod background;
-mod board;
-mod chain;
-mod cleanup;
-mod crowd;
-mod deadline;
+mod call;
+mod decide;
 mod driver;
-mod extras;
-mod failing;
-mod flights;
-mod group;
-mod landing;
-mod line;
-mod policy;
-mod roster;
-mod schedule;
-mod sentries;
-mod snapshot;
-mod spans;
-mod stopping;
-mod task;
-mod timer;
-mod wakers;
+mod limit;
+mod moves;
+mod parts;
+mod shared_plan;
+mod state;
 
-pub(crate) use group::Group;
-pub use policy::Stop;
-pub(crate) use policy::{Rules, Shared};
-pub(crate) use task::{Ended, Start};
+pub(crate) use driver::{FinishedLane, LaneStart};
+pub(crate) use shared_plan::SharedPlan;

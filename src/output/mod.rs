@@ -15,7 +15,3 @@ mod sinks;
 
 pub(crate) use render::{Renderer, render_all};
 pub(crate) use sinks::{Observer, Sinks};
-
-pub(crate) use crate::file;
-pub(crate) use crate::journal::Journal;
-pub(crate) use crate::journal::folder::{REPORT, artifact_path, write_report};

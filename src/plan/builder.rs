@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use tower::Service;
 
-use super::compiled::{Action, Compiled, Plan, Settings, StepDef};
+use super::compiled::{Compiled, Plan, Settings, StepBody, StepDef};
+use super::hook::PlanHook;
 use super::retry::Retry;
 use super::step::{Drafts, StepBuilder};
-use crate::cx::{Cx, Hook};
+use crate::cx::Cx;
 use crate::error::{StepError, StepResult};
 use crate::graph::Graph;
 use crate::limits::{MAX_NAME, MAX_STEPS};
@@ -76,7 +77,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult<O>> + Send + 'static,
     {
-        self.add(name.into(), Action::closure(step))
+        self.add(name.into(), StepBody::closure(step))
     }
 
     /// Adds a tower service as a step. It is cloned for each attempt, made ready and called, so
@@ -96,7 +97,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
             >,
         S: Clone + Send + Sync + 'static,
     {
-        self.add(name.into(), Action::service(service, Location::caller()))
+        self.add(name.into(), StepBody::service(service, Location::caller()))
     }
 
     /// Adds a step at which each lane waits until every lane of this plan in the run has reached
@@ -107,7 +108,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     /// with a barrier must have the [concurrency](crate::Run::concurrency) for all its lanes.
     #[track_caller]
     pub fn barrier(&mut self, name: impl Into<String>) -> Handle<()> {
-        self.add(name.into(), Action::Barrier).handle()
+        self.add(name.into(), StepBody::Barrier).handle()
     }
 
     /// Adds a hook that runs at each failure of a lane, before anything is cancelled, retried,
@@ -130,7 +131,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         F: FnOnce(Cx<T>, Failure) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult> + Send + 'static,
     {
-        self.settings.hooks.push(Hook::new(name.into().into(), hook));
+        self.settings.hooks.push(PlanHook::new(name.into().into(), hook));
         self
     }
 
@@ -177,7 +178,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         self.validate().map_err(refuse)?;
         let Drafts { names, defs: mut steps, wiring, .. } = self.steps;
         if let Some(limit) = self.step_timeout.map(Into::into) {
-            for def in steps.iter_mut().filter(|def| matches!(def.action, Action::Run(_))) {
+            for def in steps.iter_mut().filter(|def| matches!(def.body, StepBody::Run(_))) {
                 def.timeout.get_or_insert(limit);
             }
         }
@@ -189,12 +190,12 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     }
 
     #[track_caller]
-    fn add<O>(&mut self, name: String, action: Action) -> StepBuilder<'_, T, O> {
+    fn add<O>(&mut self, name: String, body: StepBody) -> StepBuilder<'_, T, O> {
         let handle = Handle::new(self.id, self.steps.defs.len() as StepIndex);
         let returns_result = std::any::type_name::<O>().starts_with("core::result::Result<");
         self.steps.names.push(name.into());
         let unread_warning = super::verdict::unread_warning::<O>;
-        self.steps.defs.push(StepDef { returns_result, unread_warning, ..StepDef::new(action) });
+        self.steps.defs.push(StepDef { returns_result, unread_warning, ..StepDef::new(body) });
         StepBuilder::new(&mut self.steps, handle)
     }
 

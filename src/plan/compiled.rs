@@ -6,12 +6,13 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::hook::PlanHook;
 use super::retry::Retry;
-use crate::cx::{Core, Cx, Hook, RawCx, Scope, Work};
+use crate::cx::{Cx, LaneShared, RawCx, Spawn, Work};
 use crate::error::StepResult;
 use crate::report::Nanos;
+use crate::runtime::Access;
 use crate::shape::Outline;
-use crate::sync::Access;
 
 /// A validated graph of steps, to be run on targets of type `T`, each in a lane of its own.
 ///
@@ -65,12 +66,16 @@ pub(crate) struct Compiled {
 
 /// What holds for a whole lane.
 pub(crate) struct Settings {
-    pub(crate) hooks: Vec<Hook>,
+    pub(crate) hooks: Vec<PlanHook>,
     pub(crate) lane_timeout: Option<Duration>,
     pub(crate) snapshot_timeout: Duration,
     pub(crate) cleanup_timeout: Duration,
     pub(crate) retry: Option<Retry>,
+    /// Present in place of any steps, for the row of a monitor of the whole run.
+    pub(crate) monitor: Option<MonitorStart>,
 }
+
+pub(crate) type MonitorStart = Arc<dyn Fn(&Arc<LaneShared>) -> Spawn + Send + Sync>;
 
 impl Default for Settings {
     fn default() -> Self {
@@ -80,12 +85,13 @@ impl Default for Settings {
             snapshot_timeout: Duration::from_secs(60),
             cleanup_timeout: Duration::from_secs(600),
             retry: None,
+            monitor: None,
         }
     }
 }
 
 pub(crate) struct StepDef {
-    pub(crate) action: Action,
+    pub(crate) body: StepBody,
     pub(crate) timeout: Option<Nanos>,
     /// Whether a handle to it exists, so that even a `()` must be kept for `Cx::get`.
     pub(crate) has_handle: bool,
@@ -95,14 +101,14 @@ pub(crate) struct StepDef {
     pub(crate) unread_warning: fn() -> Option<&'static str>,
     pub(crate) declared: &'static Location<'static>,
     /// Absent for a plain step, which then pays for none of it.
-    pub(crate) policy: Option<Box<Policy>>,
+    pub(crate) policy: Option<Box<StepPolicy>>,
 }
 
 impl StepDef {
     #[track_caller]
-    pub(crate) fn new(action: Action) -> Self {
+    pub(super) fn new(body: StepBody) -> Self {
         Self {
-            action,
+            body,
             timeout: None,
             has_handle: false,
             returns_result: false,
@@ -118,6 +124,18 @@ impl StepDef {
         self.timeout.map_or(Nanos::NEVER, |timeout| start + timeout)
     }
 
+    /// How long a cancelled attempt has to end by itself, if any time at all.
+    pub(crate) fn grace(&self) -> Option<Duration> {
+        Some(self.policy.as_ref()?.grace).filter(|grace| !grace.is_zero())
+    }
+
+    /// Whether it has a condition to ask or a queue to join before each attempt.
+    #[inline]
+    pub(crate) fn needs_preparing(&self) -> bool {
+        self.is_gated() || self.policy.as_ref().is_some_and(|policy| !policy.conditions.is_empty())
+    }
+
+    #[inline]
     pub(crate) fn retry(&self) -> Option<&Retry> {
         self.policy.as_ref()?.retry.as_ref()
     }
@@ -132,23 +150,21 @@ impl StepDef {
 }
 
 /// Starts one attempt.
-pub(crate) type Start = Arc<dyn Fn(&Arc<Core>, &Scope) -> Work + Send + Sync>;
+pub(crate) type StepStart = Arc<dyn Fn(RawCx) -> Work + Send + Sync>;
 
-pub(crate) enum Action {
-    Run(Start),
+pub(crate) enum StepBody {
+    Run(StepStart),
     Barrier,
 }
 
-impl Action {
-    pub(crate) fn closure<T, O, F, Fut>(step: F) -> Self
+impl StepBody {
+    pub(super) fn closure<T, O, F, Fut>(step: F) -> Self
     where
         O: Send + Sync + 'static,
         F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult<O>> + Send + 'static,
     {
-        Self::Run(Arc::new(move |core, scope| {
-            Work::build(|| step.clone()(Cx::new(RawCx::new(core, scope))))
-        }))
+        Self::Run(Arc::new(move |raw| Work::build(|| step.clone()(Cx::new(raw)))))
     }
 }
 
@@ -156,7 +172,7 @@ pub(crate) type Condition = Box<dyn Fn(RawCx) -> StepResult<bool> + Send + Sync>
 pub(crate) type KeyFn = Box<dyn Fn(RawCx) -> String + Send + Sync>;
 
 #[derive(Default)]
-pub(crate) struct Policy {
+pub(crate) struct StepPolicy {
     pub(crate) conditions: Vec<Condition>,
     pub(crate) grace: Duration,
     pub(crate) retry: Option<Retry>,

@@ -32,7 +32,7 @@ impl<T> Plan<T> {
         let chart = fmt::from_fn(|f| {
             writeln!(f, "flowchart LR")?;
             for (step, name) in outline.steps.iter().enumerate() {
-                writeln!(f, "    s{step}[\"{}\"]", Label(&Plain(name).to_string()))?;
+                writeln!(f, "    s{step}[\"{}\"]", NodeLabel(&Plain(name).to_string()))?;
             }
             outline
                 .graph
@@ -44,9 +44,9 @@ impl<T> Plan<T> {
 }
 
 /// Quotes are not enough: Mermaid finds HTML, Markdown, icons, maths and directives inside them.
-struct Label<'a>(&'a str);
+struct NodeLabel<'a>(&'a str);
 
-impl Display for Label<'_> {
+impl Display for NodeLabel<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (at, c) in self.0.char_indices() {
             let (before, after) = (&self.0[..at], &self.0[at + c.len_utf8()..]);

@@ -2,6 +2,7 @@
 
 mod builder;
 mod compiled;
+mod hook;
 mod mermaid;
 mod retry;
 mod service;
@@ -10,7 +11,7 @@ mod verdict;
 
 pub use builder::{PlanBuilder, PlanError};
 pub use compiled::Plan;
-pub(crate) use compiled::{Action, Compiled, Settings, StepDef};
+pub(crate) use compiled::{Compiled, MonitorStart, Settings, StepBody, StepDef};
 pub use retry::Retry;
 pub use service::StepService;
 pub use step::StepBuilder;

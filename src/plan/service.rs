@@ -4,13 +4,14 @@ use std::fmt;
 use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::panic::Location;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use pin_project::pin_project;
 use tower::Service;
 
-use super::compiled::{Action, Start};
+use super::compiled::{StepBody, StepStart};
 use crate::cx::Cx;
 use crate::error::{BoxError, StepError};
 use crate::guard;
@@ -19,12 +20,12 @@ use crate::guard;
 ///
 /// Its error converts back to the step's own, with its type, line and class.
 pub struct StepService<T, O> {
-    start: Start,
+    start: StepStart,
     types: PhantomData<fn(T) -> O>,
 }
 
 impl<T, O> StepService<T, O> {
-    pub(super) fn new(start: Start) -> Self {
+    pub(super) fn new(start: StepStart) -> Self {
         Self { start, types: PhantomData }
     }
 }
@@ -40,13 +41,12 @@ impl<T, O: Send + Sync + 'static> Service<Cx<T>> for StepService<T, O> {
 
     fn call(&mut self, cx: Cx<T>) -> Self::Future {
         let start = self.start.clone();
-        let raw = cx.raw;
+        let raw = cx.into_raw();
         // The step is called when polled, and its panic made an error here: under a `Buffer`,
         // `call` runs on a worker that every lane depends on.
         Box::pin(async move {
-            let output =
-                guard::catch_async(async move { finish(start(&raw.core, &raw.scope)).await }).await;
-            let output = output.map_err(StepError::into_std)?;
+            let step = async { raw.guarded(guard::catch(|| start(raw.clone()))?).await };
+            let output = step.await.map_err(StepError::into_std)?;
             Ok(Arc::into_inner(output.typed()).expect("nothing else has seen the output yet"))
         })
     }
@@ -64,7 +64,7 @@ impl<T, O> fmt::Debug for StepService<T, O> {
     }
 }
 
-impl Action {
+impl StepBody {
     /// Clones the service for each attempt, makes the clone ready and calls it.
     pub(super) fn service<T: 'static, S>(service: S, declared: &'static Location<'static>) -> Self
     where
@@ -85,18 +85,28 @@ impl Action {
             }
             error
         };
-        Self::closure(move |cx| async move {
-            let mut service = service;
+        Self::closure(move |cx: Cx<T>| async move {
+            let (mut service, raw) = (service, cx.raw().clone());
             poll_fn(|task| service.poll_ready(task).map_err(convert)).await?;
-            finish(service.call(cx)).await.map_err(convert)
+            raw.guarded(Converted { future: service.call(cx), convert }).await
         })
     }
 }
 
-/// Awaits a future and then drops it. A plain `.await` leaks the output if that drop panics.
-async fn finish<F: Future>(future: F) -> F::Output {
-    let mut future = pin!(Some(future));
-    let output = future.as_mut().as_pin_mut().expect("it was just set").await;
-    future.set(None);
-    output
+/// A service's future, with its error converted. Unlike `map_err`, this does not drop the future as
+/// it ends, where a panic would leak its output.
+#[pin_project]
+struct Converted<F, C> {
+    #[pin]
+    future: F,
+    convert: C,
+}
+
+impl<O, E, F: Future<Output = Result<O, E>>, C: Fn(E) -> StepError> Future for Converted<F, C> {
+    type Output = Result<O, StepError>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        this.future.poll(task).map_err(this.convert)
+    }
 }

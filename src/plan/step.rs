@@ -8,14 +8,14 @@ use std::time::Duration;
 use smol_str::SmolStr;
 use tower::{Layer, Service};
 
-use super::compiled::{Action, Policy, StepDef};
+use super::compiled::{StepBody, StepDef, StepPolicy};
 use super::retry::Retry;
 use super::service::StepService;
 use crate::cx::Cx;
 use crate::error::{StepError, StepResult};
 use crate::graph::Wiring;
+use crate::runtime::Access;
 use crate::shape::{Handle, StepIndex};
-use crate::sync::Access;
 
 /// The steps that have been declared and not yet validated, laid out as the plan will keep them.
 #[derive(Default)]
@@ -147,10 +147,10 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
         L::Service: Service<Cx<T>, Response = O, Error: Into<StepError>, Future: Send + 'static>,
         L::Service: Clone + Send + Sync + 'static,
     {
-        let action = &mut self.def().action;
-        if let Action::Run(start) = action {
-            *action =
-                Action::service(layer.layer(StepService::new(start.clone())), Location::caller());
+        let body = &mut self.def().body;
+        if let StepBody::Run(start) = body {
+            *body =
+                StepBody::service(layer.layer(StepService::new(start.clone())), Location::caller());
         }
         self
     }
@@ -173,7 +173,7 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
         })
     }
 
-    fn set(mut self, change: impl FnOnce(&mut Policy)) -> Self {
+    fn set(mut self, change: impl FnOnce(&mut StepPolicy)) -> Self {
         change(self.def().policy.get_or_insert_default());
         self
     }

@@ -14,7 +14,7 @@ use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
 use super::nanos::Nanos;
 use super::snapshot::Snapshot;
-use crate::error::{Original, SourceLine, StepError, quotes};
+use crate::error::{Original, SourceLine, StepError, Wording, quotes};
 use crate::guard;
 use crate::text::{Block, Plain, Time, bounded};
 
@@ -88,6 +88,9 @@ pub(crate) struct Facts {
     pub(crate) message: SmolStr,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) causes: Vec<String>,
+    /// The phrases of its texts that are down to luck.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) incidental: Vec<String>,
     #[serde(rename = "location", default, skip_serializing_if = "Option::is_none")]
     pub(crate) line: Option<SourceLine>,
     pub(crate) will_retry: bool,
@@ -131,6 +134,7 @@ impl Failure {
             sequence: 0,
             message: texts.next().unwrap_or_default().into(),
             causes: texts.collect(),
+            incidental: class.incidental,
             line: class.line,
             will_retry: false,
             is_final: true,
@@ -139,6 +143,17 @@ impl Failure {
             error: Some(Arc::new(error)),
         };
         Self { facts: Arc::new(facts), snapshot: None, follows_primary: false }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn sample() -> Self {
+        let by = Actor { origin: Origin::Step, name: "scale".into(), attempt: 1, lane_attempt: 1 };
+        Self::new("quota exceeded".into(), by, Nanos(0), usize::MAX)
+    }
+
+    /// Its message, for quoting in another.
+    pub(crate) fn wording(&self) -> Wording {
+        Wording::new(self.message().to_owned(), self.facts.incidental.clone())
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {

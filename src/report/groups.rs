@@ -1,5 +1,6 @@
 //! Telling which failures are alike.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -7,6 +8,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use super::actor::Origin;
 use super::failure::{Failure, FailureKind};
 use super::run::Report;
+use super::upgrade::incidental_phrases;
 use crate::text::{Count, Plain, bounded, uncoloured};
 
 /// Failures of one kind, at one place in one plan, whose messages differ only in numbers, ids and
@@ -84,16 +86,14 @@ impl Failure {
     pub(crate) fn signature(&self) -> Signature<'_> {
         let lane = self.lane().map(|lane| lane.name());
         let mut pattern = String::new();
-        // A timeout tells what was awaited, then "; " how the probes went, which is luck, then
-        // ": " what they saw.
-        let (head, tail) = match self.message().split_once("; ") {
-            Some((head, rest)) if self.kind() == FailureKind::Timeout => {
-                (head, rest.split_once(": ").map(|(_, saw)| saw))
-            }
-            _ => (self.message(), None),
+        let incidental = match &self.facts.incidental {
+            stored if stored.is_empty() => &incidental_phrases(self),
+            stored => stored,
         };
-        for text in std::iter::once(head).chain(tail).chain(self.causes().last()) {
-            mask(&without_name(text, lane), &mut pattern);
+        for text in std::iter::once(self.message()).chain(self.causes().last()) {
+            let text =
+                incidental.iter().fold(Cow::from(text), |text, it| text.replace(it, "").into());
+            mask(&without_name(&text, lane), &mut pattern);
         }
         let plan = self.lane().map(|lane| lane.plan());
         Signature { plan, origin: self.origin(), name: self.name(), kind: self.kind(), pattern }

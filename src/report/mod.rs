@@ -24,6 +24,7 @@ mod status;
 mod step;
 mod stored;
 mod summary;
+mod upgrade;
 mod verdict;
 
 pub use activity::{Activity, ActivityKind, Outage};

@@ -4,25 +4,19 @@ use std::io;
 use std::sync::Arc;
 
 use super::outputs::Outputs;
-use super::select::refusal;
+use super::refusal::refusal;
+use super::strictness::Strictness;
 use crate::blocking::on_thread;
 use crate::error::StepError;
-use crate::lane::Shared;
 use crate::report::{EventKind, LaneReport, Nanos, Report, Status, StopCause, Verdict};
+use crate::runtime::RunState;
 use crate::text::{Count, Time};
-
-/// What fails a run beside its failures.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Strictness {
-    pub(super) flaky: bool,
-    pub(super) warnings: bool,
-}
 
 /// Gives the warnings that were gathered around the run.
 pub(super) type OutsideWarnings = Box<dyn FnOnce() -> Vec<String> + Send>;
 
 pub(super) struct Ending {
-    pub(super) run: Arc<Shared>,
+    pub(super) run: Arc<RunState>,
     pub(super) report: Report,
     pub(super) outputs: Outputs,
     /// They are recorded last, so that a lane's failure stays the first one.
@@ -33,9 +27,9 @@ pub(super) struct Ending {
 impl Ending {
     /// Adds a failure of the run itself.
     pub(super) fn fail(&mut self, error: StepError, at: Nanos) {
-        let (env, error) = (&self.run.env, self.run.without_stray_line(error));
-        let failure = self.report.fail(error, at, env.limits.message_bytes).clone();
-        env.sinks.announce(at, EventKind::Failure(failure));
+        let (run, error) = (&self.run, self.run.without_stray_line(error));
+        let failure = self.report.fail(error, at, run.limits().message_bytes).clone();
+        run.sinks().announce(at, EventKind::Failure(failure));
     }
 
     /// `None` if the runtime is shutting down.
@@ -48,7 +42,7 @@ impl Ending {
             };
             self = on_thread(write).await?;
         }
-        let (sinks, report) = (&self.run.env.sinks, &mut self.report);
+        let (sinks, report) = (self.run.sinks(), &mut self.report);
         sinks.announce(report.duration, EventKind::RunFinished { verdict: report.verdict });
         sinks.close();
         // An observer's last call, or its drop, comes too late for the files.
@@ -62,8 +56,8 @@ impl Ending {
     }
 
     fn gather_warnings(&mut self) {
-        let (env, report) = (&self.run.env, &mut self.report);
-        report.warnings.extend(env.warnings.texts().into_iter().chain(env.sinks.warning()));
+        let (run, report) = (&self.run, &mut self.report);
+        report.warnings.extend(run.warnings().into_iter().chain(run.sinks().warning()));
         let checked_nothing = |lane: &LaneReport| {
             lane.status.is_success()
                 && (lane.skip_reason().is_some()
@@ -85,7 +79,7 @@ impl Ending {
     }
 
     fn judge(&mut self) {
-        let (now, cause) = (self.run.env.clock.now(), self.run.env.control.stop_cause());
+        let (now, cause) = (self.run.now(), self.run.control().stop_cause());
         let (mut failed, mut unfinished, mut not_run, mut flaky) = (false, false, 0, 0);
         for lane in self.report.rows() {
             failed |= lane.status == Status::Failed;
@@ -94,7 +88,7 @@ impl Ending {
             flaky += usize::from(lane.status == Status::Flaky);
         }
         if let (Some(StopCause::Timeout), Some(limit), 1..) =
-            (cause, self.run.rules.timeout, not_run)
+            (cause, self.run.rules().timeout, not_run)
         {
             let mut error = refusal(format!(
                 "the run's timeout of {} passed before {} could start",
@@ -126,7 +120,7 @@ impl Ending {
                 )
         };
         report.stopped = cause.filter(|cause| !late(cause));
-        report.stopped_at = report.stopped.and(self.run.env.sinks.stopped_at());
+        report.stopped_at = report.stopped.and(self.run.sinks().stopped_at());
         report.verdict = match (failed || !report.failures.is_empty(), unfinished) {
             (true, _) => Verdict::Failed,
             (false, true) => Verdict::Cancelled,
@@ -137,7 +131,7 @@ impl Ending {
     /// This blocks.
     fn write(&mut self) {
         let run = self.run.clone();
-        let journal = run.env.sinks.journal.as_ref();
+        let journal = run.sinks().journal.as_ref();
         self.write_errors.extend(journal.and_then(|journal| journal.drain(&self.report).err()));
         if !self.write_errors.is_empty() {
             // An artifact that is still in memory has no file, so the report must carry it.

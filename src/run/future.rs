@@ -9,8 +9,9 @@ use tracing::instrument::WithSubscriber;
 use tracing::subscriber::NoSubscriber;
 
 use super::builder::Run;
-use super::select::refusal;
-use crate::report::{Nanos, Report, Selection, StopCause};
+use super::refusal::refusal;
+use super::supervisor::{blank_report, supervise};
+use crate::report::{Nanos, Report, StopCause};
 
 /// The future of a [`Run`], which starts when it is first polled.
 ///
@@ -24,10 +25,10 @@ use crate::report::{Nanos, Report, Selection, StopCause};
 #[must_use = "a run does nothing until it is awaited"]
 pub struct RunFuture {
     run: Option<Box<Run>>,
-    started: Option<Started>,
+    started: Option<Supervised>,
 }
 
-struct Started {
+struct Supervised {
     supervisor: JoinHandle<Option<Report>>,
     /// What to report if the supervisor is lost.
     blank: Box<Report>,
@@ -49,7 +50,7 @@ impl Future for RunFuture {
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Report> {
         if let Some(mut run) = self.run.take() {
-            let blank = Box::new(run.blank_report(Selection::default()));
+            let blank = Box::new(blank_report(&run));
             let Ok(runtime) = Handle::try_current() else {
                 return Poll::Ready(failed(
                     *blank,
@@ -61,12 +62,12 @@ impl Future for RunFuture {
             // With no subscriber, `tracing` hands events to `log`. Setting even an empty one would end
             // that for the whole process, and each span would be logged as an error.
             let supervisor = if tracing::dispatcher::get_default(|it| it.is::<NoSubscriber>()) {
-                runtime.spawn(run.supervise(None))
+                runtime.spawn(supervise(*run, None))
             } else {
                 let span = tracing::error_span!(target: "laneway", "run", name = run.name());
-                runtime.spawn(run.supervise(Some(span)).with_current_subscriber())
+                runtime.spawn(supervise(*run, Some(span)).with_current_subscriber())
             };
-            self.started = Some(Started { supervisor, blank, _awaited });
+            self.started = Some(Supervised { supervisor, blank, _awaited });
         }
         let started = self.started.as_mut().expect("a run's future was polled after it completed");
         let outcome = ready!(Pin::new(&mut started.supervisor).poll(task));

@@ -1,23 +1,28 @@
 //! Selecting and admitting lanes, stopping them, and gathering the report.
+//!
+//! A [`Run`] is only a description, which the methods in [`options`] fill in. Awaiting it hands it
+//! to the [`supervisor`].
 
 mod admission;
 mod builder;
+mod checks;
+mod earlier;
 mod finish;
 mod future;
-mod monitors;
+mod lane_list;
+mod monitor;
 mod options;
 mod outputs;
 mod pace;
-#[cfg(feature = "progress")]
-mod progress;
-mod rerun;
-mod select;
-mod signals;
+mod refusal;
+mod selector;
 mod split;
+mod stop_signals;
+mod strictness;
 mod supervisor;
 mod targets;
 
 pub use builder::Run;
 pub use future::RunFuture;
 #[cfg(feature = "harness")]
-pub(crate) use select::refusal;
+pub(crate) use refusal::refusal;

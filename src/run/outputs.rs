@@ -1,13 +1,14 @@
-//! Where a run's events and report go.
+//! The files that a run writes.
 
 use std::io;
 use std::path::PathBuf;
 
-use super::builder::Run;
-use crate::journal::prune;
+use crate::file;
+use crate::journal::folder::{REPORT, write_report};
+use crate::journal::{Journal, prune};
 use crate::limits::Limits;
-use crate::output::{Journal, REPORT, Renderer, file, render_all, write_report};
-use crate::report::{Event, Report};
+use crate::output::{Renderer, render_all};
+use crate::report::Report;
 
 #[derive(Default)]
 pub(super) struct Outputs {
@@ -17,86 +18,22 @@ pub(super) struct Outputs {
     files: Vec<(&'static str, PathBuf, Renderer)>,
 }
 
-impl Run {
-    /// Calls `observer` with each event as it happens. Each call adds one.
-    ///
-    /// It is called from the lanes' tasks, several at once, so it must be quick and must not
-    /// block. A lane's events come in order. Its panic is a warning in the report.
-    ///
-    /// ```
-    /// use laneway::{EventKind, Run};
-    ///
-    /// let run = Run::new("nightly").observe(|event| {
-    ///     if let EventKind::Failure(failure) = event.kind() {
-    ///         eprintln!("{failure}");
-    ///     }
-    /// });
-    /// ```
-    pub fn observe(mut self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
-        self.observers.push(Box::new(observer));
-        self
+impl Outputs {
+    pub(super) fn set_folder(&mut self, folder: PathBuf) {
+        self.folder = Some(absolute(folder));
     }
 
-    /// Keeps the evidence in a folder, from which [`Report::load`] reads it even if the process is
-    /// killed.
-    ///
-    /// `events.jsonl` and `artifacts/` are written as the run goes, and `report.json` at its end.
-    /// An earlier run's files move to `earlier/N`. A failure to write fails the run, but the lanes
-    /// still finish and clean up.
-    pub fn report_dir(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.outputs.folder = Some(absolute(dir.into()));
-        self
-    }
-
-    /// Keeps only the latest `runs` of the earlier runs in the [`report_dir`](Self::report_dir). By
-    /// default all are kept.
-    ///
-    /// Older ones are removed as this run starts, except any that may be the only record of a
-    /// resource: one that was killed, has a cleanup that did not pass, or cannot be read. The run
-    /// fails if it has no report folder, or if one cannot be removed.
-    ///
-    /// ```
-    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").keep_earlier(10);
-    /// ```
-    pub fn keep_earlier(mut self, runs: usize) -> Self {
-        self.outputs.keep_earlier = Some(runs);
-        self
-    }
-
-    /// Writes the report as an HTML page when the run ends: see [`Report::write_html`].
-    ///
-    /// A failure to write fails the run.
-    ///
-    /// ```
-    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").html("target/e2e/report.html");
-    /// ```
-    #[cfg(feature = "html")]
-    pub fn html(self, file: impl Into<PathBuf>) -> Self {
-        self.render("html", file.into(), |report, file, _| report.write_html(file))
-    }
-
-    /// Writes the report as JUnit XML when the run ends: see [`Report::write_junit`].
-    ///
-    /// A failure to write fails the run.
-    ///
-    /// ```
-    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").junit("target/e2e/junit.xml");
-    /// ```
-    #[cfg(feature = "junit")]
-    pub fn junit(self, file: impl Into<PathBuf>) -> Self {
-        self.render("junit", file.into(), Report::write_junit_beside)
+    pub(super) fn keep_earlier(&mut self, runs: usize) {
+        self.keep_earlier = Some(runs);
     }
 
     /// Has `renderer` write `file` when the run ends, in place of any earlier file of that `kind`.
     #[cfg(any(feature = "html", feature = "junit"))]
-    pub(super) fn render(mut self, kind: &'static str, file: PathBuf, renderer: Renderer) -> Self {
-        self.outputs.files.retain(|(other, ..)| *other != kind);
-        self.outputs.files.push((kind, absolute(file), renderer));
-        self
+    pub(super) fn add_file(&mut self, kind: &'static str, file: PathBuf, renderer: Renderer) {
+        self.files.retain(|(other, ..)| *other != kind);
+        self.files.push((kind, absolute(file), renderer));
     }
-}
 
-impl Outputs {
     pub(super) fn is_empty(&self) -> bool {
         self.folder.is_none() && self.files.is_empty() && self.keep_earlier.is_none()
     }

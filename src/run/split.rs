@@ -5,7 +5,6 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 use std::time::Duration;
 
-use super::builder::Run;
 use crate::hash;
 use crate::report::{LaneId, LaneReport, Report, Verdict};
 
@@ -17,48 +16,18 @@ pub(super) enum Split {
     Even(HashMap<LaneId, Duration>),
 }
 
-impl Run {
-    /// Gives each [`shard`](Self::shard) the same number of lanes, to within one.
-    ///
-    /// Every shard must split in the same way, which [`Report::merge`] checks. Unlike under the
-    /// hash, a new lane can move others to another shard. A run without shards has nothing to split.
-    ///
-    /// ```
-    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
-    /// let mut plan = laneway::Plan::<u32>::builder("pools");
-    /// plan.step("scale", async |_cx| Ok(()));
-    ///
-    /// let report = plan.build()?.run(1..=15).shard(2, 5).split_by_count().await;
-    /// assert_eq!(report.lanes().len(), 3);
-    /// # Ok(()) }
-    /// ```
-    pub fn split_by_count(mut self) -> Self {
-        self.selector.split = Split::Even(HashMap::new());
-        self
+impl Split {
+    pub(super) fn by_count() -> Self {
+        Self::Even(HashMap::new())
     }
 
-    /// Gives each [`shard`](Self::shard) about the same total time, by how long the lanes took in
-    /// `earlier`. See also [`split_by_count`](Self::split_by_count).
-    ///
-    /// Every shard needs the same report, so give it a whole or a merged one. A lane that did not
-    /// run to its end there counts as the mean of those that did. If none did, the split is by count.
-    pub fn split_by_duration(mut self, earlier: &Report) -> Self {
+    pub(super) fn by_duration(earlier: &Report) -> Self {
         let ended =
             |lane: &&LaneReport| matches!(lane.verdict(), Verdict::Passed | Verdict::Failed);
         let lanes = earlier.lanes().iter().filter(ended);
-        self.selector.split =
-            Split::Even(lanes.map(|lane| (lane.id().clone(), lane.duration())).collect());
-        self
+        Self::Even(lanes.map(|lane| (lane.id().clone(), lane.duration())).collect())
     }
 
-    /// Splits by the hash of each lane's name, which is the default.
-    pub fn split_by_hash(mut self) -> Self {
-        self.selector.split = Split::Hash;
-        self
-    }
-}
-
-impl Split {
     /// The shard of each lane, from 1 to `of`.
     pub(super) fn assign(&self, lanes: &[LaneReport], of: usize) -> Vec<usize> {
         let ids = lanes.iter().map(LaneReport::id);

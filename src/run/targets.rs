@@ -8,7 +8,7 @@ use tracing::instrument::WithSubscriber;
 
 use crate::error::StepError;
 use crate::guard;
-use crate::lane::{Ended, Start};
+use crate::lane::{FinishedLane, LaneStart};
 use crate::plan::Compiled;
 
 /// Consecutive lanes of one plan.
@@ -22,7 +22,11 @@ pub(super) trait Targets: Send {
     fn len(&self) -> usize;
 
     /// Starts a lane on the next target, under `subscriber` if there is one.
-    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<Ended>;
+    fn spawn(
+        &mut self,
+        start: LaneStart,
+        subscriber: Option<&Dispatch>,
+    ) -> JoinHandle<FinishedLane>;
 
     /// Drops the targets for which `keep` gives false, and gives the panics of those drops.
     fn retain(&mut self, keep: &mut dyn FnMut() -> bool) -> Vec<StepError>;
@@ -33,7 +37,11 @@ impl<T: Send + Sync + 'static> Targets for std::vec::IntoIter<T> {
         ExactSizeIterator::len(self)
     }
 
-    fn spawn(&mut self, start: Start, subscriber: Option<&Dispatch>) -> JoinHandle<Ended> {
+    fn spawn(
+        &mut self,
+        start: LaneStart,
+        subscriber: Option<&Dispatch>,
+    ) -> JoinHandle<FinishedLane> {
         let task = start.into_task(self.next().expect("every lane has a target"));
         match subscriber {
             Some(subscriber) => tokio::spawn(task.with_subscriber(subscriber.clone())),

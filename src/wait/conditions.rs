@@ -8,12 +8,12 @@ use std::time::Duration;
 use futures::{FutureExt, Stream};
 
 use super::changes::Changes;
-use super::poller::{Options, Poller};
-use super::probe::{DEFAULT_LIMIT, is_decisive, seen};
+use super::poller::{Poller, WaitOptions};
+use super::probe::{DEFAULT_LIMIT, is_decisive};
 use crate::backoff::Backoff;
 use crate::cx::Cx;
 use crate::error::{Class, StepError, StepResult, WaitError};
-use crate::guard::catch;
+use crate::guard::{catch, long_text};
 use crate::limits::MAX_NAME;
 use crate::report::Nanos;
 use crate::text::{Time, bounded};
@@ -36,7 +36,7 @@ pub struct Wait<'a> {
     what: String,
     within: Duration,
     in_a_row: u32,
-    options: Options<'a>,
+    options: WaitOptions<'a>,
 }
 
 /// What [`Wait::converge`] found when it looked at the target.
@@ -75,8 +75,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// ```
     #[track_caller]
     pub fn wait(&self, what: impl Into<String>, within: Duration) -> Wait<'_> {
-        let options = Options {
-            cx: &self.raw,
+        let options = WaitOptions {
+            cx: self.raw(),
             declared: Location::caller(),
             backoff: Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(2) },
             probe_timeout: None,
@@ -132,8 +132,8 @@ impl<'a> Wait<'a> {
     {
         if type_name::<O>() == "bool" {
             let problem = "`eventually` takes `Ok(false)` for a success; use `until`";
-            let Options { cx, declared, .. } = self.options;
-            cx.core.env.warn(&format!("the wait for {}", self.what), problem, declared);
+            let WaitOptions { cx, declared, .. } = self.options;
+            cx.run().warn(&format!("the wait for {}", self.what), problem, declared);
         }
         let mut poller =
             Poller::new(self.options, format!("waiting for {}", self.what), Some(self.within));
@@ -272,7 +272,7 @@ impl<'a> Wait<'a> {
         Act: Future<Output = StepResult>,
     {
         let cx = self.options.cx;
-        let cap = cx.core.env.limits.note_bytes;
+        let cap = cx.run().limits().note_bytes;
         let mut poller =
             Poller::new(self.options, format!("waiting for {}", self.what), Some(self.within));
         let mut streak = Streak::new(self.in_a_row, &mut poller);
@@ -303,7 +303,7 @@ impl<'a> Wait<'a> {
                 {
                     if overdue.take().is_some() {
                         let what = &self.what;
-                        cx.core.note(
+                        cx.recorder().note(
                             cx.actor(),
                             &format!(
                                 "the update for {what} was swallowed, and is applied again: {how}"
@@ -317,7 +317,8 @@ impl<'a> Wait<'a> {
                             poller.hurry();
                         }
                         Err(error) => {
-                            refusal = format!(", and the update failed: {}", seen(&error, cap));
+                            refusal =
+                                format!(", and the update failed: {}", long_text(&error, cap));
                             streak.miss(&mut poller, error)?;
                         }
                     }

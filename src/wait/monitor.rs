@@ -2,17 +2,18 @@
 
 use std::panic::Location;
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{Either, select};
+use futures::future::{BoxFuture, Either, select};
 
-use super::probe::{DEFAULT_LIMIT, is_decisive, probe, seen};
+use super::probe::{DEFAULT_LIMIT, is_decisive, probe};
 use crate::backoff::MIN_GAP;
-use crate::cx::{Background, Cx, Mail, RawCx};
+use crate::cx::{Background, Cx, Mail, RawCx, TaskControl};
 use crate::error::{StepError, StepResult};
-use crate::guard;
+use crate::guard::{self, long_text};
 use crate::report::{Nanos, Origin, Outage};
-use crate::sync::Latch;
+use crate::runtime::Latch;
 use crate::text::{Time, bounded};
 
 /// How long a monitor that is due to end waits for an outage to be over.
@@ -106,35 +107,28 @@ impl<T: Send + Sync + 'static> Cx<T> {
         F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult> + Send + 'static,
     {
-        self.monitor_at(Location::caller(), monitor, probe)
+        let (name, body) = (monitor.name.clone(), monitor.into_body(probe));
+        Background::start(self.raw(), Origin::Monitor, name, Location::caller(), body)
     }
+}
 
-    pub(crate) fn monitor_at<F, Fut>(
-        &self,
-        declared: &'static Location<'static>,
-        monitor: Monitor,
+impl Monitor {
+    /// What a lane runs in order to watch with `probe`.
+    pub(crate) fn into_body<T, F, Fut>(
+        self,
         probe: F,
-    ) -> Background
+    ) -> impl FnOnce(RawCx, Arc<TaskControl>) -> BoxFuture<'static, StepResult> + Send + 'static
     where
         F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult> + Send + 'static,
     {
-        self.raw.start_background(
-            Origin::Monitor,
-            monitor.name.clone(),
-            declared,
-            move |cx, remote| async move {
-                let watch = Watch {
-                    monitor,
-                    cx,
-                    past: Duration::ZERO,
-                    open: None,
-                    reported: false,
-                    is_ending: false,
-                };
-                watch.run(remote.ending(), move |raw| probe.clone()(Cx::new(raw))).await
-            },
-        )
+        move |cx, control| {
+            let past = Duration::ZERO;
+            let watch =
+                Watch { monitor: self, cx, past, open: None, reported: false, is_ending: false };
+            let call = move |raw| probe.clone()(Cx::new(raw));
+            Box::pin(async move { watch.run(control.ending(), call).await })
+        }
     }
 }
 
@@ -143,7 +137,7 @@ struct Watch {
     cx: RawCx,
     /// The sum of the outages that have ended.
     past: Duration,
-    open: Option<Open>,
+    open: Option<OpenOutage>,
     /// Whether it has failed and keeps going.
     reported: bool,
     /// Whether its last probe has started.
@@ -151,7 +145,7 @@ struct Watch {
 }
 
 /// The outage under way.
-struct Open {
+struct OpenOutage {
     start: Nanos,
     entry: Option<u32>,
     probes: u32,
@@ -169,7 +163,7 @@ impl Watch {
             let delay = self.probe(&call).await?;
             self.pause(delay, stop).await?;
         }
-        let clock = self.cx.core.env.clock;
+        let clock = self.cx.run().clock();
         let give_up = clock.until(clock.now() + RECOVERY);
         self.is_ending = true;
         let mut delay = self.probe(&call).await?;
@@ -192,7 +186,7 @@ impl Watch {
         &mut self,
         call: &impl Fn(RawCx) -> Fut,
     ) -> StepResult<Duration> {
-        let clock = self.cx.core.env.clock;
+        let clock = self.cx.run().clock();
         let start = clock.now();
         // An outage lasts until a good probe starts, which may be later than was planned.
         if start > self.spent_at() {
@@ -200,7 +194,7 @@ impl Watch {
         }
         let called = guard::catch(|| call(self.cx.clone()));
         let mut delay = self.monitor.every;
-        match probe(clock, Some(self.monitor.probe_timeout), called).await {
+        match probe(&self.cx, Some(self.monitor.probe_timeout), called).await {
             Ok(()) => self.close(start, true),
             Err(error) => {
                 delay = error.class().delay.unwrap_or(delay);
@@ -211,7 +205,7 @@ impl Watch {
     }
 
     async fn pause(&mut self, delay: Duration, stop: &Latch) -> StepResult {
-        let clock = self.cx.core.env.clock;
+        let clock = self.cx.run().clock();
         let (earliest, due) = (clock.now() + MIN_GAP, clock.now() + delay);
         // If the budget runs out before the next probe, no probe can save it.
         let spent = self.spent_at();
@@ -226,19 +220,19 @@ impl Watch {
     }
 
     fn failed(&mut self, start: Nanos, error: StepError) -> StepResult {
-        let core = &self.cx.core;
-        let (now, decisive) = (core.env.clock.now(), is_decisive(&error));
+        let (run, recorder) = (self.cx.run(), self.cx.recorder());
+        let (now, decisive) = (run.now(), is_decisive(&error));
         let open = self.open.get_or_insert_with(|| {
             let by = self.cx.actor();
-            let message = seen(&error, core.env.limits.note_bytes).into();
+            let message = long_text(&error, run.limits().note_bytes).into();
             let outage =
                 Outage { by: by.clone(), start, end: now, recovered: false, probes: 1, message };
-            Open { start, entry: core.add_capped(&by, outage), probes: 0, error: None }
+            OpenOutage { start, entry: recorder.add_capped(&by, outage), probes: 0, error: None }
         });
         open.probes = open.probes.saturating_add(1);
         open.error = Some(error);
         if open.probes > 1 {
-            core.update(open.entry, |outage: &mut Outage| {
+            recorder.update(open.entry, |outage: &mut Outage| {
                 (outage.end, outage.probes) = (now, open.probes)
             });
         }
@@ -269,14 +263,14 @@ impl Watch {
             return Ok(());
         };
         if !is_decisive(&error) && !self.monitor.budget.is_zero() {
-            let saw = bounded(&error, self.cx.core.env.limits.note_bytes);
+            let saw = bounded(&error, self.cx.run().limits().note_bytes);
             error = error.context(format_args!("{why}; the last probe saw: {saw}"));
         }
         if !self.monitor.keep_going || self.cx.is_cancelled() {
             return Err(error);
         }
         if !std::mem::replace(&mut self.reported, true) {
-            self.cx.core.post(Mail::Breach(self.cx.scope.clone(), error));
+            self.cx.lane().post(Mail::Breach(self.cx.scope().clone(), error));
         }
         Ok(())
     }
@@ -284,7 +278,7 @@ impl Watch {
     fn close(&mut self, end: Nanos, recovered: bool) {
         if let Some(open) = self.open.take() {
             self.past += end.since(open.start);
-            self.cx.core.update(open.entry, |outage: &mut Outage| {
+            self.cx.recorder().update(open.entry, |outage: &mut Outage| {
                 (outage.end, outage.recovered) = (end, recovered)
             });
         }
@@ -294,7 +288,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         if self.open.is_some() {
-            self.close(self.cx.core.env.clock.now(), false);
+            self.close(self.cx.run().now(), false);
         }
     }
 }

@@ -8,17 +8,17 @@ use std::time::Duration;
 use futures::future::{Either, select};
 
 use super::changes::Changes;
-use super::probe::{probe, seen};
-use super::progress::Progress;
+use super::probe::probe;
+use super::progress::WaitProgress;
 use crate::backoff::{Backoff, MIN_GAP};
 use crate::cx::{Awaiting, RawCx};
-use crate::error::{Class, StepError, StepResult, WaitError};
-use crate::guard::{catch, lock};
+use crate::error::{Class, StepError, StepResult, WaitError, Wording};
+use crate::guard::{catch, lock, long_text};
 use crate::report::{ActivityKind, Nanos, Status};
 use crate::text::Time;
 
 /// What the user chose for a wait.
-pub(super) struct Options<'a> {
+pub(super) struct WaitOptions<'a> {
     pub(super) cx: &'a RawCx,
     pub(super) declared: &'static Location<'static>,
     pub(super) backoff: Backoff,
@@ -27,8 +27,8 @@ pub(super) struct Options<'a> {
 }
 
 pub(super) struct Poller<'a> {
-    options: Options<'a>,
-    progress: Arc<Progress>,
+    options: WaitOptions<'a>,
+    progress: Arc<WaitProgress>,
     awaiting: Awaiting<'a>,
     deadline: Nanos,
     /// How many pauses there have been since the delay last started afresh.
@@ -42,15 +42,15 @@ pub(super) struct Poller<'a> {
 }
 
 impl<'a> Poller<'a> {
-    pub(super) fn new(options: Options<'a>, doing: String, limit: Option<Duration>) -> Self {
-        let (cx, start) = (options.cx, options.cx.core.env.clock.now());
-        let progress = Arc::new(Progress {
+    pub(super) fn new(options: WaitOptions<'a>, doing: String, limit: Option<Duration>) -> Self {
+        let (cx, start) = (options.cx, options.cx.run().now());
+        let progress = Arc::new(WaitProgress {
             doing,
             start,
             declared: options.declared,
             probes: Mutex::default(),
         });
-        let awaiting = cx.awaiting(ActivityKind::Wait, progress.clone(), &progress.doing);
+        let awaiting = Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
         let deadline = limit.map_or(Nanos::NEVER, |limit| start + limit);
         Self {
             options,
@@ -65,7 +65,7 @@ impl<'a> Poller<'a> {
     }
 
     pub(super) fn now(&self) -> Nanos {
-        self.options.cx.core.env.clock.now()
+        self.options.cx.run().now()
     }
 
     /// Runs a probe. The outer error ends the wait; the inner one is the probe's.
@@ -106,7 +106,7 @@ impl<'a> Poller<'a> {
         deadline: Nanos,
         called: StepResult<impl Future<Output = StepResult<O>>>,
     ) -> Result<StepResult<O>, WaitError> {
-        let work = probe(self.options.cx.core.env.clock, self.options.probe_timeout, called);
+        let work = probe(self.options.cx, self.options.probe_timeout, called);
         let result = self.race(deadline, false, work).await?.expect("only a pause is interrupted");
         // It blocked the thread past the limit. A limit of zero still allows its one probe.
         if result.is_ok() && self.now() > deadline && deadline > self.progress.start {
@@ -136,7 +136,7 @@ impl<'a> Poller<'a> {
 
     /// Waits until the next probe is due, and no later than `latest` if it can help it.
     pub(super) async fn pause(&mut self, latest: Nanos) -> Result<(), WaitError> {
-        let (clock, now) = (self.options.cx.core.env.clock, self.now());
+        let (clock, now) = (self.options.cx.run().clock(), self.now());
         if now >= self.deadline {
             return Err(self.timed_out());
         }
@@ -166,8 +166,8 @@ impl<'a> Poller<'a> {
 
     /// Takes a probe's error as "not yet".
     pub(super) fn not_yet(&mut self, error: StepError) {
-        let cap = self.options.cx.core.env.limits.note_bytes;
-        self.saw(seen(&error, cap));
+        let cap = self.options.cx.run().limits().note_bytes;
+        self.saw(long_text(&error, cap));
         self.last = Some(error);
     }
 
@@ -207,7 +207,7 @@ impl<'a> Poller<'a> {
         let cx = self.options.cx;
         let is_cancelled = {
             let work = pin!(self.options.changes.during(interrupt, work));
-            let limit = pin!(cx.core.env.clock.until(deadline));
+            let limit = pin!(cx.run().clock().until(deadline));
             match cx.unless_cancelled(select(work, limit)).await {
                 Some(Either::Left((output, _))) => return Ok(output),
                 Some(Either::Right(_)) => false,
@@ -220,18 +220,15 @@ impl<'a> Poller<'a> {
     fn cancelled(&mut self) -> WaitError {
         let hint = self.options.cx.cancellation_hint();
         let message = format!("stopped {}: {hint}", self.progress.doing);
-        self.error(message, Class { fatal: true, ..Class::default() })
+        let class =
+            Class { fatal: true, line: Some(self.options.declared.into()), ..Class::default() };
+        WaitError::new(StepError::caused(message, self.last.take(), class))
     }
 
     fn timed_out(&mut self) -> WaitError {
-        let (limit, findings) =
-            (Time(self.deadline.since(self.progress.start)), self.progress.findings(self.now()));
-        let message = format!("timed out after {limit} {}; {findings}", self.progress.doing);
-        self.error(message, Class { timeout: true, ..Class::default() })
-    }
-
-    fn error(&mut self, message: String, class: Class) -> WaitError {
-        let class = Class { line: Some(self.options.declared.into()), ..class };
-        WaitError::new(StepError::caused(message, self.last.take(), class))
+        let limit = Time(self.deadline.since(self.progress.start));
+        let message = Wording::from(format!("timed out after {limit} {}", self.progress.doing));
+        let message = message.then(self.progress.findings(self.now()));
+        WaitError::new(StepError::timeout(message, self.last.take(), self.options.declared))
     }
 }

@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use futures::future::{Either, select};
 
+use crate::cx::RawCx;
 use crate::error::{Class, StepError, StepResult};
-use crate::guard;
 use crate::report::Nanos;
-use crate::sync::Clock;
-use crate::text::{Time, bounded};
+use crate::text::Time;
 
 /// The limit of a probe that must not hang, unless the user sets another.
 pub(super) const DEFAULT_LIMIT: Duration = Duration::from_secs(10);
 
-/// Runs a probe, as its closure returned it under [`guard::catch`]. A panic comes out as fatal.
+/// Runs a probe, as its closure returned it under a guard. A panic comes out as fatal.
 pub(super) async fn probe<O>(
-    clock: Clock,
+    cx: &RawCx,
     limit: Option<Duration>,
     called: StepResult<impl Future<Output = StepResult<O>>>,
 ) -> StepResult<O> {
+    let clock = cx.run().clock();
     let deadline = limit.map_or(Nanos::NEVER, |limit| clock.now() + limit);
     let limited = async {
         match select(pin!(called?), pin!(clock.until(deadline))).await {
@@ -36,15 +36,9 @@ pub(super) async fn probe<O>(
             }
         }
     };
-    guard::catch_async(limited)
+    cx.guarded(limited)
         .await
         .map_err(|error| if error.class().panic { StepError::fatal(error) } else { error })
-}
-
-/// What a failed probe saw, in at most `cap` bytes. Displaying an error is user code.
-pub(super) fn seen(error: &StepError, cap: usize) -> String {
-    let text = guard::catch(|| bounded(&format_args!("{error:#}"), cap));
-    text.unwrap_or_else(|panic| panic.to_string())
 }
 
 /// Whether a probe's error is more than "not yet".

@@ -4,12 +4,13 @@ use std::panic::Location;
 use std::sync::Mutex;
 
 use crate::cx::Awaited;
+use crate::error::Wording;
 use crate::guard::lock;
 use crate::report::Nanos;
 use crate::text::{Count, Time};
 
 /// Shared with the lane, whose own timeouts tell of it.
-pub(super) struct Progress {
+pub(super) struct WaitProgress {
     /// Such as "waiting for nodes to be ready".
     pub(super) doing: String,
     pub(super) start: Nanos,
@@ -25,27 +26,29 @@ pub(super) struct Probes {
     pub(super) last_saw: Option<String>,
 }
 
-impl Progress {
-    /// How many probes there have been, and what the latest saw.
-    pub(super) fn findings(&self, now: Nanos) -> String {
+impl WaitProgress {
+    /// How many probes there have been, and what the latest saw, as the end of a sentence.
+    pub(super) fn findings(&self, now: Nanos) -> Wording {
         let probes = lock(&self.probes);
         let count = Count(probes.started, "probe");
-        match (probes.in_flight.map(|start| Time(now.since(start))), &probes.last_saw) {
-            (Some(hung), Some(saw)) => {
-                format!(
-                    "{count} ran; the last had no answer after {hung}, and the one before saw: {saw}"
-                )
+        let latest = match (probes.in_flight.map(|start| Time(now.since(start))), &probes.last_saw)
+        {
+            (Some(hung), Some(_)) => {
+                format!("; the last had no answer after {hung}, and the one before saw")
             }
-            (Some(hung), None) => format!("{count} ran; the last had no answer after {hung}"),
-            (None, Some(saw)) => format!("{count} ran; the last saw: {saw}"),
-            (None, None) => format!("{count} ran"),
-        }
+            (Some(hung), None) => format!("; the last had no answer after {hung}"),
+            (None, Some(_)) => "; the last saw".to_owned(),
+            (None, None) => String::new(),
+        };
+        let saw = probes.last_saw.as_ref().map(|saw| format!(": {saw}"));
+        Wording::incidental(format!("; {count} ran{latest}")).then(saw.unwrap_or_default())
     }
 }
 
-impl Awaited for Progress {
-    fn describe(&self, now: Nanos) -> String {
-        format!("{}, {} so far; {}", self.doing, Time(now.since(self.start)), self.findings(now))
+impl Awaited for WaitProgress {
+    fn describe(&self, now: Nanos) -> Wording {
+        let doing = format!("{}, {} so far", self.doing, Time(now.since(self.start)));
+        Wording::from(doing).then(self.findings(now))
     }
 
     fn location(&self) -> Option<&'static Location<'static>> {

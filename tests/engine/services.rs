@@ -105,3 +105,40 @@ fn towers_timeout_drops_the_step_before_the_snapshot() {
     assert_eq!(ran.trace, "2 a dropped, 2 hook");
     assert!(ran.failure().unwrap().downcast_ref::<tower::timeout::error::Elapsed>().is_some());
 }
+
+/// Gives its result at once, if it has one, and panics when it is dropped.
+struct Explosive(Option<StepResult>, Bomb);
+
+impl Future for Explosive {
+    type Output = StepResult;
+
+    fn poll(mut self: std::pin::Pin<&mut Self>, _: &mut Context<'_>) -> Poll<StepResult> {
+        self.0.take().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+#[test]
+fn a_panicking_drop_under_a_layer_is_final_like_any_other() {
+    let failures = |result: fn() -> Option<StepResult>, layered| {
+        let mut plan = plan();
+        let step = plan.step("a", move |_| Explosive(result(), Bomb)).retry(retry(3, 1));
+        let _ = if layered { step.layer(TimeoutLayer::new(secs(2))) } else { step };
+        plan.go().failures()
+    };
+    for layered in [false, true] {
+        assert_eq!(failures(|| Some(Ok(())), layered), "0 step 'a' panic");
+        let after_an_error = failures(|| Some(Err("boom".into())), layered);
+        assert_eq!(after_an_error, "0 step 'a' error (retry abandoned), 0 step 'a' panic");
+    }
+    assert_eq!(failures(|| None, true), "2 step 'a' error (retry abandoned), 2 step 'a' panic");
+}
+
+#[test]
+fn a_panicking_drop_of_a_probe_that_a_wait_gives_up_on_is_final() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        Ok(cx.wait("it", secs(2)).eventually(|| Explosive(None, Bomb)).await?)
+    })
+    .retry(retry(3, 1));
+    assert_eq!(plan.go().failures(), "2 step 'a' timeout (retry abandoned), 2 step 'a' panic");
+}

@@ -39,7 +39,7 @@ pub enum Command {
     Junit(Convert),
     /// Rate each run's failures against earlier runs: your change, or a known flake?
     #[command(after_help = AFTER_HELP)]
-    Risk(Risk),
+    Risk(RiskArgs),
 }
 
 #[derive(Debug, clap::Args)]
@@ -51,7 +51,7 @@ pub struct Inputs {
 
 #[derive(Debug, clap::Args)]
 #[group(multiple = false)]
-pub struct Format {
+pub struct FormatArgs {
     /// Print a line of JSON for each run
     #[arg(long)]
     pub json: bool,
@@ -65,7 +65,7 @@ pub struct Show {
     #[command(flatten)]
     pub inputs: Inputs,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -79,7 +79,7 @@ pub struct Merge {
     #[arg(long)]
     pub by_run: bool,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
 }
 
 #[derive(Debug, clap::Args)]
@@ -92,7 +92,7 @@ pub struct Convert {
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Risk {
+pub struct RiskArgs {
     #[command(flatten)]
     pub inputs: Inputs,
     /// A folder of earlier reports, at any depth
@@ -105,7 +105,7 @@ pub struct Risk {
     #[arg(long, value_name = "LEVEL", default_value = "none")]
     pub allow: Allow,
     #[command(flatten)]
-    pub format: Format,
+    pub format: FormatArgs,
 }
 
 fn window(text: &str) -> Result<Duration, &'static str> {

@@ -3,17 +3,17 @@
 use anyhow::{Result, ensure};
 use laneway::risk::{History, Level};
 
-use crate::args::{Convert, Risk, Show};
+use crate::args::{Convert, RiskArgs, Show};
 use crate::markdown::Comment;
-use crate::reports::{self, Output};
-use crate::{Outcome, print};
+use crate::reports::{self, FileKind};
+use crate::{Exit, print};
 
-pub fn show(args: &Show, comment: &mut Comment) -> Result<Outcome> {
+pub fn show(args: &Show, comment: &mut Comment) -> Result<Exit> {
     let paths = reports::find(&args.inputs)?;
     reports::each(&paths, |path, report| reports::describe(report, path, &args.format, comment))
 }
 
-pub fn convert(args: &Convert, output: Output) -> Result<Outcome> {
+pub fn convert(args: &Convert, output: FileKind) -> Result<Exit> {
     let paths = reports::find(&args.inputs)?;
     ensure!(
         args.output.is_none() || paths.len() == 1,
@@ -31,11 +31,11 @@ pub fn convert(args: &Convert, output: Output) -> Result<Outcome> {
         if args.output.is_none() {
             print(file.display())?;
         }
-        Ok(Outcome::passed_if(report.passed()))
+        Ok(Exit::passed_if(report.passed()))
     })
 }
 
-pub fn risk(args: &Risk, comment: &mut Comment) -> Result<Outcome> {
+pub fn risk(args: &RiskArgs, comment: &mut Comment) -> Result<Exit> {
     let paths = reports::find(&args.inputs)?;
     let mut history = History::load(&args.history)?;
     if let Some(window) = args.window {
@@ -50,6 +50,6 @@ pub fn risk(args: &Risk, comment: &mut Comment) -> Result<Outcome> {
         } else {
             print(format_args!("{risk}\n"))?;
         }
-        Ok(Outcome::passed_if(risk.level() <= Level::from(args.allow)))
+        Ok(Exit::passed_if(risk.level() <= Level::from(args.allow)))
     })
 }

@@ -16,12 +16,12 @@ use crate::markdown::Comment;
 
 /// How a command that did its job came out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Outcome {
+enum Exit {
     Passed,
     NotPassed,
 }
 
-impl Outcome {
+impl Exit {
     fn passed_if(passed: bool) -> Self {
         if passed { Self::Passed } else { Self::NotPassed }
     }
@@ -38,8 +38,8 @@ fn main() -> ExitCode {
     };
     let printed = comment.finish().map_or(Ok(()), print);
     match outcome.and_then(|outcome| printed.map(|()| outcome)) {
-        Ok(Outcome::Passed) => ExitCode::SUCCESS,
-        Ok(Outcome::NotPassed) => ExitCode::from(1),
+        Ok(Exit::Passed) => ExitCode::SUCCESS,
+        Ok(Exit::NotPassed) => ExitCode::from(1),
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
             // As clap exits on a bad command line.

@@ -7,12 +7,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use laneway::Report;
 
-use crate::Outcome;
+use crate::Exit;
 use crate::args::Merge;
 use crate::markdown::Comment;
 use crate::reports::{self, HTML, JOURNAL, JUNIT};
 
-pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Outcome> {
+pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Exit> {
     let mut runs = BTreeMap::<String, Vec<Report>>::new();
     let mut merged_before = Vec::new();
     for path in reports::find(&args.inputs)? {

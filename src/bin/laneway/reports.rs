@@ -7,22 +7,22 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use laneway::{Report, Verdict};
 
-use crate::args::{Format, Inputs};
+use crate::args::{FormatArgs, Inputs};
 use crate::markdown::Comment;
-use crate::{Outcome, print};
+use crate::{Exit, print};
 
 const REPORT: &str = "report.json";
 pub const JOURNAL: &str = "events.jsonl";
 
 /// A file that is made from a report.
 #[derive(Clone, Copy)]
-pub struct Output {
+pub struct FileKind {
     /// Its name in a report folder.
     pub name: &'static str,
     pub write: fn(&Report, &Path) -> io::Result<()>,
 }
 
-impl Output {
+impl FileKind {
     /// Its default place. Loose reports may share a folder, so theirs are named after them.
     pub fn beside(self, report: &Path) -> PathBuf {
         let is_loose = report.is_file() && !report.ends_with(REPORT) && !report.ends_with(JOURNAL);
@@ -33,8 +33,10 @@ impl Output {
     }
 }
 
-pub const HTML: Output = Output { name: "report.html", write: |report, to| report.write_html(to) };
-pub const JUNIT: Output = Output { name: "junit.xml", write: |report, to| report.write_junit(to) };
+pub const HTML: FileKind =
+    FileKind { name: "report.html", write: |report, to| report.write_html(to) };
+pub const JUNIT: FileKind =
+    FileKind { name: "junit.xml", write: |report, to| report.write_junit(to) };
 
 /// Every report that the arguments lead to, once each.
 pub fn find(inputs: &Inputs) -> Result<Vec<PathBuf>> {
@@ -53,14 +55,14 @@ pub fn find(inputs: &Inputs) -> Result<Vec<PathBuf>> {
 /// handled does not keep the rest from the user: the errors come at the end.
 pub fn each(
     paths: &[PathBuf],
-    mut handle: impl FnMut(&Path, &Report) -> Result<Outcome>,
-) -> Result<Outcome> {
+    mut handle: impl FnMut(&Path, &Report) -> Result<Exit>,
+) -> Result<Exit> {
     worst(paths.iter().map(|path| handle(path, &Report::load(path)?)))
 }
 
 /// The worst of all the outcomes, or else all the errors.
-pub fn worst(results: impl Iterator<Item = Result<Outcome>>) -> Result<Outcome> {
-    let (mut worst, mut errors) = (Outcome::Passed, Vec::new());
+pub fn worst(results: impl Iterator<Item = Result<Exit>>) -> Result<Exit> {
+    let (mut worst, mut errors) = (Exit::Passed, Vec::new());
     for result in results {
         match result {
             Ok(outcome) => worst = worst.max(outcome),
@@ -75,9 +77,9 @@ pub fn worst(results: impl Iterator<Item = Result<Outcome>>) -> Result<Outcome> 
 pub fn describe(
     report: &Report,
     path: &Path,
-    format: &Format,
+    format: &FormatArgs,
     comment: &mut Comment,
-) -> Result<Outcome> {
+) -> Result<Exit> {
     if format.json {
         print(serde_json::to_string(report)?)?;
     } else if format.markdown {
@@ -91,7 +93,7 @@ pub fn describe(
             if page.is_file() && !is_stale { ("Page", &*page) } else { ("Report", path) };
         print(format_args!("{report}\n\n{label}: {}\n", path.display()))?;
     }
-    Ok(Outcome::passed_if(report.passed()))
+    Ok(Exit::passed_if(report.passed()))
 }
 
 pub fn folder_of(report: &Path) -> &Path {

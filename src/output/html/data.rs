@@ -16,7 +16,7 @@ use serde::Serialize;
 use super::artifact::{Base, Body};
 use super::bars::{Bars, Label};
 use super::reserve::Reserve;
-use super::steps::{Extras, PlanNames, plans};
+use super::steps::{PlanNames, StepDetail, plans};
 use super::words::{headline, micros, name, place};
 use crate::output::budget::{Budget, Budgets, artifacts_by_urgency, by_urgency};
 use crate::report::{Actor, Artifact, Failure, LaneReport, Report, Role, Status};
@@ -77,7 +77,7 @@ fn json(value: &impl Serialize) -> Result<String, fmt::Error> {
 }
 
 #[derive(Serialize)]
-struct Lane {
+struct PageLane {
     row: usize,
     name: String,
     plan: usize,
@@ -88,13 +88,13 @@ struct Lane {
     /// How many wide and thin tracks it has.
     tracks: (usize, usize),
     steps: Vec<Step>,
-    bars: Vec<Bar>,
+    bars: Vec<PageBar>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     monitor: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     skipped: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    failures: Vec<Fault>,
+    failures: Vec<PageFailure>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     artifacts: Vec<File>,
     /// Actor and status.
@@ -112,11 +112,11 @@ struct Lane {
 
 /// Status, attempts, duration, and anything else.
 #[derive(Serialize)]
-struct Step(usize, u32, u64, #[serde(skip_serializing_if = "Option::is_none")] Option<Extras>);
+struct Step(usize, u32, u64, #[serde(skip_serializing_if = "Option::is_none")] Option<StepDetail>);
 
 /// Kind, actor, start, duration, status, track and detail.
 #[derive(Serialize)]
-struct Bar(
+struct PageBar(
     usize,
     usize,
     u64,
@@ -131,7 +131,7 @@ struct Bar(
 struct Line(u64, usize, usize, String);
 
 #[derive(Serialize)]
-struct Fault {
+struct PageFailure {
     by: usize,
     at: u64,
     role: &'static str,
@@ -177,20 +177,20 @@ impl<'a> Tables<'a> {
         lane: &'a LaneReport,
         artifacts: Vec<File>,
         budgets: &mut Budgets,
-    ) -> Lane {
+    ) -> PageLane {
         let (failures, failures_omitted) = self.failures(lane, &mut budgets.failures);
 
         let remarks = &mut budgets.remarks;
         let mut text = |text: &str| remarks.show(&Block(text, 0));
         let skipped = lane.skip_reason().map(&mut text);
-        let steps = lane.steps().zip(Extras::of(lane)).map(|(step, mut extras)| {
-            extras.skipped = step.skip_reason().map(&mut text);
-            let extras = (extras != Extras::default()).then_some(extras);
+        let steps = lane.steps().zip(StepDetail::of(lane)).map(|(step, mut detail)| {
+            detail.skipped = step.skip_reason().map(&mut text);
+            let detail = (detail != StepDetail::default()).then_some(detail);
             Step(
                 self.label(Label::Status(step.status())),
                 step.attempts(),
                 micros(step.duration()),
-                extras,
+                detail,
             )
         });
         let steps = steps.collect();
@@ -202,7 +202,7 @@ impl<'a> Tables<'a> {
             let (kind, by) =
                 (self.label(Label::Kind(bar.kind)), position(&mut self.actors, bar.by));
             let status = self.label(bar.status);
-            Bar(kind, by, start, took, status, bar.track, bar.detail.map(&mut text))
+            PageBar(kind, by, start, took, status, bar.track, bar.detail.map(&mut text))
         });
         let bars = bars.collect();
 
@@ -238,7 +238,7 @@ impl<'a> Tables<'a> {
         if let Some(start) = lane.start() {
             self.time(start + lane.duration());
         }
-        Lane {
+        PageLane {
             row,
             name: name(lane.id().name()),
             plan: self.plan(&lane.id.outline),
@@ -261,8 +261,8 @@ impl<'a> Tables<'a> {
     }
 
     /// Every final failure, the primary one first, and then the others that there is room for.
-    fn failures(&mut self, lane: &LaneReport, budget: &mut Budget) -> (Vec<Fault>, usize) {
-        let mut fault = |budget: &mut Budget, failure: &Failure| Fault {
+    fn failures(&mut self, lane: &LaneReport, budget: &mut Budget) -> (Vec<PageFailure>, usize) {
+        let mut fault = |budget: &mut Budget, failure: &Failure| PageFailure {
             by: position(&mut self.actors, failure.by()),
             at: self.time(failure.at()),
             role: match failure.role() {

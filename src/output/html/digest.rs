@@ -17,14 +17,14 @@ const LINKS: usize = 4;
 pub(super) struct Section {
     pub(super) title: &'static str,
     pub(super) is_open: bool,
-    pub(super) entries: Vec<Entry>,
+    pub(super) entries: Vec<DigestEntry>,
     /// How many entries there are, those left out included.
     pub(super) total: usize,
     /// How much it covers, for when it is folded: `3 lanes`.
     pub(super) reach: String,
 }
 
-pub(super) struct Entry {
+pub(super) struct DigestEntry {
     pub(super) remark: Remark,
     /// The plan of its lanes, if the run has several.
     pub(super) plan: Option<String>,
@@ -34,14 +34,14 @@ pub(super) struct Entry {
 }
 
 /// The timeline's rows, and which of them holds each failure.
-pub(super) struct Rows<'a> {
+pub(super) struct RowIndex<'a> {
     pub(super) all: Vec<&'a LaneReport>,
     /// By address, since a monitor's failure names no lane.
     holders: HashMap<*const Failure, usize>,
     has_many_plans: bool,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> RowIndex<'a> {
     pub(super) fn new(report: &'a Report) -> Self {
         let all: Vec<_> = report.rows().collect();
         let held = all.iter().enumerate().flat_map(|(row, lane)| {
@@ -171,7 +171,7 @@ impl<'a> Rows<'a> {
                 let links = rows.iter().take(LINKS);
                 let links = links.map(|&row| (row, name(self.all[row].id().name()))).collect();
                 let plan = rows.first().and_then(|&row| self.plan(row)).map(name);
-                shown.push(Entry { remark, plan, links, rows });
+                shown.push(DigestEntry { remark, plan, links, rows });
             }
         }
         dedup(&mut reached);

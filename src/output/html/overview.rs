@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::digest::{Rows, Section};
+use super::digest::{RowIndex, Section};
 use super::words::{headline, name, place};
 use crate::limits::MAX_NAME;
 use crate::report::{Comparison, Failure, Report, Status, StopCause, Verdict};
@@ -36,7 +36,7 @@ pub(super) struct First {
 
 impl Overview {
     pub(super) fn new(report: &Report) -> Self {
-        let rows = Rows::new(report);
+        let rows = RowIndex::new(report);
         let counts = Status::ALL.map(|status| (status, report.count(status)));
         let mut alerts = Vec::new();
         if report.verdict() == Verdict::Incomplete {
@@ -73,7 +73,7 @@ fn facts(report: &Report) -> Vec<String> {
 }
 
 impl First {
-    fn new(report: &Report, rows: &Rows<'_>, failure: &Failure) -> Self {
+    fn new(report: &Report, rows: &RowIndex<'_>, failure: &Failure) -> Self {
         let text = |text, cap| bounded(&Block(text, 0), cap);
         Self {
             lane: rows.holder(failure).map(|row| (row, bounded(rows.all[row].id(), 2 * MAX_NAME))),

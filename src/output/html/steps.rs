@@ -19,7 +19,7 @@ pub(super) type PlanNames<'a> = (&'a str, &'a [SmolStr]);
 
 /// What most steps of most lanes do not have.
 #[derive(Clone, Default, PartialEq, Serialize)]
-pub(super) struct Extras {
+pub(super) struct StepDetail {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) skipped: Option<String>,
     /// The time of the last attempt, if there were several.
@@ -32,7 +32,7 @@ pub(super) struct Extras {
     retried: bool,
 }
 
-impl Extras {
+impl StepDetail {
     /// One for each of the lane's steps, without its reason to skip.
     pub(super) fn of(lane: &LaneReport) -> Vec<Self> {
         let mut all = vec![Self::default(); lane.steps().len()];
@@ -46,15 +46,15 @@ impl Extras {
         };
         for activity in lane.stored_activities() {
             let Some(at) = position(activity.by()) else { continue };
-            let (step, extras) = (steps[at], &mut all[at]);
+            let (step, detail) = (steps[at], &mut all[at]);
             match activity.kind() {
                 ActivityKind::Attempt if lane.is_last_attempt(activity, step) => {
-                    extras.last = Some(micros(step.record.end.since(activity.start)));
+                    detail.last = Some(micros(step.record.end.since(activity.start)));
                 }
                 ActivityKind::Queue => {
                     let took = activity.end.unwrap_or(lane.end).since(activity.start);
-                    let before = Duration::from_micros(extras.queued.unwrap_or(0));
-                    extras.queued = Some(micros(before + took));
+                    let before = Duration::from_micros(detail.queued.unwrap_or(0));
+                    detail.queued = Some(micros(before + took));
                 }
                 _ => {}
             }

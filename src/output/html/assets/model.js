@@ -128,9 +128,9 @@ function subjects(lane) {
     }
     return found.get(key);
   };
-  lane.steps.forEach(([status, attempts, took, extras], position) => {
+  lane.steps.forEach(([status, attempts, took, detail], position) => {
     const step = { origin: "step", name: lane.plan.steps[position] };
-    Object.assign(subject(subjectKey(lane, step), step), { status: data.words[status], attempts, took, skipped: extras?.skipped });
+    Object.assign(subject(subjectKey(lane, step), step), { status: data.words[status], attempts, took, skipped: detail?.skipped });
   });
   for (const [list, entries] of Object.entries(unpack(lane))) {
     for (const entry of entries) subject(entry.key, entry.by)[list].push(entry);

@@ -72,8 +72,8 @@ function matcher(pattern) {
       ?? first(lane.cleanups, inCleanup)
       ?? first(lane.artifacts, inArtifact)
       ?? found("skipped", lane.skipped)
-      ?? first(lane.steps, ([, , , extras], step) => has(extras?.skipped)
-        && { what: "skipped", text: extras.skipped, by: { origin: "step", name: lane.plan.steps[step] } })
+      ?? first(lane.steps, ([, , , detail], step) => has(detail?.skipped)
+        && { what: "skipped", text: detail.skipped, by: { origin: "step", name: lane.plan.steps[step] } })
       ?? found("status", lane.status);
     const failure = reason?.snapshot != null && lane.failures?.find(({ snapshot }) => snapshot === reason.snapshot);
     return failure ? { ...reason, by: actors[failure.by] } : reason;

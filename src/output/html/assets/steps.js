@@ -2,9 +2,9 @@
 // The view by step. Each figure is a link to the lanes that it counts.
 
 /** How a step ended. One that was flaky passed in the end, or was skipped. */
-function outcome([status, , , extras]) {
+function outcome([status, , , detail]) {
   const word = data.words[status];
-  return word !== "flaky" ? word : extras?.skipped == null ? "passed" : "skipped";
+  return word !== "flaky" ? word : detail?.skipped == null ? "passed" : "skipped";
 }
 
 /** The time of the attempt that passed, without failed attempts and backoff. */

@@ -1,0 +1,87 @@
+//! Registering cleanups, and keeping values alive.
+
+use std::any::type_name;
+use std::panic::Location;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::context::Cx;
+use crate::cx::parts::cleanups::{Cleanup, Deferred};
+use crate::cx::raw::RawCx;
+use crate::cx::recorder::name;
+use crate::cx::work::{Start, Work};
+use crate::error::StepResult;
+use crate::report::{CleanupReport, CleanupStatus, Origin};
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// Registers a cleanup, which runs exactly once, however the lane ends.
+    ///
+    /// Cleanups run newest first, after the snapshot and after the lane's steps, monitors and
+    /// tasks have been dropped. If this attempt is retried, its cleanups run before the retry.
+    /// One that fails fails the lane, and the rest still run. It gets a snapshot too, unless a
+    /// hook registered it.
+    ///
+    /// The cleanup must use the context that it is handed: the step's own is cancelled by then.
+    ///
+    /// ```
+    /// # struct Pool;
+    /// # impl Pool {
+    /// #     async fn size(&self) -> std::io::Result<u32> { Ok(3) }
+    /// #     async fn scale(&self, _: u32) -> std::io::Result<()> { Ok(()) }
+    /// # }
+    /// # let mut plan = laneway::Plan::<Pool>::builder("pools");
+    /// plan.step("grow", async |cx| {
+    ///     let size = cx.target().size().await?;
+    ///     cx.defer("restore size", async move |cx| Ok(cx.target().scale(size).await?));
+    ///     Ok(cx.target().scale(size + 1).await?)
+    /// });
+    /// ```
+    #[track_caller]
+    pub fn defer<F, Fut>(&self, name: impl Into<String>, cleanup: F)
+    where
+        F: FnOnce(Cx<T>) -> Fut + Send + 'static,
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        let lane = self.raw().lane().clone();
+        let start = Box::new(move |scope| Work::new(cleanup(Cx::new(RawCx::new(lane, scope)))));
+        defer(self.raw(), self::name(name), Location::caller(), start);
+    }
+
+    /// Keeps a value alive past this step, so that hooks can still see it after a failure.
+    ///
+    /// A step that returns has dropped its locals, and with them any temporary folder or child
+    /// process. The lane lets go of a kept value at its place among the cleanups.
+    ///
+    /// ```
+    /// # let mut plan = laneway::Plan::<()>::builder("server");
+    /// plan.step("start", async |cx| {
+    ///     let folder = cx.keep(tempfile::tempdir()?);
+    ///     cx.snapshot("log", async move |cx, _failure| {
+    ///         cx.attach("server.log", tokio::fs::read(folder.path().join("log")).await?);
+    ///         Ok(())
+    ///     });
+    ///     Ok(())
+    /// });
+    /// ```
+    pub fn keep<R: Send + Sync + 'static>(&self, resource: R) -> Arc<R> {
+        let resource = Arc::new(resource);
+        let (scope, kept) =
+            (self.raw().scope(), Deferred::Kept(resource.clone(), type_name::<R>()));
+        self.raw().lane().with(|parts| {
+            parts.keys.note_stored(scope.id());
+            parts.cleanups.push(scope.owner(), kept);
+        });
+        resource
+    }
+}
+
+fn defer(cx: &RawCx, name: SmolStr, declared: &'static Location<'static>, start: Start) {
+    let by = cx.lane().new_actor(Origin::Cleanup, name, cx.scope().attempt_number());
+    let status = CleanupStatus::Pending;
+    let entry = cx.recorder().add(CleanupReport { by: by.clone(), status, start: None, end: None });
+    let cleanup = Deferred::Cleanup(Cleanup { by: by.clone(), entry, declared, start });
+    if cx.lane().with(|parts| parts.cleanups.push(cx.scope().owner(), cleanup)).is_none() {
+        cx.recorder().lose_cleanup(&by, declared);
+    }
+}

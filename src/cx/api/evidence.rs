@@ -1,0 +1,105 @@
+//! Hooks, attachments and notes.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use serde::Serialize;
+use smol_str::SmolStr;
+
+use super::context::Cx;
+use crate::cx::parts::hooks::LaneHook;
+use crate::cx::raw::RawCx;
+use crate::cx::recorder::name;
+use crate::cx::work::Work;
+use crate::error::StepResult;
+use crate::journal::folder::artifact_path;
+use crate::report::{Artifact, Content, Failure};
+
+/// A value could not be attached as JSON.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot attach '{name}' as JSON")]
+pub struct AttachError {
+    name: String,
+    source: serde_json::Error,
+}
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// Adds a snapshot hook to this lane, for evidence that only a step knows how to find.
+    ///
+    /// From now on it runs at each of the lane's failures, beside the
+    /// [plan's hooks](crate::PlanBuilder::snapshot). It lapses if this attempt is retried. See
+    /// [`keep`](Self::keep) for an example.
+    #[track_caller]
+    pub fn snapshot<F, Fut>(&self, name: impl Into<String>, hook: F)
+    where
+        F: FnOnce(Cx<T>, Failure) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        let (cx, lane) = (self.raw(), self.raw().lane().clone());
+        let start = Arc::new(move |scope, failure| {
+            Work::new(hook.clone()(Cx::new(RawCx::new(lane.clone(), scope)), failure))
+        });
+        let hook = LaneHook { name: self::name(name), declared: Location::caller(), start };
+        cx.lane().with(|parts| parts.hooks.add(cx.scope().owner(), hook));
+    }
+
+    /// Attaches a file to the report. In a hook, it becomes part of the snapshot.
+    ///
+    /// With [`report_dir`](crate::Run::report_dir) it is written at once; otherwise it stays in
+    /// memory. A name may be used again, and nothing is replaced.
+    pub fn attach(&self, name: impl Into<String>, content: impl Into<Vec<u8>>) {
+        attach(self.raw(), self::name(name), content.into());
+    }
+
+    /// Attaches a value as indented JSON.
+    ///
+    /// # Errors
+    ///
+    /// If the value has no JSON form, such as a map whose keys are not strings.
+    pub fn attach_json(
+        &self,
+        name: impl Into<String>,
+        value: &(impl Serialize + ?Sized),
+    ) -> Result<(), AttachError> {
+        let name = name.into();
+        match serde_json::to_vec_pretty(value) {
+            Ok(json) => {
+                self.attach(name, json);
+                Ok(())
+            }
+            Err(source) => Err(AttachError { name, source }),
+        }
+    }
+
+    /// Adds a line to the lane's report.
+    pub fn note(&self, text: impl Into<String>) {
+        self.raw().recorder().note(self.raw().actor(), &text.into());
+    }
+}
+
+fn attach(cx: &RawCx, name: SmolStr, mut content: Vec<u8>) {
+    let (lane, run) = (cx.lane(), cx.run());
+    let cut_from = (content.len() > run.limits().artifact_bytes).then_some(content.len() as u64);
+    content.truncate(run.limits().artifact_bytes);
+    let (by, at, snapshot) = (cx.actor(), run.now(), cx.scope().snapshot());
+    let folder = run.sinks().journal.as_ref().map(|journal| journal.folder.clone());
+    let size = content.len() as u64;
+    let content =
+        if folder.is_some() { Content::unwritten(content) } else { Content::new(content) };
+    let added = cx.recorder().add_with(snapshot.is_none(), |index| Artifact {
+        path: folder
+            .is_some()
+            .then(|| artifact_path(lane.row().number() as usize, lane.id(), index, &name).into()),
+        size,
+        content,
+        by: by.clone(),
+        name,
+        at,
+        cut_from,
+        snapshot,
+        folder,
+    });
+    if added.is_none() {
+        cx.recorder().mark_full::<Artifact>(&by);
+    }
+}

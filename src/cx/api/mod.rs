@@ -1,0 +1,11 @@
+//! The public methods of [`Cx`](context::Cx), by topic. Those for waits and monitors are in `wait`.
+
+pub(super) mod background;
+#[cfg(feature = "capture")]
+pub(super) mod capture;
+mod cleanups;
+pub(super) mod context;
+pub(super) mod evidence;
+pub(super) mod keys;
+pub(super) mod marks;
+pub(super) mod outputs;

@@ -1,0 +1,179 @@
+//! Adding to a lane's report, and telling the journal and observers of it.
+
+use std::fmt::Display;
+use std::io::Write;
+use std::panic::Location;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::shared::LaneShared;
+use crate::limits::MAX_NAME;
+use crate::report::{
+    Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, Nanos, Note, Status,
+};
+use crate::text::bounded;
+
+/// A name that the user gave at run time, cut to fit.
+pub(crate) fn name(name: impl Into<String>) -> SmolStr {
+    let name = name.into();
+    if name.len() <= MAX_NAME { name } else { bounded(&name, MAX_NAME) }.into()
+}
+
+/// The one way into a lane's report while it runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Recorder<'a>(&'a LaneShared);
+
+impl<'a> Recorder<'a> {
+    #[inline]
+    pub(crate) fn new(lane: &'a LaneShared) -> Self {
+        Self(lane)
+    }
+
+    /// Tells of the lane's or a step's progress, which is kept outside the lists.
+    #[inline]
+    pub(crate) fn emit(self, at: Nanos, kind: impl FnOnce() -> EventKind) {
+        if self.0.run().sinks().active {
+            self.emit_built(at, kind());
+        }
+    }
+
+    #[cold]
+    fn emit_built(self, at: Nanos, kind: EventKind) {
+        let event = self.store(at, None, kind);
+        if !self.0.row().is_monitor() {
+            self.0.run().sinks().tell(&event);
+        }
+    }
+
+    /// Adds an entry whatever the caps, and gives its position.
+    pub(crate) fn add<E: Entry>(self, entry: E) -> Option<u32> {
+        self.add_with(false, |_| entry)
+    }
+
+    /// Adds an entry unless its list is full.
+    pub(crate) fn add_capped<E: Entry>(self, by: &Actor, entry: E) -> Option<u32> {
+        self.add_with(true, |_| entry).or_else(|| self.mark_full::<E>(by))
+    }
+
+    pub(super) fn add_with<E: Entry>(
+        self,
+        capped: bool,
+        make: impl FnOnce(usize) -> E,
+    ) -> Option<u32> {
+        self.change(E::added, |detail| {
+            let index = E::list(detail).len();
+            (!capped || index < self.0.run().limits().entries).then(|| {
+                make(index).push(detail);
+                index as u32
+            })
+        })
+    }
+
+    /// Says, once, that entries of this kind are being left out.
+    pub(super) fn mark_full<E: Entry>(self, by: &Actor) -> Option<u32> {
+        if self.0.with(|parts| parts.entries.mark_full::<E>()) == Some(true) {
+            let (cap, list) = (self.0.run().limits().entries, E::LIST);
+            let text = format!(
+                "[cut: the lane has {cap} {list}, and further ones are left out (Limits::entries)]"
+            );
+            self.add(Note { at: self.0.run().now(), by: by.clone(), text: text.into() });
+        }
+        None
+    }
+
+    /// Changes the entry at `index`, unless it was left out.
+    #[inline(never)]
+    pub(crate) fn update<E: Entry>(self, index: Option<u32>, update: impl FnOnce(&mut E)) {
+        self.change(E::changed, |detail| {
+            update(E::list(detail).get_mut(index? as usize)?);
+            index
+        });
+    }
+
+    /// Reads or changes what has been recorded, with no event.
+    pub(crate) fn detail<R>(self, visit: impl FnOnce(&mut Detail) -> R) -> Option<R> {
+        self.0.with(|parts| visit(parts.entries.detail()))
+    }
+
+    pub(crate) fn note(self, by: Actor, text: &dyn Display) {
+        let text = bounded(text, self.0.run().limits().note_bytes).into();
+        self.add_capped(&by, Note { at: self.0.run().now(), by: by.clone(), text });
+    }
+
+    pub(crate) fn begin_activity(
+        self,
+        kind: ActivityKind,
+        by: Actor,
+        start: Nanos,
+        detail: Option<Arc<str>>,
+    ) -> Option<u32> {
+        let activity =
+            Activity { kind, by: by.clone(), start, end: None, status: Status::Unknown, detail };
+        self.add_capped(&by, activity)
+    }
+
+    #[inline]
+    pub(crate) fn end_activity(self, index: Option<u32>, status: Status, end: Nanos) {
+        if index.is_some() {
+            self.update(index, move |activity: &mut Activity| {
+                (activity.end, activity.status) = (Some(end), status)
+            });
+        }
+    }
+
+    /// Moves the captured log lines into the report.
+    pub(crate) fn keep_logs(self) {
+        #[cfg(feature = "capture")]
+        for line in self.0.if_any(|parts| std::mem::take(&mut parts.logs)).into_lines() {
+            self.add_capped(&line.by.clone(), line);
+        }
+    }
+
+    /// Warns of a monitor or task that came too late to start.
+    pub(crate) fn lose_background(self, by: &Actor, declared: &'static Location<'static>) {
+        let problem = "started on a context that had ended, so it never ran";
+        self.0.run().warn(&format!("{by} of {}", self.0.id()), problem, declared);
+    }
+
+    /// Warns of a cleanup that came too late. By now the run may be over too, so stderr is told.
+    pub(crate) fn lose_cleanup(self, cleanup: &Actor, declared: &'static Location<'static>) {
+        self.warn_lost(cleanup, "it was registered after its lane had ended");
+        let problem =
+            "registered after its lane had ended, so it never ran and something may be left";
+        self.0.run().warn(&format!("{cleanup} of {}", self.0.id()), problem, declared);
+    }
+
+    /// Names on stderr a cleanup that no report will tell of.
+    pub(crate) fn warn_lost(self, cleanup: &Actor, why: &str) {
+        let line = format!("laneway: {cleanup} of {} was lost: {why}\n", self.0.id());
+        let _ = std::io::stderr().write_all(line.as_bytes());
+    }
+
+    /// The journal is written under the lock, so that its order is the lists'. Observers are
+    /// told outside it.
+    fn change<E: Entry>(
+        self,
+        kind: fn(E) -> EventKind,
+        change: impl FnOnce(&mut Detail) -> Option<u32>,
+    ) -> Option<u32> {
+        let (index, event) = self.detail(|detail| {
+            let index = change(detail)?;
+            let list = E::list(detail);
+            let event =
+                || self.store(self.0.run().now(), Some(index), kind(list[index as usize].clone()));
+            Some((index, self.0.run().sinks().active.then(event)))
+        })??;
+        if let Some(event) = event {
+            self.0.run().sinks().tell(&event);
+        }
+        Some(index)
+    }
+
+    fn store(self, at: Nanos, index: Option<u32>, kind: EventKind) -> Event {
+        let lane = (!self.0.row().is_monitor()).then(|| self.0.id().clone());
+        let event = Event { at, lane, index, kind };
+        self.0.run().sinks().store(&event, Some(self.0.row().number()));
+        event
+    }
+}

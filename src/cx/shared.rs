@@ -1,0 +1,278 @@
+//! What a lane shares with its contexts: who it is, its target, and its parts behind one lock.
+//!
+//! 1. No user code runs, and nothing of the user's is dropped, while the parts are locked.
+//! 2. The parts are allocated on first use. Until then `HAS_PARTS` is clear, and the lane takes no
+//!    lock. The other flags likewise spare it the lock where a part has nothing to say.
+//! 3. Once `CLOSED` is set, the parts are gone for good, and what contexts do has no effect.
+
+use std::any::Any;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use smol_str::SmolStr;
+
+use super::output::Output;
+use super::parts::SharedParts;
+use super::parts::mail::Mail;
+use super::parts::outputs::OutputSlot;
+use super::parts::unit_outputs::UnitOutputs;
+use super::scope::{Attempt, Scope, ScopeId};
+use crate::error::StepResult;
+use crate::guard::{self, lock};
+use crate::report::{Actor, LaneId, Origin};
+use crate::runtime::{Row, RunState};
+use crate::shape::StepIndex;
+
+const HAS_PARTS: u8 = 1;
+const HAS_MAIL: u8 = 2;
+const CLOSED: u8 = 4;
+const HAS_CANCELLED_ATTEMPT: u8 = 8;
+const HAS_KEY_BY_HAND: u8 = 16;
+
+/// A lane's place in its run.
+#[derive(Clone)]
+pub(crate) struct LaneIdentity {
+    pub(crate) run: Arc<RunState>,
+    pub(crate) row: Row,
+    pub(crate) id: LaneId,
+}
+
+// In this order, what every step touches is close to the `Arc`'s count.
+#[repr(C)]
+pub(crate) struct LaneShared {
+    flags: AtomicU8,
+    lane_attempt: AtomicU32,
+    target: Box<dyn Any + Send + Sync>,
+    identity: LaneIdentity,
+    units: UnitOutputs,
+    /// Every attempt with a lower id is cancelled.
+    cancelled_below: AtomicU64,
+    parts: Mutex<Option<Box<SharedParts>>>,
+}
+
+impl LaneShared {
+    #[inline]
+    pub(crate) fn new(identity: LaneIdentity, target: Box<dyn Any + Send + Sync>) -> Arc<Self> {
+        Arc::new(Self {
+            flags: AtomicU8::new(0),
+            lane_attempt: AtomicU32::new(1),
+            target,
+            units: UnitOutputs::new(identity.id.outline.steps.len()),
+            identity,
+            cancelled_below: AtomicU64::new(0),
+            parts: Mutex::new(None),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn run(&self) -> &Arc<RunState> {
+        &self.identity.run
+    }
+
+    #[inline]
+    pub(crate) fn row(&self) -> &Row {
+        &self.identity.row
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> &LaneId {
+        &self.identity.id
+    }
+
+    #[inline]
+    pub(super) fn target(&self) -> &(dyn Any + Send + Sync) {
+        &*self.target
+    }
+
+    pub(crate) fn lane_attempt(&self) -> u32 {
+        self.lane_attempt.load(Relaxed)
+    }
+
+    pub(crate) fn next_lane_attempt(&self) {
+        self.lane_attempt.fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn actor(&self, scope: &Scope) -> Actor {
+        match scope {
+            Scope::Attempt(Attempt { step, number, .. }) => self.step_actor(*step, *number),
+            Scope::Support(support) => support.by().clone(),
+        }
+    }
+
+    pub(crate) fn step_actor(&self, step: StepIndex, attempt: u32) -> Actor {
+        self.new_actor(Origin::Step, self.id().outline.step(step).clone(), attempt)
+    }
+
+    pub(crate) fn new_actor(&self, origin: Origin, name: SmolStr, attempt: u32) -> Actor {
+        Actor { origin, name, attempt, lane_attempt: self.lane_attempt() }
+    }
+}
+
+/// The lock.
+impl LaneShared {
+    #[inline]
+    pub(crate) fn has_parts(&self) -> bool {
+        self.has(HAS_PARTS)
+    }
+
+    /// Runs `change` on the parts, or drops it and gives `None` if the lane has ended.
+    pub(crate) fn with<R>(&self, change: impl FnOnce(&mut SharedParts) -> R) -> Option<R> {
+        let mut slot = lock(&self.parts);
+        if slot.is_none() && self.flags.fetch_or(HAS_PARTS, SeqCst) & CLOSED != 0 {
+            drop(slot);
+            return None;
+        }
+        Some(change(slot.get_or_insert_default()))
+    }
+
+    /// Like [`with`](Self::with), but gives the default rather than create the parts.
+    #[inline]
+    pub(crate) fn if_any<R: Default>(&self, change: impl FnOnce(&mut SharedParts) -> R) -> R {
+        if !self.has_parts() {
+            return R::default();
+        }
+        lock(&self.parts).as_deref_mut().map(change).unwrap_or_default()
+    }
+
+    /// Ends the lane for its contexts, and takes what they left.
+    #[inline]
+    pub(crate) fn close(&self) -> Option<Box<SharedParts>> {
+        let had_parts = self.flags.fetch_or(CLOSED, SeqCst) & HAS_PARTS != 0;
+        if had_parts { lock(&self.parts).take() } else { None }
+    }
+
+    /// Lets go of the lane, and drops its target unless a context is still held somewhere.
+    #[inline]
+    pub(crate) fn release(self: Arc<Self>) -> (LaneIdentity, StepResult) {
+        match Arc::try_unwrap(self) {
+            Ok(Self { identity, target, .. }) => (identity, guard::discard(target)),
+            Err(held) => (held.identity.clone(), guard::discard(held)),
+        }
+    }
+
+    #[inline]
+    fn has(&self, flag: u8) -> bool {
+        self.flags.load(SeqCst) & flag != 0
+    }
+}
+
+/// Mail.
+impl LaneShared {
+    pub(crate) fn post(&self, mail: Mail) {
+        self.with(|parts| {
+            parts.mail.push(mail);
+            self.flags.fetch_or(HAS_MAIL, SeqCst);
+        });
+        self.row().wake();
+    }
+
+    #[inline]
+    pub(crate) fn has_mail(&self) -> bool {
+        self.flags.load(Acquire) & HAS_MAIL != 0
+    }
+
+    pub(crate) fn take_mail(&self) -> Vec<Mail> {
+        self.if_any(|parts| {
+            self.flags.fetch_and(!HAS_MAIL, SeqCst);
+            std::mem::take(&mut parts.mail)
+        })
+    }
+}
+
+/// Cancellation.
+impl LaneShared {
+    #[inline]
+    pub(crate) fn is_cancelled(&self, scope: &Scope) -> bool {
+        let id = match scope {
+            Scope::Support(support) => return support.cancelled().load(SeqCst),
+            Scope::Attempt(attempt) => attempt.id,
+        };
+        // The parts are gone only once the lane has ended, and then everything is cancelled.
+        let by_itself = || self.with(|parts| parts.cancellations.has_attempt(id)).unwrap_or(true);
+        id < self.cancelled_below.load(SeqCst) || (self.has(HAS_CANCELLED_ATTEMPT) && by_itself())
+    }
+
+    pub(crate) fn cancel(&self, scope: &Scope) {
+        match scope {
+            Scope::Support(support) => support.cancelled().store(true, SeqCst),
+            Scope::Attempt(_) if self.is_cancelled(scope) => return,
+            Scope::Attempt(attempt) => {
+                self.with(|parts| parts.cancellations.add_attempt(attempt.id));
+                self.flags.fetch_or(HAS_CANCELLED_ATTEMPT, SeqCst);
+            }
+        }
+        if let Some(latch) = self.if_any(|parts| parts.cancellations.take_latch(scope.id())) {
+            latch.open();
+        }
+    }
+
+    /// Cancels every attempt that has started so far, `next` being the id of the next scope.
+    #[inline]
+    pub(crate) fn cancel_attempts(&self, next: ScopeId) {
+        self.cancelled_below.store(next, SeqCst);
+        if self.has_parts() {
+            let latches = self.if_any(|parts| parts.cancellations.take_latches());
+            latches.values().for_each(|latch| latch.open());
+        }
+    }
+}
+
+/// Outputs.
+impl LaneShared {
+    pub(super) fn read_output(&self, step: StepIndex) -> OutputSlot {
+        match self.units.contains(step) {
+            true => OutputSlot::Passed(Output::UNIT),
+            false => self.if_any(|parts| parts.outputs.read(step)),
+        }
+    }
+
+    /// Keeps an attempt's output, unless it is a `()` that nothing can ask for.
+    #[inline]
+    pub(crate) fn set_output(&self, attempt: Attempt, output: Output, has_handle: bool) {
+        if !output.is_unit() {
+            self.keep_output(attempt, output);
+        } else if has_handle {
+            self.units.insert(attempt.step);
+        }
+    }
+
+    #[inline(never)]
+    fn keep_output(&self, attempt: Attempt, output: Output) {
+        self.with(|parts| {
+            parts.keys.note_stored(attempt.id);
+            parts.outputs.set(attempt.step, OutputSlot::Passed(output));
+        });
+    }
+
+    pub(crate) fn set_skipped(&self, step: StepIndex) {
+        self.with(|parts| parts.outputs.set(step, OutputSlot::Skipped));
+    }
+
+    /// Forgets the outputs that need no drop.
+    #[inline]
+    pub(crate) fn forget_unit_outputs(&self) {
+        self.units.clear();
+    }
+}
+
+/// Keys.
+impl LaneShared {
+    pub(super) fn note_key_by_hand(&self) {
+        self.flags.fetch_or(HAS_KEY_BY_HAND, SeqCst);
+    }
+
+    /// Starts lending the keys whose guards have outlived a scope.
+    #[inline]
+    pub(crate) fn scope_ended(&self, scope: ScopeId, has_tasks: impl FnOnce() -> bool) {
+        if self.has(HAS_KEY_BY_HAND) {
+            let has_tasks = has_tasks();
+            self.if_any(|parts| parts.keys.start_lending(scope, has_tasks));
+        }
+    }
+
+    /// Releases what one attempt declared, or what any did.
+    pub(crate) fn unlock_declared(&self, of: Option<ScopeId>) {
+        drop(self.if_any(|parts| parts.keys.remove_declared(of)));
+    }
+}

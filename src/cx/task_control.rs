@@ -1,0 +1,83 @@
+//! What a monitor or task shares with its handle and its lane: who asked it to end, and how it did.
+
+use std::sync::OnceLock;
+
+use crate::error::StepError;
+use crate::guard;
+use crate::runtime::Latch;
+
+#[derive(Debug, Default)]
+pub(crate) struct TaskControl {
+    /// Its handle or its lane has asked it to end.
+    ending: Latch,
+    /// Its handle has, so nothing need wait for the lane to drop it.
+    stopped: Latch,
+    /// Its work is gone.
+    gone: Latch,
+    /// Unset if it was dropped while it was running.
+    exit: OnceLock<TaskExit>,
+    joinable: Latch,
+}
+
+/// How a monitor or task ended.
+#[derive(Debug)]
+pub(crate) enum TaskExit {
+    Passed,
+    Stopped,
+    /// With what it said.
+    Failed(String),
+}
+
+impl TaskControl {
+    pub(crate) fn ask_to_end(&self) {
+        self.ending.open();
+    }
+
+    pub(crate) fn stop(&self) {
+        self.stopped.open();
+        self.ending.open();
+    }
+
+    pub(crate) fn ending(&self) -> &Latch {
+        &self.ending
+    }
+
+    pub(crate) fn stopped(&self) -> &Latch {
+        &self.stopped
+    }
+
+    pub(crate) fn gone(&self) -> &Latch {
+        &self.gone
+    }
+
+    /// Notes that a task was dropped before its own end, as its handle asked.
+    pub(crate) fn note_stopped(&self) {
+        let _ = self.exit.set(TaskExit::Stopped);
+    }
+
+    pub(crate) fn was_stopped(&self) -> bool {
+        matches!(self.exit.get(), Some(TaskExit::Stopped))
+    }
+
+    pub(crate) fn passed(&self) {
+        let _ = self.exit.set(TaskExit::Passed);
+    }
+
+    /// Notes its failure. `join` tells of that after [`let_join`](Self::let_join).
+    pub(crate) fn failed(&self, error: &StepError) {
+        let _ = self.exit.set(TaskExit::Failed(guard::long_text(error, 4096)));
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        matches!(self.exit.get(), Some(TaskExit::Failed(_)))
+    }
+
+    pub(crate) fn let_join(&self) {
+        self.joinable.open();
+    }
+
+    pub(crate) async fn join(&self) -> Option<&TaskExit> {
+        self.joinable.opened().await;
+        self.exit.get()
+    }
+}

@@ -1,0 +1,195 @@
+//! What follows a failure. This is a pure function: it reads no lane and changes nothing.
+
+use std::time::Duration;
+
+use super::limit::Limit;
+use crate::error::{Class, StepResult};
+use crate::hash;
+use crate::plan::Retry;
+use crate::report::Failure;
+
+/// Which retries may follow a failure, if the plan asks for them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Recovery {
+    /// The step's, or else the lane's.
+    Step,
+    Lane,
+    /// The lane's, after its steps have gone on to their end.
+    LaneAfterSteps,
+    None,
+}
+
+/// A retry that the plan asks for, and how much of it is used.
+#[derive(Clone, Copy)]
+pub(super) struct RetryBudget<'a> {
+    pub(super) retry: &'a Retry,
+    /// The attempt that has failed, from 1.
+    pub(super) attempt: u32,
+    pub(super) limit: Option<Limit>,
+}
+
+/// All that a decision depends on, beside the failure.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Situation<'a> {
+    pub(super) step: Option<RetryBudget<'a>>,
+    pub(super) lane: Option<RetryBudget<'a>>,
+    pub(super) is_halted: bool,
+    pub(super) has_failed: bool,
+    pub(super) is_cancelled: bool,
+    /// The run's, for jitter.
+    pub(super) seed: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Decision {
+    pub(super) sequel: Sequel,
+    /// Whether the lane's other steps are stopped.
+    pub(super) halts: bool,
+    /// Why a retry that had attempts left does not follow.
+    pub(super) refusals: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Sequel {
+    /// After this delay.
+    RetryStep(Duration),
+    RetryLane(Duration),
+    Final,
+}
+
+impl Decision {
+    /// What [`decide`] gives for [`Recovery::None`].
+    pub(super) const FINAL: Self =
+        Self { sequel: Sequel::Final, halts: true, refusals: Vec::new() };
+}
+
+/// `accepts` gives the answer of a retry's `only_if`, or its panic.
+pub(super) fn decide(
+    failure: &Failure,
+    class: &Class,
+    recovery: Recovery,
+    situation: Situation<'_>,
+    mut accepts: impl FnMut(&Retry) -> StepResult<bool>,
+) -> Decision {
+    if recovery == Recovery::None {
+        return Decision::FINAL;
+    }
+    let mut refusals = Vec::new();
+    let mut delay_of = |budget: Option<RetryBudget<'_>>| {
+        let RetryBudget { retry, attempt, limit } = budget?;
+        if attempt >= retry.attempts || class.fatal || situation.is_cancelled {
+            return None;
+        }
+        refusals.push(match accepts(retry) {
+            Ok(false) => return None,
+            Ok(true) => {
+                let hash = jitter_hash(failure, attempt, situation.seed);
+                let delay = retry.delay(attempt, class.delay, hash);
+                match limit.filter(|limit| failure.facts.at + delay >= limit.at()) {
+                    Some(limit) => {
+                        format!("the next attempt could not start before {limit} passed")
+                    }
+                    None => return Some(delay),
+                }
+            }
+            Err(panic) => format!("only_if panicked: {panic:?}"),
+        });
+        None
+    };
+    let of_step = situation.step.filter(|_| recovery == Recovery::Step && !situation.is_halted);
+    let of_lane = situation.lane.filter(|_| !situation.has_failed);
+    let sequel = match delay_of(of_step) {
+        Some(delay) => Sequel::RetryStep(delay),
+        None => delay_of(of_lane).map_or(Sequel::Final, Sequel::RetryLane),
+    };
+    let halts = !matches!(sequel, Sequel::RetryStep(_)) && recovery != Recovery::LaneAfterSteps;
+    Decision { sequel, halts, refusals }
+}
+
+fn jitter_hash(failure: &Failure, attempt: u32, seed: u64) -> u64 {
+    let (plan, lane) = failure.lane().map_or(("", ""), |id| (id.plan(), id.name()));
+    let tries = format!("{}.{attempt}", failure.by().lane_attempt());
+    hash::stable(seed, &[plan, lane, failure.name(), &tries])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::StepError;
+    use crate::lane::limit::LimitKind;
+    use crate::report::Nanos;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// Decides with a step that may be tried twice, and a lane that may too.
+    fn decided(
+        recovery: Recovery,
+        class: Class,
+        change: impl FnOnce(&mut Situation<'_>),
+        accepts: impl FnMut(&Retry) -> StepResult<bool>,
+    ) -> Decision {
+        let (step, lane) = (Retry::attempts(2).fixed(SECOND), Retry::attempts(2).fixed(MINUTE));
+        let budget = |retry| Some(RetryBudget { retry, attempt: 1, limit: None });
+        let mut situation =
+            Situation { step: budget(&step), lane: budget(&lane), ..Situation::default() };
+        change(&mut situation);
+        decide(&Failure::sample(), &class, recovery, situation, accepts)
+    }
+
+    fn plainly(recovery: Recovery, change: impl FnOnce(&mut Situation<'_>)) -> (Sequel, bool) {
+        let decision = decided(recovery, Class::default(), change, |_| Ok(true));
+        (decision.sequel, decision.halts)
+    }
+
+    #[test]
+    fn the_step_is_retried_before_the_lane_is() {
+        assert_eq!(plainly(Recovery::Step, |_| {}), (Sequel::RetryStep(SECOND), false));
+        let spent = |it: &mut Situation<'_>| it.step.as_mut().unwrap().attempt = 2;
+        assert_eq!(plainly(Recovery::Step, spent), (Sequel::RetryLane(MINUTE), true));
+        assert_eq!(plainly(Recovery::Step, |it| it.is_halted = true).0, Sequel::RetryLane(MINUTE));
+        assert_eq!(plainly(Recovery::Lane, |_| {}), (Sequel::RetryLane(MINUTE), true));
+    }
+
+    #[test]
+    fn a_failure_that_keeps_going_halts_nothing() {
+        assert_eq!(plainly(Recovery::LaneAfterSteps, |_| {}), (Sequel::RetryLane(MINUTE), false));
+        assert_eq!(plainly(Recovery::LaneAfterSteps, |it| it.lane = None), (Sequel::Final, false));
+    }
+
+    #[test]
+    fn nothing_is_retried_past_a_fatal_error_a_cancellation_or_a_final_failure() {
+        let unasked = |_: &Retry| panic!("only_if is not asked");
+        let fatal = Class { fatal: true, ..Class::default() };
+        for decision in [
+            decided(Recovery::Step, fatal, |_| {}, unasked),
+            decided(Recovery::Step, Class::default(), |it| it.is_cancelled = true, unasked),
+            decided(Recovery::Lane, Class::default(), |it| it.has_failed = true, unasked),
+            decided(Recovery::None, Class::default(), |_| {}, unasked),
+        ] {
+            assert_eq!(decision, Decision::FINAL);
+        }
+    }
+
+    #[test]
+    fn a_retry_that_cannot_start_in_time_is_refused_with_the_reason() {
+        let limit = Some(Limit::new(LimitKind::Retries, Nanos(0), MINUTE));
+        let asks_for_long = Class { delay: Some(MINUTE), ..Class::default() };
+        let change =
+            |it: &mut Situation<'_>| (it.step.as_mut().unwrap().limit, it.lane) = (limit, None);
+        let decision = decided(Recovery::Step, asks_for_long, change, |_| Ok(true));
+        assert_eq!(decision.sequel, Sequel::Final);
+        assert!(decision.refusals[0].contains("before the step's retry limit"), "{decision:?}");
+    }
+
+    #[test]
+    fn only_if_declines_in_silence_unless_it_panics() {
+        assert_eq!(
+            decided(Recovery::Step, Class::default(), |_| {}, |_| Ok(false)),
+            Decision::FINAL
+        );
+        let panics = |_: &Retry| Err(StepError::new("oops", Class::default()));
+        let decision = decided(Recovery::Lane, Class::default(), |_| {}, panics);
+        assert_eq!(decision.refusals, ["only_if panicked: oops"]);
+    }
+}

@@ -1,0 +1,111 @@
+//! Turning a lane that has ended into its report.
+
+use std::sync::Arc;
+
+use crate::cx::{Deferred, LaneIdentity, LaneShared, Mail, Recorder};
+use crate::error::StepError;
+use crate::guard;
+use crate::lane::shared_plan::SharedPlan;
+use crate::lane::state::Lane;
+use crate::report::{Actor, Detail, Event, EventKind, LaneReport, Nanos, Origin, Status};
+use crate::runtime::{Row, RunState};
+
+/// What a lane's task gives.
+pub(crate) struct FinishedLane {
+    report: LaneReport,
+    /// Left for the run to drop, so that workers do not fight over these counts.
+    _shares: (Arc<SharedPlan>, Arc<RunState>, Row),
+}
+
+impl FinishedLane {
+    pub(crate) fn into_report(self) -> LaneReport {
+        self.report
+    }
+}
+
+/// Drops the target, and tells the run that the report is coming.
+#[inline]
+pub(super) fn finish(mut lane: Lane) -> FinishedLane {
+    let (status, skip_reason) = match lane.take_rare() {
+        Some(mut rare) => (rare.outcome.status(), rare.outcome.take_skip()),
+        None => (Status::Passed, None),
+    };
+    if status == Status::Failed {
+        lane.recorder().keep_logs();
+    }
+    let Lane { shared, plan, member, teardown, steps, reading, .. } = lane;
+    let (attempts, detail) = (shared.lane_attempt(), close(&shared));
+    if teardown.is_withholding() {
+        std::mem::forget(shared.clone());
+    }
+    let (LaneIdentity { run, row, id }, dropped) = shared.release();
+    let finished = run.finished().guard(row.number());
+    let (start, steps) = (steps.started(), steps.into_records());
+    let is_monitor = row.is_monitor();
+    let mut report =
+        LaneReport { id, status, is_monitor, attempts, start, end: start, steps, detail };
+    if skip_reason.is_some() {
+        report.detail_mut().skip_reason = skip_reason;
+    }
+    if let Err(panic) = dropped {
+        target_panicked(&run, &row, &mut report, panic);
+    }
+    report.end = reading.get().unwrap_or_else(|| run.now());
+    report.link();
+    if run.sinks().active {
+        announce(&run, &row, &report, report.end, None, EventKind::LaneFinished(report.clone()));
+    }
+    plan.leave_barriers(member);
+    drop(finished);
+    FinishedLane { report, _shares: (plan, run, row) }
+}
+
+/// Ends the lane for its contexts, and gives what they recorded.
+#[inline]
+fn close(shared: &LaneShared) -> Option<Box<Detail>> {
+    let (mut parts, recorder) = (shared.close()?, Recorder::new(shared));
+    // Another thread may have registered these just as the lane ended.
+    for deferred in parts.cleanups.newest_first() {
+        if let Deferred::Cleanup(cleanup) = deferred {
+            recorder.lose_cleanup(&cleanup.by, cleanup.declared);
+        }
+    }
+    for mail in &parts.mail {
+        if let Mail::Spawn(spawn) = mail {
+            recorder.lose_background(&spawn.by, spawn.declared);
+        }
+    }
+    let detail = parts.entries.take();
+    let _ = guard::discard(parts);
+    detail
+}
+
+/// Fails a lane whose state has gone with its target.
+#[cold]
+fn target_panicked(run: &RunState, row: &Row, report: &mut LaneReport, panic: StepError) {
+    let (name, lane_attempt, now) = ("drop of the target".into(), report.attempts, run.now());
+    let by = Actor { origin: Origin::Cleanup, name, attempt: 1, lane_attempt };
+    let mut failure = run.new_failure(by, panic, now);
+    failure.facts_mut().lane = Some(report.id.clone());
+    let index = report.failures().len() as u32;
+    announce(run, row, report, now, Some(index), EventKind::Failure(failure.clone()));
+    report.detail_mut().failures.push(failure);
+    if std::mem::replace(&mut report.status, Status::Failed) != Status::Failed {
+        run.snapshot_taken(run.lane_failed());
+    }
+}
+
+fn announce(
+    run: &RunState,
+    row: &Row,
+    report: &LaneReport,
+    at: Nanos,
+    index: Option<u32>,
+    kind: EventKind,
+) {
+    let event = Event { at, lane: Some(report.id.clone()), index, kind };
+    run.sinks().store(&event, Some(row.number()));
+    if !row.is_monitor() {
+        run.sinks().tell(&event);
+    }
+}

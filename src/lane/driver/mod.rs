@@ -1,0 +1,10 @@
+//! The lane as a tokio task, and the only code that calls, polls or drops the user's.
+
+mod calls;
+mod event_loop;
+mod finish;
+mod task;
+mod timer;
+
+pub(crate) use finish::FinishedLane;
+pub(crate) use task::LaneStart;

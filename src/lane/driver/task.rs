@@ -1,0 +1,101 @@
+//! A lane as a tokio task, which hands over a report however it ends.
+
+use std::any::Any;
+use std::mem::needs_drop;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use pin_project::{pin_project, pinned_drop};
+
+use super::event_loop::Driver;
+use super::finish::FinishedLane;
+use crate::cx::{LaneIdentity, LaneShared};
+use crate::guard;
+use crate::lane::shared_plan::SharedPlan;
+use crate::lane::state::Lane;
+use crate::runtime::{Freeze, Signals};
+
+/// All that a lane needs in order to start, beside its target.
+pub(crate) struct LaneStart {
+    identity: LaneIdentity,
+    plan: Arc<SharedPlan>,
+    member: u32,
+    signals: Signals,
+    monitor_freeze: Option<Arc<Freeze>>,
+}
+
+impl LaneStart {
+    /// `member` is its position among its plan's lanes.
+    pub(crate) fn new(identity: LaneIdentity, plan: Arc<SharedPlan>, member: u32) -> Self {
+        let signals = identity.run.control().signals().history();
+        Self { monitor_freeze: identity.run.monitor_freeze(), identity, plan, member, signals }
+    }
+
+    pub(crate) fn into_task<T: Send + Sync + 'static>(
+        self,
+        target: T,
+    ) -> impl Future<Output = FinishedLane> + Send {
+        LaneTask { driver: None, unstarted: Some((self, target)) }
+    }
+
+    fn into_driver(self, target: Box<dyn Any + Send + Sync>) -> Box<Driver> {
+        let shared = LaneShared::new(self.identity, target);
+        let mut lane = Lane::new(shared, self.plan, self.member, self.signals);
+        if self.monitor_freeze.is_some() {
+            lane.rare().monitor_freeze = self.monitor_freeze;
+        }
+        Box::new(Driver::new(lane))
+    }
+}
+
+/// The driver is allocated at the first poll, by the thread that is likely to free it: the
+/// allocator is slow to take memory back from another thread.
+// In this order, all that a poll reads of it shares a cache line with the task's header.
+#[pin_project(PinnedDrop)]
+#[repr(C)]
+struct LaneTask<T> {
+    driver: Option<Box<Driver>>,
+    unstarted: Option<(LaneStart, T)>,
+}
+
+impl<T: Send + Sync + 'static> Future for LaneTask<T> {
+    type Output = FinishedLane;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<FinishedLane> {
+        let this = self.project();
+        if this.driver.is_none()
+            && let Some((start, target)) = this.unstarted.take()
+        {
+            *this.driver = Some(start.into_driver(Box::new(target)));
+        }
+        poll_driver(this.driver, task, needs_drop::<T>())
+    }
+}
+
+/// Apart from the task, so that it is compiled once for every type of target.
+fn poll_driver(
+    slot: &mut Option<Box<Driver>>,
+    task: &mut Context<'_>,
+    target_has_drop: bool,
+) -> Poll<FinishedLane> {
+    let Some(driver) = slot else { return Poll::Pending };
+    // User code is guarded where it is called. This catches what tokio or a subscriber throws.
+    match guard::catch(|| driver.poll(task)) {
+        Ok(Poll::Pending) => return Poll::Pending,
+        Ok(Poll::Ready(())) => {}
+        Err(panic) => driver.salvage(Some(panic)),
+    }
+    slot.take().map_or(Poll::Pending, |driver| Poll::Ready(driver.finish(target_has_drop)))
+}
+
+#[pinned_drop]
+impl<T> PinnedDrop for LaneTask<T> {
+    fn drop(self: Pin<&mut Self>) {
+        if let Some(mut driver) = self.project().driver.take() {
+            driver.salvage(None);
+            driver.finish(true);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Choosing the lane's next move: the snapshot's end, then the agenda, then what its phase asks.
+
+use super::{attempts, cleanups, records, retries, run_monitor, snapshots, stopping};
+use crate::lane::call::{Advance, Call};
+use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::{Job, JobKind, JobStage};
+use crate::lane::parts::teardown::{Halt, Phase, UnderWay};
+use crate::lane::state::Lane;
+use crate::report::{Nanos, Status};
+use crate::shape::StepIndex;
+
+/// Makes one move, if there is one to make.
+#[inline]
+pub(in crate::lane) fn advance(lane: &mut Lane) -> Advance {
+    if lane.rare_if_any().is_some()
+        && let Some(moved) = before_phase(lane)
+    {
+        return moved.into();
+    }
+    match lane.teardown.phase() {
+        Phase::Steps if !lane.teardown.is_halted() && !lane.steps.are_done() => {
+            match (&lane.settings().monitor, lane.steps.next()) {
+                (None, Some(step)) => attempts::start(lane, step),
+                (None, None) => Advance::Idle,
+                (Some(start), _) => {
+                    let start = start.clone();
+                    run_monitor::advance(lane, &start)
+                }
+            }
+        }
+        Phase::Steps | Phase::Backoff | Phase::LastProbes | Phase::Draining => wind_up(lane).into(),
+        Phase::Cleanups => clean_up(lane).into(),
+        Phase::New | Phase::Done => Advance::Idle,
+    }
+}
+
+/// The moves that come before the phase's own: whether one was made, or `None` to go on to those.
+#[inline(never)]
+fn before_phase(lane: &mut Lane) -> Option<bool> {
+    lane.reading.forget();
+    if !lane.rare().snapshot.is_idle() {
+        return Some(snapshots::close(lane));
+    }
+    if let Some(after) = lane.rare().after_snapshot.take() {
+        lane.run().snapshot_taken(after);
+        stopping::leave_barriers(lane);
+    } else if lane.signals.snapshot_requests() > 0 && lane.rare().monitor_freeze.is_some() {
+        lane.rare().monitor_freeze = None;
+    } else if let Some(halt) = lane.teardown.take_due_halt() {
+        stopping::carry_out(lane, halt);
+    } else {
+        if !lane.signals.frozen() {
+            lane.rare().agenda.thaw();
+        }
+        let todo = lane.rare().agenda.pop()?;
+        carry_out(lane, todo);
+    }
+    Some(true)
+}
+
+fn carry_out(lane: &mut Lane, todo: Todo) {
+    match todo {
+        Todo::Cancel(job) if lane.jobs.find(job).is_some() => stopping::cancel(lane, job.0),
+        Todo::DropJob(job) if lane.jobs.find(job).is_some() => lane.call(Call::DropJob(job.0)),
+        Todo::Begin(_) if lane.signals.frozen() => lane.rare().agenda.push_after_thaw(todo),
+        Todo::Begin(job)
+            if lane.jobs.find(job).is_some_and(Job::is_live) && !lane.teardown.is_halted() =>
+        {
+            attempts::begin_queued(lane, job.0);
+        }
+        Todo::Cancel(_) | Todo::DropJob(_) | Todo::Begin(_) => {}
+        Todo::UnlockDeclared(attempt) => lane.shared.unlock_declared(Some(attempt)),
+        Todo::Unlock(ticket) => drop(lane.shared.if_any(|parts| parts.keys.remove(ticket))),
+        Todo::Undo(step) => retries::undo(lane, step),
+        Todo::LetJoin(control) => control.let_join(),
+        Todo::ConcludeSteps => conclude_steps(lane),
+    }
+}
+
+/// Moves through the phases between the steps and the cleanups, and says whether it could.
+fn wind_up(lane: &mut Lane) -> bool {
+    let under_way = UnderWay {
+        steps: lane.jobs.len() > lane.backgrounds.len(),
+        monitors: lane.backgrounds.is_monitoring(),
+        backgrounds: lane.backgrounds.is_busy(),
+    };
+    match lane.teardown.wind_up(under_way) {
+        None => return false,
+        Some(Phase::LastProbes) => {
+            lane.steps.set_deadline(Nanos::NEVER);
+            if lane.backgrounds.len() > 0 && lane.teardown.halt() < Halt::Hard {
+                ask_to_end(lane, |job| matches!(job.kind(), JobKind::Monitor(_)));
+            }
+        }
+        Some(Phase::Draining) => ask_to_end(lane, |_| true),
+        Some(_) => end_steps(lane),
+    }
+    true
+}
+
+fn ask_to_end(lane: &Lane, pick: fn(&Job) -> bool) {
+    lane.jobs.select(pick).into_iter().for_each(|job| lane.jobs.ask_to_end(job));
+}
+
+/// Drops the tasks, which have nothing left to read, and gives every step its status.
+fn end_steps(lane: &mut Lane) {
+    lane.shared.cancel_attempts(lane.jobs.next_id());
+    if lane.backgrounds.len() > 0 {
+        for job in lane.jobs.select(|_| true).into_iter().rev() {
+            lane.jobs.get_mut(job.0).into_iter().for_each(|job| job.set_stage(JobStage::Cancelled));
+            lane.later(Todo::DropJob(job));
+        }
+    }
+    if lane.rare_if_any().is_none() {
+        return;
+    }
+    let records = lane.steps.records();
+    if lane.teardown.is_halted() && records.iter().any(|step| step.status == Status::Unknown) {
+        let (steps, now) = (0..records.len() as StepIndex, lane.run().now());
+        steps.for_each(|step| records::cancel_step(lane, step, now));
+    }
+    lane.rare().step_retries.give_up();
+    lane.later(Todo::ConcludeSteps);
+}
+
+/// Releases the steps' locks, and decides on `keep_on_failure`, before the first cleanup.
+fn conclude_steps(lane: &mut Lane) {
+    lane.shared.unlock_declared(None);
+    stopping::leave_barriers(lane);
+    if lane.run().rules().keep_on_failure && lane.rare().outcome.has_failed() {
+        lane.teardown.withhold();
+    }
+}
+
+/// Takes the next move in the lane's last cleanups, and says whether there was one.
+fn clean_up(lane: &mut Lane) -> bool {
+    if lane.jobs.len() > 0 {
+        return false;
+    }
+    if lane.shared.has_parts() {
+        lane.reading.forget();
+        if cleanups::are_frozen(lane, None) {
+            return false;
+        } else if cleanups::release_next(lane) {
+            return true;
+        }
+    }
+    lane.shared.forget_unit_outputs();
+    lane.teardown.end_cleanups();
+    if lane.rare_if_any().is_some() {
+        retries::back_off_lane(lane);
+    }
+    lane.teardown.phase() != Phase::Done
+}

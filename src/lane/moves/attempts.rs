@@ -1,0 +1,205 @@
+//! One attempt of a step, from its conditions and its queue to its result.
+
+use std::sync::Arc;
+
+use super::{failing, journal, limits, records, timeouts};
+use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
+use crate::error::{Skip, StepError, StepResult};
+use crate::guard;
+use crate::lane::call::{Advance, Call};
+use crate::lane::decide::Recovery;
+use crate::lane::limit::Limit;
+use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::{Job, JobKey, JobKind};
+use crate::lane::parts::teardown::Halt;
+use crate::lane::state::Lane;
+use crate::report::{ActivityKind, Nanos, Status};
+use crate::runtime::{Access, Claim};
+use crate::shape::StepIndex;
+
+/// Starts the step that is first in line, unless something holds it back.
+#[inline]
+pub(super) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
+    if lane.signals.frozen() {
+        return Advance::Idle;
+    }
+    if lane.run().sinks().active
+        && let Some(held_back) = journal::hold_back(lane)
+    {
+        return held_back;
+    }
+    let now = lane.now();
+    if now >= lane.steps.deadline() && timeouts::lane_expired(lane, now) {
+        return Advance::Moved;
+    }
+    lane.jobs.reserve(|| lane.steps.in_line());
+    lane.steps.take_next();
+    let attempt =
+        Attempt { id: lane.jobs.new_id(), step, number: lane.steps.record(step).attempts + 1 };
+    if lane.def(step).needs_preparing() {
+        lane.call(Call::Prepare(attempt));
+        return Advance::Moved;
+    }
+    Advance::StartAttempt(begin(lane, attempt, now), attempt)
+}
+
+/// What a step's conditions and key functions said.
+pub(in crate::lane) enum Preparation {
+    Keys(Vec<(String, Access)>),
+    ConditionFalse,
+    ConditionFailed(StepError),
+    KeyPanicked(StepError),
+}
+
+/// Queues for the step's slot and keys, or starts, skips or fails it.
+pub(in crate::lane) fn prepared(lane: &mut Lane, attempt: Attempt, preparation: Preparation) {
+    let now = lane.now();
+    let (error, is_cleared) = match preparation {
+        Preparation::Keys(keys) => return queue(lane, attempt, keys, now),
+        Preparation::ConditionFalse => (StepError::skip_step("its condition was false"), false),
+        Preparation::ConditionFailed(error) => (error, false),
+        Preparation::KeyPanicked(panic) => (panic, true),
+    };
+    if error.class().skip.is_some() {
+        return skip(lane, attempt, error, now);
+    }
+    let key = begin(lane, attempt, now);
+    failing::fail_step(lane, key, error, Recovery::Step, is_cleared, now);
+}
+
+/// Takes the slot, then the keys in sorted order. Every step does so, which rules out a cycle.
+fn queue(lane: &mut Lane, attempt: Attempt, mut keys: Vec<(String, Access)>, now: Nanos) {
+    // Exclusive sorts first, and so wins.
+    keys.sort_unstable();
+    keys.dedup_by(|later, earlier| later.0 == earlier.0);
+    let slot = lane.plan.slots(attempt.step).cloned().map(Claim::slot);
+    let keys = keys.into_iter().map(|(key, access)| lane.run().keys().claim(key.into(), access));
+    let claims: Vec<_> = slot.into_iter().chain(keys).collect();
+    if claims.is_empty() {
+        let key = begin(lane, attempt, now);
+        return lane.call(Call::StartAttempt(key, attempt));
+    }
+    let deadline = Limit::deadline(limits::of_step_retries(lane, attempt.step, now));
+    let mut job = Job::new(attempt.id, JobKind::Queue(attempt), now).until(deadline);
+    let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
+    *job.work() = Some(Work::new(async move {
+        for claim in claims {
+            acquire_declared(&cx, claim).await;
+        }
+        Ok(())
+    }));
+    let key = lane.jobs.insert(job);
+    lane.call(Call::Poll(key));
+}
+
+/// Starts an attempt that has come through its queue.
+pub(super) fn begin_queued(lane: &mut Lane, key: JobKey) {
+    let (Some(job), now) = (lane.jobs.get(key), lane.now()) else { return };
+    if let Some(limit) = limits::passed(lane, job, now) {
+        timeouts::time_out(lane, key, limit, None, now);
+    } else if let Some(attempt) = job.attempt() {
+        lane.jobs.clear(key);
+        let key = begin(lane, attempt, now);
+        lane.call(Call::StartAttempt(key, attempt));
+    }
+}
+
+/// Records the start of an attempt, and makes its job.
+#[inline]
+fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
+    let Attempt { id, step, number } = attempt;
+    records::begin_step(lane, step, number, now);
+    // A first attempt gets its activity only if a second follows.
+    let by = (number > 1).then(|| lane.shared.step_actor(step, number));
+    let entry =
+        by.and_then(|by| lane.recorder().begin_activity(ActivityKind::Attempt, by, now, None));
+    let retries = Limit::deadline(limits::of_step_retries(lane, step, now));
+    let deadline = lane.def(step).deadline(now).min(retries);
+    lane.jobs
+        .insert(Job::new(id, JobKind::Attempt(attempt), now).until(deadline).recorded_at(entry))
+}
+
+/// The work of a step that is a barrier.
+#[cold]
+pub(in crate::lane) fn meet(lane: &Lane, attempt: Attempt) -> Work {
+    let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
+    let (barrier, member) = (lane.plan.barrier(attempt.step).clone(), lane.member);
+    Work::new(async move {
+        let arrival = barrier.arrive(member);
+        if !barrier.is_open() {
+            let awaiting =
+                Awaiting::begin(&cx, ActivityKind::Queue, barrier.clone(), &barrier.describe());
+            arrival.opened().await;
+            awaiting.end(Status::Passed);
+        }
+        Ok(())
+    })
+}
+
+/// A live attempt has ended in time.
+pub(super) fn ended(
+    lane: &mut Lane,
+    key: JobKey,
+    attempt: Attempt,
+    result: StepResult<Output>,
+    now: Nanos,
+) {
+    match result {
+        Ok(output) => pass(lane, key, attempt, output, now),
+        Err(error) if error.class().skip.is_some() => {
+            end_job(lane, key, Status::Skipped, now);
+            skip(lane, attempt, error, now);
+        }
+        Err(error) => failing::fail_step(lane, key, error, Recovery::Step, true, now),
+    }
+}
+
+#[inline]
+pub(super) fn pass(lane: &mut Lane, key: JobKey, attempt: Attempt, output: Output, now: Nanos) {
+    end_job(lane, key, Status::Passed, now);
+    lane.shared.set_output(attempt, output, lane.def(attempt.step).has_handle);
+    succeed(lane, attempt, Status::Passed, None, now);
+}
+
+#[inline]
+fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
+    let entry = lane.jobs.get_mut(key).and_then(Job::take_entry);
+    lane.jobs.clear(key);
+    lane.recorder().end_activity(entry, status, now);
+}
+
+fn skip(lane: &mut Lane, attempt: Attempt, skip: StepError, now: Nanos) {
+    let reason: Arc<str> = guard::long_text(&skip, lane.run().limits().message_bytes).into();
+    lane.recorder().detail(|detail| detail.step_skips.insert(attempt.step, reason.clone()));
+    if lane.def(attempt.step).has_handle {
+        lane.shared.set_skipped(attempt.step);
+    }
+    if skip.class().skip == Some(Skip::Lane) {
+        // During the snapshot of a cancellation the lane is halted, but results still count.
+        let (is_halted, rare) = (lane.teardown.is_halted(), lane.rare());
+        let is_decided =
+            rare.outcome.is_skipped() || rare.outcome.has_failed() || rare.lane_retry.is_due();
+        if !(is_halted && is_decided) {
+            rare.outcome.skip(reason.clone());
+            lane.halt(Halt::Skip);
+        }
+    }
+    succeed(lane, attempt, Status::Skipped, Some(reason), now);
+}
+
+#[inline]
+fn succeed(
+    lane: &mut Lane,
+    attempt: Attempt,
+    status: Status,
+    skip_reason: Option<Arc<str>>,
+    now: Nanos,
+) {
+    let has_tasks = || lane.shared.has_mail() || !lane.backgrounds.of(attempt.id).is_empty();
+    lane.shared.scope_ended(attempt.id, has_tasks);
+    if lane.def(attempt.step).is_gated() {
+        lane.later(Todo::UnlockDeclared(attempt.id));
+    }
+    records::finish_step(lane, attempt.step, status, skip_reason, now);
+    lane.remember(now);
+}

@@ -1,0 +1,144 @@
+//! Running cleanups, and letting go of what the lane holds: kept values, outputs and hooks.
+
+use super::failing;
+use crate::cx::{Attempt, Cleanup, Deferred, Scope, ScopeId};
+use crate::error::StepResult;
+use crate::lane::call::{Call, Dropped, FirstPoll};
+use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef};
+use crate::lane::state::Lane;
+use crate::report::{CleanupReport, CleanupStatus, Nanos};
+
+/// Whether the freeze holds up the cleanups of one attempt, or of the lane.
+pub(super) fn are_frozen(lane: &Lane, of: Option<ScopeId>) -> bool {
+    lane.signals.frozen() && lane.shared.if_any(|parts| parts.cleanups.has(of))
+}
+
+/// Runs or drops the next thing that the lane holds: the stack, then the outputs, then the hooks.
+/// Says whether there was any.
+pub(super) fn release_next(lane: &mut Lane) -> bool {
+    if lane.teardown.is_withholding() {
+        withhold(lane);
+        return false;
+    }
+    if lane.rare_if_any().is_some() {
+        let owner = lane.shared.if_any(|parts| parts.cleanups.newest_owner());
+        lane.rare().hook_scopes.next_is_of(owner);
+    }
+    pop(lane, None) || drop_outputs(lane) || drop_hooks(lane, None)
+}
+
+/// Runs or drops the newest entry of the stack, or of one failed attempt, and says whether there
+/// was one. Once that attempt's is gone, its undoing goes on.
+pub(super) fn pop(lane: &mut Lane, undoing: Option<Attempt>) -> bool {
+    let of = undoing.map(|attempt| attempt.id);
+    match lane.shared.if_any(|parts| parts.cleanups.pop(of)) {
+        Some(Deferred::Cleanup(cleanup)) if lane.signals.aborted() => {
+            record_end(lane, cleanup.entry, CleanupStatus::Abandoned);
+            lane.call(Call::DropValue(Box::new(cleanup.start), Dropped::Cleanup(cleanup.by), of));
+        }
+        Some(Deferred::Cleanup(cleanup)) => start(lane, cleanup, undoing),
+        Some(Deferred::Kept(value, name)) => {
+            lane.call(Call::DropValue(Box::new(value), Dropped::Kept(name), of));
+            undoing.inspect(|attempt| lane.later(Todo::Undo(attempt.step)));
+        }
+        None => return false,
+    }
+    true
+}
+
+/// Leaks all that the lane holds, so that nothing is deleted by a drop.
+fn withhold(lane: &mut Lane) {
+    while let Some(deferred) = lane.shared.if_any(|parts| parts.cleanups.pop(None)) {
+        if let Deferred::Cleanup(cleanup) = &deferred {
+            record_end(lane, cleanup.entry, CleanupStatus::Withheld);
+        }
+        std::mem::forget(deferred);
+    }
+    lane.shared.if_any(|parts| std::mem::forget((parts.outputs.take(), parts.hooks.take(None))));
+}
+
+fn drop_outputs(lane: &mut Lane) -> bool {
+    let outputs = lane.shared.if_any(|parts| parts.outputs.take());
+    let any = !outputs.is_empty();
+    for (step, output, is_read) in outputs {
+        let (def, id) = (lane.def(step), lane.shared.id());
+        // In a lane that was stopped, the reader may just not have had its turn.
+        if !is_read
+            && !lane.teardown.is_halted()
+            && let Some(problem) = (def.unread_warning)()
+        {
+            let subject = format!("step '{}' of '{}'", id.outline.step(step), id.plan());
+            lane.run().warn(&subject, problem, def.declared);
+        }
+        lane.call(Call::DropValue(Box::new(output), Dropped::Output(step), None));
+    }
+    any
+}
+
+/// Forgets the marks of one attempt, or of all, and drops its hooks. Says whether it had any hook.
+pub(super) fn drop_hooks(lane: &mut Lane, of: Option<ScopeId>) -> bool {
+    let hooks = lane.shared.if_any(|parts| {
+        parts.marks.forget(of);
+        parts.hooks.take(of)
+    });
+    let any = !hooks.is_empty();
+    for hook in hooks {
+        lane.call(Call::DropValue(Box::new(hook.start), Dropped::Hook(hook.name), of));
+    }
+    any
+}
+
+fn start(lane: &mut Lane, cleanup: Cleanup, undoing: Option<Attempt>) {
+    let Cleanup { by, entry, declared, start } = cleanup;
+    let (id, now) = (lane.jobs.new_id(), lane.run().now());
+    lane.recorder().update(entry, |report: &mut CleanupReport| {
+        (report.status, report.start) = (CleanupStatus::Running, Some(now))
+    });
+    lane.rare().hook_scopes.cleanup_started(id);
+    let scope = Scope::of_cleanup(id, by, declared, undoing);
+    let kind = JobKind::Cleanup(scope, undoing.map(|attempt| attempt.step));
+    let deadline = now + lane.settings().cleanup_timeout;
+    let key = lane.jobs.insert(Job::new(id, kind, now).until(deadline).recorded_at(entry));
+    lane.call(Call::Start(key, start, FirstPoll::Now));
+}
+
+pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos) {
+    let Some(scope) = lane.jobs.get(key).and_then(Job::scope) else { return };
+    let Err(error) = result else { return passed(lane, JobRef(key, scope.id())) };
+    let entry = failing::set_aside(lane, key);
+    record_end(lane, entry, CleanupStatus::Failed);
+    failing::forbid_retry(lane, scope.owner());
+    failing::fail_finally(lane, lane.shared.actor(&scope), error, now);
+}
+
+/// Its job stays until its monitors and tasks have had their last look.
+fn passed(lane: &mut Lane, cleanup @ JobRef(key, id): JobRef) {
+    lane.jobs.set_deadline(key, Nanos::NEVER);
+    let entry = lane.jobs.get_mut(key).and_then(Job::take_entry);
+    record_end(lane, entry, CleanupStatus::Passed);
+    let theirs = lane.backgrounds.of(id);
+    if theirs.is_empty() {
+        return lane.later(Todo::Cancel(cleanup));
+    }
+    theirs.into_iter().for_each(|job| lane.jobs.ask_to_end(job));
+    lane.backgrounds.cleanup_passed(cleanup);
+    resume(lane, id);
+}
+
+/// Lets a cleanup that has passed go, if none of its monitors and tasks is still busy.
+pub(super) fn resume(lane: &mut Lane, cleanup: ScopeId) {
+    if let Some(job) = lane.backgrounds.take_cleanup(cleanup) {
+        lane.later(Todo::Cancel(job));
+    }
+}
+
+pub(super) fn record_end(lane: &mut Lane, entry: Option<u32>, status: CleanupStatus) {
+    let now = lane.run().now();
+    if status == CleanupStatus::Abandoned {
+        lane.rare().outcome.cancel();
+    }
+    lane.recorder().update(entry, |report: &mut CleanupReport| {
+        (report.status, report.end) = (status, report.start.map(|_| now))
+    });
+}

@@ -1,0 +1,217 @@
+//! Recording a failure, and acting on the [decision](crate::lane::decide) about it.
+
+use super::{limits, records, snapshots};
+use crate::cx::{Scope, ScopeId};
+use crate::error::StepError;
+use crate::guard;
+use crate::lane::call::{Call, Dropped, FailedStep, Fault};
+use crate::lane::decide::{Decision, Recovery, RetryBudget, Sequel, Situation};
+use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::{JobKey, JobRef, JobStage};
+use crate::lane::parts::retry::Recorded;
+use crate::lane::parts::teardown::Halt;
+use crate::lane::state::Lane;
+use crate::report::{ActivityKind, Actor, Failure, Nanos, Origin, Status};
+
+/// Fails a step's attempt, queue or backoff, which is left as it is until the snapshot is done.
+/// `is_cleared` is false if one of its conditions is what failed.
+pub(super) fn fail_step(
+    lane: &mut Lane,
+    key: JobKey,
+    mut error: StepError,
+    recovery: Recovery,
+    is_cleared: bool,
+    now: Nanos,
+) {
+    let Some(job) = lane.jobs.get(key) else { return };
+    let (Some(attempt), started) = (job.attempt(), job.started()) else { return };
+    let entry = set_aside(lane, key);
+    error.default_line(lane.def(attempt.step).declared);
+    let by = lane.shared.step_actor(attempt.step, attempt.number);
+    let step = Some(FailedStep { attempt, started, entry, is_cleared });
+    let fault = Fault { step, ..fault(lane, by, error, recovery, now) };
+    lane.call(Call::Decide(Box::new(fault)));
+}
+
+/// Fails the lane for what a monitor or task found.
+pub(super) fn fail_lane(lane: &mut Lane, by: Actor, error: StepError, recovery: Recovery) {
+    let fault = fault(lane, by, error, recovery, lane.run().now());
+    lane.call(Call::Decide(Box::new(fault)));
+}
+
+/// Fails the lane for good, which takes no user code to decide.
+pub(in crate::lane) fn fail_finally(lane: &mut Lane, by: Actor, error: StepError, now: Nanos) {
+    let fault = fault(lane, by, error, Recovery::None, now);
+    apply(lane, fault, Decision::FINAL);
+}
+
+fn fault(lane: &Lane, by: Actor, error: StepError, recovery: Recovery, now: Nanos) -> Fault {
+    let class = error.class().clone();
+    Fault { failure: snapshots::new_failure(lane, by, error, now), class, recovery, step: None }
+}
+
+/// Takes a failed job's result out of account, and has it cancelled after the snapshot. Gives its
+/// entry in the report.
+pub(super) fn set_aside(lane: &mut Lane, key: JobKey) -> Option<u32> {
+    lane.jobs.set_deadline(key, Nanos::NEVER);
+    let job = lane.jobs.get_mut(key)?;
+    job.set_stage(JobStage::Failed);
+    let (id, entry) = (job.id(), job.take_entry());
+    lane.later(Todo::Cancel(JobRef(key, id)));
+    entry
+}
+
+/// What the decision about a fault depends on.
+pub(in crate::lane) fn situation<'a>(lane: &'a Lane, fault: &Fault) -> Situation<'a> {
+    let now = fault.failure.facts.at;
+    let step = fault.step.as_ref().and_then(|FailedStep { attempt, .. }| {
+        let retry = lane.def(attempt.step).retry()?;
+        let limit = limits::of_step_retries(lane, attempt.step, now);
+        Some(RetryBudget { retry, attempt: attempt.number, limit })
+    });
+    let of_lane = lane.settings().retry.as_ref().map(|retry| {
+        let limit = limits::of_lane_retries(lane, now);
+        RetryBudget { retry, attempt: lane.shared.lane_attempt(), limit }
+    });
+    Situation {
+        step,
+        lane: of_lane,
+        is_halted: lane.teardown.is_halted(),
+        has_failed: lane.rare_if_any().is_some_and(|rare| rare.outcome.has_failed()),
+        is_cancelled: lane.signals.cancelled(),
+        seed: lane.run().seed(),
+    }
+}
+
+/// Records a fault, starts its snapshot, and arranges what was decided.
+pub(in crate::lane) fn apply(
+    lane: &mut Lane,
+    Fault { mut failure, step, .. }: Fault,
+    decision: Decision,
+) {
+    let Decision { sequel, halts, refusals } = decision;
+    let facts = failure.facts_mut();
+    (facts.is_final, facts.will_retry) = (sequel == Sequel::Final, sequel != Sequel::Final);
+    for refusal in refusals {
+        facts.message = format!("{} (not retried: {refusal})", facts.message).into();
+    }
+    if sequel == Sequel::Final {
+        let abandoned = lane.rare().lane_retry.abandon();
+        abandoned.iter().for_each(|recorded| make_final(lane, recorded));
+    } else {
+        lane.rare().outcome.flake();
+    }
+    let now = failure.facts.at;
+    let recorded = snapshots::record(lane, failure);
+    match (sequel, &step) {
+        (Sequel::RetryStep(delay), Some(step)) => {
+            lane.rare().step_retries.schedule(step.attempt, recorded, delay, step.is_cleared);
+        }
+        (Sequel::RetryLane(delay), _) => lane.rare().lane_retry.schedule(recorded, delay),
+        _ => tell_run(lane, recorded.failure, halts),
+    }
+    if halts {
+        lane.halt(Halt::Hard);
+    }
+    if let Some(step) = step {
+        end_attempt(lane, step, sequel, now);
+    }
+}
+
+fn end_attempt(lane: &mut Lane, failed: FailedStep, sequel: Sequel, now: Nanos) {
+    let FailedStep { attempt, started, mut entry, .. } = failed;
+    if sequel != Sequel::Final {
+        lane.rare().step_retries.note_flake(attempt.step);
+    }
+    let is_retried = matches!(sequel, Sequel::RetryStep(_));
+    if is_retried && attempt.number == 1 {
+        // The step's record cannot tell of an attempt that is not its only one.
+        let by = lane.shared.step_actor(attempt.step, 1);
+        entry = lane.recorder().begin_activity(ActivityKind::Attempt, by, started, None);
+    }
+    lane.recorder().end_activity(entry, Status::Failed, now);
+    if !is_retried {
+        records::finish_step(lane, attempt.step, Status::Failed, None, now);
+    }
+}
+
+fn tell_run(lane: &mut Lane, failure: Failure, halts: bool) {
+    if lane.rare().outcome.fail() {
+        lane.rare().after_snapshot = Some(match lane.shared.row().is_monitor() {
+            true => lane.run().monitor_failed(failure, halts),
+            false => lane.run().lane_failed(),
+        });
+    }
+}
+
+/// For a failure whose retry will not come.
+fn make_final(lane: &Lane, recorded: &Recorded) {
+    let update = |failure: &mut Failure| failure.facts_mut().is_final = true;
+    lane.recorder().update(recorded.entry, update);
+}
+
+/// The undoing of the attempt `owner` went wrong, so the failure that it was to be retried for is
+/// final. Call this before recording what went wrong, which then comes second.
+pub(super) fn forbid_retry(lane: &mut Lane, owner: ScopeId) {
+    if lane.teardown.is_halted() {
+        return;
+    }
+    let retries = &lane.rare().step_retries;
+    let Some(step) = retries.step_of(owner) else { return };
+    if let Some(recorded) = retries.failure(step).cloned() {
+        make_final(lane, &recorded);
+        records::finish_step(lane, step, Status::Failed, None, lane.run().now());
+    }
+}
+
+/// Notes an error that came too late to count. A panic is a fault whenever it comes.
+pub(super) fn note_late_error(lane: &mut Lane, scope: &Scope, error: StepError) {
+    let by = lane.shared.actor(scope);
+    let noted = match error.class().panic {
+        true => Err(error),
+        false => {
+            guard::catch(|| lane.recorder().note(by, &format_args!("ended late, with: {error:#}")))
+        }
+    };
+    if let Err(panic) = noted {
+        panicked(lane, scope, panic);
+    }
+}
+
+/// Fails the lane for good with a panic that no retry may hide, unless a hook answers for it.
+pub(super) fn panicked(lane: &mut Lane, scope: &Scope, panic: StepError) {
+    match scope.hook() {
+        Some(hook) => snapshots::hook_failed(lane, hook.clone(), panic, None),
+        None => {
+            forbid_retry(lane, scope.owner());
+            fail_finally(lane, lane.shared.actor(scope), panic, lane.run().now());
+        }
+    }
+}
+
+/// Something that the lane held panicked as it was dropped.
+pub(in crate::lane) fn drop_panicked(
+    lane: &mut Lane,
+    dropped: Dropped,
+    undoing: Option<ScopeId>,
+    panic: StepError,
+) {
+    let drop_of =
+        |what| lane.shared.new_actor(Origin::Cleanup, format!("drop of {what}").into(), 1);
+    let by = match dropped {
+        Dropped::Unstarted(_, Some(hook)) => {
+            return snapshots::hook_failed(lane, hook, panic, None);
+        }
+        Dropped::Unstarted(by, None) => by,
+        Dropped::Kept(name) => drop_of(name.to_owned()),
+        Dropped::Cleanup(by) => drop_of(by.to_string()),
+        Dropped::Hook(name) => drop_of(format!("hook '{name}'")),
+        Dropped::Output(step) => {
+            drop_of(format!("the output of '{}'", lane.shared.id().outline.step(step)))
+        }
+    };
+    if let Some(attempt) = undoing {
+        forbid_retry(lane, attempt);
+    }
+    fail_finally(lane, by, panic, lane.run().now());
+}

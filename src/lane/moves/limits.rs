@@ -1,0 +1,69 @@
+//! Which time limit is nearest.
+
+use std::time::Duration;
+
+use crate::lane::limit::{Limit, LimitKind};
+use crate::lane::parts::job::{Job, JobKind};
+use crate::lane::state::Lane;
+use crate::report::Nanos;
+use crate::shape::StepIndex;
+
+/// The nearest limit on all the lane's steps.
+#[inline]
+pub(super) fn of_lane(lane: &Lane, now: Nanos) -> Option<Limit> {
+    // A monitor of the run watches until the lanes have cleaned up, however late that is.
+    let run = lane.run().rules().timeout.filter(|_| !lane.shared.row().is_monitor());
+    let run = run.map(|length| Limit::new(LimitKind::Run, Nanos(0), length));
+    let own = lane.settings().lane_timeout;
+    let own = own.map(|length| unfrozen(lane, LimitKind::Lane, lane.steps.started(), length, now));
+    Limit::nearest(Limit::nearest(run, own), of_lane_retries(lane, now))
+}
+
+#[inline]
+pub(super) fn of_lane_retries(lane: &Lane, now: Nanos) -> Option<Limit> {
+    let length = lane.settings().retry.as_ref()?.within?;
+    Some(unfrozen(lane, LimitKind::LaneRetries, lane.steps.started(), length, now))
+}
+
+/// The limit on a step's attempts and delays, once its first attempt has started.
+#[inline]
+pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Option<Limit> {
+    let (length, record) = (lane.def(step).retry()?.within?, lane.steps.record(step));
+    (record.attempts > 0).then(|| unfrozen(lane, LimitKind::Retries, record.start, length, now))
+}
+
+/// A live job's own nearest limit.
+pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
+    let from_start = |kind, length| Limit::new(kind, job.started(), length);
+    match job.kind() {
+        JobKind::Attempt(attempt) => {
+            let own = lane.def(attempt.step).timeout;
+            let own = own.map(|length| from_start(LimitKind::Attempt, length.duration()));
+            Limit::nearest(own, of_step_retries(lane, attempt.step, now))
+        }
+        JobKind::Queue(attempt) | JobKind::Backoff(attempt) => {
+            of_step_retries(lane, attempt.step, now)
+        }
+        JobKind::Hook(_) => Some(from_start(LimitKind::Hook, lane.settings().snapshot_timeout)),
+        JobKind::Cleanup(..) => {
+            Some(from_start(LimitKind::Cleanup, lane.settings().cleanup_timeout))
+        }
+        _ => None,
+    }
+}
+
+/// The nearest limit that applies to a live job, if it has passed.
+pub(super) fn passed(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
+    let is_lane_late = job.attempt().is_some() && now >= lane.steps.deadline();
+    let outer = if is_lane_late { of_lane(lane, now) } else { None };
+    Limit::nearest(of_job(lane, job, now), outer).filter(|limit| limit.at() <= now)
+}
+
+/// A limit that leaves out the time for which the run was frozen.
+fn unfrozen(lane: &Lane, kind: LimitKind, start: Nanos, length: Duration, now: Nanos) -> Limit {
+    let (limit, run) = (Limit::new(kind, start, length), lane.run());
+    match run.rules().freeze_on_failure {
+        true => limit.postponed_to(run.control().without_freeze(start, limit.at(), now)),
+        false => limit,
+    }
+}

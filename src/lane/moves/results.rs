@@ -1,0 +1,109 @@
+//! What the end of a job's work means: in time, too late, or with a panic in its drop.
+
+use super::{attempts, backgrounds, cleanups, failing, limits, snapshots, timeouts};
+use crate::cx::{Deferred, Mail, Output};
+use crate::error::{StepError, StepResult};
+use crate::lane::call::Call;
+use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef, JobStage};
+use crate::lane::state::Lane;
+use crate::report::Nanos;
+
+/// Passes a live attempt that has returned before any deadline. Otherwise it gives the output
+/// back, for [`job_ended`].
+#[inline]
+pub(in crate::lane) fn pass_if_in_time(
+    lane: &mut Lane,
+    key: JobKey,
+    output: Output,
+    now: Nanos,
+) -> Option<Output> {
+    let job = lane.jobs.get(key)?;
+    match *job.kind() {
+        JobKind::Attempt(attempt)
+            if job.is_live() && now < job.deadline().min(lane.steps.deadline()) =>
+        {
+            attempts::pass(lane, key, attempt, output, now);
+            None
+        }
+        _ => Some(output),
+    }
+}
+
+pub(in crate::lane) fn job_ended(
+    lane: &mut Lane,
+    key: JobKey,
+    result: StepResult<Output>,
+    now: Nanos,
+) {
+    let Some(job) = lane.jobs.get(key) else { return };
+    if !job.is_live() {
+        return ended_late(lane, key, result);
+    }
+    // Its limit may have passed during its own poll, which no timer can interrupt.
+    if let Some(limit) = limits::passed(lane, job, now) {
+        let cause = result.map(|output| keep_unused(lane, key, output)).err();
+        return timeouts::time_out(lane, key, limit, cause, now);
+    }
+    match *job.kind() {
+        JobKind::Attempt(attempt) => attempts::ended(lane, key, attempt, result, now),
+        // The job stays until the attempt begins, so that the lane's timeout can find it.
+        JobKind::Queue(attempt) => lane.later(Todo::Begin(JobRef(key, attempt.id))),
+        JobKind::Hook(_) => snapshots::hook_ended(lane, key, result.map(drop), now),
+        JobKind::Cleanup(..) => cleanups::ended(lane, key, result.map(drop), now),
+        JobKind::Monitor(_) | JobKind::Task(_) => {
+            backgrounds::ended(lane, key, result.map(drop), now)
+        }
+        JobKind::Backoff(_)
+        | JobKind::LaneBackoff
+        | JobKind::JournalCatchUp
+        | JobKind::JournalFlush => {
+            lane.call(Call::DropJob(key));
+        }
+    }
+}
+
+/// The work of a job that had already failed or been cancelled has ended.
+fn ended_late(lane: &mut Lane, key: JobKey, result: StepResult<Output>) {
+    let Some(job) = lane.jobs.get(key) else { return };
+    let scope = job.scope();
+    if job.stage() == JobStage::Cancelled {
+        lane.later(Todo::DropJob(JobRef(key, job.id())));
+    }
+    match (result, scope) {
+        (Ok(output), _) => keep_unused(lane, key, output),
+        (Err(error), Some(scope)) => failing::note_late_error(lane, &scope, error),
+        (Err(_), None) => {}
+    }
+}
+
+/// What counts as the result of work that gave `result`, and then panicked as it was dropped.
+#[cold]
+pub(in crate::lane) fn after_drop_panic(
+    lane: &Lane,
+    key: JobKey,
+    result: StepResult<Output>,
+    panic: StepError,
+) -> StepResult<Output> {
+    let error = match result {
+        Ok(output) => {
+            keep_unused(lane, key, output);
+            return Err(StepError::fatal(panic));
+        }
+        Err(error) => error,
+    };
+    // The panic goes by mail, so that it is recorded second.
+    if let Some(scope) = lane.jobs.get(key).and_then(Job::scope) {
+        lane.shared.post(Mail::DropPanicked(scope, panic));
+    }
+    Err(error)
+}
+
+/// Keeps an output that no step will read until its attempt is cleaned up, since dropping it
+/// could destroy evidence.
+fn keep_unused(lane: &Lane, key: JobKey, output: Output) {
+    if let (Some(job), Some(value)) = (lane.jobs.get(key), output.into_value()) {
+        let kept = Deferred::Kept(value, "an unused output");
+        lane.shared.with(|parts| parts.cleanups.push(job.id(), kept));
+    }
+}

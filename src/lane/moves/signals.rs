@@ -1,0 +1,47 @@
+//! Reacting to a change in the run's signals.
+
+use super::{snapshots, stopping};
+use crate::lane::parts::teardown::{Halt, Phase};
+use crate::lane::state::Lane;
+use crate::report::{FailureKind, Origin, StopCause};
+use crate::runtime::Signals;
+
+pub(in crate::lane) fn changed(lane: &mut Lane, signals: Signals) {
+    let before = std::mem::replace(&mut lane.signals, signals);
+    if signals.aborted() && !before.aborted() {
+        return stopping::abort(lane);
+    }
+    let is_monitor = lane.shared.row().is_monitor();
+    // A monitor of the run first watches the lanes clean up.
+    let cancels = |signals: Signals| signals.cancelled() && (!is_monitor || signals.lanes_ended());
+    let is_cancelled = cancels(signals) && !cancels(before);
+    if !is_monitor && is_under_way(lane) {
+        take_requested_snapshots(lane, before, is_cancelled);
+    }
+    if is_cancelled && lane.teardown.phase() != Phase::Cleanups {
+        lane.halt(Halt::Hard);
+    }
+}
+
+/// Whether it has started something that is still to be seen.
+fn is_under_way(lane: &Lane) -> bool {
+    lane.teardown.halt() < Halt::Hard
+        && lane.teardown.phase() != Phase::Backoff
+        && lane.jobs.next_id() > 0
+        && stopping::has_work(lane)
+}
+
+fn take_requested_snapshots(lane: &mut Lane, before: Signals, is_cancelled: bool) {
+    let requests = before.snapshot_requests()..lane.signals.snapshot_requests();
+    for request in requests.clone() {
+        let cause = lane.run().control().snapshot_request(request);
+        let kind = if is_cancelled { FailureKind::Cancelled } else { cause.kind() };
+        snapshots::witness(lane, cause.by().clone(), kind, cause.message().to_owned());
+    }
+    let run = lane.run();
+    if is_cancelled && requests.is_empty() && run.rules().snapshot_on_cancel {
+        let by = lane.shared.new_actor(Origin::Run, run.name().clone().into(), 1);
+        let cause = run.control().stop_cause().unwrap_or(StopCause::Cancelled);
+        snapshots::witness(lane, by, FailureKind::Cancelled, cause.to_string());
+    }
+}

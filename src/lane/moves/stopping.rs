@@ -1,0 +1,179 @@
+//! Stopping what is under way: signal, grace, drop.
+
+use super::{cleanups, failing, records, retries, snapshots};
+use crate::cx::{Mail, Scope};
+use crate::error::{Class, StepError, StepResult};
+use crate::lane::call::Call;
+use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef, JobStage};
+use crate::lane::parts::journal_wait::JournalWait;
+use crate::lane::parts::teardown::{Halt, Phase};
+use crate::lane::state::Lane;
+use crate::report::{CleanupStatus, FailureKind, Status, StopCause};
+
+/// Whether stopping now would cut a step, a monitor or a task short.
+pub(super) fn has_work(lane: &Lane) -> bool {
+    let is_skipped = lane.rare_if_any().is_some_and(|rare| rare.outcome.is_skipped());
+    let is_spawn = |mail: &Mail| matches!(mail, Mail::Spawn(_));
+    match lane.teardown.phase() {
+        Phase::Steps if !lane.steps.are_done() && !is_skipped => true,
+        Phase::Steps | Phase::LastProbes | Phase::Draining => {
+            lane.backgrounds.is_busy()
+                || lane.shared.if_any(|parts| parts.mail.iter().any(is_spawn))
+        }
+        phase => phase == Phase::Backoff,
+    }
+}
+
+/// Carries out a halt, now that no snapshot is under way.
+pub(super) fn carry_out(lane: &mut Lane, halt: Halt) {
+    if lane.signals.cancelled() && has_work(lane) {
+        lane.rare().outcome.cancel();
+    }
+    // Nothing starts any more, so the thaw need not be awaited to give up.
+    lane.rare().agenda.thaw();
+    leave_barriers(lane);
+    if halt == Halt::Hard {
+        lane.shared.cancel_attempts(lane.jobs.next_id());
+    }
+    let stops = |job: &Job| {
+        job.is_of_steps()
+            || (halt == Halt::Hard && job.background().is_some_and(|it| !it.is_shielded()))
+    };
+    // All are told before any is dropped: a drop that panics starts a snapshot.
+    for JobRef(key, _) in lane.jobs.select(stops) {
+        cancel(lane, key);
+    }
+}
+
+/// Stops the barriers from awaiting this lane, if it is certain to start no more steps.
+pub(super) fn leave_barriers(lane: &mut Lane) {
+    // After a skip, a monitor's last probe may yet fail and bring a retry.
+    let is_settled = lane.teardown.halt() == Halt::Hard
+        || lane.teardown.phase() == Phase::Cleanups
+        || lane.settings().retry.is_none();
+    if lane.teardown.is_halted() && is_settled && !lane.rare().lane_retry.is_due() {
+        lane.plan.leave_barriers(lane.member);
+    }
+}
+
+/// Signals cancellation to a job, and has it dropped after its grace. A monitor or task is left
+/// for the steps that are in their grace, which may need it.
+pub(super) fn cancel(lane: &mut Lane, key: JobKey) {
+    let Some(job) = lane.jobs.get_mut(key).filter(|job| job.stage() != JobStage::Cancelled) else {
+        return;
+    };
+    job.set_stage(JobStage::Cancelled);
+    job.scope().inspect(|scope| lane.shared.cancel(scope));
+    if let Some(scope) = job.background() {
+        return lane.backgrounds.stop_awaiting(scope);
+    }
+    let running = match job.kind() {
+        JobKind::Attempt(attempt) if job.has_work() => Some(attempt.step),
+        _ => None,
+    };
+    let id = job.id();
+    for JobRef(key, _) in lane.backgrounds.of(id) {
+        cancel(lane, key);
+    }
+    match running.and_then(|step| lane.def(step).grace()) {
+        Some(grace) => lane.jobs.set_deadline(key, lane.shared.run().now() + grace),
+        None => lane.later(Todo::DropJob(JobRef(key, id))),
+    }
+}
+
+/// Takes a job out of the lane, for the driver to drop its work and then call [`job_gone`].
+pub(in crate::lane) fn remove(lane: &mut Lane, key: JobKey) -> Option<Job> {
+    let job = lane.jobs.remove(key)?;
+    if let Some(scope @ Scope::Support(_)) = &job.scope() {
+        lane.shared.cancel(scope);
+    }
+    Some(job)
+}
+
+/// Ends a dropped job's entry, and goes on with whatever was waiting for it to be gone.
+pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResult) {
+    let (id, now) = (job.id(), lane.run().now());
+    let is_live = job.is_live() && !lane.teardown.is_halted();
+    match (job.take_entry(), job.kind()) {
+        (entry @ Some(_), JobKind::Cleanup(..)) => {
+            cleanups::record_end(lane, entry, CleanupStatus::Abandoned)
+        }
+        (entry, _) => {
+            let ran_out = is_live && job.background().is_none();
+            lane.recorder().end_activity(
+                entry,
+                if ran_out { Status::Passed } else { Status::Cancelled },
+                now,
+            );
+        }
+    }
+    if let (Err(panic), Some(scope)) = (dropped, job.scope()) {
+        failing::panicked(lane, &scope, panic);
+    }
+    match *job.kind() {
+        JobKind::Attempt(attempt) | JobKind::Queue(attempt) => {
+            drop_backgrounds_later(lane, &job);
+            if retries::is_undoing(lane, attempt.step, id) {
+                return lane.later(Todo::Undo(attempt.step));
+            }
+            lane.shared.scope_ended(id, || false);
+            lane.later(Todo::UnlockDeclared(id));
+            records::cancel_step(lane, attempt.step, now);
+        }
+        JobKind::Cleanup(ref scope, undoing) => {
+            drop_backgrounds_later(lane, &job);
+            match undoing.filter(|&step| retries::is_undoing(lane, step, scope.owner())) {
+                Some(step) => lane.later(Todo::Undo(step)),
+                None => lane.shared.scope_ended(id, || false),
+            }
+        }
+        JobKind::Backoff(failed) if is_live => lane.steps.requeue(failed.step),
+        JobKind::Backoff(failed) => records::cancel_step(lane, failed.step, now),
+        JobKind::LaneBackoff if is_live => retries::restart_lane(lane, now),
+        JobKind::LaneBackoff => {}
+        JobKind::JournalCatchUp => lane.rare().journal_wait = JournalWait::Done,
+        JobKind::JournalFlush => lane.rare().snapshot.flush_ended(id),
+        JobKind::Hook(_) => {
+            // At once, so that their panics are still part of its snapshot.
+            for JobRef(key, _) in lane.backgrounds.of(id) {
+                lane.call(Call::DropJob(key));
+            }
+            lane.rare().snapshot.current().into_iter().for_each(|open| open.hook_ended());
+        }
+        JobKind::Monitor(ref scope) | JobKind::Task(ref scope) => {
+            lane.backgrounds.remove(scope);
+            // A failure is told of only after its snapshot.
+            scope.control().filter(|it| !it.has_failed()).inspect(|it| it.let_join());
+            lane.shared.scope_ended(id, || false);
+            cleanups::resume(lane, scope.parent());
+        }
+    }
+}
+
+/// The monitors and tasks of an attempt or cleanup go with it, newest first.
+fn drop_backgrounds_later(lane: &mut Lane, parent: &Job) {
+    for job in lane.backgrounds.of(parent.id()).into_iter().rev() {
+        cancel(lane, job.0);
+        lane.later(Todo::DropJob(job));
+    }
+}
+
+/// Gives up hooks, grace and cleanups. The lane then advances to its end without waiting.
+pub(in crate::lane) fn abort(lane: &mut Lane) {
+    if has_work(lane) {
+        lane.rare().outcome.cancel();
+    }
+    lane.halt(Halt::Hard);
+    lane.shared.cancel_attempts(lane.jobs.next_id());
+    for JobRef(key, _) in lane.jobs.select(|_| true).into_iter().rev() {
+        let Some(job) = lane.jobs.get_mut(key) else { continue };
+        job.set_stage(JobStage::Cancelled);
+        if let JobKind::Hook(scope) = job.kind() {
+            let by = lane.shared.actor(scope);
+            let error = StepError::new(StopCause::Aborted.to_string(), Class::default());
+            snapshots::hook_failed(lane, by, error, Some(FailureKind::Cancelled));
+        }
+        lane.call(Call::DropJob(key));
+    }
+}

@@ -1,0 +1,168 @@
+//! What the passing of a limit means, and how its message reads.
+
+use super::{cleanups, failing, limits, records, snapshots};
+use crate::cx::ScopeId;
+use crate::error::{StepError, Wording};
+use crate::lane::call::Call;
+use crate::lane::decide::Recovery;
+use crate::lane::limit::{Limit, LimitKind};
+use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef};
+use crate::lane::parts::teardown::Phase;
+use crate::lane::state::Lane;
+use crate::report::{Failure, Nanos, Status, StopCause};
+use crate::runtime::StopLevel;
+
+/// How many other steps a lane's timeout tells of.
+const OTHERS: usize = 3;
+
+/// Reacts to the earliest deadline that has come by `now`, and says whether there was one. At a
+/// tie the lane's comes first.
+pub(in crate::lane) fn expire_next(lane: &mut Lane, now: Nanos) -> bool {
+    let before_lanes = Nanos(lane.steps.deadline().0.saturating_sub(1));
+    if let Some(key) = lane.jobs.pop_expired(now.min(before_lanes)) {
+        job_expired(lane, key, now);
+    } else if now >= lane.steps.deadline() {
+        lane_expired(lane, now);
+    } else {
+        return false;
+    }
+    true
+}
+
+fn job_expired(lane: &mut Lane, key: JobKey, now: Nanos) {
+    let Some(job) = lane.jobs.get(key) else { return };
+    let drop_it = Todo::DropJob(JobRef(key, job.id()));
+    // Its grace is over.
+    if !job.is_live() {
+        return lane.later(drop_it);
+    }
+    match (limits::of_job(lane, job, now), job.kind()) {
+        (Some(limit), _) if limit.at() <= now => time_out(lane, key, limit, None, now),
+        (_, JobKind::Backoff(_) | JobKind::LaneBackoff) => lane.later(drop_it),
+        (_, JobKind::JournalFlush) => lane.call(Call::DropJob(key)),
+        // The freeze has moved it.
+        (limit, _) => lane.jobs.set_deadline(key, Limit::deadline(limit)),
+    }
+}
+
+/// Fails the lane if its limit has passed, and says whether it had.
+pub(super) fn lane_expired(lane: &mut Lane, now: Nanos) -> bool {
+    let limit = limits::of_lane(lane, now);
+    let Some(limit) = limit.filter(|limit| limit.at() <= now) else {
+        lane.steps.set_deadline(Limit::deadline(limit));
+        return false;
+    };
+    lane.steps.set_deadline(Nanos::NEVER);
+    if lane.teardown.phase() == Phase::Steps && lane.steps.are_done() {
+        return false;
+    }
+    // It is pinned on the attempt that has run longest, or else on a queue, or else on a backoff.
+    let rank = |job: &Job| match job.kind() {
+        JobKind::Attempt(_) => Some(0),
+        JobKind::Queue(_) => Some(1),
+        JobKind::Backoff(_) => Some(2),
+        _ => None,
+    };
+    let live = lane.jobs.iter().filter(|(_, job)| job.is_live());
+    match live.filter_map(|(key, job)| Some((rank(job)?, job.id(), key))).min() {
+        Some((.., key)) => time_out(lane, key, limit, None, now),
+        None => time_out_between_steps(lane, limit, now),
+    }
+    true
+}
+
+/// The lane is undoing an attempt, in its own backoff, or about to start a step.
+fn time_out_between_steps(lane: &mut Lane, limit: Limit, now: Nanos) {
+    let rare = lane.rare();
+    let retried = rare.step_retries.first_step();
+    let earlier = match retried {
+        Some(step) => rare.step_retries.failure(step).map(|recorded| recorded.failure.clone()),
+        None => rare.lane_retry.backing_off_for().cloned(),
+    };
+    let step = retried.or(lane.steps.next().filter(|_| earlier.is_none()));
+    // With no step to blame, the plan's first is where a reader should start.
+    let blamed = step.unwrap_or_default();
+    let by =
+        earlier.as_ref().map_or_else(|| lane.shared.step_actor(blamed, 1), |it| it.by().clone());
+    let error =
+        StepError::timeout(before_start(limit, earlier.as_ref()), None, lane.def(blamed).declared);
+    tell_run(lane, limit);
+    failing::fail_finally(lane, by, error, now);
+    if let Some(step) = step {
+        records::finish_step(lane, step, Status::Failed, None, now);
+    }
+}
+
+/// Fails a live job whose limit has passed. `cause` is its own error, if it has just ended.
+pub(super) fn time_out(
+    lane: &mut Lane,
+    key: JobKey,
+    limit: Limit,
+    cause: Option<StepError>,
+    now: Nanos,
+) {
+    let Some(job) = lane.jobs.get(key) else { return };
+    let of_step = job.attempt().map(|attempt| lane.def(attempt.step).declared);
+    let Some(declared) = of_step.or_else(|| job.scope()?.declared()) else { return };
+    let awaited = lane.shared.if_any(|parts| parts.awaited.by(job.id()));
+    let mut message = match job.kind() {
+        _ if !awaited.is_empty() => Wording::from(format!("{limit} passed while ")),
+        JobKind::Backoff(attempt) => {
+            let earlier =
+                lane.rare_if_any().and_then(|rare| rare.step_retries.failure(attempt.step));
+            before_start(limit, earlier.map(|recorded| &recorded.failure))
+        }
+        JobKind::Queue(_) => before_start(limit, None),
+        _ if !job.has_work() => format!("{limit} passed before it returned").into(),
+        _ => format!("{limit} passed").into(),
+    };
+    for (depth, wait) in awaited.iter().enumerate() {
+        message = message.then(if depth == 0 { "" } else { ", inside " }).then(wait.describe(now));
+    }
+    if limit.kind() <= LimitKind::LaneRetries {
+        message = message.then(other_steps(lane, job.id(), now));
+    }
+    let at = awaited.iter().find_map(|awaited| awaited.location()).unwrap_or(declared);
+    let error = StepError::timeout(message, cause, at);
+    tell_run(lane, limit);
+    let recovery = match limit.kind() {
+        LimitKind::Hook => return snapshots::hook_ended(lane, key, Err(error), now),
+        LimitKind::Cleanup => return cleanups::ended(lane, key, Err(error), now),
+        LimitKind::Attempt => Recovery::Step,
+        LimitKind::Retries => Recovery::Lane,
+        LimitKind::LaneRetries | LimitKind::Lane | LimitKind::Run => Recovery::None,
+    };
+    failing::fail_step(lane, key, error, recovery, true, now);
+}
+
+fn before_start(limit: Limit, earlier: Option<&Failure>) -> Wording {
+    match earlier {
+        Some(earlier) => {
+            Wording::from(format!("{limit} passed before a retry of: ")).then(earlier.wording())
+        }
+        None => format!("{limit} passed before the step could start").into(),
+    }
+}
+
+/// What the lane's other steps are doing, since any of them may be the one that hangs.
+fn other_steps(lane: &Lane, culprit: ScopeId, now: Nanos) -> Wording {
+    let attempts = lane.jobs.iter().filter_map(|(_, job)| match job.kind() {
+        JobKind::Attempt(attempt) | JobKind::Queue(attempt) => Some(*attempt),
+        _ => None,
+    });
+    let others = attempts
+        .filter(|it| it.id != culprit && lane.steps.record(it.step).status != Status::Failed);
+    others.take(OTHERS).fold(Wording::default(), |told, other| {
+        let awaited = lane.shared.if_any(|parts| parts.awaited.by(other.id));
+        let doing = awaited.first().map_or_else(|| "running too".into(), |it| it.describe(now));
+        told.then(format!("\nstep '{}' was ", lane.shared.id().outline.step(other.step)))
+            .then(doing)
+    })
+}
+
+fn tell_run(lane: &Lane, limit: Limit) {
+    if limit.kind() == LimitKind::Run {
+        lane.run().stop(StopLevel::Drain, StopCause::Timeout);
+    }
+}

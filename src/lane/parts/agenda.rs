@@ -1,0 +1,53 @@
+//! The moves that wait until no snapshot is under way.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::job::JobRef;
+use crate::cx::{ScopeId, TaskControl, Ticket};
+use crate::shape::StepIndex;
+
+pub(in crate::lane) enum Todo {
+    /// Signal cancellation to a job.
+    Cancel(JobRef),
+    DropJob(JobRef),
+    /// Start an attempt that has its keys and slot.
+    Begin(JobRef),
+    /// Release what an attempt declared.
+    UnlockDeclared(ScopeId),
+    /// Release a key that was taken by hand.
+    Unlock(Ticket),
+    /// Take the next move in undoing a step's failed attempt.
+    Undo(StepIndex),
+    /// The steps, monitors and tasks are all gone.
+    ConcludeSteps,
+    /// Let `join` tell of a task's failure.
+    LetJoin(Arc<TaskControl>),
+}
+
+#[derive(Default)]
+pub(in crate::lane) struct Agenda {
+    due: VecDeque<Todo>,
+    after_thaw: Vec<Todo>,
+}
+
+impl Agenda {
+    pub(in crate::lane) fn push(&mut self, todo: Todo) {
+        self.due.push_back(todo);
+    }
+
+    /// Sets a move aside until the run's freeze is over.
+    pub(in crate::lane) fn push_after_thaw(&mut self, todo: Todo) {
+        self.after_thaw.push(todo);
+    }
+
+    pub(in crate::lane) fn thaw(&mut self) {
+        if !self.after_thaw.is_empty() {
+            self.due.extend(self.after_thaw.drain(..));
+        }
+    }
+
+    pub(in crate::lane) fn pop(&mut self) -> Option<Todo> {
+        self.due.pop_front()
+    }
+}

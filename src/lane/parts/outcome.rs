@@ -1,0 +1,75 @@
+use std::sync::Arc;
+
+use crate::report::Status;
+
+/// What has happened to a lane so far, as far as its status goes.
+#[derive(Debug, Default)]
+pub(in crate::lane) struct LaneOutcome {
+    failed: bool,
+    cancelled: bool,
+    flaky: bool,
+    skipped: Option<Arc<str>>,
+}
+
+impl LaneOutcome {
+    /// Notes a final failure, and says whether it is the first.
+    pub(in crate::lane) fn fail(&mut self) -> bool {
+        !std::mem::replace(&mut self.failed, true)
+    }
+
+    /// Notes that a cancellation cut something short.
+    pub(in crate::lane) fn cancel(&mut self) {
+        self.cancelled = true;
+    }
+
+    /// Notes a failure that is due a retry.
+    pub(in crate::lane) fn flake(&mut self) {
+        self.flaky = true;
+    }
+
+    pub(in crate::lane) fn skip(&mut self, reason: Arc<str>) {
+        self.skipped = Some(reason);
+    }
+
+    /// Forgets the skip, which holds for one attempt of the lane, and gives its reason.
+    pub(in crate::lane) fn take_skip(&mut self) -> Option<Arc<str>> {
+        self.skipped.take()
+    }
+
+    pub(in crate::lane) fn has_failed(&self) -> bool {
+        self.failed
+    }
+
+    pub(in crate::lane) fn is_skipped(&self) -> bool {
+        self.skipped.is_some()
+    }
+
+    pub(in crate::lane) fn status(&self) -> Status {
+        match self {
+            Self { failed: true, .. } => Status::Failed,
+            Self { cancelled: true, .. } => Status::Cancelled,
+            Self { flaky: true, .. } => Status::Flaky,
+            Self { skipped: Some(_), .. } => Status::Skipped,
+            _ => Status::Passed,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_worst_that_happened_is_the_status() {
+        let mut outcome = LaneOutcome::default();
+        assert_eq!(outcome.status(), Status::Passed);
+        outcome.skip("no quota".into());
+        assert_eq!(outcome.status(), Status::Skipped);
+        outcome.flake();
+        assert_eq!(outcome.status(), Status::Flaky);
+        outcome.cancel();
+        assert_eq!(outcome.status(), Status::Cancelled);
+        assert_eq!([outcome.fail(), outcome.fail()], [true, false]);
+        assert_eq!(outcome.status(), Status::Failed);
+    }
+}

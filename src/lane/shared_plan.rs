@@ -1,0 +1,68 @@
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashMapExt};
+use tracing::Span;
+
+use crate::plan::{Compiled, StepBody};
+use crate::report::LaneId;
+use crate::runtime::{Barrier, Lock};
+use crate::shape::StepIndex;
+
+/// What the lanes of one plan share within one run.
+// Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
+#[repr(align(128))]
+pub(crate) struct SharedPlan {
+    compiled: Arc<Compiled>,
+    run_span: Option<Span>,
+    slots: HashMap<StepIndex, Arc<Lock>>,
+    barriers: HashMap<StepIndex, Arc<Barrier>>,
+}
+
+impl SharedPlan {
+    /// `members` gives the plan's lanes in order, and is called only if the plan has a barrier.
+    pub(crate) fn new(
+        compiled: Arc<Compiled>,
+        run_span: Option<Span>,
+        members: impl FnOnce() -> Arc<[LaneId]>,
+    ) -> Self {
+        let members = std::cell::LazyCell::new(members);
+        let (mut slots, mut barriers) = (HashMap::new(), HashMap::new());
+        for ((def, name), step) in compiled.steps.iter().zip(&compiled.outline.steps).zip(0..) {
+            if let Some(at_once) = def.policy.as_ref().and_then(|policy| policy.concurrency) {
+                slots.insert(step, Lock::slots(name, at_once));
+            }
+            if matches!(def.body, StepBody::Barrier) {
+                let barrier = Barrier::new(name.clone().into(), Arc::clone(&members));
+                barriers.insert(step, Arc::new(barrier));
+            }
+        }
+        Self { compiled, run_span, slots, barriers }
+    }
+
+    #[inline]
+    pub(super) fn compiled(&self) -> &Compiled {
+        &self.compiled
+    }
+
+    #[inline]
+    pub(super) fn run_span(&self) -> Option<&Span> {
+        self.run_span.as_ref()
+    }
+
+    /// The lock of a step that has a concurrency.
+    pub(super) fn slots(&self, step: StepIndex) -> Option<&Arc<Lock>> {
+        self.slots.get(&step)
+    }
+
+    pub(super) fn barrier(&self, step: StepIndex) -> &Arc<Barrier> {
+        &self.barriers[&step]
+    }
+
+    /// Tells the barriers that a lane will reach no more of them.
+    #[inline]
+    pub(super) fn leave_barriers(&self, member: u32) {
+        if !self.barriers.is_empty() {
+            self.barriers.values().for_each(|barrier| barrier.leave(member));
+        }
+    }
+}

@@ -1,0 +1,149 @@
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::call::Call;
+use super::parts::agenda::{Agenda, Todo};
+use super::parts::backgrounds::Backgrounds;
+use super::parts::hook_scopes::HookScopes;
+use super::parts::jobs::Jobs;
+use super::parts::journal_wait::JournalWait;
+use super::parts::outcome::LaneOutcome;
+use super::parts::reading::ClockReading;
+use super::parts::retry::{LaneRetry, StepRetries};
+use super::parts::snapshot::SnapshotState;
+use super::parts::span::LaneSpan;
+use super::parts::steps::LaneSteps;
+use super::parts::teardown::{Halt, Teardown};
+use super::shared_plan::SharedPlan;
+use crate::cx::{LaneShared, Recorder};
+use crate::plan::{Settings, StepDef};
+use crate::report::Nanos;
+use crate::runtime::{AfterSnapshot, Freeze, RunState, Signals};
+use crate::shape::StepIndex;
+
+/// The parts of a lane. It has no rules of its own: those are the [moves](super::moves).
+pub(super) struct Lane {
+    pub(super) shared: Arc<LaneShared>,
+    pub(super) plan: Arc<SharedPlan>,
+    /// Its position among its plan's lanes, by which barriers know it.
+    pub(super) member: u32,
+    /// The run's signals, as last acted on.
+    pub(super) signals: Signals,
+    pub(super) teardown: Teardown,
+    pub(super) steps: LaneSteps,
+    pub(super) jobs: Jobs,
+    pub(super) backgrounds: Backgrounds,
+    pub(super) reading: ClockReading,
+    pub(super) span: LaneSpan,
+    rare: Option<Box<RareParts>>,
+}
+
+/// The parts that a plain passing lane never needs, and so never allocates.
+#[derive(Default)]
+pub(super) struct RareParts {
+    pub(super) calls: VecDeque<Call>,
+    pub(super) agenda: Agenda,
+    pub(super) snapshot: SnapshotState,
+    pub(super) hook_scopes: HookScopes,
+    pub(super) step_retries: StepRetries,
+    pub(super) lane_retry: LaneRetry,
+    pub(super) outcome: LaneOutcome,
+    pub(super) journal_wait: JournalWait,
+    pub(super) after_snapshot: Option<AfterSnapshot>,
+    /// Held until the lane has taken the snapshot that a monitor's failure asks for.
+    pub(super) monitor_freeze: Option<Arc<Freeze>>,
+}
+
+impl Lane {
+    #[inline]
+    pub(super) fn new(
+        shared: Arc<LaneShared>,
+        plan: Arc<SharedPlan>,
+        member: u32,
+        signals: Signals,
+    ) -> Self {
+        Self {
+            shared,
+            plan,
+            member,
+            signals,
+            teardown: Teardown::default(),
+            steps: LaneSteps::default(),
+            jobs: Jobs::default(),
+            backgrounds: Backgrounds::default(),
+            reading: ClockReading::NONE,
+            span: LaneSpan::default(),
+            rare: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn run(&self) -> &RunState {
+        self.shared.run()
+    }
+
+    #[inline]
+    pub(super) fn recorder(&self) -> Recorder<'_> {
+        Recorder::new(&self.shared)
+    }
+
+    #[inline]
+    pub(super) fn def(&self, step: StepIndex) -> &StepDef {
+        &self.plan.compiled().steps[step as usize]
+    }
+
+    #[inline]
+    pub(super) fn settings(&self) -> &Settings {
+        &self.plan.compiled().settings
+    }
+
+    /// The time, without reading the clock if the last reading is still good.
+    #[inline]
+    pub(super) fn now(&self) -> Nanos {
+        self.reading.get().unwrap_or_else(|| self.run().now())
+    }
+
+    /// Lets the next step start at `now`, unless an observer has run since.
+    #[inline]
+    pub(super) fn remember(&mut self, now: Nanos) {
+        self.reading =
+            if self.run().sinks().active { ClockReading::NONE } else { ClockReading::at(now) };
+    }
+
+    #[inline]
+    pub(super) fn rare(&mut self) -> &mut RareParts {
+        #[cold]
+        fn allocate() -> Box<RareParts> {
+            Box::default()
+        }
+        self.rare.get_or_insert_with(allocate)
+    }
+
+    #[inline]
+    pub(super) fn rare_if_any(&self) -> Option<&RareParts> {
+        self.rare.as_deref()
+    }
+
+    #[inline]
+    pub(super) fn take_rare(&mut self) -> Option<Box<RareParts>> {
+        self.rare.take()
+    }
+
+    /// Has the driver do this as soon as the present move ends.
+    pub(super) fn call(&mut self, call: Call) {
+        self.rare().calls.push_back(call);
+    }
+
+    /// Has this done once no snapshot is under way.
+    pub(super) fn later(&mut self, todo: Todo) {
+        self.rare().agenda.push(todo);
+    }
+
+    /// Lets no more steps start. What is under way is stopped once no snapshot is.
+    pub(super) fn halt(&mut self, halt: Halt) {
+        // Only a lane that has its rare parts looks for a halt to carry out.
+        self.rare();
+        self.teardown.ask_to_halt(halt);
+        self.steps.set_deadline(Nanos::NEVER);
+    }
+}

@@ -1,0 +1,85 @@
+//! Which lanes an earlier report proves. In any doubt, more lanes run, never fewer.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::monitor::RunMonitor;
+use super::strictness::Strictness;
+use crate::report::{LaneId, LaneReport, Report, Status, Verdict};
+use crate::text::Plain;
+
+/// What a rerun keeps of the earlier report.
+pub(super) struct Earlier {
+    name: Arc<str>,
+    trouble: Option<String>,
+    had_warnings: bool,
+    monitors: HashSet<String>,
+    /// Each id holds the steps that its lane had then.
+    succeeded: HashMap<LaneId, Status>,
+}
+
+/// The lanes that need not run again.
+pub(crate) struct Proven {
+    /// For each of the run's lanes.
+    pub(crate) lanes: Vec<bool>,
+    /// Why some that had succeeded must, if so.
+    pub(crate) doubt: Option<String>,
+}
+
+/// The run that would leave lanes out.
+#[derive(Clone, Copy)]
+pub(super) struct RerunContext<'a> {
+    pub(super) name: &'a str,
+    pub(super) lanes: &'a [LaneReport],
+    pub(super) monitors: &'a [RunMonitor],
+    pub(super) strictness: Strictness,
+}
+
+impl Earlier {
+    pub(super) fn new(earlier: &Report) -> Self {
+        let succeeded = earlier.lanes().iter().filter(|lane| lane.verdict() == Verdict::Passed);
+        Self {
+            name: earlier.header.name.clone(),
+            trouble: earlier.trouble_outside_lanes(),
+            had_warnings: earlier.warnings().len() > 0,
+            monitors: earlier.monitors().iter().map(|one| one.monitor_name().to_owned()).collect(),
+            succeeded: succeeded.map(|lane| (lane.id().clone(), lane.status())).collect(),
+        }
+    }
+
+    pub(super) fn proven(&self, run: RerunContext<'_>) -> Proven {
+        if let Some(doubt) = self.doubt_of_all(run) {
+            return Proven { lanes: vec![false; run.lanes.len()], doubt: Some(doubt) };
+        }
+        let mut doubt = None;
+        let is_proven = |lane: &LaneReport| {
+            let Some((then, &status)) = self.succeeded.get_key_value(lane.id()) else {
+                return false;
+            };
+            if then.outline.steps != lane.id.outline.steps {
+                let plan = Plain(then.plan());
+                doubt.get_or_insert_with(|| format!("the steps of plan '{plan}' have changed"));
+                false
+            } else if run.strictness.flaky && status == Status::Flaky {
+                doubt.get_or_insert_with(|| "fail_on_flaky is set, and they were flaky".to_owned());
+                false
+            } else {
+                true
+            }
+        };
+        Proven { lanes: run.lanes.iter().map(is_proven).collect(), doubt }
+    }
+
+    fn doubt_of_all(&self, run: RerunContext<'_>) -> Option<String> {
+        if *self.name != *run.name {
+            return Some(format!("the earlier report is of another run, '{}'", Plain(&self.name)));
+        }
+        if run.strictness.warnings && self.had_warnings {
+            return Some("fail_on_warnings is set, and the earlier run had warnings".to_owned());
+        }
+        self.trouble.clone().or_else(|| {
+            let new = run.monitors.iter().find(|one| !self.monitors.contains(one.name()))?;
+            Some(format!("the earlier run had no monitor '{}'", Plain(new.name())))
+        })
+    }
+}

@@ -1,0 +1,7 @@
+//! The public methods of [`Run`](super::Run), by topic. They only fill in its description.
+
+mod lanes;
+mod outputs;
+mod policy;
+mod selection;
+mod stopping;

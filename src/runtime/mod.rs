@@ -1,0 +1,27 @@
+//! What the lanes of a run share: time, signals, locks, barriers and the count of failures.
+
+mod barrier;
+mod clock;
+mod control;
+mod counts;
+mod finished;
+mod freeze;
+mod latch;
+mod locks;
+mod rows;
+mod rules;
+mod shared_timer;
+mod signals;
+mod state;
+mod warnings;
+
+pub(crate) use barrier::Barrier;
+pub(crate) use clock::Clock;
+pub(crate) use freeze::Freeze;
+pub(crate) use latch::Latch;
+pub(crate) use locks::{Access, Claim, Holder, Lock, Permit};
+pub(crate) use rows::{NewRows, Row, RowKind};
+pub(crate) use rules::Rules;
+pub use rules::Stop;
+pub(crate) use signals::{Signals, StopLevel};
+pub(crate) use state::{AfterSnapshot, RunConfig, RunState};

@@ -1,0 +1,23 @@
+use std::time::Duration;
+
+/// What happens to running lanes once [`Run::max_failures`](crate::Run::max_failures) is reached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stop {
+    /// They run to their own end.
+    Drain,
+    /// They are cancelled, once the last failure's snapshot is taken.
+    Cancel,
+}
+
+/// The options of a run that its lanes act on.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Rules {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) max_failures: Option<(usize, Stop)>,
+    pub(crate) max_snapshots: Option<usize>,
+    pub(crate) freeze_on_failure: bool,
+    pub(crate) snapshot_on_cancel: bool,
+    pub(crate) keep_on_failure: bool,
+    pub(crate) without_panic_hook: bool,
+}
