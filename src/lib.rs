@@ -29,19 +29,21 @@
 //! | declare steps, hooks and limits | [`PlanBuilder`], [`StepBuilder`], [`Retry`] |
 //! | write a step | [`Cx`], [`StepError`], [`ensure!`], [`ensure_eq!`] |
 //! | wait for a state, or watch one | [`Wait`], [`Monitor`] |
+//! | run a command or a server | `Cx::exec`, `Cx::process` |
 //! | set the policy between lanes, and the outputs | [`Run`] |
 //! | read the outcome | [`Report`], [`LaneReport`], [`Failure`] |
 //! | tell a new failure from a known flake | [`risk`] |
 //!
-//! The features `html`, `junit` and `progress` are on by default. `capture` adds a `tracing` layer,
-//! `harness` makes runs into tests, and `cli` builds the `laneway` program. The manual is in the
-//! package's `docs` folder.
+//! The features `html`, `junit`, `process` and `progress` are on by default. `capture` adds a
+//! `tracing` layer, `harness` makes runs into tests, and `cli` builds the `laneway` program. The
+//! manual is in the package's `docs` folder.
 
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 
 mod backoff;
 mod blocking;
+mod copy;
 mod cx;
 mod error;
 mod file;
@@ -55,6 +57,8 @@ mod lane;
 mod limits;
 mod output;
 mod plan;
+#[cfg(all(unix, feature = "process"))]
+mod process;
 mod report;
 pub mod risk;
 mod run;
@@ -65,11 +69,15 @@ mod wait;
 
 #[cfg(feature = "capture")]
 pub use cx::CaptureLayer;
+#[cfg(all(unix, feature = "process"))]
+pub use cx::Exec;
 pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError};
 pub use error::{BoxError, StepError, StepResult, WaitError};
 pub use journal::LoadError;
 pub use limits::Limits;
 pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
+#[cfg(all(unix, feature = "process"))]
+pub use process::{Executed, Process};
 pub use report::{
     Activity, ActivityKind, Actor, Artifact, CleanupReport, CleanupStatus, Event, EventKind,
     Failure, FailureGroup, FailureKind, LaneId, LaneReport, LogLine, Mark, MergeError, Note,
@@ -93,6 +101,9 @@ mod manual {
     #[cfg(feature = "harness")]
     #[doc = include_str!("../docs/ci.md")]
     mod ci {}
+    #[cfg(all(unix, feature = "process"))]
+    #[doc = include_str!("../docs/processes.md")]
+    mod processes {}
     #[doc = include_str!("../docs/shards.md")]
     mod shards {}
     #[doc = include_str!("../docs/risk.md")]

@@ -7,12 +7,17 @@
 
 mod acquire;
 mod api;
+mod artifacts;
 mod awaiting;
 mod drain;
 mod output;
 mod parts;
+#[cfg(all(unix, feature = "process"))]
+mod process_groups;
 mod raw;
 mod recorder;
+#[cfg(all(unix, feature = "process"))]
+mod running_command;
 mod scope;
 mod shared;
 mod task_control;
@@ -26,6 +31,8 @@ pub use api::capture::CaptureLayer;
 pub(crate) use api::capture::capturing;
 pub use api::context::Cx;
 pub use api::evidence::AttachError;
+#[cfg(all(unix, feature = "process"))]
+pub use api::exec::Exec;
 pub use api::keys::{KeyGuard, LockError};
 pub use api::marks::OrderError;
 pub use api::outputs::OutputError;
@@ -35,6 +42,8 @@ pub(crate) use parts::awaited::Awaited;
 pub(crate) use parts::cleanups::{Cleanup, Deferred};
 pub(crate) use parts::hooks::LaneHook;
 pub(crate) use parts::mail::{Mail, Spawn};
+#[cfg(all(unix, feature = "process"))]
+pub(crate) use process_groups::end_process_groups;
 pub(crate) use raw::RawCx;
 pub(crate) use recorder::Recorder;
 pub(crate) use scope::{Attempt, Scope, ScopeId, Ticket};

@@ -48,23 +48,19 @@ impl<'a> Recorder<'a> {
 
     /// Adds an entry whatever the caps, and gives its position.
     pub(crate) fn add<E: Entry>(self, entry: E) -> Option<u32> {
-        self.add_with(false, |_| entry)
+        self.add_with(false, || entry)
     }
 
     /// Adds an entry unless its list is full.
     pub(crate) fn add_capped<E: Entry>(self, by: &Actor, entry: E) -> Option<u32> {
-        self.add_with(true, |_| entry).or_else(|| self.mark_full::<E>(by))
+        self.add_with(true, || entry).or_else(|| self.mark_full::<E>(by))
     }
 
-    pub(super) fn add_with<E: Entry>(
-        self,
-        capped: bool,
-        make: impl FnOnce(usize) -> E,
-    ) -> Option<u32> {
+    pub(super) fn add_with<E: Entry>(self, capped: bool, make: impl FnOnce() -> E) -> Option<u32> {
         self.change(E::added, |detail| {
             let index = E::list(detail).len();
             (!capped || index < self.0.run().limits().entries).then(|| {
-                make(index).push(detail);
+                make().push(detail);
                 index as u32
             })
         })

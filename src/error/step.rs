@@ -163,6 +163,11 @@ impl StepError {
         Self(Box::new(Inner { error: Original(Repr::Boxed(error.into())), class }))
     }
 
+    /// An error of a method of `Cx`, with the line of the user's call.
+    pub(crate) fn at(line: &'static Location<'static>, error: impl Into<BoxError>) -> Self {
+        Self::new(error, Class { line: Some(line.into()), ..Class::default() })
+    }
+
     /// An error whose message is `what`, caused by `cause` if there is one.
     pub(crate) fn caused(what: String, cause: Option<Self>, class: Class) -> Self {
         match cause {

@@ -67,7 +67,9 @@ impl ArtifactQueue {
         if pending.is_closed {
             return;
         }
-        let (backlog, size) = (self.backlog(), artifact.size as usize);
+        // A file that was copied into place needs only its line.
+        let size = artifact.content.get().map_or(0, |bytes| bytes.as_ref().len());
+        let backlog = self.backlog();
         let fits = self.limits.check(backlog + size, &self.folder);
         let artifact = fits.is_ok().then(|| artifact.clone());
         let bytes = line.len() + if fits.is_ok() { size } else { 0 };

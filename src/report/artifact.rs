@@ -10,19 +10,20 @@ use std::{fmt, fs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::Error as _;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use smol_str::SmolStr;
 
 use super::actor::Actor;
 use super::content::Content;
 use super::nanos::Nanos;
+use crate::file::cannot;
 use crate::text::{SNIFFED, is_text};
 
 /// The endings of texts that are read from the top. Any other text is taken for a log.
 const DOCUMENTS: [&str; 12] =
     ["csv", "diff", "htm", "html", "json", "md", "patch", "svg", "toml", "xml", "yaml", "yml"];
 
-/// A file attached by [`Cx::attach`](crate::Cx::attach).
+/// A file attached by [`Cx::attach`](crate::Cx::attach) or its like, or the output of a process.
 #[derive(Clone, Debug)]
 pub struct Artifact {
     pub(crate) name: SmolStr,
@@ -116,6 +117,9 @@ impl Artifact {
 
     /// Opens its file, once that is known to be a plain file inside the folder.
     pub(crate) fn open(&self) -> io::Result<File> {
+        if let Content::Temporary(path) = &self.content {
+            return File::open(&**path).map_err(|error| cannot("read", path, &error));
+        }
         let (Some(folder), Some(path)) = (&self.folder, self.path()) else {
             let advice = "the artifact is in a report folder: open the report with `Report::load`";
             return Err(io::Error::new(io::ErrorKind::NotFound, advice));
@@ -130,9 +134,7 @@ impl Artifact {
             }
             File::open(&path)
         };
-        checked().map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot read {}: {error}", path.display()))
-        })
+        checked().map_err(|error| cannot("read", &path, &error))
     }
 }
 
@@ -157,7 +159,11 @@ struct Stored<'a> {
 
 impl Serialize for Artifact {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let inline = self.content.get().filter(|_| self.path.is_none());
+        let inline = match self.content {
+            _ if self.path.is_some() => None,
+            Content::Temporary(_) => Some(self.read().map_err(ser::Error::custom)?.into()),
+            _ => self.content.get(),
+        };
         let text = inline.as_ref().and_then(|bytes| str::from_utf8(bytes.as_ref()).ok());
         let binary = inline.as_ref().filter(|_| text.is_none());
         let stored = Stored {

@@ -1,7 +1,9 @@
-//! An artifact's bytes, while they are in memory.
+//! Where an artifact's bytes are.
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
+
+use tempfile::TempPath;
 
 use crate::guard::lock;
 
@@ -13,6 +15,8 @@ pub(crate) enum Content {
     #[default]
     OnDisk,
     Kept(Bytes),
+    /// In a file outside any report folder, which goes with the last clone.
+    Temporary(Arc<TempPath>),
     /// Due to be written, which frees them for every clone.
     Unwritten(Arc<Mutex<Option<Bytes>>>),
 }
@@ -28,7 +32,7 @@ impl Content {
 
     pub(crate) fn get(&self) -> Option<Bytes> {
         match self {
-            Self::OnDisk => None,
+            Self::OnDisk | Self::Temporary(_) => None,
             Self::Kept(bytes) => Some(bytes.clone()),
             Self::Unwritten(bytes) => lock(bytes).clone(),
         }

@@ -85,7 +85,7 @@ pub enum EventKind {
     SnapshotStarted(Snapshot),
     /// A lane's hooks have ended, or were left out.
     SnapshotFinished(Snapshot),
-    /// A file was attached.
+    /// A file was attached. A process's log is told of again when it ends, with its size.
     Artifact(Artifact),
     /// A note was made.
     Note(Note),

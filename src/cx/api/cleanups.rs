@@ -50,8 +50,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
 
     /// Keeps a value alive past this step, so that hooks can still see it after a failure.
     ///
-    /// A step that returns has dropped its locals, and with them any temporary folder or child
-    /// process. The lane lets go of a kept value at its place among the cleanups.
+    /// A step that returns has dropped its locals, and with them any temporary folder or
+    /// connection. The lane lets go of a kept value at its place among the cleanups.
     ///
     /// ```
     /// # let mut plan = laneway::Plan::<()>::builder("server");
@@ -76,7 +76,12 @@ impl<T: Send + Sync + 'static> Cx<T> {
     }
 }
 
-fn defer(cx: &RawCx, name: SmolStr, declared: &'static Location<'static>, start: Start) {
+pub(in crate::cx) fn defer(
+    cx: &RawCx,
+    name: SmolStr,
+    declared: &'static Location<'static>,
+    start: Start,
+) {
     let by = cx.lane().new_actor(Origin::Cleanup, name, cx.scope().attempt_number());
     let status = CleanupStatus::Pending;
     let entry = cx.recorder().add(CleanupReport { by: by.clone(), status, start: None, end: None });

@@ -4,16 +4,15 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use serde::Serialize;
-use smol_str::SmolStr;
 
 use super::context::Cx;
+use crate::cx::artifacts::attach;
 use crate::cx::parts::hooks::LaneHook;
 use crate::cx::raw::RawCx;
 use crate::cx::recorder::name;
 use crate::cx::work::Work;
 use crate::error::StepResult;
-use crate::journal::folder::artifact_path;
-use crate::report::{Artifact, Content, Failure};
+use crate::report::Failure;
 
 /// A value could not be attached as JSON.
 #[derive(Debug, thiserror::Error)]
@@ -74,32 +73,5 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// Adds a line to the lane's report.
     pub fn note(&self, text: impl Into<String>) {
         self.raw().recorder().note(self.raw().actor(), &text.into());
-    }
-}
-
-fn attach(cx: &RawCx, name: SmolStr, mut content: Vec<u8>) {
-    let (lane, run) = (cx.lane(), cx.run());
-    let cut_from = (content.len() > run.limits().artifact_bytes).then_some(content.len() as u64);
-    content.truncate(run.limits().artifact_bytes);
-    let (by, at, snapshot) = (cx.actor(), run.now(), cx.scope().snapshot());
-    let folder = run.sinks().journal.as_ref().map(|journal| journal.folder.clone());
-    let size = content.len() as u64;
-    let content =
-        if folder.is_some() { Content::unwritten(content) } else { Content::new(content) };
-    let added = cx.recorder().add_with(snapshot.is_none(), |index| Artifact {
-        path: folder
-            .is_some()
-            .then(|| artifact_path(lane.row().number() as usize, lane.id(), index, &name).into()),
-        size,
-        content,
-        by: by.clone(),
-        name,
-        at,
-        cut_from,
-        snapshot,
-        folder,
-    });
-    if added.is_none() {
-        cx.recorder().mark_full::<Artifact>(&by);
     }
 }

@@ -3,9 +3,13 @@
 pub(super) mod background;
 #[cfg(feature = "capture")]
 pub(super) mod capture;
-mod cleanups;
+pub(super) mod cleanups;
 pub(super) mod context;
 pub(super) mod evidence;
+#[cfg(all(unix, feature = "process"))]
+pub(super) mod exec;
 pub(super) mod keys;
 pub(super) mod marks;
 pub(super) mod outputs;
+#[cfg(all(unix, feature = "process"))]
+mod process;

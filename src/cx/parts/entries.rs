@@ -6,6 +6,7 @@ pub(crate) struct LaneEntries {
     detail: Option<Box<Detail>>,
     /// The lists that have reached their cap.
     full: Vec<&'static str>,
+    files: usize,
 }
 
 impl LaneEntries {
@@ -20,6 +21,12 @@ impl LaneEntries {
             self.full.push(E::LIST);
         }
         is_news
+    }
+
+    /// A number that no other of the lane's files has.
+    pub(crate) fn next_file(&mut self) -> usize {
+        self.files += 1;
+        self.files - 1
     }
 
     /// `None` if nothing was recorded.

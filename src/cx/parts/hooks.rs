@@ -26,9 +26,16 @@ pub(crate) struct LaneHooks {
 }
 
 impl LaneHooks {
-    pub(crate) fn add(&mut self, owner: ScopeId, hook: LaneHook) {
+    /// Gives the hook's number.
+    pub(crate) fn add(&mut self, owner: ScopeId, hook: LaneHook) -> u64 {
         self.hooks.push(owner, (self.added, hook));
         self.added += 1;
+        self.added - 1
+    }
+
+    #[cfg(all(unix, feature = "process"))]
+    pub(crate) fn remove(&mut self, number: u64) -> Option<LaneHook> {
+        self.hooks.take_newest(|(its, _)| *its == number).map(|(_, hook)| hook)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

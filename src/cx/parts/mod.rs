@@ -13,6 +13,8 @@ pub(super) mod mail;
 pub(super) mod marks;
 pub(super) mod outputs;
 pub(super) mod owned_stack;
+#[cfg(all(unix, feature = "process"))]
+pub(super) mod processes;
 pub(super) mod unit_outputs;
 
 use std::sync::Arc;
@@ -32,6 +34,8 @@ pub(crate) struct SharedParts {
     pub(super) cancellations: cancellations::Cancellations,
     #[cfg(feature = "capture")]
     pub(super) logs: logs::RecentLogs,
+    #[cfg(all(unix, feature = "process"))]
+    pub(super) processes: Vec<processes::LiveGroup>,
     /// How often the tasks that are being drained were woken.
     pub(super) task_wakes: Option<Arc<AtomicU64>>,
 }

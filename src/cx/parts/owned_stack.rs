@@ -26,6 +26,17 @@ impl<T> OwnedStack<T> {
     /// Takes the newest entry, or the newest of one owner.
     pub(crate) fn pop(&mut self, of: Option<ScopeId>) -> Option<T> {
         let position = self.newest(of)?;
+        self.take_at(position)
+    }
+
+    /// Takes the newest entry that `pick` accepts.
+    #[cfg(all(unix, feature = "process"))]
+    pub(crate) fn take_newest(&mut self, pick: impl Fn(&T) -> bool) -> Option<T> {
+        let is_picked = |(_, value): &(_, Option<T>)| value.as_ref().is_some_and(&pick);
+        self.take_at(self.entries.iter().rposition(is_picked)?)
+    }
+
+    fn take_at(&mut self, position: usize) -> Option<T> {
         let (owner, value) = &mut self.entries[position];
         self.index.remove(&(*owner, position));
         let value = value.take();

@@ -34,6 +34,10 @@ pub(super) fn finish(mut lane: Lane) -> FinishedLane {
         lane.recorder().keep_logs();
     }
     let Lane { shared, plan, member, teardown, steps, reading, .. } = lane;
+    #[cfg(all(unix, feature = "process"))]
+    if shared.has_parts() {
+        crate::cx::end_process_groups(&shared, teardown.is_withholding());
+    }
     let (attempts, detail) = (shared.lane_attempt(), close(&shared));
     if teardown.is_withholding() {
         std::mem::forget(shared.clone());

@@ -1,0 +1,151 @@
+//! A command from its start to its end, and what its lane knows of it meanwhile.
+
+use std::panic::Location;
+use std::process::Command;
+use std::sync::Arc;
+
+use smol_str::SmolStr;
+
+use super::artifacts::attach;
+use super::awaiting::Awaiting;
+use super::parts::awaited::Awaited;
+use super::process_groups::{self, KillOnDrop};
+use super::raw::RawCx;
+use super::recorder::name;
+use crate::error::{StepError, StepResult, Wording};
+use crate::process::{Captured, Executed, GRACE, HowItEnded, ProcessGroup, Streams};
+use crate::process::{at_real_pace, command_line, program_name};
+use crate::report::{ActivityKind, Nanos, Status};
+use crate::text::{Count, Time, bounded};
+
+/// How much of the end of each stream is in an error, and how much in a snapshot.
+const IN_ERROR: usize = 16 << 10;
+const IN_SNAPSHOT: usize = 64 << 10;
+/// A longer command line is cut, so that it does not crowd out the output.
+const LONGEST_LINE: usize = 4 << 10;
+
+pub(super) struct ExecOptions {
+    declared: &'static Location<'static>,
+    pub(super) accepted: Vec<i32>,
+    pub(super) input: Option<Vec<u8>>,
+    pub(super) max_output: usize,
+}
+
+impl ExecOptions {
+    pub(super) fn new(declared: &'static Location<'static>) -> Self {
+        Self { declared, accepted: vec![0], input: None, max_output: 64 << 20 }
+    }
+}
+
+pub(super) async fn run_command(
+    cx: &RawCx,
+    command: &mut Command,
+    ExecOptions { declared, accepted, input, max_output }: ExecOptions,
+) -> StepResult<Executed> {
+    let output = Captured::new(max_output);
+    let owner =
+        process_groups::start(cx, command, Streams::Apart { input }, output.clone(), declared)?;
+    let running = Arc::new(RunningCommand {
+        line: bounded(&command_line(command), LONGEST_LINE),
+        program: name(program_name(command)),
+        group: owner.0.clone(),
+        output,
+        start: cx.run().now(),
+        declared,
+        is_of_hook: cx.scope().hook().is_some(),
+    });
+    let doing = format!("running `{}`", running.line);
+    let awaiting = Awaiting::begin(cx, ActivityKind::Wait, running.clone(), &doing);
+    let for_hook = running.clone();
+    let hook = move |cx| for_hook.clone().attach_so_far(cx);
+    let hook = process_groups::add_hook(cx, running.program.clone(), declared, hook);
+    let _registered = Registered { cx, running: &running, hook, owner: Some(owner) };
+
+    let Some(exit) = at_real_pace(cx.unless_cancelled(running.group.gone())).await else {
+        running.group.stop(GRACE);
+        let _ = at_real_pace(running.group.gone()).await;
+        let problem = format!("was stopped: {}", cx.cancellation_hint());
+        return Err(StepError::fatal(running.error(&problem)));
+    };
+    let problem = match exit {
+        _ if running.output.has_overflowed() => {
+            format!("wrote more than {}, which is its max_output", Count(max_output, "byte"))
+        }
+        Ok(exit) => match exit.status.code().filter(|code| accepted.contains(code)) {
+            Some(code) => {
+                awaiting.end(Status::Passed);
+                return Ok(Executed::new(code, running.output.take()));
+            }
+            None => HowItEnded(exit.status).to_string(),
+        },
+        Err(why) => format!("failed: {why}"),
+    };
+    awaiting.end(Status::Failed);
+    Err(running.error(&problem))
+}
+
+struct RunningCommand {
+    line: String,
+    program: SmolStr,
+    group: ProcessGroup,
+    output: Captured,
+    start: Nanos,
+    declared: &'static Location<'static>,
+    is_of_hook: bool,
+}
+
+impl RunningCommand {
+    fn error(&self, problem: &str) -> StepError {
+        let message = format!("`{}` {problem}{}", self.line, self.output.ends(IN_ERROR));
+        StepError::at(self.declared, message)
+    }
+
+    async fn attach_so_far(self: Arc<Self>, cx: RawCx) -> StepResult {
+        at_real_pace(self.group.caught_up()).await;
+        let text = format!("$ {}{}\n", self.line, self.output.ends(IN_SNAPSHOT));
+        attach(&cx, name(format!("{}.log", self.program)), text.into());
+        Ok(())
+    }
+}
+
+impl Awaited for RunningCommand {
+    fn describe(&self, now: Nanos) -> Wording {
+        let doing = format!("running `{}`, {} so far", self.line, Time(now.since(self.start)));
+        // A hook's timeout gets no snapshot, which would have the output.
+        let output = if self.is_of_hook { self.output.ends(IN_ERROR) } else { String::new() };
+        Wording::from(doing).then(output)
+    }
+
+    fn location(&self) -> Option<&'static Location<'static>> {
+        Some(self.declared)
+    }
+}
+
+/// Takes the command out of its lane, however its future ends.
+struct Registered<'a> {
+    cx: &'a RawCx,
+    running: &'a RunningCommand,
+    hook: Option<u64>,
+    owner: Option<KillOnDrop>,
+}
+
+impl Drop for Registered<'_> {
+    fn drop(&mut self) {
+        let Self { cx, running, .. } = *self;
+        drop(cx.lane().if_any(|parts| parts.hooks.remove(self.hook?)));
+        process_groups::forget_gone(cx.lane());
+        // If it is the lane that drops it, the command gets its grace, and the cleanups wait.
+        let is_given_grace = !running.group.is_settled()
+            && cx.is_cancelled()
+            && !cx.run().control().signals().aborted();
+        let Some(owner) = self.owner.take().filter(|_| is_given_grace) else { return };
+        running.group.stop(GRACE);
+        let (title, declared) = (format!("wait for {} to stop", running.program), running.declared);
+        process_groups::add_cleanup(cx, title, declared, async move |cx| {
+            let owner = owner;
+            let exit = at_real_pace(owner.0.gone()).await;
+            process_groups::forget_gone(cx.lane());
+            exit.map(drop).map_err(|why| StepError::at(declared, why))
+        });
+    }
+}

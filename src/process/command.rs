@@ -1,0 +1,139 @@
+//! Starting a command, and telling people what it is.
+
+use std::fmt;
+use std::io::{self, PipeReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+/// How a child's standard streams are connected, unless its command says otherwise.
+pub(crate) enum Streams {
+    /// Standard output is the first pipe, and standard error the second.
+    Apart { input: Option<Vec<u8>> },
+    /// Both go to the first pipe, which keeps their order.
+    Together,
+}
+
+/// Starts `command` as the leader of a new group, and gives the pipes that it writes to.
+pub(super) fn spawn(
+    command: &mut Command,
+    streams: Streams,
+) -> io::Result<(Child, [Option<PipeReader>; 2])> {
+    let [stdin, stdout, stderr] = redirected(command);
+    let (input, shared) = match streams {
+        Streams::Apart { input } => (input, None),
+        Streams::Together => (None, (!stdout && !stderr).then(io::pipe).transpose()?),
+    };
+    if input.is_some() && stdin {
+        return Err(io::Error::other("it has both `input` and a standard input of its own"));
+    }
+    let pipe_the_rest = |command: &mut Command| {
+        let setters = [Command::stdin::<Stdio>, Command::stdout, Command::stderr];
+        for (set, _) in setters.iter().zip([stdin, stdout, stderr]).filter(|(_, own)| !own) {
+            set(command, Stdio::piped());
+        }
+    };
+    pipe_the_rest(command);
+    if let Some((_, writer)) = &shared {
+        command.stdout(writer.try_clone()?).stderr(writer.try_clone()?);
+    }
+    let child = command.process_group(0).spawn();
+    // The command must not keep the shared pipe open, and may be used again.
+    pipe_the_rest(command);
+    let mut child = child.map_err(|error| explain(command, error))?;
+
+    if let (Some(mut stdin), Some(input)) = (child.stdin.take(), input) {
+        // A program need not read all its input.
+        let feed = move || drop(io::Write::write_all(&mut stdin, &input));
+        if let Err(error) = std::thread::Builder::new().name("laneway-input".into()).spawn(feed) {
+            let _ = (child.kill(), child.wait());
+            return Err(error);
+        }
+    }
+    let stdout = child.stdout.take().map(|pipe| OwnedFd::from(pipe).into());
+    let stderr = child.stderr.take().map(|pipe| OwnedFd::from(pipe).into());
+    Ok((child, [shared.map(|(reader, _)| reader).or(stdout), stderr]))
+}
+
+/// Whether the user has sent each of the three standard streams somewhere other than a new pipe.
+///
+/// `Command` has no getters for them, but its `Debug` shows those that are set. An argument cannot
+/// pass for one, since its line breaks are escaped.
+fn redirected(command: &Command) -> [bool; 3] {
+    let fields = format!("{command:#?}");
+    ["stdin", "stdout", "stderr"].map(|stream| {
+        let value = fields.split_once(&format!("\n    {stream}: Some("));
+        value.is_some_and(|(_, value)| !value.trim_start().starts_with("MakePipe"))
+    })
+}
+
+/// The system says "No such file or directory" of the program and of the working folder alike.
+fn explain(command: &Command, error: io::Error) -> io::Error {
+    let program = command.get_program();
+    let why = match command.get_current_dir() {
+        Some(folder) if !folder.is_dir() => format!("there is no folder {}", folder.display()),
+        _ if error.kind() == io::ErrorKind::NotFound
+            && !program.as_encoded_bytes().contains(&b'/') =>
+        {
+            format!("`{}` is not on the PATH", program.display())
+        }
+        _ => return error,
+    };
+    io::Error::new(error.kind(), format!("{why}: {error}"))
+}
+
+/// The program and its arguments, as a shell would take them. The environment is left out.
+pub(crate) fn command_line(command: &Command) -> String {
+    let words = std::iter::once(command.get_program()).chain(command.get_args());
+    let words = words.map(|word| quoted(&word.to_string_lossy()));
+    words.collect::<Vec<_>>().join(" ")
+}
+
+/// The program's file name.
+pub(crate) fn program_name(command: &Command) -> String {
+    let program = command.get_program();
+    Path::new(program).file_name().unwrap_or(program).to_string_lossy().into_owned()
+}
+
+/// How a process ended, as the middle of a sentence.
+pub(crate) struct HowItEnded(pub(crate) ExitStatus);
+
+impl fmt::Display for HowItEnded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.code() {
+            Some(code) => write!(f, "exited with code {code}"),
+            None => write!(f, "was ended by {}", self.0),
+        }
+    }
+}
+
+fn quoted(word: &str) -> String {
+    let is_bare = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
+    match !word.is_empty() && word.chars().all(is_bare) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_streams_that_the_user_has_set_are_told_from_the_rest() {
+        let mut command = Command::new("cat");
+        command.arg("\n    stdin: Some(").env("\n    stdout: Some(", "");
+        assert_eq!(redirected(&command), [false; 3]);
+        command.stdin(tempfile::tempfile().unwrap()).stdout(Stdio::piped()).stderr(Stdio::null());
+        assert_eq!(redirected(&command), [true, false, true]);
+    }
+
+    #[test]
+    fn a_command_line_can_be_pasted_into_a_shell() {
+        let mut command = Command::new("sh");
+        command.args(["-c", "echo 'a' $b", "", "--c=d"]);
+        let line = command_line(&command);
+        assert_eq!(line, r"sh -c 'echo '\''a'\'' $b' '' --c=d");
+    }
+}

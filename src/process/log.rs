@@ -1,0 +1,159 @@
+//! A process's output, in a file.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use super::pipes::OutputSink;
+use crate::copy::{Copied, Cut};
+use crate::file::cannot;
+use crate::guard::lock;
+
+/// How much of the end is also in memory, where a full disk cannot lose it.
+const IN_MEMORY: usize = 64 << 10;
+
+/// Writes the output. Past its cap the file loses its middle.
+pub(crate) struct LogFile {
+    file: File,
+    path: PathBuf,
+    cap: u64,
+    /// The file's length.
+    size: u64,
+    end: LogEnd,
+}
+
+/// What others can see of a [`LogFile`] while it is written.
+#[derive(Clone, Default)]
+pub(crate) struct LogEnd(Arc<Mutex<LogState>>);
+
+#[derive(Default)]
+struct LogState {
+    latest: VecDeque<u8>,
+    /// How many bytes have come, and how many are in the file.
+    total: u64,
+    size: u64,
+    error: Option<String>,
+}
+
+impl LogFile {
+    /// `file` is the empty file at `path`.
+    pub(crate) fn new(file: File, path: &Path, cap: u64) -> (Self, LogEnd) {
+        let (path, end) = (path.to_owned(), LogEnd::default());
+        (Self { file, path, cap, size: 0, end: end.clone() }, end)
+    }
+
+    /// Appends `bytes`, and cuts the file if it is then longer than `longest`.
+    fn append(&mut self, bytes: &[u8], longest: u64) {
+        let mut state = lock(&self.end.0);
+        state.total += bytes.len() as u64;
+        state.latest.extend(bytes);
+        let excess = state.latest.len().saturating_sub(IN_MEMORY);
+        state.latest.drain(..excess);
+        if state.error.is_some() {
+            return;
+        }
+        drop(state);
+        let written = self.file.write_all_at(bytes, self.size).and_then(|()| {
+            self.size += bytes.len() as u64;
+            if self.size > longest { self.cut() } else { Ok(()) }
+        });
+        let mut state = lock(&self.end.0);
+        state.size = self.size;
+        state.error = written.err().map(|error| cannot("write", &self.path, &error).to_string());
+    }
+
+    fn cut(&mut self) -> io::Result<()> {
+        let Cut { start, mark, end } = Cut::of(&mut &self.file, self.size, self.cap)?;
+        self.file.write_all_at(mark.as_bytes(), start.end)?;
+        let (mut to, mut buffer) = (start.end + mark.len() as u64, vec![0; IN_MEMORY]);
+        for from in end.clone().step_by(IN_MEMORY) {
+            let piece = &mut buffer[..(end.end - from).min(IN_MEMORY as u64) as usize];
+            self.file.read_exact_at(piece, from)?;
+            self.file.write_all_at(piece, to)?;
+            to += piece.len() as u64;
+        }
+        self.size = to;
+        self.file.set_len(to)
+    }
+}
+
+impl OutputSink for LogFile {
+    fn write(&mut self, _: usize, bytes: &[u8]) {
+        // The slack keeps a chatty process from having its file moved at every write.
+        self.append(bytes, self.cap.saturating_add(self.cap / 2));
+    }
+
+    fn close(&mut self) {
+        self.append(&[], self.cap);
+    }
+}
+
+impl LogEnd {
+    /// At most the last `cap` bytes. If there were more, a line says so, in place of a split one.
+    pub(crate) fn latest(&self, cap: usize) -> Vec<u8> {
+        let mut state = lock(&self.0);
+        let total = state.total;
+        let latest = &*state.latest.make_contiguous();
+        let latest = &latest[latest.len().saturating_sub(cap)..];
+        if latest.len() as u64 == total {
+            return latest.to_vec();
+        }
+        let second_line = latest.trim_ascii_end().iter().position(|&byte| byte == b'\n');
+        ["… [earlier output is cut] …\n".as_bytes(), &latest[second_line.map_or(0, |at| at + 1)..]]
+            .concat()
+    }
+
+    /// At most the last `count` lines, and 4 KiB.
+    pub(crate) fn last_lines(&self, count: usize) -> String {
+        let latest = self.latest(4 << 10);
+        let latest = String::from_utf8_lossy(latest.trim_ascii_end());
+        let start = latest.rmatch_indices('\n').nth(count - 1).map_or(0, |(at, _)| at + 1);
+        latest[start..].to_owned()
+    }
+
+    /// What is in the file.
+    pub(crate) fn copied(&self) -> Copied {
+        let LogState { total, size, .. } = *lock(&self.0);
+        Copied { size, cut_from: (total > size).then_some(total) }
+    }
+
+    /// Why the file lacks some of the output, if it does.
+    pub(crate) fn error(&self) -> Option<String> {
+        lock(&self.0).error.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_log_keeps_both_ends_within_its_cap() {
+        let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
+        let (mut log, end) = LogFile::new(file, &path, 200_000);
+        let lines: Vec<_> = (0..100_000).map(|n| format!("line {n} é\n")).collect();
+        lines.chunks(70).for_each(|lines| log.write(0, lines.concat().as_bytes()));
+        log.close();
+        let (kept, whole) = (std::fs::read_to_string(&path).unwrap(), lines.concat());
+        let (first, last) = kept.split_once("\n… [cut at 200000 bytes] …\n").unwrap();
+        assert!(whole.starts_with(first) && whole.ends_with(last));
+        assert!(first.len() > 99_900 && last.len() > 99_900 && kept.len() <= 200_000);
+        let Copied { size, cut_from } = end.copied();
+        assert_eq!((size, cut_from), (kept.len() as u64, Some(whole.len() as u64)));
+        assert_eq!(end.latest(20), "… [earlier output is cut] …\nline 99999 é\n".as_bytes());
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_full_disk_is_named_and_the_end_is_still_known() {
+        let full = File::options().write(true).open("/dev/full").unwrap();
+        let (mut log, end) = LogFile::new(full, Path::new("etcd.log"), 100);
+        log.write(0, b"starting\n");
+        log.write(0, b"FATAL");
+        assert!(end.error().unwrap().starts_with("cannot write etcd.log: No space left"));
+        assert_eq!(end.latest(100), b"starting\nFATAL");
+    }
+}

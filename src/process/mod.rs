@@ -1,0 +1,21 @@
+//! Child processes, each in a process group of its own and tended by a plain thread.
+
+mod captured;
+mod command;
+mod executed;
+mod group;
+mod handle;
+mod log;
+mod members;
+mod pace;
+mod pipes;
+mod state;
+
+pub(crate) use captured::Captured;
+pub(crate) use command::{HowItEnded, Streams, command_line, program_name};
+pub use executed::Executed;
+pub(crate) use group::{GRACE, ProcessGroup};
+pub use handle::Process;
+pub(crate) use log::{LogEnd, LogFile};
+pub(crate) use pace::at_real_pace;
+pub(crate) use pipes::OutputSink;

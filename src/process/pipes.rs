@@ -1,0 +1,88 @@
+//! Reading a child's output without ever waiting for its end, which a grandchild could put off.
+
+use std::io::{self, PipeReader, Read};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+/// Where a child's output goes. It is called on the child's own thread.
+pub(crate) trait OutputSink: Send + 'static {
+    /// Takes bytes of the first or the second pipe.
+    fn write(&mut self, pipe: usize, bytes: &[u8]);
+
+    /// Whether it wants no more, so that the child should be killed.
+    fn is_full(&self) -> bool {
+        false
+    }
+
+    /// Nothing more will come.
+    fn close(&mut self) {}
+}
+
+pub(super) struct Pipes<S> {
+    /// One that has ended is `None`.
+    readers: [Option<PipeReader>; 2],
+    sink: S,
+    buffer: Vec<u8>,
+}
+
+impl<S: OutputSink> Pipes<S> {
+    pub(super) fn new(readers: [Option<PipeReader>; 2], sink: S) -> Self {
+        Self { readers, sink, buffer: vec![0; 64 << 10] }
+    }
+
+    pub(super) fn have_ended(&self) -> bool {
+        self.readers.iter().all(Option::is_none)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.sink.is_full()
+    }
+
+    /// Waits up to `patience` for a pipe to have bytes or to end, and says whether one did.
+    pub(super) fn pump(&mut self, patience: Duration) -> bool {
+        let open =
+            self.readers.iter().enumerate().filter_map(|(at, one)| Some((at, one.as_ref()?)));
+        let (open, mut polled): (Vec<_>, Vec<_>) =
+            open.map(|(at, reader)| (at, PollFd::new(reader, PollFlags::IN))).unzip();
+        // A signal may cut the wait short, which does no harm.
+        let _ = poll(&mut polled, Some(&Timespec::try_from(patience).unwrap_or_default()));
+        let ready = open.into_iter().zip(polled).filter(|(_, one)| !one.revents().is_empty());
+        let ready: Vec<_> = ready.map(|(at, _)| at).collect();
+        for &pipe in &ready {
+            self.read(pipe);
+        }
+        !ready.is_empty()
+    }
+
+    /// Reads all that has been written up to now.
+    pub(super) fn catch_up(&mut self) {
+        for pipe in 0..self.readers.len() {
+            let waiting = self.readers[pipe].as_ref().map(rustix::io::ioctl_fionread);
+            let mut left = waiting.and_then(Result::ok).unwrap_or(0);
+            while left > 0 && self.readers[pipe].is_some() {
+                left = left.saturating_sub(self.read(pipe) as u64);
+            }
+        }
+    }
+
+    /// Catches up, closes the sink, and gives the pipes that something still holds open.
+    pub(super) fn close(mut self) -> impl Iterator<Item = PipeReader> {
+        self.catch_up();
+        self.sink.close();
+        self.readers.into_iter().flatten()
+    }
+
+    fn read(&mut self, pipe: usize) -> usize {
+        let Some(reader) = &mut self.readers[pipe] else { return 0 };
+        match reader.read(&mut self.buffer) {
+            Ok(count @ 1..) => {
+                self.sink.write(pipe, &self.buffer[..count]);
+                return count;
+            }
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            _ => self.readers[pipe] = None,
+        }
+        0
+    }
+}

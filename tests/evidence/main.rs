@@ -1,0 +1,12 @@
+//! Real programs.
+#![cfg(unix)]
+#![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
+
+#[cfg(feature = "process")]
+mod commands;
+#[cfg(feature = "process")]
+mod processes;
+mod scratch;
+#[allow(dead_code, reason = "the engine's tests use the rest")]
+#[path = "../engine/support.rs"]
+mod support;
