@@ -32,6 +32,7 @@
 //! | run a command or a server | `Cx::exec`, `Cx::process` |
 //! | set the policy between lanes, and the outputs | [`Run`] |
 //! | read the outcome | [`Report`], [`LaneReport`], [`Failure`] |
+//! | remove what a killed run has left | [`Resource`], [`Sweep`] |
 //! | tell a new failure from a known flake | [`risk`] |
 //!
 //! The features `html`, `junit`, `process` and `progress` are on by default. `capture` adds a
@@ -64,6 +65,7 @@ pub mod risk;
 mod run;
 mod runtime;
 mod shape;
+mod sweep;
 mod text;
 mod wait;
 
@@ -71,7 +73,7 @@ mod wait;
 pub use cx::CaptureLayer;
 #[cfg(all(unix, feature = "process"))]
 pub use cx::Exec;
-pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError};
+pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError, Resource};
 pub use error::{BoxError, StepError, StepResult, WaitError};
 pub use journal::LoadError;
 pub use limits::Limits;
@@ -86,6 +88,7 @@ pub use report::{
 pub use run::{Run, RunFuture};
 pub use runtime::Stop;
 pub use shape::Handle;
+pub use sweep::Sweep;
 pub use wait::{Monitor, Observed, Wait};
 
 /// Has the tests compile and run the code in the manual.
@@ -104,6 +107,9 @@ mod manual {
     #[cfg(all(unix, feature = "process"))]
     #[doc = include_str!("../docs/processes.md")]
     mod processes {}
+    #[cfg(feature = "harness")]
+    #[doc = include_str!("../docs/sweeps.md")]
+    mod sweeps {}
     #[doc = include_str!("../docs/shards.md")]
     mod shards {}
     #[doc = include_str!("../docs/risk.md")]

@@ -10,6 +10,7 @@ mod api;
 mod artifacts;
 mod awaiting;
 mod drain;
+mod ledger_entry;
 mod output;
 mod parts;
 #[cfg(all(unix, feature = "process"))]
@@ -36,6 +37,7 @@ pub use api::exec::Exec;
 pub use api::keys::{KeyGuard, LockError};
 pub use api::marks::OrderError;
 pub use api::outputs::OutputError;
+pub use api::resources::Resource;
 pub(crate) use awaiting::Awaiting;
 pub(crate) use output::Output;
 pub(crate) use parts::awaited::Awaited;

@@ -62,7 +62,7 @@ pub(super) fn add_cleanup<Fut: Future<Output = StepResult> + Send + 'static>(
 ) {
     let lane = cx.lane().clone();
     let start = Box::new(move |scope| Work::new(cleanup(RawCx::new(lane, scope))));
-    defer(cx, name(title), declared, start);
+    defer(cx, name(title), declared, start, false);
 }
 
 /// Adds a hook that attaches a group's output, and gives its number.

@@ -47,6 +47,7 @@ mod settings;
 mod signals;
 mod stderr;
 mod suite;
+mod sweep;
 mod test;
 mod unfinished;
 
@@ -70,10 +71,20 @@ use crate::shape::first_repeat;
 #[track_caller]
 pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
     let mut tests: Vec<_> = tests.into_iter().collect();
-    let line = check_names(&tests).and_then(|()| CommandLine::read()).unwrap_or_else(|problem| {
+    let read = || Ok((CommandLine::read()?, settings::folder_to_sweep()?));
+    let (line, to_sweep) = check_names(&tests).and_then(|()| read()).unwrap_or_else(|problem| {
         say(&format!("error: {problem}"));
         process::exit(FAILED)
     });
+    if let Some(folder) = to_sweep {
+        let run = Box::new(move |test: Test| sweep::run(&folder, test.kinds));
+        let runner = TestRunner::new(vec![sweep::stand_in(&tests)], false, run);
+        process::exit(if runner.run_all(sweep::arguments(line.arguments(&[]))) {
+            0
+        } else {
+            FAILED
+        })
+    }
     line.order(&mut tests);
     let (arguments, file) = (line.arguments(&tests), Location::caller().file());
     let to_run = tests.iter().filter(|test| is_to_run(&arguments, test));

@@ -97,9 +97,22 @@ impl EnvSettings {
         run
     }
 
+    /// A sweep takes all that is left, so what picks a test's lanes does not apply to it.
+    pub(super) fn apply_to_sweep(&self, mut run: Run) -> Run {
+        if let Some(lanes) = self.concurrency {
+            run = run.concurrency(lanes);
+        }
+        run.failing_on_warnings(self.fail_on_warnings == Some(true))
+    }
+
     fn or_note<V>(&mut self, value: Result<Option<V>, String>) -> Option<V> {
         value.map_err(|problem| self.problems.push(problem)).ok().flatten()
     }
+}
+
+/// The folder to sweep in place of running the tests.
+pub(super) fn folder_to_sweep() -> Result<Option<PathBuf>, String> {
+    folder("LANEWAY_SWEEP")
 }
 
 /// A variable's value. CI systems set a variable to nothing where they mean to leave it out.

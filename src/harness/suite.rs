@@ -1,12 +1,13 @@
 //! Running one test, from its builder to its verdict.
 
-use std::io;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{env, io};
 
 use futures::future::{Either, select};
+use tokio::runtime::{Builder, Runtime};
 
 use super::folder::{self, TestFolder};
 use super::panics::PanicLog;
@@ -24,7 +25,7 @@ use crate::report::Report;
 use crate::run::{Run, refusal};
 
 /// How long a test's runtime is given for blocking tasks that outlive the run.
-const SHUTDOWN: Duration = Duration::from_secs(2);
+pub(super) const SHUTDOWN: Duration = Duration::from_secs(2);
 
 /// What the tests of one binary share.
 pub(super) struct Suite {
@@ -70,7 +71,7 @@ impl Suite {
 
         let outcome = earlier.and_then(|earlier| {
             let cannot_listen = |error| refusal(format!("cannot listen for signals: {error}"));
-            self.drive(test.build, place, earlier, signals.as_ref().map_err(cannot_listen)?)
+            self.drive(test, place, earlier, signals.as_ref().map_err(cannot_listen)?)
         });
         let report = match outcome {
             Ok(report) => report,
@@ -97,22 +98,21 @@ impl Suite {
     /// Builds the run and awaits it. An error means that it never started.
     fn drive(
         &self,
-        build: BuildFn,
+        test: Test,
         place: &TestFolder,
         earlier: EarlierReports,
         signals: &SignalCount,
     ) -> StepResult<Report> {
         let panics = PanicLog::start();
-        let mut runtime = tokio::runtime::Builder::new_multi_thread();
-        let runtime = runtime.enable_all().on_thread_start(panics.claim_thread()).build();
-        let runtime =
-            runtime.map_err(|error| refusal(format!("cannot start a runtime: {error}")))?;
+        let runtime = runtime(&panics)?;
+        let program = env::current_exe().ok().map(|path| path.display().to_string());
         guard::install_hook();
-        let built = guard::catch(|| runtime.block_on(built(build, signals.clone())));
+        let built = guard::catch(|| runtime.block_on(built(test.build, signals.clone())));
         let report = built.flatten().and_then(|run| {
             let run = earlier.apply(self.settings.apply(run).renamed(&place.run), &self.settings);
             let run = run
                 .report_dir(&place.folder)
+                .swept_by(program, test.kinds.names().collect())
                 .html(place.page())
                 .junit(place.junit())
                 .warnings_from(move || panics.warnings())
@@ -125,6 +125,12 @@ impl Suite {
         runtime.shutdown_timeout(SHUTDOWN);
         report
     }
+}
+
+pub(super) fn runtime(panics: &Arc<PanicLog>) -> StepResult<Runtime> {
+    let built =
+        Builder::new_multi_thread().enable_all().on_thread_start(panics.claim_thread()).build();
+    built.map_err(|error| refusal(format!("cannot start a runtime: {error}")))
 }
 
 /// The builder's run, unless a signal comes first.

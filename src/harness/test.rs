@@ -4,8 +4,10 @@ use std::fmt;
 
 use futures::future::LocalBoxFuture;
 
+use crate::cx::Resource;
 use crate::error::StepResult;
 use crate::run::Run;
+use crate::sweep::Kinds;
 
 pub(super) type BuildFn = Box<dyn FnOnce() -> LocalBoxFuture<'static, StepResult<Run>> + Send>;
 
@@ -15,6 +17,7 @@ pub struct Test {
     pub(super) name: String,
     pub(super) ignored: bool,
     pub(super) build: BuildFn,
+    pub(super) kinds: Kinds,
 }
 
 impl Test {
@@ -28,12 +31,22 @@ impl Test {
         Fut: Future<Output = StepResult<Run>> + 'static,
     {
         let build: BuildFn = Box::new(|| Box::pin(async { build().await }));
-        Self { name: name.into(), ignored: false, build }
+        Self { name: name.into(), ignored: false, build, kinds: Kinds::default() }
     }
 
     /// Leaves it out unless ignored tests are asked for, as `#[ignore]` does.
     pub fn ignore(mut self) -> Self {
         self.ignored = true;
+        self
+    }
+
+    /// Names a kind of resource that its run gives to [`defer_removal`](crate::Cx::defer_removal).
+    /// Each call adds one, and a kind that is not named gets a warning.
+    ///
+    /// With `LANEWAY_SWEEP=FOLDER`, the binary builds no test. It runs a [`Sweep`](crate::Sweep) of
+    /// that folder, with the kinds of all its tests.
+    pub fn sweeps<R: Resource>(mut self) -> Self {
+        self.kinds.add::<R>();
         self
     }
 }

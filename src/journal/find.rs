@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::{ARTIFACTS, EARLIER, JOURNAL, REPORT, earlier_runs};
+use super::folder::{ARTIFACTS, EARLIER, JOURNAL, LEDGER, REPORT, earlier_runs};
 use crate::file::{cannot, list};
 use crate::report::Report;
 
@@ -66,8 +66,19 @@ pub(crate) fn every_report(root: &Path) -> io::Result<Found> {
             entries.retain(|entry| !is_report_file(entry) && !entry.ends_with(ARTIFACTS));
         }
         let is_json = |end: &OsStr| end == "json" || end == "jsonl";
+        entries.retain(|entry| !entry.ends_with(LEDGER));
         let loose = entries.iter().filter(|entry| entry.extension().is_some_and(is_json));
         reports.extend(loose.filter(|entry| entry.is_file()).cloned());
+    })
+}
+
+/// The folder of every run under `root`, even one that has nothing left but its ledger.
+pub(crate) fn run_folders(root: &Path) -> io::Result<Found> {
+    walk(root, |folder, entries, runs| {
+        if entries.iter().any(|entry| is_report_file(entry) || entry.ends_with(LEDGER)) {
+            runs.push(folder.to_owned());
+            entries.retain(|entry| !entry.ends_with(ARTIFACTS));
+        }
     })
 }
 

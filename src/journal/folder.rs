@@ -10,6 +10,7 @@ use crate::report::{Artifact, LaneId, LaneReport, Report};
 use crate::text::slug;
 
 pub(super) const JOURNAL: &str = "events.jsonl";
+pub(super) const LEDGER: &str = "resources.jsonl";
 pub(crate) const REPORT: &str = "report.json";
 pub(super) const ARTIFACTS: &str = "artifacts";
 pub(crate) const EARLIER: &str = "earlier";
@@ -24,15 +25,15 @@ pub(crate) fn artifact_path(row: usize, lane: &LaneId, index: usize, name: &str)
 /// `outputs` are the other files that this run will write.
 pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<PathBuf>> {
     fs::create_dir_all(folder).map_err(|error| cannot("create", folder, &error))?;
-    if !exists(&folder.join(JOURNAL)) && !exists(&folder.join(REPORT)) {
+    if ![JOURNAL, REPORT, LEDGER].iter().any(|name| exists(&folder.join(name))) {
         return Ok(None);
     }
-    if is_in_use(&folder.join(JOURNAL)) {
+    if is_live(folder) {
         let error = io::Error::new(io::ErrorKind::ResourceBusy, "another run is writing there");
         return Err(cannot("use", folder, &error));
     }
     let home = next_earlier(folder);
-    let usual = [REPORT, JOURNAL, ARTIFACTS, "report.html", "junit.xml"].map(Path::new);
+    let usual = [LEDGER, REPORT, JOURNAL, ARTIFACTS, "report.html", "junit.xml"].map(Path::new);
     let inside = outputs
         .iter()
         .filter(|path| path.is_file())
@@ -78,7 +79,9 @@ pub(super) fn create_journal(folder: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-fn is_in_use(journal: &Path) -> bool {
+/// Whether a run is writing to the folder.
+pub(crate) fn is_live(folder: &Path) -> bool {
+    let journal = folder.join(JOURNAL);
     let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
     journal.is_file() && File::open(journal).is_ok_and(locked)
 }

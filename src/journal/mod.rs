@@ -5,6 +5,7 @@ mod backlog;
 mod encode;
 pub(crate) mod find;
 pub(crate) mod folder;
+mod ledger;
 mod lines;
 mod load;
 mod prune;
@@ -13,6 +14,7 @@ mod replay;
 mod throttle;
 mod writer;
 
+pub(crate) use ledger::{LedgerClaim, LedgerContents, Registration};
 pub use load::LoadError;
 pub(crate) use prune::prune;
 pub(crate) use writer::Journal;

@@ -14,6 +14,7 @@ use tokio::sync::oneshot;
 
 use super::artifacts::ArtifactQueue;
 use super::folder::{self, JOURNAL};
+use super::ledger::Ledger;
 use super::lines::LineQueue;
 use super::record::{JournalLine, LineBody};
 use super::throttle::Throttle;
@@ -28,6 +29,7 @@ const LANES_A_LINE: usize = 1000;
 #[derive(Debug)]
 pub(crate) struct Journal {
     pub(crate) folder: Arc<Path>,
+    pub(crate) ledger: Ledger,
     lines: Arc<LineQueue>,
     artifacts: Arc<ArtifactQueue>,
     /// Its lines are pushed under its lock, so that a stale one cannot follow a newer one.
@@ -54,7 +56,8 @@ impl Journal {
         let folder = Arc::<Path>::from(folder);
         let lines = Arc::new(LineQueue::new(path, file, cap));
         let artifacts = Arc::new(ArtifactQueue::new(folder.clone(), cap));
-        let journal = Self { folder, lines, artifacts, throttle, threads, hold, turn };
+        let ledger = Ledger::new(folder.clone());
+        let journal = Self { folder, ledger, lines, artifacts, throttle, threads, hold, turn };
 
         let (lines, throttle) = (journal.lines.clone(), journal.throttle.clone());
         journal.spawn("laneway-journal", move || {
@@ -128,6 +131,7 @@ impl Journal {
     pub(crate) fn drain(&self, report: &Report) -> io::Result<()> {
         self.close();
         lock(&self.threads).drain(..).for_each(|thread| drop(thread.join()));
+        self.ledger.close()?;
         self.artifacts.outcome()?;
         self.lines.outcome()?;
         folder::check_artifacts(report)
@@ -157,7 +161,7 @@ impl Journal {
     }
 
     /// Keeps a paused clock from running on while a lane waits for the disk.
-    fn hold_clock(&self) -> Option<Arc<RuntimeHold>> {
+    pub(crate) fn hold_clock(&self) -> Option<Arc<RuntimeHold>> {
         // No other kind of runtime can be paused.
         (Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| {
             let mut shared = lock(&self.hold);

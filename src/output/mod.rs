@@ -12,6 +12,8 @@ mod links;
 pub(crate) mod progress;
 mod render;
 mod sinks;
+mod sweeping;
 
 pub(crate) use render::{Renderer, render_all};
 pub(crate) use sinks::{Observer, Sinks};
+pub(crate) use sweeping::Sweeping;

@@ -2,6 +2,7 @@
 
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
+use super::sweeping::Sweeping;
 use crate::error::StepError;
 use crate::guard;
 use crate::journal::Journal;
@@ -14,17 +15,23 @@ pub(crate) struct Sinks {
     /// Whether anything listens. If not, no event need be built.
     pub(crate) active: bool,
     pub(crate) journal: Option<Journal>,
+    pub(crate) sweeping: Sweeping,
     observers: RwLock<Vec<Observer>>,
     panic: OnceLock<String>,
     stopped_at: Mutex<Option<Nanos>>,
 }
 
 impl Sinks {
-    pub(crate) fn new(observers: Vec<Observer>, journal: Option<Journal>) -> Self {
+    pub(crate) fn new(
+        observers: Vec<Observer>,
+        journal: Option<Journal>,
+        sweeping: Sweeping,
+    ) -> Self {
         let active = !observers.is_empty() || journal.is_some();
         Self {
             active,
             journal,
+            sweeping,
             observers: RwLock::new(observers),
             panic: OnceLock::new(),
             stopped_at: Mutex::default(),

@@ -7,6 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use crate::text::shell_word;
+
 /// How a child's standard streams are connected, unless its command says otherwise.
 pub(crate) enum Streams {
     /// Standard output is the first pipe, and standard error the second.
@@ -86,7 +88,7 @@ fn explain(command: &Command, error: io::Error) -> io::Error {
 /// The program and its arguments, as a shell would take them. The environment is left out.
 pub(crate) fn command_line(command: &Command) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    let words = words.map(|word| quoted(&word.to_string_lossy()));
+    let words = words.map(|word| shell_word(&word.to_string_lossy()));
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -105,14 +107,6 @@ impl fmt::Display for HowItEnded {
             Some(code) => write!(f, "exited with code {code}"),
             None => write!(f, "was ended by {}", self.0),
         }
-    }
-}
-
-fn quoted(word: &str) -> String {
-    let is_bare = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
-    match !word.is_empty() && word.chars().all(is_bare) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
     }
 }
 

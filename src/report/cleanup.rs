@@ -51,6 +51,9 @@ pub struct CleanupReport {
     pub(crate) start: Option<Nanos>,
     #[serde(rename = "end_ns", default, skip_serializing_if = "Option::is_none")]
     pub(crate) end: Option<Nanos>,
+    /// Whether it removes something that is described for a sweep.
+    #[serde(rename = "sweepable", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_sweepable: bool,
 }
 
 impl CleanupReport {

@@ -102,6 +102,7 @@ impl Report {
             all.filtered |= its.filtered;
             all.rerun |= its.rerun;
             all.rerun_reason = all.rerun_reason.take().or(its.rerun_reason);
+            merged.leftovers.append(&mut shard.leftovers);
             merged.reruns.append(&mut shard.reruns);
             merged.superseded.append(&mut shard.superseded);
             merged.superseded_failures.append(&mut shard.superseded_failures);

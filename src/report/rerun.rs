@@ -76,6 +76,7 @@ impl Report {
 
         let known: HashSet<_> = self.warnings.iter().cloned().collect();
         self.warnings.extend(rerun.warnings.into_iter().filter(|one| !known.contains(one)));
+        self.leftovers.append(&mut rerun.leftovers);
         self.reruns.push(rerun.header.started);
         self.reruns.append(&mut rerun.reruns);
         self.duration = self.duration.max(rerun.duration);

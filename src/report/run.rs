@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::actor::{Actor, Origin};
 use super::failure::Failure;
 use super::lane::LaneReport;
+use super::leftovers::Leftovers;
 use super::nanos::Nanos;
 use super::plans::Plans;
 use super::selection::Selection;
@@ -55,6 +56,8 @@ pub struct Report {
     pub(crate) reruns: Vec<Timestamp>,
     pub(crate) superseded: Vec<LaneReport>,
     pub(crate) superseded_failures: Vec<Failure>,
+    /// One for each of its folders that has a ledger.
+    pub(crate) leftovers: Vec<Leftovers>,
 }
 
 /// What is known of a run when it starts.
@@ -84,6 +87,7 @@ impl Report {
             reruns: Vec::new(),
             superseded: Vec::new(),
             superseded_failures: Vec::new(),
+            leftovers: Vec::new(),
         }
     }
 

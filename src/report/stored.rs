@@ -113,6 +113,7 @@ impl<'de> Deserialize<'de> for Report {
             reruns: stored.reruns.into_owned(),
             superseded: stored.superseded.into_owned(),
             superseded_failures: stored.superseded_failures.into_owned(),
+            leftovers: Vec::new(),
         };
         report.check_stored_pass();
         Ok(report)

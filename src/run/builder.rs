@@ -10,7 +10,7 @@ use super::stop_signals::StopSignals;
 use super::strictness::Strictness;
 use crate::error::StepError;
 use crate::limits::{Limits, MAX_NAME};
-use crate::output::Observer;
+use crate::output::{Observer, Sweeping};
 use crate::runtime::Rules;
 use crate::text::bounded;
 
@@ -48,7 +48,7 @@ pub struct Run {
     pub(super) concurrency: Option<usize>,
     pub(super) rules: Rules,
     pub(super) strictness: Strictness,
-    pub(super) outside_warnings: Option<OutsideWarnings>,
+    pub(super) outside_warnings: Vec<OutsideWarnings>,
     pub(super) seed: Option<u64>,
     pub(super) limits: Limits,
     pub(super) signals: StopSignals,
@@ -56,6 +56,9 @@ pub struct Run {
     #[cfg(feature = "progress")]
     pub(super) shows_progress: bool,
     pub(super) outputs: Outputs,
+    pub(super) sweeping: Sweeping,
+    /// What fails it, but does not keep it from running.
+    pub(super) failures: Vec<StepError>,
     /// What is wrong with it so far.
     pub(super) refusals: Vec<StepError>,
 }
@@ -71,7 +74,7 @@ impl Run {
             concurrency: None,
             rules: Rules::default(),
             strictness: Strictness::default(),
-            outside_warnings: None,
+            outside_warnings: Vec::new(),
             seed: None,
             limits: Limits::new(),
             signals: StopSignals::default(),
@@ -79,6 +82,8 @@ impl Run {
             #[cfg(feature = "progress")]
             shows_progress: false,
             outputs: Outputs::default(),
+            sweeping: Sweeping::default(),
+            failures: Vec::new(),
             refusals: Vec::new(),
         }
     }
@@ -91,6 +96,25 @@ impl Run {
     #[cfg(feature = "harness")]
     pub(crate) fn renamed(self, name: &str) -> Self {
         Self { name: bounded(&name, MAX_NAME), ..self }
+    }
+
+    /// Keeps it from starting.
+    pub(crate) fn refused(mut self, error: StepError) -> Self {
+        self.refusals.push(error);
+        self
+    }
+
+    /// Has it fail, however its lanes end.
+    pub(crate) fn failing_with(mut self, mut errors: Vec<StepError>) -> Self {
+        self.failures.append(&mut errors);
+        self
+    }
+
+    /// Tells it which program would sweep its folder, and with which kinds of resource.
+    #[cfg(feature = "harness")]
+    pub(crate) fn swept_by(mut self, program: Option<String>, kinds: Vec<&'static str>) -> Self {
+        (self.sweeping.program, self.sweeping.kinds) = (program, Some(kinds));
+        self
     }
 
     /// What a rerun compares with the earlier report.

@@ -24,5 +24,4 @@ mod targets;
 
 pub use builder::Run;
 pub use future::RunFuture;
-#[cfg(feature = "harness")]
 pub(crate) use refusal::refusal;

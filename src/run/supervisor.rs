@@ -65,7 +65,7 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
         clock,
         limits: run.limits,
         rules: run.rules,
-        sinks: Sinks::new(run.observers, journal),
+        sinks: Sinks::new(run.observers, journal, run.sweeping),
         has_monitors: !report.monitors.is_empty(),
     });
     let started = EventKind::RunStarted { name: state.name().clone(), lanes: report.lanes.len() };
@@ -87,7 +87,7 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
     let mut ending =
         Ending { run: state, report, outputs, write_errors, strictness: run.strictness };
     let now = clock.now();
-    run.refusals.into_iter().for_each(|error| ending.fail(error, now));
+    run.refusals.into_iter().chain(run.failures).for_each(|error| ending.fail(error, now));
     run.signals.close(now).into_iter().for_each(|(at, panic)| ending.fail(panic, at));
     monitors.close().into_iter().chain(lanes.close()).for_each(|panic| ending.fail(panic, now));
     ending.report.warnings.extend(run.outside_warnings.into_iter().flat_map(|collect| collect()));

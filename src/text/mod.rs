@@ -129,6 +129,15 @@ impl Display for Count {
     }
 }
 
+/// A word as a POSIX shell must be given it.
+pub(crate) fn shell_word(word: &str) -> String {
+    let is_bare = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
+    match !word.is_empty() && word.chars().all(is_bare) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
+
 /// A short, portable piece of a file name. It is not unique: the caller adds a number or a hash.
 pub(crate) fn slug(name: &str) -> String {
     const LONGEST: usize = 60;

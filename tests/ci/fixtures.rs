@@ -25,6 +25,8 @@ pub fn main(fixture: &str) {
         "gated" => harness::main(["a", "b", "c"].map(|name| Test::new(name, gated))),
         "async main" => block_on(async { harness::main([Test::new("pools", pools)]) }),
         "panics" => crate::panics::fixture(),
+        #[cfg(unix)]
+        "disks" => crate::sweeps::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
         "waiting" => waiting(),
@@ -38,11 +40,11 @@ fn setting(name: &str) -> String {
     env::var(name).unwrap_or_default()
 }
 
-fn is_listed(list: &str, name: &str) -> bool {
+pub fn is_listed(list: &str, name: &str) -> bool {
     setting(list).split(',').any(|item| item == name)
 }
 
-fn trace(what: &str) {
+pub fn trace(what: &str) {
     let mut file = fs::File::options().create(true).append(true).open("trace").unwrap();
     file.write_all(format!("{what}\n").as_bytes()).unwrap();
 }

@@ -1,15 +1,19 @@
 //! The jobs in `docs/ci.md`, taken from that page and run as their CI systems would.
 
+use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use laneway::{CleanupStatus, Report, Verdict};
 
 use crate::package::Package;
-use crate::support::{Running, assert_has, read, until};
+use crate::support::{Running, Vars, assert_has, read, until};
 
 tests![
     with_nextest_a_cancelled_github_job_cleans_up,
     with_nextest_a_cleanup_that_github_cuts_short_is_reported,
+    with_nextest_what_a_cancelled_github_job_leaves_is_swept,
+    with_nextest_a_sweep_runs_as_the_only_test,
+    what_a_gitlab_job_leaves_at_its_timeout_is_swept,
     with_actionlint_the_github_workflow_is_valid,
     the_gitlab_job_leaves_time_to_upload,
     the_gitlab_job_collects_its_junit_file_with_or_without_parallel,
@@ -67,6 +71,58 @@ fn with_nextest_a_cleanup_that_github_cuts_short_is_reported() {
     assert_eq!(package.glob("merged/*/report.html").len(), 1);
 }
 
+const STUCK: Vars<'_> = &[("FIXTURE", "disks"), ("HANG", "disk"), ("TROUBLE", "removal hangs")];
+
+/// Starts a job's script in a process group of its own, and waits until it has made a disk.
+fn stuck_job(script: &str) -> (Package, Running) {
+    let package = Package::new();
+    package.build("");
+    let step = Running::start(package.script(script, STUCK).process_group(0));
+    package.job.await_trace("hanging");
+    (package, step)
+}
+
+/// Runs the job's line that sweeps, and gives the lines around it.
+fn sweep_as_documented(heading: &str, package: &Package) -> [String; 2] {
+    let yaml = documented(heading);
+    let lines: Vec<_> = yaml.lines().map(|line| line.trim_start_matches([' ', '-'])).collect();
+    let at = lines.iter().position(|line| line.contains("LANEWAY_SWEEP")).unwrap();
+    // The fixture's reports are named for the file that it is written in.
+    let script = lines[at].trim_start_matches("run: ").replace("/e2e", "/ci-sweeps");
+    assert!(package.job.path("disk").exists());
+    package.run(&script, STUCK).exits(0).says("The sweep removed 1 resource.");
+    assert!(!package.job.path("disk").exists());
+    [lines[at - 1], lines[at + 1]].map(Into::into)
+}
+
+fn with_nextest_what_a_cancelled_github_job_leaves_is_swept() {
+    let (package, mut step) = stuck_job(&value("GitHub Actions", "run"));
+    step.signal("INT");
+    package.job.await_trace("removing");
+    std::thread::sleep(Duration::from_millis(500));
+    step.signal("TERM");
+    until("the step to end", || step.child().try_wait().unwrap().is_some());
+    assert_eq!(sweep_as_documented("GitHub Actions", &package)[1], "if: always()");
+}
+
+fn with_nextest_a_sweep_runs_as_the_only_test() {
+    let package = Package::new();
+    package.build("");
+    let vars = [("FIXTURE", "disks"), ("BREAK", "disk"), ("LANEWAY_KEEP_ON_FAILURE", "1")];
+    package.run("cargo test --test e2e", &vars).exits(101);
+    package.run("LANEWAY_SWEEP=target/laneway cargo nextest run", &vars).exits(0).says("1 passed");
+    assert!(!package.job.path("disk").exists());
+}
+
+fn what_a_gitlab_job_leaves_at_its_timeout_is_swept() {
+    let (package, mut step) = stuck_job(&value("GitLab CI", "script"));
+    step.signal_group("TERM");
+    package.job.await_trace("removing");
+    step.signal_group("KILL");
+    step.end();
+    assert_eq!(sweep_as_documented("GitLab CI", &package)[0], "after_script:");
+}
+
 fn with_actionlint_the_github_workflow_is_valid() {
     let package = Package::new();
     package.write("e2e.yml", &documented("GitHub Actions"));
@@ -75,8 +131,8 @@ fn with_actionlint_the_github_workflow_is_valid() {
 
 fn the_gitlab_job_leaves_time_to_upload() {
     let minutes = |key| value("GitLab CI", key).trim_end_matches('m').parse::<u32>().unwrap();
-    // By default, `after_script` may take five minutes before the upload begins.
-    assert!(minutes("RUNNER_SCRIPT_TIMEOUT") + 5 < minutes("timeout"));
+    let scripts = minutes("RUNNER_SCRIPT_TIMEOUT") + minutes("RUNNER_AFTER_SCRIPT_TIMEOUT");
+    assert!(scripts < minutes("timeout"));
     assert_eq!(value("GitLab CI", "when"), "always");
 }
 

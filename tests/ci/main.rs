@@ -31,6 +31,8 @@ mod settings;
 #[cfg(unix)]
 mod signals;
 #[cfg(unix)]
+mod sweeps;
+#[cfg(unix)]
 mod target_folder;
 #[cfg(unix)]
 mod terminal;
@@ -55,6 +57,8 @@ fn main() {
         settings::TESTS,
         #[cfg(unix)]
         signals::TESTS,
+        #[cfg(unix)]
+        sweeps::TESTS,
         #[cfg(unix)]
         target_folder::TESTS,
         #[cfg(unix)]

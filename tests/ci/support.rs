@@ -100,8 +100,13 @@ impl Running {
     /// Signals the child alone, not its own children.
     #[cfg(unix)]
     pub fn signal(&mut self, signal: &str) {
-        let kill = format!("kill -s {signal} {}", self.child().id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        kill(&format!("-s {signal} {}", self.child().id()));
+    }
+
+    /// Signals the process group that the child leads.
+    #[cfg(unix)]
+    pub fn signal_group(&mut self, signal: &str) {
+        kill(&format!("-s {signal} -- -{}", self.child().id()));
     }
 
     pub fn child(&mut self) -> &mut Child {
@@ -111,6 +116,12 @@ impl Running {
     pub fn end(mut self) -> Ended {
         self.0.take().unwrap().wait_with_output().unwrap().into()
     }
+}
+
+#[cfg(unix)]
+fn kill(arguments: &str) {
+    let status = Command::new("sh").args(["-c", &format!("kill {arguments}")]).status();
+    assert!(status.unwrap().success());
 }
 
 impl Drop for Running {

@@ -45,7 +45,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     {
         let lane = self.raw().lane().clone();
         let start = Box::new(move |scope| Work::new(cleanup(Cx::new(RawCx::new(lane, scope)))));
-        defer(self.raw(), self::name(name), Location::caller(), start);
+        defer(self.raw(), self::name(name), Location::caller(), start, false);
     }
 
     /// Keeps a value alive past this step, so that hooks can still see it after a failure.
@@ -76,17 +76,22 @@ impl<T: Send + Sync + 'static> Cx<T> {
     }
 }
 
+/// Says whether the lane was still there to take it.
 pub(in crate::cx) fn defer(
     cx: &RawCx,
     name: SmolStr,
     declared: &'static Location<'static>,
     start: Start,
-) {
+    is_sweepable: bool,
+) -> bool {
     let by = cx.lane().new_actor(Origin::Cleanup, name, cx.scope().attempt_number());
     let status = CleanupStatus::Pending;
-    let entry = cx.recorder().add(CleanupReport { by: by.clone(), status, start: None, end: None });
+    let report = CleanupReport { by: by.clone(), status, start: None, end: None, is_sweepable };
+    let entry = cx.recorder().add(report);
     let cleanup = Deferred::Cleanup(Cleanup { by: by.clone(), entry, declared, start });
-    if cx.lane().with(|parts| parts.cleanups.push(cx.scope().owner(), cleanup)).is_none() {
+    let pushed = cx.lane().with(|parts| parts.cleanups.push(cx.scope().owner(), cleanup));
+    if pushed.is_none() {
         cx.recorder().lose_cleanup(&by, declared);
     }
+    pushed.is_some()
 }

@@ -1,3 +1,4 @@
+use std::any::Any;
 use std::fmt;
 use std::marker::PhantomData;
 
@@ -29,7 +30,7 @@ pub struct Cx<T> {
 }
 
 impl<T> Cx<T> {
-    /// `raw` must be of a lane whose target is a `T`.
+    /// `raw` must be of a lane whose target is a `T`, unless `T` is `()`.
     #[inline]
     pub(crate) fn new(raw: RawCx) -> Self {
         Self { raw, target: PhantomData }
@@ -48,7 +49,9 @@ impl<T> Cx<T> {
 impl<T: Send + Sync + 'static> Cx<T> {
     /// The lane's target.
     pub fn target(&self) -> &T {
-        self.raw.lane().target().downcast_ref().expect("a plan runs only on targets of its type")
+        let none = || (&() as &dyn Any).downcast_ref();
+        let target = self.raw.lane().target().downcast_ref().or_else(none);
+        target.expect("a plan runs only on targets of its type")
     }
 
     /// Which lane this is.

@@ -13,3 +13,4 @@ pub(super) mod marks;
 pub(super) mod outputs;
 #[cfg(all(unix, feature = "process"))]
 mod process;
+pub(super) mod resources;

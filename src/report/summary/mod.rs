@@ -2,6 +2,7 @@
 
 mod artifacts;
 mod reruns;
+mod sweeps;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -131,8 +132,9 @@ impl Display for Report {
         section(
             f,
             "Cleanups that did not complete, so something may be left",
-            leftovers(self.rows()),
+            leftovers(self, self.rows()),
         )?;
+        sweeps::left_behind(f, self)?;
         section(f, "Superseded by a rerun", reruns::superseded(self))?;
         section(f, "Warnings", warnings(self))?;
         section(f, "Skipped lanes", skipped(self))?;
@@ -252,10 +254,11 @@ fn skipped(report: &Report) -> Vec<String> {
     reasons.into_iter().map(describe).collect()
 }
 
-fn leftovers<'a>(lanes: impl Iterator<Item = &'a LaneReport>) -> Vec<String> {
+fn leftovers<'a>(report: &Report, lanes: impl Iterator<Item = &'a LaneReport>) -> Vec<String> {
     let mut kinds = BTreeMap::<_, Vec<&str>>::new();
     for lane in lanes {
-        for cleanup in lane.cleanups().iter().filter(|one| one.status != CleanupStatus::Passed) {
+        let unfinished = lane.cleanups().iter().filter(|one| one.status != CleanupStatus::Passed);
+        for cleanup in unfinished.filter(|one| !report.has_swept(one)) {
             let kind = (cleanup.name(), cleanup.status.to_string());
             kinds.entry(kind).or_default().push(lane.id.name());
         }

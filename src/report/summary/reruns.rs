@@ -23,7 +23,7 @@ pub(super) fn superseded(report: &Report) -> Vec<String> {
     let monitors = report.superseded().iter().filter(|lane| lane.is_monitor);
     let outside = monitors.filter_map(|one| one.failure()).chain(report.superseded_failures());
     let outside = FailureGroup::of(outside).into_iter().map(|group| group.to_string());
-    let left = leftovers(report.superseded().iter());
+    let left = leftovers(report, report.superseded().iter());
     let left = left.into_iter().map(|line| format!("cleanup {line}, so something may be left"));
     left.chain(outside).chain(lanes).collect()
 }

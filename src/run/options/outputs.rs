@@ -33,6 +33,7 @@ impl Run {
     /// still finish and clean up.
     pub fn report_dir(mut self, dir: impl Into<PathBuf>) -> Self {
         self.outputs.set_folder(dir.into());
+        self.sweeping.has_folder = true;
         self
     }
 
@@ -40,8 +41,9 @@ impl Run {
     /// default all are kept.
     ///
     /// Older ones are removed as this run starts, except any that may be the only record of a
-    /// resource: one that was killed, has a cleanup that did not pass, or cannot be read. The run
-    /// fails if it has no report folder, or if one cannot be removed.
+    /// resource: one that was killed, has a cleanup that did not pass and that no
+    /// [`Sweep`](crate::Sweep) has finished, or cannot be read. The run fails if it has no report
+    /// folder, or if one cannot be removed.
     ///
     /// ```
     /// let run = laneway::Run::new("nightly").report_dir("target/e2e").keep_earlier(10);

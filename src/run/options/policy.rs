@@ -89,12 +89,11 @@ impl Run {
     }
 
     /// Adds to the report the warnings that `collect` gives when the lanes have ended.
-    #[cfg(feature = "harness")]
     pub(crate) fn warnings_from(
         mut self,
         collect: impl FnOnce() -> Vec<String> + Send + 'static,
     ) -> Self {
-        self.outside_warnings = Some(Box::new(collect));
+        self.outside_warnings.push(Box::new(collect));
         self
     }
 

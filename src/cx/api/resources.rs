@@ -1,0 +1,133 @@
+//! Cleanups that outlive the process.
+
+use std::panic::Location;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::cleanups::defer;
+use super::context::Cx;
+use crate::cx::ledger_entry::{Durability, LedgerEntry};
+use crate::cx::raw::RawCx;
+use crate::cx::recorder::name;
+use crate::cx::work::Work;
+use crate::error::{StepError, StepResult};
+
+/// Something outside the process that can be removed from its description alone.
+///
+/// [`Cx::defer_removal`] writes the description to the report folder, so that a
+/// [`Sweep`](crate::Sweep) can remove the resource if the run does not.
+///
+/// ```
+/// use std::path::PathBuf;
+/// use std::{fs, io};
+///
+/// use laneway::{Cx, Resource, StepResult};
+///
+/// #[derive(serde::Serialize, serde::Deserialize)]
+/// struct Scratch(PathBuf);
+///
+/// impl Resource for Scratch {
+///     const KIND: &'static str = "scratch folder";
+///
+///     async fn remove(self, _cx: Cx<()>) -> StepResult {
+///         match fs::remove_dir_all(&self.0) {
+///             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+///             result => Ok(result?),
+///         }
+///     }
+/// }
+/// ```
+pub trait Resource: Serialize + DeserializeOwned + Send + 'static {
+    /// The name by which a sweep finds this type. Keep it, and the type's serde form, for as long
+    /// as old report folders may be swept.
+    const KIND: &'static str;
+
+    /// Removes it, and **succeeds if it is not there**: this may be called twice, or for what was
+    /// never created.
+    ///
+    /// In a sweep it runs in another process, with none of the run's targets or outputs. So it must
+    /// find its own credentials, as in the environment.
+    fn remove(self, cx: Cx<()>) -> impl Future<Output = StepResult> + Send;
+}
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// Registers the removal of a resource as a cleanup that a [`Sweep`](crate::Sweep) can finish,
+    /// even after `kill -9`. **Await it before you create the resource.**
+    ///
+    /// The cleanup is registered at the call, as by [`defer`](Self::defer), and is named
+    /// `remove <kind>`. With a [`report_dir`](crate::Run::report_dir), the future ends once the
+    /// description is synced to the disk.
+    ///
+    /// ```
+    /// # #[derive(Clone, serde::Serialize, serde::Deserialize)] struct Bucket(String);
+    /// # impl Bucket { async fn create(&self) -> laneway::StepResult { Ok(()) } }
+    /// # impl laneway::Resource for Bucket {
+    /// #     const KIND: &'static str = "bucket";
+    /// #     async fn remove(self, _: laneway::Cx<()>) -> laneway::StepResult { Ok(()) }
+    /// # }
+    /// # let mut plan = laneway::Plan::<String>::builder("buckets");
+    /// plan.step("create", async |cx| {
+    ///     let bucket = Bucket(format!("e2e-{}", cx.target()));
+    ///     cx.defer_removal(bucket.clone()).await?;
+    ///     bucket.create().await
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the description cannot be written to the disk, or cannot be read back from JSON. The
+    /// cleanup still runs. Also if the lane has ended.
+    #[track_caller]
+    pub fn defer_removal<R: Resource>(
+        &self,
+        resource: R,
+    ) -> impl Future<Output = StepResult> + Send + use<R, T> {
+        let (cx, declared) = (self.raw(), Location::caller());
+        if !cx.run().sinks().sweeping.knows(R::KIND) {
+            let problem = "its test does not name this kind in `Test::sweeps`, so a sweep could not remove it";
+            cx.run().warn(&format!("resource '{}'", R::KIND), problem, declared);
+        }
+        let registered = describe(&resource)
+            .map(|description| LedgerEntry::new(cx, R::KIND, description, Durability::Synced));
+        let (record, written) = match registered {
+            Ok((record, written)) => (Some(record), Ok(written)),
+            Err(problem) => (None, Err(problem)),
+        };
+
+        let (lane, is_sweepable) = (cx.lane().clone(), record.is_some());
+        let start = Box::new(move |scope| {
+            Work::new(async move {
+                resource.remove(Cx::new(RawCx::new(lane, scope))).await?;
+                record.inspect(LedgerEntry::mark_removed);
+                Ok(())
+            })
+        });
+        let name = name(format!("remove {}", R::KIND));
+        let is_in_time = defer(cx, name, declared, start, is_sweepable);
+
+        async move {
+            let outcome = match written {
+                Ok(_) if !is_in_time => Err("its lane has ended".to_owned()),
+                Ok(written) => written.await,
+                Err(problem) => Err(problem),
+            };
+            outcome.map_err(|problem| {
+                let message = format!("cannot record the '{}' for a sweep: {problem}", R::KIND);
+                let mut error = StepError::fatal(message);
+                error.class_mut().line = Some(declared.into());
+                error
+            })
+        }
+    }
+}
+
+/// Its JSON form, if a sweep could read that.
+fn describe<R: Resource>(resource: &R) -> Result<Value, String> {
+    let description = serde_json::to_value(resource).map_err(|error| error.to_string())?;
+    match R::deserialize(&description) {
+        Ok(_) => Ok(description),
+        Err(error) => Err(format!("its description cannot be read back: {error}")),
+    }
+}

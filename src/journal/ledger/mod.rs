@@ -1,0 +1,14 @@
+//! `resources.jsonl`: what a run has created and not removed, for a sweep to finish.
+//!
+//! It is a file apart from the journal, so that it is cheap to sync and to read, and so that a
+//! journal which is damaged or over its cap loses no resource.
+
+mod claim;
+mod contents;
+mod line;
+mod writer;
+
+pub(crate) use claim::LedgerClaim;
+pub(crate) use contents::LedgerContents;
+pub(crate) use line::Registration;
+pub(crate) use writer::Ledger;

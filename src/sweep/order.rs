@@ -1,0 +1,94 @@
+//! The order of removals: that of the cleanups which they stand for.
+//!
+//! The lanes of a run clean up side by side, and so they are swept. But a folder's runs go one at a
+//! time, newest first, and so do the stages of a run.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::removal::Removal;
+use super::survey::EndedRun;
+use crate::limits::MAX_NAME;
+use crate::text::bounded;
+
+/// What one lane of one run has left.
+pub(super) struct SweptLane {
+    /// Oldest first, as they were registered.
+    pub(super) removals: Vec<Removal>,
+    stage_before: Option<watch::Receiver<()>>,
+    _stage: Arc<SweepStage>,
+}
+
+/// Ends when its lanes have been dropped, and the stage before it has ended.
+struct SweepStage {
+    ended: watch::Sender<()>,
+    _next: Option<Arc<SweepStage>>,
+}
+
+impl SweptLane {
+    /// Waits until all that must be removed before it has been tried.
+    pub(super) async fn turn(&self) {
+        if let Some(mut before) = self.stage_before.clone() {
+            let _ = before.changed().await;
+        }
+    }
+}
+
+/// A lane comes after all that it waits for, so no concurrency is too low.
+pub(super) fn lanes(runs: Vec<EndedRun>) -> Vec<(String, SweptLane)> {
+    let mut histories = BTreeMap::<_, Vec<_>>::new();
+    for run in runs {
+        histories.entry(run.home.clone()).or_default().push(run);
+    }
+    let mut lanes = Vec::new();
+    for mut history in histories.into_values() {
+        history.sort_by(|one, other| one.age.cmp(&other.age));
+        chain(history.into_iter().flat_map(stages).collect(), &mut lanes);
+    }
+    let mut counts = HashMap::<_, usize>::new();
+    for (name, _) in &mut lanes {
+        let count = counts.entry(name.clone()).or_default();
+        *count += 1;
+        if *count > 1 {
+            *name += &format!(" #{count}");
+        }
+    }
+    lanes
+}
+
+/// The removals of some lanes, by the name that the sweep gives each.
+type LaneRemovals = BTreeMap<String, Vec<Removal>>;
+
+fn stages(run: EndedRun) -> impl Iterator<Item = LaneRemovals> {
+    let mut stages = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for removal in run.removals {
+        let (stage, lane) = (removal.resource.stage, removal.resource.lane.clone());
+        stages.entry(Reverse(stage)).or_default().entry(lane).or_default().push(removal);
+    }
+    let name = move |lane: &str| bounded(&format_args!("{}: {lane}", run.name), MAX_NAME / 2);
+    stages.into_values().map(move |lanes| {
+        let mut named = LaneRemovals::new();
+        for (lane, removals) in lanes {
+            named.entry(name(&lane)).or_default().extend(removals);
+        }
+        named
+    })
+}
+
+fn chain(stages: Vec<LaneRemovals>, lanes: &mut Vec<(String, SweptLane)>) {
+    let mut ends = Vec::<Arc<SweepStage>>::new();
+    for _ in &stages {
+        let _next = ends.last().cloned();
+        ends.push(Arc::new(SweepStage { ended: watch::Sender::new(()), _next }));
+    }
+    let mut before = None;
+    for (stage, end) in stages.into_iter().zip(ends.into_iter().rev()) {
+        lanes.extend(stage.into_iter().map(|(name, removals)| {
+            (name, SweptLane { removals, stage_before: before.clone(), _stage: end.clone() })
+        }));
+        before = Some(end.ended.subscribe());
+    }
+}

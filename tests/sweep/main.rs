@@ -1,0 +1,10 @@
+//! Resources that are described for a sweep, and sweeps of them.
+#![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
+
+mod cloud;
+mod ledgers;
+mod registering;
+#[allow(dead_code)]
+#[path = "../engine/support.rs"]
+mod support;
+mod sweeping;
