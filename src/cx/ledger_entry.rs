@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::raw::RawCx;
-use super::shared::LaneShared;
 use crate::journal::Registration;
-use crate::runtime::RunState;
+use crate::report::LaneId;
+use crate::runtime::{Row, RunState};
 
 /// What an entry must outlive.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Durability {
+pub(super) enum Durability {
+    /// A kill. That is enough for a process, which a power cut ends.
+    #[cfg(all(unix, feature = "process"))]
+    Written,
     /// A power cut.
     Synced,
 }
@@ -20,27 +22,32 @@ pub(crate) enum Durability {
 pub(crate) struct LedgerEntry {
     run: Arc<RunState>,
     id: u64,
+    lane: LaneId,
+    stage: u32,
 }
 
 impl LedgerEntry {
-    /// Adds an entry at once. The future tells when it is as durable as was asked.
-    pub(crate) fn new(
-        cx: &RawCx,
+    pub(super) fn new(run: &Arc<RunState>, row: &Row, lane: &LaneId) -> Self {
+        let id = run.sinks().journal.as_ref().map_or(0, |journal| journal.ledger.new_id());
+        Self { run: run.clone(), id, lane: lane.clone(), stage: stage(row) }
+    }
+
+    /// Sets what it says, at once. The future tells when that is as durable as was asked.
+    pub(super) fn write(
+        &self,
         kind: &str,
         description: Value,
+        label: Option<String>,
         durability: Durability,
-    ) -> (Self, impl Future<Output = Result<(), String>> + Send + use<>) {
-        let (lane, run) = (cx.lane(), cx.lane().run().clone());
-        let (journal, sweeping) = (run.sinks().journal.as_ref(), &run.sinks().sweeping);
-        let id = journal.map_or(0, |journal| journal.ledger.new_id());
-        let written = journal.map(|journal| {
-            let (lane, stage, kind) = (lane.id().to_string(), stage(lane), kind.to_owned());
-            let resource = Registration { lane, stage, kind, description };
-            let needs_sync = durability == Durability::Synced;
-            journal.ledger.register(id, resource, needs_sync, sweeping.program.as_deref())
+    ) -> impl Future<Output = Result<(), String>> + Send + use<> {
+        let run = self.run.clone();
+        let written = run.sinks().journal.as_ref().map(|journal| {
+            let (lane, stage, kind) = (self.lane.to_string(), self.stage, kind.to_owned());
+            let resource = Registration { lane, stage, kind, description, label };
+            let program = run.sinks().sweeping.program.as_deref();
+            journal.ledger.register(self.id, resource, durability == Durability::Synced, program)
         });
-        let entry = Self { run: run.clone(), id };
-        (entry, async move {
+        async move {
             match run.sinks().journal.as_ref().zip(written) {
                 Some((journal, written)) => {
                     let _hold = journal.hold_clock();
@@ -51,10 +58,10 @@ impl LedgerEntry {
                 }
                 None => Ok(()),
             }
-        })
+        }
     }
 
-    pub(crate) fn mark_removed(&self) {
+    pub(super) fn mark_removed(&self) {
         if let Some(journal) = &self.run.sinks().journal {
             journal.ledger.mark_removed(self.id);
         }
@@ -62,6 +69,6 @@ impl LedgerEntry {
 }
 
 /// A row's place in the order of a run's cleanups. The higher stage is removed first.
-fn stage(lane: &LaneShared) -> u32 {
-    if lane.row().is_monitor() { 1 } else { 2 }
+fn stage(row: &Row) -> u32 {
+    if row.is_monitor() { 1 } else { 2 }
 }

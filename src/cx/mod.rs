@@ -16,6 +16,8 @@ mod parts;
 #[cfg(all(unix, feature = "process"))]
 mod process_groups;
 mod raw;
+#[cfg(all(unix, feature = "process"))]
+mod recorded_group;
 mod recorder;
 #[cfg(all(unix, feature = "process"))]
 mod running_command;

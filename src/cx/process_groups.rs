@@ -8,9 +8,11 @@ use std::time::{Duration, Instant};
 use smol_str::SmolStr;
 
 use super::api::cleanups::defer;
+use super::ledger_entry::LedgerEntry;
 use super::parts::hooks::LaneHook;
 use super::parts::processes::LiveGroup;
 use super::raw::RawCx;
+use super::recorded_group::AnnouncedGroup;
 use super::recorder::{Recorder, name};
 use super::shared::LaneShared;
 use super::work::Work;
@@ -33,6 +35,7 @@ impl Drop for KillOnDrop {
 /// Starts `command` in a new group, which the lane then answers for.
 pub(super) fn start(
     cx: &RawCx,
+    announced: AnnouncedGroup,
     command: &mut Command,
     streams: Streams,
     sink: impl OutputSink,
@@ -43,9 +46,11 @@ pub(super) fn start(
         return Err(StepError::fatal(cannot_start(command, cause)));
     }
     forget_gone(cx.lane());
-    let group = ProcessGroup::start(command, streams, sink)
+    let (group, entry) = announced
+        .start(command, |command| ProcessGroup::start(command, streams, sink))
         .map_err(|error| cannot_start(command, StepError::at(declared, error)))?;
-    cx.lane().with(|parts| parts.processes.push(LiveGroup { group: group.clone(), log: None }));
+    let live = LiveGroup { group: group.clone(), log: None, entry };
+    cx.lane().with(|parts| parts.processes.push(live));
     Ok(KillOnDrop(group))
 }
 
@@ -62,7 +67,7 @@ pub(super) fn add_cleanup<Fut: Future<Output = StepResult> + Send + 'static>(
 ) {
     let lane = cx.lane().clone();
     let start = Box::new(move |scope| Work::new(cleanup(RawCx::new(lane, scope))));
-    defer(cx, name(title), declared, start, false);
+    defer(cx, name(title), declared, start, cx.run().sinks().journal.is_some());
 }
 
 /// Adds a hook that attaches a group's output, and gives its number.
@@ -89,7 +94,10 @@ pub(super) fn set_log(lane: &LaneShared, group: &ProcessGroup, log: LogEnd, entr
 pub(super) fn forget_gone(lane: &LaneShared) {
     let gone: Vec<_> =
         lane.if_any(|parts| parts.processes.extract_if(.., |live| live.group.is_gone()).collect());
-    gone.iter().for_each(|live| measure_log(lane, live));
+    for live in &gone {
+        measure_log(lane, live);
+        live.entry.iter().for_each(LedgerEntry::mark_removed);
+    }
 }
 
 /// Kills what is left as the lane ends. If its cleanups were withheld, what is not being stopped

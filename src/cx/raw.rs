@@ -3,6 +3,7 @@ use std::sync::Arc;
 
 use futures::future::{Either, select};
 
+use super::ledger_entry::LedgerEntry;
 use super::parts::mail::Mail;
 use super::recorder::Recorder;
 use super::scope::Scope;
@@ -42,6 +43,10 @@ impl RawCx {
 
     pub(crate) fn recorder(&self) -> Recorder<'_> {
         Recorder::new(&self.lane)
+    }
+
+    pub(super) fn new_ledger_entry(&self) -> LedgerEntry {
+        LedgerEntry::new(self.lane.run(), self.lane.row(), self.lane.id())
     }
 
     pub(crate) fn actor(&self) -> Actor {

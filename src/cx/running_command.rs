@@ -11,6 +11,7 @@ use super::awaiting::Awaiting;
 use super::parts::awaited::Awaited;
 use super::process_groups::{self, KillOnDrop};
 use super::raw::RawCx;
+use super::recorded_group::AnnouncedGroup;
 use super::recorder::name;
 use crate::error::{StepError, StepResult, Wording};
 use crate::process::{Captured, Executed, GRACE, HowItEnded, ProcessGroup, Streams};
@@ -43,8 +44,8 @@ pub(super) async fn run_command(
     ExecOptions { declared, accepted, input, max_output }: ExecOptions,
 ) -> StepResult<Executed> {
     let output = Captured::new(max_output);
-    let owner =
-        process_groups::start(cx, command, Streams::Apart { input }, output.clone(), declared)?;
+    let (announced, streams) = (AnnouncedGroup::new(cx, command).await, Streams::Apart { input });
+    let owner = process_groups::start(cx, announced, command, streams, output.clone(), declared)?;
     let running = Arc::new(RunningCommand {
         line: bounded(&command_line(command), LONGEST_LINE),
         program: name(program_name(command)),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 /// How long a group may take to go after SIGKILL. One that is stuck in the kernel never does.
-const AFTER_KILL: Duration = Duration::from_secs(10);
+pub(super) const AFTER_KILL: Duration = Duration::from_secs(10);
 
 /// How a group ended.
 #[derive(Clone, Copy, Debug)]

@@ -12,17 +12,10 @@ pub(crate) struct Leftovers {
     pub(crate) folder: PathBuf,
     /// The test binary that can sweep it.
     pub(crate) program: Option<String>,
-    pub(crate) resources: Vec<Leftover>,
+    /// Each with its lane, and safe for a terminal.
+    pub(crate) resources: Vec<String>,
     /// Why some of the ledger could not be read.
     pub(crate) damage: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Leftover {
-    pub(crate) lane: String,
-    pub(crate) kind: String,
-    /// As JSON.
-    pub(crate) description: String,
 }
 
 impl Leftovers {

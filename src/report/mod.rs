@@ -41,7 +41,7 @@ pub use failure::{Failure, FailureKind};
 pub use groups::FailureGroup;
 pub use lane::LaneReport;
 pub(crate) use lane::{Detail, lone_attempts};
-pub(crate) use leftovers::{Leftover, Leftovers};
+pub(crate) use leftovers::Leftovers;
 pub use merge::MergeError;
 pub(crate) use nanos::Nanos;
 pub use notes::{LogLine, Mark, Note};

@@ -13,7 +13,7 @@ use crate::run::{Run, refusal};
 /// Removes what killed, aborted and kept runs have left, and what their cleanups failed to remove.
 ///
 /// It reads every report folder under the one given, earlier runs included, and removes each
-/// [`Resource`] that is not recorded as removed. It records what it removes, so it is safe to run
+/// [`Resource`] and process that is not recorded as removed. It records what it removes, so it is safe to run
 /// twice, or to kill. It leaves alone what a live run is using. The crate's `docs/sweeps.md` has
 /// the rules.
 ///
@@ -70,6 +70,13 @@ impl Sweep {
     /// The run has a lane for each lane that left something, and each removal is a cleanup of that
     /// lane. It passes if there is nothing to do, and fails if the folder is missing.
     pub fn run(self) -> Run {
+        #[cfg(all(unix, feature = "process"))]
+        return self.kind::<crate::process::GroupIdentity>().into_run();
+        #[cfg(not(all(unix, feature = "process")))]
+        self.into_run()
+    }
+
+    fn into_run(self) -> Run {
         let run = Run::new("sweep").allow_empty();
         if let Some(problem) = self.kinds.clash() {
             return run.refused(refusal(problem));

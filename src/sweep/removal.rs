@@ -11,7 +11,6 @@ use crate::cx::{Cx, Resource};
 use crate::error::StepResult;
 use crate::journal::{LedgerClaim, Registration};
 use crate::run::refusal;
-use crate::text::bounded;
 
 /// The types of resource that a sweep can remove.
 #[derive(Clone, Default)]
@@ -68,7 +67,7 @@ impl Removal {
     /// As a cleanup it has a time limit, outlasts a cancellation and stops no other by failing.
     pub(super) fn defer<T: Send + Sync + 'static>(self, cx: &Cx<T>, kinds: &Kinds) {
         let kind = kinds.find(&self.resource.kind);
-        let name = format!("remove {}", label(&self.resource));
+        let name = format!("remove {}", self.resource);
         cx.defer(name, async move |cx| self.run(kind, Cx::new(cx.into_raw())).await);
     }
 
@@ -84,9 +83,4 @@ impl Removal {
         let unrecorded = |error| refusal(format!("it is removed, but not recorded so: {error}"));
         self.ledger.mark_removed(self.id).map_err(unrecorded)
     }
-}
-
-/// Its kind and description, for people.
-pub(super) fn label(resource: &Registration) -> String {
-    format!("{} {}", resource.kind, bounded(&resource.description, 300))
 }

@@ -10,7 +10,7 @@ use std::{io, thread};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::removal::{Removal, label};
+use super::removal::Removal;
 use crate::error::StepError;
 use crate::file::cannot;
 use crate::journal::find::run_folders;
@@ -91,9 +91,10 @@ impl Survey {
             let (ledger, mut removals) = (Arc::new(claim), Vec::new());
             for (id, resource) in contents.pending {
                 let identity = identity(&resource);
-                if let Some(user) = held.get(&identity) {
-                    let (what, user) = (label(&resource), user.display());
-                    self.warnings.push(format!("{what} is left alone: it is in use in {user}"));
+                let in_use =
+                    held.get(&identity).map(|by| format!("it is in use in {}", by.display()));
+                if let Some(why) = in_use.or_else(|| why_out_of_sight(&resource)) {
+                    self.warnings.push(format!("{resource} is left alone: {why}"));
                     continue;
                 }
                 let (resource, alone) = (resource.into(), locks.entry(identity).or_default());
@@ -143,6 +144,22 @@ impl Survey {
     fn fail(&mut self, problem: &dyn ToString) {
         self.errors.push(refusal(problem.to_string()));
     }
+}
+
+#[cfg(all(unix, feature = "process"))]
+fn why_out_of_sight(resource: &Registration) -> Option<String> {
+    use crate::cx::Resource;
+    use crate::process::GroupIdentity;
+
+    let description =
+        (resource.kind == GroupIdentity::KIND).then(|| resource.description.clone())?;
+    let group: GroupIdentity = serde_json::from_value(description).ok()?;
+    group.why_out_of_sight().map(Into::into)
+}
+
+#[cfg(not(all(unix, feature = "process")))]
+fn why_out_of_sight(_: &Registration) -> Option<String> {
+    None
 }
 
 enum Standing {

@@ -3,6 +3,8 @@
 
 mod cloud;
 mod ledgers;
+#[cfg(all(target_os = "linux", feature = "process"))]
+mod processes;
 mod registering;
 #[allow(dead_code)]
 #[path = "../engine/support.rs"]

@@ -14,6 +14,7 @@ use crate::copy::{Copied, Draft};
 use crate::cx::artifacts::{self, NewArtifact};
 use crate::cx::process_groups::{self, KillOnDrop, add_cleanup, add_hook, cannot_start};
 use crate::cx::raw::RawCx;
+use crate::cx::recorded_group::AnnouncedGroup;
 use crate::cx::recorder::name;
 use crate::cx::task_control::TaskControl;
 use crate::error::{StepError, StepResult};
@@ -58,21 +59,22 @@ impl<T: Send + Sync + 'static> Cx<T> {
         command: &mut tokio::process::Command,
     ) -> impl Future<Output = StepResult<Process>> + Send {
         let (name, declared) = (self::name(name), Location::caller());
-        async move { start(self.raw(), name, command.as_std_mut(), declared) }
+        start(self.raw(), name, command.as_std_mut(), declared)
     }
 }
 
-fn start(
+async fn start(
     cx: &RawCx,
     title: SmolStr,
     command: &mut Command,
     declared: &'static Location<'static>,
 ) -> StepResult<Process> {
+    let announced = AnnouncedGroup::new(cx, command).await;
     let log_name = name(format!("{title}.log"));
     let (draft, file) = Draft::create(artifacts::new_place(cx, &log_name))
         .map_err(|error| cannot_start(command, StepError::at(declared, error)))?;
     let (sink, log) = LogFile::new(file, draft.path(), cx.run().limits().artifact_bytes as u64);
-    let owner = process_groups::start(cx, command, Streams::Together, sink, declared)?;
+    let owner = process_groups::start(cx, announced, command, Streams::Together, sink, declared)?;
     let group = owner.0.clone();
     let artifact = || NewArtifact::of_file(log_name.clone(), Copied::default(), draft);
     process_groups::set_log(cx.lane(), &group, log.clone(), artifacts::add(cx, false, artifact));

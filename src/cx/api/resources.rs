@@ -89,8 +89,11 @@ impl<T: Send + Sync + 'static> Cx<T> {
             let problem = "its test does not name this kind in `Test::sweeps`, so a sweep could not remove it";
             cx.run().warn(&format!("resource '{}'", R::KIND), problem, declared);
         }
-        let registered = describe(&resource)
-            .map(|description| LedgerEntry::new(cx, R::KIND, description, Durability::Synced));
+        let registered = describe(&resource).map(|description| {
+            let entry = cx.new_ledger_entry();
+            let written = entry.write(R::KIND, description, None, Durability::Synced);
+            (entry, written)
+        });
         let (record, written) = match registered {
             Ok((record, written)) => (Some(record), Ok(written)),
             Err(problem) => (None, Err(problem)),

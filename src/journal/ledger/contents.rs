@@ -10,7 +10,8 @@ use super::line::{LedgerLine, Registration};
 use crate::journal::LoadError;
 use crate::journal::folder::LEDGER;
 use crate::journal::load::{LoadProblem, json, read, to_utf8};
-use crate::report::{Format, Leftover, Leftovers, Report};
+use crate::report::{Format, Leftovers, Report};
+use crate::text::Brief;
 
 /// What a ledger says, as far as it can be read.
 #[derive(Debug, Default)]
@@ -48,11 +49,7 @@ impl LedgerContents {
     }
 
     fn into_leftovers(self, folder: &Path) -> Leftovers {
-        let leftover = |Registration { lane, kind, description, .. }| Leftover {
-            lane,
-            kind,
-            description: description.to_string(),
-        };
+        let leftover = |one: Registration| format!("{one} of {}", Brief(&one.lane, 200));
         Leftovers {
             folder: folder.to_owned(),
             program: self.program,

@@ -1,9 +1,12 @@
 //! A line of the ledger. Whatever a release wrote must keep loading.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::report::Format;
+use crate::text::Brief;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -36,6 +39,17 @@ pub(crate) struct Registration {
     pub(crate) stage: u32,
     pub(crate) kind: String,
     pub(crate) description: Value,
+    /// What to call it, if its description is not for people.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) label: Option<String>,
+}
+
+/// For people, and safe for a terminal.
+impl fmt::Display for Registration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let described = || format!("{} {}", self.kind, self.description);
+        Brief(&self.label.clone().unwrap_or_else(described), 400).fmt(f)
+    }
 }
 
 impl LedgerLine {

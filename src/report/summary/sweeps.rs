@@ -3,18 +3,15 @@
 use std::fmt::{self, Formatter};
 
 use super::{LINES, section};
-use crate::report::leftovers::{Leftover, Leftovers};
+use crate::report::leftovers::Leftovers;
 use crate::report::run::Report;
-use crate::text::{Brief, Plain, shell_word};
+use crate::text::{Plain, shell_word};
 
 pub(super) fn left_behind(f: &mut Formatter<'_>, report: &Report) -> fmt::Result {
     let folders = || report.leftovers.iter().filter(|folder| !folder.is_empty());
-    let describe = |Leftover { lane, kind, description }: &Leftover| {
-        format!("{} {} of {}", Brief(kind, 100), Brief(description, 300), Brief(lane, 200))
-    };
     let damage = folders().filter_map(|folder| folder.damage.as_ref());
     let damage = damage.map(|damage| format!("perhaps more, since {damage}"));
-    let resources = folders().flat_map(|folder| &folder.resources).map(describe);
+    let resources = folders().flat_map(|folder| &folder.resources).cloned();
     section(f, "Left behind", resources.chain(damage).collect())?;
     folders().take(LINES).try_for_each(|folder| write!(f, "\n  {}", Plain(&advice(folder))))
 }

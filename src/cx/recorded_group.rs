@@ -1,0 +1,82 @@
+//! A process group's entry in the ledger, by which a sweep stops it if its lane does not.
+
+use std::io;
+use std::process::Command;
+use std::time::Duration;
+
+use super::api::context::Cx;
+use super::api::resources::Resource;
+use super::ledger_entry::{Durability, LedgerEntry};
+use super::raw::RawCx;
+use crate::blocking::on_thread;
+use crate::error::{Class, StepError, StepResult};
+use crate::process::{GroupIdentity, ProcessGroup, TOKEN, program_name, stop_orphan};
+
+/// How long a start waits for the disk. A cleanup's command must run even if that never answers.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A group that is written down and has yet to start. Dropping this strikes it off.
+pub(super) struct AnnouncedGroup(Option<(LedgerEntry, GroupIdentity)>);
+
+impl AnnouncedGroup {
+    pub(super) async fn new(cx: &RawCx, command: &Command) -> Self {
+        if cx.run().sinks().journal.is_none() {
+            return Self(None);
+        }
+        let (entry, identity) = (cx.new_ledger_entry(), GroupIdentity::new());
+        let written = write(&entry, &identity, format!("process `{}`", program_name(command)));
+        let announced = Self(Some((entry, identity)));
+        // A failure to write fails the run at its end.
+        let _ = tokio::time::timeout(PATIENCE, written).await;
+        announced
+    }
+
+    /// Has `start` start the command with its token, and adds the group's id to the entry.
+    pub(super) fn start(
+        mut self,
+        command: &mut Command,
+        start: impl FnOnce(&mut Command) -> io::Result<ProcessGroup>,
+    ) -> io::Result<(ProcessGroup, Option<LedgerEntry>)> {
+        let Some((entry, identity)) = &mut self.0 else { return Ok((start(command)?, None)) };
+        let started = start(command.env(TOKEN, identity.token()));
+        command.env_remove(TOKEN);
+        let group = started?;
+        let id = group.id();
+        identity.set_id(id);
+        drop(write(entry, identity, format!("process {id} (`{}`)", program_name(command))));
+        Ok((group, self.0.take().map(|(entry, _)| entry)))
+    }
+}
+
+impl Drop for AnnouncedGroup {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|(entry, _)| entry.mark_removed());
+    }
+}
+
+fn write(
+    entry: &LedgerEntry,
+    identity: &GroupIdentity,
+    label: String,
+) -> impl Future<Output = Result<(), String>> + use<> {
+    let description = serde_json::to_value(identity).expect("it has only text and numbers");
+    entry.write(GroupIdentity::KIND, description, Some(label), Durability::Written)
+}
+
+impl Resource for GroupIdentity {
+    const KIND: &'static str = "laneway::process";
+
+    async fn remove(self, cx: Cx<()>) -> StepResult {
+        let stop = move || {
+            self.find().into_iter().try_for_each(stop_orphan)?;
+            Ok(self.may_be_leaderless())
+        };
+        let stopped = on_thread(stop).await.unwrap_or_else(|| Err("stopping it panicked".into()));
+        if stopped.map_err(|why: String| StepError::new(why, Class::default()))? {
+            let problem = "a group with its id is left alone, since nothing proves it the same";
+            let subject = format!("{} of {}", cx.raw().actor(), cx.lane());
+            cx.raw().run().warn(&subject, problem, std::panic::Location::caller());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Telling, from another process and at any later time, which group a run started.
+//!
+//! A process id alone proves nothing, since ids are reused. And a run can be killed between starting
+//! a child and writing down its id. So a random token is written down first, and the child gets it
+//! in its environment. All of this needs Linux's `/proc`.
+
+use std::collections::HashSet;
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+
+use rustix::process::{Pid, getpgrp};
+use serde::{Deserialize, Serialize};
+
+use super::members::ProcessStat;
+
+/// The variable that holds the token.
+pub(crate) const TOKEN: &str = "LANEWAY_PROCESS";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GroupIdentity {
+    token: String,
+    #[serde(flatten)]
+    system: System,
+    /// The id of the group and its leader, and the leader's start in clock ticks since the boot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    started: Option<u64>,
+}
+
+/// Where a process id holds. What the system does not tell is empty.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct System {
+    host: String,
+    machine: String,
+    boot: String,
+    namespace: String,
+}
+
+static THIS_SYSTEM: LazyLock<System> = LazyLock::new(|| {
+    let read = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
+    let machine = Some(read("/etc/machine-id")).filter(|id| !id.is_empty());
+    System {
+        host: read("/proc/sys/kernel/hostname"),
+        // The id itself is not to be published, and report folders are.
+        machine: machine
+            .map(|id| format!("{:016x}", crate::hash::stable(0, &[&id])))
+            .unwrap_or_default(),
+        boot: read("/proc/sys/kernel/random/boot_id"),
+        namespace: fs::read_link("/proc/self/ns/pid").unwrap_or_default().display().to_string(),
+    }
+});
+
+impl GroupIdentity {
+    /// For a group that is about to start.
+    pub(crate) fn new() -> Self {
+        let [one, other] = [0, 1].map(|half| RandomState::new().hash_one(half));
+        let token = format!("{one:016x}{other:016x}");
+        Self { token, system: THIS_SYSTEM.clone(), id: None, started: None }
+    }
+
+    pub(crate) fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// Adds the id, by which the group is known even if its leader changes its environment.
+    pub(crate) fn set_id(&mut self, id: u32) {
+        (self.id, self.started) = (Some(id), ProcessStat::of(id).map(|stat| stat.started));
+    }
+
+    /// Why this process cannot tell whether the group is there, if it cannot.
+    pub(crate) fn why_out_of_sight(&self) -> Option<&'static str> {
+        let (then, now) = (&self.system, &*THIS_SYSTEM);
+        let has_rebooted = then.boot != now.boot
+            && !then.machine.is_empty()
+            && (&then.machine, &then.host) == (&now.machine, &now.host);
+        if then.boot.is_empty() || now.boot.is_empty() {
+            Some("only on Linux can a process be told from a later one with its id")
+        } else if self.is_of_this_boot() || has_rebooted {
+            None
+        } else {
+            Some("it was started on another machine, or in another container")
+        }
+    }
+
+    /// The group, if it provably is the one that was started. This blocks.
+    pub(crate) fn find(&self) -> HashSet<Pid> {
+        let is_proof = |process: &ProcessStat| {
+            let is_leader = (Some(process.id), Some(process.started)) == (self.id, self.started);
+            self.id.is_none_or(|id| process.group == id) && (is_leader || self.is_in(process.id))
+        };
+        let processes = ProcessStat::all().filter(|_| self.is_of_this_boot()).into_iter().flatten();
+        let groups = processes.filter(is_proof).filter_map(|process| process.group.try_into().ok());
+        // To signal group 1 is to signal every process.
+        groups.filter_map(Pid::from_raw).filter(|&it| !it.is_init() && it != getpgrp()).collect()
+    }
+
+    /// Whether a group has its id and no leader, so that it may be this one or a later one.
+    pub(crate) fn may_be_leaderless(&self) -> bool {
+        let Some(id) = self.id.filter(|_| self.is_of_this_boot()) else { return false };
+        let mut processes = ProcessStat::all().into_iter().flatten();
+        ProcessStat::of(id).is_none() && processes.any(|it| it.group == id && !it.is_zombie)
+    }
+
+    fn is_of_this_boot(&self) -> bool {
+        let (then, now) = (&self.system, &*THIS_SYSTEM);
+        !now.boot.is_empty() && (&then.boot, &then.namespace) == (&now.boot, &now.namespace)
+    }
+
+    fn is_in(&self, process: u32) -> bool {
+        let wanted = format!("{TOKEN}={}", self.token);
+        let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
+        environment.split(|&byte| byte == 0).any(|variable| variable == wanted.as_bytes())
+    }
+}
