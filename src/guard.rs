@@ -10,7 +10,7 @@ use std::task::{Context, Poll};
 use pin_project::{pin_project, pinned_drop};
 
 use crate::error::{Class, SourceLine, StepError, StepResult};
-use crate::text::bounded;
+use crate::redact::{self, Secrets};
 
 thread_local! {
     /// The text and line of this thread's latest panic.
@@ -34,6 +34,7 @@ pub(crate) fn install_hook() {
         return;
     }
     INSTALLED.call_once(|| {
+        redact::install_panic_hook();
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             let latest = info.location().map(|at| {
@@ -108,9 +109,10 @@ impl<F, P: FnMut(StepError)> PinnedDrop for Guarded<F, P> {
     }
 }
 
-/// An error with its causes, in at most `cap` bytes. Displaying an error is user code.
-pub(crate) fn long_text(error: &StepError, cap: usize) -> String {
-    catch(|| bounded(&format_args!("{error:#}"), cap)).unwrap_or_else(|panic| panic.to_string())
+/// An error with its causes, masked and in at most `cap` bytes. Displaying an error is user code.
+pub(crate) fn long_text(error: &StepError, cap: usize, secrets: &Secrets) -> String {
+    catch(|| secrets.bounded(&format_args!("{error:#}"), cap))
+        .unwrap_or_else(|panic| secrets.bounded(&panic, cap))
 }
 
 /// Drops a value whose destructor is user code.

@@ -60,6 +60,7 @@ mod output;
 mod plan;
 #[cfg(all(unix, feature = "process"))]
 mod process;
+mod redact;
 mod report;
 pub mod risk;
 mod run;
@@ -110,6 +111,8 @@ mod manual {
     #[cfg(feature = "harness")]
     #[doc = include_str!("../docs/sweeps.md")]
     mod sweeps {}
+    #[doc = include_str!("../docs/secrets.md")]
+    mod secrets {}
     #[doc = include_str!("../docs/shards.md")]
     mod shards {}
     #[doc = include_str!("../docs/risk.md")]

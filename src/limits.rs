@@ -57,7 +57,7 @@ impl Limits {
         self
     }
 
-    /// Caps an artifact, of which the start is kept. The default is 256 MiB.
+    /// Caps an artifact. A text keeps both its ends, and a binary its start. The default is 256 MiB.
     pub const fn artifact_bytes(mut self, cap: usize) -> Self {
         self.artifact_bytes = cap;
         self

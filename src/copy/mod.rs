@@ -1,7 +1,9 @@
-//! Writing an artifact's file piece by piece, and cutting it to a cap. All of it blocks.
+//! Writing an artifact's file piece by piece, masked and cut to a cap. All of it blocks.
 
 mod cut;
 mod draft;
+mod excerpt;
 
 pub(crate) use cut::{Copied, Cut};
 pub(crate) use draft::{Draft, FilePlace};
+pub(crate) use excerpt::fit;

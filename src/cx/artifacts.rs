@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::raw::RawCx;
-use crate::copy::{Copied, Draft, FilePlace};
+use crate::copy::{Copied, Draft, FilePlace, fit};
 use crate::journal::folder::artifact_path;
 use crate::report::{Artifact, Content};
 
@@ -26,11 +26,9 @@ pub(super) fn new_place(cx: &RawCx, name: &str) -> Option<FilePlace> {
 }
 
 /// Attaches bytes, which the journal writes if the run has a report folder.
-pub(super) fn attach(cx: &RawCx, name: SmolStr, mut bytes: Vec<u8>) {
-    let cap = cx.run().limits().artifact_bytes;
-    let cut_from = (bytes.len() > cap).then_some(bytes.len() as u64);
-    bytes.truncate(cap);
-    let (copied, place) = (Copied { size: bytes.len() as u64, cut_from }, new_place(cx, &name));
+pub(super) fn attach(cx: &RawCx, name: SmolStr, bytes: Vec<u8>) {
+    let (bytes, copied) = fit(bytes, cx.run().limits().artifact_bytes, cx.run().secrets());
+    let place = new_place(cx, &name);
     let content = if place.is_some() { Content::unwritten(bytes) } else { Content::new(bytes) };
     add(cx, true, || NewArtifact { name, copied, content, place });
 }

@@ -4,7 +4,6 @@ use super::parts::awaited::Awaited;
 use super::raw::RawCx;
 use super::scope::Ticket;
 use crate::report::{Activity, ActivityKind, Status};
-use crate::text::bounded;
 
 /// A wait in progress, which timeouts, the timeline and progress tell of. Dropping it ends its
 /// activity, as cancelled unless told otherwise.
@@ -23,12 +22,13 @@ impl<'a> Awaiting<'a> {
         detail: &str,
     ) -> Self {
         let ticket = cx.lane().with(|parts| parts.awaited.begin(cx.scope().id(), awaited));
-        let detail = bounded(&detail, cx.run().limits().note_bytes).into();
+        let detail = cx.run().note_text(&detail).into();
         let activity = cx.recorder().begin_activity(kind, cx.actor(), cx.run().now(), Some(detail));
         Self { cx, ticket, activity, status: Status::Cancelled }
     }
 
     pub(crate) fn saw(&self, detail: &str) {
+        let detail = self.cx.run().secrets().mask(detail);
         let update = |activity: &mut Activity| activity.detail = Some(detail.into());
         self.cx.recorder().update(self.activity, update);
     }

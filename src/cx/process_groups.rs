@@ -13,7 +13,7 @@ use super::parts::hooks::LaneHook;
 use super::parts::processes::LiveGroup;
 use super::raw::RawCx;
 use super::recorded_group::AnnouncedGroup;
-use super::recorder::{Recorder, name};
+use super::recorder::Recorder;
 use super::shared::LaneShared;
 use super::work::Work;
 use crate::error::{StepError, StepResult};
@@ -43,19 +43,19 @@ pub(super) fn start(
 ) -> StepResult<KillOnDrop> {
     if cx.is_cancelled() {
         let cause = StepError::at(declared, cx.cancellation_hint());
-        return Err(StepError::fatal(cannot_start(command, cause)));
+        return Err(StepError::fatal(cannot_start(cx, command, cause)));
     }
     forget_gone(cx.lane());
     let (group, entry) = announced
         .start(command, |command| ProcessGroup::start(command, streams, sink))
-        .map_err(|error| cannot_start(command, StepError::at(declared, error)))?;
+        .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
     let live = LiveGroup { group: group.clone(), log: None, entry };
     cx.lane().with(|parts| parts.processes.push(live));
     Ok(KillOnDrop(group))
 }
 
-pub(super) fn cannot_start(command: &Command, cause: StepError) -> StepError {
-    cause.context(format_args!("cannot start `{}`", command_line(command)))
+pub(super) fn cannot_start(cx: &RawCx, command: &Command, cause: StepError) -> StepError {
+    cause.context(format_args!("cannot start `{}`", command_line(command, cx.run().secrets())))
 }
 
 /// Registers a cleanup of the engine's own.
@@ -67,7 +67,7 @@ pub(super) fn add_cleanup<Fut: Future<Output = StepResult> + Send + 'static>(
 ) {
     let lane = cx.lane().clone();
     let start = Box::new(move |scope| Work::new(cleanup(RawCx::new(lane, scope))));
-    defer(cx, name(title), declared, start, cx.run().sinks().journal.is_some());
+    defer(cx, cx.name(title), declared, start, cx.run().sinks().journal.is_some());
 }
 
 /// Adds a hook that attaches a group's output, and gives its number.

@@ -2,6 +2,7 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::future::{Either, select};
+use smol_str::SmolStr;
 
 use super::ledger_entry::LedgerEntry;
 use super::parts::mail::Mail;
@@ -10,6 +11,7 @@ use super::scope::Scope;
 use super::shared::LaneShared;
 use crate::error::{StepError, StepResult};
 use crate::guard::Guarded;
+use crate::limits::MAX_NAME;
 use crate::report::Actor;
 use crate::runtime::RunState;
 
@@ -51,6 +53,13 @@ impl RawCx {
 
     pub(crate) fn actor(&self) -> Actor {
         self.lane.actor(&self.scope)
+    }
+
+    /// A name that the user gave at run time, masked and cut to fit.
+    pub(crate) fn name(&self, name: impl Into<String>) -> SmolStr {
+        let (name, secrets) = (name.into(), self.run().secrets());
+        let is_fit = name.len() <= MAX_NAME && !secrets.are_in(&name);
+        if is_fit { name } else { secrets.bounded(&name, MAX_NAME) }.into()
     }
 
     /// Guards user code that something other than the lane will poll and drop, such as a tower

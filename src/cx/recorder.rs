@@ -5,20 +5,10 @@ use std::io::Write;
 use std::panic::Location;
 use std::sync::Arc;
 
-use smol_str::SmolStr;
-
 use super::shared::LaneShared;
-use crate::limits::MAX_NAME;
 use crate::report::{
     Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, Nanos, Note, Status,
 };
-use crate::text::bounded;
-
-/// A name that the user gave at run time, cut to fit.
-pub(crate) fn name(name: impl Into<String>) -> SmolStr {
-    let name = name.into();
-    if name.len() <= MAX_NAME { name } else { bounded(&name, MAX_NAME) }.into()
-}
 
 /// The one way into a lane's report while it runs.
 #[derive(Clone, Copy)]
@@ -93,7 +83,7 @@ impl<'a> Recorder<'a> {
     }
 
     pub(crate) fn note(self, by: Actor, text: &dyn Display) {
-        let text = bounded(text, self.0.run().limits().note_bytes).into();
+        let text = self.0.run().note_text(text).into();
         self.add_capped(&by, Note { at: self.0.run().now(), by: by.clone(), text });
     }
 
@@ -121,7 +111,11 @@ impl<'a> Recorder<'a> {
     /// Moves the captured log lines into the report.
     pub(crate) fn keep_logs(self) {
         #[cfg(feature = "capture")]
-        for line in self.0.if_any(|parts| std::mem::take(&mut parts.logs)).into_lines() {
+        for mut line in self.0.if_any(|parts| std::mem::take(&mut parts.logs)).into_lines() {
+            // A secret may have become known since the line was captured.
+            if let std::borrow::Cow::Owned(masked) = self.0.run().secrets().mask(&line.text) {
+                line.text = masked.into();
+            }
             self.add_capped(&line.by.clone(), line);
         }
     }

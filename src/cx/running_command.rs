@@ -12,10 +12,10 @@ use super::parts::awaited::Awaited;
 use super::process_groups::{self, KillOnDrop};
 use super::raw::RawCx;
 use super::recorded_group::AnnouncedGroup;
-use super::recorder::name;
 use crate::error::{StepError, StepResult, Wording};
 use crate::process::{Captured, Executed, GRACE, HowItEnded, ProcessGroup, Streams};
 use crate::process::{at_real_pace, command_line, program_name};
+use crate::redact::Secrets;
 use crate::report::{ActivityKind, Nanos, Status};
 use crate::text::{Count, Time, bounded};
 
@@ -47,10 +47,11 @@ pub(super) async fn run_command(
     let (announced, streams) = (AnnouncedGroup::new(cx, command).await, Streams::Apart { input });
     let owner = process_groups::start(cx, announced, command, streams, output.clone(), declared)?;
     let running = Arc::new(RunningCommand {
-        line: bounded(&command_line(command), LONGEST_LINE),
-        program: name(program_name(command)),
+        line: bounded(&command_line(command, cx.run().secrets()), LONGEST_LINE),
+        program: cx.name(program_name(command)),
         group: owner.0.clone(),
         output,
+        secrets: cx.run().secrets().clone(),
         start: cx.run().now(),
         declared,
         is_of_hook: cx.scope().hook().is_some(),
@@ -90,21 +91,27 @@ struct RunningCommand {
     program: SmolStr,
     group: ProcessGroup,
     output: Captured,
+    secrets: Secrets,
     start: Nanos,
     declared: &'static Location<'static>,
     is_of_hook: bool,
 }
 
 impl RunningCommand {
+    fn output_end(&self, cap: usize) -> String {
+        let is_partial = !self.group.is_gone() || self.output.has_overflowed();
+        self.output.ends(cap, &self.secrets, is_partial)
+    }
+
     fn error(&self, problem: &str) -> StepError {
-        let message = format!("`{}` {problem}{}", self.line, self.output.ends(IN_ERROR));
+        let message = format!("`{}` {problem}{}", self.line, self.output_end(IN_ERROR));
         StepError::at(self.declared, message)
     }
 
     async fn attach_so_far(self: Arc<Self>, cx: RawCx) -> StepResult {
         at_real_pace(self.group.caught_up()).await;
-        let text = format!("$ {}{}\n", self.line, self.output.ends(IN_SNAPSHOT));
-        attach(&cx, name(format!("{}.log", self.program)), text.into());
+        let text = format!("$ {}{}\n", self.line, self.output_end(IN_SNAPSHOT));
+        attach(&cx, cx.name(format!("{}.log", self.program)), text.into());
         Ok(())
     }
 }
@@ -113,7 +120,7 @@ impl Awaited for RunningCommand {
     fn describe(&self, now: Nanos) -> Wording {
         let doing = format!("running `{}`, {} so far", self.line, Time(now.since(self.start)));
         // A hook's timeout gets no snapshot, which would have the output.
-        let output = if self.is_of_hook { self.output.ends(IN_ERROR) } else { String::new() };
+        let output = if self.is_of_hook { self.output_end(IN_ERROR) } else { String::new() };
         Wording::from(doing).then(output)
     }
 

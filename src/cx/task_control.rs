@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use crate::error::StepError;
 use crate::guard;
+use crate::redact::Secrets;
 use crate::runtime::Latch;
 
 #[derive(Debug, Default)]
@@ -64,8 +65,8 @@ impl TaskControl {
     }
 
     /// Notes its failure. `join` tells of that after [`let_join`](Self::let_join).
-    pub(crate) fn failed(&self, error: &StepError) {
-        let _ = self.exit.set(TaskExit::Failed(guard::long_text(error, 4096)));
+    pub(crate) fn failed(&self, error: &StepError, secrets: &Secrets) {
+        let _ = self.exit.set(TaskExit::Failed(guard::long_text(error, 4096, secrets)));
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -5,6 +5,7 @@ use std::panic::{self, PanicHookInfo};
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use crate::guard::{self, lock};
+use crate::redact::{install_panic_hook, mask_for_all};
 use crate::text::{Number, bounded};
 
 /// The logs of the tests that are running.
@@ -33,6 +34,7 @@ impl PanicLog {
     pub(super) fn start() -> Arc<Self> {
         static HOOK: Once = Once::new();
         HOOK.call_once(|| {
+            install_panic_hook();
             let previous = panic::take_hook();
             panic::set_hook(Box::new(move |info| {
                 if !guard::is_guarded() {
@@ -83,7 +85,7 @@ fn note(info: &PanicHookInfo<'_>) {
             None => panics.push(UncaughtPanic {
                 line: line.clone(),
                 message: bounded(
-                    &info.payload_as_str().unwrap_or("a value that is not text"),
+                    &mask_for_all(info.payload_as_str().unwrap_or("a value that is not text")),
                     1000,
                 ),
                 times: 1,

@@ -21,6 +21,7 @@ use super::unfinished::UnfinishedTests;
 use crate::error::StepResult;
 use crate::guard;
 use crate::limits::Limits;
+use crate::redact::Secrets;
 use crate::report::Report;
 use crate::run::{Run, refusal};
 
@@ -33,6 +34,8 @@ pub(super) struct Suite {
     root: PathBuf,
     settings: EnvSettings,
     signals: io::Result<SignalCount>,
+    /// Those of the environment, for what goes wrong while a run is built.
+    secrets: Secrets,
     unfinished: Arc<UnfinishedTests>,
 }
 
@@ -45,7 +48,10 @@ impl Suite {
         let unfinished = Arc::new(UnfinishedTests::new(places));
         let stuck = unfinished.clone();
         let signals = SignalCount::listen(move || stuck.write_and_exit());
-        Self { name, root, settings, signals, unfinished }
+        let secrets = Secrets::default();
+        // Each run gives the same warnings.
+        secrets.add_from_environment();
+        Self { name, root, settings, signals, secrets, unfinished }
     }
 
     /// The error is what the runner prints for a failed test.
@@ -77,7 +83,7 @@ impl Suite {
             Ok(report) => report,
             Err(error) => {
                 stand_in.duration = started.elapsed().into();
-                stand_in.fail(error, stand_in.duration, Limits::new().message_bytes);
+                stand_in.fail(error, stand_in.duration, Limits::new().message_bytes, &self.secrets);
                 let written = write_all(&stand_in, place);
                 written.map_err(|error| format!("{stand_in}\n\n{}", unwritable(error)))?;
                 stand_in

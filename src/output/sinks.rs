@@ -6,6 +6,7 @@ use super::sweeping::Sweeping;
 use crate::error::StepError;
 use crate::guard;
 use crate::journal::Journal;
+use crate::redact::mask_for_all;
 use crate::report::{Event, EventKind, Nanos};
 use crate::text::bounded;
 
@@ -84,6 +85,7 @@ impl Sinks {
     }
 
     fn panicked(&self, panic: &StepError) {
-        self.panic.get_or_init(|| bounded(&format_args!("an observer panicked: {panic:?}"), 4096));
+        let text = || mask_for_all(&format!("an observer panicked: {panic:?}"));
+        self.panic.get_or_init(|| bounded(&text(), 4096));
     }
 }

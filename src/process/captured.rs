@@ -4,8 +4,9 @@ use std::sync::{Arc, Mutex};
 
 use super::pipes::OutputSink;
 use crate::guard::lock;
+use crate::redact::Secrets;
 
-/// Standard output and standard error. Clones share them.
+/// Standard output and standard error, unmasked. Clones share them.
 #[derive(Clone)]
 pub(crate) struct Captured {
     streams: Arc<Mutex<[Vec<u8>; 2]>>,
@@ -26,12 +27,20 @@ impl Captured {
         std::mem::take(&mut lock(&self.streams))
     }
 
-    /// The last `cap` bytes of each stream that has any, under its name.
-    pub(crate) fn ends(&self, cap: usize) -> String {
+    /// The last `cap` bytes of each stream that has any, masked and under its name.
+    ///
+    /// If the output `is_partial`, what may be the start of a secret is left out.
+    pub(crate) fn ends(&self, cap: usize, secrets: &Secrets, is_partial: bool) -> String {
         let mut text = String::new();
         for (name, bytes) in ["stdout", "stderr"].iter().zip(&*lock(&self.streams)) {
             let start = bytes.len().saturating_sub(cap);
-            let end = String::from_utf8_lossy(bytes[start..].trim_ascii_end());
+            let first = start.saturating_sub(secrets.reach());
+            let mut masker = secrets.masker().within((start - first) as u64..u64::MAX);
+            let mut end = masker.push(&bytes[first..]).to_vec();
+            if !is_partial {
+                end.extend_from_slice(masker.finish());
+            }
+            let end = String::from_utf8_lossy(end.trim_ascii_end());
             match start {
                 _ if end.is_empty() => {}
                 0 => text += &format!("\n{name}:\n{end}"),

@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use crate::redact::Secrets;
 use crate::text::shell_word;
 
 /// How a child's standard streams are connected, unless its command says otherwise.
@@ -86,9 +87,10 @@ fn explain(command: &Command, error: io::Error) -> io::Error {
 }
 
 /// The program and its arguments, as a shell would take them. The environment is left out.
-pub(crate) fn command_line(command: &Command) -> String {
+pub(crate) fn command_line(command: &Command, secrets: &Secrets) -> String {
     let words = std::iter::once(command.get_program()).chain(command.get_args());
-    let words = words.map(|word| shell_word(&word.to_string_lossy()));
+    // Quoting would change a secret's spelling, so it is masked first.
+    let words = words.map(|word| shell_word(&secrets.mask(&word.to_string_lossy())));
     words.collect::<Vec<_>>().join(" ")
 }
 
@@ -127,7 +129,7 @@ mod tests {
     fn a_command_line_can_be_pasted_into_a_shell() {
         let mut command = Command::new("sh");
         command.args(["-c", "echo 'a' $b", "", "--c=d"]);
-        let line = command_line(&command);
+        let line = command_line(&command, &Secrets::default());
         assert_eq!(line, r"sh -c 'echo '\''a'\'' $b' '' --c=d");
     }
 }

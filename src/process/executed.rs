@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-/// The exit code and the whole output of a command from [`Cx::exec`](crate::Cx::exec).
+/// The exit code and the whole output of a command from [`Cx::exec`](crate::Cx::exec). Secrets are
+/// not masked in it.
 #[derive(Clone)]
 pub struct Executed {
     code: i32,
@@ -42,7 +43,7 @@ impl Executed {
     }
 }
 
-/// The output is shown as text, not as a list of numbers.
+/// The output is shown as text, in which a secret can be found and masked.
 impl fmt::Debug for Executed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Executed")

@@ -34,7 +34,7 @@ impl Process {
         self.group.id()
     }
 
-    /// The last 64 KiB of its standard output and error.
+    /// The last 64 KiB of its standard output and error, with secrets masked.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&self.log.latest(usize::MAX)).into_owned()
     }

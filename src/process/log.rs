@@ -11,17 +11,19 @@ use super::pipes::OutputSink;
 use crate::copy::{Copied, Cut};
 use crate::file::cannot;
 use crate::guard::lock;
+use crate::redact::{Masker, Secrets};
 
 /// How much of the end is also in memory, where a full disk cannot lose it.
 const IN_MEMORY: usize = 64 << 10;
 
-/// Writes the output. Past its cap the file loses its middle.
+/// Masks the output and writes it. Past its cap the file loses its middle.
 pub(crate) struct LogFile {
     file: File,
     path: PathBuf,
     cap: u64,
     /// The file's length.
     size: u64,
+    masker: Masker,
     end: LogEnd,
 }
 
@@ -40,9 +42,9 @@ struct LogState {
 
 impl LogFile {
     /// `file` is the empty file at `path`.
-    pub(crate) fn new(file: File, path: &Path, cap: u64) -> (Self, LogEnd) {
+    pub(crate) fn new(file: File, path: &Path, cap: u64, secrets: &Secrets) -> (Self, LogEnd) {
         let (path, end) = (path.to_owned(), LogEnd::default());
-        (Self { file, path, cap, size: 0, end: end.clone() }, end)
+        (Self { file, path, cap, size: 0, masker: secrets.masker(), end: end.clone() }, end)
     }
 
     /// Appends `bytes`, and cuts the file if it is then longer than `longest`.
@@ -82,12 +84,14 @@ impl LogFile {
 
 impl OutputSink for LogFile {
     fn write(&mut self, _: usize, bytes: &[u8]) {
+        let masked = self.masker.push(bytes).to_vec();
         // The slack keeps a chatty process from having its file moved at every write.
-        self.append(bytes, self.cap.saturating_add(self.cap / 2));
+        self.append(&masked, self.cap.saturating_add(self.cap / 2));
     }
 
     fn close(&mut self) {
-        self.append(&[], self.cap);
+        let masked = self.masker.finish().to_vec();
+        self.append(&masked, self.cap);
     }
 }
 
@@ -133,7 +137,7 @@ mod tests {
     #[test]
     fn a_long_log_keeps_both_ends_within_its_cap() {
         let (file, path) = tempfile::NamedTempFile::new().unwrap().into_parts();
-        let (mut log, end) = LogFile::new(file, &path, 200_000);
+        let (mut log, end) = LogFile::new(file, &path, 200_000, &Secrets::default());
         let lines: Vec<_> = (0..100_000).map(|n| format!("line {n} é\n")).collect();
         lines.chunks(70).for_each(|lines| log.write(0, lines.concat().as_bytes()));
         log.close();
@@ -150,7 +154,7 @@ mod tests {
     #[cfg(target_os = "linux")]
     fn a_full_disk_is_named_and_the_end_is_still_known() {
         let full = File::options().write(true).open("/dev/full").unwrap();
-        let (mut log, end) = LogFile::new(full, Path::new("etcd.log"), 100);
+        let (mut log, end) = LogFile::new(full, Path::new("etcd.log"), 100, &Secrets::default());
         log.write(0, b"starting\n");
         log.write(0, b"FATAL");
         assert!(end.error().unwrap().starts_with("cannot write etcd.log: No space left"));

@@ -16,7 +16,8 @@ use super::nanos::Nanos;
 use super::snapshot::Snapshot;
 use crate::error::{Original, SourceLine, StepError, Wording, quotes};
 use crate::guard;
-use crate::text::{Block, Plain, Time, bounded};
+use crate::redact::Secrets;
+use crate::text::{Block, Plain, Time};
 
 /// The way in which something failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -106,20 +107,28 @@ pub(crate) struct Facts {
 }
 
 impl Failure {
-    /// A final failure, with each of the error's texts cut to `cap` bytes.
-    pub(crate) fn new(error: StepError, by: Actor, at: Nanos, cap: usize) -> Self {
+    /// A final failure, with each of the error's texts masked and cut to `cap` bytes.
+    pub(crate) fn new(
+        error: StepError,
+        by: Actor,
+        at: Nanos,
+        cap: usize,
+        secrets: &Secrets,
+    ) -> Self {
         let (error, class) = error.into_parts();
         let mut texts = SmallVec::<[String; 2]>::new();
         let rendered = guard::catch(|| {
             for link in error.chain() {
-                let text = bounded(link, cap);
+                let text = secrets.bounded(link, cap);
                 if !texts.last().is_some_and(|outer| quotes(outer, &text)) {
                     texts.push(text);
                 }
             }
         });
         if let Err(panic) = rendered {
-            texts.push(bounded(&format_args!("an error whose Display panicked: {panic}"), cap));
+            texts.push(
+                secrets.bounded(&format_args!("an error whose Display panicked: {panic}"), cap),
+            );
         }
         let kind = match (class.panic, class.timeout) {
             (true, _) => FailureKind::Panic,
@@ -148,7 +157,7 @@ impl Failure {
     #[cfg(test)]
     pub(crate) fn sample() -> Self {
         let by = Actor { origin: Origin::Step, name: "scale".into(), attempt: 1, lane_attempt: 1 };
-        Self::new("quota exceeded".into(), by, Nanos(0), usize::MAX)
+        Self::new("quota exceeded".into(), by, Nanos(0), usize::MAX, &Secrets::default())
     }
 
     /// Its message, for quoting in another.

@@ -15,6 +15,7 @@ use super::plans::Plans;
 use super::selection::Selection;
 use super::status::{Status, StopCause, Verdict};
 use crate::error::StepError;
+use crate::redact::Secrets;
 
 /// How a run went: its verdict, and a [`LaneReport`] for every lane.
 ///
@@ -229,10 +230,16 @@ impl Report {
     }
 
     /// Fails the run for a reason of its own.
-    pub(crate) fn fail(&mut self, error: StepError, at: Nanos, cap: usize) -> &mut Failure {
+    pub(crate) fn fail(
+        &mut self,
+        error: StepError,
+        at: Nanos,
+        cap: usize,
+        secrets: &Secrets,
+    ) -> &mut Failure {
         let name = self.header.name.clone();
         let by = Actor { origin: Origin::Run, name: name.into(), attempt: 1, lane_attempt: 1 };
-        let mut failure = Failure::new(error, by, at, cap);
+        let mut failure = Failure::new(error, by, at, cap, secrets);
         // After any lane's failure of the same instant, since that is the likelier cause.
         failure.facts_mut().sequence = u32::MAX.into();
         self.verdict = Verdict::Failed;

@@ -5,6 +5,7 @@ use super::finish::OutsideWarnings;
 use super::lane_list::LaneList;
 use super::monitor::RunMonitor;
 use super::outputs::Outputs;
+use super::secrets::GivenSecrets;
 use super::selector::Selector;
 use super::stop_signals::StopSignals;
 use super::strictness::Strictness;
@@ -51,6 +52,7 @@ pub struct Run {
     pub(super) outside_warnings: Vec<OutsideWarnings>,
     pub(super) seed: Option<u64>,
     pub(super) limits: Limits,
+    pub(super) secrets: GivenSecrets,
     pub(super) signals: StopSignals,
     pub(super) observers: Vec<Observer>,
     #[cfg(feature = "progress")]
@@ -77,6 +79,7 @@ impl Run {
             outside_warnings: Vec::new(),
             seed: None,
             limits: Limits::new(),
+            secrets: GivenSecrets::default(),
             signals: StopSignals::default(),
             observers: Vec::new(),
             #[cfg(feature = "progress")]

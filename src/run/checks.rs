@@ -1,17 +1,37 @@
 //! Making a run ready to start, or refusing it.
 
+use std::mem::take;
+
 use super::builder::Run;
 use super::monitor::RunMonitor;
 use super::refusal::refusal;
+use super::secrets::{check_names, lane_names, plan_names};
+use crate::guard;
 use crate::limits::{MAX_NAME, MAX_PLANNED};
 use crate::plan::StepBody;
+use crate::redact::Secrets;
 use crate::report::{LaneReport, Selection};
 use crate::shape::first_repeat;
 use crate::text::{Count, Number, bounded};
 
+/// Refuses a run in which a name holds a secret, and empties it, so that its report has no such name.
+pub(super) fn check_for_secrets(run: &mut Run, secrets: &Secrets) {
+    let plans = run.lanes.batches().iter().flat_map(|batch| plan_names(&batch.plan));
+    let monitors = run.monitors.iter().map(|monitor| ("monitor", monitor.name()));
+    let names = [("run", run.name())].into_iter().chain(plans).chain(monitors);
+    let Err(error) = check_names(secrets, names.chain(lane_names(run.lanes.reports()))) else {
+        return;
+    };
+    run.refusals.push(error);
+    run.name = secrets.mask(&run.name).into_owned();
+    run.refusals.extend(run.lanes.retain(&[]));
+    let rest = (take(&mut run.lanes), take(&mut run.monitors), take(&mut run.selector));
+    run.refusals.extend(guard::discard(rest).err());
+}
+
 /// Drops the lanes that are not selected, and adds to the run's refusals whatever is wrong.
 pub(super) fn select_and_check(run: &mut Run) -> Selection {
-    let selector = std::mem::take(&mut run.selector);
+    let selector = take(&mut run.selector);
     let mut selection = selector.describe(run.lanes.reports());
     let checked = check_lanes(run, selector.allows_empty()).map_err(refusal);
     match checked.and_then(|()| selector.select(run.rerun_context(), &mut selection)) {

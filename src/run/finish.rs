@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::outputs::Outputs;
 use super::refusal::refusal;
+use super::secrets::late_name_warning;
 use super::strictness::Strictness;
 use crate::blocking::on_thread;
 use crate::error::StepError;
@@ -28,7 +29,8 @@ impl Ending {
     /// Adds a failure of the run itself.
     pub(super) fn fail(&mut self, error: StepError, at: Nanos) {
         let (run, error) = (&self.run, self.run.without_stray_line(error));
-        let failure = self.report.fail(error, at, run.limits().message_bytes).clone();
+        let failure =
+            self.report.fail(error, at, run.limits().message_bytes, run.secrets()).clone();
         run.sinks().announce(at, EventKind::Failure(failure));
     }
 
@@ -58,6 +60,7 @@ impl Ending {
     fn gather_warnings(&mut self) {
         let (run, report) = (&self.run, &mut self.report);
         report.warnings.extend(run.warnings().into_iter().chain(run.sinks().warning()));
+        report.warnings.extend(late_name_warning(run.secrets(), report));
         let checked_nothing = |lane: &LaneReport| {
             lane.status.is_success()
                 && (lane.skip_reason().is_some()

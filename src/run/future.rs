@@ -11,6 +11,7 @@ use tracing::subscriber::NoSubscriber;
 use super::builder::Run;
 use super::refusal::refusal;
 use super::supervisor::{blank_report, supervise};
+use crate::redact::Secrets;
 use crate::report::{Nanos, Report, StopCause};
 
 /// The future of a [`Run`], which starts when it is first polled.
@@ -82,7 +83,7 @@ impl Future for RunFuture {
 }
 
 fn failed(mut report: Report, why: String) -> Report {
-    report.fail(refusal(why), Nanos(0), usize::MAX);
+    report.fail(refusal(why), Nanos(0), usize::MAX, &Secrets::default());
     report
 }
 

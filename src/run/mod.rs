@@ -15,6 +15,7 @@ mod options;
 mod outputs;
 mod pace;
 mod refusal;
+mod secrets;
 mod selector;
 mod split;
 mod stop_signals;

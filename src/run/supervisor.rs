@@ -9,7 +9,7 @@ use tracing::Span;
 
 use super::admission::Admission;
 use super::builder::Run;
-use super::checks::select_and_check;
+use super::checks::{check_for_secrets, select_and_check};
 use super::finish::Ending;
 use super::pace::Pace;
 use super::refusal::refusal;
@@ -17,6 +17,7 @@ use super::stop_signals::StopSignals;
 use crate::blocking::on_thread;
 use crate::guard;
 use crate::output::Sinks;
+use crate::redact::Secrets;
 use crate::report::{EventKind, Header, Nanos, Report, Selection, StopCause};
 use crate::runtime::{Clock, RowKind, RunConfig, RunState, StopLevel};
 
@@ -40,7 +41,11 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
     if !run.rules.without_panic_hook {
         guard::install_hook();
     }
+    let secrets = Secrets::default();
+    let warnings = [secrets.add_from_environment(), run.secrets.move_to(&secrets)].concat();
+    check_for_secrets(&mut run, &secrets);
     let mut report = blank_report(&run);
+    report.warnings = warnings;
     report.header.selection = select_and_check(&mut run);
     if guard::catch(|| drop(tokio::time::sleep(std::time::Duration::ZERO))).is_err() {
         let problem = "the tokio runtime has no timer: build it with `enable_time`";
@@ -66,6 +71,7 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
         limits: run.limits,
         rules: run.rules,
         sinks: Sinks::new(run.observers, journal, run.sweeping),
+        secrets,
         has_monitors: !report.monitors.is_empty(),
     });
     let started = EventKind::RunStarted { name: state.name().clone(), lanes: report.lanes.len() };
@@ -157,7 +163,12 @@ async fn run_rows(
                 Err(error) => {
                     let problem =
                         format!("lane {} broke down: {error}", report.row_mut(row as usize).id);
-                    report.fail(refusal(problem), run.now(), run.limits().message_bytes);
+                    report.fail(
+                        refusal(problem),
+                        run.now(),
+                        run.limits().message_bytes,
+                        run.secrets(),
+                    );
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! All that the lanes of one run share, and what one lane's failure means for the others.
 
+use std::fmt::Display;
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
@@ -16,6 +17,7 @@ use crate::error::StepError;
 use crate::guard::lock;
 use crate::limits::Limits;
 use crate::output::Sinks;
+use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Role, StopCause};
 
 /// What a [`RunState`] is made from.
@@ -26,6 +28,7 @@ pub(crate) struct RunConfig {
     pub(crate) limits: Limits,
     pub(crate) rules: Rules,
     pub(crate) sinks: Sinks,
+    pub(crate) secrets: Secrets,
     pub(crate) has_monitors: bool,
 }
 
@@ -91,6 +94,16 @@ impl RunState {
     }
 
     #[inline]
+    pub(crate) fn secrets(&self) -> &Secrets {
+        &self.config.secrets
+    }
+
+    /// A note, a log line or what a probe saw, as the report may hold it: masked, and then cut.
+    pub(crate) fn note_text(&self, text: &dyn Display) -> String {
+        self.secrets().bounded(text, self.limits().note_bytes)
+    }
+
+    #[inline]
     pub(crate) fn control(&self) -> &Control {
         &self.control
     }
@@ -110,7 +123,7 @@ impl RunState {
         problem: &'static str,
         at: &'static Location<'static>,
     ) {
-        let first = self.warnings.add(Warning { problem, at }, subject);
+        let first = self.warnings.add(Warning { problem, at }, &self.secrets().mask(subject));
         if let (Some(text), Some(journal)) = (first, &self.sinks().journal) {
             journal.warn(self.now(), text);
         }
@@ -129,7 +142,7 @@ impl RunState {
     /// The run's next failure, as yet of no lane.
     pub(crate) fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
         let (error, cap) = (self.without_stray_line(error), self.limits().message_bytes);
-        let mut failure = Failure::new(error, by, now, cap);
+        let mut failure = Failure::new(error, by, now, cap, self.secrets());
         failure.facts_mut().sequence = self.counts.failure();
         failure
     }

@@ -14,9 +14,8 @@ use crate::backoff::Backoff;
 use crate::cx::Cx;
 use crate::error::{Class, StepError, StepResult, WaitError};
 use crate::guard::{catch, long_text};
-use crate::limits::MAX_NAME;
 use crate::report::Nanos;
-use crate::text::{Time, bounded};
+use crate::text::Time;
 
 /// How long a target may keep differing after an update before that counts as swallowed.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -82,7 +81,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
             probe_timeout: None,
             changes: Changes::default(),
         };
-        Wait { what: bounded(&what.into(), MAX_NAME), within, in_a_row: 1, options }
+        Wait { what: self.raw().name(what).into(), within, in_a_row: 1, options }
     }
 }
 
@@ -289,11 +288,11 @@ impl<'a> Wait<'a> {
                     Ok(Observed::Busy(how)) => {
                         streak.passes = 0;
                         overdue = overdue.map(|_| Nanos(0));
-                        poller.saw(bounded(&format_args!("busy: {how}"), cap));
+                        poller.saw(cx.run().note_text(&format_args!("busy: {how}")));
                     }
                     Ok(Observed::Differs(how)) => {
                         streak.passes = 0;
-                        poller.saw(bounded(&format_args!("{how}{refusal}"), cap));
+                        poller.saw(cx.run().note_text(&format_args!("{how}{refusal}")));
                         differs = Some(how);
                     }
                     Err(error) => streak.miss(&mut poller, error)?,
@@ -317,8 +316,8 @@ impl<'a> Wait<'a> {
                             poller.hurry();
                         }
                         Err(error) => {
-                            refusal =
-                                format!(", and the update failed: {}", long_text(&error, cap));
+                            let why = long_text(&error, cap, cx.run().secrets());
+                            refusal = format!(", and the update failed: {why}");
                             streak.miss(&mut poller, error)?;
                         }
                     }

@@ -14,7 +14,7 @@ use crate::error::{StepError, StepResult};
 use crate::guard::{self, long_text};
 use crate::report::{Nanos, Origin, Outage};
 use crate::runtime::Latch;
-use crate::text::{Time, bounded};
+use crate::text::Time;
 
 /// How long a monitor that is due to end waits for an outage to be over.
 const RECOVERY: Duration = Duration::from_secs(60);
@@ -224,7 +224,7 @@ impl Watch {
         let (now, decisive) = (run.now(), is_decisive(&error));
         let open = self.open.get_or_insert_with(|| {
             let by = self.cx.actor();
-            let message = long_text(&error, run.limits().note_bytes).into();
+            let message = long_text(&error, run.limits().note_bytes, run.secrets()).into();
             let outage =
                 Outage { by: by.clone(), start, end: now, recovered: false, probes: 1, message };
             OpenOutage { start, entry: recorder.add_capped(&by, outage), probes: 0, error: None }
@@ -263,7 +263,7 @@ impl Watch {
             return Ok(());
         };
         if !is_decisive(&error) && !self.monitor.budget.is_zero() {
-            let saw = bounded(&error, self.cx.run().limits().note_bytes);
+            let saw = self.cx.run().note_text(&error);
             error = error.context(format_args!("{why}; the last probe saw: {saw}"));
         }
         if !self.monitor.keep_going || self.cx.is_cancelled() {

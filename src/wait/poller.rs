@@ -166,8 +166,8 @@ impl<'a> Poller<'a> {
 
     /// Takes a probe's error as "not yet".
     pub(super) fn not_yet(&mut self, error: StepError) {
-        let cap = self.options.cx.run().limits().note_bytes;
-        self.saw(long_text(&error, cap));
+        let run = self.options.cx.run();
+        self.saw(long_text(&error, run.limits().note_bytes, run.secrets()));
         self.last = Some(error);
     }
 

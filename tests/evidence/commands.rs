@@ -8,7 +8,7 @@ use crate::scratch::{plan, *};
 use crate::support::*;
 
 #[test]
-fn the_output_is_given_whole_and_is_not_recorded() {
+fn the_output_is_given_whole_and_unmasked_and_is_not_recorded() {
     let mut plan = plan();
     plan.step("a", async |cx| {
         let mut command = sh(&cx, "echo hunter2; seq 300000 >/dev/stderr; printf '\\377'");
@@ -22,7 +22,7 @@ fn the_output_is_given_whole_and_is_not_recorded() {
         Ok(())
     });
     plan.step("b", |_| fail(0));
-    let ran = Scratch::new().run(plan).go();
+    let ran = Scratch::new().run(plan).redact("hunter2").go();
     assert_eq!((&*ran.steps(), &*ran.message()), ("passed, failed", "boom"));
     let lane = ran.first();
     assert!(

@@ -1,4 +1,4 @@
-//! Real programs.
+//! Real programs and secrets.
 #![cfg(unix)]
 #![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
 
@@ -7,6 +7,7 @@ mod commands;
 #[cfg(feature = "process")]
 mod processes;
 mod scratch;
+mod secrets;
 #[allow(dead_code, reason = "the engine's tests use the rest")]
 #[path = "../engine/support.rs"]
 mod support;

@@ -43,6 +43,15 @@ fn the_description_is_on_disk_when_the_future_ends() {
 }
 
 #[test]
+fn a_description_that_holds_a_secret_is_refused_and_still_removed() {
+    let dir = temp();
+    let ran = creating(&["key=hun\"ter2"]).lanes(1).redact("hun\"ter2").report_dir(dir.path()).go();
+    assert_says(ran.message(), &["its description holds a secret"]);
+    assert_eq!(ran.cleanups(), "remove bucket passed");
+    assert!(!dir.path().join(LEDGER).exists());
+}
+
+#[test]
 fn a_run_that_registers_nothing_has_no_ledger() {
     let dir = temp();
     with_cleanup(plan()).lanes(1).report_dir(dir.path()).go().assert_passed();

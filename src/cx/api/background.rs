@@ -10,7 +10,6 @@ use super::context::Cx;
 use crate::cx::drain::{Drained, drain};
 use crate::cx::parts::mail::{Mail, Spawn};
 use crate::cx::raw::RawCx;
-use crate::cx::recorder::name;
 use crate::cx::scope::Scope;
 use crate::cx::shared::LaneShared;
 use crate::cx::task_control::{TaskControl, TaskExit};
@@ -121,7 +120,7 @@ impl Background {
     where
         Fut: Future<Output = StepResult> + Send + 'static,
     {
-        let by = cx.lane().new_actor(origin, name(title), cx.scope().attempt_number());
+        let by = cx.lane().new_actor(origin, cx.name(title), cx.scope().attempt_number());
         if cx.is_cancelled() {
             cx.recorder().lose_background(&by, declared);
         }

@@ -13,7 +13,6 @@ use tracing_subscriber::registry::LookupSpan;
 use crate::cx::scope::Scope;
 use crate::cx::shared::LaneShared;
 use crate::report::{Actor, LogLine};
-use crate::text::bounded;
 
 thread_local! {
     /// Whose span is being created on this thread. A span's fields could not carry this.
@@ -72,8 +71,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for CaptureLayer {
             at: lane.run().now(),
             by,
             level: event.metadata().level().as_str().into(),
-            target: event.metadata().target().into(),
-            text: bounded(&text, limits.note_bytes).into(),
+            target: lane.run().secrets().mask(event.metadata().target()).into(),
+            text: lane.run().note_text(&text).into(),
         };
         lane.with(|parts| parts.logs.push(line, limits.log_lines));
     }

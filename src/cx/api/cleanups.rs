@@ -9,7 +9,6 @@ use smol_str::SmolStr;
 use super::context::Cx;
 use crate::cx::parts::cleanups::{Cleanup, Deferred};
 use crate::cx::raw::RawCx;
-use crate::cx::recorder::name;
 use crate::cx::work::{Start, Work};
 use crate::error::StepResult;
 use crate::report::{CleanupReport, CleanupStatus, Origin};
@@ -45,7 +44,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     {
         let lane = self.raw().lane().clone();
         let start = Box::new(move |scope| Work::new(cleanup(Cx::new(RawCx::new(lane, scope)))));
-        defer(self.raw(), self::name(name), Location::caller(), start, false);
+        defer(self.raw(), self.raw().name(name), Location::caller(), start, false);
     }
 
     /// Keeps a value alive past this step, so that hooks can still see it after a failure.

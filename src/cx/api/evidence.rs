@@ -9,7 +9,6 @@ use super::context::Cx;
 use crate::cx::artifacts::attach;
 use crate::cx::parts::hooks::LaneHook;
 use crate::cx::raw::RawCx;
-use crate::cx::recorder::name;
 use crate::cx::work::Work;
 use crate::error::StepResult;
 use crate::report::Failure;
@@ -38,7 +37,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         let start = Arc::new(move |scope, failure| {
             Work::new(hook.clone()(Cx::new(RawCx::new(lane.clone(), scope)), failure))
         });
-        let hook = LaneHook { name: self::name(name), declared: Location::caller(), start };
+        let hook = LaneHook { name: cx.name(name), declared: Location::caller(), start };
         cx.lane().with(|parts| parts.hooks.add(cx.scope().owner(), hook));
     }
 
@@ -47,7 +46,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// With [`report_dir`](crate::Run::report_dir) it is written at once; otherwise it stays in
     /// memory. A name may be used again, and nothing is replaced.
     pub fn attach(&self, name: impl Into<String>, content: impl Into<Vec<u8>>) {
-        attach(self.raw(), self::name(name), content.into());
+        attach(self.raw(), self.raw().name(name), content.into());
     }
 
     /// Attaches a value as indented JSON.

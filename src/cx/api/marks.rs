@@ -1,8 +1,11 @@
 //! Named moments, and checking their order.
 
+use smol_str::SmolStr;
+
 use super::context::Cx;
-use crate::cx::recorder::name;
+use crate::limits::MAX_NAME;
 use crate::report::Mark;
+use crate::text::bounded;
 
 /// Marks did not come in the order that [`Cx::expect_order`] was given.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,11 +32,13 @@ pub enum OrderError {
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Sets a named moment, for [`expect_order`](Self::expect_order) and for the timeline.
     pub fn mark(&self, name: impl Into<String>) {
-        let (cx, name) = (self.raw(), self::name(name));
-        cx.lane().with(|parts| parts.marks.set(cx.scope().owner(), &name));
+        let (cx, name) = (self.raw(), name.into());
+        cx.lane().with(|parts| parts.marks.set(cx.scope().owner(), &key(&name)));
         let by = cx.actor();
-        cx.recorder()
-            .add_capped(&by, Mark { at: cx.run().now(), by: by.clone(), name: name.into() });
+        cx.recorder().add_capped(
+            &by,
+            Mark { at: cx.run().now(), by: by.clone(), name: cx.name(name).into() },
+        );
     }
 
     /// Checks that the lane set each of these marks, the first of each in this order.
@@ -56,7 +61,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     pub fn expect_order(&self, marks: &[&str]) -> Result<(), OrderError> {
         let mut before: Option<(&str, u64)> = None;
         for &mark in marks {
-            let key = name(mark);
+            let key = key(mark);
             let first = self.raw().lane().if_any(|parts| parts.marks.first(key));
             let serial = first.ok_or_else(|| OrderError::Missing { mark: mark.to_owned() })?;
             if let Some((first, _)) = before.filter(|&(_, earlier)| earlier >= serial) {
@@ -69,4 +74,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
         }
         Ok(())
     }
+}
+
+/// It is not masked, so that marks which differ only in a secret stay apart. It is never shown.
+fn key(mark: &str) -> SmolStr {
+    if mark.len() <= MAX_NAME { mark.into() } else { bounded(&mark, MAX_NAME).into() }
 }

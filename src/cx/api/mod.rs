@@ -14,3 +14,4 @@ pub(super) mod outputs;
 #[cfg(all(unix, feature = "process"))]
 mod process;
 pub(super) mod resources;
+mod secrets;

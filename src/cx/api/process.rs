@@ -15,7 +15,6 @@ use crate::cx::artifacts::{self, NewArtifact};
 use crate::cx::process_groups::{self, KillOnDrop, add_cleanup, add_hook, cannot_start};
 use crate::cx::raw::RawCx;
 use crate::cx::recorded_group::AnnouncedGroup;
-use crate::cx::recorder::name;
 use crate::cx::task_control::TaskControl;
 use crate::error::{StepError, StepResult};
 use crate::process::{HowItEnded, LogEnd, LogFile, Process, ProcessGroup, Streams};
@@ -58,7 +57,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         name: impl Into<String>,
         command: &mut tokio::process::Command,
     ) -> impl Future<Output = StepResult<Process>> + Send {
-        let (name, declared) = (self::name(name), Location::caller());
+        let (name, declared) = (self.raw().name(name), Location::caller());
         start(self.raw(), name, command.as_std_mut(), declared)
     }
 }
@@ -70,17 +69,18 @@ async fn start(
     declared: &'static Location<'static>,
 ) -> StepResult<Process> {
     let announced = AnnouncedGroup::new(cx, command).await;
-    let log_name = name(format!("{title}.log"));
+    let log_name = cx.name(format!("{title}.log"));
     let (draft, file) = Draft::create(artifacts::new_place(cx, &log_name))
-        .map_err(|error| cannot_start(command, StepError::at(declared, error)))?;
-    let (sink, log) = LogFile::new(file, draft.path(), cx.run().limits().artifact_bytes as u64);
+        .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
+    let (cap, secrets) = (cx.run().limits().artifact_bytes, cx.run().secrets());
+    let (sink, log) = LogFile::new(file, draft.path(), cap as u64, secrets);
     let owner = process_groups::start(cx, announced, command, Streams::Together, sink, declared)?;
     let group = owner.0.clone();
     let artifact = || NewArtifact::of_file(log_name.clone(), Copied::default(), draft);
     process_groups::set_log(cx.lane(), &group, log.clone(), artifacts::add(cx, false, artifact));
 
     let handle = Process::new(group.clone(), log.clone());
-    let line = bounded(&command_line(command), 300);
+    let line = bounded(&command_line(command, secrets), 300);
     let server = Arc::new(Server { handle: handle.clone(), group, log, log_name, line, declared });
     let (for_hook, for_cleanup) = (server.clone(), server.clone());
     add_hook(cx, title.clone(), declared, move |cx| for_hook.clone().attach_end(cx));

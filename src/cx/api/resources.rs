@@ -10,9 +10,9 @@ use super::cleanups::defer;
 use super::context::Cx;
 use crate::cx::ledger_entry::{Durability, LedgerEntry};
 use crate::cx::raw::RawCx;
-use crate::cx::recorder::name;
 use crate::cx::work::Work;
 use crate::error::{StepError, StepResult};
+use crate::redact::Secrets;
 
 /// Something outside the process that can be removed from its description alone.
 ///
@@ -77,8 +77,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// # Errors
     ///
-    /// If the description cannot be written to the disk, or cannot be read back from JSON. The
-    /// cleanup still runs. Also if the lane has ended.
+    /// If the description holds a [secret](Self::redact), cannot be written to the disk, or cannot be
+    /// read back from JSON. The cleanup still runs. Also if the lane has ended.
     #[track_caller]
     pub fn defer_removal<R: Resource>(
         &self,
@@ -89,7 +89,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
             let problem = "its test does not name this kind in `Test::sweeps`, so a sweep could not remove it";
             cx.run().warn(&format!("resource '{}'", R::KIND), problem, declared);
         }
-        let registered = describe(&resource).map(|description| {
+        let registered = describe(&resource, cx.run().secrets()).map(|description| {
             let entry = cx.new_ledger_entry();
             let written = entry.write(R::KIND, description, None, Durability::Synced);
             (entry, written)
@@ -107,7 +107,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
                 Ok(())
             })
         });
-        let name = name(format!("remove {}", R::KIND));
+        let name = cx.name(format!("remove {}", R::KIND));
         let is_in_time = defer(cx, name, declared, start, is_sweepable);
 
         async move {
@@ -126,9 +126,12 @@ impl<T: Send + Sync + 'static> Cx<T> {
     }
 }
 
-/// Its JSON form, if a sweep could read that.
-fn describe<R: Resource>(resource: &R) -> Result<Value, String> {
+/// Its JSON form, if that may be stored and a sweep could read it.
+fn describe<R: Resource>(resource: &R, secrets: &Secrets) -> Result<Value, String> {
     let description = serde_json::to_value(resource).map_err(|error| error.to_string())?;
+    if secrets.are_in(&description.to_string()) {
+        return Err("its description holds a secret, which `remove` must find by itself".to_owned());
+    }
     match R::deserialize(&description) {
         Ok(_) => Ok(description),
         Err(error) => Err(format!("its description cannot be read back: {error}")),

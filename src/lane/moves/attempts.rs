@@ -169,7 +169,8 @@ fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
 }
 
 fn skip(lane: &mut Lane, attempt: Attempt, skip: StepError, now: Nanos) {
-    let reason: Arc<str> = guard::long_text(&skip, lane.run().limits().message_bytes).into();
+    let reason: Arc<str> =
+        guard::long_text(&skip, lane.run().limits().message_bytes, lane.run().secrets()).into();
     lane.recorder().detail(|detail| detail.step_skips.insert(attempt.step, reason.clone()));
     if lane.def(attempt.step).has_handle {
         lane.shared.set_skipped(attempt.step);

@@ -65,7 +65,7 @@ pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos
     match &result {
         Ok(()) => control.passed(),
         Err(error) => {
-            control.failed(error);
+            control.failed(error, lane.run().secrets());
             // A hook may be waiting for its own task, and the snapshot for that hook.
             match scope.hook() {
                 Some(_) => control.let_join(),

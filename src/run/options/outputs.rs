@@ -25,6 +25,33 @@ impl Run {
         self
     }
 
+    /// Masks a secret as `***` wherever text enters the report, so that no output, event or file name
+    /// has it. Each call adds one.
+    ///
+    /// Its JSON-escaped, URL-encoded and base64 spellings are masked too, and so is a panic's message
+    /// on standard error. Compressed files and your own printing are not. The values of the variables
+    /// that `LANEWAY_REDACT` lists are secrets of every run, and [`Cx::redact`](crate::Cx::redact)
+    /// adds one later.
+    ///
+    /// A secret of under 4 bytes is not masked, and gets a warning. The run is refused if its name, or
+    /// that of a plan, step, hook, lane or monitor, holds one.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// let mut plan = laneway::Plan::<&str>::builder("databases");
+    /// plan.step("connect", async |_cx| -> laneway::StepResult {
+    ///     laneway::bail!("cannot reach postgres://app:hunter2@db")
+    /// });
+    /// let report = plan.build()?.run(["orders"]).redact("hunter2").await;
+    /// assert_eq!(report.failure().unwrap().message(), "cannot reach postgres://app:***@db");
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn redact(mut self, secret: impl Into<String>) -> Self {
+        self.secrets.push(secret.into());
+        self
+    }
+
     /// Keeps the evidence in a folder, from which [`Report::load`](crate::Report::load) reads it even if the process is
     /// killed.
     ///

@@ -112,6 +112,7 @@ impl Run {
     /// Leaves the process's panic hook alone. Panics are still caught, but have no source line.
     ///
     /// By default the first run installs a hook that notes the line and calls the hook before it.
+    /// A run with a [secret](Self::redact) still installs the hook that masks it.
     pub fn without_panic_hook(mut self) -> Self {
         self.rules.without_panic_hook = true;
         self

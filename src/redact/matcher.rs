@@ -1,0 +1,81 @@
+//! Finding a fixed set of strings.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
+
+/// Only so much of each string is in the automaton, which so stays small however long they are.
+const PREFIX: usize = 8;
+/// The most prefixes for a DFA, which is the fastest kind but takes up to 8 KiB for each.
+const DFA_PREFIXES: usize = 3000;
+
+pub(super) struct Matcher {
+    /// Sorted, and none is empty.
+    strings: Vec<Box<[u8]>>,
+    longest: usize,
+    prefixes: AhoCorasick,
+    /// The strings that start with each of the prefixes.
+    candidates: Vec<Range<usize>>,
+}
+
+/// Whether a matcher should be quick to build or quick to search with.
+#[derive(PartialEq)]
+pub(super) enum Tuning {
+    Build,
+    Search,
+}
+
+impl Matcher {
+    pub(super) fn new(mut strings: Vec<Box<[u8]>>, tuning: Tuning) -> Self {
+        fn prefix(string: &[u8]) -> &[u8] {
+            &string[..string.len().min(PREFIX)]
+        }
+        strings.sort();
+        strings.dedup();
+        let mut end = 0;
+        let alike = strings.chunk_by(|one, other| prefix(one) == prefix(other));
+        let candidates: Vec<_> = alike
+            .map(|alike| {
+                end += alike.len();
+                end - alike.len()..end
+            })
+            .collect();
+        let kind = match tuning == Tuning::Search && candidates.len() <= DFA_PREFIXES {
+            true => AhoCorasickKind::DFA,
+            false => AhoCorasickKind::ContiguousNFA,
+        };
+        let prefixes = AhoCorasick::builder()
+            .kind(Some(kind))
+            .build(candidates.iter().map(|alike| prefix(&strings[alike.start])))
+            .expect("memory runs out before an automaton of short prefixes overflows");
+        let longest = strings.iter().map(|string| string.len()).max().unwrap_or(0);
+        Self { strings, longest, prefixes, candidates }
+    }
+
+    pub(super) fn strings(&self) -> &[Box<[u8]>] {
+        &self.strings
+    }
+
+    pub(super) fn longest(&self) -> usize {
+        self.longest
+    }
+
+    /// Where the strings are in `bytes`, in no order. They may overlap.
+    pub(super) fn find(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        self.prefixes.find_overlapping_iter(bytes).filter_map(|found| {
+            let (start, alike) = (found.start(), self.candidates[found.pattern()].clone());
+            let longest =
+                self.strings[alike].iter().rfind(|one| bytes[start..].starts_with(one))?;
+            Some(start..start + longest.len())
+        })
+    }
+
+    /// Where the longest end of `bytes` starts that more bytes could make into one of the strings.
+    pub(super) fn unfinished(&self, bytes: &[u8]) -> Option<usize> {
+        (bytes.len().saturating_sub(self.longest)..bytes.len()).find(|&start| {
+            let end = &bytes[start..];
+            let next = self.strings.partition_point(|string| **string <= *end);
+            self.strings.get(next).is_some_and(|string| string.starts_with(end))
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! Keeping secrets out of text and bytes.
+
+mod environment;
+mod masker;
+mod matcher;
+mod panics;
+mod secrets;
+mod set;
+mod spellings;
+
+#[cfg(all(unix, feature = "process"))]
+pub(crate) use masker::Masker;
+pub(crate) use panics::{install_panic_hook, mask_for_all};
+pub(crate) use secrets::Secrets;

@@ -1,0 +1,84 @@
+//! A run's secrets.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display, Write};
+use std::sync::Arc;
+
+use super::masker::Masker;
+use super::panics;
+use super::set::SpellingSet;
+use super::spellings::spellings;
+use crate::text::bounded;
+
+/// Clones share their secrets. While there is none, each method costs one atomic read.
+#[derive(Clone, Default)]
+pub(crate) struct Secrets(Arc<SpellingSet>);
+
+impl Secrets {
+    /// The error says why it cannot be masked.
+    pub(crate) fn add(&self, secret: &str) -> Result<(), &'static str> {
+        let spellings = spellings(secret);
+        if spellings.is_empty() {
+            return Err("the secret is too short to mask: it needs 4 bytes");
+        }
+        panics::watch(&self.0);
+        self.0.add(spellings);
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.reach() == 0
+    }
+
+    /// How far from a cut a secret that crosses it can start or end.
+    #[inline]
+    pub(crate) fn reach(&self) -> usize {
+        self.0.longest()
+    }
+
+    #[inline]
+    pub(crate) fn are_in(&self, text: &str) -> bool {
+        !self.is_empty() && !self.0.find(text.as_bytes()).is_empty()
+    }
+
+    pub(crate) fn masker(&self) -> Masker {
+        Masker::new(self.0.clone())
+    }
+
+    #[inline]
+    pub(crate) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if self.are_in(text) { self.masker().whole(text).into() } else { text.into() }
+    }
+
+    /// Masks `value`, and then cuts it as [`bounded`] does.
+    pub(crate) fn bounded(&self, value: &dyn Display, cap: usize) -> String {
+        if self.is_empty() {
+            return bounded(value, cap);
+        }
+        let masked = fmt::from_fn(|out| {
+            let mut writer = MaskingWriter { masker: self.masker(), out };
+            write!(writer, "{value}")?;
+            writer.out.write_str(&String::from_utf8_lossy(writer.masker.finish()))
+        });
+        bounded(&masked, cap)
+    }
+}
+
+impl fmt::Debug for Secrets {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Secrets").finish_non_exhaustive()
+    }
+}
+
+struct MaskingWriter<W> {
+    masker: Masker,
+    out: W,
+}
+
+impl<W: Write> Write for MaskingWriter<W> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        // A spelling is text too, so no character is split.
+        self.out.write_str(&String::from_utf8_lossy(self.masker.push(text.as_bytes())))
+    }
+}
