@@ -7,6 +7,7 @@
 //! cargo bench --features capture --bench scale -- once laneway yield 1000
 //! ```
 
+mod attaching;
 #[path = "../common/mod.rs"]
 mod common;
 mod growth;
@@ -31,13 +32,13 @@ scale ratios [WORKLOAD]...      print a part of the table of ratios
 scale once CONTENDER WORKLOAD   run one workload one time, for a profiler
 
 The measures are recorded, realistic, ratios, memory, growth, meetings, shapes, cancel, hook,
-outputs and million.
+outputs, million and attach.
 The contenders are bare, careful, laneway, laneway-key and laneway-barrier.
 BENCH_ROUNDS sets the number of rounds. Measures of memory need Linux.";
 
 type Measure = fn() -> Result<()>;
 
-const MEASURES: [(&str, Measure); 11] = [
+const MEASURES: [(&str, Measure); 12] = [
     ("recorded", outputs::recorded),
     ("realistic", outputs::realistic),
     ("ratios", || ratios::print(&[CAREFUL], &[])),
@@ -49,6 +50,7 @@ const MEASURES: [(&str, Measure); 11] = [
     ("hook", latency::hook),
     ("outputs", outputs::growth),
     ("million", outputs::million),
+    ("attach", attaching::large_log),
 ];
 
 const CONTENDERS: [Contender; 5] = [BARE, CAREFUL, LANEWAY, growth::ONE_KEY, growth::BARRIER];
@@ -81,6 +83,7 @@ fn main() -> Result<()> {
         ["sample-output", output, dir, workload, lanes] => {
             outputs::sample(output, dir.as_ref(), workload, lanes)
         }
+        ["sample-attach", log, count, length] => attaching::sample(log.as_ref(), count, length),
         ["sample-shape", name, size] => shapes::sample(name, size),
 
         names => {

@@ -1,9 +1,15 @@
-//! Writing an artifact's file piece by piece, masked and cut to a cap. All of it blocks.
+//! Copying files into a report: masked, cut to a cap, and in bounded memory. All of it blocks.
 
+mod copier;
 mod cut;
 mod draft;
 mod excerpt;
+mod listing;
+mod paths;
 
-pub(crate) use cut::{Copied, Cut};
+pub(crate) use copier::{Copier, CopyBody, CopyOutcome};
+pub(crate) use cut::Copied;
+#[cfg(all(unix, feature = "process"))]
+pub(crate) use cut::Cut;
 pub(crate) use draft::{Draft, FilePlace};
 pub(crate) use excerpt::fit;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::group::{GRACE, ProcessGroup};
 use super::log::LogEnd;
-use super::pace::at_real_pace;
+use crate::blocking::at_real_pace;
 use crate::error::{StepError, StepResult};
 use crate::guard::lock;
 

@@ -9,7 +9,6 @@ mod identity;
 mod log;
 mod members;
 mod orphan;
-mod pace;
 mod pipes;
 mod state;
 
@@ -21,5 +20,4 @@ pub use handle::Process;
 pub(crate) use identity::{GroupIdentity, TOKEN};
 pub(crate) use log::{LogEnd, LogFile};
 pub(crate) use orphan::stop_orphan;
-pub(crate) use pace::at_real_pace;
 pub(crate) use pipes::OutputSink;

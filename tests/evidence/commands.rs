@@ -176,7 +176,8 @@ fn a_full_blocking_pool_holds_up_nothing() {
     let mut plan = plan();
     plan.step("a", async |cx| {
         cx.process("server", &mut sh(&cx, "sleep 999")).await?;
-        cx.exec(&mut sh(&cx, "echo hello >file")).await.map(drop)
+        cx.exec(&mut sh(&cx, "echo hello >file")).await?;
+        cx.attach_file("file", cx.target().join("file")).await
     });
     let dir = Scratch::new();
     let mut runtime = tokio::runtime::Builder::new_current_thread();

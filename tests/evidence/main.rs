@@ -1,9 +1,10 @@
-//! Real programs and secrets.
+//! Real programs, copied files and secrets.
 #![cfg(unix)]
 #![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
 
 #[cfg(feature = "process")]
 mod commands;
+mod files;
 #[cfg(feature = "process")]
 mod processes;
 mod scratch;

@@ -48,6 +48,8 @@ async fn plant(cx: crate::scratch::Cx) -> StepResult {
     cx.attach(spelled(), spelled());
     cx.attach(SECRET, [b"\0", spelled().as_bytes()].concat());
     cx.attach_json(SECRET, &spelled())?;
+    cx.attach_file(SECRET, cx.target().join("logs").join(SECRET)).await?;
+    cx.attach_dir(SECRET, cx.target().join("logs")).await?;
     cx.defer(spelled(), move |_| end_with(0, error()));
     cx.snapshot(spelled(), async move |cx, failure| {
         eprintln!("{failure} {failure:?}");

@@ -57,8 +57,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// plan.step("start", async |cx| {
     ///     let folder = cx.keep(tempfile::tempdir()?);
     ///     cx.snapshot("log", async move |cx, _failure| {
-    ///         cx.attach("server.log", tokio::fs::read(folder.path().join("log")).await?);
-    ///         Ok(())
+    ///         cx.attach_file("server.log", folder.path().join("log")).await
     ///     });
     ///     Ok(())
     /// });

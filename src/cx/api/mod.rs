@@ -8,6 +8,7 @@ pub(super) mod context;
 pub(super) mod evidence;
 #[cfg(all(unix, feature = "process"))]
 pub(super) mod exec;
+mod files;
 pub(super) mod keys;
 pub(super) mod marks;
 pub(super) mod outputs;

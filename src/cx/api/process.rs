@@ -10,6 +10,7 @@ use smol_str::SmolStr;
 
 use super::background::Background;
 use super::context::Cx;
+use crate::blocking::at_real_pace;
 use crate::copy::{Copied, Draft};
 use crate::cx::artifacts::{self, NewArtifact};
 use crate::cx::process_groups::{self, KillOnDrop, add_cleanup, add_hook, cannot_start};
@@ -17,8 +18,8 @@ use crate::cx::raw::RawCx;
 use crate::cx::recorded_group::AnnouncedGroup;
 use crate::cx::task_control::TaskControl;
 use crate::error::{StepError, StepResult};
+use crate::process::command_line;
 use crate::process::{HowItEnded, LogEnd, LogFile, Process, ProcessGroup, Streams};
-use crate::process::{at_real_pace, command_line};
 use crate::report::Origin;
 use crate::text::{Time, bounded};
 

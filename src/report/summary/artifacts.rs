@@ -19,8 +19,10 @@ pub(super) fn list(
 ) -> fmt::Result {
     let Some(first) = all.first() else { return Ok(()) };
     write!(f, "\n    {label}")?;
-    // A lane's artifacts share a folder.
-    if let Some(folder) = first.path().as_ref().and_then(|path| path.parent()) {
+    // A lane's artifacts are under one folder, two levels below the report's.
+    if let (Some(folder), Some(path)) = (&first.folder, &first.path) {
+        let lanes = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/').take(2);
+        let folder = lanes.fold(folder.to_path_buf(), |folder, part| folder.join(part));
         write!(f, ", in {}", Plain(&folder.to_string_lossy()))?;
     }
     f.write_str(":")?;
