@@ -164,16 +164,19 @@ impl Budget {
     }
 }
 
-/// A lane's artifacts, those of its primary failure first.
+/// A lane's artifacts: those of its primary failure first, and then those that are highlighted.
 pub(super) fn artifacts_by_urgency(lane: &LaneReport) -> Vec<&Artifact> {
     let mut artifacts: Vec<_> = lane.artifacts().iter().collect();
-    if let Some(failure) = lane.failure() {
-        artifacts.sort_by_key(|artifact| {
-            let shows_it =
-                artifact.snapshot.is_some() && artifact.snapshot == failure.facts.snapshot;
-            Reverse((shows_it, artifact.by() == failure.by()))
-        });
-    }
+    let failure = lane.failure();
+    artifacts.sort_by_key(|artifact| {
+        let snapshot = artifact.snapshot.and_then(|at| lane.snapshots().get(at as usize));
+        Reverse((
+            snapshot.is_some()
+                && failure.is_some_and(|one| one.facts.snapshot == artifact.snapshot),
+            failure.is_some_and(|one| one.by() == artifact.by()),
+            snapshot.is_some_and(|snapshot| snapshot.highlights(artifact)),
+        ))
+    });
     artifacts
 }
 

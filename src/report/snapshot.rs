@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::artifact::Artifact;
 use super::nanos::Nanos;
@@ -15,6 +16,9 @@ pub struct Snapshot {
     pub(crate) end: Option<Nanos>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) left_out: bool,
+    /// The names of the artifacts that matter most.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) highlights: Vec<SmolStr>,
     /// Stored with the lane's other artifacts, and gathered here for its event and when the lane ends
     /// or loads.
     #[serde(skip)]
@@ -35,6 +39,11 @@ impl Snapshot {
     /// Whether no hook ran, because [`Run::max_snapshots`](crate::Run::max_snapshots) was used up.
     pub fn is_left_out(&self) -> bool {
         self.left_out
+    }
+
+    /// Whether a hook gave this artifact's name to [`Cx::highlight`](crate::Cx::highlight).
+    pub fn highlights(&self, artifact: &Artifact) -> bool {
+        self.highlights.contains(&artifact.name)
     }
 
     /// What the hooks attached, in order.

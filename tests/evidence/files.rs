@@ -164,3 +164,27 @@ fn a_disk_with_no_room_is_named_and_no_half_file_is_left() {
     again("trap '' XFSZ; ulimit -f 100;", &dir.path(""));
     assert_eq!(fs::read_dir(dir.path("out/artifacts/0-lane")).unwrap().count(), 0);
 }
+
+#[test]
+fn a_highlighted_file_comes_first_and_gets_half_the_lines() {
+    let lines = |name: &str| String::from_iter((1..=99).map(|n| format!("{name} {n}\n")));
+    let mut plan = plan();
+    plan.snapshot("h", async move |cx, _| {
+        cx.highlight("pod-29");
+        cx.highlight("typo");
+        Ok((0..30).map(|n| format!("pod-{n}")).for_each(|name| cx.attach(&name, lines(&name))))
+    });
+    plan.step("a", async |cx| {
+        cx.highlight("pod-1");
+        fail(0).await
+    });
+    let dir = Scratch::new();
+    let summary = dir.recorded(plan).go().to_string();
+    assert!(summary.find("pod-29") < summary.find("pod-0"), "{summary}");
+    assert!(summary.matches("| pod-29 ").count() >= 20, "{summary}");
+    assert_says(
+        &summary,
+        &["| pod-0 99", "typo (highlighted, but not attached)", "outside a hook"],
+    );
+    assert_eq!(Report::load(dir.path("out/events.jsonl")).unwrap().to_string(), summary);
+}

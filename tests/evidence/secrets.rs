@@ -53,6 +53,7 @@ async fn plant(cx: crate::scratch::Cx) -> StepResult {
     cx.defer(spelled(), move |_| end_with(0, error()));
     cx.snapshot(spelled(), async move |cx, failure| {
         eprintln!("{failure} {failure:?}");
+        cx.highlight(SECRET);
         Err(error())
     });
     cx.snapshot("panics", async |_, _| panic!("{}", spelled()));

@@ -69,6 +69,34 @@ impl<T: Send + Sync + 'static> Cx<T> {
         }
     }
 
+    /// Says, in a hook, which file of the snapshot matters most. It comes first in the summary, the
+    /// page and JUnit, and gets half of the summary's lines.
+    ///
+    /// The file may be attached before or after, and by any hook. Several can be highlighted. Outside
+    /// a hook this gets a warning.
+    ///
+    /// ```
+    /// # let mut plan = laneway::Plan::<()>::builder("cluster");
+    /// plan.snapshot("logs", async |cx, _failure| {
+    ///     cx.highlight("logs/controller.log");
+    ///     cx.attach_dir("logs", "/var/log/cluster").await
+    /// });
+    /// ```
+    #[track_caller]
+    pub fn highlight(&self, name: impl Into<String>) {
+        let (cx, name) = (self.raw(), self.raw().name(name));
+        let Some(position) = cx.scope().snapshot() else {
+            let problem = "called `highlight` outside a hook, where it does nothing";
+            return cx.run().warn(&cx.actor().to_string(), problem, Location::caller());
+        };
+        // The event for the snapshot's end tells of it.
+        cx.recorder().detail(|detail| {
+            let snapshot = detail.snapshots.get_mut(position as usize)?;
+            let is_new = snapshot.end.is_none() && !snapshot.highlights.contains(&name);
+            is_new.then(|| snapshot.highlights.push(name))
+        });
+    }
+
     /// Adds a line to the lane's report.
     pub fn note(&self, text: impl Into<String>) {
         self.raw().recorder().note(self.raw().actor(), &text.into());

@@ -51,7 +51,9 @@ fn has_hooks(lane: &Lane) -> bool {
 /// Starts the next snapshot, or records that it is left out.
 fn open(lane: &mut Lane, failure: &Failure) {
     let (start, left_out) = (lane.run().now(), !lane.run().allow_snapshot(failure.role()));
-    let entry = lane.recorder().add(Snapshot { start, end: None, left_out, artifacts: None });
+    let highlights = Vec::new();
+    let entry =
+        lane.recorder().add(Snapshot { start, end: None, left_out, highlights, artifacts: None });
     if left_out {
         lane.recorder().update(entry, |snapshot: &mut Snapshot| snapshot.end = Some(start));
     } else {

@@ -2,7 +2,10 @@
 
 use std::fmt::{self, Formatter};
 
+use smol_str::SmolStr;
+
 use crate::report::artifact::Artifact;
+use crate::report::snapshot::Snapshot;
 use crate::text::{Brief, Count, Number, Plain};
 
 /// How many artifacts are named before the rest are counted.
@@ -10,11 +13,26 @@ const NAMED: usize = 16;
 /// How much of an artifact is read.
 const QUOTED_BYTES: u64 = 16 << 10;
 
-/// Names the artifacts, and quotes them in at most `lines` lines together.
+/// Names a snapshot's artifacts, the highlighted ones first, and quotes them in `lines` lines.
+pub(super) fn snapshot(f: &mut Formatter<'_>, snapshot: &Snapshot, lines: usize) -> fmt::Result {
+    let (mut all, rest): (Vec<_>, Vec<_>) =
+        snapshot.artifacts().iter().partition(|artifact| snapshot.highlights(artifact));
+    let is_missing = |name: &&SmolStr| all.iter().all(|artifact| artifact.name != **name);
+    let missing: Vec<_> = snapshot.highlights.iter().filter(is_missing).take(NAMED).collect();
+    let highlighted = all.len();
+    all.extend(rest);
+    list(f, "snapshot", all, highlighted, lines)?;
+    let say = |name: &SmolStr| write!(f, "\n      {} (highlighted, but not attached)", Plain(name));
+    missing.into_iter().try_for_each(say)
+}
+
+/// Names the artifacts, and quotes them in at most `lines` lines together. Half of those go to the
+/// first `highlighted` ones alone.
 pub(super) fn list(
     f: &mut Formatter<'_>,
     label: &str,
     all: Vec<&Artifact>,
+    highlighted: usize,
     lines: usize,
 ) -> fmt::Result {
     let Some(first) = all.first() else { return Ok(()) };
@@ -29,7 +47,10 @@ pub(super) fn list(
     let quote = |artifact| (lines > 0).then(|| Quote::of(artifact)).flatten().unwrap_or_default();
     let quotes: Vec<_> = all.iter().copied().take(NAMED).map(quote).collect();
     let wanted: Vec<_> = quotes.iter().map(|quote| quote.text.lines().count()).collect();
-    for ((artifact, quote), share) in all.iter().zip(&quotes).zip(shares(&wanted, lines)) {
+    let mut shares = vec![0; wanted.len()];
+    let dealt = deal(&mut shares, &wanted[..highlighted.min(NAMED)], lines / 2);
+    deal(&mut shares, &wanted, lines - dealt);
+    for ((artifact, quote), share) in all.iter().zip(&quotes).zip(shares) {
         let size = Count(artifact.size() as usize, "byte");
         let cut = if artifact.cut_from().is_some() { ", cut" } else { "" };
         write!(f, "\n      {} ({size}{cut})", Plain(artifact.name()))?;
@@ -41,12 +62,17 @@ pub(super) fn list(
     }
 }
 
-/// Deals out `lines` one at a time, so that what a short text leaves goes to the longer ones.
-fn shares(wanted: &[usize], lines: usize) -> Vec<usize> {
-    let mut shares = vec![0; wanted.len()];
-    let round = |round| (0..wanted.len()).filter(move |&at| wanted[at] > round);
-    (0..lines).flat_map(round).take(lines).for_each(|at| shares[at] += 1);
-    shares
+/// Deals out `lines` one at a time, so that what a short text leaves goes to the longer ones, and
+/// says how many were wanted.
+fn deal(shares: &mut [usize], wanted: &[usize], lines: usize) -> usize {
+    let mut dealt = 0;
+    for at in (0..lines).flat_map(|_| 0..wanted.len()) {
+        if dealt < lines && shares[at] < wanted[at] {
+            shares[at] += 1;
+            dealt += 1;
+        }
+    }
+    dealt
 }
 
 /// The end of a log, or the start of a document.

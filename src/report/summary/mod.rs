@@ -8,7 +8,6 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
-use self::artifacts::list;
 use crate::report::activity::ActivityKind;
 use crate::report::cleanup::CleanupStatus;
 use crate::report::comparison::Comparison;
@@ -153,11 +152,11 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
         Some(snapshot) if snapshot.is_left_out() => {
             f.write_str("\n    snapshot: left out, past max_snapshots")?;
         }
-        Some(snapshot) => list(f, "snapshot", snapshot.artifacts().iter().collect(), 5 * LINES)?,
+        Some(snapshot) => artifacts::snapshot(f, snapshot, 5 * LINES)?,
         None => {}
     }
     let attached = lane.artifacts().iter().filter(|one| one.by() == failure.by());
-    list(f, "attached", attached.collect(), LINES)?;
+    artifacts::list(f, "attached", attached.collect(), 0, LINES)?;
     let notes = lane.notes();
     for note in &notes[notes.len().saturating_sub(NAMES)..] {
         write!(f, "\n    note from {}: {}", note.by(), Brief(note.text(), 300))?;
@@ -232,10 +231,7 @@ fn unfinished(report: &Report) -> Vec<String> {
             }
             let witnessed = lanes[0].failures().rfind(|one| one.role() == Role::Witnessed);
             if let Some(snapshot) = witnessed.and_then(Failure::snapshot) {
-                line += &fmt::from_fn(|f| {
-                    list(f, "snapshot", snapshot.artifacts().iter().collect(), 0)
-                })
-                .to_string();
+                line += &fmt::from_fn(|f| artifacts::snapshot(f, snapshot, 0)).to_string();
             }
             line
         };
