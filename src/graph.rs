@@ -1,5 +1,7 @@
 //! Which of a plan's steps wait for which.
 
+use std::ops::Range;
+
 use foldhash::{HashSet, HashSetExt};
 
 use crate::text::Count;
@@ -43,6 +45,8 @@ pub(crate) struct Branches {
     /// For each step, an index before which every step is its ancestor. That settles most
     /// questions of ancestry without a table of all pairs.
     covers: Vec<StepIndex>,
+    /// Settles most of the other questions.
+    subtrees: Vec<Range<u32>>,
     /// How many steps each needs.
     pub(crate) need_counts: Vec<u32>,
     /// The steps that need none.
@@ -158,7 +162,8 @@ impl Branches {
         }
         let need_counts = (0..len).map(|step| needs.of(step).len() as u32).collect();
         let roots = (0..len).filter(|&step| needs.of(step).is_empty()).collect();
-        Self { needs, needed_by, covers, need_counts, roots }
+        let subtrees = Self::subtrees(&needs, count);
+        Self { needs, needed_by, covers, subtrees, need_counts, roots }
     }
 
     fn is_chain(&self) -> bool {
@@ -183,9 +188,59 @@ impl Branches {
             }
             let needs = self.needs.of(step);
             let Err(later) = needs.binary_search(&ancestor) else { return true };
+            let subtrees = &self.subtrees;
+            if ancestor < step
+                && subtrees[ancestor as usize].contains(&subtrees[step as usize].start)
+            {
+                return true;
+            }
             pending.extend(needs[later..].iter().filter(|&&need| seen.insert(need)));
             next = pending.pop();
         }
         false
+    }
+
+    /// Numbers the steps in preorder of the forest in which each hangs from its latest need, and
+    /// gives the numbers of each one's subtree. That tells of a far ancestor without a walk to it.
+    fn subtrees(needs: &Edges, count: usize) -> Vec<Range<u32>> {
+        let parent = |step: usize| needs.of(step as StepIndex).last().map(|&need| need as usize);
+        let mut sizes = vec![1; count];
+        for (step, parent) in (0..count).rev().filter_map(|step| Some((step, parent(step)?))) {
+            sizes[parent] += sizes[step];
+        }
+        // Each range starts with its step's own number, and grows as its children take theirs.
+        let (mut subtrees, mut next_root) = (Vec::<Range<u32>>::with_capacity(count), 0);
+        for (step, size) in sizes.into_iter().enumerate() {
+            let next = parent(step).map_or(&mut next_root, |parent| &mut subtrees[parent].end);
+            let start = std::mem::replace(next, *next + size);
+            subtrees.push(start..start + 1);
+        }
+        subtrees
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn an_ancestor_is_a_need_or_an_ancestor_of_one(
+            picks in prop::collection::vec(prop::collection::vec(any::<u32>(), 0..3), 1..40),
+        ) {
+            let earlier = |(picks, step): (&Vec<u32>, u32)| picks.iter().filter_map(|pick| pick.checked_rem(step)).collect();
+            let needs: Vec<Vec<_>> = picks.iter().zip(0..).map(earlier).collect();
+            let graph = Graph::from_needs(needs.len(), Some(&needs)).unwrap();
+            let mut ancestors = Vec::<u64>::new();
+            for (needs, step) in needs.iter().zip(0..) {
+                let bits = needs.iter().fold(0, |bits, &need| bits | 1 << need | ancestors[need as usize]);
+                ancestors.push(bits);
+                for other in 0..graph.len() {
+                    prop_assert_eq!(graph.is_ancestor(other, step), bits >> other & 1 == 1);
+                }
+            }
+        }
     }
 }
