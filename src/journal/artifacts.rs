@@ -17,6 +17,8 @@ use crate::report::Artifact;
 
 /// With this much unwritten, hooks pause, and lanes do between steps.
 const BEHIND: usize = 32 << 20;
+/// With this many waiting, lanes pause between steps, since even an empty file takes time.
+const BEHIND_JOBS: usize = 2000;
 /// A disk that finishes no file for this long is not worth blocking a thread for.
 const STALL: Duration = Duration::from_secs(5);
 
@@ -26,13 +28,14 @@ const STALL: Duration = Duration::from_secs(5);
 pub(super) struct ArtifactQueue {
     folder: Arc<Path>,
     limits: BacklogLimits,
-    /// The bytes that are not yet written. It changes only under the lock.
+    /// The bytes that are not yet written, and the length of `jobs`. They change under the lock.
     backlog: AtomicUsize,
+    jobs: AtomicUsize,
     pending: Mutex<PendingArtifacts>,
     has_work: Condvar,
     /// These two tell threads and tasks of the same thing.
     has_written: Condvar,
-    has_room: Notify,
+    freed: Notify,
 }
 
 #[derive(Debug, Default)]
@@ -57,9 +60,9 @@ enum ArtifactJob {
 
 impl ArtifactQueue {
     pub(super) fn new(folder: Arc<Path>, cap: usize) -> Self {
-        let (backlog, pending, has_work, has_written, has_room) = Default::default();
+        let (backlog, jobs, pending, has_work, has_written, freed) = Default::default();
         let limits = BacklogLimits::new(BEHIND, cap);
-        Self { folder, limits, backlog, pending, has_work, has_written, has_room }
+        Self { folder, limits, backlog, jobs, pending, has_work, has_written, freed }
     }
 
     pub(super) fn push(&self, artifact: &Artifact, line: Vec<u8>) {
@@ -76,20 +79,25 @@ impl ArtifactQueue {
         pending.note(fits);
         self.backlog.store(backlog + bytes, Ordering::Relaxed);
         pending.jobs.push_back(ArtifactJob::Write { artifact, line, bytes });
+        self.jobs.store(pending.jobs.len(), Ordering::Relaxed);
         if backlog == 0 {
             self.has_work.notify_one();
         }
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        self.limits.is_behind(self.backlog())
+        !self.has_room() || self.jobs.load(Ordering::Relaxed) > BEHIND_JOBS
     }
 
-    /// Waits until it is not behind.
+    pub(super) fn has_room(&self) -> bool {
+        !self.limits.is_behind(self.backlog())
+    }
+
+    /// Waits until it [`has_room`](Self::has_room).
     pub(super) async fn room(&self) {
         loop {
-            let notified = self.has_room.notified();
-            if !self.is_behind() {
+            let notified = self.freed.notified();
+            if self.has_room() {
                 return;
             }
             notified.await;
@@ -150,7 +158,9 @@ impl ArtifactQueue {
         let is_idle =
             |pending: &mut PendingArtifacts| pending.jobs.is_empty() && !pending.is_closed;
         let woken = self.has_work.wait_while(lock(&self.pending), is_idle);
-        woken.unwrap_or_else(PoisonError::into_inner).jobs.pop_front()
+        let mut pending = woken.unwrap_or_else(PoisonError::into_inner);
+        self.jobs.store(pending.jobs.len().saturating_sub(1), Ordering::Relaxed);
+        pending.jobs.pop_front()
     }
 
     fn finish_job(&self, bytes: usize, written: io::Result<()>) {
@@ -160,8 +170,8 @@ impl ArtifactQueue {
         self.backlog.fetch_sub(bytes, Ordering::Relaxed);
         drop(pending);
         self.has_written.notify_all();
-        if !self.is_behind() {
-            self.has_room.notify_waiters();
+        if self.has_room() {
+            self.freed.notify_waiters();
         }
     }
 }

@@ -11,6 +11,7 @@ mod load;
 mod prune;
 mod record;
 mod replay;
+mod report_json;
 mod throttle;
 mod writer;
 

@@ -108,7 +108,7 @@ impl Journal {
     /// Whether a hook may go on, or should first wait for [`room`](Self::room).
     #[expect(dead_code, reason = "lanes do not pace their hooks yet")]
     pub(crate) fn has_room(&self) -> bool {
-        !self.artifacts.is_behind()
+        self.artifacts.has_room()
     }
 
     /// Waits until few enough artifacts are unwritten.

@@ -65,8 +65,6 @@ struct StoredReport<'a> {
     warnings: Cow<'a, [String]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     monitors: Cow<'a, [LaneReport]>,
-    #[serde(deserialize_with = "lanes_sharing_names")]
-    lanes: Cow<'a, [LaneReport]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     reruns: Cow<'a, [Timestamp]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
@@ -74,11 +72,19 @@ struct StoredReport<'a> {
     superseded: Cow<'a, [LaneReport]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     superseded_failures: Cow<'a, [Failure]>,
+    /// These stay last, for [`Report::without_lanes`].
+    #[serde(deserialize_with = "lanes_sharing_names")]
+    lanes: Cow<'a, [LaneReport]>,
 }
 
-impl Serialize for Report {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let stored = StoredReport {
+impl Report {
+    /// The stored form, which ends in an empty list where the lanes go.
+    pub(crate) fn without_lanes(&self) -> impl Serialize {
+        StoredReport { lanes: Cow::Borrowed(&[]), ..self.stored() }
+    }
+
+    fn stored(&self) -> StoredReport<'_> {
+        StoredReport {
             format: FORMAT,
             run: Cow::Borrowed(&self.header),
             verdict: self.verdict,
@@ -92,8 +98,13 @@ impl Serialize for Report {
             reruns: self.reruns.as_slice().into(),
             superseded: self.superseded().into(),
             superseded_failures: self.superseded_failures().into(),
-        };
-        stored.serialize(serializer)
+        }
+    }
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.stored().serialize(serializer)
     }
 }
 
