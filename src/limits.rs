@@ -80,8 +80,9 @@ impl Limits {
 
     /// Caps what may wait in memory to be written to the report folder. The default is 1 GiB.
     ///
-    /// Lanes pause between steps long before that. If the cap is reached all the same, what does
-    /// not fit is not written, and the run fails.
+    /// Long before that, lanes pause between steps and hooks at each `await`. Past a quarter of it,
+    /// [`attach`](crate::Cx::attach) blocks for as long as the disk makes progress. If the cap is
+    /// reached all the same, what does not fit is not written, and the run fails.
     pub const fn backlog_bytes(mut self, cap: usize) -> Self {
         self.backlog_bytes = cap;
         self

@@ -28,6 +28,7 @@ pub(super) fn new_place(cx: &RawCx, name: &str) -> Option<FilePlace> {
 /// Attaches bytes, which the journal writes if the run has a report folder.
 pub(super) fn attach(cx: &RawCx, name: SmolStr, bytes: Vec<u8>) {
     let (bytes, copied) = fit(bytes, cx.run().limits().artifact_bytes, cx.run().secrets());
+    let _room = cx.run().sinks().journal.as_ref().map(|journal| journal.reserve(bytes.len()));
     let place = new_place(cx, &name);
     let content = if place.is_some() { Content::unwritten(bytes) } else { Content::new(bytes) };
     add(cx, true, || NewArtifact { name, copied, content, place });

@@ -10,16 +10,15 @@ impl Output {
 
     #[inline]
     pub(super) fn new<O: Send + Sync + 'static>(value: O) -> Self {
+        if TypeId::of::<O>() == TypeId::of::<()>() {
+            return Self::UNIT;
+        }
         let mut value = Some(value);
         // Work that wraps other work has an output that is erased already.
         if let Some(erased) = (&mut value as &mut dyn Any).downcast_mut::<Option<Self>>() {
             return erased.take().unwrap_or(Self(None));
         }
-        Self(
-            value
-                .filter(|_| TypeId::of::<O>() != TypeId::of::<()>())
-                .map(|value| Arc::new(value) as _),
-        )
+        Self(value.map(|value| Arc::new(value) as _))
     }
 
     #[inline]

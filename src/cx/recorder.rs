@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use super::shared::LaneShared;
 use crate::report::{
-    Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, Nanos, Note, Status,
+    Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, Nanos, Note, Status, StepChange,
 };
+use crate::shape::StepIndex;
 
 /// The one way into a lane's report while it runs.
 #[derive(Clone, Copy)]
@@ -20,7 +21,7 @@ impl<'a> Recorder<'a> {
         Self(lane)
     }
 
-    /// Tells of the lane's or a step's progress, which is kept outside the lists.
+    /// Tells of the lane's progress, which is kept outside the lists.
     #[inline]
     pub(crate) fn emit(self, at: Nanos, kind: impl FnOnce() -> EventKind) {
         if self.0.run().sinks().active {
@@ -33,6 +34,40 @@ impl<'a> Recorder<'a> {
         let event = self.store(at, None, kind);
         if !self.0.row().is_monitor() {
             self.0.run().sinks().tell(&event);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn step_started(self, step: StepIndex, attempt: u32, at: Nanos) {
+        if self.0.run().sinks().active {
+            self.emit_step(step, StepChange::Started { attempt }, at);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn step_finished(
+        self,
+        step: StepIndex,
+        status: Status,
+        skip_reason: Option<Arc<str>>,
+        at: Nanos,
+    ) {
+        if self.0.run().sinks().active {
+            self.emit_step(step, StepChange::Finished { status, skip_reason }, at);
+        }
+    }
+
+    /// Most events are of steps, so one is built only if there is an observer to see it.
+    #[cold]
+    fn emit_step(self, step: StepIndex, change: StepChange, at: Nanos) {
+        let (sinks, row, id) = (self.0.run().sinks(), self.0.row(), self.0.id());
+        let name = id.outline.step(step);
+        if let Some(journal) = &sinks.journal {
+            journal.append_step(row.number(), name, &change, at);
+        }
+        if sinks.is_observed && !row.is_monitor() {
+            let kind = change.into_event(name.clone().into());
+            sinks.tell(&Event { at, lane: Some(id.clone()), index: None, kind });
         }
     }
 
@@ -111,7 +146,7 @@ impl<'a> Recorder<'a> {
     /// Moves the captured log lines into the report.
     pub(crate) fn keep_logs(self) {
         #[cfg(feature = "capture")]
-        for mut line in self.0.if_any(|parts| std::mem::take(&mut parts.logs)).into_lines() {
+        for mut line in self.0.if_any(|parts| parts.logs.take()).into_iter().flatten() {
             // A secret may have become known since the line was captured.
             if let std::borrow::Cow::Owned(masked) = self.0.run().secrets().mask(&line.text) {
                 line.text = masked.into();

@@ -109,6 +109,12 @@ impl LaneShared {
     }
 }
 
+/// Apart from its many callers, and built in place.
+#[cold]
+fn new_parts() -> Box<SharedParts> {
+    Box::default()
+}
+
 /// The lock.
 impl LaneShared {
     #[inline]
@@ -123,7 +129,7 @@ impl LaneShared {
             drop(slot);
             return None;
         }
-        Some(change(slot.get_or_insert_default()))
+        Some(change(slot.get_or_insert_with(new_parts)))
     }
 
     /// Like [`with`](Self::with), but gives the default rather than create the parts.
@@ -211,8 +217,7 @@ impl LaneShared {
     #[inline]
     pub(crate) fn cancel_attempts(&self, next: ScopeId) {
         self.cancelled_below.store(next, SeqCst);
-        if self.has_parts() {
-            let latches = self.if_any(|parts| parts.cancellations.take_latches());
+        if let Some(latches) = self.if_any(|parts| parts.cancellations.take_latches()) {
             latches.values().for_each(|latch| latch.open());
         }
     }

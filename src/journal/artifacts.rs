@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ use crate::report::Artifact;
 const BEHIND: usize = 32 << 20;
 /// With this many waiting, lanes pause between steps, since even an empty file takes time.
 const BEHIND_JOBS: usize = 2000;
-/// A disk that finishes no file for this long is not worth blocking a thread for.
+/// A disk that takes nothing for this long is not worth holding up a hook or a thread for.
 const STALL: Duration = Duration::from_secs(5);
 
 /// An artifact's line goes to the journal only when its file is written, and no other line waits
@@ -31,6 +31,9 @@ pub(super) struct ArtifactQueue {
     /// The bytes that are not yet written, and the length of `jobs`. They change under the lock.
     backlog: AtomicUsize,
     jobs: AtomicUsize,
+    /// How many writes have ended, and how many had when the disk last seemed to stall.
+    writes: AtomicU64,
+    stalled_after: AtomicU64,
     pending: Mutex<PendingArtifacts>,
     has_work: Condvar,
     /// These two tell threads and tasks of the same thing.
@@ -41,7 +44,9 @@ pub(super) struct ArtifactQueue {
 #[derive(Debug, Default)]
 struct PendingArtifacts {
     jobs: VecDeque<ArtifactJob>,
-    is_stalled: bool,
+    /// The bytes of all [`Reservation`]s, and how many threads are blocked for one.
+    reserved: usize,
+    blocked: usize,
     is_closed: bool,
     /// The first trouble, which is the likeliest cause of the rest.
     error: Option<io::Error>,
@@ -58,11 +63,25 @@ enum ArtifactJob {
     Tell(WriteWaiter),
 }
 
+/// Room for an artifact that is about to be pushed, so that two threads cannot take the same.
+pub(crate) struct Reservation<'a>(&'a ArtifactQueue, usize);
+
 impl ArtifactQueue {
     pub(super) fn new(folder: Arc<Path>, cap: usize) -> Self {
-        let (backlog, jobs, pending, has_work, has_written, freed) = Default::default();
-        let limits = BacklogLimits::new(BEHIND, cap);
-        Self { folder, limits, backlog, jobs, pending, has_work, has_written, freed }
+        let (backlog, jobs, writes, pending, has_work, has_written, freed) = Default::default();
+        let (limits, stalled_after) = (BacklogLimits::new(BEHIND, cap), AtomicU64::new(u64::MAX));
+        Self {
+            folder,
+            limits,
+            backlog,
+            jobs,
+            writes,
+            stalled_after,
+            pending,
+            has_work,
+            has_written,
+            freed,
+        }
     }
 
     pub(super) fn push(&self, artifact: &Artifact, line: Vec<u8>) {
@@ -86,34 +105,44 @@ impl ArtifactQueue {
     }
 
     pub(super) fn is_behind(&self) -> bool {
-        !self.has_room() || self.jobs.load(Ordering::Relaxed) > BEHIND_JOBS
+        self.limits.is_behind(self.backlog()) || self.jobs.load(Ordering::Relaxed) > BEHIND_JOBS
     }
 
+    /// Whether few enough bytes are unwritten, or waiting for that is hopeless.
     pub(super) fn has_room(&self) -> bool {
-        !self.limits.is_behind(self.backlog())
+        !self.limits.is_behind(self.backlog()) || self.is_stalled()
     }
 
     /// Waits until it [`has_room`](Self::has_room).
     pub(super) async fn room(&self) {
         loop {
-            let notified = self.freed.notified();
+            let (notified, writes) = (self.freed.notified(), self.writes());
             if self.has_room() {
                 return;
             }
-            notified.await;
+            if tokio::time::timeout(STALL, notified).await.is_err() {
+                self.stalled_after.store(writes, Ordering::Relaxed);
+            }
         }
     }
 
     /// Blocks while `size` more bytes would put it far behind, unless the disk has stalled.
-    pub(super) fn block_for_room(&self, size: usize) {
-        let is_full = || self.backlog() > 0 && self.limits.is_far_behind(self.backlog() + size);
+    pub(super) fn reserve(&self, size: usize) -> Reservation<'_> {
+        let is_full = |taken| taken > 0 && self.limits.is_far_behind(taken + size);
         let mut pending = lock(&self.pending);
-        while is_full() && !pending.is_stalled {
+        while is_full(self.backlog() + pending.reserved) && !self.is_stalled() {
+            let writes = self.writes();
+            pending.blocked += 1;
             let woken = self.has_written.wait_timeout(pending, STALL);
             let (guard, wait) = woken.unwrap_or_else(PoisonError::into_inner);
             pending = guard;
-            pending.is_stalled |= wait.timed_out();
+            pending.blocked -= 1;
+            if wait.timed_out() {
+                self.stalled_after.store(writes, Ordering::Relaxed);
+            }
         }
+        pending.reserved += size;
+        Reservation(self, size)
     }
 
     /// Hands `waiter` on to `lines` after all the artifacts so far.
@@ -137,7 +166,8 @@ impl ArtifactQueue {
             match job {
                 ArtifactJob::Tell(waiter) => lines.tell_when_written(waiter),
                 ArtifactJob::Write { artifact, line, bytes } => {
-                    let written = artifact.as_ref().map_or(Ok(()), folder::write_artifact);
+                    let write = |artifact| folder::write_artifact(artifact, || self.count_write());
+                    let written = artifact.as_ref().map_or(Ok(()), write);
                     lines.push(&line);
                     self.finish_job(bytes, written);
                 }
@@ -154,6 +184,18 @@ impl ArtifactQueue {
         self.backlog.load(Ordering::Relaxed)
     }
 
+    fn writes(&self) -> u64 {
+        self.writes.load(Ordering::Relaxed)
+    }
+
+    fn count_write(&self) {
+        self.writes.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn is_stalled(&self) -> bool {
+        self.stalled_after.load(Ordering::Relaxed) == self.writes()
+    }
+
     fn next_job(&self) -> Option<ArtifactJob> {
         let is_idle =
             |pending: &mut PendingArtifacts| pending.jobs.is_empty() && !pending.is_closed;
@@ -166,12 +208,24 @@ impl ArtifactQueue {
     fn finish_job(&self, bytes: usize, written: io::Result<()>) {
         let mut pending = lock(&self.pending);
         pending.note(written);
-        pending.is_stalled = false;
+        self.count_write();
         self.backlog.fetch_sub(bytes, Ordering::Relaxed);
+        if pending.blocked > 0 {
+            self.has_written.notify_all();
+        }
         drop(pending);
-        self.has_written.notify_all();
         if self.has_room() {
             self.freed.notify_waiters();
+        }
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut pending = lock(&self.0.pending);
+        pending.reserved -= self.1;
+        if pending.blocked > 0 {
+            self.0.has_written.notify_all();
         }
     }
 }
@@ -179,5 +233,27 @@ impl ArtifactQueue {
 impl PendingArtifacts {
     fn note(&mut self, outcome: io::Result<()>) {
         self.error = self.error.take().or(outcome.err());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_disk_is_waited_for_only_while_it_takes_something() {
+        let (queue, start) =
+            (ArtifactQueue::new(Path::new("").into(), 400), tokio::time::Instant::now());
+        queue.backlog.store(101, Ordering::Relaxed);
+        let slow_disk = async {
+            tokio::time::sleep(STALL / 2).await;
+            queue.count_write();
+        };
+        tokio::join!(queue.room(), slow_disk);
+        assert_eq!(start.elapsed(), 2 * STALL);
+        drop(queue.reserve(1));
+        assert!(queue.has_room() && queue.is_behind());
+        queue.count_write();
+        assert!(!queue.has_room());
     }
 }

@@ -38,6 +38,12 @@ impl JournalLine<'_> {
                 put(out, r#"{"event":"step_finished","step":"#, step);
                 put(out, r#","status":"#, status);
             }
+            LineBody::LaneStarted { attempt } => {
+                put(out, r#"{"event":"lane_started","attempt":"#, attempt);
+            }
+            LineBody::LaneFinished { status, skip_reason: None } => {
+                put(out, r#"{"event":"lane_finished","status":"#, status);
+            }
             body => {
                 put(out, "", body);
                 out.pop();
@@ -75,6 +81,8 @@ mod tests {
                 LineBody::StepStarted { step: step(), attempt },
                 LineBody::StepFinished { step: step(), status, skip_reason: None },
                 LineBody::StepFinished { step: step(), status, skip_reason: Some("why".into()) },
+                LineBody::LaneStarted { attempt },
+                LineBody::LaneFinished { status, skip_reason: None },
                 LineBody::Warning { text: text.clone() },
             ] {
                 let line = JournalLine { record, lane, index, at_ns: Nanos(at) };

@@ -87,13 +87,15 @@ pub(crate) fn is_live(folder: &Path) -> bool {
     journal.is_file() && File::open(journal).is_ok_and(locked)
 }
 
-/// Writes an artifact's file from memory, and frees the memory.
-pub(super) fn write_artifact(artifact: &Artifact) -> io::Result<()> {
+/// Writes an artifact's file from memory, and frees the memory. It calls `progress` for each
+/// mebibyte, so that a slow disk can be told from a dead one.
+pub(super) fn write_artifact(artifact: &Artifact, progress: impl Fn()) -> io::Result<()> {
     let (Some(path), Some(bytes)) = (artifact.path(), artifact.content.get()) else {
         return Ok(());
     };
     let mut file = create(&path).map_err(|error| cannot("write", &path, &error))?;
-    file.write_all(bytes.as_ref()).map_err(|error| {
+    let write = |chunk| file.write_all(chunk).inspect(|()| progress());
+    bytes.as_ref().chunks(1 << 20).try_for_each(write).map_err(|error| {
         // Half a file would pass for the evidence, and on a full disk it takes the journal's room.
         let _ = fs::remove_file(&path);
         cannot("write", &path, &error)

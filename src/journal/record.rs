@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use crate::report::{
     Activity, Artifact, CleanupReport, Event, EventKind, Failure, Format, Header, LogLine, Mark,
-    Nanos, Note, Outage, Snapshot, Status, StopCause, Verdict,
+    Nanos, Note, Outage, Snapshot, Status, StepChange, StopCause, Verdict,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -110,6 +110,18 @@ impl<'a> JournalLine<'a> {
     /// A line about the whole run.
     pub(super) fn new(record: LineBody<'a>, at: Nanos) -> Self {
         Self { record, lane: None, index: None, at_ns: at }
+    }
+
+    #[inline]
+    pub(super) fn of_step(row: u32, step: &'a str, change: &StepChange, at: Nanos) -> Self {
+        let step = Cow::Borrowed(step);
+        let record = match *change {
+            StepChange::Started { attempt } => LineBody::StepStarted { step, attempt },
+            StepChange::Finished { status, ref skip_reason } => {
+                LineBody::StepFinished { step, status, skip_reason: skip_reason.clone() }
+            }
+        };
+        Self { record, lane: Some(row), index: None, at_ns: at }
     }
 
     /// `None` for the run's first and last events, whose lines hold more than observers are told.

@@ -12,7 +12,7 @@ use std::time::Instant;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
-use super::artifacts::ArtifactQueue;
+use super::artifacts::{ArtifactQueue, Reservation};
 use super::folder::{self, JOURNAL};
 use super::ledger::Ledger;
 use super::lines::LineQueue;
@@ -21,7 +21,7 @@ use super::throttle::Throttle;
 use crate::blocking::RuntimeHold;
 use crate::file::cannot;
 use crate::guard::lock;
-use crate::report::{Event, EventKind, FORMAT, Nanos, Report};
+use crate::report::{Event, EventKind, FORMAT, Nanos, Report, StepChange};
 
 /// The most lanes named in one line.
 const LANES_A_LINE: usize = 1000;
@@ -87,6 +87,11 @@ impl Journal {
         }
     }
 
+    /// Does as [`append`](Self::append) would with the change's event.
+    pub(crate) fn append_step(&self, row: u32, step: &str, change: &StepChange, at: Nanos) {
+        JournalLine::of_step(row, step, change, at).with_bytes(|line| self.lines.push(line));
+    }
+
     /// Hands a warning to the writer, without blocking.
     pub(crate) fn warn(&self, at: Nanos, text: String) {
         JournalLine::new(LineBody::Warning { text }, at).with_bytes(|line| self.lines.push(line));
@@ -106,13 +111,11 @@ impl Journal {
     }
 
     /// Whether a hook may go on, or should first wait for [`room`](Self::room).
-    #[expect(dead_code, reason = "lanes do not pace their hooks yet")]
     pub(crate) fn has_room(&self) -> bool {
         self.artifacts.has_room()
     }
 
-    /// Waits until few enough artifacts are unwritten.
-    #[expect(dead_code, reason = "lanes do not pace their hooks yet")]
+    /// Waits until few enough artifacts are unwritten, or the disk has stalled.
     pub(crate) async fn room(&self) {
         let _hold = self.hold_clock();
         let _turn = self.turn.lock().await;
@@ -121,9 +124,8 @@ impl Journal {
 
     /// The last resort before an artifact of `size` is attached, by code that could not be paused:
     /// blocks while the backlog is near its cap and the disk is making progress.
-    #[expect(dead_code, reason = "lanes do not pace their hooks yet")]
-    pub(crate) fn block_for_room(&self, size: usize) {
-        self.artifacts.block_for_room(size);
+    pub(crate) fn reserve(&self, size: usize) -> Reservation<'_> {
+        self.artifacts.reserve(size)
     }
 
     /// Stops the writers once they have caught up, and checks that the folder has all that they

@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::call::Call;
@@ -8,6 +7,7 @@ use super::parts::hook_scopes::HookScopes;
 use super::parts::jobs::Jobs;
 use super::parts::journal_wait::JournalWait;
 use super::parts::outcome::LaneOutcome;
+use super::parts::queue::ShortQueue;
 use super::parts::reading::ClockReading;
 use super::parts::retry::{LaneRetry, StepRetries};
 use super::parts::snapshot::SnapshotState;
@@ -41,7 +41,7 @@ pub(super) struct Lane {
 /// The parts that a plain passing lane never needs, and so never allocates.
 #[derive(Default)]
 pub(super) struct RareParts {
-    pub(super) calls: VecDeque<Call>,
+    pub(super) calls: ShortQueue<Call>,
     pub(super) agenda: Agenda,
     pub(super) snapshot: SnapshotState,
     pub(super) hook_scopes: HookScopes,
@@ -98,7 +98,7 @@ impl Lane {
     }
 
     /// The time, without reading the clock if the last reading is still good.
-    #[inline]
+    #[inline(always)]
     pub(super) fn now(&self) -> Nanos {
         self.reading.get().unwrap_or_else(|| self.run().now())
     }
@@ -107,7 +107,7 @@ impl Lane {
     #[inline]
     pub(super) fn remember(&mut self, now: Nanos) {
         self.reading =
-            if self.run().sinks().active { ClockReading::NONE } else { ClockReading::at(now) };
+            if self.run().sinks().is_observed { ClockReading::NONE } else { ClockReading::at(now) };
     }
 
     #[inline]
@@ -131,7 +131,7 @@ impl Lane {
 
     /// Has the driver do this as soon as the present move ends.
     pub(super) fn call(&mut self, call: Call) {
-        self.rare().calls.push_back(call);
+        self.rare().calls.push(call);
     }
 
     /// Has this done once no snapshot is under way.

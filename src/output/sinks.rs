@@ -15,6 +15,7 @@ pub(crate) type Observer = Box<dyn Fn(&Event) + Send + Sync>;
 pub(crate) struct Sinks {
     /// Whether anything listens. If not, no event need be built.
     pub(crate) active: bool,
+    pub(crate) is_observed: bool,
     pub(crate) journal: Option<Journal>,
     pub(crate) sweeping: Sweeping,
     observers: RwLock<Vec<Observer>>,
@@ -28,9 +29,10 @@ impl Sinks {
         journal: Option<Journal>,
         sweeping: Sweeping,
     ) -> Self {
-        let active = !observers.is_empty() || journal.is_some();
+        let is_observed = !observers.is_empty();
         Self {
-            active,
+            active: is_observed || journal.is_some(),
+            is_observed,
             journal,
             sweeping,
             observers: RwLock::new(observers),
@@ -48,6 +50,9 @@ impl Sinks {
 
     /// Calls the observers. No lock may be held, since they are user code.
     pub(crate) fn tell(&self, event: &Event) {
+        if !self.is_observed {
+            return;
+        }
         for observer in &*self.observers.read().unwrap_or_else(PoisonError::into_inner) {
             if let Err(panic) = guard::catch(|| observer(event)) {
                 self.panicked(&panic);

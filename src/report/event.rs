@@ -41,6 +41,23 @@ impl Event {
     }
 }
 
+/// What has happened to a step, before it is made an event.
+pub(crate) enum StepChange {
+    Started { attempt: u32 },
+    Finished { status: Status, skip_reason: Option<Arc<str>> },
+}
+
+impl StepChange {
+    pub(crate) fn into_event(self, step: Arc<str>) -> EventKind {
+        match self {
+            Self::Started { attempt } => EventKind::StepStarted { step, attempt },
+            Self::Finished { status, skip_reason } => {
+                EventKind::StepFinished { step, status, skip_reason }
+            }
+        }
+    }
+}
+
 /// What an [`Event`] tells of.
 #[derive(Clone, Debug)]
 #[non_exhaustive]

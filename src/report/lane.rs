@@ -217,7 +217,14 @@ impl LaneReport {
     }
 
     /// Gives each snapshot its artifacts, and each failure its lane, role and snapshot.
+    #[inline]
     pub(crate) fn link(&mut self) {
+        if self.detail.is_some() {
+            self.link_detail();
+        }
+    }
+
+    fn link_detail(&mut self) {
         let Some(detail) = &mut self.detail else { return };
         let mut taken: SmallVec<[_; 4]> = detail.artifacts.iter().collect();
         taken.sort_by_key(|artifact| artifact.snapshot);

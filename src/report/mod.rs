@@ -36,6 +36,7 @@ pub use cleanup::{CleanupReport, CleanupStatus};
 pub(crate) use comparison::Comparison;
 pub(crate) use content::Content;
 pub(crate) use entry::Entry;
+pub(crate) use event::StepChange;
 pub use event::{Event, EventKind};
 pub use failure::{Failure, FailureKind};
 pub use groups::FailureGroup;

@@ -45,6 +45,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// With [`report_dir`](crate::Run::report_dir) it is written at once; otherwise it stays in
     /// memory. A name may be used again, and nothing is replaced.
+    ///
+    /// This blocks only if the disk is [far behind](crate::Limits::backlog_bytes).
     pub fn attach(&self, name: impl Into<String>, content: impl Into<Vec<u8>>) {
         attach(self.raw(), self.raw().name(name), content.into());
     }

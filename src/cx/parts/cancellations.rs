@@ -31,7 +31,7 @@ impl Cancellations {
         self.latches.remove(&scope)
     }
 
-    pub(crate) fn take_latches(&mut self) -> BTreeMap<ScopeId, Arc<Latch>> {
-        std::mem::take(&mut self.latches)
+    pub(crate) fn take_latches(&mut self) -> Option<BTreeMap<ScopeId, Arc<Latch>>> {
+        (!self.latches.is_empty()).then(|| std::mem::take(&mut self.latches))
     }
 }

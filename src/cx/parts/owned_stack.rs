@@ -8,13 +8,13 @@ pub(crate) struct OwnedStack<T> {
     /// An entry that is taken from the middle leaves a hole. The last is never one.
     entries: Vec<(ScopeId, Option<T>)>,
     /// The owners and positions of the first `indexed` entries. Only a retry needs these.
-    index: BTreeSet<(ScopeId, usize)>,
+    index: Option<BTreeSet<(ScopeId, usize)>>,
     indexed: usize,
 }
 
 impl<T> Default for OwnedStack<T> {
     fn default() -> Self {
-        Self { entries: Vec::new(), index: BTreeSet::new(), indexed: 0 }
+        Self { entries: Vec::new(), index: None, indexed: 0 }
     }
 }
 
@@ -38,7 +38,7 @@ impl<T> OwnedStack<T> {
 
     fn take_at(&mut self, position: usize) -> Option<T> {
         let (owner, value) = &mut self.entries[position];
-        self.index.remove(&(*owner, position));
+        self.index.iter_mut().for_each(|index| _ = index.remove(&(*owner, position)));
         let value = value.take();
         while self.entries.pop_if(|(_, value)| value.is_none()).is_some() {}
         self.indexed = self.indexed.min(self.entries.len());
@@ -61,8 +61,9 @@ impl<T> OwnedStack<T> {
     fn newest(&mut self, of: Option<ScopeId>) -> Option<usize> {
         let Some(owner) = of else { return self.entries.len().checked_sub(1) };
         let new = self.entries[self.indexed..].iter().map(|(owner, _)| *owner);
-        self.index.extend(new.zip(self.indexed..));
+        let index = self.index.get_or_insert_default();
+        index.extend(new.zip(self.indexed..));
         self.indexed = self.entries.len();
-        self.index.range((owner, 0)..=(owner, usize::MAX)).next_back().map(|&(_, at)| at)
+        index.range((owner, 0)..=(owner, usize::MAX)).next_back().map(|&(_, at)| at)
     }
 }

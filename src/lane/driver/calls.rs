@@ -5,6 +5,7 @@ use std::task::{Context, Poll};
 
 use tracing::Instrument;
 
+use super::paced::PacedHook;
 use crate::cx::{Attempt, Output, RawCx, Scope, Work};
 use crate::error::StepResult;
 use crate::guard;
@@ -15,7 +16,7 @@ use crate::lane::moves::{backgrounds, failing, results, snapshots, stopping};
 use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::state::Lane;
 use crate::plan::StepBody;
-use crate::report::Failure;
+use crate::report::{Failure, Nanos};
 
 /// Makes the calls that moves have asked for, and those that follow from them.
 #[inline]
@@ -27,7 +28,7 @@ pub(super) fn make_all(lane: &mut Lane, task: &mut Context<'_>) {
 
 #[inline(never)]
 fn make_next(lane: &mut Lane, task: &mut Context<'_>) {
-    let Some(call) = lane.rare().calls.pop_front() else { return };
+    let Some(call) = lane.rare().calls.pop() else { return };
     lane.reading.forget();
     match call {
         Call::Prepare(attempt) => {
@@ -116,13 +117,18 @@ pub(super) fn start_attempt(
 
 fn start_hook(lane: &mut Lane, hook: DueHook, failure: Failure, task: &mut Context<'_>) {
     let (key, scope) = snapshots::begin_hook(lane, &hook, &failure);
+    let id = scope.id();
     let start = |scope| match hook {
         DueHook::OfPlan(position) => {
             (lane.settings().hooks[position].start)(RawCx::new(lane.shared.clone(), scope), failure)
         }
         DueHook::OfLane(hook) => (hook.start)(scope, failure),
     };
-    let started = call_in_span(lane, scope, start);
+    let mut started = call_in_span(lane, scope, start);
+    if lane.run().sinks().journal.is_some() {
+        let (run, pauses) = (lane.shared.run().clone(), lane.rare().hook_scopes.add_pauses(id));
+        started = started.map(|hook| Work::new(PacedHook::new(hook, run, pauses)));
+    }
     if give_work(lane, key, started, task) {
         poll_job(lane, key, task);
     }
@@ -153,7 +159,7 @@ fn give_work(
         Ok(work) => lane.jobs.get_mut(key).map(|job| *job.work() = Some(work)).is_some(),
         Err(panic) => {
             lane.reading.forget();
-            job_ended(lane, key, Err(panic), task);
+            job_ended(lane, key, Err(panic), lane.run().now(), task);
             false
         }
     }
@@ -173,19 +179,25 @@ pub(super) fn poll_job(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
     if let Err(panic) = guard::discard(job.work().take()) {
         result = results::after_drop_panic(lane, key, result, panic);
     }
+    let now = lane.run().now();
     let result = match result {
-        Ok(output) => match results::pass_if_in_time(lane, key, output, lane.run().now()) {
+        Ok(output) => match results::pass_if_in_time(lane, key, output, now) {
             Some(output) => Ok(output),
             None => return,
         },
         Err(error) => Err(error),
     };
-    job_ended(lane, key, result, task);
+    job_ended(lane, key, result, now, task);
 }
 
 #[inline(never)]
-fn job_ended(lane: &mut Lane, key: JobKey, result: StepResult<Output>, task: &mut Context<'_>) {
-    let now = lane.run().now();
+fn job_ended(
+    lane: &mut Lane,
+    key: JobKey,
+    result: StepResult<Output>,
+    now: Nanos,
+    task: &mut Context<'_>,
+) {
     // The breach at a monitor's last probe, or the tasks that a cleanup started, come first.
     let mail_comes_first = |job: &Job| match job.kind() {
         JobKind::Monitor(_) | JobKind::Task(_) => job.is_live(),

@@ -34,6 +34,8 @@ impl Driver {
         Self { lane, timer: LaneTimer::UNSET, is_registered: false }
     }
 
+    // Inlined into its `catch_unwind`, it would read the lane anew after every call.
+    #[inline(never)]
     pub(super) fn poll(&mut self, task: &mut Context<'_>) -> Poll<()> {
         self.lane.reading.forget();
         self.lane.jobs.task_woken();

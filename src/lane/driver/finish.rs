@@ -7,7 +7,7 @@ use crate::error::StepError;
 use crate::guard;
 use crate::lane::shared_plan::SharedPlan;
 use crate::lane::state::Lane;
-use crate::report::{Actor, Detail, Event, EventKind, LaneReport, Nanos, Origin, Status};
+use crate::report::{Actor, Detail, Event, EventKind, LaneReport, Origin, Status};
 use crate::runtime::{Row, RunState};
 
 /// What a lane's task gives.
@@ -57,7 +57,7 @@ pub(super) fn finish(mut lane: Lane) -> FinishedLane {
     report.end = reading.get().unwrap_or_else(|| run.now());
     report.link();
     if run.sinks().active {
-        announce(&run, &row, &report, report.end, None, EventKind::LaneFinished(report.clone()));
+        report = announce_end(&run, &row, report);
     }
     plan.leave_barriers(member);
     drop(finished);
@@ -92,24 +92,27 @@ fn target_panicked(run: &RunState, row: &Row, report: &mut LaneReport, panic: St
     let mut failure = run.new_failure(by, panic, now);
     failure.facts_mut().lane = Some(report.id.clone());
     let index = report.failures().len() as u32;
-    announce(run, row, report, now, Some(index), EventKind::Failure(failure.clone()));
+    let (lane, kind) = (Some(report.id.clone()), EventKind::Failure(failure.clone()));
+    announce(run, row, &Event { at: now, lane, index: Some(index), kind });
     report.detail_mut().failures.push(failure);
     if std::mem::replace(&mut report.status, Status::Failed) != Status::Failed {
         run.snapshot_taken(run.lane_failed());
     }
 }
 
-fn announce(
-    run: &RunState,
-    row: &Row,
-    report: &LaneReport,
-    at: Nanos,
-    index: Option<u32>,
-    kind: EventKind,
-) {
-    let event = Event { at, lane: Some(report.id.clone()), index, kind };
-    run.sinks().store(&event, Some(row.number()));
+/// Lends the report to its event, since a copy would cost as much as all its entries.
+#[inline(never)]
+fn announce_end(run: &RunState, row: &Row, report: LaneReport) -> LaneReport {
+    let (at, lane) = (report.end, Some(report.id.clone()));
+    let event = Event { at, lane, index: None, kind: EventKind::LaneFinished(report) };
+    announce(run, row, &event);
+    let EventKind::LaneFinished(report) = event.kind else { unreachable!() };
+    report
+}
+
+fn announce(run: &RunState, row: &Row, event: &Event) {
+    run.sinks().store(event, Some(row.number()));
     if !row.is_monitor() {
-        run.sinks().tell(&event);
+        run.sinks().tell(event);
     }
 }

@@ -3,6 +3,7 @@
 mod calls;
 mod event_loop;
 mod finish;
+mod paced;
 mod task;
 mod timer;
 

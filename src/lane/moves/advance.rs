@@ -10,7 +10,7 @@ use crate::report::{Nanos, Status};
 use crate::shape::StepIndex;
 
 /// Makes one move, if there is one to make.
-#[inline]
+#[inline(always)]
 pub(in crate::lane) fn advance(lane: &mut Lane) -> Advance {
     if lane.rare_if_any().is_some()
         && let Some(moved) = before_phase(lane)
@@ -24,7 +24,7 @@ pub(in crate::lane) fn advance(lane: &mut Lane) -> Advance {
                 (None, None) => Advance::Idle,
                 (Some(start), _) => {
                     let start = start.clone();
-                    run_monitor::advance(lane, &start)
+                    run_monitor::advance(lane, &start).into()
                 }
             }
         }
@@ -78,6 +78,7 @@ fn carry_out(lane: &mut Lane, todo: Todo) {
 }
 
 /// Moves through the phases between the steps and the cleanups, and says whether it could.
+#[inline(always)]
 fn wind_up(lane: &mut Lane) -> bool {
     let under_way = UnderWay {
         steps: lane.jobs.len() > lane.backgrounds.len(),
@@ -103,6 +104,7 @@ fn ask_to_end(lane: &Lane, pick: fn(&Job) -> bool) {
 }
 
 /// Drops the tasks, which have nothing left to read, and gives every step its status.
+#[inline(never)]
 fn end_steps(lane: &mut Lane) {
     lane.shared.cancel_attempts(lane.jobs.next_id());
     if lane.backgrounds.len() > 0 {
@@ -133,6 +135,7 @@ fn conclude_steps(lane: &mut Lane) {
 }
 
 /// Takes the next move in the lane's last cleanups, and says whether there was one.
+#[inline(never)]
 fn clean_up(lane: &mut Lane) -> bool {
     if lane.jobs.len() > 0 {
         return false;

@@ -18,15 +18,15 @@ use crate::runtime::{Access, Claim};
 use crate::shape::StepIndex;
 
 /// Starts the step that is first in line, unless something holds it back.
-#[inline]
+#[inline(always)]
 pub(super) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
     if lane.signals.frozen() {
         return Advance::Idle;
     }
     if lane.run().sinks().active
-        && let Some(held_back) = journal::hold_back(lane)
+        && let Some(moved) = journal::hold_back(lane)
     {
-        return held_back;
+        return moved.into();
     }
     let now = lane.now();
     if now >= lane.steps.deadline() && timeouts::lane_expired(lane, now) {
@@ -105,7 +105,7 @@ pub(super) fn begin_queued(lane: &mut Lane, key: JobKey) {
 }
 
 /// Records the start of an attempt, and makes its job.
-#[inline]
+#[inline(always)]
 fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
     let Attempt { id, step, number } = attempt;
     records::begin_step(lane, step, number, now);
@@ -113,10 +113,13 @@ fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
     let by = (number > 1).then(|| lane.shared.step_actor(step, number));
     let entry =
         by.and_then(|by| lane.recorder().begin_activity(ActivityKind::Attempt, by, now, None));
-    let retries = Limit::deadline(limits::of_step_retries(lane, step, now));
-    let deadline = lane.def(step).deadline(now).min(retries);
-    lane.jobs
-        .insert(Job::new(id, JobKind::Attempt(attempt), now).until(deadline).recorded_at(entry))
+    let def = lane.def(step);
+    let mut deadline = def.deadline(now);
+    if def.retry().is_some() {
+        deadline = deadline.min(Limit::deadline(limits::of_step_retries(lane, step, now)));
+    }
+    let job = || Job::new(id, JobKind::Attempt(attempt), now).until(deadline).recorded_at(entry);
+    lane.jobs.insert_with(job)
 }
 
 /// The work of a step that is a barrier.

@@ -1,18 +1,19 @@
 //! Waiting for the journal, before a step and after a snapshot.
 
 use crate::cx::{ScopeId, Work};
-use crate::lane::call::{Advance, Call};
+use crate::lane::call::Call;
 use crate::lane::parts::job::{Job, JobKind};
 use crate::lane::parts::journal_wait::JournalWait;
 use crate::lane::state::Lane;
 use crate::report::Nanos;
 
-/// Holds the next step back while the journal is behind. `None` if it may start.
+/// Holds the next step back while the journal is behind: whether that was a move, or `None` if
+/// the step may start.
 #[inline(never)]
-pub(super) fn hold_back(lane: &mut Lane) -> Option<Advance> {
+pub(super) fn hold_back(lane: &mut Lane) -> Option<bool> {
     let is_behind = lane.run().sinks().journal.as_ref()?.is_behind();
     match lane.rare_if_any().map(|rare| rare.journal_wait).unwrap_or_default() {
-        JournalWait::Waiting => Some(Advance::Idle),
+        JournalWait::Waiting => Some(false),
         JournalWait::Done => {
             lane.rare().journal_wait = JournalWait::No;
             None
@@ -20,7 +21,7 @@ pub(super) fn hold_back(lane: &mut Lane) -> Option<Advance> {
         JournalWait::No if is_behind => {
             lane.rare().journal_wait = JournalWait::Waiting;
             wait(lane, JobKind::JournalCatchUp, Nanos::NEVER);
-            Some(Advance::Moved)
+            Some(true)
         }
         JournalWait::No => None,
     }

@@ -26,7 +26,6 @@ pub(super) fn of_lane_retries(lane: &Lane, now: Nanos) -> Option<Limit> {
 }
 
 /// The limit on a step's attempts and delays, once its first attempt has started.
-#[inline]
 pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Option<Limit> {
     let (length, record) = (lane.def(step).retry()?.within?, lane.steps.record(step));
     (record.attempts > 0).then(|| unfrozen(lane, LimitKind::Retries, record.start, length, now))
@@ -44,7 +43,11 @@ pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
         JobKind::Queue(attempt) | JobKind::Backoff(attempt) => {
             of_step_retries(lane, attempt.step, now)
         }
-        JobKind::Hook(_) => Some(from_start(LimitKind::Hook, lane.settings().snapshot_timeout)),
+        JobKind::Hook(_) => {
+            let limit = from_start(LimitKind::Hook, lane.settings().snapshot_timeout);
+            let pauses = lane.rare_if_any().and_then(|rare| rare.hook_scopes.pauses(job.id()));
+            Some(pauses.map_or(limit, |pauses| limit.postponed_to(limit.at() + pauses.total(now))))
+        }
         JobKind::Cleanup(..) => {
             Some(from_start(LimitKind::Cleanup, lane.settings().cleanup_timeout))
         }

@@ -3,17 +3,16 @@
 use std::sync::Arc;
 
 use crate::lane::state::Lane;
-use crate::report::{EventKind, Nanos, Status};
+use crate::report::{Nanos, Status};
 use crate::shape::StepIndex;
 
-#[inline]
+#[inline(always)]
 pub(super) fn begin_step(lane: &mut Lane, step: StepIndex, attempt: u32, now: Nanos) {
     lane.steps.begin(step, attempt, now);
-    let name = || lane.shared.id().outline.step(step).clone().into();
-    lane.recorder().emit(now, || EventKind::StepStarted { step: name(), attempt });
+    lane.recorder().step_started(step, attempt, now);
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn finish_step(
     lane: &mut Lane,
     step: StepIndex,
@@ -25,10 +24,8 @@ pub(super) fn finish_step(
     if had_failed && status == Status::Passed {
         status = Status::Flaky;
     }
-    let outline = &lane.shared.id().outline;
-    lane.steps.finish(step, status, now, &outline.graph);
-    let name = || outline.step(step).clone().into();
-    lane.recorder().emit(now, || EventKind::StepFinished { step: name(), status, skip_reason });
+    lane.steps.finish(step, status, now, &lane.shared.id().outline.graph);
+    lane.recorder().step_finished(step, status, skip_reason, now);
 }
 
 /// Ends a step as cancelled, unless it has a status or never started.

@@ -2,7 +2,7 @@
 //! lane does once the run's lanes have cleaned up.
 
 use super::{backgrounds, records};
-use crate::lane::call::{Advance, FirstPoll};
+use crate::lane::call::FirstPoll;
 use crate::lane::state::Lane;
 use crate::plan::MonitorStart;
 use crate::report::Status;
@@ -11,8 +11,9 @@ use crate::shape::StepIndex;
 /// The report gives the time for which the monitor watched in the form of one step.
 const WATCH: StepIndex = 0;
 
+/// Makes its next move, and says whether there was one.
 #[cold]
-pub(super) fn advance(lane: &mut Lane, start: &MonitorStart) -> Advance {
+pub(super) fn advance(lane: &mut Lane, start: &MonitorStart) -> bool {
     if lane.steps.next().is_some() && !lane.signals.frozen() {
         lane.steps.take_next();
         records::begin_step(lane, WATCH, 1, lane.now());
@@ -20,7 +21,7 @@ pub(super) fn advance(lane: &mut Lane, start: &MonitorStart) -> Advance {
     } else if lane.steps.next().is_none() && lane.signals.lanes_ended() {
         records::finish_step(lane, WATCH, Status::Passed, None, lane.run().now());
     } else {
-        return Advance::Idle;
+        return false;
     }
-    Advance::Moved
+    true
 }

@@ -1,5 +1,7 @@
 //! Stopping what is under way: signal, grace, drop.
 
+use std::cell::LazyCell;
+
 use super::{cleanups, failing, records, retries, snapshots};
 use crate::cx::{Mail, Scope};
 use crate::error::{Class, StepError, StepResult};
@@ -93,18 +95,20 @@ pub(in crate::lane) fn remove(lane: &mut Lane, key: JobKey) -> Option<Job> {
 
 /// Ends a dropped job's entry, and goes on with whatever was waiting for it to be gone.
 pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResult) {
-    let (id, now) = (job.id(), lane.run().now());
+    let (id, clock) = (job.id(), lane.run().clock());
+    let now = LazyCell::new(|| clock.now());
     let is_live = job.is_live() && !lane.teardown.is_halted();
     match (job.take_entry(), job.kind()) {
         (entry @ Some(_), JobKind::Cleanup(..)) => {
             cleanups::record_end(lane, entry, CleanupStatus::Abandoned)
         }
+        (None, _) => {}
         (entry, _) => {
             let ran_out = is_live && job.background().is_none();
             lane.recorder().end_activity(
                 entry,
                 if ran_out { Status::Passed } else { Status::Cancelled },
-                now,
+                *now,
             );
         }
     }
@@ -119,7 +123,7 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
             }
             lane.shared.scope_ended(id, || false);
             lane.later(Todo::UnlockDeclared(id));
-            records::cancel_step(lane, attempt.step, now);
+            records::cancel_step(lane, attempt.step, *now);
         }
         JobKind::Cleanup(ref scope, undoing) => {
             drop_backgrounds_later(lane, &job);
@@ -129,8 +133,8 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
             }
         }
         JobKind::Backoff(failed) if is_live => lane.steps.requeue(failed.step),
-        JobKind::Backoff(failed) => records::cancel_step(lane, failed.step, now),
-        JobKind::LaneBackoff if is_live => retries::restart_lane(lane, now),
+        JobKind::Backoff(failed) => records::cancel_step(lane, failed.step, *now),
+        JobKind::LaneBackoff if is_live => retries::restart_lane(lane, *now),
         JobKind::LaneBackoff => {}
         JobKind::JournalCatchUp => lane.rare().journal_wait = JournalWait::Done,
         JobKind::JournalFlush => lane.rare().snapshot.flush_ended(id),

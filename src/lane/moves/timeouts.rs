@@ -41,7 +41,7 @@ fn job_expired(lane: &mut Lane, key: JobKey, now: Nanos) {
         (Some(limit), _) if limit.at() <= now => time_out(lane, key, limit, None, now),
         (_, JobKind::Backoff(_) | JobKind::LaneBackoff) => lane.later(drop_it),
         (_, JobKind::JournalFlush) => lane.call(Call::DropJob(key)),
-        // The freeze has moved it.
+        // The freeze, or a wait for the disk, has moved it.
         (limit, _) => lane.jobs.set_deadline(key, Limit::deadline(limit)),
     }
 }

@@ -1,9 +1,9 @@
 //! The moves that wait until no snapshot is under way.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::job::JobRef;
+use super::queue::ShortQueue;
 use crate::cx::{ScopeId, TaskControl, Ticket};
 use crate::shape::StepIndex;
 
@@ -27,13 +27,13 @@ pub(in crate::lane) enum Todo {
 
 #[derive(Default)]
 pub(in crate::lane) struct Agenda {
-    due: VecDeque<Todo>,
+    due: ShortQueue<Todo>,
     after_thaw: Vec<Todo>,
 }
 
 impl Agenda {
     pub(in crate::lane) fn push(&mut self, todo: Todo) {
-        self.due.push_back(todo);
+        self.due.push(todo);
     }
 
     /// Sets a move aside until the run's freeze is over.
@@ -43,11 +43,11 @@ impl Agenda {
 
     pub(in crate::lane) fn thaw(&mut self) {
         if !self.after_thaw.is_empty() {
-            self.due.extend(self.after_thaw.drain(..));
+            self.after_thaw.drain(..).for_each(|todo| self.due.push(todo));
         }
     }
 
     pub(in crate::lane) fn pop(&mut self) -> Option<Todo> {
-        self.due.pop_front()
+        self.due.pop()
     }
 }

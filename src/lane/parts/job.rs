@@ -126,6 +126,12 @@ impl Job {
         self.work.is_some()
     }
 
+    /// Whether it is an attempt whose work has ended, so that dropping it would do nothing.
+    #[inline]
+    pub(super) fn owns_nothing(&self) -> bool {
+        self.work.is_none() && matches!(self.kind, JobKind::Attempt(_))
+    }
+
     /// The scope of its user code, if it has any.
     pub(in crate::lane) fn scope(&self) -> Option<Scope> {
         match &self.kind {

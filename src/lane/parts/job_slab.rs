@@ -74,6 +74,7 @@ impl JobSlab {
         self.slots.iter().map(|(at, slot)| (at as JobKey + 1, &slot.job))
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, job: Job) -> JobKey {
         let deadline = job.deadline();
         let slot = JobSlot { job, shared_polls: 0, is_sharing: false, waker: None };

@@ -44,7 +44,7 @@ impl Jobs {
     }
 
     /// Makes room for as many jobs side by side as `count` gives, when a second is first needed.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn reserve(&mut self, count: impl FnOnce() -> usize) {
         if self.first.is_some() && self.others.is_none() {
             self.others = Some(JobSlab::with_capacity(count()));
@@ -52,13 +52,18 @@ impl Jobs {
     }
 
     /// Adds a job, whose first poll is the caller's to ask for.
-    #[inline]
     pub(in crate::lane) fn insert(&mut self, job: Job) -> JobKey {
-        if self.first.is_some() {
-            return self.others.get_or_insert_with(|| JobSlab::with_capacity(1)).insert(job);
+        self.insert_with(|| job)
+    }
+
+    /// Like [`insert`](Self::insert), but builds the job in its place.
+    #[inline(always)]
+    pub(in crate::lane) fn insert_with(&mut self, make: impl FnOnce() -> Job) -> JobKey {
+        if self.first.is_none() {
+            self.first = Some(make());
+            return FIRST;
         }
-        self.first = Some(job);
-        FIRST
+        self.others.get_or_insert_with(|| JobSlab::with_capacity(1)).insert(make())
     }
 
     #[inline]
@@ -98,7 +103,10 @@ impl Jobs {
     #[inline]
     pub(in crate::lane) fn clear(&mut self, key: JobKey) {
         match key {
-            FIRST => self.first = None,
+            // Forgetting what owns nothing spares each step a call to drop it.
+            FIRST if self.first.as_ref().is_some_and(Job::owns_nothing) => {
+                std::mem::forget(self.first.take())
+            }
             _ => drop(self.remove(key)),
         }
     }

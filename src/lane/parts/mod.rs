@@ -9,6 +9,8 @@ mod job_waker;
 pub(super) mod jobs;
 pub(super) mod journal_wait;
 pub(super) mod outcome;
+pub(super) mod pauses;
+pub(super) mod queue;
 pub(super) mod reading;
 pub(super) mod retry;
 mod schedule;

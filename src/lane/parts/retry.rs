@@ -88,7 +88,9 @@ impl StepRetries {
 
     /// Notes that a step has its status, and says whether it had ever failed and been retried.
     pub(in crate::lane) fn step_ended(&mut self, step: StepIndex) -> bool {
-        self.due.remove(&step);
+        if !self.due.is_empty() {
+            self.due.remove(&step);
+        }
         self.flaked.contains(&step)
     }
 

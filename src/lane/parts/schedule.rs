@@ -60,13 +60,17 @@ impl Schedule {
     }
 
     /// Lets the steps that need a passed or skipped step go ahead.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, step: StepIndex, graph: &Graph) {
         self.unfinished -= 1;
-        let Some((branching, branches)) =
-            self.branching.as_mut().and_then(|branching| Some((branching, graph.branches()?)))
-        else {
-            self.next = (self.unfinished > 0).then_some(step + 1);
+        match self.branching {
+            None => self.next = (self.unfinished > 0).then_some(step + 1),
+            Some(_) => self.release_dependents(step, graph),
+        }
+    }
+
+    fn release_dependents(&mut self, step: StepIndex, graph: &Graph) {
+        let Some((branching, branches)) = self.branching.as_mut().zip(graph.branches()) else {
             return;
         };
         for &later in branches.needed_by(step) {

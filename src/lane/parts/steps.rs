@@ -97,7 +97,7 @@ impl LaneSteps {
     }
 
     /// Gives a step its status. After a success, the steps that need it may go ahead.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn finish(
         &mut self,
         step: StepIndex,
