@@ -69,6 +69,7 @@ mod shape;
 mod sweep;
 mod text;
 mod wait;
+mod watchdog;
 
 #[cfg(feature = "capture")]
 pub use cx::CaptureLayer;

@@ -159,6 +159,7 @@ impl<'a> JournalLine<'a> {
                 status: lane.status(),
                 skip_reason: lane.skip_reason().map(Arc::from),
             },
+            EventKind::Blocking { text } => LineBody::Warning { text: text.to_string() },
             &EventKind::Stopping(cause) => LineBody::Stopping { cause },
         };
         Some(Self { record, lane: row, index: event.index, at_ns: event.at })

@@ -38,6 +38,11 @@ impl Limit {
         self.at
     }
 
+    /// When it began to run, had it never been postponed.
+    pub(super) fn start(self) -> Nanos {
+        Nanos(self.at.0.saturating_sub(Nanos::from(self.length).0))
+    }
+
     pub(super) fn kind(self) -> LimitKind {
         self.kind
     }

@@ -116,6 +116,13 @@ pub enum EventKind {
     Outage(Outage),
     /// An activity began, saw something new or ended. A step's only attempt has no such event.
     Activity(Activity),
+    /// Some code has been blocking its thread for a second. This comes from a thread of its own,
+    /// and as an event of the run.
+    #[non_exhaustive]
+    Blocking {
+        /// A sentence that names the lane, and the step if it is one.
+        text: Arc<str>,
+    },
     /// The run is stopping early, or stopping harder than it was.
     Stopping(StopCause),
     /// A lane ended, cleanups and all. A lane that never started has no events.

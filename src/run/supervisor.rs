@@ -20,6 +20,7 @@ use crate::output::Sinks;
 use crate::redact::Secrets;
 use crate::report::{EventKind, Header, Nanos, Report, Selection, StopCause};
 use crate::runtime::{Clock, RowKind, RunConfig, RunState, StopLevel};
+use crate::watchdog::WatchedRun;
 
 /// How many lanes are started, or reports gathered, between two looks at the signals.
 const BATCH: usize = 256;
@@ -38,6 +39,7 @@ pub(super) fn blank_report(run: &Run) -> Report {
 /// is shutting down.
 pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report> {
     let clock = Clock::start();
+    let _watched = WatchedRun::start(clock);
     if !run.rules.without_panic_hook {
         guard::install_hook();
     }

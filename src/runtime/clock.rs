@@ -2,13 +2,28 @@ use tokio::time::{self, Instant};
 
 use crate::report::Nanos;
 
+/// How often the system's clock is read, at most, before it has moved.
+const SPINS: u32 = 1_000_000;
+
 /// tokio's clock, counted from the start of the run.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Clock(Instant);
+pub(crate) struct Clock {
+    start: Instant,
+    is_paused: bool,
+}
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        Self(Instant::now())
+        // tokio does not say whether it is paused. If so, it stands while the system's moves on.
+        let (start, real) = (Instant::now(), std::time::Instant::now());
+        let moved = (0..SPINS).any(|_| !real.elapsed().is_zero());
+        Self { start, is_paused: moved && Instant::now() == start }
+    }
+
+    /// Whether it was paused at the start of the run.
+    #[inline]
+    pub(crate) fn is_paused(self) -> bool {
+        self.is_paused
     }
 
     #[inline]
@@ -16,14 +31,14 @@ impl Clock {
         // The same as `saturating_duration_since`, with fewer calls that cannot be inlined.
         Instant::now()
             .into_std()
-            .checked_duration_since(self.0.into_std())
+            .checked_duration_since(self.start.into_std())
             .unwrap_or_default()
             .into()
     }
 
     /// `None` for a time that never comes.
     pub(crate) fn instant(self, at: Nanos) -> Option<Instant> {
-        self.0.checked_add(at.duration()).filter(|_| at != Nanos::NEVER)
+        self.start.checked_add(at.duration()).filter(|_| at != Nanos::NEVER)
     }
 
     /// Sleeps until `at`. It is not held to the task's budget, which the work that it limits may

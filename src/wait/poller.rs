@@ -16,6 +16,7 @@ use crate::error::{Class, StepError, StepResult, WaitError, Wording};
 use crate::guard::{catch, lock, long_text};
 use crate::report::{ActivityKind, Nanos, Status};
 use crate::text::Time;
+use crate::watchdog::suspension_since;
 
 /// What the user chose for a wait.
 pub(super) struct WaitOptions<'a> {
@@ -228,7 +229,8 @@ impl<'a> Poller<'a> {
     fn timed_out(&mut self) -> WaitError {
         let limit = Time(self.deadline.since(self.progress.start));
         let message = Wording::from(format!("timed out after {limit} {}", self.progress.doing));
-        let message = message.then(self.progress.findings(self.now()));
+        let suspension = suspension_since(self.options.cx.run().clock(), self.progress.start);
+        let message = message.then(self.progress.findings(self.now())).then(suspension);
         WaitError::new(StepError::timeout(message, self.last.take(), self.options.declared))
     }
 }

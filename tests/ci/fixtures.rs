@@ -29,6 +29,7 @@ pub fn main(fixture: &str) {
         "disks" => crate::sweeps::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
+        "timeouts" => harness::main([Test::new("timeouts", timeouts)]),
         "waiting" => waiting(),
         #[cfg(target_os = "linux")]
         "threads" => threads(),
@@ -113,6 +114,22 @@ async fn gated() -> StepResult<Run> {
     })
     .retry(Retry::attempts(2).fixed(Duration::from_millis(1)));
     Ok(plan.build()?.run(["gate"]).progress())
+}
+
+/// A step and a wait that can only time out. With `TROUBLE`, the step blocks for good instead.
+async fn timeouts() -> StepResult<Run> {
+    const LIMIT: Duration = Duration::from_secs(3);
+    let mut plan = Plan::<&str>::builder("timeouts");
+    plan.step("wait", async |cx| {
+        trace("hanging");
+        while is_listed("TROUBLE", "step blocks") {
+            std::thread::park();
+        }
+        let limit = if *cx.target() == "wait" { LIMIT } else { 100 * LIMIT };
+        Ok(cx.wait("nothing", limit).until(async || Ok(false)).await?)
+    })
+    .timeout(3 * LIMIT);
+    Ok(plan.build()?.run(["wait", "step"]).progress())
 }
 
 /// A storm of retries and failures, half of them alike, in an hour of paused time.

@@ -1,6 +1,7 @@
 //! Real signals, sent to a child.
 
 use std::env;
+use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
 use laneway::{CleanupStatus, Report, Status, StopCause, Verdict};
@@ -16,6 +17,8 @@ tests![
     a_hangup_stays_ignored_under_nohup,
     a_signal_fails_a_builder_and_the_tests_after_it,
     a_killed_test_can_still_be_given_a_page,
+    a_timeout_says_that_the_process_was_suspended,
+    progress_and_the_journal_name_a_step_that_blocks_for_good,
 ];
 
 /// Signals until the child ends, since signals that come together count as one.
@@ -171,4 +174,32 @@ fn a_killed_test_can_still_be_given_a_page() {
         job.laneway(&format!("{command} reports")).exits(1).says(file);
         assert_has(&read(job.folder(file)), "pool-1 is over its quota");
     }
+}
+
+fn a_timeout_says_that_the_process_was_suspended() {
+    let job = Job::new();
+    let mut running = job.start("timeouts", &[], &[]);
+    until("both lanes", || job.traced("hanging") == 2);
+    running.signal("STOP");
+    std::thread::sleep(Duration::from_secs(4));
+    running.signal("CONT");
+    running.end().exits(101);
+
+    let report = job.report("timeouts");
+    for lane in report.lanes() {
+        assert_has(lane.failure().unwrap().message(), "the whole process was suspended for about");
+    }
+    assert_eq!(report.warnings().len(), 0);
+}
+
+fn progress_and_the_journal_name_a_step_that_blocks_for_good() {
+    const NAMED: &str = "step 'wait' of timeouts/wait: blocks its thread";
+    let job = Job::new();
+    let vars = [("TROUBLE", "step blocks"), ("LANEWAY_CONCURRENCY", "1")];
+    let mut running = job.start("timeouts", &[], &vars);
+    let mut lines = BufReader::new(running.child().stderr.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains(NAMED)));
+    until("the journal", || job.report("timeouts").warnings().len() > 0);
+    drop(running);
+    job.laneway("show reports").exits(1).says(NAMED);
 }

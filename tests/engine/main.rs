@@ -4,6 +4,7 @@
 mod api;
 mod background;
 mod barriers;
+mod blocking;
 mod cancellation;
 mod cleanups;
 mod comparison;

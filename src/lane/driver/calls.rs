@@ -12,11 +12,12 @@ use crate::guard;
 use crate::lane::call::{Call, DueHook, Fault, FirstPoll};
 use crate::lane::decide::decide;
 use crate::lane::moves::attempts::{self, Preparation};
-use crate::lane::moves::{backgrounds, failing, results, snapshots, stopping};
+use crate::lane::moves::{backgrounds, blocking, failing, results, snapshots, stopping};
 use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::state::Lane;
 use crate::plan::StepBody;
 use crate::report::{Failure, Nanos};
+use crate::watchdog::ThreadSlot;
 
 /// Makes the calls that moves have asked for, and those that follow from them.
 #[inline]
@@ -170,8 +171,14 @@ fn give_work(
 pub(super) fn poll_job(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
     lane.reading.forget();
     let Some((job, waker)) = lane.jobs.with_waker(key, task.waker()) else { return };
+    let who = blocking::polled(job);
     let Some(work) = job.work() else { return };
-    let mut result = match guard::catch(|| Pin::new(work).poll(&mut Context::from_waker(waker))) {
+    let thread = ThreadSlot::enter_job(who);
+    let polled = guard::catch(|| Pin::new(work).poll(&mut Context::from_waker(waker)));
+    if let Some(blocked) = thread.leave_job() {
+        blocking::warn(&lane.shared, lane.plan.compiled(), Some(job), blocked);
+    }
+    let mut result = match polled {
         Ok(Poll::Pending) => return,
         Ok(Poll::Ready(result)) => result,
         Err(panic) => Err(panic),

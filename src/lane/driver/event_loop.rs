@@ -7,16 +7,17 @@ use tokio::task::coop;
 use super::calls;
 use super::finish::{FinishedLane, finish};
 use super::timer::LaneTimer;
-use crate::error::StepError;
+use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::lane::call::{Advance, FirstPoll};
 use crate::lane::moves::advance::advance;
-use crate::lane::moves::{failing, retries, signals, stopping, timeouts};
+use crate::lane::moves::{blocking, failing, retries, signals, stopping, timeouts};
 use crate::lane::parts::span::LaneSpan;
 use crate::lane::parts::teardown::Phase;
 use crate::lane::state::Lane;
 use crate::report::{CleanupStatus, Origin};
 use crate::runtime::StopLevel;
+use crate::watchdog::{NamedLane, ThreadSlot};
 
 /// How many polls and moves a lane makes before it lets other tasks run.
 const TURNS: u32 = 128;
@@ -26,17 +27,30 @@ pub(super) struct Driver {
     timer: LaneTimer,
     /// Whether the lane's row has the task's waker.
     is_registered: bool,
+    name: NamedLane,
 }
 
 impl Driver {
     #[inline]
     pub(super) fn new(lane: Lane) -> Self {
-        Self { lane, timer: LaneTimer::UNSET, is_registered: false }
+        let name = NamedLane::new(lane.shared.run(), lane.shared.id());
+        Self { lane, timer: LaneTimer::UNSET, is_registered: false, name }
+    }
+
+    /// Polls the lane under a guard, and in sight of the watchdog.
+    #[inline]
+    pub(super) fn poll_watched(&mut self, task: &mut Context<'_>) -> StepResult<Poll<()>> {
+        let thread = ThreadSlot::enter_lane(self.name.key());
+        let polled = guard::catch(|| self.poll(task));
+        if let Some(blocked) = thread.leave_lane() {
+            blocking::warn(&self.lane.shared, self.lane.plan.compiled(), None, blocked);
+        }
+        polled
     }
 
     // Inlined into its `catch_unwind`, it would read the lane anew after every call.
     #[inline(never)]
-    pub(super) fn poll(&mut self, task: &mut Context<'_>) -> Poll<()> {
+    fn poll(&mut self, task: &mut Context<'_>) -> Poll<()> {
         self.lane.reading.forget();
         self.lane.jobs.task_woken();
         if self.lane.teardown.phase() == Phase::New {

@@ -11,7 +11,6 @@ use pin_project::{pin_project, pinned_drop};
 use super::event_loop::Driver;
 use super::finish::FinishedLane;
 use crate::cx::{LaneIdentity, LaneShared};
-use crate::guard;
 use crate::lane::shared_plan::SharedPlan;
 use crate::lane::state::Lane;
 use crate::runtime::{Freeze, Signals};
@@ -82,7 +81,7 @@ fn poll_driver(
 ) -> Poll<FinishedLane> {
     let Some(driver) = slot else { return Poll::Pending };
     // User code is guarded where it is called. This catches what tokio or a subscriber throws.
-    match guard::catch(|| driver.poll(task)) {
+    match driver.poll_watched(task) {
         Ok(Poll::Pending) => return Poll::Pending,
         Ok(Poll::Ready(())) => {}
         Err(panic) => driver.salvage(Some(panic)),

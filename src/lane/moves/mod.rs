@@ -23,6 +23,7 @@
 pub(super) mod advance;
 pub(super) mod attempts;
 pub(super) mod backgrounds;
+pub(super) mod blocking;
 pub(super) mod cleanups;
 pub(super) mod failing;
 mod journal;

@@ -12,6 +12,7 @@ use crate::lane::parts::teardown::Phase;
 use crate::lane::state::Lane;
 use crate::report::{Failure, Nanos, Status, StopCause};
 use crate::runtime::StopLevel;
+use crate::watchdog::suspension_since;
 
 /// How many other steps a lane's timeout tells of.
 const OTHERS: usize = 3;
@@ -85,8 +86,8 @@ fn time_out_between_steps(lane: &mut Lane, limit: Limit, now: Nanos) {
     let blamed = step.unwrap_or_default();
     let by =
         earlier.as_ref().map_or_else(|| lane.shared.step_actor(blamed, 1), |it| it.by().clone());
-    let error =
-        StepError::timeout(before_start(limit, earlier.as_ref()), None, lane.def(blamed).declared);
+    let message = before_start(limit, earlier.as_ref()).then(suspension(lane, limit));
+    let error = StepError::timeout(message, None, lane.def(blamed).declared);
     tell_run(lane, limit);
     failing::fail_finally(lane, by, error, now);
     if let Some(step) = step {
@@ -124,7 +125,7 @@ pub(super) fn time_out(
         message = message.then(other_steps(lane, job.id(), now));
     }
     let at = awaited.iter().find_map(|awaited| awaited.location()).unwrap_or(declared);
-    let error = StepError::timeout(message, cause, at);
+    let error = StepError::timeout(message.then(suspension(lane, limit)), cause, at);
     tell_run(lane, limit);
     let recovery = match limit.kind() {
         LimitKind::Hook => return snapshots::hook_ended(lane, key, Err(error), now),
@@ -159,6 +160,10 @@ fn other_steps(lane: &Lane, culprit: ScopeId, now: Nanos) -> Wording {
         told.then(format!("\nstep '{}' was ", lane.shared.id().outline.step(other.step)))
             .then(doing)
     })
+}
+
+fn suspension(lane: &Lane, limit: Limit) -> Wording {
+    suspension_since(lane.run().clock(), limit.start())
 }
 
 fn tell_run(lane: &Lane, limit: Limit) {

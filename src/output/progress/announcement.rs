@@ -24,6 +24,7 @@ pub(super) struct AnnouncementFilter {
     finals: Allowance,
     /// Apart, so that a storm of retries cannot hide the failure that matters.
     others: Allowance,
+    blocked: usize,
 }
 
 #[derive(Default)]
@@ -37,6 +38,10 @@ impl AnnouncementFilter {
         match event.kind() {
             EventKind::Stopping(cause) => {
                 Some(Announcement { label: "STOP", is_bad: false, text: cause.to_string() })
+            }
+            EventKind::Blocking { text } if self.blocked < ALIKE => {
+                self.blocked += 1;
+                Some(Announcement { label: "WARN", is_bad: false, text: text.to_string() })
             }
             EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
                 let (label, allowance) = match failure.role() {

@@ -34,7 +34,10 @@ impl ProgressObserver {
         match event.kind() {
             EventKind::RunStarted { .. } => *lock(&self.drawing) = DrawThread::start(&self.tracker),
             EventKind::RunFinished { .. } => *lock(&self.drawing) = None,
-            EventKind::Failure(_) | EventKind::RetryAbandoned(_) | EventKind::Stopping(_) => {
+            EventKind::Failure(_)
+            | EventKind::RetryAbandoned(_)
+            | EventKind::Blocking { .. }
+            | EventKind::Stopping(_) => {
                 if let Some(drawing) = &mut *lock(&self.drawing) {
                     drawing.tell(event);
                 }

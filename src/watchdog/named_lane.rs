@@ -1,0 +1,78 @@
+//! Naming a lane while it blocks, since it may never come back to tell of that itself.
+
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use slab::Slab;
+
+use super::slot::{BLOCKS, Polled, Sighting};
+use crate::guard::lock;
+use crate::report::{EventKind, LaneId};
+use crate::runtime::RunState;
+use crate::text::Plain;
+
+/// It is emptied as its lane ends, so that nothing is told of a run that is over.
+type LaneName = Arc<Mutex<Option<(Arc<RunState>, LaneId)>>>;
+
+static LANES: Mutex<Slab<LaneName>> = Mutex::new(Slab::new());
+
+/// A lane that the watchdog can name. Only one with a journal or an observer needs to be.
+pub(crate) struct NamedLane {
+    /// Its position in [`LANES`], from 1. With 0 it stands for no lane.
+    key: u32,
+}
+
+impl NamedLane {
+    pub(crate) const NONE: Self = Self { key: 0 };
+
+    #[inline]
+    pub(crate) fn new(run: &Arc<RunState>, lane: &LaneId) -> Self {
+        if !run.sinks().active || run.clock().is_paused() {
+            return Self::NONE;
+        }
+        let name = Arc::new(Mutex::new(Some((run.clone(), lane.clone()))));
+        Self { key: lock(&LANES).insert(name) as u32 + 1 }
+    }
+
+    #[inline]
+    pub(crate) fn key(&self) -> u32 {
+        self.key
+    }
+}
+
+impl Drop for NamedLane {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn forget(position: usize) {
+            let name = lock(&LANES).remove(position);
+            lock(&name).take();
+        }
+        if let Some(position) = self.key.checked_sub(1) {
+            forget(position as usize);
+        }
+    }
+}
+
+/// Tells the journal and the observers of the lane's run.
+pub(super) fn announce(Sighting { lane, polled, .. }: Sighting) {
+    let find = |position: u32| lock(&LANES).get(position as usize).cloned();
+    let Some(name) = lane.checked_sub(1).and_then(find) else { return };
+    // An observer may be the very thing that blocks, and must not take the watchdog with it.
+    let _ = thread::Builder::new().name("laneway-blocked".to_owned()).spawn(move || {
+        if let Some((run, lane)) = &*lock(&name) {
+            let text = format!("{}{lane}: {BLOCKS}", who(polled, lane)).into();
+            run.sinks().announce(run.now(), EventKind::Blocking { text });
+        }
+    });
+}
+
+fn who(polled: Polled, lane: &LaneId) -> String {
+    match (polled, lane.outline.steps.get(polled.0 as usize)) {
+        (_, Some(step)) => format!("step '{}' of ", Plain(step)),
+        (Polled::HOOK, _) => "a snapshot hook of ".to_owned(),
+        (Polled::CLEANUP, _) => "a cleanup of ".to_owned(),
+        (Polled::BACKGROUND, _) => "a monitor or task of ".to_owned(),
+        _ => "a condition, drop or observer in ".to_owned(),
+    }
+}

@@ -1,0 +1,165 @@
+//! What each thread is polling. Its owner writes that with plain stores, and takes no lock.
+
+use std::cell::Cell;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::Duration;
+
+use crate::guard::lock;
+
+/// What is said of whoever blocks.
+pub(crate) const BLOCKS: &str = "blocks its thread, which holds up its lane and can make others time out; move that work to `spawn_blocking`";
+
+/// Every slot there is, and whether a thread has it. There are as many as ever polled lanes at once.
+static SLOTS: Mutex<Vec<(&'static ThreadSlot, bool)>> = Mutex::new(Vec::new());
+/// Stands in on a thread that has none of its own. Nobody watches it.
+static UNWATCHED: ThreadSlot = ThreadSlot::new();
+
+thread_local! {
+    /// Apart from [`LEASE`], since a value with no destructor is quicker to reach.
+    static OWN: Cell<&'static ThreadSlot> = const { Cell::new(&UNWATCHED) };
+    static LEASE: SlotLease = SlotLease::take();
+}
+
+/// Who, within a lane, is being polled: a step by its position, or a kind of other code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Polled(pub(crate) u32);
+
+impl Polled {
+    /// No future: a condition, a drop, an observer or the engine.
+    pub(crate) const OTHER: Self = Self(u32::MAX);
+    pub(crate) const HOOK: Self = Self(u32::MAX - 1);
+    pub(crate) const CLEANUP: Self = Self(u32::MAX - 2);
+    pub(crate) const BACKGROUND: Self = Self(u32::MAX - 3);
+}
+
+/// One look at a slot. While two are equal, the thread has not come back to its runtime.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Sighting {
+    turn: u32,
+    pub(super) lane: u32,
+    pub(super) polled: Polled,
+}
+
+/// What the watchdog saw of the poll that has just ended.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Blocked {
+    pub(crate) polled: Polled,
+    pub(crate) at_least: Duration,
+}
+
+// Aligned so that no two threads write to one cache line.
+#[repr(align(128))]
+pub(crate) struct ThreadSlot {
+    /// Rises as the thread enters or leaves a lane, and is odd in between.
+    turn: AtomicU32,
+    lane: AtomicU32,
+    polled: AtomicU32,
+    is_flagged: AtomicBool,
+    flag: Mutex<Option<(Sighting, Duration)>>,
+}
+
+impl ThreadSlot {
+    const fn new() -> Self {
+        Self {
+            turn: AtomicU32::new(0),
+            lane: AtomicU32::new(0),
+            polled: AtomicU32::new(Polled::OTHER.0),
+            is_flagged: AtomicBool::new(false),
+            flag: Mutex::new(None),
+        }
+    }
+
+    /// `lane` is the key of its [`NamedLane`](super::NamedLane), or 0.
+    #[inline]
+    pub(crate) fn enter_lane(lane: u32) -> &'static Self {
+        let mut slot = OWN.get();
+        if std::ptr::eq(slot, &UNWATCHED) {
+            slot = lease();
+        }
+        slot.lane.store(lane, Relaxed);
+        slot.turn.store(slot.turn.load(Relaxed) | 1, Relaxed);
+        slot
+    }
+
+    #[inline]
+    pub(crate) fn leave_lane(&self) -> Option<Blocked> {
+        let blocked = self.take_flag();
+        self.turn.store((self.turn.load(Relaxed) | 1).wrapping_add(1), Relaxed);
+        blocked
+    }
+
+    #[inline]
+    pub(crate) fn enter_job(polled: Polled) -> &'static Self {
+        let slot = OWN.get();
+        slot.polled.store(polled.0, Relaxed);
+        slot
+    }
+
+    #[inline]
+    pub(crate) fn leave_job(&self) -> Option<Blocked> {
+        self.polled.store(Polled::OTHER.0, Relaxed);
+        self.take_flag()
+    }
+
+    #[inline]
+    fn take_flag(&self) -> Option<Blocked> {
+        #[cold]
+        fn take(slot: &ThreadSlot) -> Option<Blocked> {
+            slot.is_flagged.store(false, Relaxed);
+            let (Sighting { turn, polled, .. }, at_least) = lock(&slot.flag).take()?;
+            // A flag that came a moment too late must not fall on the next lane.
+            (turn == slot.turn.load(Relaxed)).then_some(Blocked { polled, at_least })
+        }
+        if self.is_flagged.load(Relaxed) { take(self) } else { None }
+    }
+
+    /// Each slot keeps its position.
+    pub(super) fn all() -> Vec<&'static Self> {
+        lock(&SLOTS).iter().map(|&(slot, _)| slot).collect()
+    }
+
+    /// `None` unless its thread is in a lane.
+    pub(super) fn look(&self) -> Option<Sighting> {
+        let (turn, lane) = (self.turn.load(Relaxed), self.lane.load(Relaxed));
+        (turn % 2 == 1).then(|| Sighting { turn, lane, polled: Polled(self.polled.load(Relaxed)) })
+    }
+
+    /// Has its thread told, when it comes back, that it was seen so for that long.
+    pub(super) fn flag(&self, sighting: Sighting, at_least: Duration) {
+        *lock(&self.flag) = Some((sighting, at_least));
+        self.is_flagged.store(true, Relaxed);
+    }
+}
+
+#[cold]
+fn lease() -> &'static ThreadSlot {
+    OWN.set(LEASE.try_with(|lease| lease.slot).unwrap_or(&UNWATCHED));
+    OWN.get()
+}
+
+/// Frees the slot for another thread when this one ends.
+struct SlotLease {
+    position: usize,
+    slot: &'static ThreadSlot,
+}
+
+impl SlotLease {
+    fn take() -> Self {
+        let mut slots = lock(&SLOTS);
+        let position = slots.iter().position(|&(_, is_taken)| !is_taken).unwrap_or(slots.len());
+        if position == slots.len() {
+            slots.push((Box::leak(Box::new(ThreadSlot::new())), false));
+        }
+        slots[position].1 = true;
+        Self { position, slot: slots[position].0 }
+    }
+}
+
+impl Drop for SlotLease {
+    fn drop(&mut self) {
+        OWN.set(&UNWATCHED);
+        lock(&SLOTS)[self.position].1 = false;
+    }
+}
