@@ -43,6 +43,7 @@ impl LedgerEntry {
         let run = self.run.clone();
         let written = run.sinks().journal.as_ref().map(|journal| {
             let (lane, stage, kind) = (self.lane.to_string(), self.stage, kind.to_owned());
+            let label = label.map(|label| run.secrets().mask(&label).into_owned());
             let resource = Registration { lane, stage, kind, description, label };
             let program = run.sinks().sweeping.program.as_deref();
             journal.ledger.register(self.id, resource, durability == Durability::Synced, program)

@@ -169,3 +169,12 @@ fn groups_that_have_ended_or_never_started_leave_nothing() {
     assert_eq!(ledger(dir.path()).matches("\"removed\"").count(), 4);
     assert_eq!(sweep(dir.path()).go().lanes().len(), 0);
 }
+
+#[test]
+fn a_secret_in_a_programs_name_stays_out_of_the_ledger() {
+    let dir = temp();
+    let mut plan = plan();
+    plan.step("run", async |cx| cx.exec(&mut Command::new("printenv")).await);
+    plan.lanes(1).redact("printenv").report_dir(dir.path()).go().assert_passed();
+    assert!(!ledger(dir.path()).contains("printenv"));
+}
