@@ -64,8 +64,11 @@ impl Limits {
     }
 
     /// Caps how many notes, marks, log lines, outages, activities and artifacts a lane records,
-    /// each kind apart. The default is 100,000. Failures, cleanups and the artifacts of a snapshot
-    /// are always recorded.
+    /// each kind apart. The default is 100,000.
+    ///
+    /// The first four keep their newest, and the last two their first. Failures, cleanups and the
+    /// artifacts of a snapshot are always recorded. Notes and marks past the cap reach the journal
+    /// and observers only at a failure and at the lane's end.
     pub const fn entries(mut self, cap: usize) -> Self {
         self.entries = cap;
         self

@@ -100,3 +100,27 @@ async fn a_level_filter_drops_lines_but_not_their_lane() {
     let report = plan.build().unwrap().run([1]).await;
     assert_eq!(texts(&report.lanes()[0]), ["loud"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_of_many_attempts_has_its_own_lines_and_no_others() {
+    let _guard = capture();
+    for last_is_silent in [false, true] {
+        let mut plan = Plan::<u32>::builder("logs");
+        plan.step("flap", async move |cx| {
+            if cx.attempt() < 120 || !last_is_silent {
+                (1..=2).for_each(|n| info!("line {n} of attempt {}", cx.attempt()));
+                cx.note("tried");
+            }
+            ensure!(*cx.target() == 0);
+            Ok(())
+        })
+        .retry(Retry::attempts(120));
+        let report = plan.build().unwrap().run([1]).limits(Limits::new().entries(100)).await;
+
+        let (summary, last) = (report.to_string(), if last_is_silent { 119 } else { 120 });
+        let lines = texts(&report.lanes()[0]);
+        assert_eq!((lines.len(), lines[99]), (100, &*format!("line 2 of attempt {last}")));
+        assert_eq!(summary.matches("log: INFO").count(), if last_is_silent { 0 } else { 2 });
+        assert!(summary.contains("in another attempt: tried"), "{summary}");
+    }
+}

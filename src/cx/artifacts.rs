@@ -49,10 +49,13 @@ impl NewArtifact {
 /// snapshot never is.
 pub(super) fn add(cx: &RawCx, capped: bool, make: impl FnOnce() -> NewArtifact) -> Option<u32> {
     let (by, at, snapshot) = (cx.actor(), cx.run().now(), cx.scope().snapshot());
-    let added = cx.recorder().add_with(capped && snapshot.is_none(), || {
+    let make = || {
         let NewArtifact { name, copied: Copied { size, cut_from }, content, place } = make();
         let (folder, path) = place.map(|FilePlace { folder, path }| (folder, path)).unzip();
         Artifact { name, by: by.clone(), at, size, cut_from, snapshot, path, folder, content }
-    });
-    added.or_else(|| cx.recorder().mark_full::<Artifact>(&by))
+    };
+    match capped && snapshot.is_none() {
+        true => cx.recorder().add_capped_with(&by, make),
+        false => cx.recorder().add_if(|_| Some(make())),
+    }
 }

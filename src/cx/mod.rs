@@ -9,6 +9,7 @@ mod acquire;
 mod api;
 mod artifacts;
 mod awaiting;
+mod caps;
 mod drain;
 mod ledger_entry;
 mod output;

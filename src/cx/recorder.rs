@@ -5,6 +5,7 @@ use std::io::Write;
 use std::panic::Location;
 use std::sync::Arc;
 
+use super::parts::entries::LaneEntries;
 use super::shared::LaneShared;
 use crate::report::{
     Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, Nanos, Note, Status, StepChange,
@@ -71,43 +72,28 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Adds an entry whatever the caps, and gives its position.
+    pub(super) fn lane(self) -> &'a LaneShared {
+        self.0
+    }
+
+    /// Adds an entry whatever the caps, and gives its index.
     pub(crate) fn add<E: Entry>(self, entry: E) -> Option<u32> {
-        self.add_with(false, || entry)
+        self.add_if(|_| Some(entry))
     }
 
-    /// Adds an entry unless its list is full.
-    pub(crate) fn add_capped<E: Entry>(self, by: &Actor, entry: E) -> Option<u32> {
-        self.add_with(true, || entry).or_else(|| self.mark_full::<E>(by))
-    }
-
-    pub(super) fn add_with<E: Entry>(self, capped: bool, make: impl FnOnce() -> E) -> Option<u32> {
-        self.change(E::added, |detail| {
-            let index = E::list(detail).len();
-            (!capped || index < self.0.run().limits().entries).then(|| {
-                make().push(detail);
-                index as u32
-            })
-        })
-    }
-
-    /// Says, once, that entries of this kind are being left out.
-    pub(super) fn mark_full<E: Entry>(self, by: &Actor) -> Option<u32> {
-        if self.0.with(|parts| parts.entries.mark_full::<E>()) == Some(true) {
-            let (cap, list) = (self.0.run().limits().entries, E::LIST);
-            let text = format!(
-                "[cut: the lane has {cap} {list}, and further ones are left out (Limits::entries)]"
-            );
-            self.add(Note { at: self.0.run().now(), by: by.clone(), text: text.into() });
-        }
-        None
+    /// Adds the entry that `make` gives, if it gives one.
+    pub(super) fn add_if<E: Entry>(
+        self,
+        make: impl FnOnce(&mut LaneEntries) -> Option<E>,
+    ) -> Option<u32> {
+        self.change(E::added, |entries| make(entries).map(|entry| entries.push(entry)))
     }
 
     /// Changes the entry at `index`, unless it was left out.
     #[inline(never)]
     pub(crate) fn update<E: Entry>(self, index: Option<u32>, update: impl FnOnce(&mut E)) {
-        self.change(E::changed, |detail| {
-            update(E::list(detail).get_mut(index? as usize)?);
+        self.change(E::changed, |entries| {
+            update(entries.get(index?)?);
             index
         });
     }
@@ -119,7 +105,7 @@ impl<'a> Recorder<'a> {
 
     pub(crate) fn note(self, by: Actor, text: &dyn Display) {
         let text = self.0.run().note_text(text).into();
-        self.add_capped(&by, Note { at: self.0.run().now(), by: by.clone(), text });
+        self.add_or_hold(&by, Note { at: self.0.run().now(), by: by.clone(), text });
     }
 
     pub(crate) fn begin_activity(
@@ -151,7 +137,7 @@ impl<'a> Recorder<'a> {
             if let std::borrow::Cow::Owned(masked) = self.0.run().secrets().mask(&line.text) {
                 line.text = masked.into();
             }
-            self.add_capped(&line.by.clone(), line);
+            self.add_newest(&line.by.clone(), line);
         }
     }
 
@@ -180,14 +166,13 @@ impl<'a> Recorder<'a> {
     fn change<E: Entry>(
         self,
         kind: fn(E) -> EventKind,
-        change: impl FnOnce(&mut Detail) -> Option<u32>,
+        change: impl FnOnce(&mut LaneEntries) -> Option<u32>,
     ) -> Option<u32> {
-        let (index, event) = self.detail(|detail| {
-            let index = change(detail)?;
-            let list = E::list(detail);
-            let event =
-                || self.store(self.0.run().now(), Some(index), kind(list[index as usize].clone()));
-            Some((index, self.0.run().sinks().active.then(event)))
+        let (index, event) = self.0.with(|parts| {
+            let index = change(&mut parts.entries)?;
+            let entry = self.0.run().sinks().active.then(|| parts.entries.get(index).cloned());
+            let store = |entry| self.store(self.0.run().now(), Some(index), kind(entry));
+            Some((index, entry.flatten().map(store)))
         })??;
         if let Some(event) = event {
             self.0.run().sinks().tell(&event);

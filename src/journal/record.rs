@@ -80,6 +80,11 @@ pub(super) enum LineBody<'a> {
     Log {
         log: Cow<'a, LogLine>,
     },
+    /// The report lacks so many of the oldest entries of one of the lane's lists.
+    LeftOut {
+        list: Cow<'a, str>,
+        count: usize,
+    },
     LaneFinished {
         status: Status,
         #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -19,6 +19,8 @@ pub(super) struct Replay {
 struct ReplayedLane {
     lane: LaneReport,
     finished: bool,
+    /// What each list loses at the end. Until then, an index counts those entries too.
+    left_out: Vec<(String, usize)>,
 }
 
 impl Replay {
@@ -51,6 +53,7 @@ impl Replay {
                 self.rows.extend(ids.map(|id| ReplayedLane {
                     lane: LaneReport::not_run(id, monitor),
                     finished: false,
+                    left_out: Vec::new(),
                 }));
             }
             LineBody::Warning { text } => report.warnings.push(text),
@@ -78,7 +81,8 @@ impl Replay {
 
     pub(super) fn finish(self) -> Report {
         let mut report = self.report;
-        for ReplayedLane { mut lane, finished } in self.rows {
+        for ReplayedLane { mut lane, finished, left_out } in self.rows {
+            left_out.iter().for_each(|(list, count)| lane.detail_mut().drop_oldest(list, *count));
             if !finished && lane.attempts > 0 {
                 lane.end = report.duration;
                 lane.status =
@@ -122,6 +126,7 @@ impl ReplayedLane {
                     lane.detail_mut().skip_reason = skip_reason;
                 }
             }
+            LineBody::LeftOut { list, count } => self.left_out.push((list.into_owned(), count)),
             LineBody::Failure { failure } => put(lane, index, failure)?,
             LineBody::Snapshot { snapshot } => put(lane, index, snapshot)?,
             LineBody::Artifact { artifact } => put(lane, index, artifact)?,

@@ -97,6 +97,12 @@ impl Journal {
         JournalLine::new(LineBody::Warning { text }, at).with_bytes(|line| self.lines.push(line));
     }
 
+    /// Says that the report of a lane lacks the `count` oldest entries of a list, without blocking.
+    pub(crate) fn left_out(&self, row: u32, list: &str, count: usize, at: Nanos) {
+        let line = JournalLine::new(LineBody::LeftOut { list: list.into(), count }, at);
+        JournalLine { lane: Some(row), ..line }.with_bytes(|line| self.lines.push(line));
+    }
+
     /// Whether lanes should wait for [`caught_up`](Self::caught_up) before they make more.
     pub(crate) fn is_behind(&self) -> bool {
         self.lines.is_behind() || self.artifacts.is_behind()

@@ -68,6 +68,20 @@ impl Detail {
             .chain(self.logs.iter_mut().map(|one| &mut one.by))
     }
 
+    /// Drops the first `count` entries of the list of that name, if it is one that keeps its newest.
+    pub(crate) fn drop_oldest(&mut self, list: &str, count: usize) {
+        fn drop_first<E>(list: &mut Vec<E>, count: usize) {
+            list.drain(..count.min(list.len()));
+        }
+        match list {
+            "notes" => drop_first(&mut self.notes, count),
+            "marks" => drop_first(&mut self.marks, count),
+            "logs" => drop_first(&mut self.logs, count),
+            "outages" => drop_first(&mut self.outages, count),
+            _ => {}
+        }
+    }
+
     /// The detail as a report holds it: not at all, if there is none.
     pub(crate) fn boxed(self) -> Option<Box<Self>> {
         let lists = [

@@ -227,7 +227,7 @@ impl Watch {
             let message = long_text(&error, run.limits().note_bytes, run.secrets()).into();
             let outage =
                 Outage { by: by.clone(), start, end: now, recovered: false, probes: 1, message };
-            OpenOutage { start, entry: recorder.add_capped(&by, outage), probes: 0, error: None }
+            OpenOutage { start, entry: recorder.add_newest(&by, outage), probes: 0, error: None }
         });
         open.probes = open.probes.saturating_add(1);
         open.error = Some(error);

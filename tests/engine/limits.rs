@@ -83,6 +83,61 @@ fn entries_past_the_cap_are_left_out_and_said_to_be_but_evidence_and_order_are_k
 }
 
 #[test]
+fn a_full_list_keeps_its_newest_in_the_report_and_in_a_journal_that_stays_small() {
+    for (cap, count) in [(3, 2), (3, 3), (3, 4), (3, 7), (3, 999), (1, 5), (0, 5)] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            for n in 0..count {
+                cx.attach("a", "");
+                cx.mark(format!("{}-{n}", cx.attempt()));
+                cx.note(format!("{}-{n}", cx.attempt()));
+            }
+            ensure!(count <= 7 || cx.attempt() == 2);
+            Ok(())
+        })
+        .retry(retry(2, 1));
+        let dir = tempfile::tempdir().unwrap();
+        let ran = plan.lanes(1).limits(Limits::new().entries(cap)).report_dir(dir.path()).go();
+        let attempt = if count > 7 { 2 } else { 1 };
+        let newest = list((count.max(cap) - cap..count).map(|n| format!("{attempt}-{n}")));
+        let (cuts, notes): (Vec<_>, Vec<_>) =
+            ran.first().notes().iter().map(Note::text).partition(|text| text.starts_with("[cut"));
+        assert_eq!(list(notes), newest);
+        assert_eq!(list(ran.first().marks().iter().map(Mark::name)), newest);
+        for told in ["notes, and the oldest", "marks, and the oldest", "artifacts, and further"] {
+            assert_eq!(list(&cuts).matches(told).count(), usize::from(count > cap), "{cuts:?}");
+        }
+        let journal = dir.path().join("events.jsonl");
+        assert!(std::fs::read_to_string(&journal).unwrap().lines().count() < 60);
+        assert_eq!(serde_json::json!(Report::load(journal).unwrap()), serde_json::json!(*ran));
+    }
+}
+
+#[test]
+fn the_newest_outages_are_kept_and_still_end() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let monitor = Monitor::new("m").every(secs(1)).outage_budget(secs(999));
+        cx.monitor(monitor, async |_| {
+            let probe = tally("probe");
+            Ok(ensure!(probe.is_multiple_of(3) || probe > 30, "probe {probe}"))
+        });
+        pass(40).await
+    });
+    let dir = tempfile::tempdir().unwrap();
+    let ran = plan.lanes(1).limits(Limits::new().entries(4)).report_dir(dir.path()).go();
+    for report in [&*ran, &Report::load(dir.path().join("events.jsonl")).unwrap()] {
+        let outages = report.lanes()[0].outages();
+        assert_eq!(
+            list(outages.iter().map(Outage::message)),
+            "probe 19, probe 22, probe 25, probe 28"
+        );
+        assert!(outages.iter().all(|outage| outage.recovered() && outage.probes() == 2));
+    }
+    assert_says(ran.notes(), &["4 outages, and the oldest"]);
+}
+
+#[test]
 fn an_endless_message_or_chain_of_causes_ends() {
     #[derive(Debug)]
     struct Endless;

@@ -35,7 +35,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         let (cx, name) = (self.raw(), name.into());
         cx.lane().with(|parts| parts.marks.set(cx.scope().owner(), &key(&name)));
         let by = cx.actor();
-        cx.recorder().add_capped(
+        cx.recorder().add_or_hold(
             &by,
             Mark { at: cx.run().now(), by: by.clone(), name: cx.name(name).into() },
         );

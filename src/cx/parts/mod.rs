@@ -5,6 +5,7 @@ pub(super) mod awaited;
 pub(super) mod cancellations;
 pub(super) mod cleanups;
 pub(super) mod entries;
+pub(super) mod full_lists;
 pub(super) mod hooks;
 pub(super) mod keys;
 #[cfg(feature = "capture")]

@@ -38,6 +38,9 @@ pub(super) fn finish(mut lane: Lane) -> FinishedLane {
     if shared.has_parts() {
         crate::cx::end_process_groups(&shared, teardown.is_withholding());
     }
+    if shared.has_parts() {
+        Recorder::new(&shared).close_lists();
+    }
     let (attempts, detail) = (shared.lane_attempt(), close(&shared));
     if teardown.is_withholding() {
         std::mem::forget(shared.clone());

@@ -20,6 +20,7 @@ pub(super) fn new_failure(lane: &Lane, by: Actor, error: StepError, now: Nanos) 
 /// Adds a failure to the report, with the snapshot that it starts or shares.
 pub(super) fn record(lane: &mut Lane, mut failure: Failure) -> Recorded {
     lane.recorder().keep_logs();
+    lane.recorder().add_held();
     let shared = lane.rare().snapshot.current().map(|open| open.entry());
     let starts = shared.is_none() && has_hooks(lane) && !lane.rare().hook_scopes.is_cleaning_up();
     let next = || lane.recorder().detail(|detail| detail.snapshots.len() as u32);

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use crate::report::activity::ActivityKind;
+use crate::report::actor::Actor;
 use crate::report::cleanup::CleanupStatus;
 use crate::report::comparison::Comparison;
 use crate::report::failure::Failure;
@@ -157,12 +158,19 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
     }
     let attached = lane.artifacts().iter().filter(|one| one.by() == failure.by());
     artifacts::list(f, "attached", attached.collect(), 0, LINES)?;
+    let is_of_another_attempt = |by: &Actor| {
+        let failed = failure.by();
+        let is_same_step = (by.origin(), by.name()) == (failed.origin(), failed.name());
+        by.lane_attempt() != failed.lane_attempt() || (is_same_step && by != failed)
+    };
     let notes = lane.notes();
     for note in &notes[notes.len().saturating_sub(NAMES)..] {
-        write!(f, "\n    note from {}: {}", note.by(), Brief(note.text(), 300))?;
+        let when = if is_of_another_attempt(note.by()) { ", in another attempt" } else { "" };
+        write!(f, "\n    note from {}{when}: {}", note.by(), Brief(note.text(), 300))?;
     }
     let logs = &lane.logs()[..lane.logs().partition_point(|line| line.at() <= failure.at())];
-    for line in &logs[logs.len().saturating_sub(NAMES)..] {
+    let own = logs.iter().rev().take(NAMES).take_while(|line| !is_of_another_attempt(line.by()));
+    for line in &logs[logs.len() - own.count()..] {
         write!(f, "\n    log: {} {}", Plain(line.level()), Brief(line.text(), 300))?;
     }
     for status in [Status::Cancelled, Status::NotRun] {
