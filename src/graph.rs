@@ -25,6 +25,12 @@ impl Wiring {
         }
         self.needs.extend(need);
     }
+
+    /// Each step that gave a list, in order, with its list.
+    pub(crate) fn lists(&self) -> impl Iterator<Item = (StepIndex, &[StepIndex])> {
+        let ends = self.wired.iter().skip(1).map(|&(_, start)| start).chain([self.needs.len()]);
+        self.wired.iter().zip(ends).map(|(&(step, start), end)| (step, &self.needs[start..end]))
+    }
 }
 
 /// Every edge points to an earlier step.

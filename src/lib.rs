@@ -87,7 +87,7 @@ pub use report::{
     Failure, FailureGroup, FailureKind, LaneId, LaneReport, LogLine, Mark, MergeError, Note,
     Origin, Outage, Report, RunFailed, Snapshot, Status, StepReport, StopCause, Verdict,
 };
-pub use run::{Run, RunFuture};
+pub use run::{Run, RunFuture, Wave};
 pub use runtime::Stop;
 pub use shape::Handle;
 pub use sweep::Sweep;

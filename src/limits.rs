@@ -9,6 +9,9 @@ pub(crate) const MAX_STEPS: usize = 1_000_000;
 /// The most planned steps in a run, over all its lanes.
 pub(crate) const MAX_PLANNED: usize = 100_000_000;
 
+/// The most generations of child lanes.
+pub(crate) const MAX_DEPTH: usize = 16;
+
 /// The most links of an error's source chain that are followed, since a chain can loop.
 pub(crate) const MAX_CAUSES: usize = 64;
 

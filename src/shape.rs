@@ -13,6 +13,9 @@ use smol_str::SmolStr;
 use crate::graph::Graph;
 pub(crate) use crate::graph::StepIndex;
 
+/// What stands between the name of a group and that of a step or group in it.
+pub(crate) const GROUP_SEPARATOR: &str = "::";
+
 /// Names a step, for [`needs`](crate::StepBuilder::needs) and [`Cx::get`](crate::Cx::get).
 ///
 /// `O` is the step's output.

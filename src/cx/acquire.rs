@@ -7,24 +7,74 @@ use futures::FutureExt;
 use futures::future::{Either, pending, poll_immediate, select};
 
 use super::awaiting::Awaiting;
-use super::parts::keys::HoldKind;
+use super::lock_error::LockError;
+use super::parts::keys::{HoldKind, HostAnswer, Loan};
 use super::raw::RawCx;
 use super::scope::Ticket;
+use super::shared::{Host, LaneShared};
 use crate::report::{ActivityKind, Status};
 use crate::runtime::{Access, Claim, Holder, Permit};
 
 /// Takes a key or slot that the step declared. The lane releases it.
-pub(crate) async fn acquire_declared(cx: &RawCx, claim: Claim) {
-    acquire(cx, claim, HoldKind::Declared).await;
+pub(crate) async fn acquire_declared(cx: &RawCx, claim: Claim) -> Result<(), LockError> {
+    acquire(cx, claim, HoldKind::Declared).await.map(drop)
 }
 
-/// `None` if the lane has ended.
-pub(super) async fn acquire(cx: &RawCx, claim: Claim, kind: HoldKind) -> Option<Ticket> {
-    let (lane, lock, key) = (cx.lane(), claim.lock().clone(), claim.key());
+/// Gives `None` if the lane has ended.
+pub(super) async fn acquire(
+    cx: &RawCx,
+    claim: Claim,
+    kind: HoldKind,
+) -> Result<Option<Ticket>, LockError> {
+    let key = claim.key();
+    let (claim, lent) = match &key {
+        Some((key, access)) => match loan_of_host(cx.lane(), key, *access)? {
+            Some((loans, permits)) => (Claim::loan(loans, *access), permits),
+            None => (claim, Vec::new()),
+        },
+        None => (claim, Vec::new()),
+    };
+    Ok(queue(cx, claim, lent, key, kind).await)
+}
+
+/// The nearest host that holds any key decides, since it lets go of none before its guests end.
+fn loan_of_host(
+    lane: &LaneShared,
+    key: &Arc<str>,
+    access: Access,
+) -> Result<Option<Loan>, LockError> {
+    for Host { lane, state } in lane.hosts() {
+        let attempt = state.attempt().map(|attempt| attempt.id);
+        match lane.if_any(|parts| parts.keys.ask_as_guest(attempt, key, access)) {
+            HostAnswer::HoldsNone => {}
+            HostAnswer::Lend(loan) => return Ok(Some(loan)),
+            // Nobody waits for what the outermost setup keeps, because every lane is lent it.
+            HostAnswer::Holds(_) if attempt.is_none() && lane.run().depth() == 0 => {}
+            HostAnswer::Holds(held) => {
+                let (key, held, ancestor) = (key.to_string(), held.to_string(), lane.id().clone());
+                return Err(LockError::HeldByAncestor { key, held, ancestor });
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// `lent` are the permits of the host whose loan `claim` is on, if it is on one.
+async fn queue(
+    cx: &RawCx,
+    claim: Claim,
+    mut lent: Vec<Arc<Permit>>,
+    key: Option<(Arc<str>, Access)>,
+    kind: HoldKind,
+) -> Option<Ticket> {
+    let (lane, lock) = (cx.lane(), claim.lock().clone());
     let ticket = lane.with(|parts| parts.keys.add(cx.scope().id(), key.clone(), kind))?;
     let mut queued = Queued(cx, Some(ticket));
     let holder = Holder { lane: lane.id().clone(), by: cx.actor() };
-    let own = pin!(claim.acquire(holder.clone()).map(|permit| vec![Arc::new(permit)]));
+    let own = pin!(claim.acquire(holder.clone()).map(|permit| {
+        lent.push(Arc::new(permit));
+        lent
+    }));
     let borrowed = pin!(borrow(cx, key, holder));
     let mut granted = select(own, borrowed).map(|first| first.factor_first().0);
     let permits = match poll_immediate(&mut granted).await {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::journal::Registration;
-use crate::report::LaneId;
+use crate::report::{LaneId, RowKind};
 use crate::runtime::{Row, RunState};
 
 /// What an entry must outlive.
@@ -29,7 +29,7 @@ pub(crate) struct LedgerEntry {
 impl LedgerEntry {
     pub(super) fn new(run: &Arc<RunState>, row: &Row, lane: &LaneId) -> Self {
         let id = run.sinks().journal.as_ref().map_or(0, |journal| journal.ledger.new_id());
-        Self { run: run.clone(), id, lane: lane.clone(), stage: stage(row) }
+        Self { run: run.clone(), id, lane: lane.clone(), stage: stage(run, row) }
     }
 
     /// Sets what it says, at once. The future tells when that is as durable as was asked.
@@ -70,6 +70,11 @@ impl LedgerEntry {
 }
 
 /// A row's place in the order of a run's cleanups. The higher stage is removed first.
-fn stage(row: &Row) -> u32 {
-    if row.is_monitor() { 1 } else { 2 }
+fn stage(run: &RunState, row: &Row) -> u32 {
+    let within_run = match row.kind() {
+        RowKind::Setup => 0,
+        RowKind::Monitor => 1,
+        RowKind::Lane => 2,
+    };
+    3 * run.depth() as u32 + within_run
 }

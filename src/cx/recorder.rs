@@ -33,7 +33,7 @@ impl<'a> Recorder<'a> {
     #[cold]
     fn emit_built(self, at: Nanos, kind: EventKind) {
         let event = self.store(at, None, kind);
-        if !self.0.row().is_monitor() {
+        if event.lane.is_some() {
             self.0.run().sinks().tell(&event);
         }
     }
@@ -66,7 +66,7 @@ impl<'a> Recorder<'a> {
         if let Some(journal) = &sinks.journal {
             journal.append_step(row.number(), name, &change, at);
         }
-        if sinks.is_observed && !row.is_monitor() {
+        if sinks.is_observed && self.0.reported_id().is_some() {
             let kind = change.into_event(name.clone().into());
             sinks.tell(&Event { at, lane: Some(id.clone()), index: None, kind });
         }
@@ -181,8 +181,7 @@ impl<'a> Recorder<'a> {
     }
 
     fn store(self, at: Nanos, index: Option<u32>, kind: EventKind) -> Event {
-        let lane = (!self.0.row().is_monitor()).then(|| self.0.id().clone());
-        let event = Event { at, lane, index, kind };
+        let event = Event { at, lane: self.0.reported_id().cloned(), index, kind };
         self.0.run().sinks().store(&event, Some(self.0.row().number()));
         event
     }

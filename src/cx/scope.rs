@@ -122,6 +122,15 @@ impl Scope {
         }
     }
 
+    /// The attempt that this is, if it is one.
+    #[inline]
+    pub(crate) fn attempt(&self) -> Option<Attempt> {
+        match self {
+            Self::Attempt(attempt) => Some(*attempt),
+            Self::Support(_) => None,
+        }
+    }
+
     /// The number of the attempt that this is, or that it stems from.
     pub(crate) fn attempt_number(&self) -> u32 {
         match self {

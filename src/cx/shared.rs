@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use smol_str::SmolStr;
 
+use super::host::HostState;
 use super::output::Output;
 use super::parts::SharedParts;
 use super::parts::mail::Mail;
@@ -20,7 +21,7 @@ use super::parts::unit_outputs::UnitOutputs;
 use super::scope::{Attempt, Scope, ScopeId};
 use crate::error::StepResult;
 use crate::guard::{self, lock};
-use crate::report::{Actor, LaneId, Origin};
+use crate::report::{Actor, LaneId, Origin, RowKind};
 use crate::runtime::{Row, RunState};
 use crate::shape::StepIndex;
 
@@ -29,6 +30,8 @@ const HAS_MAIL: u8 = 2;
 const CLOSED: u8 = 4;
 const HAS_CANCELLED_ATTEMPT: u8 = 8;
 const HAS_KEY_BY_HAND: u8 = 16;
+const HAS_CALLED_RUN: u8 = 32;
+const HAS_FAILED: u8 = 64;
 
 /// A lane's place in its run.
 #[derive(Clone)]
@@ -36,6 +39,22 @@ pub(crate) struct LaneIdentity {
     pub(crate) run: Arc<RunState>,
     pub(crate) row: Row,
     pub(crate) id: LaneId,
+    pub(crate) host: Option<Arc<Host>>,
+}
+
+/// The lane that another runs within. See [`host`](super::host).
+pub(crate) struct Host {
+    pub(crate) lane: Arc<LaneShared>,
+    pub(crate) state: Arc<HostState>,
+}
+
+impl Host {
+    /// Whether it has hooks that have yet to run for a guest.
+    pub(crate) fn has_hooks_due(&self) -> bool {
+        let Self { lane, state } = self;
+        !state.were_hooks_asked()
+            && (state.has_plan_hooks() || lane.if_any(|parts| !parts.hooks.is_empty()))
+    }
 }
 
 // In this order, what every step touches is close to the `Arc`'s count.
@@ -78,6 +97,34 @@ impl LaneShared {
     #[inline]
     pub(crate) fn id(&self) -> &LaneId {
         &self.identity.id
+    }
+
+    /// Its identity, unless it is a monitor of the whole run, whose records belong to no lane.
+    pub(crate) fn reported_id(&self) -> Option<&LaneId> {
+        (self.run().reported_kind(self.row().kind()) != RowKind::Monitor).then(|| self.id())
+    }
+
+    /// The lanes that it runs within, the nearest first.
+    #[inline]
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = &Host> + Clone {
+        std::iter::successors(self.identity.host.as_deref(), |host| {
+            host.lane.identity.host.as_deref()
+        })
+    }
+
+    /// Notes that it has failed for good, or is sure to, and says whether that is news.
+    pub(crate) fn note_failed(&self) -> bool {
+        self.flags.fetch_or(HAS_FAILED, SeqCst) & HAS_FAILED == 0
+    }
+
+    pub(crate) fn note_run_called(&self) {
+        self.flags.fetch_or(HAS_CALLED_RUN, SeqCst);
+    }
+
+    /// Whether any of its steps has called `Cx::run`.
+    #[inline]
+    pub(crate) fn has_called_run(&self) -> bool {
+        self.has(HAS_CALLED_RUN)
     }
 
     #[inline]

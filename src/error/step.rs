@@ -74,6 +74,8 @@ pub(crate) struct Class {
     pub(crate) fatal: bool,
     pub(crate) timeout: bool,
     pub(crate) panic: bool,
+    /// Whether it only passes on the failure of a child lane.
+    pub(crate) of_child: bool,
     pub(crate) skip: Option<Skip>,
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].

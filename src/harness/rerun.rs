@@ -39,7 +39,12 @@ impl EarlierReports {
         if let Some(earlier) = self.rerun {
             run = run.rerun(&earlier);
         }
-        if settings.rerun.is_some() {
+        if settings.rerun.is_some() && run.lists_lanes() {
+            say(&format!(
+                "{RERUN} picks from the lanes of '{}' once its setup has listed them.",
+                run.name()
+            ));
+        } else if settings.rerun.is_some() {
             let (lanes, doubt) = run.proven().map(|one| (one.lanes, one.doubt)).unwrap_or_default();
             let (name, why) = (run.name(), doubt.map(|why| format!(": {why}")).unwrap_or_default());
             say(&match lanes.into_iter().filter(|&proven| proven).count() {

@@ -23,7 +23,7 @@ use crate::guard;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::Report;
-use crate::run::{Run, refusal};
+use crate::run::{Run, StrayRuns, refusal};
 
 /// How long a test's runtime is given for blocking tasks that outlive the run.
 pub(super) const SHUTDOWN: Duration = Duration::from_secs(2);
@@ -110,7 +110,8 @@ impl Suite {
         signals: &SignalCount,
     ) -> StepResult<Report> {
         let panics = PanicLog::start();
-        let runtime = runtime(&panics)?;
+        let strays = StrayRuns::default();
+        let runtime = runtime(&panics, &strays)?;
         let program = env::current_exe().ok().map(|path| path.display().to_string());
         guard::install_hook();
         let built = guard::catch(|| runtime.block_on(built(test.build, signals.clone())));
@@ -128,14 +129,21 @@ impl Suite {
             place.remove_stand_in()?;
             Ok(runtime.block_on(async { run.await }))
         });
+        runtime.block_on(async {
+            select(pin!(strays.end()), pin!(signals.clone().second())).await;
+        });
         runtime.shutdown_timeout(SHUTDOWN);
         report
     }
 }
 
-pub(super) fn runtime(panics: &Arc<PanicLog>) -> StepResult<Runtime> {
-    let built =
-        Builder::new_multi_thread().enable_all().on_thread_start(panics.claim_thread()).build();
+pub(super) fn runtime(panics: &Arc<PanicLog>, strays: &StrayRuns) -> StepResult<Runtime> {
+    let (claim_for_panics, strays) = (panics.claim_thread(), strays.clone());
+    let claim_thread = move || {
+        claim_for_panics();
+        strays.claim_thread();
+    };
+    let built = Builder::new_multi_thread().enable_all().on_thread_start(claim_thread).build();
     built.map_err(|error| refusal(format!("cannot start a runtime: {error}")))
 }
 

@@ -38,7 +38,7 @@ pub(super) fn run(folder: &Path, kinds: Kinds) -> Result<(), String> {
     let signals = SignalCount::listen(|| std::process::exit(super::signals::INTERRUPTED));
     let signals = signals.map_err(|error| format!("cannot listen for signals: {error}"))?;
     let panics = PanicLog::start();
-    let runtime = runtime(&panics).map_err(|error| error.to_string())?;
+    let runtime = runtime(&panics, &Default::default()).map_err(|error| error.to_string())?;
     let run = settings
         .apply_to_sweep(Sweep::new(folder).with_kinds(kinds).run())
         .progress()

@@ -127,7 +127,11 @@ fn is_same_file(one: &Metadata, other: &Metadata) -> bool {
 
 /// Checks that the files of the report's artifacts are still there.
 pub(super) fn check_artifacts(report: &Report) -> io::Result<()> {
-    let mut paths = report.rows().flat_map(LaneReport::artifacts).filter_map(Artifact::path);
+    let mut paths = report
+        .rows()
+        .chain(report.superseded())
+        .flat_map(LaneReport::artifacts)
+        .filter_map(Artifact::path);
     paths.try_for_each(|path| fs::metadata(&path).map(drop).map_err(|error| lost(&path, &error)))
 }
 

@@ -7,9 +7,13 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::report::{
-    Activity, Artifact, CleanupReport, Event, EventKind, Failure, Format, Header, LogLine, Mark,
-    Nanos, Note, Outage, Snapshot, Status, StepChange, StopCause, Verdict,
+    Activity, Artifact, CleanupReport, Event, EventKind, Failure, Format, Header, LaneReport,
+    LogLine, Mark, Nanos, Note, Outage, Parent, PlanGraph, Selection, Snapshot, Status, StepChange,
+    StopCause, Verdict, WaveNumber,
 };
+
+/// The most lanes named in one line.
+const LANES_A_LINE: usize = 1000;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct JournalLine<'a> {
@@ -39,6 +43,20 @@ pub(super) enum LineBody<'a> {
         lanes: Vec<SmolStr>,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         monitor: bool,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        setup: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        parent: Option<Arc<Parent>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        wave: Option<WaveNumber>,
+    },
+    /// A plan that the first line did not have.
+    Plan {
+        plan: PlanGraph,
+    },
+    /// How the lanes were picked, once the setup has listed them.
+    Selected {
+        selection: Selection,
     },
     LaneStarted {
         attempt: u32,
@@ -111,6 +129,24 @@ pub(super) enum LineBody<'a> {
     Unknown,
 }
 
+impl LineBody<'_> {
+    /// The lines that number `rows`, after all that were planned before.
+    pub(super) fn planning(rows: &[LaneReport]) -> impl Iterator<Item = Self> {
+        let alike = rows.chunk_by(|one, other| {
+            Arc::ptr_eq(&one.id.outline, &other.id.outline) && one.wave == other.wave
+        });
+        alike.flat_map(|lanes| lanes.chunks(LANES_A_LINE)).map(|lanes| Self::Planned {
+            plan: lanes[0].id.outline.plan.clone(),
+            steps: lanes[0].id.outline.steps.clone(),
+            lanes: lanes.iter().map(|lane| lane.id.name.clone()).collect(),
+            monitor: lanes[0].is_monitor(),
+            setup: lanes[0].is_setup(),
+            parent: lanes[0].parent.clone(),
+            wave: lanes[0].wave,
+        })
+    }
+}
+
 impl<'a> JournalLine<'a> {
     /// A line about the whole run.
     pub(super) fn new(record: LineBody<'a>, at: Nanos) -> Self {
@@ -129,11 +165,14 @@ impl<'a> JournalLine<'a> {
         Self { record, lane: Some(row), index: None, at_ns: at }
     }
 
-    /// `None` for the run's first and last events, whose lines hold more than observers are told.
+    /// `None` for the events whose lines hold more than observers are told.
     pub(super) fn of(event: &'a Event, row: Option<u32>) -> Option<Self> {
         let record = match &event.kind {
-            EventKind::RunStarted { .. } | EventKind::RunFinished { .. } => return None,
-            &EventKind::LaneStarted { attempt } => LineBody::LaneStarted { attempt },
+            EventKind::RunStarted { .. }
+            | EventKind::LanesAdded { .. }
+            | EventKind::WaveStarted { .. }
+            | EventKind::RunFinished { .. } => return None,
+            &EventKind::LaneStarted { attempt, .. } => LineBody::LaneStarted { attempt },
             EventKind::StepStarted { step, attempt } => {
                 LineBody::StepStarted { step: Cow::Borrowed(step), attempt: *attempt }
             }

@@ -6,13 +6,15 @@ use std::sync::Arc;
 use super::record::{JournalLine, LineBody};
 use crate::graph::Graph;
 use crate::limits::MAX_PLANNED;
-use crate::report::{Entry, LaneId, LaneReport, Nanos, Report, Status, StepRecord};
+use crate::report::{Entry, LaneId, LaneReport, Nanos, Report, RowKind, Status, StepRecord};
 use crate::shape::{Outline, StepIndex};
 
 pub(super) struct Replay {
     /// Its lanes are kept in `rows` until the end.
     report: Report,
     rows: Vec<ReplayedLane>,
+    /// Those that came after the first line.
+    plans: Vec<Arc<Outline>>,
     planned_steps: usize,
 }
 
@@ -28,7 +30,7 @@ impl Replay {
         let LineBody::RunStarted { run, .. } = first.record else {
             return Err("a journal must begin with a run_started event".to_owned());
         };
-        Ok(Self { report: Report::new(run), rows: Vec::new(), planned_steps: 0 })
+        Ok(Self { report: Report::new(run), rows: Vec::new(), plans: Vec::new(), planned_steps: 0 })
     }
 
     pub(super) fn apply(&mut self, line: JournalLine<'_>) -> Result<(), String> {
@@ -37,7 +39,7 @@ impl Replay {
         match line.record {
             LineBody::Unknown => return Ok(()),
             LineBody::RunStarted { .. } => return Err("a second run starts here".to_owned()),
-            LineBody::Planned { plan, steps, lanes, monitor } => {
+            LineBody::Planned { plan, steps, lanes, monitor, setup, parent, wave } => {
                 self.planned_steps += steps.len() * lanes.len();
                 if self.planned_steps > MAX_PLANNED {
                     return Err(format!(
@@ -50,12 +52,19 @@ impl Replay {
                     None => Outline::new(plan, steps, Graph::default())?,
                 };
                 let ids = lanes.into_iter().map(|name| LaneId { outline: outline.clone(), name });
+                let kind = RowKind::of_flags(monitor, setup);
                 self.rows.extend(ids.map(|id| ReplayedLane {
-                    lane: LaneReport::not_run(id, monitor),
+                    lane: LaneReport {
+                        parent: parent.clone(),
+                        wave,
+                        ..LaneReport::not_run(id, kind)
+                    },
                     finished: false,
                     left_out: Vec::new(),
                 }));
             }
+            LineBody::Plan { plan } => self.plans.push(plan.0),
+            LineBody::Selected { selection } => report.header.selection = selection,
             LineBody::Warning { text } => report.warnings.push(text),
             LineBody::Stopping { cause } => {
                 (report.stopped, report.stopped_at) = (Some(cause), Some(at))
@@ -80,7 +89,8 @@ impl Replay {
     }
 
     pub(super) fn finish(self) -> Report {
-        let mut report = self.report;
+        let (mut report, mut children) = (self.report, Vec::<Vec<LaneReport>>::new());
+        report.header.plans.add(self.plans.iter());
         for ReplayedLane { mut lane, finished, left_out } in self.rows {
             left_out.iter().for_each(|(list, count)| lane.detail_mut().drop_oldest(list, *count));
             if !finished && lane.attempts > 0 {
@@ -91,8 +101,18 @@ impl Replay {
                 running.for_each(|step| step.end = report.duration);
             }
             lane.link();
-            if lane.is_monitor { &mut report.monitors } else { &mut report.lanes }.push(lane);
+            let list = match lane.kind {
+                _ if lane.parent.is_some() => match children.last_mut() {
+                    Some(siblings) if siblings[0].parent == lane.parent => siblings,
+                    _ => children.push_mut(Vec::new()),
+                },
+                RowKind::Lane => &mut report.lanes,
+                RowKind::Monitor => &mut report.monitors,
+                RowKind::Setup => &mut report.setups,
+            };
+            list.push(lane);
         }
+        report.place_children(children);
         report.check_stored_pass();
         report
     }
@@ -121,7 +141,10 @@ impl ReplayedLane {
                 }
             }
             LineBody::LaneFinished { status, skip_reason } => {
-                (self.finished, lane.status, lane.end) = (true, status, at);
+                (self.finished, lane.status) = (true, status);
+                if lane.attempts > 0 {
+                    lane.end = at;
+                }
                 if skip_reason.is_some() {
                     lane.detail_mut().skip_reason = skip_reason;
                 }

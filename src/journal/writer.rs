@@ -21,10 +21,9 @@ use super::throttle::Throttle;
 use crate::blocking::RuntimeHold;
 use crate::file::cannot;
 use crate::guard::lock;
-use crate::report::{Event, EventKind, FORMAT, Nanos, Report, StepChange};
-
-/// The most lanes named in one line.
-const LANES_A_LINE: usize = 1000;
+use crate::report::{
+    Event, EventKind, FORMAT, LaneReport, Nanos, PlanGraph, Report, Selection, StepChange,
+};
 
 #[derive(Debug)]
 pub(crate) struct Journal {
@@ -94,7 +93,18 @@ impl Journal {
 
     /// Hands a warning to the writer, without blocking.
     pub(crate) fn warn(&self, at: Nanos, text: String) {
-        JournalLine::new(LineBody::Warning { text }, at).with_bytes(|line| self.lines.push(line));
+        self.push_body(LineBody::Warning { text }, at);
+    }
+
+    /// Gives the next numbers to `rows`, of which `plans` are new to the run. This does not block.
+    pub(crate) fn plan(&self, at: Nanos, plans: &[PlanGraph], rows: &[LaneReport]) {
+        let plans = plans.iter().map(|plan| LineBody::Plan { plan: plan.clone() });
+        plans.chain(LineBody::planning(rows)).for_each(|body| self.push_body(body, at));
+    }
+
+    /// Tells how the lanes that the setup listed were picked, without blocking.
+    pub(crate) fn select(&self, at: Nanos, selection: Selection) {
+        self.push_body(LineBody::Selected { selection }, at);
     }
 
     /// Says that the report of a lane lacks the `count` oldest entries of a list, without blocking.
@@ -162,6 +172,10 @@ impl Journal {
         self.lines.unlock_file();
     }
 
+    fn push_body(&self, body: LineBody<'_>, at: Nanos) {
+        JournalLine::new(body, at).with_bytes(|line| self.lines.push(line));
+    }
+
     fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let thread = thread::Builder::new().name(name.to_owned()).spawn(work)?;
         lock(&self.threads).push(thread);
@@ -201,17 +215,6 @@ fn push(lines: &LineQueue, event: &Event, row: Option<u32>) {
 fn write_opening(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let mut write = |body| JournalLine::new(body, Nanos(0)).with_bytes(|line| out.write_all(line));
     write(LineBody::RunStarted { format: FORMAT, run: report.header.clone() })?;
-    for rows in [report.monitors(), report.lanes()] {
-        let plans = rows.chunk_by(|one, other| Arc::ptr_eq(&one.id.outline, &other.id.outline));
-        for lanes in plans.flat_map(|lanes| lanes.chunks(LANES_A_LINE)) {
-            let outline = &lanes[0].id.outline;
-            write(LineBody::Planned {
-                plan: outline.plan.clone(),
-                steps: outline.steps.clone(),
-                lanes: lanes.iter().map(|lane| lane.id.name.clone()).collect(),
-                monitor: lanes[0].is_monitor,
-            })?;
-        }
-    }
-    Ok(())
+    let rows = [report.monitors(), report.setups(), report.lanes()];
+    rows.into_iter().flat_map(LineBody::planning).try_for_each(write)
 }

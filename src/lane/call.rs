@@ -57,6 +57,8 @@ pub(super) struct FailedStep {
     pub(super) entry: Option<u32>,
     /// Whether its conditions have held, and so are not asked again at a retry.
     pub(super) is_cleared: bool,
+    /// Whether the attempt itself went wrong, so that it may be a known failure.
+    pub(super) is_own: bool,
 }
 
 /// What a dropped value was, for blaming its panic.

@@ -33,6 +33,8 @@ pub(super) struct RetryBudget<'a> {
 pub(super) struct Situation<'a> {
     pub(super) step: Option<RetryBudget<'a>>,
     pub(super) lane: Option<RetryBudget<'a>>,
+    /// Whether it is the failure of a step that has `keep_going`.
+    pub(super) keeps_going: bool,
     pub(super) is_halted: bool,
     pub(super) has_failed: bool,
     pub(super) is_cancelled: bool,
@@ -54,6 +56,8 @@ pub(super) enum Sequel {
     /// After this delay.
     RetryStep(Duration),
     RetryLane(Duration),
+    /// It matches the step's known failure at this position.
+    Known(usize),
     Final,
 }
 
@@ -63,13 +67,15 @@ impl Decision {
         Self { sequel: Sequel::Final, halts: true, refusals: Vec::new() };
 }
 
-/// `accepts` gives the answer of a retry's `only_if`, or its panic.
+/// `accepts` gives the answer of a retry's `only_if`, or its panic. `known` gives the position of
+/// the step's known failure that matches.
 pub(super) fn decide(
     failure: &Failure,
     class: &Class,
     recovery: Recovery,
     situation: Situation<'_>,
     mut accepts: impl FnMut(&Retry) -> StepResult<bool>,
+    known: impl FnOnce() -> Option<usize>,
 ) -> Decision {
     if recovery == Recovery::None {
         return Decision::FINAL;
@@ -98,11 +104,13 @@ pub(super) fn decide(
     };
     let of_step = situation.step.filter(|_| recovery == Recovery::Step && !situation.is_halted);
     let of_lane = situation.lane.filter(|_| !situation.has_failed);
-    let sequel = match delay_of(of_step) {
-        Some(delay) => Sequel::RetryStep(delay),
-        None => delay_of(of_lane).map_or(Sequel::Final, Sequel::RetryLane),
-    };
-    let halts = !matches!(sequel, Sequel::RetryStep(_)) && recovery != Recovery::LaneAfterSteps;
+    let sequel = (delay_of(of_step).map(Sequel::RetryStep))
+        .or_else(|| (recovery == Recovery::Step).then(known).flatten().map(Sequel::Known))
+        .or_else(|| delay_of(of_lane).map(Sequel::RetryLane))
+        .unwrap_or(Sequel::Final);
+    let halts = matches!(sequel, Sequel::RetryLane(_) | Sequel::Final)
+        && recovery != Recovery::LaneAfterSteps
+        && !situation.keeps_going;
     Decision { sequel, halts, refusals }
 }
 
@@ -134,7 +142,7 @@ mod tests {
         let mut situation =
             Situation { step: budget(&step), lane: budget(&lane), ..Situation::default() };
         change(&mut situation);
-        decide(&Failure::sample(), &class, recovery, situation, accepts)
+        decide(&Failure::sample(), &class, recovery, situation, accepts, || None)
     }
 
     fn plainly(recovery: Recovery, change: impl FnOnce(&mut Situation<'_>)) -> (Sequel, bool) {
@@ -155,6 +163,25 @@ mod tests {
     fn a_failure_that_keeps_going_halts_nothing() {
         assert_eq!(plainly(Recovery::LaneAfterSteps, |_| {}), (Sequel::RetryLane(MINUTE), false));
         assert_eq!(plainly(Recovery::LaneAfterSteps, |it| it.lane = None), (Sequel::Final, false));
+        let soft = |it: &mut Situation<'_>| (it.keeps_going, it.step, it.lane) = (true, None, None);
+        assert_eq!(plainly(Recovery::Step, soft), (Sequel::Final, false));
+        assert_eq!(plainly(Recovery::None, soft), (Sequel::Final, true));
+    }
+
+    #[test]
+    fn a_failure_is_known_after_the_steps_retries_and_before_the_lanes() {
+        let retry = Retry::attempts(2).fixed(SECOND);
+        let sequel = |recovery, attempt| {
+            let budget = |attempt| Some(RetryBudget { retry: &retry, attempt, limit: None });
+            let situation =
+                Situation { step: budget(attempt), lane: budget(1), ..Situation::default() };
+            let (failure, class) = (Failure::sample(), Class::default());
+            decide(&failure, &class, recovery, situation, |_| Ok(true), || Some(3)).sequel
+        };
+        assert_eq!(sequel(Recovery::Step, 1), Sequel::RetryStep(SECOND));
+        assert_eq!(sequel(Recovery::Step, 2), Sequel::Known(3));
+        assert_eq!(sequel(Recovery::Lane, 2), Sequel::RetryLane(SECOND));
+        assert_eq!(sequel(Recovery::None, 2), Sequel::Final);
     }
 
     #[test]

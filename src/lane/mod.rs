@@ -19,6 +19,8 @@
 //! 3. Deadlines are looked at before any job is polled.
 //! 4. The calls that a move asks for are made before anything else happens.
 //! 5. Whatever runs user code forgets the lane's last clock reading, so no stale time is recorded.
+//! 6. A job that stands for other lanes is never cancelled or dropped. It ends when they have, and
+//!    until then neither does its attempt go nor the lane clean up.
 
 mod call;
 mod decide;
@@ -30,4 +32,5 @@ mod shared_plan;
 mod state;
 
 pub(crate) use driver::{FinishedLane, LaneStart};
+pub(crate) use parts::setup::{Handover, Lister, Listers, SetupPart};
 pub(crate) use shared_plan::SharedPlan;

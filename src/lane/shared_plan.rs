@@ -4,16 +4,17 @@ use foldhash::{HashMap, HashMapExt};
 use tracing::Span;
 
 use crate::plan::{Compiled, StepBody};
-use crate::report::LaneId;
+use crate::report::{LaneId, WaveNumber};
 use crate::runtime::{Barrier, Lock};
 use crate::shape::StepIndex;
 
-/// What the lanes of one plan share within one run.
+/// What the lanes of one plan share within one run, or within one of its waves.
 // Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
 #[repr(align(128))]
 pub(crate) struct SharedPlan {
     compiled: Arc<Compiled>,
     run_span: Option<Span>,
+    wave: Option<WaveNumber>,
     slots: HashMap<StepIndex, Arc<Lock>>,
     barriers: HashMap<StepIndex, Arc<Barrier>>,
 }
@@ -23,6 +24,7 @@ impl SharedPlan {
     pub(crate) fn new(
         compiled: Arc<Compiled>,
         run_span: Option<Span>,
+        wave: Option<WaveNumber>,
         members: impl FnOnce() -> Arc<[LaneId]>,
     ) -> Self {
         let members = std::cell::LazyCell::new(members);
@@ -36,7 +38,7 @@ impl SharedPlan {
                 barriers.insert(step, Arc::new(barrier));
             }
         }
-        Self { compiled, run_span, slots, barriers }
+        Self { compiled, run_span, wave, slots, barriers }
     }
 
     #[inline]
@@ -47,6 +49,11 @@ impl SharedPlan {
     #[inline]
     pub(super) fn run_span(&self) -> Option<&Span> {
         self.run_span.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn wave(&self) -> Option<WaveNumber> {
+        self.wave
     }
 
     /// The lock of a step that has a concurrency.

@@ -1,8 +1,11 @@
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::call::Call;
 use super::parts::agenda::{Agenda, Todo};
 use super::parts::backgrounds::Backgrounds;
+use super::parts::children::{AttemptsChildren, ChildRuns};
 use super::parts::hook_scopes::HookScopes;
 use super::parts::jobs::Jobs;
 use super::parts::journal_wait::JournalWait;
@@ -10,12 +13,15 @@ use super::parts::outcome::LaneOutcome;
 use super::parts::queue::ShortQueue;
 use super::parts::reading::ClockReading;
 use super::parts::retry::{LaneRetry, StepRetries};
+use super::parts::setup::{SetupPart, SetupStage};
+use super::parts::shared_snapshots::SharedSnapshots;
 use super::parts::snapshot::SnapshotState;
+use super::parts::soft::SoftFailures;
 use super::parts::span::LaneSpan;
 use super::parts::steps::LaneSteps;
 use super::parts::teardown::{Halt, Teardown};
 use super::shared_plan::SharedPlan;
-use crate::cx::{LaneShared, Recorder};
+use crate::cx::{LaneShared, Recorder, ScopeId};
 use crate::plan::{Settings, StepDef};
 use crate::report::Nanos;
 use crate::runtime::{AfterSnapshot, Freeze, RunState, Signals};
@@ -47,9 +53,13 @@ pub(super) struct RareParts {
     pub(super) hook_scopes: HookScopes,
     pub(super) step_retries: StepRetries,
     pub(super) lane_retry: LaneRetry,
+    pub(super) soft: SoftFailures,
     pub(super) outcome: LaneOutcome,
     pub(super) journal_wait: JournalWait,
-    pub(super) after_snapshot: Option<AfterSnapshot>,
+    pub(super) children: ChildRuns,
+    pub(super) setup: Option<Box<SetupPart>>,
+    pub(super) shared_snapshots: SharedSnapshots,
+    pub(super) after_snapshot: SmallVec<[AfterSnapshot; 1]>,
     /// Held until the lane has taken the snapshot that a monitor's failure asks for.
     pub(super) monitor_freeze: Option<Arc<Freeze>>,
 }
@@ -127,6 +137,17 @@ impl Lane {
     #[inline]
     pub(super) fn take_rare(&mut self) -> Option<Box<RareParts>> {
         self.rare.take()
+    }
+
+    /// How far it has got, if it is a setup.
+    #[inline]
+    pub(super) fn setup_stage(&self) -> Option<SetupStage> {
+        Some(self.rare_if_any()?.setup.as_ref()?.stage())
+    }
+
+    /// The child lanes of an attempt, if it has started any.
+    pub(super) fn children_of(&mut self, attempt: ScopeId) -> Option<&mut AttemptsChildren> {
+        self.rare.as_mut()?.children.of(attempt)
     }
 
     /// Has the driver do this as soon as the present move ends.

@@ -7,7 +7,7 @@ use crate::error::StepError;
 use crate::guard;
 use crate::journal::Journal;
 use crate::redact::mask_for_all;
-use crate::report::{Event, EventKind, Nanos};
+use crate::report::{Event, EventKind, LaneReport, Nanos, RowKind};
 use crate::text::bounded;
 
 pub(crate) type Observer = Box<dyn Fn(&Event) + Send + Sync>;
@@ -68,6 +68,24 @@ impl Sinks {
         let event = Event { at, lane: None, index: None, kind };
         self.store(&event, None);
         self.tell(&event);
+    }
+
+    /// Stores and tells the end of a row. It only borrows the report, which is costly to copy.
+    #[inline(never)]
+    pub(crate) fn lane_finished(&self, at: Nanos, row: u32, report: LaneReport) -> LaneReport {
+        let (kind, lane) = (report.kind, Some(report.id.clone()));
+        let event = Event { at, lane, index: None, kind: EventKind::LaneFinished(report) };
+        self.announce_of_row(&event, row, kind);
+        let EventKind::LaneFinished(report) = event.kind else { unreachable!() };
+        report
+    }
+
+    /// Stores and tells an event that names a row. Observers know a run's monitors by no name.
+    pub(crate) fn announce_of_row(&self, event: &Event, row: u32, kind: RowKind) {
+        self.store(event, Some(row));
+        if kind != RowKind::Monitor {
+            self.tell(event);
+        }
     }
 
     /// When the latest cause to stop was announced.

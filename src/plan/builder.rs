@@ -11,12 +11,13 @@ use tower::Service;
 
 use super::compiled::{Compiled, Plan, Settings, StepBody, StepDef};
 use super::hook::PlanHook;
+use super::names::{Groups, check_name, culprit};
 use super::retry::Retry;
 use super::step::{Drafts, StepBuilder};
 use crate::cx::Cx;
 use crate::error::{StepError, StepResult};
 use crate::graph::Graph;
-use crate::limits::{MAX_NAME, MAX_STEPS};
+use crate::limits::MAX_STEPS;
 use crate::report::Failure;
 use crate::shape::{Handle, Outline, StepIndex, first_repeat};
 use crate::text::{Number, Plain, bounded};
@@ -45,7 +46,7 @@ pub struct PlanBuilder<T> {
     name: String,
     id: u64,
     steps: Drafts,
-    step_timeout: Option<Duration>,
+    groups: Groups,
     settings: Settings,
     target: PhantomData<fn(T)>,
 }
@@ -58,7 +59,7 @@ impl<T: Send + Sync + 'static> Plan<T> {
             name: name.into(),
             id: PLANS.fetch_add(1, Ordering::Relaxed),
             steps: Drafts::default(),
-            step_timeout: None,
+            groups: Groups::default(),
             settings: Settings::default(),
             target: PhantomData,
         }
@@ -111,6 +112,37 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         self.add(name.into(), StepBody::Barrier).handle()
     }
 
+    /// Puts `name::` before the names of the steps and hooks that `declare` adds, so that the same
+    /// steps can be in a plan twice. Groups nest.
+    ///
+    /// A group changes nothing else. Its steps are in order with the rest as if it were not there,
+    /// and its hooks and limits hold for the whole plan.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// use laneway::{Plan, PlanBuilder};
+    ///
+    /// fn verify(plan: &mut PlanBuilder<&'static str>) {
+    ///     plan.step("reads", async |_cx| Ok(()));
+    ///     plan.step("writes", async |_cx| Ok(()));
+    /// }
+    ///
+    /// let mut plan = Plan::builder("upgrade");
+    /// plan.group("before", verify);
+    /// plan.step("upgrade", async |_cx| Ok(()));
+    /// plan.group("after", verify);
+    ///
+    /// let report = plan.build()?.run(["db"]).await;
+    /// assert!(report.lanes()[0].step("after::writes").is_some());
+    /// # Ok(()) }
+    /// ```
+    pub fn group<R>(&mut self, name: impl Into<String>, declare: impl FnOnce(&mut Self) -> R) -> R {
+        let outer = self.groups.enter(&name.into());
+        let declared = declare(self);
+        self.groups.leave(outer);
+        declared
+    }
+
     /// Adds a hook that runs at each failure of a lane, before anything is cancelled, retried,
     /// unlocked or cleaned up.
     ///
@@ -131,13 +163,14 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         F: FnOnce(Cx<T>, Failure) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult> + Send + 'static,
     {
-        self.settings.hooks.push(PlanHook::new(name.into().into(), hook));
+        let name = self.groups.qualify("snapshot hook", name.into());
+        self.settings.hooks.push(PlanHook::new(name.into(), hook));
         self
     }
 
     /// Sets the [`timeout`](StepBuilder::timeout) of each step that has none of its own.
     pub fn step_timeout(&mut self, limit: Duration) -> &mut Self {
-        self.step_timeout = Some(limit);
+        self.settings.step_timeout = Some(limit);
         self
     }
 
@@ -173,11 +206,12 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     /// If it has no steps or over 1,000,000; a name that is empty, repeated, longer than 1,024
     /// bytes or holds `::`; a handle of another plan; zero attempts; a zero concurrency; or a
     /// step whose output is a `Result` and has no handle, which is a forgotten `?`.
-    pub fn build(self) -> Result<Plan<T>, PlanError> {
+    pub fn build(mut self) -> Result<Plan<T>, PlanError> {
         let refuse = |problem| PlanError { plan: bounded(&self.name, 200), problem };
         self.validate().map_err(refuse)?;
+        self.steps.find_soft_needs();
         let Drafts { names, defs: mut steps, wiring, .. } = self.steps;
-        if let Some(limit) = self.step_timeout.map(Into::into) {
+        if let Some(limit) = self.settings.step_timeout.map(Into::into) {
             for def in steps.iter_mut().filter(|def| matches!(def.body, StepBody::Run(_))) {
                 def.timeout.get_or_insert(limit);
             }
@@ -193,15 +227,18 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     fn add<O>(&mut self, name: String, body: StepBody) -> StepBuilder<'_, T, O> {
         let handle = Handle::new(self.id, self.steps.defs.len() as StepIndex);
         let returns_result = std::any::type_name::<O>().starts_with("core::result::Result<");
-        self.steps.names.push(name.into());
+        let is_grouped = self.groups.is_inside();
+        self.steps.names.push(self.groups.qualify("step", name).into());
         let unread_warning = super::verdict::unread_warning::<O>;
-        self.steps.defs.push(StepDef { returns_result, unread_warning, ..StepDef::new(body) });
+        let def = StepDef { returns_result, is_grouped, unread_warning, ..StepDef::new(body) };
+        self.steps.defs.push(def);
         StepBuilder::new(&mut self.steps, handle)
     }
 
     fn validate(&self) -> Result<(), String> {
         let no_attempts = |retry: Option<&Retry>| retry.is_some_and(|retry| retry.attempts == 0);
         check_name(&self.name, true).map_err(|problem| format!("it {problem}"))?;
+        self.groups.check()?;
         match self.steps.defs.len() {
             0 => return Err("it has no steps".to_owned()),
             1..=MAX_STEPS => {}
@@ -218,7 +255,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         }
         for ((name, def), step) in self.steps.names.iter().zip(&self.steps.defs).zip(0..) {
             let blame = |problem: &str| culprit("step", step as usize + 1, name, problem);
-            check_name(name, true).map_err(|problem| blame(&problem))?;
+            check_name(name, !def.is_grouped).map_err(|problem| blame(&problem))?;
             if self.steps.needs_other_plan == Some(step) {
                 return Err(blame("needs a handle of another plan"));
             } else if def.returns_result && !def.has_handle {
@@ -239,29 +276,6 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
             Some(name) => Err(format!("two snapshot hooks are named '{name}'")),
             None => Ok(()),
         }
-    }
-}
-
-fn check_name(name: &str, nests: bool) -> Result<(), String> {
-    if name.chars().all(char::is_whitespace) {
-        Err("has an empty name".to_owned())
-    } else if name.len() > MAX_NAME {
-        Err(format!(
-            "has a name of {} bytes, and the limit is {}",
-            Number(name.len()),
-            Number(MAX_NAME)
-        ))
-    } else if nests && name.bytes().any(|byte| byte == b':') && name.contains("::") {
-        Err("has '::' in its name, which is reserved".to_owned())
-    } else {
-        Ok(())
-    }
-}
-
-fn culprit(what: &str, number: usize, name: &str, problem: &str) -> String {
-    match name.trim() {
-        "" => format!("{what} {number} {problem}"),
-        _ => format!("{what} '{}' {problem}", bounded(&name, 200)),
     }
 }
 

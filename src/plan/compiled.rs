@@ -10,9 +10,9 @@ use super::hook::PlanHook;
 use super::retry::Retry;
 use crate::cx::{Cx, LaneShared, RawCx, Spawn, Work};
 use crate::error::StepResult;
-use crate::report::Nanos;
+use crate::report::{Failure, Nanos};
 use crate::runtime::Access;
-use crate::shape::Outline;
+use crate::shape::{Outline, StepIndex};
 
 /// A validated graph of steps, to be run on targets of type `T`, each in a lane of its own.
 ///
@@ -67,6 +67,8 @@ pub(crate) struct Compiled {
 /// What holds for a whole lane.
 pub(crate) struct Settings {
     pub(crate) hooks: Vec<PlanHook>,
+    /// The timeout of each step that has none of its own.
+    pub(crate) step_timeout: Option<Duration>,
     pub(crate) lane_timeout: Option<Duration>,
     pub(crate) snapshot_timeout: Duration,
     pub(crate) cleanup_timeout: Duration,
@@ -81,6 +83,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             hooks: Vec::new(),
+            step_timeout: None,
             lane_timeout: None,
             snapshot_timeout: Duration::from_secs(60),
             cleanup_timeout: Duration::from_secs(600),
@@ -97,6 +100,8 @@ pub(crate) struct StepDef {
     pub(crate) has_handle: bool,
     /// Whether its output is a `Result`, which something must then read.
     pub(super) returns_result: bool,
+    /// Whether its name begins with a group's.
+    pub(super) is_grouped: bool,
     /// Gives the warning for an output that nothing read, if its type deserves one.
     pub(crate) unread_warning: fn() -> Option<&'static str>,
     pub(crate) declared: &'static Location<'static>,
@@ -112,6 +117,7 @@ impl StepDef {
             timeout: None,
             has_handle: false,
             returns_result: false,
+            is_grouped: false,
             unread_warning: || None,
             declared: Location::caller(),
             policy: None,
@@ -129,10 +135,24 @@ impl StepDef {
         Some(self.policy.as_ref()?.grace).filter(|grace| !grace.is_zero())
     }
 
-    /// Whether it has a condition to ask or a queue to join before each attempt.
+    /// Whether it has a need to check, a condition to ask or a queue to join before each attempt.
     #[inline]
     pub(crate) fn needs_preparing(&self) -> bool {
-        self.is_gated() || self.policy.as_ref().is_some_and(|policy| !policy.conditions.is_empty())
+        self.policy.as_ref().is_some_and(|policy| {
+            self.is_gated() || !policy.conditions.is_empty() || !policy.soft_needs.is_empty()
+        })
+    }
+
+    pub(crate) fn keeps_going(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.keeps_going)
+    }
+
+    pub(crate) fn soft_needs(&self) -> &[StepIndex] {
+        self.policy.as_ref().map_or(&[], |policy| &policy.soft_needs)
+    }
+
+    pub(crate) fn known_failures(&self) -> &[KnownFailure] {
+        self.policy.as_ref().map_or(&[], |policy| &policy.known_failures)
     }
 
     #[inline]
@@ -178,4 +198,13 @@ pub(crate) struct StepPolicy {
     pub(crate) retry: Option<Retry>,
     pub(crate) concurrency: Option<usize>,
     pub(crate) keys: Vec<(KeyFn, Access)>,
+    pub(crate) keeps_going: bool,
+    /// Those of the steps in its `needs` that may not pass while the lane goes on.
+    pub(crate) soft_needs: Vec<StepIndex>,
+    pub(crate) known_failures: Vec<KnownFailure>,
+}
+
+pub(crate) struct KnownFailure {
+    pub(crate) reason: Arc<str>,
+    pub(crate) matches: Box<dyn Fn(&Failure) -> bool + Send + Sync>,
 }

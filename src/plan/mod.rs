@@ -4,6 +4,7 @@ mod builder;
 mod compiled;
 mod hook;
 mod mermaid;
+mod names;
 mod retry;
 mod service;
 mod step;

@@ -8,14 +8,17 @@ use std::time::Duration;
 use smol_str::SmolStr;
 use tower::{Layer, Service};
 
-use super::compiled::{StepBody, StepDef, StepPolicy};
+use super::compiled::{KnownFailure, StepBody, StepDef, StepPolicy};
 use super::retry::Retry;
 use super::service::StepService;
 use crate::cx::Cx;
 use crate::error::{StepError, StepResult};
 use crate::graph::Wiring;
+use crate::limits::MAX_NAME;
+use crate::report::Failure;
 use crate::runtime::Access;
 use crate::shape::{Handle, StepIndex};
+use crate::text::bounded;
 
 /// The steps that have been declared and not yet validated, laid out as the plan will keep them.
 #[derive(Default)]
@@ -25,6 +28,22 @@ pub(super) struct Drafts {
     pub(super) wiring: Wiring,
     /// The first step that needs a handle of another plan.
     pub(super) needs_other_plan: Option<StepIndex>,
+}
+
+impl Drafts {
+    /// Tells each step which of its `needs` keep going, or need in turn a step that does.
+    pub(super) fn find_soft_needs(&mut self) {
+        for (step, needs) in self.wiring.lists() {
+            let is_soft = |need: &StepIndex| {
+                let def = &self.defs[*need as usize];
+                def.keeps_going() || !def.soft_needs().is_empty()
+            };
+            let soft: Vec<_> = needs.iter().copied().filter(is_soft).collect();
+            if !soft.is_empty() {
+                self.defs[step as usize].policy.get_or_insert_default().soft_needs = soft;
+            }
+        }
+    }
 }
 
 /// Sets the options of a step that is already in its plan. It may be dropped unused.
@@ -108,6 +127,59 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// Before a retry, the failed attempt gets its snapshot, and its cleanups run.
     pub fn retry(self, retry: Retry) -> Self {
         self.set(|policy| policy.retry = Some(retry))
+    }
+
+    /// Lets the lane's other steps go on if this one fails, so that one run finds several faults.
+    ///
+    /// The failure takes its snapshot at once, and fails the lane all the same. A step that names
+    /// this one in [`needs`](Self::needs) is not run, nor are those that name that one in turn. A
+    /// [lane retry](crate::PlanBuilder::retry_lane) waits until the steps have ended.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// use laneway::{Plan, Status, ensure};
+    ///
+    /// let mut plan = Plan::<u32>::builder("numbers");
+    /// plan.step("is even", async |cx| Ok(ensure!(cx.target() % 2 == 0))).keep_going();
+    /// plan.step("is small", async |cx| Ok(ensure!(*cx.target() < 10)));
+    ///
+    /// let report = plan.build()?.run([3]).await;
+    /// let steps: Vec<_> = report.lanes()[0].steps().map(|step| step.status()).collect();
+    /// assert_eq!(steps, [Status::Failed, Status::Passed]);
+    /// # Ok(()) }
+    /// ```
+    pub fn keep_going(self) -> Self {
+        self.set(|policy| policy.keeps_going = true)
+    }
+
+    /// Treats a failure that `matches` accepts as a known fault, which fails nothing. Each call
+    /// adds one.
+    ///
+    /// The failure takes its snapshot, and the lane ends as [`Skipped`](crate::Status::Skipped)
+    /// with `reason`. With [`keep_going`](Self::keep_going), only this step and those that need it
+    /// are skipped. If the step passes, a warning says so, since the fault may have been mended.
+    ///
+    /// `matches` sees the error, panic or timeout of the step's last attempt. It never sees the
+    /// passing of a lane's or run's timeout, or the failure of a child lane.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// let mut plan = laneway::Plan::<&str>::builder("pools");
+    /// plan.step("scale to zero", async |_cx| Ok(laneway::ensure!(false, "error 409: conflict")))
+    ///     .known_failure("the API refuses zero", |failure| failure.message().contains("409"));
+    ///
+    /// let report = plan.build()?.run(["spot"]).await;
+    /// assert!(report.passed());
+    /// assert_eq!(report.lanes()[0].skip_reason(), Some("the API refuses zero"));
+    /// # Ok(()) }
+    /// ```
+    pub fn known_failure(
+        self,
+        reason: impl Into<String>,
+        matches: impl Fn(&Failure) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        let (reason, matches) = (bounded(&reason.into(), MAX_NAME).into(), Box::new(matches));
+        self.set(|policy| policy.known_failures.push(KnownFailure { reason, matches }))
     }
 
     /// Lets at most this many lanes of the run be in this step at once.

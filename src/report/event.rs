@@ -67,7 +67,23 @@ pub enum EventKind {
     RunStarted {
         /// The run's name.
         name: Arc<str>,
-        /// How many lanes were selected.
+        /// How many lanes were selected. Others may be [added](Self::LanesAdded) later.
+        lanes: usize,
+    },
+    /// The setup listed lanes, or a step of the event's lane started child lanes.
+    #[non_exhaustive]
+    LanesAdded {
+        /// How many.
+        lanes: usize,
+    },
+    /// One of the run's [waves](crate::Run::waves) began.
+    #[non_exhaustive]
+    WaveStarted {
+        /// Which, from 1.
+        wave: usize,
+        /// How many waves there are.
+        of: usize,
+        /// How many lanes this one has.
         lanes: usize,
     },
     /// A lane started, or started afresh for a retry.
@@ -75,6 +91,8 @@ pub enum EventKind {
     LaneStarted {
         /// The attempt of the lane, from 1.
         attempt: u32,
+        /// Whether it is the run's [setup](crate::Run::setup), which is not among its lanes.
+        is_setup: bool,
     },
     /// An attempt of a step started.
     #[non_exhaustive]
@@ -125,7 +143,8 @@ pub enum EventKind {
     },
     /// The run is stopping early, or stopping harder than it was.
     Stopping(StopCause),
-    /// A lane ended, cleanups and all. A lane that never started has no events.
+    /// A lane ended, cleanups and all. A lane that never started has no events, unless its setup
+    /// skipped it.
     LaneFinished(LaneReport),
     /// The run ended, and its outputs are written. This is the last event.
     #[non_exhaustive]

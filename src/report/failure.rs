@@ -97,6 +97,12 @@ pub(crate) struct Facts {
     pub(crate) will_retry: bool,
     #[serde(rename = "final")]
     pub(crate) is_final: bool,
+    /// Whether it only passes on the failure of a child lane.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) of_child: bool,
+    /// The reason, if it is a known failure.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) known: Option<Arc<str>>,
     /// Its snapshot's position among the lane's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<u32>,
@@ -147,6 +153,8 @@ impl Failure {
             line: class.line,
             will_retry: false,
             is_final: true,
+            of_child: class.of_child,
+            known: None,
             snapshot: None,
             lane: None,
             error: Some(Arc::new(error)),
@@ -234,10 +242,15 @@ impl Failure {
 
     /// Whether it fails its lane or run.
     ///
-    /// A failure that was retried does not, nor does a hook's, nor one that stands for a snapshot
-    /// which the run asked of the lane.
+    /// A failure that was retried does not, nor does a known one, nor a hook's, nor one that stands
+    /// for a snapshot which the run asked of the lane.
     pub fn is_final(&self) -> bool {
         self.facts.is_final
+    }
+
+    /// The reason given to [`known_failure`](crate::StepBuilder::known_failure), if that matched it.
+    pub fn known_reason(&self) -> Option<&str> {
+        self.facts.known.as_deref()
     }
 
     /// The first error of type `E` in the chain of sources, or `None` once loaded from a file.

@@ -14,6 +14,7 @@ use super::cleanup::CleanupReport;
 use super::failure::Failure;
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
+use super::place::{Parent, RowKind, WaveNumber};
 use super::snapshot::Snapshot;
 use super::status::Status;
 use super::step::{StepRecord, StepReport};
@@ -27,8 +28,10 @@ use crate::shape::StepIndex;
 pub struct LaneReport {
     pub(crate) id: LaneId,
     pub(crate) status: Status,
-    /// Whether it is one of the run's monitors, whose failures belong to no lane.
-    pub(crate) is_monitor: bool,
+    /// A child is a `Lane`, even if it was the monitor or the setup of its siblings.
+    pub(crate) kind: RowKind,
+    pub(crate) wave: Option<WaveNumber>,
+    pub(crate) parent: Option<Arc<Parent>>,
     pub(crate) attempts: u32,
     pub(crate) start: Nanos,
     pub(crate) end: Nanos,
@@ -101,12 +104,14 @@ impl Detail {
 }
 
 impl LaneReport {
-    pub(crate) fn not_run(id: LaneId, is_monitor: bool) -> Self {
+    pub(crate) fn not_run(id: LaneId, kind: RowKind) -> Self {
         let (start, end, steps) = (Nanos(0), Nanos(0), Vec::new());
         Self {
             id,
             status: Status::NotRun,
-            is_monitor,
+            kind,
+            wave: None,
+            parent: None,
             attempts: 0,
             start,
             end,
@@ -118,6 +123,16 @@ impl LaneReport {
     /// Which lane this is.
     pub fn id(&self) -> &LaneId {
         &self.id
+    }
+
+    /// The lane whose step started it with [`Cx::run`](crate::Cx::run), if it is a child lane.
+    pub fn parent(&self) -> Option<&LaneId> {
+        Some(&self.parent.as_ref()?.lane)
+    }
+
+    /// Which of its run's [waves](crate::Run::waves) it was in, from 1, if the run had any.
+    pub fn wave(&self) -> Option<usize> {
+        self.wave.map(|wave| wave.get().into())
     }
 
     /// How it ended.
@@ -142,7 +157,8 @@ impl LaneReport {
         self.end.since(self.start)
     }
 
-    /// The reason given to [`skip_lane`](crate::StepError::skip_lane), if a step did so.
+    /// Why it was skipped, by [`skip_lane`](crate::StepError::skip_lane) or for a
+    /// [known failure](crate::StepBuilder::known_failure), if it was.
     pub fn skip_reason(&self) -> Option<&str> {
         self.detail.as_ref()?.skip_reason.as_deref()
     }
@@ -212,6 +228,15 @@ impl LaneReport {
         all
     }
 
+    /// Whether it is one of the run's monitors, whose failures belong to no lane.
+    pub(crate) fn is_monitor(&self) -> bool {
+        self.kind == RowKind::Monitor
+    }
+
+    pub(crate) fn is_setup(&self) -> bool {
+        self.kind == RowKind::Setup
+    }
+
     /// A run monitor's name as it was declared. A merge adds to the name of its row, but not to
     /// that of its one step.
     pub(crate) fn monitor_name(&self) -> &str {
@@ -239,6 +264,7 @@ impl LaneReport {
     }
 
     fn link_detail(&mut self) {
+        let is_monitor = self.is_monitor();
         let Some(detail) = &mut self.detail else { return };
         let mut taken: SmallVec<[_; 4]> = detail.artifacts.iter().collect();
         taken.sort_by_key(|artifact| artifact.snapshot);
@@ -252,7 +278,7 @@ impl LaneReport {
         for failure in &mut detail.failures {
             failure.follows_primary = has_failed;
             has_failed |= failure.is_final();
-            if failure.lane().is_none() && !self.is_monitor {
+            if failure.lane().is_none() && !is_monitor {
                 failure.facts_mut().lane = Some(self.id.clone());
             }
             failure.snapshot =
@@ -301,6 +327,7 @@ impl fmt::Debug for LaneReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("LaneReport")
             .field("id", &self.id)
+            .field("parent", &self.parent())
             .field("status", &self.status)
             .field("attempts", &self.attempts)
             .field("duration", &self.duration())

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 
+use super::children::{families, rename_setup};
 use super::lane::LaneReport;
 use super::nanos::Nanos;
 use super::run::Report;
@@ -63,7 +64,7 @@ impl Report {
     /// # Errors
     ///
     /// If a shard is missing or repeated, or belongs to another run. Also if the shards differ in
-    /// the lanes, steps or monitors that they were given, in the lanes that their filters accept,
+    /// the lanes, steps, monitors or setup that they were given, in the lanes that their filters accept,
     /// or in how they split the lanes, since some lane may then have run in none.
     pub fn merge(shards: impl IntoIterator<Item = Report>) -> Result<Report, MergeError> {
         let mut shards: Vec<_> = shards.into_iter().collect();
@@ -83,9 +84,12 @@ impl Report {
         for (mut shard, index) in shards.into_iter().zip(1..) {
             shard.count_from(merged.header.started);
             if sharded {
-                // Every shard runs every monitor, and their rows must be told apart.
+                // Every shard runs the setup and every monitor, and their rows must be told apart.
                 for monitor in &mut shard.monitors {
                     monitor.id.name = format!("{} (shard {index})", monitor.id.name).into();
+                }
+                for setup in shard.setups.chunk_by_mut(|_, next| next.parent.is_some()) {
+                    rename_setup(setup, &format!(" (shard {index})"));
                 }
             }
             merged.verdict = merged.verdict.or_worse(shard.verdict);
@@ -109,6 +113,7 @@ impl Report {
             merged.failures.append(&mut shard.failures);
             merged.warnings.append(&mut shard.warnings);
             merged.monitors.append(&mut shard.monitors);
+            merged.setups.append(&mut shard.setups);
             merged.lanes.append(&mut shard.lanes);
         }
         Ok(merged)
@@ -145,7 +150,9 @@ impl Report {
     /// All that it was given, or nothing if it does not tell.
     pub(super) fn offered_plans(&self) -> Cow<'_, [PlanDigest]> {
         match self.header.selection.plans.as_slice() {
-            [] if self.lanes.len() == self.lanes_offered() => PlanDigest::of(&self.lanes).into(),
+            [] if self.top_lanes().count() == self.lanes_offered() => {
+                PlanDigest::of(&self.lanes).into()
+            }
             stored => stored.into(),
         }
     }
@@ -210,12 +217,14 @@ fn check_lanes(shards: &[Report]) -> Result<(), String> {
     // A journal may end before it has listed them all.
     let listed = picked.filter(|shard| shard.verdict != Verdict::Incomplete);
     compare(listed.clone(), other_monitors)?;
+    compare(listed.clone(), other_setups)?;
 
-    if let Some(lane) = first_repeat(shards.iter().flat_map(Report::lanes).map(LaneReport::id)) {
+    if let Some(lane) = first_repeat(shards.iter().flat_map(Report::top_lanes).map(LaneReport::id))
+    {
         return Err(format!("lane {lane} is in two of them"));
     }
     let are_whole = listed.count() == shards.len() && !shards.iter().any(Report::is_rerun);
-    let count: usize = shards.iter().map(|shard| shard.lanes.len()).sum();
+    let count: usize = shards.iter().map(|shard| shard.top_lanes().count()).sum();
     match shards.iter().find_map(|shard| shard.header.selection.expected()) {
         Some(all) if are_whole && count < all => Err(format!(
             "together they have only {} of {}, so they were given different lanes",
@@ -259,6 +268,13 @@ fn other_monitors<'a>(one: &'a Report, other: &'a Report) -> Option<String> {
     };
     let name = *names(one).symmetric_difference(&names(other)).next()?;
     Some(format!("have different monitors: only one of them has {name:?}"))
+}
+
+fn other_setups<'a>(one: &'a Report, other: &'a Report) -> Option<String> {
+    let steps =
+        |shard: &'a Report| families(&shard.setups).last().map(|it| it[0].id.outline.names());
+    (steps(one) != steps(other))
+        .then(|| "have different setups: check that they ran the same code".to_owned())
 }
 
 /// Moves every time in the lane later by `lag`.

@@ -3,6 +3,7 @@
 mod activity;
 mod actor;
 mod artifact;
+mod children;
 mod cleanup;
 mod comparison;
 mod content;
@@ -15,6 +16,7 @@ mod leftovers;
 mod merge;
 mod nanos;
 mod notes;
+mod place;
 mod plans;
 mod rerun;
 mod role;
@@ -31,6 +33,7 @@ mod verdict;
 pub use activity::{Activity, ActivityKind, Outage};
 pub use actor::{Actor, LaneId, Origin};
 pub use artifact::Artifact;
+pub(crate) use children::families;
 pub use cleanup::{CleanupReport, CleanupStatus};
 #[cfg(feature = "html")]
 pub(crate) use comparison::Comparison;
@@ -46,6 +49,8 @@ pub(crate) use leftovers::Leftovers;
 pub use merge::MergeError;
 pub(crate) use nanos::Nanos;
 pub use notes::{LogLine, Mark, Note};
+pub(crate) use place::{Parent, RowKind, WaveNumber};
+pub(crate) use plans::PlanGraph;
 #[cfg(feature = "harness")]
 pub(crate) use rerun::apply_reruns;
 pub(crate) use role::Role;

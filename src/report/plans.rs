@@ -40,7 +40,7 @@ impl Plans {
 
 /// An outline whose graph is known.
 #[derive(Clone, Debug)]
-struct PlanGraph(Arc<Outline>);
+pub(crate) struct PlanGraph(pub(crate) Arc<Outline>);
 
 impl PartialEq for PlanGraph {
     fn eq(&self, other: &Self) -> bool {

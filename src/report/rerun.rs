@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
 use super::actor::LaneId;
+use super::children::{rename_setup, take_families};
 use super::lane::LaneReport;
 use super::merge::MergeError;
 use super::run::Report;
@@ -14,7 +15,7 @@ use crate::text::{Count, Number};
 impl Report {
     /// Joins this report with that of a later [rerun](crate::Run::rerun), for a verdict on both.
     ///
-    /// Each lane that ran again replaces its earlier try, which is kept in
+    /// Each lane that ran again replaces its earlier try, with its child lanes. That try is kept in
     /// [`superseded`](Self::superseded). One that failed and then passed is
     /// [`Flaky`](Status::Flaky), and lists the earlier failures as those of a retried lane attempt.
     /// Other lanes keep their status. A failure outside the lanes stands unless every lane ran
@@ -53,10 +54,10 @@ impl Report {
         rerun.count_from(self.header.started);
 
         let ran: HashSet<_> = started(&rerun.lanes).collect();
-        let all_ran_again = self.lanes.iter().all(|lane| ran.contains(&lane.id))
+        let all_ran_again = self.top_lanes().all(|lane| ran.contains(&lane.id))
             && (self.was_given_lanes() || !rerun.is_filtered())
             && rerun.was_given_lanes();
-        let all_started = self.lanes.iter().all(|lane| lane.attempts > 0 || ran.contains(&lane.id));
+        let all_started = self.top_lanes().all(|lane| lane.attempts > 0 || ran.contains(&lane.id));
         let stands = !all_ran_again && self.trouble_outside_lanes().is_some();
         let floor = if stands { self.verdict } else { Verdict::Passed };
 
@@ -70,7 +71,13 @@ impl Report {
         self.header.plans.add(rerun.header.plans.outlines());
         self.join_selection(&rerun);
         let has_new_monitor = new_monitor(&self, &rerun).is_some();
+        // With no lane to run, they were not started, and have nothing to add.
+        let is_passed_over = |row: &LaneReport| row.attempts == 0 && row.status == Status::Skipped;
+        for rows in [&mut rerun.monitors, &mut rerun.setups] {
+            rows.retain(|row| !is_passed_over(row));
+        }
         self.join_monitors(take(&mut rerun.monitors), all_ran_again, stands);
+        self.join_setups(take(&mut rerun.setups), stands);
         self.join_lanes(take(&mut rerun.lanes), has_new_monitor);
         self.superseded.append(&mut rerun.superseded);
 
@@ -88,7 +95,7 @@ impl Report {
         match self.is_short_of().filter(|_| self.passed()) {
             Some(all) => Err(refuse(format!(
                 "together they have only {} of the run's {}",
-                Number(self.lanes.len()),
+                Number(self.top_lanes().count()),
                 Count(all, "lane")
             ))),
             None => Ok(self),
@@ -142,28 +149,52 @@ impl Report {
         }
     }
 
-    fn join_lanes(&mut self, again: Vec<LaneReport>, has_new_monitor: bool) {
-        let positions: HashMap<_, _> =
-            self.lanes.iter().map(|lane| lane.id.clone()).zip(0..).collect();
+    /// A setup gives way to its next try, unless a failure outside the lanes `stands`.
+    fn join_setups(&mut self, mut again: Vec<LaneReport>, stands: bool) {
+        if !stands && !again.is_empty() {
+            self.superseded.append(&mut self.setups);
+        } else if !self.setups.is_empty() {
+            let suffix = format!(" (rerun {})", self.reruns.len() + 1);
+            again
+                .chunk_by_mut(|_, next| next.parent.is_some())
+                .for_each(|it| rename_setup(it, &suffix));
+        }
+        self.setups.append(&mut again);
+    }
+
+    fn join_lanes(&mut self, mut again: Vec<LaneReport>, has_new_monitor: bool) {
         let failed = self.superseded.iter().chain(&self.lanes);
-        let failed = failed.filter(|lane| !lane.is_monitor && lane.verdict() == Verdict::Failed);
+        let failed = failed.filter(|lane| !lane.is_monitor() && lane.verdict() == Verdict::Failed);
         let failed: HashSet<_> = failed.map(|lane| lane.id.clone()).collect();
-        for mut lane in again {
-            let Some(earlier) = positions.get(&lane.id).map(|&at| &mut self.lanes[at]) else {
-                self.lanes.push(lane);
+        let mut families = take_families(&mut self.lanes);
+        let positions: HashMap<_, _> =
+            families.iter().map(|(lane, _)| lane.id.clone()).zip(0..).collect();
+        for (mut lane, mut children) in take_families(&mut again) {
+            let Some(family) = positions.get(&lane.id).map(|&at| &mut families[at]) else {
+                families.push((lane, children));
                 continue;
             };
+            let (earlier, its_children) = &*family;
             let is_pass_outdated = earlier.verdict() == Verdict::Passed
                 && (has_new_monitor || earlier.id.outline.steps != lane.id.outline.steps);
             if lane.attempts == 0 && !is_pass_outdated {
                 continue;
             }
-            if lane.attempts > 0 && failed.contains(&lane.id) {
-                continue_from(earlier, &mut lane);
+            let had_failed =
+                its_children.iter().chain([earlier]).filter(|it| failed.contains(&it.id));
+            let had_failed: HashMap<_, _> = had_failed.map(|it| (&it.id, it)).collect();
+            for lane in children.iter_mut().chain([&mut lane]).filter(|lane| lane.attempts > 0) {
+                if let Some(earlier) = had_failed.get(&lane.id) {
+                    continue_from(earlier, lane);
+                }
             }
-            let earlier = std::mem::replace(earlier, lane);
+            let (earlier, its_children) = std::mem::replace(family, (lane, children));
             self.superseded.extend((earlier.attempts > 0).then_some(earlier));
+            self.superseded.extend(its_children);
         }
+        let rows =
+            families.into_iter().flat_map(|(lane, children)| [lane].into_iter().chain(children));
+        self.lanes = rows.collect();
     }
 }
 
@@ -236,7 +267,7 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
     let steps: HashMap<_, _> = now.iter().map(|one| (&*one.plan, &one.steps)).collect();
     let listed: HashSet<_> = rerun.lanes.iter().map(LaneReport::id).collect();
     if let Some(monitor) = new_monitor(first, rerun)
-        && let Some(lane) = first.lanes.iter().find(|lane| !listed.contains(&lane.id))
+        && let Some(lane) = first.top_lanes().find(|lane| !listed.contains(&lane.id))
     {
         return Err(format!("monitor {monitor:?} is new, and lane {} did not run again", lane.id));
     }

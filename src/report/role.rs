@@ -9,10 +9,12 @@ use super::run::Report;
 pub(crate) enum Role {
     /// The first failure that fails its lane, or any of the run's own.
     Primary,
-    /// It fails a lane that had already failed.
+    /// It fails a lane that had already failed, or only passes on a child lane's failure.
     Secondary,
     /// A retry of the step or the lane was due after it.
     Retried,
+    /// The plan expected it, so it skips its step or lane and fails nothing.
+    Known,
     /// A snapshot hook did not finish, which changes no verdict.
     Hook,
     /// The lane did nothing wrong. It took a snapshot because the run was cancelled, or because a
@@ -25,9 +27,10 @@ impl Failure {
     /// counts as primary.
     pub(crate) fn role(&self) -> Role {
         match (self.is_final(), self.origin()) {
-            (true, _) if self.follows_primary => Role::Secondary,
+            (true, _) if self.follows_primary || self.facts.of_child => Role::Secondary,
             (true, _) => Role::Primary,
             (false, _) if self.will_retry() => Role::Retried,
+            (false, _) if self.facts.known.is_some() => Role::Known,
             (false, Origin::Snapshot) => Role::Hook,
             (false, _) => Role::Witnessed,
         }

@@ -12,6 +12,7 @@ use super::lane::LaneReport;
 use super::leftovers::Leftovers;
 use super::nanos::Nanos;
 use super::plans::Plans;
+use super::role::Role;
 use super::selection::Selection;
 use super::status::{Status, StopCause, Verdict};
 use crate::error::StepError;
@@ -52,6 +53,7 @@ pub struct Report {
     pub(crate) failures: Vec<Failure>,
     pub(crate) warnings: Vec<String>,
     pub(crate) monitors: Vec<LaneReport>,
+    pub(crate) setups: Vec<LaneReport>,
     pub(crate) lanes: Vec<LaneReport>,
     /// When each rerun that it has been joined with started.
     pub(crate) reruns: Vec<Timestamp>,
@@ -84,6 +86,7 @@ impl Report {
             failures: Vec::new(),
             warnings: Vec::new(),
             monitors: Vec::new(),
+            setups: Vec::new(),
             lanes: Vec::new(),
             reruns: Vec::new(),
             superseded: Vec::new(),
@@ -154,7 +157,7 @@ impl Report {
         self.stopped
     }
 
-    /// Every selected lane, in the order given.
+    /// Every selected lane, in the order given. Each is followed by its [child lanes](LaneReport::parent).
     pub fn lanes(&self) -> &[LaneReport] {
         &self.lanes
     }
@@ -176,8 +179,14 @@ impl Report {
         &self.monitors
     }
 
-    /// The tries of lanes and monitors that [`with_rerun`](Self::with_rerun) replaced, with all
-    /// their evidence. Each lane's oldest comes first. They decide no verdict.
+    /// The run's [setup](crate::Run::setup), followed by its child lanes. A merged report has one
+    /// for each shard.
+    pub fn setups(&self) -> &[LaneReport] {
+        &self.setups
+    }
+
+    /// The tries that [`with_rerun`](Self::with_rerun) replaced, and the child lanes of attempts
+    /// that were retried, with all their evidence. Each lane's oldest comes first. They decide no verdict.
     pub fn superseded(&self) -> &[LaneReport] {
         &self.superseded
     }
@@ -187,10 +196,11 @@ impl Report {
         &self.superseded_failures
     }
 
-    /// The earliest final failure, of a lane, a monitor or the run itself.
+    /// The earliest final failure, of a lane, a monitor, the setup or the run itself.
     #[must_use]
     pub fn failure(&self) -> Option<&Failure> {
-        self.primary_failures().min_by_key(|failure| failure.order())
+        let all = self.rows().filter_map(LaneReport::failure).chain(&self.failures);
+        all.min_by_key(|failure| failure.order())
     }
 
     /// The failures of the run itself, such as a refusal or a report that could not be written.
@@ -203,30 +213,21 @@ impl Report {
         self.warnings.iter().map(String::as_str)
     }
 
-    /// The monitors, then the lanes.
-    pub(crate) fn rows(&self) -> impl Iterator<Item = &LaneReport> {
-        self.monitors.iter().chain(&self.lanes)
-    }
-
-    pub(crate) fn rows_mut(&mut self) -> impl Iterator<Item = &mut LaneReport> {
-        self.monitors.iter_mut().chain(&mut self.lanes)
+    /// The setups, the monitors, then the lanes.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = &LaneReport> + Clone {
+        self.setups.iter().chain(&self.monitors).chain(&self.lanes)
     }
 
     /// The rows, then the superseded tries.
     pub(crate) fn tries_mut(&mut self) -> impl Iterator<Item = &mut LaneReport> {
-        self.monitors.iter_mut().chain(&mut self.lanes).chain(&mut self.superseded)
+        let Self { setups, monitors, lanes, superseded, .. } = self;
+        [setups, monitors, lanes, superseded].into_iter().flatten()
     }
 
-    pub(crate) fn row_mut(&mut self, row: usize) -> &mut LaneReport {
-        match row.checked_sub(self.monitors.len()) {
-            Some(lane) => &mut self.lanes[lane],
-            None => &mut self.monitors[row],
-        }
-    }
-
-    /// The primary failure of each lane and monitor, and all the run's own.
+    /// The primary failure of each row, and all the run's own.
     pub(crate) fn primary_failures(&self) -> impl Iterator<Item = &Failure> {
-        self.rows().filter_map(LaneReport::failure).chain(&self.failures)
+        let of_rows = self.rows().filter_map(LaneReport::failure);
+        of_rows.filter(|failure| failure.role() == Role::Primary).chain(&self.failures)
     }
 
     /// Fails the run for a reason of its own.

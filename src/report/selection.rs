@@ -117,7 +117,11 @@ impl PlanDigest {
     }
 }
 
-/// Stretches of neighbouring lanes that share a plan.
+/// Stretches of neighbouring top-level lanes that share a plan.
 pub(super) fn by_plan(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport]> {
-    lanes.chunk_by(|one, other| Arc::ptr_eq(&one.id.outline, &other.id.outline))
+    let alike = lanes.chunk_by(|one, other| {
+        Arc::ptr_eq(&one.id.outline, &other.id.outline)
+            && one.parent.is_none() == other.parent.is_none()
+    });
+    alike.filter(|lanes| lanes[0].parent.is_none())
 }

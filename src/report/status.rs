@@ -104,6 +104,10 @@ pub enum StopCause {
     Timeout,
     /// One of the run's monitors failed.
     Monitor,
+    /// The run's [setup](crate::Run::setup) failed.
+    Setup,
+    /// A lane failed in one of the run's [waves](crate::Run::waves), so no later wave started.
+    Wave,
     /// The signal of [`Run::cancel_on`](crate::Run::cancel_on) came.
     Cancelled,
     /// The run's future was dropped.
@@ -116,9 +120,9 @@ pub enum StopCause {
 }
 
 impl StopCause {
-    /// Whether the run was stopped by a failure of its own lanes or monitors.
+    /// Whether the run was stopped by a failure of its own lanes, monitors or setup.
     pub(crate) fn is_failure(self) -> bool {
-        matches!(self, Self::MaxFailures | Self::Monitor)
+        matches!(self, Self::MaxFailures | Self::Monitor | Self::Setup | Self::Wave)
     }
 }
 
@@ -129,6 +133,8 @@ impl fmt::Display for StopCause {
             Self::MaxFailures => "the run reached its limit of failed lanes",
             Self::Timeout => "the run's timeout passed",
             Self::Monitor => "a monitor of the run failed",
+            Self::Setup => "the setup failed",
+            Self::Wave => "a wave had a failed lane",
             Self::Cancelled => "the run was cancelled",
             Self::Dropped => "the run's future was dropped",
             Self::Aborted => "the run was aborted",

@@ -19,6 +19,7 @@ use super::failure::Failure;
 use super::lane::{Detail, LaneReport};
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
+use super::place::{Parent, RowKind, WaveNumber};
 use super::run::{Header, Report};
 use super::snapshot::Snapshot;
 use super::status::{Status, StopCause, Verdict};
@@ -66,6 +67,9 @@ struct StoredReport<'a> {
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     monitors: Cow<'a, [LaneReport]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    #[serde(deserialize_with = "lanes_sharing_names")]
+    setups: Cow<'a, [LaneReport]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     reruns: Cow<'a, [Timestamp]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     #[serde(deserialize_with = "lanes_sharing_names")]
@@ -94,6 +98,7 @@ impl Report {
             failures: self.failures.as_slice().into(),
             warnings: self.warnings.as_slice().into(),
             monitors: self.monitors().into(),
+            setups: self.setups().into(),
             lanes: self.lanes().into(),
             reruns: self.reruns.as_slice().into(),
             superseded: self.superseded().into(),
@@ -120,6 +125,7 @@ impl<'de> Deserialize<'de> for Report {
             failures: stored.failures.into_owned(),
             warnings: stored.warnings.into_owned(),
             monitors: stored.monitors.into_owned(),
+            setups: stored.setups.into_owned(),
             lanes: stored.lanes.into_owned(),
             reruns: stored.reruns.into_owned(),
             superseded: stored.superseded.into_owned(),
@@ -148,8 +154,7 @@ where
         fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
             let mut lanes: Vec<LaneReport> = Vec::new();
             while let Some(stored) = list.next_element::<StoredLane<'_>>()? {
-                let before = lanes.last().map(|lane| &lane.id.outline);
-                lanes.push(stored.into_report(before).map_err(A::Error::custom)?);
+                lanes.push(stored.into_report(lanes.last()).map_err(A::Error::custom)?);
             }
             Ok(lanes)
         }
@@ -164,6 +169,12 @@ struct StoredLane<'a> {
     name: Cow<'a, str>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     monitor: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    setup: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parent: Option<Arc<Parent>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    wave: Option<WaveNumber>,
     status: Status,
     attempts: u32,
     start_ns: Nanos,
@@ -203,12 +214,12 @@ struct StoredStep<'a> {
 }
 
 impl StoredLane<'_> {
-    fn into_report(self, neighbour: Option<&Arc<Outline>>) -> Result<LaneReport, String> {
+    fn into_report(self, neighbour: Option<&LaneReport>) -> Result<LaneReport, String> {
         let names = || self.steps.iter().map(|step| &*step.name);
         let same = |outline: &&Arc<Outline>| {
             *outline.plan == *self.plan && outline.steps.iter().map(|name| &**name).eq(names())
         };
-        let outline = match neighbour.filter(same) {
+        let outline = match neighbour.map(|lane| &lane.id.outline).filter(same) {
             Some(outline) => outline.clone(),
             None => Outline::new(
                 (*self.plan).into(),
@@ -241,7 +252,12 @@ impl StoredLane<'_> {
         let mut lane = LaneReport {
             id: LaneId { outline, name: self.name.into() },
             status: self.status,
-            is_monitor: self.monitor,
+            kind: RowKind::of_flags(self.monitor, self.setup),
+            wave: self.wave,
+            parent: match (self.parent, neighbour.and_then(|lane| lane.parent.as_ref())) {
+                (Some(parent), Some(same)) if parent == *same => Some(same.clone()),
+                (parent, _) => parent,
+            },
             attempts: self.attempts,
             start: self.start_ns,
             end: self.end_ns,
@@ -267,7 +283,10 @@ impl Serialize for LaneReport {
         let stored = StoredLane {
             plan: self.id.plan().into(),
             name: self.id.name().into(),
-            monitor: self.is_monitor,
+            monitor: self.is_monitor(),
+            setup: self.is_setup(),
+            parent: self.parent.clone(),
+            wave: self.wave,
             status: self.status,
             attempts: self.attempts,
             start_ns: self.start,

@@ -34,7 +34,7 @@ impl LaneReport {
 }
 
 impl Report {
-    /// The verdict that follows from its lanes, its monitors and its own failures.
+    /// The verdict that follows from its rows and its own failures.
     pub(super) fn verdict_of_contents(&self) -> Verdict {
         let own = if self.failures.is_empty() { Verdict::Passed } else { Verdict::Failed };
         self.rows().map(LaneReport::verdict).fold(own, Verdict::or_worse)
@@ -43,7 +43,9 @@ impl Report {
     /// How many lanes a whole run should have, if it has fewer.
     pub(super) fn is_short_of(&self) -> Option<usize> {
         let selection = &self.header.selection;
-        selection.expected().filter(|&all| selection.place().1 == 1 && self.lanes.len() < all)
+        selection
+            .expected()
+            .filter(|&all| selection.place().1 == 1 && self.top_lanes().count() < all)
     }
 
     /// Takes back a stored pass that the rest of the report contradicts.
@@ -58,7 +60,11 @@ impl Report {
             "the run itself failed".to_owned()
         } else if let Some(all) = self.is_short_of() {
             self.verdict = Verdict::Unknown;
-            format!("it lists only {} of its {}", Number(self.lanes.len()), Count(all, "lane"))
+            format!(
+                "it lists only {} of its {}",
+                Number(self.top_lanes().count()),
+                Count(all, "lane")
+            )
         } else {
             return;
         };
@@ -73,6 +79,8 @@ impl Report {
         };
         Some(if self.verdict == Verdict::Incomplete {
             "the earlier run did not reach its end".to_owned()
+        } else if self.setups.iter().any(|row| is_down(&row)) {
+            "the setup of the earlier run did not pass".to_owned()
         } else if let Some(monitor) = self.monitors.iter().find(is_down) {
             format!("monitor '{}' of the earlier run did not pass", Plain(monitor.id.name()))
         } else if !self.failures.iter().all(|failure| self.is_about_unstarted_lanes(failure)) {

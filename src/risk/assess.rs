@@ -55,7 +55,8 @@ impl Risk {
         &self.ratings
     }
 
-    /// How many lanes ran to a result, rather than being cancelled or never started.
+    /// How many lanes ran to a result, rather than being cancelled or never started. Child lanes
+    /// are not counted.
     pub fn lanes_run(&self) -> usize {
         self.lanes_run
     }
@@ -125,7 +126,7 @@ impl History {
         let mut ratings: Vec<_> =
             failed().flat_map(|(one, failures)| tally.rate_all(&one.subject, failures)).collect();
         ratings.sort_by_key(|rating| (Reverse(rating.level()), rating.failure.order()));
-        let lanes = report.lanes().iter();
+        let lanes = report.top_lanes();
         let lanes_run = lanes.filter(|lane| lane.status().is_success() || lane.failure().is_some());
         let lanes_run = lanes_run.count();
         let usual_lanes = sizes.get(sizes.len() / 2).copied();
@@ -215,7 +216,7 @@ impl<'a> Tally<'a> {
 /// Why the run is too short to rate, if it is.
 fn shortfall(report: &Report, ran: usize, usual: Option<usize>) -> Option<String> {
     let is_short = |count: usize, of: usize| 4 * (count as u128) < 3 * (of as u128);
-    let (selected, offered) = (report.lanes().len(), report.lanes_offered());
+    let (selected, offered) = (report.top_lanes().count(), report.lanes_offered());
     let is_part = report.shard().is_some() || report.is_rerun();
     let (count, verb) =
         if is_part { (offered, "The whole run has only") } else { (ran, "It ran only") };
@@ -234,9 +235,10 @@ fn interruption(report: &Report) -> Option<String> {
         |lane: &&LaneReport| !lane.status().is_success() && lane.failure().is_none();
     let unfinished = report.lanes().iter().filter(is_unfinished).count();
     let cause = report.stop_cause();
+    let is_by_failure = cause.map_or(report.failure().is_some(), StopCause::is_failure);
     let is_from_outside = report.verdict() == Verdict::Incomplete
         || matches!(cause, Some(StopCause::Timeout | StopCause::Aborted))
-        || (unfinished > 0 && !cause.is_some_and(StopCause::is_failure));
+        || (unfinished > 0 && !is_by_failure);
     if is_from_outside {
         return Some("The run was cut short, and not by what failed.".to_owned());
     }
@@ -245,7 +247,8 @@ fn interruption(report: &Report) -> Option<String> {
 }
 
 fn by_failures(report: &Report, ratings: &[Rating]) -> (Level, String) {
-    let failed = report.rows().filter(|lane| lane.failure().is_some()).count();
+    let failed =
+        report.rows().filter_map(LaneReport::failure).filter(|it| !it.facts.of_child).count();
     let worst = ratings.first();
     let (level, reason) = match worst.map(Rating::level) {
         None if report.passed() => (Level::None, "Nothing failed."),

@@ -57,8 +57,13 @@ pub(super) struct Outcome {
 /// What stays the same from one run to the next.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Subject {
-    Lane { plan: Arc<str>, name: SmolStr },
+    Lane {
+        plan: Arc<str>,
+        name: SmolStr,
+    },
     Monitor(SmolStr),
+    /// With its plan's name.
+    Setup(Arc<str>),
     Run,
 }
 
@@ -106,7 +111,7 @@ impl History {
             _ if !ran_out || report.is_rerun() => None,
             Some(_) if report.is_filtered() => None,
             Some(_) => Some(report.lanes_offered()),
-            None => Some(report.lanes().len()),
+            None => Some(report.top_lanes().count()),
         };
         let outcomes = outcomes(report).map(|(outcome, _)| outcome).collect();
         self.runs.push(PastRun {
@@ -131,12 +136,14 @@ pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Vec<&F
         offset.and_then(|offset| started.checked_add(offset)).unwrap_or(started)
     };
     let of_lane = report.rows().filter_map(move |lane| {
-        let failures = lane.failures().filter(|one| one.role() != Role::Witnessed);
+        // A child lane answers for its own failure, which must not make its parent look unreliable.
+        let own = || lane.failures().filter(|one| !one.facts.of_child);
+        let failures = own().filter(|one| one.role() != Role::Witnessed);
         let outcome = Outcome {
             subject: Subject::of(lane),
             started: wall_clock(lane.start()?),
             passed: match lane.status() {
-                _ if lane.failure().is_some() => Some(false),
+                _ if own().any(Failure::is_final) => Some(false),
                 Status::Passed | Status::Flaky if lane.skip_reason().is_none() => Some(true),
                 _ => None,
             },
@@ -144,7 +151,7 @@ pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Vec<&F
             failures: failures.map(Failure::fingerprint).collect(),
         };
         let fails = |one: &&Failure| matches!(one.role(), Role::Primary | Role::Secondary);
-        Some((outcome, lane.failures().filter(fails).collect()))
+        Some((outcome, own().filter(fails).collect()))
     });
     // The try that replaced it speaks for both. This only keeps a copy of it from counting again.
     let superseded = report.superseded().iter().filter_map(move |lane| {
@@ -171,8 +178,10 @@ impl Outcome {
 impl Subject {
     fn of(lane: &LaneReport) -> Self {
         let id = lane.id();
-        if lane.is_monitor {
+        if lane.is_monitor() {
             Self::Monitor(lane.monitor_name().into())
+        } else if lane.is_setup() {
+            Self::Setup(id.outline.plan.clone())
         } else {
             Self::Lane { plan: id.outline.plan.clone(), name: id.name.clone() }
         }

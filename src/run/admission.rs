@@ -8,20 +8,34 @@ use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, Span};
 
 use super::targets::{Batch, Targets};
-use crate::cx::LaneIdentity;
+use crate::cx::{Host, LaneIdentity};
 use crate::error::StepError;
 use crate::guard;
-use crate::lane::{FinishedLane, LaneStart, SharedPlan};
-use crate::report::{LaneId, LaneReport};
-use crate::runtime::{NewRows, RowKind, RunState};
+use crate::lane::{FinishedLane, LaneStart, SetupPart, SharedPlan};
+use crate::plan::Compiled;
+use crate::report::{LaneId, LaneReport, RowKind, WaveNumber};
+use crate::runtime::{NewRows, RunState};
+
+/// The lanes of each plan, by the address of its outline, in each wave.
+type PlanMembers = HashMap<(usize, Option<WaveNumber>), Vec<LaneId>>;
+
+/// What the rows of a run start with.
+#[derive(Clone)]
+pub(super) struct Surroundings {
+    pub(super) run: Arc<RunState>,
+    /// The run's, if there is a subscriber where it was awaited.
+    pub(super) span: Option<Span>,
+    pub(super) host: Option<Arc<Host>>,
+}
 
 /// Consecutive rows of one kind: those that have yet to start, and the tasks of those that have.
 pub(super) struct Admission {
-    run: Arc<RunState>,
+    around: Surroundings,
     first_row: u32,
     rows: NewRows,
-    /// Each plan, and how many of its lanes have been admitted.
-    plans: Vec<(Arc<SharedPlan>, u32)>,
+    plans: Vec<AdmittedPlan>,
+    /// Only a plan with a barrier needs these.
+    members: Option<PlanMembers>,
     /// Targets, with the position of their plan.
     batches: VecDeque<(usize, Box<dyn Targets>)>,
     /// Lanes of the first batch that are admitted and not yet spawned.
@@ -33,30 +47,26 @@ pub(super) struct Admission {
     dispatch: Option<Dispatch>,
 }
 
+struct AdmittedPlan {
+    compiled: Arc<Compiled>,
+    /// What its lanes share in the latest wave that had any, and how many of them are admitted.
+    wave: Option<(Arc<SharedPlan>, u32)>,
+}
+
 impl Admission {
-    /// `lanes` are those of `batches`, and their rows are numbered from `first_row`.
+    /// The rows of `batches` are numbered from `first_row`.
     pub(super) fn new(
-        run: &Arc<RunState>,
-        span: Option<&Span>,
-        (kind, first_row): (RowKind, u32),
-        lanes: &[LaneReport],
+        around: Surroundings,
+        kind: RowKind,
+        first_row: u32,
         batches: Vec<Batch>,
     ) -> Self {
         let (mut plans, mut positions) = (Vec::new(), HashMap::new());
-        // Only a plan with a barrier needs these.
-        let members = std::cell::LazyCell::new(|| {
-            let mut by_plan = HashMap::<_, Vec<LaneId>>::new();
-            for LaneReport { id, .. } in lanes {
-                by_plan.entry(Arc::as_ptr(&id.outline)).or_default().push(id.clone());
-            }
-            by_plan
-        });
+        let count: usize = batches.iter().map(|batch| batch.targets.len()).sum();
         let with_plan = |Batch { plan, targets }| {
             let position = *positions.entry(Arc::as_ptr(&plan).addr()).or_insert(plans.len());
             if position == plans.len() {
-                let its =
-                    || members.get(&Arc::as_ptr(&plan.outline)).map_or(&[][..], |ids| ids).into();
-                plans.push((Arc::new(SharedPlan::new(plan.clone(), span.cloned(), its)), 0));
+                plans.push(AdmittedPlan { compiled: plan, wave: None });
             }
             (position, targets)
         };
@@ -64,9 +74,29 @@ impl Admission {
         let dispatch = tracing::dispatcher::get_default(|current| {
             (!current.is::<NoSubscriber>()).then(|| current.clone())
         });
-        let rows = NewRows::new(kind, first_row..first_row + lanes.len() as u32);
-        let (run, admitted, tasks) = (run.clone(), Vec::new(), Vec::new());
-        Self { run, first_row, rows, plans, batches, admitted, tasks, running: 0, dispatch }
+        let rows = NewRows::new(kind, first_row..first_row + count as u32);
+        let (members, admitted, tasks) = Default::default();
+        Self {
+            around,
+            first_row,
+            rows,
+            plans,
+            members,
+            batches,
+            admitted,
+            tasks,
+            running: 0,
+            dispatch,
+        }
+    }
+
+    pub(super) fn first_row(&self) -> u32 {
+        self.first_row
+    }
+
+    /// Has the rows that are yet to start run within `host`.
+    pub(super) fn set_host(&mut self, host: Option<Arc<Host>>) {
+        self.around.host = host;
     }
 
     /// The position of the next lane.
@@ -79,17 +109,27 @@ impl Admission {
         self.running
     }
 
-    /// Prepares the next lane, whose identity is `id`.
-    pub(super) fn admit(&mut self, id: LaneId) {
+    /// Prepares the next of `all` its rows.
+    pub(super) fn admit(&mut self, all: &[LaneReport], setup: Option<Box<SetupPart>>) {
+        let LaneReport { id, wave, .. } = &all[self.next()];
         while self.batches[0].1.len() == self.admitted.len() {
             self.spawn();
             self.batches.pop_front();
         }
-        let row = self.run.control().rows().add(&mut self.rows).expect("every lane has a row");
-        let (plan, members) = &mut self.plans[self.batches[0].0];
-        let identity = LaneIdentity { id, row, run: self.run.clone() };
-        self.admitted.push(LaneStart::new(identity, plan.clone(), *members));
-        *members += 1;
+        let Surroundings { run, span, host } = &self.around;
+        let row = run.control().rows().add(&mut self.rows).expect("every lane has a row");
+        let plan = &mut self.plans[self.batches[0].0];
+        plan.wave.take_if(|(shared, _)| shared.wave() != *wave);
+        let (shared, admitted) = plan.wave.get_or_insert_with(|| {
+            let members = || {
+                let by_plan = self.members.get_or_insert_with(|| members_of(all));
+                by_plan.remove(&(Arc::as_ptr(&id.outline).addr(), *wave)).unwrap_or_default().into()
+            };
+            (Arc::new(SharedPlan::new(plan.compiled.clone(), span.clone(), *wave, members)), 0)
+        });
+        let identity = LaneIdentity { id: id.clone(), row, run: run.clone(), host: host.clone() };
+        self.admitted.push(LaneStart::new(identity, shared.clone(), *admitted, setup));
+        *admitted += 1;
         self.running += 1;
     }
 
@@ -118,4 +158,12 @@ impl Admission {
         panics.extend(self.plans.into_iter().filter_map(|plan| guard::discard(plan).err()));
         panics
     }
+}
+
+fn members_of(lanes: &[LaneReport]) -> PlanMembers {
+    let mut by_plan = HashMap::<_, Vec<_>>::new();
+    for LaneReport { id, wave, .. } in lanes {
+        by_plan.entry((Arc::as_ptr(&id.outline).addr(), *wave)).or_default().push(id.clone());
+    }
+    by_plan
 }

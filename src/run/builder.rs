@@ -7,8 +7,10 @@ use super::monitor::RunMonitor;
 use super::outputs::Outputs;
 use super::secrets::GivenSecrets;
 use super::selector::Selector;
+use super::setup::RunSetup;
 use super::stop_signals::StopSignals;
 use super::strictness::Strictness;
+use super::waves::Waves;
 use crate::error::StepError;
 use crate::limits::{Limits, MAX_NAME};
 use crate::output::{Observer, Sweeping};
@@ -45,7 +47,9 @@ pub struct Run {
     pub(super) name: String,
     pub(super) lanes: LaneList,
     pub(super) monitors: Vec<RunMonitor>,
+    pub(super) setup: RunSetup,
     pub(super) selector: Selector,
+    pub(super) waves: Option<Waves>,
     pub(super) concurrency: Option<usize>,
     pub(super) rules: Rules,
     pub(super) strictness: Strictness,
@@ -72,7 +76,9 @@ impl Run {
             name: bounded(&name.into(), MAX_NAME),
             lanes: LaneList::default(),
             monitors: Vec::new(),
+            setup: RunSetup::default(),
             selector: Selector::default(),
+            waves: None,
             concurrency: None,
             rules: Rules::default(),
             strictness: Strictness::default(),
@@ -122,8 +128,9 @@ impl Run {
 
     /// What a rerun compares with the earlier report.
     pub(super) fn rerun_context(&self) -> RerunContext<'_> {
-        let Self { name, lanes, monitors, strictness, .. } = self;
-        RerunContext { name, lanes: lanes.reports(), monitors, strictness: *strictness }
+        let Self { name, lanes, monitors, setup, strictness, .. } = self;
+        let setup = setup.plan().map(|plan| &*plan.outline);
+        RerunContext { name, lanes: lanes.reports(), monitors, setup, strictness: *strictness }
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::monitor::RunMonitor;
 use super::strictness::Strictness;
-use crate::report::{LaneId, LaneReport, Report, Status, Verdict};
+use crate::report::{LaneId, LaneReport, Report, Status, Verdict, families};
+use crate::shape::Outline;
 use crate::text::Plain;
 
 /// What a rerun keeps of the earlier report.
@@ -14,6 +15,7 @@ pub(super) struct Earlier {
     trouble: Option<String>,
     had_warnings: bool,
     monitors: HashSet<String>,
+    setups: Vec<Arc<Outline>>,
     /// Each id holds the steps that its lane had then.
     succeeded: HashMap<LaneId, Status>,
 }
@@ -32,18 +34,25 @@ pub(super) struct RerunContext<'a> {
     pub(super) name: &'a str,
     pub(super) lanes: &'a [LaneReport],
     pub(super) monitors: &'a [RunMonitor],
+    pub(super) setup: Option<&'a Outline>,
     pub(super) strictness: Strictness,
 }
 
 impl Earlier {
     pub(super) fn new(earlier: &Report) -> Self {
-        let succeeded = earlier.lanes().iter().filter(|lane| lane.verdict() == Verdict::Passed);
+        let has_passed = |lane: &LaneReport| lane.verdict() == Verdict::Passed;
+        let succeeded = families(earlier.lanes()).filter(|family| family.iter().all(has_passed));
+        let status = |family: &[LaneReport]| {
+            let is_flaky = family.iter().any(|lane| lane.status == Status::Flaky);
+            (family[0].id.clone(), if is_flaky { Status::Flaky } else { family[0].status })
+        };
         Self {
             name: earlier.header.name.clone(),
             trouble: earlier.trouble_outside_lanes(),
             had_warnings: earlier.warnings().len() > 0,
             monitors: earlier.monitors().iter().map(|one| one.monitor_name().to_owned()).collect(),
-            succeeded: succeeded.map(|lane| (lane.id().clone(), lane.status())).collect(),
+            setups: families(earlier.setups()).map(|setup| setup[0].id.outline.clone()).collect(),
+            succeeded: succeeded.map(status).collect(),
         }
     }
 
@@ -76,6 +85,9 @@ impl Earlier {
         }
         if run.strictness.warnings && self.had_warnings {
             return Some("fail_on_warnings is set, and the earlier run had warnings".to_owned());
+        }
+        if run.setup.is_some_and(|now| self.setups.iter().all(|then| then.names() != now.names())) {
+            return Some("the earlier run had no setup with these steps".to_owned());
         }
         self.trouble.clone().or_else(|| {
             let new = run.monitors.iter().find(|one| !self.monitors.contains(one.name()))?;

@@ -7,11 +7,12 @@ use super::outputs::Outputs;
 use super::refusal::refusal;
 use super::secrets::late_name_warning;
 use super::strictness::Strictness;
+use super::verdict::{is_unfinished, own_failures, verdict};
 use crate::blocking::on_thread;
 use crate::error::StepError;
-use crate::report::{EventKind, LaneReport, Nanos, Report, Status, StopCause, Verdict};
+use crate::report::{EventKind, LaneReport, Nanos, Report, Status, StopCause};
 use crate::runtime::RunState;
-use crate::text::{Count, Time};
+use crate::text::Count;
 
 /// Gives the warnings that were gathered around the run.
 pub(super) type OutsideWarnings = Box<dyn FnOnce() -> Vec<String> + Send>;
@@ -66,7 +67,11 @@ impl Ending {
                 && (lane.skip_reason().is_some()
                     || lane.steps().all(|step| step.status() == Status::Skipped))
         };
-        if !report.lanes.is_empty() && report.lanes.iter().all(checked_nothing) {
+        let is_setup_skipped =
+            report.setups.first().is_some_and(|it| it.attempts > 0 && it.skip_reason().is_some());
+        if (!report.lanes.is_empty() || is_setup_skipped)
+            && report.lanes.iter().all(checked_nothing)
+        {
             report.warnings.push("every lane was skipped, so the run proves nothing".to_owned());
         }
     }
@@ -83,32 +88,8 @@ impl Ending {
 
     fn judge(&mut self) {
         let (now, cause) = (self.run.now(), self.run.control().stop_cause());
-        let (mut failed, mut unfinished, mut not_run, mut flaky) = (false, false, 0, 0);
-        for lane in self.report.rows() {
-            failed |= lane.status == Status::Failed;
-            unfinished |= !lane.status.is_success() && lane.status != Status::Failed;
-            not_run += usize::from(lane.status == Status::NotRun);
-            flaky += usize::from(lane.status == Status::Flaky);
-        }
-        if let (Some(StopCause::Timeout), Some(limit), 1..) =
-            (cause, self.run.rules().timeout, not_run)
-        {
-            let mut error = refusal(format!(
-                "the run's timeout of {} passed before {} could start",
-                Time(limit),
-                Count(not_run, "lane")
-            ));
-            error.class_mut().timeout = true;
+        for error in own_failures(&self.run, &self.report, self.strictness) {
             self.fail(error, now);
-        }
-        if self.strictness.flaky && flaky > 0 {
-            self.fail(
-                refusal(format!(
-                    "fail_on_flaky is set, and {} passed only after a retry",
-                    Count(flaky, "lane")
-                )),
-                now,
-            );
         }
         self.gather_warnings();
         self.judge_warnings(now);
@@ -116,19 +97,12 @@ impl Ending {
         report.duration = now;
         // A request to stop that came too late to stop anything is not worth telling of.
         let late = |cause: &StopCause| {
-            !unfinished
-                && matches!(
-                    cause,
-                    StopCause::MaxFailures | StopCause::Cancelled | StopCause::Dropped
-                )
+            matches!(cause, StopCause::MaxFailures | StopCause::Cancelled | StopCause::Dropped)
+                && !is_unfinished(report)
         };
         report.stopped = cause.filter(|cause| !late(cause));
         report.stopped_at = report.stopped.and(self.run.sinks().stopped_at());
-        report.verdict = match (failed || !report.failures.is_empty(), unfinished) {
-            (true, _) => Verdict::Failed,
-            (false, true) => Verdict::Cancelled,
-            (false, false) => Verdict::Passed,
-        };
+        report.verdict = verdict(report);
     }
 
     /// This blocks.
@@ -139,7 +113,7 @@ impl Ending {
         journal.inspect(|journal| self.report.read_leftovers(&journal.folder));
         if !self.write_errors.is_empty() {
             // An artifact that is still in memory has no file, so the report must carry it.
-            for lane in self.report.rows_mut() {
+            for lane in self.report.tries_mut() {
                 let unwritten = lane
                     .artifacts_mut()
                     .iter_mut()

@@ -6,17 +6,17 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tracing::instrument::WithSubscriber;
-use tracing::subscriber::NoSubscriber;
 
 use super::builder::Run;
 use super::refusal::refusal;
-use super::supervisor::{blank_report, supervise};
+use super::supervisor::{blank_report, span_of, supervise};
 use crate::redact::Secrets;
 use crate::report::{Nanos, Report, StopCause};
 
 /// The future of a [`Run`], which starts when it is first polled.
 ///
-/// When it completes, nothing that the run started is alive.
+/// When it completes, nothing that the run started is alive. Within a step, give the run to
+/// [`Cx::run`](crate::Cx::run) instead, or the outer run knows nothing of its lanes.
 ///
 /// # Cancel safety
 ///
@@ -60,13 +60,11 @@ impl Future for RunFuture {
             };
             let (_awaited, dropped) = oneshot::channel();
             run.signals.add(StopCause::Dropped, dropped);
-            // With no subscriber, `tracing` hands events to `log`. Setting even an empty one would end
-            // that for the whole process, and each span would be logged as an error.
-            let supervisor = if tracing::dispatcher::get_default(|it| it.is::<NoSubscriber>()) {
-                runtime.spawn(supervise(*run, None))
-            } else {
-                let span = tracing::error_span!(target: "laneway", "run", name = run.name());
-                runtime.spawn(supervise(*run, Some(span)).with_current_subscriber())
+            #[cfg(feature = "harness")]
+            super::strays::adopt(&mut run);
+            let supervisor = match span_of(&run) {
+                None => runtime.spawn(supervise(*run, None)),
+                span => runtime.spawn(supervise(*run, span).with_current_subscriber()),
             };
             self.started = Some(Supervised { supervisor, blank, _awaited });
         }

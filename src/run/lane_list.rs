@@ -6,7 +6,7 @@ use super::targets::Batch;
 use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::plan::Plan;
-use crate::report::{LaneId, LaneReport};
+use crate::report::{LaneId, LaneReport, RowKind};
 
 #[derive(Default)]
 pub(super) struct LaneList {
@@ -34,7 +34,7 @@ impl LaneList {
                 let (name, target) = split(item)?;
                 self.reports.push(LaneReport::not_run(
                     LaneId { outline: plan.compiled.outline.clone(), name },
-                    false,
+                    RowKind::Lane,
                 ));
                 targets.push(target);
             }
@@ -48,12 +48,23 @@ impl LaneList {
         listed.flatten().map_err(explain)
     }
 
+    /// Puts the lanes of `other` after the first `position` batches.
+    pub(super) fn insert(&mut self, position: usize, other: Self) {
+        let before: usize = self.batches[..position].iter().map(|batch| batch.targets.len()).sum();
+        self.reports.splice(before..before, other.reports);
+        self.batches.splice(position..position, other.batches);
+    }
+
     pub(super) fn len(&self) -> usize {
         self.reports.len()
     }
 
     pub(super) fn reports(&self) -> &[LaneReport] {
         &self.reports
+    }
+
+    pub(super) fn reports_mut(&mut self) -> &mut [LaneReport] {
+        &mut self.reports
     }
 
     pub(super) fn batches(&self) -> &[Batch] {

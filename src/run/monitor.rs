@@ -11,7 +11,7 @@ use crate::error::StepResult;
 use crate::graph::{Graph, Wiring};
 use crate::limits::MAX_NAME;
 use crate::plan::{Compiled, MonitorStart, Settings};
-use crate::report::{LaneId, LaneReport, Origin};
+use crate::report::{LaneId, LaneReport, Origin, RowKind};
 use crate::shape::Outline;
 use crate::text::bounded;
 use crate::wait::Monitor;
@@ -45,13 +45,15 @@ impl RunMonitor {
     }
 
     /// Its row in the report of the run named `run`, and what runs there.
-    pub(super) fn into_row(self, run: &Arc<str>) -> (LaneReport, Batch) {
+    pub(super) fn row(&self, run: &Arc<str>) -> (LaneReport, Batch) {
         let graph = Graph::new(0, 1, Wiring::default());
         let outline = Outline::new(run.clone(), [self.name.clone()].into(), graph);
         let outline = outline.expect("one name cannot be repeated");
-        let report =
-            LaneReport::not_run(LaneId { outline: outline.clone(), name: self.name }, true);
-        let settings = Settings { monitor: Some(self.start), ..Settings::default() };
+        let report = LaneReport::not_run(
+            LaneId { outline: outline.clone(), name: self.name.clone() },
+            RowKind::Monitor,
+        );
+        let settings = Settings { monitor: Some(self.start.clone()), ..Settings::default() };
         let plan = Arc::new(Compiled { outline, steps: Vec::new(), settings });
         (report, Batch { plan, targets: Box::new(vec![()].into_iter()) })
     }

@@ -38,6 +38,14 @@ impl Outputs {
         self.folder.is_none() && self.files.is_empty() && self.keep_earlier.is_none()
     }
 
+    /// The first option that was set, if any.
+    pub(super) fn first_option(&self) -> Option<&'static str> {
+        let of_folder = self.folder.as_ref().map(|_| "report_dir");
+        of_folder
+            .or(self.keep_earlier.map(|_| "keep_earlier"))
+            .or(self.files.first().map(|file| file.0))
+    }
+
     /// Starts the journal, and clears away what an earlier run wrote. This blocks.
     pub(super) fn open(
         &mut self,

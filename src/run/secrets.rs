@@ -8,6 +8,7 @@ use crate::error::StepError;
 use crate::plan::Compiled;
 use crate::redact::Secrets;
 use crate::report::{LaneReport, Report};
+use crate::runtime::RunState;
 
 /// What [`Run::redact`](crate::Run::redact) was given, and where.
 #[derive(Default)]
@@ -17,6 +18,15 @@ impl GivenSecrets {
     #[track_caller]
     pub(super) fn push(&mut self, secret: String) {
         self.0.push((secret, Location::caller()));
+    }
+
+    /// Adds them to those of a run that is under way.
+    pub(super) fn move_into(&mut self, run: &RunState) {
+        for (secret, at) in self.0.drain(..) {
+            if let Err(problem) = run.secrets().add(&secret) {
+                run.warn(&format!("run '{}'", run.name()), problem, at);
+            }
+        }
     }
 
     /// Moves them to `secrets`, and gives the warnings.

@@ -44,6 +44,26 @@ impl Selector {
         self.allow_empty
     }
 
+    /// The first option that picks among the lanes, if any is set.
+    pub(super) fn picking_option(&self) -> Option<&'static str> {
+        let options = [
+            (self.shard.is_some(), "shard"),
+            (!self.filters.is_empty(), "filter"),
+            (self.earlier.is_some(), "rerun"),
+            (!matches!(self.split, Split::Hash), "a split"),
+        ];
+        options.into_iter().find_map(|(is_set, option)| is_set.then_some(option))
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        match self.shard {
+            Some(Shard { index, of }) if !(1..=of).contains(&index) => {
+                Err(format!("shard {index} of {of} is out of range: shards count from 1"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// `None` unless this is a rerun.
     pub(super) fn proven(&self, run: RerunContext<'_>) -> Option<Proven> {
         Some(self.earlier.as_ref()?.proven(run))
@@ -90,11 +110,6 @@ impl Selector {
     /// Whether each lane is in the shard and passes the filters. `selection` gets the digests.
     fn pick(&self, lanes: &[LaneReport], selection: &mut Selection) -> StepResult<Vec<bool>> {
         let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
-        if !(1..=of).contains(&index) {
-            return Err(refusal(format!(
-                "shard {index} of {of} is out of range: shards count from 1"
-            )));
-        }
         let ids = || lanes.iter().map(LaneReport::id);
         let shards = self.split.assign(lanes, of);
         if of > 1 && !matches!(self.split, Split::Hash) {

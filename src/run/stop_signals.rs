@@ -23,6 +23,10 @@ impl StopSignals {
         self.pending.push((cause, Box::pin(signal.map(drop))));
     }
 
+    pub(super) fn has(&self, cause: StopCause) -> bool {
+        self.pending.iter().any(|(its, _)| *its == cause)
+    }
+
     /// Runs `work`, stopping the run for any signal that comes first or meanwhile.
     pub(super) async fn during<O>(&mut self, run: &RunState, work: impl Future<Output = O>) -> O {
         let mut work = pin!(work);

@@ -1,29 +1,26 @@
 //! The task that sees a run through, whether or not anyone still awaits it.
 
-use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
+use std::mem::take;
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use tokio::task::unconstrained;
 use tracing::Span;
+use tracing::subscriber::NoSubscriber;
 
-use super::admission::Admission;
+use super::admission::Surroundings;
 use super::builder::Run;
-use super::checks::{check_for_secrets, select_and_check};
+use super::checks::check_for_secrets;
+use super::execution::{Ended, Execution, plan_rows};
 use super::finish::Ending;
-use super::pace::Pace;
 use super::refusal::refusal;
-use super::stop_signals::StopSignals;
 use crate::blocking::on_thread;
 use crate::guard;
 use crate::output::Sinks;
 use crate::redact::Secrets;
-use crate::report::{EventKind, Header, Nanos, Report, Selection, StopCause};
-use crate::runtime::{Clock, RowKind, RunConfig, RunState, StopLevel};
+use crate::report::{EventKind, Header, Nanos, Report, Selection};
+use crate::runtime::{Clock, RunConfig, RunState};
 use crate::watchdog::WatchedRun;
-
-/// How many lanes are started, or reports gathered, between two looks at the signals.
-const BATCH: usize = 256;
 
 /// The report of a run before anything has happened.
 pub(super) fn blank_report(run: &Run) -> Report {
@@ -48,19 +45,13 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
     check_for_secrets(&mut run, &secrets);
     let mut report = blank_report(&run);
     report.warnings = warnings;
-    report.header.selection = select_and_check(&mut run);
+    let rows = plan_rows(&mut run, &mut report);
     if guard::catch(|| drop(tokio::time::sleep(std::time::Duration::ZERO))).is_err() {
         let problem = "the tokio runtime has no timer: build it with `enable_time`";
         run.refusals.push(refusal(problem.to_owned()));
     }
-    let (lanes, batches) = run.lanes.into_parts();
-    report.lanes = lanes;
-    report.header.plans.add(batches.iter().map(|batch| &batch.plan.outline));
-    let monitors = run.monitors.into_iter().map(|monitor| monitor.into_row(&report.header.name));
-    let (monitors, monitor_batches) = monitors.unzip();
-    report.monitors = monitors;
 
-    let (mut outputs, mut journal, mut write_errors) = (run.outputs, None, Vec::new());
+    let (mut outputs, mut journal, mut write_errors) = (take(&mut run.outputs), None, Vec::new());
     if !outputs.is_empty() {
         let limits = run.limits.clone();
         let open = move || (outputs.open(&report, &limits), outputs, report);
@@ -70,109 +61,36 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
         name: report.header.name.clone(),
         seed: report.seed(),
         clock,
-        limits: run.limits,
-        rules: run.rules,
-        sinks: Sinks::new(run.observers, journal, run.sweeping),
-        secrets,
-        has_monitors: !report.monitors.is_empty(),
+        limits: run.limits.clone(),
+        rules: run.rules.clone(),
+        sinks: Arc::new(Sinks::new(take(&mut run.observers), journal, take(&mut run.sweeping))),
+        secrets: Arc::new(secrets),
+        is_watched: !report.monitors.is_empty() || !report.setups.is_empty(),
+        nesting: None,
     });
     let started = EventKind::RunStarted { name: state.name().clone(), lanes: report.lanes.len() };
     state.sinks().announce(Nanos(0), started);
 
-    let admission =
-        |rows, lanes, batches| Admission::new(&state, span.as_ref(), rows, lanes, batches);
-    let mut monitors = admission((RowKind::Monitor, 0), &report.monitors, monitor_batches);
-    let mut lanes =
-        admission((RowKind::Lane, report.monitors.len() as u32), &report.lanes, batches);
-    if run.refusals.is_empty() {
-        let concurrency = run.concurrency.unwrap_or(usize::MAX);
-        run_rows(&state, &mut report, [&mut monitors, &mut lanes], concurrency, &mut run.signals)
-            .await;
-    } else {
-        state.stop(StopLevel::Drain, StopCause::Refused);
-    }
+    let first_rows =
+        [&report.monitors, &report.setups, &report.lanes].map(|rows| state.registry().count(rows));
+    let around = Surroundings { run: state.clone(), span, host: None };
+    let Ended { run, mut report, .. } =
+        Execution::new(run, report, around, rows, first_rows).carry_out().await;
+    state.registry().finish(&mut report);
 
     let mut ending =
         Ending { run: state, report, outputs, write_errors, strictness: run.strictness };
     let now = clock.now();
     run.refusals.into_iter().chain(run.failures).for_each(|error| ending.fail(error, now));
     run.signals.close(now).into_iter().for_each(|(at, panic)| ending.fail(panic, at));
-    monitors.close().into_iter().chain(lanes.close()).for_each(|panic| ending.fail(panic, now));
     ending.report.warnings.extend(run.outside_warnings.into_iter().flat_map(|collect| collect()));
     ending.finish().await
 }
 
-/// Admits monitors and lanes and gathers their reports, until none is running.
-async fn run_rows(
-    run: &RunState,
-    report: &mut Report,
-    [monitors, lanes]: [&mut Admission; 2],
-    concurrency: usize,
-    signals: &mut StopSignals,
-) {
-    let (control, count) = (run.control(), report.lanes.len());
-    let may_admit = |position: usize| {
-        // The first are admitted together, so that a quick failure does not decide which of them run.
-        let is_among_first = position < concurrency;
-        if !is_among_first && run.rules().timeout.is_some_and(|limit| run.now() >= limit.into()) {
-            run.stop(StopLevel::Drain, StopCause::Timeout);
-        }
-        !control.signals().cancelled() && (is_among_first || control.stop_cause().is_none())
-    };
-    let (mut pace, mut ended) = (Pace::default(), Vec::new());
-    signals.during(run, async {}).await;
-    if !control.signals().cancelled() {
-        report.monitors.iter().for_each(|monitor| monitors.admit(monitor.id.clone()));
-        monitors.spawn();
-    }
-    loop {
-        let end = count.min(lanes.next() + BATCH);
-        while lanes.next() < end && lanes.running() < concurrency && may_admit(lanes.next()) {
-            lanes.admit(report.lanes[lanes.next()].id.clone());
-        }
-        lanes.spawn();
-        let more =
-            lanes.next() < count && control.stop_cause().is_none_or(|_| may_admit(lanes.next()));
-        let wanted = match (more, lanes.running()) {
-            (true, running) => usize::from(running >= concurrency),
-            (false, 0) if monitors.running() == 0 => return,
-            (false, 0) => {
-                control.end_lanes();
-                monitors.running()
-            }
-            (false, running) => running.min(BATCH),
-        };
-        let gather = async {
-            if wanted == 0 {
-                pace.after_batch().await;
-            }
-            if let Some(journal) = run.sinks().journal.as_ref().filter(|it| more && it.is_behind())
-            {
-                journal.caught_up().await;
-            }
-            tokio::task::consume_budget().await;
-            poll_fn(|task| run.finished().poll_collect(wanted, &mut ended, task)).await;
-        };
-        signals.during(run, gather).await;
-        for row in ended.drain(..) {
-            let Some((_, task)) = lanes.collect(row).or_else(|| monitors.collect(row)) else {
-                continue;
-            };
-            pace.lane_ended();
-            // The task is a few instructions from its end, if it is not there already.
-            match unconstrained(task).await {
-                Ok(finished) => *report.row_mut(row as usize) = finished.into_report(),
-                Err(error) => {
-                    let problem =
-                        format!("lane {} broke down: {error}", report.row_mut(row as usize).id);
-                    report.fail(
-                        refusal(problem),
-                        run.now(),
-                        run.limits().message_bytes,
-                        run.secrets(),
-                    );
-                }
-            }
-        }
-    }
+/// The span of a run, if there is a subscriber here.
+pub(super) fn span_of(run: &Run) -> Option<Span> {
+    // With no subscriber, `tracing` hands events to `log`. Setting even an empty one would end
+    // that for the whole process, and each span would be logged as an error.
+    let has_subscriber = tracing::dispatcher::get_default(|it| !it.is::<NoSubscriber>());
+    has_subscriber.then(|| tracing::error_span!(target: "laneway", "run", name = run.name()))
 }

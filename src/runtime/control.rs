@@ -1,7 +1,7 @@
 //! Changing a run's signals, and waking its lanes to read them.
 
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::clock::Clock;
 use super::rows::Rows;
@@ -26,6 +26,8 @@ struct Reasons {
     snapshot_requests: Vec<Failure>,
     /// The start and end of the run's one freeze.
     freeze: Option<(Nanos, Option<Nanos>)>,
+    /// The runs of child lanes that freeze and thaw with this one. Their locks come after its lock.
+    followers: Vec<Weak<Control>>,
 }
 
 impl Control {
@@ -84,13 +86,31 @@ impl Control {
             reasons.freeze = Some((self.clock.now(), None));
             // No lane need wake in order to start nothing.
             self.store(&reasons, |signals| signals.with_frozen(true));
+            reasons.followers().for_each(|follower| _ = follower.freeze());
         }
         first
+    }
+
+    /// Has `follower` freeze and thaw with this run.
+    pub(super) fn lead(&self, follower: &Arc<Control>) {
+        let mut reasons = lock(&self.reasons);
+        match reasons.freeze {
+            Some((_, Some(_))) => return,
+            Some((_, None)) => _ = follower.freeze(),
+            None => {}
+        }
+        if reasons.followers.len() == reasons.followers.capacity() {
+            reasons.followers.retain(|other| other.strong_count() > 0);
+            let left = reasons.followers.len();
+            reasons.followers.reserve(left);
+        }
+        reasons.followers.push(Arc::downgrade(follower));
     }
 
     pub(super) fn thaw(&self) {
         let mut reasons = lock(&self.reasons);
         reasons.freeze = reasons.freeze.map(|(start, _)| (start, Some(self.clock.now())));
+        reasons.followers().for_each(|follower| follower.thaw());
         self.publish(reasons, |signals| signals.with_frozen(false));
     }
 
@@ -121,6 +141,10 @@ impl Control {
 }
 
 impl Reasons {
+    fn followers(&self) -> impl Iterator<Item = Arc<Control>> {
+        self.followers.iter().filter_map(Weak::upgrade)
+    }
+
     fn raise(&mut self, level: StopLevel, cause: StopCause) -> bool {
         let rises = self.stop.is_none_or(|(reached, _)| reached < level);
         if rises {

@@ -10,7 +10,7 @@ use crate::report::Role;
 pub(super) struct FailureCounts {
     failures: AtomicU64,
     failed_lanes: AtomicUsize,
-    /// Snapshots asked for at final failures, at retried ones and by the run.
+    /// Snapshots asked for at final failures, at retried or known ones, and by the run.
     snapshots: [AtomicUsize; 3],
 }
 
@@ -29,7 +29,7 @@ impl FailureCounts {
     pub(super) fn snapshot(&self, role: Role) -> usize {
         let sort = match role {
             Role::Primary | Role::Secondary => 0,
-            Role::Retried => 1,
+            Role::Retried | Role::Known => 1,
             Role::Witnessed | Role::Hook => 2,
         };
         self.snapshots[sort].fetch_add(1, Relaxed) + 1

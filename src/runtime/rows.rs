@@ -1,4 +1,4 @@
-//! The rows of a run. A row is a lane or a monitor of the run, as the journal numbers it and as
+//! The rows of a run. A row is a lane, a setup or a monitor of the run, as the journal numbers it and as
 //! the run wakes it.
 //!
 //! Rows can be added at any time. They come in blocks, which are freed as their rows end, so lanes
@@ -11,16 +11,9 @@ use std::task::{Wake, Waker};
 use super::clock::Clock;
 use super::shared_timer::SharedTimer;
 use crate::guard::lock;
-use crate::report::Nanos;
+use crate::report::{Nanos, RowKind};
 
 const BLOCK: usize = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum RowKind {
-    Lane,
-    /// A monitor of the whole run.
-    Monitor,
-}
 
 #[derive(Default)]
 pub(crate) struct Rows {
@@ -87,6 +80,12 @@ impl Row {
     #[inline]
     pub(crate) fn number(&self) -> u32 {
         self.number
+    }
+
+    /// What it is within its own run, which may be one of child lanes.
+    #[inline]
+    pub(crate) fn kind(&self) -> RowKind {
+        self.kind
     }
 
     #[inline]

@@ -21,3 +21,15 @@ pub(crate) struct Rules {
     pub(crate) keep_on_failure: bool,
     pub(crate) without_panic_hook: bool,
 }
+
+impl Rules {
+    /// The rules for child lanes that were given these, inside a run that has `outer`.
+    pub(super) fn within(self, outer: &Self) -> Self {
+        Self {
+            timeout: self.timeout,
+            max_failures: self.max_failures,
+            snapshot_on_cancel: self.snapshot_on_cancel || outer.snapshot_on_cancel,
+            ..outer.clone()
+        }
+    }
+}

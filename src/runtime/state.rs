@@ -1,8 +1,11 @@
 //! All that the lanes of one run share, and what one lane's failure means for the others.
+//!
+//! The child lanes of one `Cx::run` are a run too, with rules and signals of their own. For the
+//! rest, such as keys, sinks and the freeze, it turns to the outermost run, which is its *root*.
 
 use std::fmt::Display;
 use std::panic::Location;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::clock::Clock;
 use super::control::Control;
@@ -10,6 +13,7 @@ use super::counts::FailureCounts;
 use super::finished::FinishedRows;
 use super::freeze::Freeze;
 use super::locks::KeyTable;
+use super::registry::Registry;
 use super::rules::{Rules, Stop};
 use super::signals::StopLevel;
 use super::warnings::{Warning, Warnings};
@@ -18,7 +22,7 @@ use crate::guard::lock;
 use crate::limits::Limits;
 use crate::output::Sinks;
 use crate::redact::Secrets;
-use crate::report::{Actor, EventKind, Failure, Nanos, Role, StopCause};
+use crate::report::{Actor, EventKind, Failure, Nanos, Parent, Role, RowKind, StopCause};
 
 /// What a [`RunState`] is made from.
 pub(crate) struct RunConfig {
@@ -27,9 +31,20 @@ pub(crate) struct RunConfig {
     pub(crate) clock: Clock,
     pub(crate) limits: Limits,
     pub(crate) rules: Rules,
-    pub(crate) sinks: Sinks,
-    pub(crate) secrets: Secrets,
-    pub(crate) has_monitors: bool,
+    pub(crate) sinks: Arc<Sinks>,
+    pub(crate) secrets: Arc<Secrets>,
+    /// Whether it has a monitor or a setup, whose failure has every lane take a snapshot.
+    pub(crate) is_watched: bool,
+    pub(crate) nesting: Option<Nesting>,
+}
+
+/// Where a run of child lanes stands.
+pub(crate) struct Nesting {
+    root: Arc<RunState>,
+    parent: Arc<Parent>,
+    depth: usize,
+    /// When it began, which its timeout counts from.
+    start: OnceLock<Nanos>,
 }
 
 // Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
@@ -41,6 +56,7 @@ pub(crate) struct RunState {
     warnings: Warnings,
     finished: FinishedRows,
     counts: FailureCounts,
+    registry: Registry,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
     /// failure's evidence, so each running lane holds a share.
     monitor_freeze: Option<Mutex<Option<Arc<Freeze>>>>,
@@ -48,17 +64,92 @@ pub(crate) struct RunState {
 
 /// What a failed lane has yet to do to the run, once its snapshot is taken.
 pub(crate) struct AfterSnapshot {
-    cancel: bool,
+    cancel: Option<Arc<RunState>>,
     freeze: Option<Arc<Freeze>>,
+}
+
+impl AfterSnapshot {
+    pub(crate) fn carry_out(self) {
+        // Cancel first, or lanes would start steps between the thaw and their cancellation.
+        self.cancel.inspect(|run| run.stop(StopLevel::Cancel, StopCause::MaxFailures));
+        drop(self.freeze);
+    }
 }
 
 impl RunState {
     pub(crate) fn new(config: RunConfig) -> Arc<Self> {
         let control = Arc::new(Control::new(config.clock));
-        let monitor_freeze = (config.rules.freeze_on_failure && config.has_monitors)
+        let monitor_freeze = (config.rules.freeze_on_failure && config.is_watched)
             .then(|| Mutex::new(Some(Freeze::new(&control))));
-        let (keys, warnings, finished, counts) = Default::default();
-        Arc::new(Self { config, control, keys, warnings, finished, counts, monitor_freeze })
+        let (keys, warnings, finished, counts, registry) = Default::default();
+        Arc::new(Self {
+            config,
+            control,
+            keys,
+            warnings,
+            finished,
+            counts,
+            registry,
+            monitor_freeze,
+        })
+    }
+
+    /// The run of the child lanes that `parent` starts within this one.
+    pub(crate) fn nest(
+        self: &Arc<Self>,
+        parent: Parent,
+        name: Arc<str>,
+        seed: Option<u64>,
+        rules: Rules,
+    ) -> Arc<Self> {
+        let root = self.config.nesting.as_ref().map_or(self, |nesting| &nesting.root);
+        let (parent, depth, start) = (Arc::new(parent), self.depth() + 1, OnceLock::new());
+        let nested = Self::new(RunConfig {
+            name,
+            seed: seed.unwrap_or(self.seed()),
+            clock: self.clock(),
+            limits: self.limits().clone(),
+            rules: rules.within(self.rules()),
+            sinks: self.config.sinks.clone(),
+            secrets: self.config.secrets.clone(),
+            is_watched: false,
+            nesting: Some(Nesting { root: root.clone(), parent, depth, start }),
+        });
+        if root.rules().freeze_on_failure {
+            root.control.lead(&nested.control);
+        }
+        nested
+    }
+
+    fn root(&self) -> &Self {
+        self.config.nesting.as_ref().map_or(self, |nesting| &nesting.root)
+    }
+
+    /// The attempt that started this run, if its lanes are child lanes.
+    #[inline]
+    pub(crate) fn parent(&self) -> Option<&Arc<Parent>> {
+        Some(&self.config.nesting.as_ref()?.parent)
+    }
+
+    /// How many runs this one is inside.
+    pub(crate) fn depth(&self) -> usize {
+        self.config.nesting.as_ref().map_or(0, |nesting| nesting.depth)
+    }
+
+    /// When it began. A run of child lanes does so when it is first asked.
+    pub(crate) fn start(&self) -> Nanos {
+        let start = |nesting: &Nesting| *nesting.start.get_or_init(|| self.now());
+        self.config.nesting.as_ref().map_or(Nanos(0), start)
+    }
+
+    /// What the report takes a row of that kind for.
+    #[inline]
+    pub(crate) fn reported_kind(&self, kind: RowKind) -> RowKind {
+        if self.config.nesting.is_some() { RowKind::Lane } else { kind }
+    }
+
+    pub(crate) fn registry(&self) -> &Registry {
+        &self.root().registry
     }
 
     pub(crate) fn name(&self) -> &Arc<str> {
@@ -109,7 +200,7 @@ impl RunState {
     }
 
     pub(crate) fn keys(&self) -> &Arc<KeyTable> {
-        &self.keys
+        &self.root().keys
     }
 
     pub(crate) fn finished(&self) -> &FinishedRows {
@@ -123,7 +214,8 @@ impl RunState {
         problem: &'static str,
         at: &'static Location<'static>,
     ) {
-        let first = self.warnings.add(Warning { problem, at }, &self.secrets().mask(subject));
+        let first =
+            self.root().warnings.add(Warning { problem, at }, &self.secrets().mask(subject));
         if let (Some(text), Some(journal)) = (first, &self.sinks().journal) {
             journal.warn(self.now(), text);
         }
@@ -143,7 +235,7 @@ impl RunState {
     pub(crate) fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
         let (error, cap) = (self.without_stray_line(error), self.limits().message_bytes);
         let mut failure = Failure::new(error, by, now, cap, self.secrets());
-        failure.facts_mut().sequence = self.counts.failure();
+        failure.facts_mut().sequence = self.root().counts.failure();
         failure
     }
 
@@ -157,13 +249,18 @@ impl RunState {
 
     /// Uses up one snapshot of the allowance, if there is one left.
     pub(crate) fn allow_snapshot(&self, role: Role) -> bool {
-        self.rules().max_snapshots.is_none_or(|max| self.counts.snapshot(role) <= max)
+        self.rules().max_snapshots.is_none_or(|max| self.root().counts.snapshot(role) <= max)
     }
 
-    /// Counts a lane at its first final failure.
-    pub(crate) fn lane_failed(&self) -> AfterSnapshot {
-        let freeze = self.rules().freeze_on_failure.then(|| Freeze::new(&self.control));
+    /// Counts a row at its first final failure. A child lane's freezes nothing until it is counted
+    /// as its top-level ancestor's.
+    pub(crate) fn row_failed(self: &Arc<Self>, kind: RowKind) -> AfterSnapshot {
+        let freezes = self.rules().freeze_on_failure && self.config.nesting.is_none();
+        let freeze = freezes.then(|| Freeze::new(&self.control));
         freeze.iter().for_each(|freeze| freeze.engage());
+        if kind != RowKind::Lane {
+            return AfterSnapshot { freeze, cancel: None };
+        }
         let failed = self.counts.failed_lane();
         // The run's timeout stops every lane by itself, each with a failure and a snapshot.
         let reached = |&(max, _): &(usize, Stop)| {
@@ -173,34 +270,33 @@ impl RunState {
         if then.is_some() {
             self.stop(StopLevel::Drain, StopCause::MaxFailures);
         }
-        AfterSnapshot { freeze, cancel: then == Some(Stop::Cancel) }
+        AfterSnapshot { freeze, cancel: (then == Some(Stop::Cancel)).then(|| self.clone()) }
     }
 
     /// A new lane's share in the freeze for a monitor's failure. The lane must have read its
     /// signals first, so that it cannot miss the request at which it lets go.
     pub(crate) fn monitor_freeze(&self) -> Option<Arc<Freeze>> {
-        lock(self.monitor_freeze.as_ref()?).clone()
+        lock(self.root().monitor_freeze.as_ref()?).clone()
     }
 
-    /// Has the running lanes take a snapshot, and with `cancel` stop after it.
-    pub(crate) fn monitor_failed(&self, failure: Failure, cancel: bool) -> AfterSnapshot {
+    /// Has the running lanes take a snapshot for a failure outside them, and with `cancel` stop
+    /// after it.
+    pub(crate) fn request_snapshots(
+        &self,
+        failure: Failure,
+        cancel: Option<StopCause>,
+    ) -> AfterSnapshot {
         let freeze = self.monitor_freeze.as_ref().and_then(|freeze| lock(freeze).take());
         freeze.iter().for_each(|freeze| freeze.engage());
-        if self.control.request_snapshots(failure, cancel.then_some(StopCause::Monitor)) {
-            self.announce(StopCause::Monitor);
+        if self.control.request_snapshots(failure, cancel) {
+            cancel.into_iter().for_each(|cause| self.announce(cause));
         }
-        AfterSnapshot { freeze, cancel: false }
-    }
-
-    pub(crate) fn snapshot_taken(&self, after: AfterSnapshot) {
-        // Cancel first, or lanes would start steps between the thaw and their cancellation.
-        if after.cancel {
-            self.stop(StopLevel::Cancel, StopCause::MaxFailures);
-        }
-        drop(after.freeze);
+        AfterSnapshot { freeze, cancel: None }
     }
 
     fn announce(&self, cause: StopCause) {
-        self.sinks().announce(self.now(), EventKind::Stopping(cause));
+        if self.config.nesting.is_none() {
+            self.sinks().announce(self.now(), EventKind::Stopping(cause));
+        }
     }
 }

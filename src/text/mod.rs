@@ -165,3 +165,14 @@ fn is_device(stem: &str) -> bool {
         name => matches!(name, b"con" | b"prn" | b"aux" | b"nul"),
     }
 }
+
+/// The first few names, and a count of the rest. It is safe for a terminal.
+pub(crate) fn names(all: &[impl AsRef<str>]) -> String {
+    const NAMES: usize = 5;
+    let few = all.iter().take(NAMES).map(|name| Plain(&bounded(&name.as_ref(), 100)).to_string());
+    let few = few.collect::<Vec<_>>().join(", ");
+    match all.len().saturating_sub(NAMES) {
+        0 => few,
+        more => format!("{few} and {} more", Number(more)),
+    }
+}

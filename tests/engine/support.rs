@@ -93,7 +93,7 @@ impl Go for Run {
 /// Checks what holds of every finished run.
 fn assert_settled(report: &Report) {
     assert_eq!(report.verdict() == Verdict::Failed, report.failure().is_some(), "{report}");
-    for lane in report.lanes().iter().chain(report.monitors()) {
+    for lane in [report.setups(), report.monitors(), report.lanes()].into_iter().flatten() {
         assert!(lane.status().is_success() || !report.passed(), "{lane:#?}");
         assert_eq!(lane.status() == Status::Failed, lane.failure().is_some(), "{lane:#?}");
         assert!(lane.steps().all(|step| step.status() != Status::Unknown), "{lane:#?}");
@@ -144,6 +144,11 @@ impl Ran {
         list(self.lanes().iter().map(LaneReport::status))
     }
 
+    /// Each lane's name and status.
+    pub fn named(&self) -> String {
+        named(self.lanes())
+    }
+
     /// The statuses of the first lane's steps.
     pub fn steps(&self) -> String {
         steps(self.first())
@@ -173,6 +178,10 @@ impl Ran {
 
 pub fn list(items: impl IntoIterator<Item: Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn named(lanes: &[LaneReport]) -> String {
+    list(lanes.iter().map(|lane| format!("{} {}", lane.id().name(), lane.status())))
 }
 
 pub fn steps(lane: &LaneReport) -> String {
@@ -308,6 +317,36 @@ pub fn with_cleanup(mut plan: PlanBuilder<u64>) -> PlanBuilder<u64> {
     plan.step("set up", async |cx| {
         cx.defer("cleanup", |_| say("cleanup"));
         Ok(())
+    });
+    plan
+}
+
+/// Defers a cleanup that takes a second, and logs `<lane> cleaned` at its end.
+pub fn defer_logged<T: Send + Sync + 'static>(cx: &laneway::Cx<T>) {
+    cx.defer("cleanup", async |cx| {
+        after(1).await;
+        say(format!("{} cleaned", cx.lane().name())).await
+    });
+}
+
+/// Adds a hook that logs `<lane> hook`, and some seconds later attaches a file named for its plan.
+pub fn add_hook<T: Send + Sync + 'static>(plan: &mut PlanBuilder<T>, seconds: u64) {
+    plan.snapshot("hook", async move |cx, _| {
+        log(format!("{} hook", cx.lane().name()));
+        after(seconds).await;
+        Ok(cx.attach(cx.lane().plan(), cx.lane().name()))
+    });
+}
+
+/// A plan named `child`, whose one step defers a [logged](defer_logged) cleanup and then is `step`.
+pub fn child<Fut>(step: impl FnOnce(Cx) -> Fut + Clone + Send + Sync + 'static) -> PlanBuilder<u64>
+where
+    Fut: Future<Output = StepResult> + Send + 'static,
+{
+    let mut plan = Plan::builder("child");
+    plan.step("work", move |cx| {
+        defer_logged(&cx);
+        step(cx)
     });
     plan
 }

@@ -13,6 +13,7 @@ mod process;
 mod reading;
 mod reruns;
 mod sample;
+mod suites;
 #[allow(dead_code)]
 #[path = "../engine/support.rs"]
 mod support;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use super::context::Cx;
 use crate::cx::acquire::acquire;
+use crate::cx::lock_error::LockError;
 use crate::cx::parts::keys::{HoldKind, KeyAnswer};
 use crate::cx::parts::mail::Mail;
 use crate::cx::raw::RawCx;
@@ -12,32 +13,6 @@ use crate::cx::scope::Ticket;
 use crate::cx::shared::LaneShared;
 use crate::report::Origin;
 use crate::runtime::Access;
-
-/// Why [`Cx::exclusive`] did not take a key.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum LockError {
-    /// Waiting for one key while holding another could deadlock.
-    #[error(
-        "cannot take lock '{key}' while holding '{held}', which could deadlock: declare both on the step"
-    )]
-    #[non_exhaustive]
-    AlreadyHolding {
-        /// The key that was asked for.
-        key: String,
-        /// The key that is held.
-        held: String,
-    },
-    /// The context was cancelled first.
-    #[error("gave up on lock '{key}': {reason}")]
-    #[non_exhaustive]
-    Cancelled {
-        /// The key that was asked for.
-        key: String,
-        /// Whose context it was.
-        reason: String,
-    },
-}
 
 /// Holds a key from [`Cx::exclusive`].
 ///
@@ -96,7 +71,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// # Errors
     ///
     /// If this attempt or cleanup already holds or awaits a key, if this is a hook and its lane
-    /// does, or if the context is cancelled.
+    /// does, or if the context is cancelled. Also where [child lanes](Self::run) could deadlock.
     ///
     /// # Cancel safety
     ///
@@ -118,12 +93,15 @@ async fn exclusive(cx: &RawCx, key: Arc<str>) -> Result<KeyGuard, LockError> {
         Some(KeyAnswer::Refuse(held)) => {
             return Err(LockError::AlreadyHolding { key: key.to_string(), held: held.to_string() });
         }
+        Some(KeyAnswer::RefuseHost) => {
+            return Err(LockError::LanesRunning { key: key.to_string() });
+        }
         Some(KeyAnswer::Queue) | None => {}
     }
     lane.note_key_by_hand();
     let claim = cx.run().keys().claim(key.clone(), Access::Exclusive);
     let kind = if scope.snapshot().is_some() { HoldKind::InHook } else { HoldKind::ByHand };
-    match cx.unless_cancelled(acquire(cx, claim, kind)).await.flatten() {
+    match cx.unless_cancelled(acquire(cx, claim, kind)).await.transpose()?.flatten() {
         Some(ticket) => Ok(guard(Some(ticket))),
         None => Err(LockError::Cancelled { key: key.to_string(), reason: cx.cancellation_hint() }),
     }

@@ -18,6 +18,8 @@ pub(crate) struct HeldKeys {
     tickets: u64,
     /// Tells those who queue for a key that the lane has come to keep one.
     kept: Option<Arc<Notify>>,
+    /// For each run of guests that is under way, the attempt that started it. A setup's has none.
+    hosting: Vec<Option<ScopeId>>,
 }
 
 /// Dropping it releases its key, which wakes other lanes: do that outside the lane's lock.
@@ -29,7 +31,9 @@ pub(crate) struct Hold {
     permits: Vec<Arc<Permit>>,
     /// Whether its taker has since given the lane a value, which may hold the guard.
     is_stored: bool,
-    /// Present once the lane keeps it beyond its taker's end, and so lends it.
+    /// Whether the lane keeps it beyond its taker's end, and so lends it.
+    is_kept: bool,
+    /// The lock of its borrowers, once it has had one.
     loans: Option<Arc<Lock>>,
 }
 
@@ -53,11 +57,30 @@ pub(crate) enum KeyAnswer {
     Lend,
     /// Waiting while this other key is held could deadlock.
     Refuse(Arc<str>),
+    /// Its lane has guests, which may hold the key and be waiting for this scope.
+    RefuseHost,
+}
+
+/// The lock of those who borrow a key, and the permits that they must keep.
+pub(crate) type Loan = (Arc<Lock>, Vec<Arc<Permit>>);
+
+/// What a host says to a guest that asks for a key.
+#[derive(Default)]
+pub(crate) enum HostAnswer {
+    #[default]
+    HoldsNone,
+    Lend(Loan),
+    /// It holds this key, which is another or is held less strongly.
+    Holds(Arc<str>),
 }
 
 impl HeldKeys {
     /// `is_cleanup` is false for what a cleanup started.
     pub(crate) fn ask(&self, key: &Arc<str>, scope: &Scope, is_cleanup: bool) -> KeyAnswer {
+        let is_hook = scope.snapshot().is_some();
+        if self.hosting.iter().any(|&by| is_hook || by == Some(scope.id())) {
+            return KeyAnswer::RefuseHost;
+        }
         let keys_of = |scope| {
             let holds = self.holds.range(tickets_of(scope)).map(|(_, hold)| hold);
             holds.filter(|hold| hold.kind != HoldKind::Returned).filter_map(|hold| hold.key.clone())
@@ -91,7 +114,8 @@ impl HeldKeys {
         kind: HoldKind,
     ) -> Ticket {
         self.tickets += 1;
-        let hold = Hold { key, kind, permits: Vec::new(), is_stored: false, loans: None };
+        let hold =
+            Hold { key, kind, permits: Vec::new(), is_stored: false, is_kept: false, loans: None };
         self.holds.insert((scope, self.tickets), Box::new(hold));
         (scope, self.tickets)
     }
@@ -129,8 +153,8 @@ impl HeldKeys {
     pub(crate) fn start_lending(&mut self, scope: ScopeId, has_tasks: bool) {
         for (_, hold) in self.holds.range_mut(tickets_of(scope)) {
             let is_kept = hold.is_held_by_hand() && (hold.is_stored || !has_tasks);
-            if let Some((key, _)) = hold.key.as_ref().filter(|_| is_kept) {
-                hold.loans = Some(Lock::for_loans(key));
+            if is_kept {
+                hold.is_kept = true;
                 self.kept.iter().for_each(|notify| notify.notify_waiters());
             }
         }
@@ -141,17 +165,56 @@ impl HeldKeys {
         self.kept.get_or_insert_default().clone()
     }
 
-    /// If the lane lends that key: the lock of its borrowers, and the permits that they must keep.
-    pub(crate) fn lender(&self, key: &Arc<str>) -> Option<(Arc<Lock>, Vec<Arc<Permit>>)> {
-        let lends = |hold: &Hold| hold.kind == HoldKind::ByHand && hold.loans.is_some();
-        let lenders = self.holds.values().filter(|hold| lends(hold) && hold.is_of(key));
+    /// The loan of that key, if the lane keeps it.
+    pub(crate) fn lender(&mut self, key: &Arc<str>) -> Option<Loan> {
+        let lenders = self.holds.values_mut().filter(|hold| hold.lends() && hold.is_of(key));
         // A borrower that keeps it in turn is the one to ask.
-        let lender = lenders.max_by_key(|hold| hold.permits.len())?;
-        Some((lender.loans.clone()?, lender.permits.clone()))
+        Some(lenders.max_by_key(|hold| hold.permits.len())?.lend(key))
+    }
+
+    /// Answers a guest of `attempt`, or of a setup. It goes by the holds that may outlast the guest.
+    pub(crate) fn ask_as_guest(
+        &mut self,
+        attempt: Option<ScopeId>,
+        key: &Arc<str>,
+        access: Access,
+    ) -> HostAnswer {
+        let outlasting = self.holds.iter_mut().filter(|((scope, _), hold)| {
+            hold.lends() || (Some(*scope) == attempt && hold.kind != HoldKind::Returned)
+        });
+        let keys = outlasting.filter_map(|(_, hold)| Some((hold.key.clone()?, hold)));
+        match keys.max_by_key(|(_, hold)| (hold.is_of(key), hold.permits.len())) {
+            None => HostAnswer::HoldsNone,
+            // Exclusive sorts first.
+            Some(((held, how), hold))
+                if held == *key && how <= access && !hold.permits.is_empty() =>
+            {
+                HostAnswer::Lend(hold.lend(key))
+            }
+            Some(((held, _), _)) => HostAnswer::Holds(held),
+        }
+    }
+
+    pub(crate) fn begin_hosting(&mut self, attempt: Option<ScopeId>) {
+        self.hosting.push(attempt);
+    }
+
+    pub(crate) fn end_hosting(&mut self, attempt: Option<ScopeId>) {
+        if let Some(at) = self.hosting.iter().position(|&by| by == attempt) {
+            self.hosting.swap_remove(at);
+        }
     }
 }
 
 impl Hold {
+    fn lends(&self) -> bool {
+        self.kind == HoldKind::ByHand && self.is_kept
+    }
+
+    fn lend(&mut self, key: &str) -> Loan {
+        (self.loans.get_or_insert_with(|| Lock::for_loans(key)).clone(), self.permits.clone())
+    }
+
     fn is_of(&self, key: &Arc<str>) -> bool {
         self.key.as_ref().is_some_and(|(held, _)| held == key)
     }

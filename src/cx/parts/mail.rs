@@ -3,11 +3,15 @@
 use std::panic::Location;
 use std::sync::Arc;
 
-use crate::cx::scope::{Scope, Ticket};
+use tokio::sync::oneshot;
+
+use crate::cx::child_call::{ChildCall, ChildError};
+use crate::cx::host::{GuestsWaiting, HostState};
+use crate::cx::scope::{Attempt, Scope, Ticket};
 use crate::cx::task_control::TaskControl;
-use crate::cx::work::Start;
+use crate::cx::work::{Start, Work};
 use crate::error::StepError;
-use crate::report::Actor;
+use crate::report::{Actor, Failure};
 
 pub(crate) enum Mail {
     Spawn(Spawn),
@@ -19,6 +23,20 @@ pub(crate) enum Mail {
     Drained(Scope),
     /// User code panicked as it was dropped, where no result could tell of that.
     DropPanicked(Scope, StepError),
+    RunChildren(ChildRequest),
+    /// The future of `Cx::run` was dropped before its end.
+    StopChildren(Arc<ChildCall>),
+    /// A guest's failure is the one at which this lane's hooks run.
+    GuestFailed(Failure, Arc<HostState>, GuestsWaiting),
+}
+
+/// A call of `Cx::run` on its way to the lane.
+pub(crate) struct ChildRequest {
+    pub(crate) attempt: Attempt,
+    pub(crate) call: Arc<ChildCall>,
+    /// Gives the supervisor of the child lanes, whose output is an `Option<ChildError>`.
+    pub(crate) start: Box<dyn FnOnce(Arc<HostState>) -> Work + Send>,
+    pub(crate) reply: oneshot::Sender<Option<ChildError>>,
 }
 
 /// A monitor or task on its way to the lane.

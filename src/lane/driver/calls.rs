@@ -12,10 +12,10 @@ use crate::guard;
 use crate::lane::call::{Call, DueHook, Fault, FirstPoll};
 use crate::lane::decide::decide;
 use crate::lane::moves::attempts::{self, Preparation};
-use crate::lane::moves::{backgrounds, blocking, failing, results, snapshots, stopping};
+use crate::lane::moves::{backgrounds, blocking, failing, records, results, snapshots, stopping};
 use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::state::Lane;
-use crate::plan::StepBody;
+use crate::plan::{Retry, StepBody};
 use crate::report::{Failure, Nanos};
 use crate::watchdog::ThreadSlot;
 
@@ -94,9 +94,17 @@ fn prepare(lane: &mut Lane, attempt: Attempt) -> Preparation {
 fn decide_on(lane: &mut Lane, fault: Fault) {
     let Fault { failure, class, recovery, .. } = &fault;
     let situation = failing::situation(lane, &fault);
-    let decision = decide(failure, class, *recovery, situation, |retry| {
-        guard::catch(|| retry.accepts(failure))
-    });
+    let accepts = |retry: &Retry| guard::catch(|| retry.accepts(failure));
+    let known = || {
+        let step = fault.step.as_ref().filter(|step| step.is_own)?.attempt.step;
+        lane.def(step).known_failures().iter().position(|known| {
+            guard::catch(|| (known.matches)(failure)).unwrap_or_else(|_| {
+                records::warn(lane, step, "the matcher of its known failure panicked");
+                false
+            })
+        })
+    };
+    let decision = decide(failure, class, *recovery, situation, accepts, known);
     failing::apply(lane, fault, decision);
 }
 
@@ -205,10 +213,12 @@ fn job_ended(
     now: Nanos,
     task: &mut Context<'_>,
 ) {
-    // The breach at a monitor's last probe, or the tasks that a cleanup started, come first.
+    // The breach at a monitor's last probe, the tasks that a cleanup started, or the child
+    // lanes that an attempt did not await, come first.
     let mail_comes_first = |job: &Job| match job.kind() {
         JobKind::Monitor(_) | JobKind::Task(_) => job.is_live(),
-        JobKind::Cleanup(..) => job.is_live() && result.is_ok(),
+        JobKind::Cleanup(..) | JobKind::Listing(_) => job.is_live() && result.is_ok(),
+        JobKind::Attempt(_) => job.is_live() && lane.shared.has_called_run(),
         _ => false,
     };
     if lane.shared.has_mail() && lane.jobs.get(key).is_some_and(mail_comes_first) {

@@ -156,7 +156,7 @@ impl Driver {
                 let by = lane.shared.new_actor(Origin::Run, lane.run().name().clone().into(), 1);
                 failing::fail_finally(lane, by, panic, lane.run().now());
             }
-            stopping::abort(lane);
+            stopping::abort(lane, false);
             loop {
                 calls::make_all(lane, task);
                 calls::read_mail(lane, FirstPoll::Now, task);

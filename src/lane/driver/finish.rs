@@ -45,12 +45,12 @@ pub(super) fn finish(mut lane: Lane) -> FinishedLane {
     if teardown.is_withholding() {
         std::mem::forget(shared.clone());
     }
-    let (LaneIdentity { run, row, id }, dropped) = shared.release();
+    let (LaneIdentity { run, row, id, .. }, dropped) = shared.release();
     let finished = run.finished().guard(row.number());
     let (start, steps) = (steps.started(), steps.into_records());
-    let is_monitor = row.is_monitor();
+    let (kind, wave, parent) = (run.reported_kind(row.kind()), plan.wave(), run.parent().cloned());
     let mut report =
-        LaneReport { id, status, is_monitor, attempts, start, end: start, steps, detail };
+        LaneReport { id, status, kind, wave, parent, attempts, start, end: start, steps, detail };
     if skip_reason.is_some() {
         report.detail_mut().skip_reason = skip_reason;
     }
@@ -60,7 +60,7 @@ pub(super) fn finish(mut lane: Lane) -> FinishedLane {
     report.end = reading.get().unwrap_or_else(|| run.now());
     report.link();
     if run.sinks().active {
-        report = announce_end(&run, &row, report);
+        report = run.sinks().lane_finished(report.end, row.number(), report);
     }
     plan.leave_barriers(member);
     drop(finished);
@@ -89,33 +89,20 @@ fn close(shared: &LaneShared) -> Option<Box<Detail>> {
 
 /// Fails a lane whose state has gone with its target.
 #[cold]
-fn target_panicked(run: &RunState, row: &Row, report: &mut LaneReport, panic: StepError) {
+fn target_panicked(run: &Arc<RunState>, row: &Row, report: &mut LaneReport, panic: StepError) {
     let (name, lane_attempt, now) = ("drop of the target".into(), report.attempts, run.now());
     let by = Actor { origin: Origin::Cleanup, name, attempt: 1, lane_attempt };
     let mut failure = run.new_failure(by, panic, now);
     failure.facts_mut().lane = Some(report.id.clone());
     let index = report.failures().len() as u32;
     let (lane, kind) = (Some(report.id.clone()), EventKind::Failure(failure.clone()));
-    announce(run, row, &Event { at: now, lane, index: Some(index), kind });
+    run.sinks().announce_of_row(
+        &Event { at: now, lane, index: Some(index), kind },
+        row.number(),
+        report.kind,
+    );
     report.detail_mut().failures.push(failure);
     if std::mem::replace(&mut report.status, Status::Failed) != Status::Failed {
-        run.snapshot_taken(run.lane_failed());
-    }
-}
-
-/// Lends the report to its event, since a copy would cost as much as all its entries.
-#[inline(never)]
-fn announce_end(run: &RunState, row: &Row, report: LaneReport) -> LaneReport {
-    let (at, lane) = (report.end, Some(report.id.clone()));
-    let event = Event { at, lane, index: None, kind: EventKind::LaneFinished(report) };
-    announce(run, row, &event);
-    let EventKind::LaneFinished(report) = event.kind else { unreachable!() };
-    report
-}
-
-fn announce(run: &RunState, row: &Row, event: &Event) {
-    run.sinks().store(event, Some(row.number()));
-    if !row.is_monitor() {
-        run.sinks().tell(event);
+        run.row_failed(row.kind()).carry_out();
     }
 }

@@ -11,6 +11,7 @@ use pin_project::{pin_project, pinned_drop};
 use super::event_loop::Driver;
 use super::finish::FinishedLane;
 use crate::cx::{LaneIdentity, LaneShared};
+use crate::lane::parts::setup::SetupPart;
 use crate::lane::shared_plan::SharedPlan;
 use crate::lane::state::Lane;
 use crate::runtime::{Freeze, Signals};
@@ -22,13 +23,26 @@ pub(crate) struct LaneStart {
     member: u32,
     signals: Signals,
     monitor_freeze: Option<Arc<Freeze>>,
+    setup: Option<Box<SetupPart>>,
 }
 
 impl LaneStart {
     /// `member` is its position among its plan's lanes.
-    pub(crate) fn new(identity: LaneIdentity, plan: Arc<SharedPlan>, member: u32) -> Self {
+    pub(crate) fn new(
+        identity: LaneIdentity,
+        plan: Arc<SharedPlan>,
+        member: u32,
+        setup: Option<Box<SetupPart>>,
+    ) -> Self {
         let signals = identity.run.control().signals().history();
-        Self { monitor_freeze: identity.run.monitor_freeze(), identity, plan, member, signals }
+        Self {
+            monitor_freeze: identity.run.monitor_freeze(),
+            identity,
+            plan,
+            member,
+            signals,
+            setup,
+        }
     }
 
     pub(crate) fn into_task<T: Send + Sync + 'static>(
@@ -41,8 +55,9 @@ impl LaneStart {
     fn into_driver(self, target: Box<dyn Any + Send + Sync>) -> Box<Driver> {
         let shared = LaneShared::new(self.identity, target);
         let mut lane = Lane::new(shared, self.plan, self.member, self.signals);
-        if self.monitor_freeze.is_some() {
-            lane.rare().monitor_freeze = self.monitor_freeze;
+        if self.monitor_freeze.is_some() || self.setup.is_some() {
+            let rare = lane.rare();
+            (rare.monitor_freeze, rare.setup) = (self.monitor_freeze, self.setup);
         }
         Box::new(Driver::new(lane))
     }

@@ -1,12 +1,16 @@
 //! Choosing the lane's next move: the snapshot's end, then the agenda, then what its phase asks.
 
-use super::{attempts, cleanups, records, retries, run_monitor, snapshots, stopping};
+use super::{
+    attempts, children, cleanups, hosts, records, retries, run_monitor, setup, snapshots, stopping,
+};
 use crate::lane::call::{Advance, Call};
 use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKind, JobStage};
+use crate::lane::parts::setup::SetupStage;
 use crate::lane::parts::teardown::{Halt, Phase, UnderWay};
 use crate::lane::state::Lane;
-use crate::report::{Nanos, Status};
+use crate::report::{Nanos, Status, StopCause};
+use crate::runtime::{AfterSnapshot, StopLevel};
 use crate::shape::StepIndex;
 
 /// Makes one move, if there is one to make.
@@ -38,15 +42,21 @@ pub(in crate::lane) fn advance(lane: &mut Lane) -> Advance {
 #[inline(never)]
 fn before_phase(lane: &mut Lane) -> Option<bool> {
     lane.reading.forget();
-    if !lane.rare().snapshot.is_idle() {
+    if lane.rare().shared_snapshots.is_waiting() {
+        return Some(false);
+    } else if !lane.rare().snapshot.is_idle() {
         return Some(snapshots::close(lane));
+    } else if snapshots::release_guests(lane) {
+        return Some(true);
     }
-    if let Some(after) = lane.rare().after_snapshot.take() {
-        lane.run().snapshot_taken(after);
+    // A setup's monitors and tasks go on until the last lane has cleaned up.
+    let may_halt = lane.setup_stage() != Some(SetupStage::Hosting);
+    if !lane.rare().after_snapshot.is_empty() {
+        lane.rare().after_snapshot.drain(..).for_each(AfterSnapshot::carry_out);
         stopping::leave_barriers(lane);
     } else if lane.signals.snapshot_requests() > 0 && lane.rare().monitor_freeze.is_some() {
         lane.rare().monitor_freeze = None;
-    } else if let Some(halt) = lane.teardown.take_due_halt() {
+    } else if may_halt && let Some(halt) = lane.teardown.take_due_halt() {
         stopping::carry_out(lane, halt);
     } else {
         if !lane.signals.frozen() {
@@ -61,7 +71,11 @@ fn before_phase(lane: &mut Lane) -> Option<bool> {
 fn carry_out(lane: &mut Lane, todo: Todo) {
     match todo {
         Todo::Cancel(job) if lane.jobs.find(job).is_some() => stopping::cancel(lane, job.0),
-        Todo::DropJob(job) if lane.jobs.find(job).is_some() => lane.call(Call::DropJob(job.0)),
+        Todo::DropJob(job) if lane.jobs.find(job).is_some() => {
+            if !lane.children_of(job.1).is_some_and(|children| children.put_off_drop()) {
+                lane.call(Call::DropJob(job.0));
+            }
+        }
         Todo::Begin(_) if lane.signals.frozen() => lane.rare().agenda.push_after_thaw(todo),
         Todo::Begin(job)
             if lane.jobs.find(job).is_some_and(Job::is_live) && !lane.teardown.is_halted() =>
@@ -73,6 +87,9 @@ fn carry_out(lane: &mut Lane, todo: Todo) {
         Todo::Unlock(ticket) => drop(lane.shared.if_any(|parts| parts.keys.remove(ticket))),
         Todo::Undo(step) => retries::undo(lane, step),
         Todo::LetJoin(control) => control.let_join(),
+        Todo::StopChildren(call) => call.stop(StopLevel::Cancel, StopCause::Dropped),
+        Todo::StopChildrenOf(attempt) => children::stop_those_of(lane, attempt),
+        Todo::Reply(reply, error) => drop(reply.send(error)),
         Todo::ConcludeSteps => conclude_steps(lane),
     }
 }
@@ -80,6 +97,10 @@ fn carry_out(lane: &mut Lane, todo: Todo) {
 /// Moves through the phases between the steps and the cleanups, and says whether it could.
 #[inline(always)]
 fn wind_up(lane: &mut Lane) -> bool {
+    if lane.setup_stage().is_some() && lane.teardown.phase() == Phase::Steps && setup::advance(lane)
+    {
+        return true;
+    }
     let under_way = UnderWay {
         steps: lane.jobs.len() > lane.backgrounds.len(),
         monitors: lane.backgrounds.is_monitoring(),
@@ -129,8 +150,15 @@ fn end_steps(lane: &mut Lane) {
 fn conclude_steps(lane: &mut Lane) {
     lane.shared.unlock_declared(None);
     stopping::leave_barriers(lane);
-    if lane.run().rules().keep_on_failure && lane.rare().outcome.has_failed() {
+    if !lane.run().rules().keep_on_failure {
+        return;
+    }
+    let setup = lane.rare().setup.as_ref().and_then(|setup| setup.host());
+    if setup.is_some_and(|host| host.has_withholding_guest())
+        || (lane.rare().outcome.has_failed() && !hosts::may_be_superseded(lane))
+    {
         lane.teardown.withhold();
+        lane.shared.hosts().for_each(|host| host.state.note_withholding_guest());
     }
 }
 

@@ -1,17 +1,14 @@
 //! One attempt of a step, from its conditions and its queue to its result.
 
-use std::sync::Arc;
-
 use super::{failing, journal, limits, records, timeouts};
 use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
-use crate::error::{Skip, StepError, StepResult};
+use crate::error::{Class, Skip, StepError, StepResult};
 use crate::guard;
 use crate::lane::call::{Advance, Call};
 use crate::lane::decide::Recovery;
 use crate::lane::limit::Limit;
 use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKey, JobKind};
-use crate::lane::parts::teardown::Halt;
 use crate::lane::state::Lane;
 use crate::report::{ActivityKind, Nanos, Status};
 use crate::runtime::{Access, Claim};
@@ -37,10 +34,29 @@ pub(super) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
     let attempt =
         Attempt { id: lane.jobs.new_id(), step, number: lane.steps.record(step).attempts + 1 };
     if lane.def(step).needs_preparing() {
-        lane.call(Call::Prepare(attempt));
+        if !leave_out(lane, step, now) {
+            lane.call(Call::Prepare(attempt));
+        }
         return Advance::Moved;
     }
     Advance::StartAttempt(begin(lane, attempt, now), attempt)
+}
+
+/// Moves past a step if one of its `needs` did not pass and kept going. Says whether it did.
+#[inline(never)]
+fn leave_out(lane: &mut Lane, step: StepIndex, now: Nanos) -> bool {
+    let needs = || lane.def(step).soft_needs().iter().copied();
+    let known = |need| lane.rare_if_any()?.soft.known(need).cloned();
+    if needs().any(|need| !lane.steps.record(need).status.is_success()) {
+        lane.steps.move_past(step, &lane.shared.id().outline.graph);
+    } else if let Some(reason) = needs().find_map(known) {
+        lane.rare().soft.note_known(step, reason.clone());
+        let reason = format!("it needs a step that has a known failure: {reason}");
+        records::skip_step(lane, step, reason.into(), false, now);
+    } else {
+        return false;
+    }
+    true
 }
 
 /// What a step's conditions and key functions said.
@@ -84,7 +100,9 @@ fn queue(lane: &mut Lane, attempt: Attempt, mut keys: Vec<(String, Access)>, now
     let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
     *job.work() = Some(Work::new(async move {
         for claim in claims {
-            acquire_declared(&cx, claim).await;
+            acquire_declared(&cx, claim)
+                .await
+                .map_err(|why| StepError::new(why, Class::default()))?;
         }
         Ok(())
     }));
@@ -161,7 +179,12 @@ pub(super) fn ended(
 pub(super) fn pass(lane: &mut Lane, key: JobKey, attempt: Attempt, output: Output, now: Nanos) {
     end_job(lane, key, Status::Passed, now);
     lane.shared.set_output(attempt, output, lane.def(attempt.step).has_handle);
-    succeed(lane, attempt, Status::Passed, None, now);
+    release(lane, attempt);
+    if lane.def(attempt.step).policy.as_ref().is_some_and(|it| !it.known_failures.is_empty()) {
+        records::warn(lane, attempt.step, "it passed, though it has a known failure");
+    }
+    records::finish_step(lane, attempt.step, Status::Passed, None, now);
+    lane.remember(now);
 }
 
 #[inline]
@@ -172,38 +195,19 @@ fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
 }
 
 fn skip(lane: &mut Lane, attempt: Attempt, skip: StepError, now: Nanos) {
-    let reason: Arc<str> =
+    let reason =
         guard::long_text(&skip, lane.run().limits().message_bytes, lane.run().secrets()).into();
-    lane.recorder().detail(|detail| detail.step_skips.insert(attempt.step, reason.clone()));
-    if lane.def(attempt.step).has_handle {
-        lane.shared.set_skipped(attempt.step);
-    }
-    if skip.class().skip == Some(Skip::Lane) {
-        // During the snapshot of a cancellation the lane is halted, but results still count.
-        let (is_halted, rare) = (lane.teardown.is_halted(), lane.rare());
-        let is_decided =
-            rare.outcome.is_skipped() || rare.outcome.has_failed() || rare.lane_retry.is_due();
-        if !(is_halted && is_decided) {
-            rare.outcome.skip(reason.clone());
-            lane.halt(Halt::Skip);
-        }
-    }
-    succeed(lane, attempt, Status::Skipped, Some(reason), now);
+    release(lane, attempt);
+    records::skip_step(lane, attempt.step, reason, skip.class().skip == Some(Skip::Lane), now);
+    lane.remember(now);
 }
 
+/// Lets go of the keys of an attempt that has succeeded.
 #[inline]
-fn succeed(
-    lane: &mut Lane,
-    attempt: Attempt,
-    status: Status,
-    skip_reason: Option<Arc<str>>,
-    now: Nanos,
-) {
+fn release(lane: &mut Lane, attempt: Attempt) {
     let has_tasks = || lane.shared.has_mail() || !lane.backgrounds.of(attempt.id).is_empty();
     lane.shared.scope_ended(attempt.id, has_tasks);
     if lane.def(attempt.step).is_gated() {
         lane.later(Todo::UnlockDeclared(attempt.id));
     }
-    records::finish_step(lane, attempt.step, status, skip_reason, now);
-    lane.remember(now);
 }

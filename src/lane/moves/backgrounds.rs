@@ -1,6 +1,6 @@
 //! Monitors and tasks, and the rest of what contexts ask of their lane.
 
-use super::{cleanups, failing, snapshots, stopping};
+use super::{children, cleanups, failing, snapshots, stopping};
 use crate::cx::{Mail, Scope, Spawn};
 use crate::error::{StepError, StepResult};
 use crate::lane::call::{Call, Dropped, FirstPoll};
@@ -21,6 +21,11 @@ pub(in crate::lane) fn receive(lane: &mut Lane, mail: Mail, first_poll: FirstPol
             cleanups::resume(lane, scope.parent());
         }
         Mail::DropPanicked(scope, panic) => failing::panicked(lane, &scope, panic),
+        Mail::RunChildren(request) => children::start(lane, request),
+        Mail::StopChildren(call) => lane.later(Todo::StopChildren(call)),
+        Mail::GuestFailed(failure, host, guests) => {
+            snapshots::take_for_guest(lane, &failure, &host, guests)
+        }
     }
 }
 

@@ -16,7 +16,7 @@ pub(in crate::lane) fn polled(job: &Job) -> Polled {
         match job.kind() {
             JobKind::Hook(_) => Polled::HOOK,
             JobKind::Cleanup(..) => Polled::CLEANUP,
-            JobKind::Monitor(_) | JobKind::Task(_) => Polled::BACKGROUND,
+            JobKind::Monitor(_) | JobKind::Task(_) | JobKind::Listing(_) => Polled::BACKGROUND,
             _ => Polled::OTHER,
         }
     }

@@ -1,7 +1,7 @@
 //! Running cleanups, and letting go of what the lane holds: kept values, outputs and hooks.
 
-use super::failing;
-use crate::cx::{Attempt, Cleanup, Deferred, Scope, ScopeId};
+use super::{failing, records};
+use crate::cx::{Attempt, Cleanup, Deferred, Output, Scope, ScopeId};
 use crate::error::StepResult;
 use crate::lane::call::{Call, Dropped, FirstPoll};
 use crate::lane::parts::agenda::Todo;
@@ -47,6 +47,15 @@ pub(super) fn pop(lane: &mut Lane, undoing: Option<Attempt>) -> bool {
     true
 }
 
+/// Keeps an output that no step will read until its attempt is cleaned up, since dropping it
+/// could destroy evidence.
+pub(super) fn keep_unused(lane: &Lane, attempt: ScopeId, output: Output) {
+    if let Some(value) = output.into_value() {
+        let kept = Deferred::Kept(value, "an unused output");
+        lane.shared.with(|parts| parts.cleanups.push(attempt, kept));
+    }
+}
+
 /// Leaks all that the lane holds, so that nothing is deleted by a drop.
 fn withhold(lane: &mut Lane) {
     while let Some(deferred) = lane.shared.if_any(|parts| parts.cleanups.pop(None)) {
@@ -62,18 +71,20 @@ fn drop_outputs(lane: &mut Lane) -> bool {
     let outputs = lane.shared.if_any(|parts| parts.outputs.take());
     let any = !outputs.is_empty();
     for (step, output, is_read) in outputs {
-        let (def, id) = (lane.def(step), lane.shared.id());
-        // In a lane that was stopped, the reader may just not have had its turn.
         if !is_read
-            && !lane.teardown.is_halted()
-            && let Some(problem) = (def.unread_warning)()
+            && !may_have_lost_readers(lane)
+            && let Some(problem) = (lane.def(step).unread_warning)()
         {
-            let subject = format!("step '{}' of '{}'", id.outline.step(step), id.plan());
-            lane.run().warn(&subject, problem, def.declared);
+            records::warn(lane, step, problem);
         }
         lane.call(Call::DropValue(Box::new(output), Dropped::Output(step), None));
     }
     any
+}
+
+/// Whether a step that would have read an output may not have had its turn.
+fn may_have_lost_readers(lane: &Lane) -> bool {
+    lane.teardown.is_halted() || lane.rare_if_any().is_some_and(|rare| rare.soft.has_any())
 }
 
 /// Forgets the marks of one attempt, or of all, and drops its hooks. Says whether it had any hook.
@@ -137,6 +148,8 @@ pub(super) fn record_end(lane: &mut Lane, entry: Option<u32>, status: CleanupSta
     let now = lane.run().now();
     if status == CleanupStatus::Abandoned {
         lane.rare().outcome.cancel();
+    } else if status == CleanupStatus::Failed {
+        lane.shared.hosts().for_each(|host| host.state.note_failed_cleanup());
     }
     lane.recorder().update(entry, |report: &mut CleanupReport| {
         (report.status, report.end) = (status, report.start.map(|_| now))

@@ -1,7 +1,9 @@
 //! Recording a failure, and acting on the [decision](crate::lane::decide) about it.
 
-use super::{limits, records, snapshots};
-use crate::cx::{Scope, ScopeId};
+use std::sync::Arc;
+
+use super::{hosts, limits, records, snapshots};
+use crate::cx::{Attempt, ChildError, Scope, ScopeId};
 use crate::error::StepError;
 use crate::guard;
 use crate::lane::call::{Call, Dropped, FailedStep, Fault};
@@ -9,9 +11,11 @@ use crate::lane::decide::{Decision, Recovery, RetryBudget, Sequel, Situation};
 use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{JobKey, JobRef, JobStage};
 use crate::lane::parts::retry::Recorded;
+use crate::lane::parts::setup::SetupStage;
 use crate::lane::parts::teardown::Halt;
 use crate::lane::state::Lane;
-use crate::report::{ActivityKind, Actor, Failure, Nanos, Origin, Status};
+use crate::report::{ActivityKind, Actor, Failure, Nanos, Origin, Status, StopCause};
+use crate::runtime::StopLevel;
 
 /// Fails a step's attempt, queue or backoff, which is left as it is until the snapshot is done.
 /// `is_cleared` is false if one of its conditions is what failed.
@@ -28,9 +32,46 @@ pub(super) fn fail_step(
     let entry = set_aside(lane, key);
     error.default_line(lane.def(attempt.step).declared);
     let by = lane.shared.step_actor(attempt.step, attempt.number);
-    let step = Some(FailedStep { attempt, started, entry, is_cleared });
-    let fault = Fault { step, ..fault(lane, by, error, recovery, now) };
+    let children = heed_children(lane, attempt, &mut error);
+    let is_own = is_cleared && !children.has_failed;
+    let step = Some(FailedStep { attempt, started, entry, is_cleared, is_own });
+    let mut fault = Fault { step, ..fault(lane, by, error, recovery, now) };
+    if fault.class.of_child {
+        fault.failure.facts_mut().snapshot = children.snapshot;
+    }
     lane.call(Call::Decide(Box::new(fault)));
+}
+
+/// What an attempt's child lanes mean for its failure.
+#[derive(Default)]
+pub(super) struct ChildEffects {
+    has_failed: bool,
+    pub(super) is_fatal: bool,
+    snapshot: Option<u32>,
+}
+
+/// Admits no more of a failed attempt's child lanes, and has `error` say what they did.
+pub(super) fn heed_children(
+    lane: &mut Lane,
+    attempt: Attempt,
+    error: &mut StepError,
+) -> ChildEffects {
+    let Some(children) = lane.children_of(attempt.id) else { return ChildEffects::default() };
+    children.calls().for_each(|call| call.stop(StopLevel::Drain, StopCause::Cancelled));
+    let of_run = error.downcast_ref::<ChildError>().map(|error| error.first.is_some());
+    let (class, is_fatal) = (error.class_mut(), children.has_failed_cleanup());
+    (class.of_child, class.fatal) = (of_run == Some(true), class.fatal || is_fatal);
+    let has_failed = of_run.is_some() || children.has_failed_child() || children.error().is_some();
+    ChildEffects { has_failed, is_fatal, snapshot: children.snapshot() }
+}
+
+/// Fails a setup for good, because it could not list the run's lanes.
+pub(super) fn fail_listing(lane: &mut Lane, key: JobKey, mut error: StepError, now: Nanos) {
+    let Some(scope) = lane.jobs.get(key).and_then(|job| job.scope()) else { return };
+    let entry = set_aside(lane, key);
+    lane.recorder().end_activity(entry, Status::Failed, now);
+    scope.declared().inspect(|declared| error.default_line(declared));
+    fail_finally(lane, lane.shared.actor(&scope), error, now);
 }
 
 /// Fails the lane for what a monitor or task found.
@@ -63,19 +104,25 @@ pub(super) fn set_aside(lane: &mut Lane, key: JobKey) -> Option<u32> {
 
 /// What the decision about a fault depends on.
 pub(in crate::lane) fn situation<'a>(lane: &'a Lane, fault: &Fault) -> Situation<'a> {
-    let now = fault.failure.facts.at;
-    let step = fault.step.as_ref().and_then(|FailedStep { attempt, .. }| {
+    situation_of(lane, fault.step.as_ref().map(|step| step.attempt), fault.failure.facts.at)
+}
+
+/// The same, for a failure of that attempt, or of none, that would come `now`.
+pub(super) fn situation_of(lane: &Lane, attempt: Option<Attempt>, now: Nanos) -> Situation<'_> {
+    let step = attempt.and_then(|attempt| {
         let retry = lane.def(attempt.step).retry()?;
         let limit = limits::of_step_retries(lane, attempt.step, now);
         Some(RetryBudget { retry, attempt: attempt.number, limit })
     });
-    let of_lane = lane.settings().retry.as_ref().map(|retry| {
+    let is_past_retries = lane.setup_stage() > Some(SetupStage::Steps);
+    let of_lane = lane.settings().retry.as_ref().filter(|_| !is_past_retries).map(|retry| {
         let limit = limits::of_lane_retries(lane, now);
         RetryBudget { retry, attempt: lane.shared.lane_attempt(), limit }
     });
     Situation {
         step,
         lane: of_lane,
+        keeps_going: attempt.is_some_and(|attempt| lane.def(attempt.step).keeps_going()),
         is_halted: lane.teardown.is_halted(),
         has_failed: lane.rare_if_any().is_some_and(|rare| rare.outcome.has_failed()),
         is_cancelled: lane.signals.cancelled(),
@@ -91,16 +138,24 @@ pub(in crate::lane) fn apply(
 ) {
     let Decision { sequel, halts, refusals } = decision;
     let facts = failure.facts_mut();
-    (facts.is_final, facts.will_retry) = (sequel == Sequel::Final, sequel != Sequel::Final);
+    facts.is_final = sequel == Sequel::Final;
+    facts.will_retry = matches!(sequel, Sequel::RetryStep(_) | Sequel::RetryLane(_));
     for refusal in refusals {
         facts.message = format!("{} (not retried: {refusal})", facts.message).into();
     }
-    if sequel == Sequel::Final {
-        let abandoned = lane.rare().lane_retry.abandon();
-        abandoned.iter().for_each(|recorded| make_final(lane, recorded));
-    } else {
-        lane.rare().outcome.flake();
+    match (sequel, &step) {
+        (Sequel::Final, _) => {
+            let abandoned = lane.rare().lane_retry.abandon();
+            abandoned.iter().for_each(|recorded| make_final(lane, recorded));
+        }
+        (Sequel::Known(at), Some(FailedStep { attempt, .. })) => {
+            let reason = &lane.def(attempt.step).known_failures()[at].reason;
+            facts.known = Some(lane.run().secrets().mask(reason).into());
+            lane.rare().outcome.excuse_flakes(attempt.number - 1);
+        }
+        _ => lane.rare().outcome.flake(),
     }
+    let known = facts.known.clone();
     let now = failure.facts.at;
     let recorded = snapshots::record(lane, failure);
     match (sequel, &step) {
@@ -108,19 +163,27 @@ pub(in crate::lane) fn apply(
             lane.rare().step_retries.schedule(step.attempt, recorded, delay, step.is_cleared);
         }
         (Sequel::RetryLane(delay), _) => lane.rare().lane_retry.schedule(recorded, delay),
-        _ => tell_run(lane, recorded.failure, halts),
+        (Sequel::Known(_), _) => {}
+        _ => hosts::tell_runs(lane, recorded.failure, halts),
     }
     if halts {
         lane.halt(Halt::Hard);
     }
     if let Some(step) = step {
-        end_attempt(lane, step, sequel, now);
+        end_attempt(lane, step, sequel, known, now);
     }
 }
 
-fn end_attempt(lane: &mut Lane, failed: FailedStep, sequel: Sequel, now: Nanos) {
+/// `known` is the reason, if it is a known failure.
+fn end_attempt(
+    lane: &mut Lane,
+    failed: FailedStep,
+    sequel: Sequel,
+    known: Option<Arc<str>>,
+    now: Nanos,
+) {
     let FailedStep { attempt, started, mut entry, .. } = failed;
-    if sequel != Sequel::Final {
+    if matches!(sequel, Sequel::RetryStep(_) | Sequel::RetryLane(_)) {
         lane.rare().step_retries.note_flake(attempt.step);
     }
     let is_retried = matches!(sequel, Sequel::RetryStep(_));
@@ -130,17 +193,19 @@ fn end_attempt(lane: &mut Lane, failed: FailedStep, sequel: Sequel, now: Nanos) 
         entry = lane.recorder().begin_activity(ActivityKind::Attempt, by, started, None);
     }
     lane.recorder().end_activity(entry, Status::Failed, now);
-    if !is_retried {
-        records::finish_step(lane, attempt.step, Status::Failed, None, now);
+    if is_retried {
+        return;
     }
-}
-
-fn tell_run(lane: &mut Lane, failure: Failure, halts: bool) {
-    if lane.rare().outcome.fail() {
-        lane.rare().after_snapshot = Some(match lane.shared.row().is_monitor() {
-            true => lane.run().monitor_failed(failure, halts),
-            false => lane.run().lane_failed(),
-        });
+    let (step, keeps_going) = (attempt.step, lane.def(attempt.step).keeps_going());
+    if keeps_going {
+        lane.rare().soft.begin_stopping(step);
+    }
+    match known {
+        Some(reason) => {
+            lane.rare().soft.note_known(step, reason.clone());
+            records::skip_step(lane, step, reason, !keeps_going, now);
+        }
+        None => records::finish_step(lane, step, Status::Failed, None, now),
     }
 }
 

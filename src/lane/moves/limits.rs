@@ -13,7 +13,7 @@ use crate::shape::StepIndex;
 pub(super) fn of_lane(lane: &Lane, now: Nanos) -> Option<Limit> {
     // A monitor of the run watches until the lanes have cleaned up, however late that is.
     let run = lane.run().rules().timeout.filter(|_| !lane.shared.row().is_monitor());
-    let run = run.map(|length| Limit::new(LimitKind::Run, Nanos(0), length));
+    let run = run.map(|length| Limit::new(LimitKind::Run, lane.run().start(), length));
     let own = lane.settings().lane_timeout;
     let own = own.map(|length| unfrozen(lane, LimitKind::Lane, lane.steps.started(), length, now));
     Limit::nearest(Limit::nearest(run, own), of_lane_retries(lane, now))
@@ -47,6 +47,9 @@ pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
             let limit = from_start(LimitKind::Hook, lane.settings().snapshot_timeout);
             let pauses = lane.rare_if_any().and_then(|rare| rare.hook_scopes.pauses(job.id()));
             Some(pauses.map_or(limit, |pauses| limit.postponed_to(limit.at() + pauses.total(now))))
+        }
+        JobKind::Listing(_) => {
+            lane.settings().step_timeout.map(|length| from_start(LimitKind::Attempt, length))
         }
         JobKind::Cleanup(..) => {
             Some(from_start(LimitKind::Cleanup, lane.settings().cleanup_timeout))

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::lane::parts::teardown::Halt;
 use crate::lane::state::Lane;
 use crate::report::{Nanos, Status};
 use crate::shape::StepIndex;
@@ -20,11 +21,17 @@ pub(super) fn finish_step(
     skip_reason: Option<Arc<str>>,
     now: Nanos,
 ) {
-    let had_failed = lane.rare_if_any().is_some() && lane.rare().step_retries.step_ended(step);
-    if had_failed && status == Status::Passed {
-        status = Status::Flaky;
+    let mut is_past = status.is_success();
+    if lane.rare_if_any().is_some() {
+        if lane.rare().step_retries.step_ended(step) && status == Status::Passed {
+            status = Status::Flaky;
+        }
+        is_past &= !lane.rare().soft.is_stopping(step);
     }
-    lane.steps.finish(step, status, now, &lane.shared.id().outline.graph);
+    lane.steps.finish(step, status, now);
+    if is_past {
+        lane.steps.move_past(step, &lane.shared.id().outline.graph);
+    }
     lane.recorder().step_finished(step, status, skip_reason, now);
 }
 
@@ -33,4 +40,36 @@ pub(super) fn cancel_step(lane: &mut Lane, step: StepIndex, now: Nanos) {
     if lane.steps.record(step).status == Status::Unknown {
         finish_step(lane, step, Status::Cancelled, None, now);
     }
+}
+
+/// Ends a step as skipped, and with `whole_lane` the lane's steps too.
+pub(super) fn skip_step(
+    lane: &mut Lane,
+    step: StepIndex,
+    reason: Arc<str>,
+    whole_lane: bool,
+    now: Nanos,
+) {
+    lane.recorder().detail(|detail| detail.step_skips.insert(step, reason.clone()));
+    if lane.def(step).has_handle {
+        lane.shared.set_skipped(step);
+    }
+    if whole_lane {
+        // During the snapshot of a cancellation the lane is halted, but results still count.
+        let (is_halted, rare) = (lane.teardown.is_halted(), lane.rare());
+        let is_decided =
+            rare.outcome.is_skipped() || rare.outcome.has_failed() || rare.lane_retry.is_due();
+        if !(is_halted && is_decided) {
+            rare.outcome.skip(reason.clone());
+            lane.halt(Halt::Skip);
+        }
+    }
+    finish_step(lane, step, Status::Skipped, Some(reason), now);
+}
+
+/// Adds a warning about a step to the run's report.
+pub(in crate::lane) fn warn(lane: &Lane, step: StepIndex, problem: &'static str) {
+    let id = lane.shared.id();
+    let subject = format!("step '{}' of '{}'", id.outline.step(step), id.plan());
+    lane.run().warn(&subject, problem, lane.def(step).declared);
 }

@@ -1,9 +1,12 @@
 //! What the end of a job's work means: in time, too late, or with a panic in its drop.
 
-use super::{attempts, backgrounds, cleanups, failing, limits, snapshots, timeouts};
-use crate::cx::{Deferred, Mail, Output};
+use super::{
+    attempts, backgrounds, children, cleanups, failing, limits, setup, snapshots, timeouts,
+};
+use crate::cx::{Mail, Output};
 use crate::error::{StepError, StepResult};
 use crate::lane::call::Call;
+use crate::lane::decide::Recovery;
 use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef, JobStage};
 use crate::lane::state::Lane;
@@ -21,7 +24,9 @@ pub(in crate::lane) fn pass_if_in_time(
     let job = lane.jobs.get(key)?;
     match *job.kind() {
         JobKind::Attempt(attempt)
-            if job.is_live() && now < job.deadline().min(lane.steps.deadline()) =>
+            if job.is_live()
+                && now < job.deadline().min(lane.steps.deadline())
+                && !lane.shared.has_called_run() =>
         {
             attempts::pass(lane, key, attempt, output, now);
             None
@@ -46,9 +51,15 @@ pub(in crate::lane) fn job_ended(
         return timeouts::time_out(lane, key, limit, cause, now);
     }
     match *job.kind() {
-        JobKind::Attempt(attempt) => attempts::ended(lane, key, attempt, result, now),
-        // The job stays until the attempt begins, so that the lane's timeout can find it.
-        JobKind::Queue(attempt) => lane.later(Todo::Begin(JobRef(key, attempt.id))),
+        JobKind::Attempt(attempt) => children::attempt_returned(lane, key, attempt, result, now),
+        JobKind::Children(attempt) => children::ended(lane, key, attempt, result, now),
+        JobKind::Listing(_) => setup::listed(lane, key, result.map(drop), now),
+        JobKind::Hosting => setup::released(lane, key),
+        JobKind::Queue(attempt) => match result {
+            // The job stays until the attempt begins, so that the lane's timeout can find it.
+            Ok(_) => lane.later(Todo::Begin(JobRef(key, attempt.id))),
+            Err(refusal) => failing::fail_step(lane, key, refusal, Recovery::None, false, now),
+        },
         JobKind::Hook(_) => snapshots::hook_ended(lane, key, result.map(drop), now),
         JobKind::Cleanup(..) => cleanups::ended(lane, key, result.map(drop), now),
         JobKind::Monitor(_) | JobKind::Task(_) => {
@@ -57,7 +68,8 @@ pub(in crate::lane) fn job_ended(
         JobKind::Backoff(_)
         | JobKind::LaneBackoff
         | JobKind::JournalCatchUp
-        | JobKind::JournalFlush => {
+        | JobKind::JournalFlush
+        | JobKind::HostSnapshot => {
             lane.call(Call::DropJob(key));
         }
     }
@@ -99,11 +111,8 @@ pub(in crate::lane) fn after_drop_panic(
     Err(error)
 }
 
-/// Keeps an output that no step will read until its attempt is cleaned up, since dropping it
-/// could destroy evidence.
 fn keep_unused(lane: &Lane, key: JobKey, output: Output) {
-    if let (Some(job), Some(value)) = (lane.jobs.get(key), output.into_value()) {
-        let kept = Deferred::Kept(value, "an unused output");
-        lane.shared.with(|parts| parts.cleanups.push(job.id(), kept));
+    if let Some(job) = lane.jobs.get(key) {
+        cleanups::keep_unused(lane, job.id(), output);
     }
 }

@@ -7,9 +7,10 @@ use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKind};
 use crate::lane::parts::journal_wait::JournalWait;
 use crate::lane::parts::retry::LaneRetry;
+use crate::lane::parts::soft::SoftFailures;
 use crate::lane::parts::steps::LaneSteps;
 use crate::lane::state::Lane;
-use crate::report::{ActivityKind, EventKind, Nanos, lone_attempts};
+use crate::report::{ActivityKind, EventKind, Nanos, RowKind, lone_attempts};
 use crate::shape::StepIndex;
 
 /// Whether `step` is due a retry, and its failed attempt `owner` is still being undone.
@@ -79,6 +80,7 @@ pub(super) fn restart_lane(lane: &mut Lane, now: Nanos) {
     }
     lane.steps.reset(&id.outline.graph);
     lane.rare().lane_retry = LaneRetry::None;
+    lane.rare().soft = SoftFailures::default();
     lane.shared.next_lane_attempt();
     begin_lane_attempt(lane, now);
 }
@@ -87,6 +89,9 @@ pub(super) fn restart_lane(lane: &mut Lane, now: Nanos) {
 fn begin_lane_attempt(lane: &mut Lane, now: Nanos) {
     lane.teardown.start_steps();
     lane.steps.set_deadline(Limit::deadline(limits::of_lane(lane, now)));
-    lane.recorder().emit(now, || EventKind::LaneStarted { attempt: lane.shared.lane_attempt() });
+    let is_setup = || lane.run().reported_kind(lane.shared.row().kind()) == RowKind::Setup;
+    let started =
+        || EventKind::LaneStarted { attempt: lane.shared.lane_attempt(), is_setup: is_setup() };
+    lane.recorder().emit(now, started);
     lane.remember(now);
 }

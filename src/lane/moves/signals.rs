@@ -1,6 +1,7 @@
 //! Reacting to a change in the run's signals.
 
 use super::{snapshots, stopping};
+use crate::lane::parts::setup::SetupStage;
 use crate::lane::parts::teardown::{Halt, Phase};
 use crate::lane::state::Lane;
 use crate::report::{FailureKind, Origin, StopCause};
@@ -9,12 +10,18 @@ use crate::runtime::Signals;
 pub(in crate::lane) fn changed(lane: &mut Lane, signals: Signals) {
     let before = std::mem::replace(&mut lane.signals, signals);
     if signals.aborted() && !before.aborted() {
-        return stopping::abort(lane);
+        return stopping::abort(lane, true);
     }
     let is_monitor = lane.shared.row().is_monitor();
     // A monitor of the run first watches the lanes clean up.
     let cancels = |signals: Signals| signals.cancelled() && (!is_monitor || signals.lanes_ended());
     let is_cancelled = cancels(signals) && !cancels(before);
+    if lane.shared.has_called_run() {
+        for request in before.snapshot_requests()..signals.snapshot_requests() {
+            let cause = lane.run().control().snapshot_request(request);
+            lane.rare().children.calls().for_each(|call| call.request_snapshots(cause.clone()));
+        }
+    }
     if !is_monitor && is_under_way(lane) {
         take_requested_snapshots(lane, before, is_cancelled);
     }
@@ -28,13 +35,17 @@ fn is_under_way(lane: &Lane) -> bool {
     lane.teardown.halt() < Halt::Hard
         && lane.teardown.phase() != Phase::Backoff
         && lane.jobs.next_id() > 0
-        && stopping::has_work(lane)
+        && (stopping::has_work(lane) || lane.setup_stage() == Some(SetupStage::Hosting))
 }
 
 fn take_requested_snapshots(lane: &mut Lane, before: Signals, is_cancelled: bool) {
     let requests = before.snapshot_requests()..lane.signals.snapshot_requests();
     for request in requests.clone() {
         let cause = lane.run().control().snapshot_request(request);
+        // A setup asks for these at a failure of its own.
+        if cause.lane() == Some(lane.shared.id()) {
+            continue;
+        }
         let kind = if is_cancelled { FailureKind::Cancelled } else { cause.kind() };
         snapshots::witness(lane, cause.by().clone(), kind, cause.message().to_owned());
     }

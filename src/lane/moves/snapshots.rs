@@ -1,36 +1,82 @@
 //! Adding a failure to the report, and running the hooks for it.
 
-use super::journal;
-use crate::cx::Scope;
+use super::{hosts, journal};
+use crate::cx::{GuestsWaiting, HostState, Scope};
 use crate::error::{Class, StepError, StepResult};
 use crate::lane::call::{Call, DueHook};
 use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::parts::retry::Recorded;
 use crate::lane::state::Lane;
 use crate::report::{
-    ActivityKind, Actor, Detail, Failure, FailureKind, Nanos, Origin, Snapshot, Status,
+    ActivityKind, Actor, Detail, Failure, FailureKind, Nanos, Origin, Role, Snapshot, Status,
 };
 
 pub(super) fn new_failure(lane: &Lane, by: Actor, error: StepError, now: Nanos) -> Failure {
     let mut failure = lane.run().new_failure(by, error, now);
-    failure.facts_mut().lane = (!lane.shared.row().is_monitor()).then(|| lane.shared.id().clone());
+    failure.facts_mut().lane = lane.shared.reported_id().cloned();
     failure
 }
 
-/// Adds a failure to the report, with the snapshot that it starts or shares.
+/// Adds a failure to the report, with the snapshot that it starts or shares. One that passes on a
+/// child's failure may come with the snapshot that was taken then.
 pub(super) fn record(lane: &mut Lane, mut failure: Failure) -> Recorded {
     lane.recorder().keep_logs();
     lane.recorder().add_held();
+    let taken = failure.facts.snapshot;
     let shared = lane.rare().snapshot.current().map(|open| open.entry());
-    let starts = shared.is_none() && has_hooks(lane) && !lane.rare().hook_scopes.is_cleaning_up();
+    let is_for_hosts = !lane.signals.aborted() && hosts::have_hooks_for(lane, &failure);
+    let starts = (taken.is_none() && shared.is_none())
+        && (has_hooks(lane) || is_for_hosts)
+        && !lane.rare().hook_scopes.is_cleaning_up();
     let next = || lane.recorder().detail(|detail| detail.snapshots.len() as u32);
-    failure.facts_mut().snapshot = if starts { next() } else { shared.flatten() };
+    failure.facts_mut().snapshot = if starts { next() } else { taken.or(shared.flatten()) };
     let entry = lane.recorder().add(failure.clone());
     if starts {
-        open(lane, &failure);
+        let is_provisional = failure.is_final() && hosts::may_be_superseded(lane);
+        let left_out =
+            !lane.run().allow_snapshot(if is_provisional { Role::Retried } else { failure.role() });
+        open(lane, left_out);
     }
-    ask_for_hooks(lane, &failure);
+    if taken.is_none() {
+        ask_for_hooks(lane, &failure);
+    }
+    if is_for_hosts && let Some(snapshot) = taken.or(current_entry(lane)) {
+        hosts::ask_for_hooks(lane, &failure, snapshot);
+    }
+    hosts::wait_for_snapshots(lane);
     Recorded { entry, failure }
+}
+
+/// Runs the hooks for a guest's failure. The guest's own snapshot has counted toward the limit.
+pub(super) fn take_for_guest(
+    lane: &mut Lane,
+    failure: &Failure,
+    host: &HostState,
+    guests: GuestsWaiting,
+) {
+    if !has_hooks(lane) {
+        return;
+    }
+    lane.recorder().keep_logs();
+    if lane.rare().snapshot.current().is_none() {
+        open(lane, false);
+    }
+    ask_for_hooks(lane, failure);
+    let entry = current_entry(lane);
+    entry.into_iter().for_each(|entry| host.set_entry(entry));
+    lane.rare().shared_snapshots.add_guests(guests, entry);
+}
+
+/// Lets guests that waited for a snapshot go on, and says whether there were any.
+pub(super) fn release_guests(lane: &mut Lane) -> bool {
+    let Some((guests, entry)) = lane.rare().shared_snapshots.pop_guests() else { return false };
+    let gather = |detail: &mut Detail| {
+        let artifacts = detail.artifacts.iter().filter(|one| one.snapshot == entry).cloned();
+        let snapshot = detail.snapshots.get(entry? as usize)?.clone();
+        Some(Snapshot { artifacts: Some(artifacts.collect()), ..snapshot })
+    };
+    guests.release(lane.recorder().detail(gather).flatten());
+    true
 }
 
 /// Takes a snapshot for a reason outside the lane, which is recorded but fails nothing.
@@ -40,6 +86,8 @@ pub(super) fn witness(lane: &mut Lane, by: Actor, kind: FailureKind, message: St
         let mut failure = new_failure(lane, by, error, lane.run().now());
         (failure.facts_mut().is_final, failure.facts_mut().kind) = (false, kind);
         record(lane, failure);
+    } else {
+        hosts::wait_for_snapshots(lane);
     }
 }
 
@@ -50,9 +98,8 @@ fn has_hooks(lane: &Lane) -> bool {
 }
 
 /// Starts the next snapshot, or records that it is left out.
-fn open(lane: &mut Lane, failure: &Failure) {
-    let (start, left_out) = (lane.run().now(), !lane.run().allow_snapshot(failure.role()));
-    let highlights = Vec::new();
+fn open(lane: &mut Lane, left_out: bool) {
+    let (start, highlights) = (lane.run().now(), Vec::new());
     let entry =
         lane.recorder().add(Snapshot { start, end: None, left_out, highlights, artifacts: None });
     if left_out {

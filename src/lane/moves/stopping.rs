@@ -9,16 +9,19 @@ use crate::lane::call::Call;
 use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef, JobStage};
 use crate::lane::parts::journal_wait::JournalWait;
+use crate::lane::parts::setup::SetupStage;
 use crate::lane::parts::teardown::{Halt, Phase};
 use crate::lane::state::Lane;
 use crate::report::{CleanupStatus, FailureKind, Status, StopCause};
+use crate::runtime::StopLevel;
 
 /// Whether stopping now would cut a step, a monitor or a task short.
 pub(super) fn has_work(lane: &Lane) -> bool {
     let is_skipped = lane.rare_if_any().is_some_and(|rare| rare.outcome.is_skipped());
     let is_spawn = |mail: &Mail| matches!(mail, Mail::Spawn(_));
+    let is_yet_to_host = lane.setup_stage().is_some_and(|stage| stage < SetupStage::Hosting);
     match lane.teardown.phase() {
-        Phase::Steps if !lane.steps.are_done() && !is_skipped => true,
+        Phase::Steps if (!lane.steps.are_done() || is_yet_to_host) && !is_skipped => true,
         Phase::Steps | Phase::LastProbes | Phase::Draining => {
             lane.backgrounds.is_busy()
                 || lane.shared.if_any(|parts| parts.mail.iter().any(is_spawn))
@@ -78,6 +81,11 @@ pub(super) fn cancel(lane: &mut Lane, key: JobKey) {
     for JobRef(key, _) in lane.backgrounds.of(id) {
         cancel(lane, key);
     }
+    if lane.shared.has_called_run() {
+        let cause = lane.run().control().stop_cause().filter(|_| lane.signals.cancelled());
+        let calls = lane.children_of(id).into_iter().flat_map(|children| children.calls());
+        calls.for_each(|call| call.stop(StopLevel::Cancel, cause.unwrap_or(StopCause::Cancelled)));
+    }
     match running.and_then(|step| lane.def(step).grace()) {
         Some(grace) => lane.jobs.set_deadline(key, lane.shared.run().now() + grace),
         None => lane.later(Todo::DropJob(JobRef(key, id))),
@@ -115,9 +123,18 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
     if let (Err(panic), Some(scope)) = (dropped, job.scope()) {
         failing::panicked(lane, &scope, panic);
     }
+    if let Some(attempt) = job.attempt()
+        && lane.rare().soft.end_stopping(attempt.step)
+        && !lane.teardown.is_halted()
+    {
+        lane.steps.move_past(attempt.step, &lane.shared.id().outline.graph);
+    }
     match *job.kind() {
         JobKind::Attempt(attempt) | JobKind::Queue(attempt) => {
             drop_backgrounds_later(lane, &job);
+            if let Some(output) = lane.rare().children.forget(id) {
+                cleanups::keep_unused(lane, id, output);
+            }
             if retries::is_undoing(lane, attempt.step, id) {
                 return lane.later(Todo::Undo(attempt.step));
             }
@@ -138,6 +155,10 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
         JobKind::LaneBackoff => {}
         JobKind::JournalCatchUp => lane.rare().journal_wait = JournalWait::Done,
         JobKind::JournalFlush => lane.rare().snapshot.flush_ended(id),
+        JobKind::HostSnapshot => lane.rare().shared_snapshots.end_wait(),
+        JobKind::Listing(_) => lane.shared.scope_ended(id, || false),
+        // Only a lane that breaks down drops these.
+        JobKind::Children(_) | JobKind::Hosting => {}
         JobKind::Hook(_) => {
             // At once, so that their panics are still part of its snapshot.
             for JobRef(key, _) in lane.backgrounds.of(id) {
@@ -163,14 +184,18 @@ fn drop_backgrounds_later(lane: &mut Lane, parent: &Job) {
     }
 }
 
-/// Gives up hooks, grace and cleanups. The lane then advances to its end without waiting.
-pub(in crate::lane) fn abort(lane: &mut Lane) {
+/// Gives up hooks, grace and cleanups. The lane then advances to its end without waiting, but for
+/// its guests if it `can_wait`. They are aborted too, and it must not lose their reports.
+pub(in crate::lane) fn abort(lane: &mut Lane, can_wait: bool) {
     if has_work(lane) {
         lane.rare().outcome.cancel();
     }
     lane.halt(Halt::Hard);
     lane.shared.cancel_attempts(lane.jobs.next_id());
-    for JobRef(key, _) in lane.jobs.select(|_| true).into_iter().rev() {
+    lane.rare().children.calls().for_each(|call| call.stop(StopLevel::Abort, StopCause::Aborted));
+    for JobRef(key, _) in
+        lane.jobs.select(|job| !(can_wait && job.is_of_guests())).into_iter().rev()
+    {
         let Some(job) = lane.jobs.get_mut(key) else { continue };
         job.set_stage(JobStage::Cancelled);
         if let JobKind::Hook(scope) = job.kind() {

@@ -1,7 +1,7 @@
 //! What the passing of a limit means, and how its message reads.
 
 use super::{cleanups, failing, limits, records, snapshots};
-use crate::cx::ScopeId;
+use crate::cx::{Attempt, ChildCall, ScopeId};
 use crate::error::{StepError, Wording};
 use crate::lane::call::Call;
 use crate::lane::decide::Recovery;
@@ -10,8 +10,9 @@ use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef};
 use crate::lane::parts::teardown::Phase;
 use crate::lane::state::Lane;
-use crate::report::{Failure, Nanos, Status, StopCause};
+use crate::report::{Failure, Nanos, Origin, Status, StopCause};
 use crate::runtime::StopLevel;
+use crate::text::Plain;
 use crate::watchdog::suspension_since;
 
 /// How many other steps a lane's timeout tells of.
@@ -55,12 +56,9 @@ pub(super) fn lane_expired(lane: &mut Lane, now: Nanos) -> bool {
         return false;
     };
     lane.steps.set_deadline(Nanos::NEVER);
-    if lane.teardown.phase() == Phase::Steps && lane.steps.are_done() {
-        return false;
-    }
     // It is pinned on the attempt that has run longest, or else on a queue, or else on a backoff.
     let rank = |job: &Job| match job.kind() {
-        JobKind::Attempt(_) => Some(0),
+        JobKind::Attempt(_) | JobKind::Listing(_) => Some(0),
         JobKind::Queue(_) => Some(1),
         JobKind::Backoff(_) => Some(2),
         _ => None,
@@ -68,6 +66,7 @@ pub(super) fn lane_expired(lane: &mut Lane, now: Nanos) -> bool {
     let live = lane.jobs.iter().filter(|(_, job)| job.is_live());
     match live.filter_map(|(key, job)| Some((rank(job)?, job.id(), key))).min() {
         Some((.., key)) => time_out(lane, key, limit, None, now),
+        None if lane.teardown.phase() == Phase::Steps && lane.steps.are_done() => return false,
         None => time_out_between_steps(lane, limit, now),
     }
     true
@@ -127,7 +126,12 @@ pub(super) fn time_out(
     let at = awaited.iter().find_map(|awaited| awaited.location()).unwrap_or(declared);
     let error = StepError::timeout(message.then(suspension(lane, limit)), cause, at);
     tell_run(lane, limit);
+    let (attempt, is_listing) = (job.attempt(), matches!(job.kind(), JobKind::Listing(_)));
+    if let Some(attempt) = attempt.filter(|_| lane.shared.has_called_run()) {
+        have_children_witness(lane, attempt, limit, now);
+    }
     let recovery = match limit.kind() {
+        _ if is_listing => return failing::fail_listing(lane, key, error, now),
         LimitKind::Hook => return snapshots::hook_ended(lane, key, Err(error), now),
         LimitKind::Cleanup => return cleanups::ended(lane, key, Err(error), now),
         LimitKind::Attempt => Recovery::Step,
@@ -135,6 +139,22 @@ pub(super) fn time_out(
         LimitKind::LaneRetries | LimitKind::Lane | LimitKind::Run => Recovery::None,
     };
     failing::fail_step(lane, key, error, recovery, true, now);
+}
+
+/// Has the child lanes that a limit stops take a snapshot, since one of them is the likely cause.
+fn have_children_witness(lane: &mut Lane, attempt: Attempt, limit: Limit, now: Nanos) {
+    let (id, declared) = (lane.shared.id(), lane.def(attempt.step).declared);
+    let message =
+        format!("{limit} passed in step '{}' of {id}", Plain(id.outline.step(attempt.step)));
+    let by = lane.shared.new_actor(Origin::Run, lane.run().name().clone().into(), 1);
+    let cause = lane.run().new_failure(by, StepError::timeout(message.into(), None, declared), now);
+    let request = |call: &ChildCall| call.request_snapshots(cause.clone());
+    match limit.kind() <= LimitKind::LaneRetries {
+        true => lane.rare().children.calls().for_each(request),
+        false => {
+            lane.children_of(attempt.id).into_iter().flat_map(|it| it.calls()).for_each(request)
+        }
+    }
 }
 
 fn before_start(limit: Limit, earlier: Option<&Failure>) -> Wording {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use tokio::sync::oneshot;
+
 use super::job::JobRef;
 use super::queue::ShortQueue;
-use crate::cx::{ScopeId, TaskControl, Ticket};
+use crate::cx::{ChildCall, ChildError, ScopeId, TaskControl, Ticket};
 use crate::shape::StepIndex;
 
 pub(in crate::lane) enum Todo {
@@ -23,6 +25,12 @@ pub(in crate::lane) enum Todo {
     ConcludeSteps,
     /// Let `join` tell of a task's failure.
     LetJoin(Arc<TaskControl>),
+    /// Cancel child lanes that nobody awaits any more.
+    StopChildren(Arc<ChildCall>),
+    /// The same, for all those of an attempt that has returned.
+    StopChildrenOf(ScopeId),
+    /// Let `Cx::run` return.
+    Reply(oneshot::Sender<Option<ChildError>>, Option<ChildError>),
 }
 
 #[derive(Default)]

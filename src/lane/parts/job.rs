@@ -24,6 +24,14 @@ pub(in crate::lane) enum JobKind {
     JournalCatchUp,
     /// Waiting for the journal to hold a snapshot.
     JournalFlush,
+    /// Waiting for a snapshot of one of the lane's hosts.
+    HostSnapshot,
+    /// The supervisor of child lanes that this attempt started.
+    Children(Attempt),
+    /// A setup's call of user code that lists lanes.
+    Listing(Scope),
+    /// A setup's wait for the run's lanes and monitors.
+    Hosting,
     Hook(Scope),
     /// With the step whose retry it comes before, if there is one.
     Cleanup(Scope, Option<StepIndex>),
@@ -136,14 +144,18 @@ impl Job {
     pub(in crate::lane) fn scope(&self) -> Option<Scope> {
         match &self.kind {
             JobKind::Attempt(attempt) | JobKind::Queue(attempt) => Some(Scope::Attempt(*attempt)),
-            JobKind::Hook(scope)
+            JobKind::Listing(scope)
+            | JobKind::Hook(scope)
             | JobKind::Cleanup(scope, _)
             | JobKind::Monitor(scope)
             | JobKind::Task(scope) => Some(scope.clone()),
             JobKind::Backoff(_)
             | JobKind::LaneBackoff
             | JobKind::JournalCatchUp
-            | JobKind::JournalFlush => None,
+            | JobKind::JournalFlush
+            | JobKind::HostSnapshot
+            | JobKind::Children(_)
+            | JobKind::Hosting => None,
         }
     }
 
@@ -168,6 +180,14 @@ impl Job {
     /// Whether it ends when the lane's steps are stopped.
     pub(in crate::lane) fn is_of_steps(&self) -> bool {
         self.attempt().is_some()
-            || matches!(self.kind, JobKind::LaneBackoff | JobKind::JournalCatchUp)
+            || matches!(
+                self.kind,
+                JobKind::LaneBackoff | JobKind::JournalCatchUp | JobKind::Listing(_)
+            )
+    }
+
+    /// Whether it stands for other lanes, and so must be left to end by itself.
+    pub(in crate::lane) fn is_of_guests(&self) -> bool {
+        matches!(self.kind, JobKind::Children(_) | JobKind::Hosting)
     }
 }

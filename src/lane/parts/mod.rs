@@ -2,6 +2,7 @@
 
 pub(super) mod agenda;
 pub(super) mod backgrounds;
+pub(super) mod children;
 pub(super) mod hook_scopes;
 pub(super) mod job;
 mod job_slab;
@@ -14,7 +15,10 @@ pub(super) mod queue;
 pub(super) mod reading;
 pub(super) mod retry;
 mod schedule;
+pub(super) mod setup;
+pub(super) mod shared_snapshots;
 pub(super) mod snapshot;
+pub(super) mod soft;
 pub(super) mod span;
 pub(super) mod steps;
 pub(super) mod teardown;

@@ -7,7 +7,8 @@ use crate::report::Status;
 pub(in crate::lane) struct LaneOutcome {
     failed: bool,
     cancelled: bool,
-    flaky: bool,
+    /// How many failures were due a retry.
+    flakes: u32,
     skipped: Option<Arc<str>>,
 }
 
@@ -24,7 +25,12 @@ impl LaneOutcome {
 
     /// Notes a failure that is due a retry.
     pub(in crate::lane) fn flake(&mut self) {
-        self.flaky = true;
+        self.flakes = self.flakes.saturating_add(1);
+    }
+
+    /// Takes back that many, because the retries that followed them led to a known failure.
+    pub(in crate::lane) fn excuse_flakes(&mut self, count: u32) {
+        self.flakes = self.flakes.saturating_sub(count);
     }
 
     pub(in crate::lane) fn skip(&mut self, reason: Arc<str>) {
@@ -48,7 +54,7 @@ impl LaneOutcome {
         match self {
             Self { failed: true, .. } => Status::Failed,
             Self { cancelled: true, .. } => Status::Cancelled,
-            Self { flaky: true, .. } => Status::Flaky,
+            Self { flakes: 1.., .. } => Status::Flaky,
             Self { skipped: Some(_), .. } => Status::Skipped,
             _ => Status::Passed,
         }

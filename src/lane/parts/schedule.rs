@@ -59,7 +59,7 @@ impl Schedule {
         }
     }
 
-    /// Lets the steps that need a passed or skipped step go ahead.
+    /// Lets the steps that wait for this one go ahead.
     #[inline(always)]
     pub(super) fn finish(&mut self, step: StepIndex, graph: &Graph) {
         self.unfinished -= 1;

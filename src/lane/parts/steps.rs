@@ -96,22 +96,18 @@ impl LaneSteps {
         self.records[step as usize].begin(attempt, now);
     }
 
-    /// Gives a step its status. After a success, the steps that need it may go ahead.
-    #[inline(always)]
-    pub(in crate::lane) fn finish(
-        &mut self,
-        step: StepIndex,
-        status: Status,
-        now: Nanos,
-        graph: &Graph,
-    ) {
+    #[inline]
+    pub(in crate::lane) fn finish(&mut self, step: StepIndex, status: Status, now: Nanos) {
         self.records[step as usize].finish(status, now);
-        if status.is_success() {
-            self.schedule.finish(step, graph);
-        }
     }
 
-    /// Whether every step has succeeded.
+    /// Lets the steps that wait for this one go ahead.
+    #[inline(always)]
+    pub(in crate::lane) fn move_past(&mut self, step: StepIndex, graph: &Graph) {
+        self.schedule.finish(step, graph);
+    }
+
+    /// Whether the lane has moved past every step.
     #[inline]
     pub(in crate::lane) fn are_done(&self) -> bool {
         self.schedule.is_done()

@@ -249,7 +249,7 @@ impl<'a> Tables<'a> {
             tracks: (stacked.wide, stacked.thin),
             steps,
             bars,
-            monitor: lane.is_monitor,
+            monitor: lane.is_monitor(),
             skipped,
             failures,
             artifacts,
@@ -268,6 +268,7 @@ impl<'a> Tables<'a> {
             role: match failure.role() {
                 Role::Primary => "primary",
                 Role::Secondary => "secondary",
+                Role::Known => "known",
                 Role::Retried => "due a retry",
                 Role::Hook | Role::Witnessed => "not final",
             },

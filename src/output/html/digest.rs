@@ -59,7 +59,7 @@ impl<'a> RowIndex<'a> {
     /// The row's plan, where that tells it from other rows.
     fn plan(&self, row: usize) -> Option<&'a str> {
         let lane = self.all[row];
-        (self.has_many_plans && !lane.is_monitor).then(|| lane.id.plan())
+        (self.has_many_plans && !lane.is_monitor()).then(|| lane.id.plan())
     }
 
     fn each(&self) -> impl Iterator<Item = (usize, &'a LaneReport)> {
@@ -69,7 +69,7 @@ impl<'a> RowIndex<'a> {
     /// What the other lanes were doing when it happened.
     pub(super) fn meanwhile(&self, failure: &Failure) -> Section {
         let row = self.holder(failure);
-        let others = self.each().filter(|(other, lane)| Some(*other) != row && !lane.is_monitor);
+        let others = self.each().filter(|(other, lane)| Some(*other) != row && !lane.is_monitor());
         let doings = others.map(|(row, lane)| (doing(lane, failure.at()), row));
         self.tally("The other lanes at that moment", true, doings)
     }
@@ -184,7 +184,7 @@ impl<'a> RowIndex<'a> {
     }
 
     fn count(&self, rows: &[usize]) -> Count {
-        let are_monitors = rows.iter().all(|&row| self.all[row].is_monitor);
+        let are_monitors = rows.iter().all(|&row| self.all[row].is_monitor());
         Count(rows.len(), if are_monitors { "monitor" } else { "lane" })
     }
 }

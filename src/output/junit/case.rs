@@ -54,7 +54,9 @@ impl<'a> Case<'a> {
         if let (Some(result), Some(first)) = (&mut result, self.finals.first()) {
             let mut texts: Vec<_> =
                 self.finals.iter().map(|&one| budget.show_failure(one)).collect();
-            if let Some(primary) = primary.filter(|_| first.role() == Role::Secondary) {
+            if let Some(primary) =
+                primary.filter(|&it| first.role() == Role::Secondary && !std::ptr::eq(it, *first))
+            {
                 texts.push(format!("The lane's primary failure: {}", bounded(&primary.by(), 200)));
             }
             result.text = xml::clean(&texts.join("\n\n"));

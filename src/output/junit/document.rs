@@ -64,13 +64,13 @@ impl<'a> JunitDocument<'a> {
         let (mut counts, mut folded) = (DocumentCounts::default(), FoldedLanes::default());
         let (mut own, mut listed, mut names) = (Vec::new(), 0, StepNameCache::default());
         for &(row, lane) in &self.rows {
-            if !lane.is_monitor && folding.folds(lane) {
+            if !lane.is_monitor() && folding.folds(lane) {
                 folded.add(lane);
                 continue;
             }
             let class = identities.class(row, lane.id());
             let names = names.of(lane);
-            if !lane.is_monitor && folding == Folding::Texts && listed >= DETAILED_LANES {
+            if !lane.is_monitor() && folding == Folding::Texts && listed >= DETAILED_LANES {
                 let cases = Cases::new(report, lane, names).finish_briefly();
                 if cases.is_empty() {
                     folded.add(lane);
@@ -85,11 +85,15 @@ impl<'a> JunitDocument<'a> {
             let cases = names.of_plain_pass(lane).unwrap_or_else(|| {
                 let mut cases = Cases::new(report, lane, names);
                 evidence.add_to(&mut cases);
-                let every_step = lane.is_monitor || folding < Folding::Steps;
+                let every_step = lane.is_monitor() || folding < Folding::Steps;
                 cases.finish(&mut evidence.budgets.failures, every_step)
             });
-            if lane.is_monitor {
+            if lane.is_monitor() {
                 own.extend(cases.into_iter().map(|case| (class.clone(), case)));
+                continue;
+            }
+            // A setup that only lists lanes has no steps.
+            if cases.is_empty() && lane.is_setup() {
                 continue;
             }
             let suite = CaseCounts::of(&cases);

@@ -106,7 +106,7 @@ impl<'a> Cases<'a> {
         let step = match by.origin() {
             Origin::Step => self.lane.id.outline.position(by.name()).map(|step| step as usize),
             // The one step of a run's monitor is that monitor.
-            Origin::Monitor if self.lane.is_monitor && self.lane.steps().len() > 0 => Some(0),
+            Origin::Monitor if self.lane.is_monitor() && self.lane.steps().len() > 0 => Some(0),
             _ => None,
         };
         step.or_else(|| self.others.get(&(by.origin(), by.name())).copied())
@@ -130,6 +130,16 @@ impl<'a> Cases<'a> {
             match failure.role() {
                 Role::Primary | Role::Secondary => self.of(failure.by()).finals.push(failure),
                 Role::Retried => self.of(failure.by()).retried.push(failure),
+                Role::Known => {
+                    let why = format!(
+                        "known failure: {}",
+                        Brief(failure.known_reason().unwrap_or_default(), 300)
+                    );
+                    let case = self.of(failure.by());
+                    if matches!(case.outcome, CaseResult::Skipped(..)) {
+                        case.outcome = CaseResult::Skipped("known failure".to_owned(), why);
+                    }
+                }
                 Role::Hook | Role::Witnessed => {}
             }
         }

@@ -47,6 +47,7 @@ impl AnnouncementFilter {
                 let (label, allowance) = match failure.role() {
                     Role::Primary | Role::Secondary => ("FAIL", &mut self.finals),
                     Role::Retried => ("RETRY", &mut self.others),
+                    Role::Known => ("KNOWN", &mut self.others),
                     Role::Hook if failure.kind() != FailureKind::Cancelled => {
                         ("WARN", &mut self.others)
                     }

@@ -109,7 +109,12 @@ impl Screen {
         let open = open.filter(|(count, _)| *count > 0);
         let open = open.map(|(count, state)| format!("{} {state}", Number(count)));
         let counts = ended_as.chain(open).collect::<Vec<_>>().join(", ");
-        let counts = if counts.is_empty() { "no lanes" } else { &counts };
+        let counts = match frame.wave {
+            _ if counts.is_empty() && frame.verdict.is_none() => "no lanes yet".to_owned(),
+            _ if counts.is_empty() => "no lanes".to_owned(),
+            Some((wave, of)) => format!("wave {} of {}, {counts}", Number(wave), Number(of)),
+            None => counts,
+        };
 
         let name = self.styled(Style::new().bold(), &format!("'{}'", frame.name));
         let elapsed = whole_seconds(frame.elapsed);

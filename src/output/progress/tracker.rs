@@ -18,6 +18,9 @@ use crate::text::{Plain, bounded};
 pub(super) struct Tracker {
     name: Arc<str>,
     lanes: usize,
+    /// The present wave, and how many there are.
+    wave: Option<(usize, usize)>,
+    is_setup_running: bool,
     ended: HashMap<Status, usize>,
     running: HashMap<LaneId, Operations>,
     /// The time of the latest event.
@@ -47,6 +50,7 @@ pub(super) struct Frame {
     /// The statuses that some lane has ended with, the worst first.
     pub(super) ended: Vec<(Status, usize)>,
     pub(super) running: usize,
+    pub(super) wave: Option<(usize, usize)>,
     pub(super) verdict: Option<Verdict>,
     /// The operations that have taken longest so far.
     pub(super) longest: Vec<(Duration, String)>,
@@ -63,12 +67,18 @@ impl Tracker {
                 (self.name, self.lanes) = (name.clone(), *lanes);
             }
             (EventKind::RunFinished { verdict }, _) => self.verdict = Some(*verdict),
-            (EventKind::LaneStarted { .. }, Some(lane)) => {
+            (EventKind::LanesAdded { lanes }, _) => self.lanes += lanes,
+            (&EventKind::WaveStarted { wave, of, .. }, _) => self.wave = Some((wave, of)),
+            (EventKind::LaneStarted { is_setup, .. }, Some(lane)) => {
+                self.is_setup_running |= is_setup;
                 self.running.insert(lane.clone(), Operations::default());
             }
             (EventKind::LaneFinished(report), Some(lane)) => {
                 self.running.remove(lane);
-                *self.ended.entry(report.status()).or_default() += 1;
+                match report.is_setup() {
+                    true => self.is_setup_running = false,
+                    false => *self.ended.entry(report.status()).or_default() += 1,
+                }
             }
             (_, Some(lane)) => {
                 if let Some(operations) = self.running.get_mut(lane) {
@@ -104,7 +114,8 @@ impl Tracker {
             elapsed,
             lanes: self.lanes,
             ended: ended.collect(),
-            running: self.running.len(),
+            running: self.running.len() - usize::from(self.is_setup_running),
+            wave: self.wave,
             verdict: self.verdict,
             longest: longest.collect(),
             others,

@@ -3,6 +3,7 @@
 mod artifacts;
 mod reruns;
 mod sweeps;
+mod waves;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -18,10 +19,12 @@ use crate::report::lane::LaneReport;
 use crate::report::role::Role;
 use crate::report::run::Report;
 use crate::report::status::{Status, Verdict};
-use crate::text::{Block, Brief, Count, Number, Plain, Time, bounded, few_lines, uncoloured};
+use crate::text::{
+    Block, Brief, Count, Number, Plain, Time, bounded, few_lines, names, uncoloured,
+};
 
-/// How many names a list gives before it counts the rest.
-const NAMES: usize = 5;
+/// How many of a lane's latest notes, and of its log lines, are given.
+const LATEST: usize = 5;
 /// How many lines a section has before it counts the rest.
 const LINES: usize = 8;
 
@@ -49,11 +52,17 @@ impl Report {
                 write!(f, ", shard {index} of {of},")?;
             }
             write!(f, " after {}. {}", Time(self.duration()), Count(self.lanes.len(), "lane"))?;
+            if let children @ 1.. = self.lanes.len() - self.top_lanes().count() {
+                write!(f, ", counting {}", Count(children, "child lane"))?;
+            }
             let counts = Status::ALL.map(|status| (self.count(status), status));
             let mut gap = ": ";
             for (count, status) in counts.into_iter().filter(|(count, _)| *count > 0) {
                 write!(f, "{gap}{} {status}", Number(count))?;
                 gap = ", ";
+            }
+            if self.setups.iter().any(|row| row.status == Status::Failed) {
+                f.write_str(". The setup failed")?;
             }
             f.write_str(if self.failures.is_empty() { "." } else { ". The run itself failed." })
         })
@@ -94,6 +103,7 @@ impl Display for Report {
         if let Some(cause) = self.stopped {
             write!(f, "\nStopped early: {cause}.")?;
         }
+        waves::describe(f, self)?;
         if let Some(reason) = self.rerun_reason() {
             let reason = bounded(&Plain(reason), 300);
             write!(f, "\nLanes that had passed were not left out of the rerun: {reason}.")?;
@@ -115,8 +125,14 @@ impl Display for Report {
         if self.primary_failures().nth(1).is_some() {
             all_failures(f, self)?;
         }
-        let secondary = self.lane_failures(Role::Secondary);
-        groups(f, "Later failures in those lanes", FailureGroup::of(secondary))?;
+        let secondary = self.lane_failures(Role::Secondary).filter(|one| !one.facts.of_child);
+        let later = FailureGroup::of(secondary).iter().map(describe_group).collect();
+        // Steps that keep going are there to find many faults at once, so one lane's all fit.
+        let finals = |lane: &LaneReport| lane.failures().filter(|one| one.is_final()).count();
+        let most = self.rows().map(finals).max().unwrap_or(0).clamp(LINES, 12 * LINES);
+        long_section(f, "Later failures in those lanes", later, most)?;
+        let parents = self.lane_failures(Role::Secondary).filter(|one| one.facts.of_child);
+        section(f, "Lanes that failed with their child lanes", with_children(parents))?;
         let retried = self.rows().flat_map(|lane| {
             // One that is like the lane's final failure has been told of already.
             let last = lane.failure().map(Failure::signature);
@@ -125,6 +141,7 @@ impl Display for Report {
             lane.failures().filter(move |one| one.role() == Role::Retried && is_news(one))
         });
         groups(f, "Failed attempts that were due a retry", FailureGroup::of(retried))?;
+        section(f, "Known failures", known(self))?;
         let hooks = self.lane_failures(Role::Hook);
         groups(f, "Snapshot hooks that did not finish", FailureGroup::of(hooks))?;
 
@@ -135,7 +152,8 @@ impl Display for Report {
             leftovers(self, self.rows()),
         )?;
         sweeps::left_behind(f, self)?;
-        section(f, "Superseded by a rerun", reruns::superseded(self))?;
+        let cause = if self.reruns.is_empty() { "retry" } else { "rerun" };
+        section(f, &format!("Superseded by a {cause}"), reruns::superseded(self))?;
         section(f, "Warnings", warnings(self))?;
         section(f, "Skipped lanes", skipped(self))?;
         section(f, "Outages", outages(self))
@@ -164,19 +182,19 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
         by.lane_attempt() != failed.lane_attempt() || (is_same_step && by != failed)
     };
     let notes = lane.notes();
-    for note in &notes[notes.len().saturating_sub(NAMES)..] {
+    for note in &notes[notes.len().saturating_sub(LATEST)..] {
         let when = if is_of_another_attempt(note.by()) { ", in another attempt" } else { "" };
         write!(f, "\n    note from {}{when}: {}", note.by(), Brief(note.text(), 300))?;
     }
     let logs = &lane.logs()[..lane.logs().partition_point(|line| line.at() <= failure.at())];
-    let own = logs.iter().rev().take(NAMES).take_while(|line| !is_of_another_attempt(line.by()));
+    let own = logs.iter().rev().take(LATEST).take_while(|line| !is_of_another_attempt(line.by()));
     for line in &logs[logs.len() - own.count()..] {
         write!(f, "\n    log: {} {}", Plain(line.level()), Brief(line.text(), 300))?;
     }
     for status in [Status::Cancelled, Status::NotRun] {
         let steps = lane.steps().filter(|step| step.status() == status);
         let steps: Vec<_> = steps.map(|step| format!("'{}'", step.name())).collect();
-        if !steps.is_empty() && !lane.is_monitor {
+        if !steps.is_empty() && !lane.is_monitor() {
             write!(f, "\n    {status}: {}", names(&steps))?;
         }
     }
@@ -210,12 +228,30 @@ fn describe_group(group: &FailureGroup<'_>) -> String {
     format!("{group}\n    in '{plan}': {}", names(&lanes))
 }
 
+fn with_children<'a>(failures: impl Iterator<Item = &'a Failure>) -> Vec<String> {
+    let describe = |failure: &Failure| {
+        let (step, message) = (Plain(failure.name()), Brief(failure.message(), 300));
+        Some(format!("{} at '{step}': {message}", bounded(failure.lane()?, 200)))
+    };
+    failures.filter_map(describe).collect()
+}
+
+fn known(report: &Report) -> Vec<String> {
+    let describe = |group: &FailureGroup<'_>| {
+        let reason = Brief(group.first().known_reason().unwrap_or_default(), 300);
+        format!("{}\n    known: {reason}", describe_group(group))
+    };
+    FailureGroup::of(report.lane_failures(Role::Known)).iter().map(describe).collect()
+}
+
 /// Lanes that neither passed nor failed, by where they were.
 fn unfinished(report: &Report) -> Vec<String> {
     let mut places = BTreeMap::<_, Vec<&LaneReport>>::new();
-    for lane in
-        report.lanes.iter().filter(|lane| !lane.status.is_success() && lane.failure().is_none())
-    {
+    // A setup that was cancelled only with the lanes has nothing to add.
+    let setups =
+        report.setups.iter().filter(|it| it.steps().any(|step| !step.status().is_success()));
+    let rows = setups.chain(&report.lanes);
+    for lane in rows.filter(|lane| !lane.status.is_success() && lane.failure().is_none()) {
         let step = lane
             .steps()
             .take(lane.steps.len())
@@ -248,8 +284,11 @@ fn unfinished(report: &Report) -> Vec<String> {
 
 fn skipped(report: &Report) -> Vec<String> {
     let mut reasons = BTreeMap::<_, Vec<&str>>::new();
-    for lane in report.lanes.iter().filter(|lane| lane.status.is_success()) {
-        if let Some(reason) = lane.skip_reason() {
+    let setups = report.setups.iter().filter(|setup| setup.attempts > 0);
+    for lane in setups.chain(&report.lanes).filter(|lane| lane.status.is_success()) {
+        let is_known =
+            |reason: &&str| lane.failures().any(|one| one.known_reason() == Some(reason));
+        if let Some(reason) = lane.skip_reason().filter(|reason| !is_known(reason)) {
             reasons.entry(reason).or_default().push(lane.id.name());
         }
     }
@@ -282,8 +321,11 @@ fn outages(report: &Report) -> Vec<String> {
     }
     let describe = |(name, all): (&str, Vec<(&LaneReport, &crate::report::Outage)>)| {
         let (lane, longest) = all.iter().max_by_key(|(_, outage)| outage.duration())?;
-        let place =
-            if lane.is_monitor { String::new() } else { format!(" in {}", Plain(lane.id.name())) };
+        let place = if lane.is_monitor() {
+            String::new()
+        } else {
+            format!(" in {}", Plain(lane.id.name()))
+        };
         Some(format!(
             "'{}': {}, the longest {}{place}: {}",
             Plain(name),
@@ -305,23 +347,22 @@ fn warnings(report: &Report) -> Vec<String> {
 
 /// A titled list of lines that are already safe for a terminal, or nothing if there are none.
 fn section(f: &mut Formatter<'_>, title: &str, lines: Vec<String>) -> fmt::Result {
+    long_section(f, title, lines, LINES)
+}
+
+fn long_section(
+    f: &mut Formatter<'_>,
+    title: &str,
+    lines: Vec<String>,
+    most: usize,
+) -> fmt::Result {
     if lines.is_empty() {
         return Ok(());
     }
     write!(f, "\n\n{title}")?;
-    lines.iter().take(LINES).try_for_each(|line| write!(f, "\n  {line}"))?;
-    match lines.len().saturating_sub(LINES) {
+    lines.iter().take(most).try_for_each(|line| write!(f, "\n  {line}"))?;
+    match lines.len().saturating_sub(most) {
         0 => Ok(()),
         more => write!(f, "\n  and {} more", Number(more)),
-    }
-}
-
-/// The first few names, and a count of the rest.
-fn names(all: &[impl AsRef<str>]) -> String {
-    let few = all.iter().take(NAMES).map(|name| Plain(&bounded(&name.as_ref(), 100)).to_string());
-    let few = few.collect::<Vec<_>>().join(", ");
-    match all.len().saturating_sub(NAMES) {
-        0 => few,
-        more => format!("{few} and {} more", Number(more)),
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::limits::Limits;
 use crate::run::builder::Run;
+use crate::run::waves::{Wave, Waves};
 use crate::runtime::Stop;
 
 impl Run {
@@ -12,6 +13,25 @@ impl Run {
     /// A lane that waits its turn costs only its target and its name.
     pub fn concurrency(mut self, lanes: usize) -> Self {
         self.concurrency = Some(lanes);
+        self
+    }
+
+    /// Runs the selected lanes in waves of these sizes, in order. What is left is one last wave.
+    ///
+    /// A wave starts when the one before has cleaned up. After a wave with a failed lane, the rest
+    /// are [`NotRun`](crate::Status::NotRun). A barrier spans one wave. A size of zero or over 100%
+    /// fails the run, and so do more than 65,535 waves.
+    ///
+    /// ```
+    /// use laneway::{Run, Wave};
+    ///
+    /// // One canary, then a quarter, then the rest.
+    /// let run = Run::new("rollout").waves([Wave::Lanes(1), Wave::Percent(25)]);
+    /// // Ten at a time.
+    /// let run = Run::new("rollout").waves(std::iter::repeat(Wave::Lanes(10)));
+    /// ```
+    pub fn waves(mut self, sizes: impl IntoIterator<Item = Wave>) -> Self {
+        self.waves = Some(Waves::new(sizes));
         self
     }
 

@@ -74,8 +74,8 @@ impl Run {
     ///
     /// A pass that proves too little does not count, and [`Report::rerun_reason`] then says why:
     ///
-    /// - Every lane runs if `earlier` is of another run, was killed, lacks a monitor that this run
-    ///   has, or had a failure outside its lanes, such as a monitor's or that of
+    /// - Every lane runs if `earlier` is of another run, was killed, lacks a monitor or the setup that
+    ///   this run has, or had a failure outside its lanes, such as a monitor's, the setup's or that of
     ///   [`fail_on_flaky`](Self::fail_on_flaky). The run's timeout is no such failure. So it
     ///   does if `earlier` had warnings and this run fails on those.
     /// - A lane runs if the names or the order of its plan's steps have changed, or if it was
@@ -83,6 +83,12 @@ impl Run {
     pub fn rerun(mut self, earlier: &Report) -> Self {
         self.selector.set_earlier(Earlier::new(earlier));
         self
+    }
+
+    /// Whether its setup is to list some of its lanes.
+    #[cfg(feature = "harness")]
+    pub(crate) fn lists_lanes(&self) -> bool {
+        self.setup.is_yet_to_list()
     }
 
     /// `None` unless this is a rerun.

@@ -1,0 +1,140 @@
+//! A lane that other lanes run within: a run's setup, or a lane whose step called `Cx::run`.
+//!
+//! Those other lanes are its *guests*. They read its outputs, borrow its keys and have its hooks run
+//! at their first failure, and it cleans up only after them. A host may be a guest in turn.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use tokio::sync::SetOnce;
+
+use super::scope::Attempt;
+use crate::guard::lock;
+use crate::report::Snapshot;
+
+/// What passes between a host and its guests.
+pub(crate) struct HostState {
+    /// The attempt that started the guests. A setup has none.
+    attempt: Option<Attempt>,
+    has_plan_hooks: bool,
+    has_attempts_left: bool,
+    has_failed_guest: AtomicBool,
+    has_failed_cleanup: AtomicBool,
+    has_withholding_guest: AtomicBool,
+    were_hooks_asked: AtomicBool,
+    /// The latest snapshot that its guests wait for.
+    snapshot: Mutex<Option<Arc<HostSnapshot>>>,
+    /// The position in its own report of the snapshot that it took for a guest.
+    entry: OnceLock<u32>,
+}
+
+/// Set when a host's hooks have ended, with what they took if that is to be passed on.
+pub(crate) type HostSnapshot = SetOnce<Option<Snapshot>>;
+
+/// Lets the guests go on when it is dropped, so that nothing can leave them waiting.
+pub(crate) struct GuestsWaiting(Arc<HostSnapshot>);
+
+impl GuestsWaiting {
+    pub(crate) fn release(self, taken: Option<Snapshot>) {
+        let _ = self.0.set(taken);
+    }
+}
+
+impl Drop for GuestsWaiting {
+    fn drop(&mut self) {
+        let _ = self.0.set(None);
+    }
+}
+
+impl HostState {
+    pub(crate) fn new(
+        attempt: Option<Attempt>,
+        has_plan_hooks: bool,
+        has_attempts_left: bool,
+    ) -> Arc<Self> {
+        let [has_failed_guest, has_failed_cleanup, has_withholding_guest, were_hooks_asked] =
+            Default::default();
+        Arc::new(Self {
+            attempt,
+            has_plan_hooks,
+            has_attempts_left,
+            has_failed_guest,
+            has_failed_cleanup,
+            has_withholding_guest,
+            were_hooks_asked,
+            snapshot: Mutex::default(),
+            entry: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn attempt(&self) -> Option<Attempt> {
+        self.attempt
+    }
+
+    /// Whether a guest's failure may yet be undone by a retry of this lane or its step.
+    pub(crate) fn may_retry(&self) -> bool {
+        self.has_attempts_left && !self.has_failed_cleanup()
+    }
+
+    pub(crate) fn note_failed_guest(&self) {
+        self.has_failed_guest.store(true, SeqCst);
+    }
+
+    pub(crate) fn has_failed_guest(&self) -> bool {
+        self.has_failed_guest.load(SeqCst)
+    }
+
+    pub(crate) fn note_failed_cleanup(&self) {
+        self.has_failed_cleanup.store(true, SeqCst);
+    }
+
+    /// Whether a cleanup failed in a guest, at any depth.
+    pub(crate) fn has_failed_cleanup(&self) -> bool {
+        self.has_failed_cleanup.load(SeqCst)
+    }
+
+    pub(crate) fn note_withholding_guest(&self) {
+        self.has_withholding_guest.store(true, SeqCst);
+    }
+
+    /// Whether the cleanups of a guest, at any depth, were withheld.
+    pub(crate) fn has_withholding_guest(&self) -> bool {
+        self.has_withholding_guest.load(SeqCst)
+    }
+
+    pub(super) fn has_plan_hooks(&self) -> bool {
+        self.has_plan_hooks
+    }
+
+    pub(super) fn were_hooks_asked(&self) -> bool {
+        self.were_hooks_asked.load(SeqCst)
+    }
+
+    /// Begins the one snapshot that it takes for its guests, unless that has been done.
+    pub(crate) fn ask_for_hooks(&self) -> Option<(Arc<HostSnapshot>, GuestsWaiting)> {
+        // Under the lock, so that whoever comes second finds the snapshot to wait for.
+        let mut current = lock(&self.snapshot);
+        (!self.were_hooks_asked.swap(true, SeqCst)).then(|| {
+            let snapshot = current.insert(Arc::default());
+            (snapshot.clone(), GuestsWaiting(snapshot.clone()))
+        })
+    }
+
+    /// Has the guests wait for the snapshot of a failure of its own.
+    pub(crate) fn hold_guests(&self) -> GuestsWaiting {
+        GuestsWaiting(lock(&self.snapshot).insert(Arc::default()).clone())
+    }
+
+    pub(crate) fn snapshot_under_way(&self) -> Option<Arc<HostSnapshot>> {
+        lock(&self.snapshot).clone().filter(|snapshot| !snapshot.initialized())
+    }
+
+    pub(crate) fn set_entry(&self, entry: u32) {
+        let _ = self.entry.set(entry);
+    }
+
+    pub(crate) fn entry(&self) -> Option<u32> {
+        self.entry.get().copied()
+    }
+}

@@ -1,0 +1,63 @@
+//! Cutting a run's lanes into waves.
+
+use crate::report::{LaneReport, WaveNumber};
+use crate::text::Number;
+
+const MAX_WAVES: usize = WaveNumber::MAX.get() as usize;
+
+/// The size of one of a run's [waves](crate::Run::waves).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Wave {
+    /// This many lanes.
+    Lanes(usize),
+    /// This share of all the selected lanes, rounded up.
+    Percent(u8),
+}
+
+pub(super) struct Waves(Vec<Wave>);
+
+impl Waves {
+    /// `sizes` may be endless.
+    pub(super) fn new(sizes: impl IntoIterator<Item = Wave>) -> Self {
+        Self(sizes.into_iter().take(MAX_WAVES).collect())
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        self.0.iter().zip(1..).try_for_each(|(size, number)| match size {
+            Wave::Lanes(0) | Wave::Percent(0) => Err(format!("wave {number} has a size of zero")),
+            Wave::Percent(share @ 101..) => {
+                Err(format!("wave {number} has {share}% of the lanes, which is over 100%"))
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// Gives each lane its wave. The sizes must have passed [`check`](Self::check).
+    pub(super) fn assign(&self, lanes: &mut [LaneReport]) -> Result<(), String> {
+        let all = lanes.len();
+        let sizes = self.0.iter().map(|size| match *size {
+            Wave::Lanes(lanes) => lanes,
+            Wave::Percent(share) => (all * usize::from(share)).div_ceil(100),
+        });
+        let mut left = lanes;
+        for (size, number) in sizes.chain([all]).zip(1..=WaveNumber::MAX.get()) {
+            let (wave, rest) = left.split_at_mut(size.min(left.len()));
+            wave.iter_mut().for_each(|lane| lane.wave = WaveNumber::new(number));
+            left = rest;
+        }
+        match left.is_empty() {
+            true => Ok(()),
+            false => Err(format!("the run has more than {} waves", Number(MAX_WAVES))),
+        }
+    }
+}
+
+/// The lanes of each wave. Without waves, that is all of them.
+pub(super) fn each_wave(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport]> {
+    let mut left = lanes;
+    std::iter::from_fn(move || {
+        let wave = left.first()?.wave;
+        left.split_off(..left.partition_point(|lane| lane.wave == wave))
+    })
+}
