@@ -16,6 +16,7 @@ mod memory;
 mod outputs;
 #[path = "../common/realistic.rs"]
 mod realistic;
+mod removals;
 mod shapes;
 
 use std::time::Duration;
@@ -32,13 +33,13 @@ scale ratios [WORKLOAD]...      print a part of the table of ratios
 scale once CONTENDER WORKLOAD   run one workload one time, for a profiler
 
 The measures are recorded, realistic, ratios, memory, growth, meetings, shapes, cancel, hook,
-outputs, million and attach.
+outputs, million, attach and removals.
 The contenders are bare, careful, laneway, laneway-key and laneway-barrier.
 BENCH_ROUNDS sets the number of rounds. Measures of memory need Linux.";
 
 type Measure = fn() -> Result<()>;
 
-const MEASURES: [(&str, Measure); 12] = [
+const MEASURES: [(&str, Measure); 13] = [
     ("recorded", outputs::recorded),
     ("realistic", outputs::realistic),
     ("ratios", || ratios::print(&[CAREFUL], &[])),
@@ -51,6 +52,7 @@ const MEASURES: [(&str, Measure); 12] = [
     ("outputs", outputs::growth),
     ("million", outputs::million),
     ("attach", attaching::large_log),
+    ("removals", removals::many_lanes),
 ];
 
 const CONTENDERS: [Contender; 5] = [BARE, CAREFUL, LANEWAY, growth::ONE_KEY, growth::BARRIER];
@@ -84,6 +86,7 @@ fn main() -> Result<()> {
             outputs::sample(output, dir.as_ref(), workload, lanes)
         }
         ["sample-attach", log, count, length] => attaching::sample(log.as_ref(), count, length),
+        ["sample-removals", row] => removals::sample(row),
         ["sample-shape", name, size] => shapes::sample(name, size),
 
         names => {

@@ -163,3 +163,24 @@ fn a_merged_summary_names_each_shards_folder() {
     let ran = sweep(dir.path().join("merged")).go();
     assert_says(list(ran.warnings()), &["'remove bucket' (withheld)", "own report folder"]);
 }
+
+#[test]
+fn a_run_and_its_sweep_end_though_the_blocking_pool_is_full() {
+    let dir = temp();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.max_blocking_threads(1).enable_time().build().unwrap();
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    runtime.spawn_blocking(move || released.recv());
+
+    let mut plan = creating(&["a"]);
+    plan.snapshot("state", async |cx, _| Ok(cx.attach("state", "stuck")));
+    plan.step("ssh", async |_| Ok(tokio::task::spawn_blocking(|| ()).await?)).timeout(secs(1));
+    let run = plan.lanes(1).keep_on_failure().report_dir(dir.path());
+    let within_a_minute = |run: Run| {
+        runtime.block_on(async { tokio::time::timeout(secs(60), run).await }).expect("it hangs")
+    };
+    assert_eq!(evidence(within_a_minute(run).failure().unwrap(), "state"), "stuck");
+    let swept = within_a_minute(sweep(dir.path()));
+    assert_eq!((swept.passed(), swept.lanes().len()), (true, 1));
+    drop(release);
+}
