@@ -56,7 +56,7 @@ pub async fn watch_membership(cx: Cx<Cluster>, mut known: Vec<Member>) -> StepRe
     }
 }
 
-/// Attaches the member list, and each machine's status and the tail of its log.
+/// Attaches the member list, and each machine's status. The lane adds the ends of their logs.
 pub async fn attach_members(cx: Cx<Cluster>, _failure: Failure) -> StepResult {
     let cluster = cx.target();
     let machines = cluster.machines().list();
@@ -67,8 +67,6 @@ pub async fn attach_members(cx: Cx<Cluster>, _failure: Failure) -> StepResult {
     for (machine, status) in machines.iter().zip(statuses) {
         let status = json!({ "machine": machine.phase, "etcd": or_error(status) });
         cx.attach_json(format!("{}.status.json", machine.name), &status)?;
-        let log = machine.log_tail().unwrap_or_else(|error| format!("no log: {error}"));
-        cx.attach(format!("{}.log", machine.name), log);
     }
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! A lane's target: an etcd cluster, its machines and its operator.
 
 use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
-use tokio::task::JoinSet;
+use laneway::{Cx, StepResult};
 
 use crate::client::Member;
 use crate::machines::Machines;
@@ -14,33 +14,24 @@ use crate::operator::{Operator, Order, SIZE};
 pub struct Cluster {
     name: String,
     operator: Arc<Operator>,
-    /// The operator's task, which ends if the cluster is dropped without being stopped.
-    task: Mutex<JoinSet<()>>,
 }
 
 impl Cluster {
     pub fn new(name: String, order: Order) -> Result<Self> {
         let operator = Arc::new(Operator::new(Machines::new()?, order));
-        Ok(Self { name, operator, task: Mutex::default() })
+        Ok(Self { name, operator })
     }
 
     /// Starts three members and the operator, without waiting for them.
-    pub fn start(&self) -> Result<()> {
+    pub async fn start(&self, cx: &Cx<Self>) -> StepResult {
         let machines = self.machines();
         (0..SIZE).try_for_each(|_| machines.add())?;
         let founders = machines.list();
         for machine in &founders {
-            machines.boot(machine, "new", &founders)?;
+            machines.boot(cx, machine, "new", &founders).await?;
         }
-        self.task.lock().unwrap().spawn(self.operator.clone().run());
+        cx.spawn("operator", self.operator.clone().run(cx.clone()));
         Ok(())
-    }
-
-    pub async fn stop(&self) -> Result<()> {
-        // The operator goes first, or it would replace the machines.
-        let mut task = std::mem::take(&mut *self.task.lock().unwrap());
-        task.shutdown().await;
-        self.machines().destroy()
     }
 
     pub fn machines(&self) -> &Machines {

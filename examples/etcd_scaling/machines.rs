@@ -1,15 +1,14 @@
 //! The machines of one cluster. Each is an etcd process with ports and a data folder of its own.
 
-use std::io;
-use std::path::PathBuf;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
+use laneway::{Cx, Process, StepResult};
 use serde::Serialize;
 use tempfile::TempDir;
 
 use crate::client::Etcd;
-use crate::server::{self, Server};
+use crate::server;
 
 /// A machine as it was when listed.
 #[derive(Clone)]
@@ -18,7 +17,7 @@ pub struct Machine {
     pub phase: Phase,
     pub peer_url: String,
     pub etcd: Etcd,
-    log: PathBuf,
+    process: Option<Process>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -30,15 +29,8 @@ pub enum Phase {
     Deleted,
 }
 
-impl Machine {
-    pub fn log_tail(&self) -> io::Result<String> {
-        server::tail(&self.log, 100)
-    }
-}
-
 pub struct Machines {
-    // Fields drop in order: the processes end before their folder goes.
-    all: Mutex<Vec<(Machine, Option<Server>)>>,
+    all: Mutex<Vec<Machine>>,
     dir: TempDir,
 }
 
@@ -50,8 +42,7 @@ impl Machines {
 
     /// Every machine that the cluster has had, oldest first.
     pub fn list(&self) -> Vec<Machine> {
-        let all = self.all.lock().unwrap();
-        all.iter().map(|(machine, _)| machine.clone()).collect()
+        self.all.lock().unwrap().clone()
     }
 
     /// A client for the oldest running machine.
@@ -59,13 +50,8 @@ impl Machines {
     /// A member answers with its own view of the membership. Keeping to one member means that the
     /// view never goes back in time.
     pub fn etcd(&self) -> Result<Etcd> {
-        let mut all = self.all.lock().unwrap();
-        let (machine, server) = all
-            .iter_mut()
-            .find_map(|(machine, server)| Some((machine, server.as_mut()?)))
-            .context("no machine is running")?;
-        server.check().with_context(|| format!("{} is down", machine.name))?;
-        Ok(machine.etcd.clone())
+        let running = self.list().into_iter().find(|machine| machine.phase == Phase::Running);
+        Ok(running.context("no machine is running")?.etcd)
     }
 
     pub fn add(&self) -> Result<()> {
@@ -75,50 +61,62 @@ impl Machines {
             phase: Phase::New,
             peer_url: format!("http://{}", server::free_address()?),
             etcd: Etcd::new(format!("http://{}", server::free_address()?)),
-            log: self.dir.path().join(format!("{name}.log")),
+            process: None,
             name,
         };
-        all.push((machine, None));
+        all.push(machine);
         Ok(())
     }
 
     /// Starts etcd on `machine`, to found a `"new"` cluster or join an `"existing"` one.
-    pub fn boot(&self, machine: &Machine, cluster_state: &str, peers: &[Machine]) -> Result<()> {
+    ///
+    /// The lane stops it among its cleanups, and puts the end of its log in every snapshot.
+    pub async fn boot(
+        &self,
+        cx: &Cx<impl Send + Sync + 'static>,
+        machine: &Machine,
+        cluster_state: &str,
+        peers: &[Machine],
+    ) -> StepResult {
         let peers: Vec<_> =
             peers.iter().map(|peer| format!("{}={}", peer.name, peer.peer_url)).collect();
-        let Machine { name, etcd, peer_url, log, .. } = machine;
-        let mut command = server::etcd_command(name, self.dir.path(), &etcd.url, peer_url);
+        let Machine { name, etcd, peer_url, .. } = machine;
+        let mut command = crate::etcd::command(name, self.dir.path(), &etcd.url, peer_url);
         command
             .args(["--initial-cluster", &peers.join(",")])
             .args(["--initial-cluster-state", cluster_state])
             .args(["--heartbeat-interval=50", "--election-timeout=500", "--pre-vote"]);
-        let server = Server::start(&mut command, log.clone())?;
-        self.set(name, Phase::Running, Some(server))
+        let process = cx.process(name, &mut command).await?;
+        self.set(name, Phase::Running, Some(process)).await
     }
 
     /// Kills the machine's etcd without warning.
-    pub fn kill(&self, name: &str) -> Result<()> {
-        self.set(name, Phase::Dead, None)
+    pub async fn kill(&self, name: &str) -> StepResult {
+        self.set(name, Phase::Dead, None).await
     }
 
-    /// Deletes the machine. Its log stays, for snapshots.
-    pub fn delete(&self, name: &str) -> Result<()> {
-        self.set(name, Phase::Deleted, None)
+    pub async fn delete(&self, name: &str) -> StepResult {
+        self.set(name, Phase::Deleted, None).await
     }
 
-    /// Ends every process and removes the folder. A drop does the same, but cannot report an error.
-    pub fn destroy(&self) -> Result<()> {
-        self.all.lock().unwrap().clear();
+    /// Removes every machine's data. A drop does the same, but cannot report an error.
+    pub fn remove_data(&self) -> Result<()> {
         let dir = self.dir.path();
         std::fs::remove_dir_all(dir).with_context(|| format!("removing {}", dir.display()))
     }
 
-    fn set(&self, name: &str, phase: Phase, server: Option<Server>) -> Result<()> {
-        let mut all = self.all.lock().unwrap();
-        let entry = all.iter_mut().find(|(machine, _)| machine.name == name);
-        let (machine, process) = entry.with_context(|| format!("no machine is called {name}"))?;
-        machine.phase = phase;
-        *process = server;
+    /// Moves a machine to `phase`, and kills the process that it had.
+    async fn set(&self, name: &str, phase: Phase, process: Option<Process>) -> StepResult {
+        let earlier = {
+            let mut all = self.all.lock().unwrap();
+            let machine = all.iter_mut().find(|machine| machine.name == name);
+            let machine = machine.with_context(|| format!("no machine is called {name}"))?;
+            machine.phase = phase;
+            std::mem::replace(&mut machine.process, process)
+        };
+        if let Some(earlier) = earlier {
+            earlier.kill().await?;
+        }
         Ok(())
     }
 }

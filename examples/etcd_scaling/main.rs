@@ -9,6 +9,8 @@
 mod checks;
 mod client;
 mod cluster;
+#[path = "../support/etcd.rs"]
+mod etcd;
 mod machines;
 mod operator;
 mod plan;
@@ -42,7 +44,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
     let args = Args::parse();
-    server::require_etcd()?;
+    etcd::require()?;
 
     let order = if args.broken { Order::AddFirst } else { Order::RemoveFirst };
     let clusters = (1..=args.clusters.get())

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use laneway::{Cx, StepResult};
 use tokio::time::sleep;
 
 use crate::client::{Etcd, Member};
@@ -38,9 +39,9 @@ impl Operator {
         Self { machines, auto_replace: AtomicBool::new(true), status, order }
     }
 
-    pub async fn run(self: Arc<Self>) {
+    pub async fn run(self: Arc<Self>, cx: Cx<impl Send + Sync + 'static>) -> StepResult {
         loop {
-            let status = match self.reconcile().await {
+            let status = match self.reconcile(&cx).await {
                 Ok(()) => "no errors".into(),
                 Err(error) => format!("{error:#}"),
             };
@@ -50,10 +51,10 @@ impl Operator {
     }
 
     /// Makes at most one change to the membership.
-    async fn reconcile(&self) -> Result<()> {
+    async fn reconcile(&self, cx: &Cx<impl Send + Sync + 'static>) -> StepResult {
         if self.auto_replace.load(Ordering::SeqCst) {
             for machine in self.machines_that(|phase| phase == Phase::Dead) {
-                self.machines.delete(&machine.name)?;
+                self.machines.delete(&machine.name).await?;
             }
             self.order_missing_machines()?;
         }
@@ -65,23 +66,28 @@ impl Operator {
         if let Some(orphan) = orphan {
             if self.order == Order::AddFirst {
                 self.order_missing_machines()?;
-                self.join(&etcd, &members).await?;
+                self.join(cx, &etcd, &members).await?;
             }
             let removal = etcd.remove(orphan).await;
-            return removal.with_context(|| format!("removing {}", orphan.name));
+            return Ok(removal.with_context(|| format!("removing {}", orphan.name))?);
         }
         if let Some(learner) =
             members.iter().find(|member| member.is_learner && !member.name.is_empty())
         {
             sleep(CATCH_UP).await;
             let promotion = etcd.promote(learner).await;
-            return promotion.with_context(|| format!("promoting {}", learner.name));
+            return Ok(promotion.with_context(|| format!("promoting {}", learner.name))?);
         }
-        self.join(&etcd, &members).await
+        self.join(cx, &etcd, &members).await
     }
 
     /// Brings a new machine in as a learner, if there is one.
-    async fn join(&self, etcd: &Etcd, members: &[Member]) -> Result<()> {
+    async fn join(
+        &self,
+        cx: &Cx<impl Send + Sync + 'static>,
+        etcd: &Etcd,
+        members: &[Member],
+    ) -> StepResult {
         let Some(new) = self.machines_that(|phase| phase == Phase::New).pop() else {
             return Ok(());
         };
@@ -92,7 +98,7 @@ impl Operator {
         }
         let mut peers = self.machines.list();
         peers.retain(|peer| peer.name == new.name || member_on(peer, members).is_some());
-        self.machines.boot(&new, "existing", &peers)
+        self.machines.boot(cx, &new, "existing", &peers).await
     }
 
     fn order_missing_machines(&self) -> Result<()> {

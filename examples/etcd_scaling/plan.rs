@@ -14,8 +14,8 @@ pub fn replace_member() -> Result<Plan<Cluster>, PlanError> {
     let mut plan = Plan::<Cluster>::builder("replace an etcd member");
 
     plan.step("start cluster", async |cx| {
-        cx.defer("stop cluster", async |cx| Ok(cx.target().stop().await?));
-        cx.target().start()?;
+        cx.defer("remove data", async |cx| Ok(cx.target().machines().remove_data()?));
+        cx.target().start(&cx).await?;
         cx.wait("a write to succeed", LIMIT)
             .eventually(async || Ok(cx.target().write().await?))
             .await?;
@@ -50,7 +50,7 @@ pub fn replace_member() -> Result<Plan<Cluster>, PlanError> {
             let cluster = cx.target();
             let leader =
                 cx.wait("a leader", LIMIT).eventually(async || Ok(cluster.leader().await?)).await?;
-            cluster.machines().kill(&leader)?;
+            cluster.machines().kill(&leader).await?;
             cx.note(format!("killed {leader}"));
             Ok(leader)
         })
@@ -58,7 +58,7 @@ pub fn replace_member() -> Result<Plan<Cluster>, PlanError> {
 
     plan.step("delete its machine", async move |cx| {
         cx.mark("machine deleted");
-        Ok(cx.target().machines().delete(&cx.get(victim)?)?)
+        cx.target().machines().delete(&cx.get(victim)?).await
     });
 
     plan.step("see its member removed", async |cx| {

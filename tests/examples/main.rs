@@ -1,6 +1,7 @@
 //! Runs the example programs as a user would, and checks what they print, store and leave behind.
 #![cfg(all(unix, feature = "html", feature = "junit", feature = "progress"))]
 
+#[cfg(feature = "process")]
 mod etcd_scaling;
 mod machine_pools;
 mod program;

@@ -3,6 +3,8 @@
 
 mod control_plane;
 mod controller;
+#[path = "../../support/etcd.rs"]
+mod etcd;
 mod machine_pools;
 mod object;
 #[path = "../../support/pool_names.rs"]
@@ -18,12 +20,12 @@ mod swallowed_update;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use clap::Parser;
-use laneway::{FailureKind, Report, Run};
+use laneway::{FailureKind, Plan, Report, Run};
 
-use control_plane::ControlPlane;
 use resources::{Cluster, ClusterSpec, Fault, Pool};
 use sandbox::Sandbox;
 
@@ -48,28 +50,34 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
-    let args = Args::parse();
+    let args = Arc::new(Args::parse());
     let names = pool_names::pool_names(args.pools, &args.broken);
 
-    let connect = async {
-        anyhow::Ok(match &args.kubeconfig {
-            Some(file) => (None, control_plane::connect(file).await?),
-            None => {
-                let servers = ControlPlane::start().await?;
-                let client = control_plane::connect(&servers.kubeconfig()).await?;
-                (Some(servers), client)
-            }
+    // The servers belong to a lane around the scenarios. Ctrl-C does not cancel it, since their
+    // cleanups need the API.
+    let mut plan = Plan::<()>::builder("kubernetes");
+    let given = args.kubeconfig.clone();
+    let kubeconfig = plan
+        .step("start servers", async move |cx| match given {
+            Some(file) => Ok(file),
+            None => tokio::select! {
+                started = control_plane::start(cx) => started,
+                () = support::signals::interrupted(1) => laneway::bail!("interrupted"),
+            },
         })
-    };
-    let (_servers, client) = tokio::select! {
-        connected = connect => connected?,
-        () = support::signals::interrupted(1) => bail!("interrupted while starting"),
-    };
-
-    let sandbox = Sandbox::create(client).await?;
-    let passed = scenarios(&args, &names, &sandbox).await;
-    sandbox.delete().await?;
-    Ok(support::exit_code(passed?))
+        .handle();
+    plan.step("run scenarios", async move |cx| {
+        let sandbox = Sandbox::create(control_plane::connect(&cx.get(kubeconfig)?).await?).await?;
+        let passed = scenarios(&args, &names, &sandbox).await;
+        sandbox.delete().await?;
+        laneway::ensure!(passed?, "a scenario did not pass");
+        Ok(())
+    });
+    let report = Run::new("kubernetes").named_lanes(&plan.build()?, [("cluster", ())]).await;
+    if !report.passed() {
+        println!("\n{report}");
+    }
+    Ok(support::exit_code(report.passed()))
 }
 
 async fn scenarios(args: &Args, names: &[String], sandbox: &Sandbox) -> Result<bool> {

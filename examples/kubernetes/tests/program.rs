@@ -2,6 +2,8 @@
 
 #[path = "../src/control_plane.rs"]
 mod control_plane;
+#[path = "../../support/etcd.rs"]
+mod etcd;
 #[path = "../../../tests/examples/program.rs"]
 mod program;
 #[path = "../../support/server.rs"]
@@ -11,9 +13,9 @@ use std::sync::Mutex;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
-use laneway::Status;
+use laneway::{Plan, Run, Status};
 
-use control_plane::{ControlPlane, connect};
+use control_plane::connect;
 use program::{Program, json_artifact};
 
 /// A run of 200 pools keeps two cores busy, so they take turns.
@@ -90,15 +92,20 @@ fn ctrl_c_leaves_nothing_during_start_up_or_a_run() {
 #[tokio::test]
 #[ignore = "needs etcd and kube-apiserver"]
 async fn given_a_kubeconfig_it_uses_that_cluster_and_deletes_its_namespace() {
-    let servers = ControlPlane::start().await.unwrap();
-    let file = servers.kubeconfig();
-    let args = ["--pools", "2", "--kubeconfig", file.to_str().unwrap()];
-    program().with_empty_path().start(&args).exits_with(0);
+    let mut plan = Plan::<()>::builder("given a kubeconfig");
+    let file = plan.step("start servers", control_plane::start).handle();
+    plan.step("run the program", async move |cx| {
+        let file = cx.get(file)?;
+        let args = ["--pools", "2", "--kubeconfig", file.to_str().unwrap()];
+        program().with_empty_path().start(&args).exits_with(0);
 
-    let api = Api::<Namespace>::all(connect(&file).await.unwrap());
-    let mut namespaces = api.list(&Default::default()).await.unwrap().items;
-    namespaces.retain(|namespace| namespace.name_any().starts_with("laneway-"));
-    assert_eq!(namespaces.len(), 1);
-    // It stays listed, since this control plane has no controller manager to empty it.
-    assert!(namespaces[0].metadata.deletion_timestamp.is_some());
+        let api = Api::<Namespace>::all(connect(&file).await?);
+        let mut namespaces = api.list(&Default::default()).await?.items;
+        namespaces.retain(|namespace| namespace.name_any().starts_with("laneway-"));
+        assert_eq!(namespaces.len(), 1);
+        // It stays listed, since this control plane has no controller manager to empty it.
+        assert!(namespaces[0].metadata.deletion_timestamp.is_some());
+        Ok(())
+    });
+    Run::new("test").named_lanes(&plan.build().unwrap(), [("cluster", ())]).await.assert_passed();
 }
