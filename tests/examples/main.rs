@@ -5,6 +5,8 @@
 mod etcd_scaling;
 mod machine_pools;
 mod program;
+#[cfg(feature = "process")]
+mod redis_failover;
 mod swallowed_update;
 
 use std::process::{Command, Stdio};

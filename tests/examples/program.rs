@@ -128,7 +128,7 @@ impl Process {
         self.child.try_wait().unwrap().is_some()
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }
 }

@@ -1,0 +1,54 @@
+//! Fails over a real Redis with a password, two replicas and a sentinel, which it starts on 127.0.0.1.
+//! The test is in `plan.rs`.
+//!
+//! ```sh
+//! cargo run --example redis_failover
+//! cargo run --example redis_failover -- --break
+//! ```
+
+mod node;
+mod plan;
+#[path = "../support/server.rs"]
+mod server;
+mod site;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::hash::{BuildHasher, RandomState};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+use site::Site;
+
+const ADVICE: &str = "Install it with one of:
+    sudo apt-get install redis-server
+    brew install redis";
+
+/// Kills the primary of a real Redis, and checks the failover and the replicas after it.
+#[derive(Parser)]
+struct Args {
+    /// Leave `masterauth` out of the first primary's settings, so that it cannot come back as a replica
+    #[arg(long = "break")]
+    broken: bool,
+    /// The servers' password [default: a random one]
+    #[arg(long, value_name = "TEXT")]
+    password: Option<String>,
+    #[command(flatten)]
+    output: support::Output,
+}
+
+#[tokio::main]
+async fn main() -> Result<ExitCode> {
+    let args = Args::parse();
+    server::require("redis-server", ADVICE)?;
+    server::require("redis-cli", ADVICE)?;
+
+    let password =
+        args.password.unwrap_or_else(|| format!("{:016x}", RandomState::new().hash_one(())));
+    let site = Site::new(&password, args.broken)?;
+    let run = plan::failover()?.run([site]).redact(password);
+    let report = args.output.run("redis_failover", run).await;
+    Ok(support::exit_code(report.passed()))
+}
