@@ -1,7 +1,7 @@
 //! A command from its start to its end, and what its lane knows of it meanwhile.
 
 use std::panic::Location;
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 use std::sync::Arc;
 
 use smol_str::SmolStr;
@@ -52,6 +52,7 @@ pub(super) async fn run_command(
         program: cx.name(program_name(command)),
         group: owner.0.clone(),
         output,
+        accepted,
         secrets: cx.run().secrets().clone(),
         start: cx.run().now(),
         declared,
@@ -74,7 +75,7 @@ pub(super) async fn run_command(
         _ if running.output.has_overflowed() => {
             format!("wrote more than {}, which is its max_output", Count(max_output, "byte"))
         }
-        Ok(exit) => match exit.status.code().filter(|code| accepted.contains(code)) {
+        Ok(exit) => match running.accepted_code(exit.status) {
             Some(code) => {
                 awaiting.end(Status::Passed);
                 return Ok(Executed::new(code, running.output.take()));
@@ -92,6 +93,7 @@ struct RunningCommand {
     program: SmolStr,
     group: ProcessGroup,
     output: Captured,
+    accepted: Vec<i32>,
     secrets: Secrets,
     start: Nanos,
     declared: &'static Location<'static>,
@@ -99,6 +101,10 @@ struct RunningCommand {
 }
 
 impl RunningCommand {
+    fn accepted_code(&self, status: ExitStatus) -> Option<i32> {
+        status.code().filter(|code| self.accepted.contains(code))
+    }
+
     fn output_end(&self, cap: usize) -> String {
         let is_partial = !self.group.is_gone() || self.output.has_overflowed();
         self.output.ends(cap, &self.secrets, is_partial)
@@ -111,6 +117,10 @@ impl RunningCommand {
 
     async fn attach_so_far(self: Arc<Self>, cx: RawCx) -> StepResult {
         at_real_pace(self.group.caught_up()).await;
+        // It has succeeded meanwhile, and its output may be a secret that is yet to be named.
+        if self.group.status().and_then(|status| self.accepted_code(status)).is_some() {
+            return Ok(());
+        }
         let text = format!("$ {}{}\n", self.line, self.output_end(IN_SNAPSHOT));
         attach(&cx, cx.name(format!("{}.log", self.program)), text.into());
         Ok(())

@@ -13,6 +13,7 @@ tests![
     a_passing_test_writes_its_files_and_prints_their_paths,
     a_failed_lane_fails_the_test_with_its_summary,
     a_builder_that_fails_leaves_only_red_reports,
+    a_secret_of_the_environment_is_masked_while_the_run_is_built,
     a_test_killed_in_its_builder_leaves_nothing_green,
     nextest_attempts_are_kept_apart_and_go_stale_together,
     a_retry_takes_the_place_of_earlier_junit_files_once_it_has_its_own,
@@ -80,6 +81,16 @@ fn a_builder_that_fails_leaves_only_red_reports() {
         assert!(job.report("pools/earlier/1").passed());
         assert!(job.folder("pools/earlier/1/junit.xml").exists());
         assert!(!job.folder("pools/earlier/2").exists());
+    }
+}
+
+fn a_secret_of_the_environment_is_masked_while_the_run_is_built() {
+    for trouble in ["builder errs", "builder panics"] {
+        let job = Job::new();
+        let vars = [("TROUBLE", trouble), ("WORD", "credentials"), ("LANEWAY_REDACT", "WORD")];
+        let ended = job.pools(&vars).exits(101).says("no ***");
+        let all = [ended.out, ended.err, read(job.folder("pools/junit.xml"))].concat();
+        assert!(!all.contains("credentials"), "{all}");
     }
 }
 

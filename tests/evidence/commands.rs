@@ -224,3 +224,23 @@ fn a_hook_that_it_hangs_tells_of_its_output() {
     assert_says(of_hook.message(), &["while running `sh -c", "stdout:\nso far"]);
     assert!(!dir.runs("id"));
 }
+
+#[test]
+fn one_that_succeeds_as_its_lane_fails_is_not_in_the_snapshot() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let (beside, mut command) = (
+            cx.clone(),
+            sh(&cx, "echo $$ >id; until [ -e go ]; do sleep 0.01; done; echo TOKEN | tr A-Z a-z"),
+        );
+        cx.spawn("log in", async move { beside.exec(&mut command).await.map(drop) });
+        appears(&cx, "id").await?;
+        // Blocking leaves the lane no turn in which to see it end.
+        fs::write(cx.target().join("go"), "")?;
+        let id = fs::read_to_string(cx.target().join("id"))?;
+        assert_soon(|| !is_running(id.trim()));
+        fail(0).await
+    });
+    let report = real(Scratch::new().run(plan));
+    assert!(report.failure().unwrap().snapshot().unwrap().artifacts().is_empty(), "{report}");
+}

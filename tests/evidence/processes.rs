@@ -64,6 +64,14 @@ fn the_end_of_its_output_is_in_every_snapshot() {
 }
 
 #[test]
+fn the_summary_quotes_its_log_at_the_failure_and_not_its_shutdown() {
+    let mut plan = plan();
+    plan.step("a", async |cx| start(&cx, SERVER).await.and(fail(0).await));
+    let summary = real(Scratch::new().run(plan)).to_string();
+    assert!(summary.matches("| three").count() == 1 && !summary.contains("| bye"), "{summary}");
+}
+
+#[test]
 fn an_unasked_exit_fails_the_lane_then_and_there() {
     for (code, said) in [(0, "exited with code 0"), (3, "exited with code 3")] {
         let mut plan = plan();

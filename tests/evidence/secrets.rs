@@ -163,6 +163,20 @@ fn a_secret_from_one_lane_holds_for_the_whole_run_from_then_on() {
 }
 
 #[test]
+fn a_lane_and_its_children_share_their_secrets() {
+    let mut child = crate::support::plan();
+    child.step("a", async |cx| Ok(cx.note("of-run of-children")));
+    let (child, mut plan) = (child.build().unwrap(), crate::support::plan());
+    plan.step("a", async move |cx| {
+        cx.run(child.run([1]).redact("of-children")).await?;
+        Ok(cx.note("of-run of-children"))
+    });
+    let ran = plan.lanes(1).redact("of-run").go();
+    let notes = ran.lanes().iter().flat_map(LaneReport::notes).map(Note::text);
+    assert_eq!(list(notes), "*** ***, *** ***");
+}
+
+#[test]
 fn marks_that_differ_only_in_a_secret_keep_their_order() {
     let mut plan = plan();
     plan.step("a", async |cx| {

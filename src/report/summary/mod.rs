@@ -6,7 +6,7 @@ mod sweeps;
 mod waves;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display, Formatter};
 
 use crate::report::activity::ActivityKind;
@@ -174,7 +174,15 @@ fn evidence(f: &mut Formatter<'_>, lane: &LaneReport, failure: &Failure) -> fmt:
         Some(snapshot) => artifacts::snapshot(f, snapshot, 5 * LINES)?,
         None => {}
     }
-    let attached = lane.artifacts().iter().filter(|one| one.by() == failure.by());
+    // A process's hook has its name, and gives the log as it was at the failure. The whole log ends
+    // with the process's shutdown instead.
+    let ends = failure.snapshot().into_iter().flat_map(|snapshot| snapshot.artifacts());
+    let ends = ends.filter(|end| end.name().strip_suffix(".log") == Some(end.by().name()));
+    let quoted: BTreeSet<_> = ends.map(|end| end.name()).collect();
+    let attached = lane
+        .artifacts()
+        .iter()
+        .filter(|one| one.by() == failure.by() && !quoted.contains(one.name()));
     artifacts::list(f, "attached", attached.collect(), 0, LINES)?;
     let is_of_another_attempt = |by: &Actor| {
         let failed = failure.by();
