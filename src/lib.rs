@@ -31,6 +31,7 @@
 //! | wait for a state, or watch one | [`Wait`], [`Monitor`] |
 //! | run a command or a server | `Cx::exec`, `Cx::process` |
 //! | set the policy between lanes, and the outputs | [`Run`] |
+//! | share a setup, or start child lanes | [`Run::setup`], [`Cx::run`] |
 //! | read the outcome | [`Report`], [`LaneReport`], [`Failure`] |
 //! | remove what a killed run has left | [`Resource`], [`Sweep`] |
 //! | tell a new failure from a known flake | [`risk`] |
@@ -112,6 +113,8 @@ mod manual {
     #[cfg(feature = "harness")]
     #[doc = include_str!("../docs/sweeps.md")]
     mod sweeps {}
+    #[doc = include_str!("../docs/suites.md")]
+    mod suites {}
     #[doc = include_str!("../docs/secrets.md")]
     mod secrets {}
     #[doc = include_str!("../docs/shards.md")]

@@ -8,6 +8,7 @@
 //! ```
 
 mod attaching;
+mod children;
 #[path = "../common/mod.rs"]
 mod common;
 mod growth;
@@ -32,14 +33,14 @@ scale [MEASURE]...              take these measures, or all of them
 scale ratios [WORKLOAD]...      print a part of the table of ratios
 scale once CONTENDER WORKLOAD   run one workload one time, for a profiler
 
-The measures are recorded, realistic, ratios, memory, growth, meetings, shapes, cancel, hook,
-outputs, million, attach and removals.
+The measures are recorded, realistic, ratios, memory, growth, meetings, shapes, children, cancel,
+hook, outputs, million, attach and removals.
 The contenders are bare, careful, laneway, laneway-key and laneway-barrier.
 BENCH_ROUNDS sets the number of rounds. Measures of memory need Linux.";
 
 type Measure = fn() -> Result<()>;
 
-const MEASURES: [(&str, Measure); 13] = [
+const MEASURES: [(&str, Measure); 14] = [
     ("recorded", outputs::recorded),
     ("realistic", outputs::realistic),
     ("ratios", || ratios::print(&[CAREFUL], &[])),
@@ -47,6 +48,7 @@ const MEASURES: [(&str, Measure); 13] = [
     ("growth", growth::plans),
     ("meetings", growth::meetings),
     ("shapes", shapes::growth),
+    ("children", children::growth),
     ("cancel", latency::cancel),
     ("hook", latency::hook),
     ("outputs", outputs::growth),
@@ -87,6 +89,7 @@ fn main() -> Result<()> {
         }
         ["sample-attach", log, count, length] => attaching::sample(log.as_ref(), count, length),
         ["sample-removals", row] => removals::sample(row),
+        ["sample-children", place, steps, size] => children::sample(place, steps, size),
         ["sample-shape", name, size] => shapes::sample(name, size),
 
         names => {
