@@ -18,7 +18,8 @@ pub fn growth() -> Result<()> {
         &["10,000", "100,000", "ratio", "to top level"],
     );
     for steps in ["ready", "yield"] {
-        let cases = ["top", "children"].map(|place| SIZES.map(|size| vec!["sample-children", place, steps, size]));
+        let cases = ["top", "children"]
+            .map(|place| SIZES.map(|size| vec!["sample-children", place, steps, size]));
         let times = child::interleave(&cases.concat(), LIMITS)?;
         for (place, pair) in ["top level", "children"].into_iter().zip(times.chunks(2)) {
             let cells = pair.iter().map(|time| table::cell(time, 0, table::time));

@@ -1,11 +1,10 @@
 //! Turns any bytes into a scenario that must end. Zeros, and too few bytes, give plain ones.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use arbitrary::Unstructured;
 use laneway::Stop;
 
+use super::dice::Dice;
 use super::scenario::*;
 
 /// Enough bytes for nearly every scenario.
@@ -13,16 +12,7 @@ pub const BYTES: usize = 500;
 
 impl Scenario {
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        let mut dice = Dice {
-            bytes: Unstructured::new(bytes),
-            faults: 0,
-            options: 0,
-            graph: 0,
-            keeps_keys: false,
-        };
-        // Each scenario has rates of its own, so that some are calm and pass, and some are storms.
-        dice.faults = dice.pick(&[30, 10, 20, 60]);
-        dice.options = dice.pick(&[20, 8, 35]);
+        let mut dice = Dice::new(bytes);
         dice.graph = dice.pick(&[50, 0, 90]);
         dice.keeps_keys = dice.chance(12);
         let policy = dice.policy();
@@ -44,45 +34,7 @@ enum Place {
     Leaf,
 }
 
-struct Dice<'a> {
-    bytes: Unstructured<'a>,
-    /// The percentage of scripts with a fault.
-    faults: u64,
-    /// The percentage of options that are set.
-    options: u64,
-    /// The percentage of steps that say what they need.
-    graph: u64,
-    /// Whether steps may keep a key. Lanes could then deadlock over a second key, a slot or a
-    /// barrier, so the scenario has none of those.
-    keeps_keys: bool,
-}
-
 impl Dice<'_> {
-    fn number(&mut self, range: RangeInclusive<u64>) -> u64 {
-        let least = *range.start();
-        self.bytes.int_in_range(range).unwrap_or(least)
-    }
-
-    fn count(&mut self, least: usize, most: usize) -> usize {
-        self.number(least as u64..=most as u64) as usize
-    }
-
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.count(0, choices.len() - 1)]
-    }
-
-    fn chance(&mut self, percent: u64) -> bool {
-        (255 - self.number(0..=255)) * 100 < percent * 256
-    }
-
-    fn maybe<T>(&mut self, percent: u64, make: impl FnOnce(&mut Self) -> T) -> Option<T> {
-        self.chance(percent).then(|| make(self))
-    }
-
-    fn ticks(&mut self, percent: u64, most: Ticks) -> Option<Ticks> {
-        self.maybe(percent, |dice| dice.number(0..=most))
-    }
-
     fn policy(&mut self) -> Policy {
         let (often, seldom) = (self.options, self.options / 2);
         let drop_at = self.ticks(seldom / 2, 20);

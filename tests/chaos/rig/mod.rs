@@ -2,11 +2,14 @@
 //!
 //! The fuzz targets compile this module too, so it names nothing else in the test binary.
 
+#[macro_use]
 mod check;
+mod dice;
 mod generate;
 mod play;
 mod run;
 mod scenario;
+pub mod suite;
 mod trace;
 
 use std::sync::Arc;

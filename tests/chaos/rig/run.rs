@@ -78,12 +78,23 @@ impl Record {
 }
 
 pub fn run(scenario: &Arc<Scenario>, clock: Clock<'_>) -> Record {
-    match clock {
-        Clock::Paused => {
-            let runtime = Builder::new_current_thread().enable_time().start_paused(true).build();
-            runtime.unwrap().block_on(drive(scenario, true))
+    clock.block_on(drive(scenario, clock.is_paused()))
+}
+
+impl Clock<'_> {
+    pub fn is_paused(self) -> bool {
+        matches!(self, Self::Paused)
+    }
+
+    pub fn block_on<F: Future>(self, future: F) -> F::Output {
+        match self {
+            Self::Paused => {
+                let runtime =
+                    Builder::new_current_thread().enable_time().start_paused(true).build();
+                runtime.unwrap().block_on(future)
+            }
+            Self::Real(runtime) => runtime.block_on(future),
         }
-        Clock::Real(runtime) => runtime.block_on(drive(scenario, false)),
     }
 }
 
@@ -245,13 +256,13 @@ fn with_policy(mut run: Run, policy: &Policy, recorder: &Arc<Recorder>) -> Run {
     })
 }
 
-fn set<B, V>(builder: B, value: Option<V>, setter: impl FnOnce(B, V) -> B) -> B {
+pub fn set<B, V>(builder: B, value: Option<V>, setter: impl FnOnce(B, V) -> B) -> B {
     match value {
         Some(value) => setter(builder, value),
         None => builder,
     }
 }
 
-fn flag<B>(builder: B, on: bool, setter: impl FnOnce(B) -> B) -> B {
+pub fn flag<B>(builder: B, on: bool, setter: impl FnOnce(B) -> B) -> B {
     if on { setter(builder) } else { builder }
 }

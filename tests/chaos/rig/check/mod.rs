@@ -8,7 +8,7 @@ macro_rules! require {
     ($holds:expr, $promise:literal, $($detail:tt)+) => {{
         let holds: bool = $holds;
         if !holds {
-            return Err(super::Violation { promise: $promise, detail: format!($($detail)+) });
+            return Err($crate::rig::check::Violation { promise: $promise, detail: format!($($detail)+) });
         }
     }};
 }
@@ -21,7 +21,7 @@ mod order;
 mod policy;
 mod snapshots;
 mod statuses;
-mod stored;
+pub mod stored;
 mod tasks;
 mod timing;
 mod view;
@@ -33,17 +33,17 @@ use super::scenario::Scenario;
 #[derive(Debug, thiserror::Error)]
 #[error("broken: {promise}\n  {detail}")]
 pub struct Violation {
-    promise: &'static str,
-    detail: String,
+    pub promise: &'static str,
+    pub detail: String,
 }
 
-type Checked = Result<(), Violation>;
+pub type Checked = Result<(), Violation>;
 
 pub fn check(scenario: &Scenario, record: &Record) -> Checked {
     ending::run_ends(record)?;
     let case = view::Case::new(scenario, record);
     ending::nothing_survives(&case)?;
-    stored::check(record)?;
+    stored::check(record.folder.as_ref(), record.report.as_ref(), record.trace.times.len())?;
     if policy::is_refused(scenario) {
         return policy::nothing_starts(&case);
     }

@@ -4,13 +4,14 @@ use std::fs;
 
 use laneway::{Report, Verdict};
 use serde_json::Value;
+use tempfile::TempDir;
 
 use super::Checked;
-use super::view::Record;
 
-pub fn check(record: &Record) -> Checked {
-    let Some(folder) = record.folder.as_ref().map(|folder| folder.path()) else { return Ok(()) };
-    let mut expected = record.report.as_ref().map(contents);
+/// `salt` picks where the journal is cut.
+pub fn check(folder: Option<&TempDir>, report: Option<&Report>, salt: usize) -> Checked {
+    let Some(folder) = folder.map(TempDir::path) else { return Ok(()) };
+    let mut expected = report.map(contents);
     for file in ["report.json", "events.jsonl"] {
         let loaded = Report::load(folder.join(file));
         require!(loaded.is_ok(), "a report folder loads", "{file}: {loaded:?}");
@@ -34,7 +35,7 @@ pub fn check(record: &Record) -> Checked {
     let path = folder.join("events.jsonl");
     let journal = fs::read(&path).unwrap();
     let ends: Vec<usize> = (0..journal.len()).filter(|&at| journal[at] == b'\n').collect();
-    let cut = ends[0] + 1 + record.trace.times.len() * 7919 % (journal.len() - ends[0] - 2);
+    let cut = ends[0] + 1 + salt * 7919 % (journal.len() - ends[0] - 2);
     fs::write(&path, &journal[..cut]).unwrap();
     let verdict = Report::load(&path).map(|report| report.verdict());
     require!(
@@ -47,7 +48,10 @@ pub fn check(record: &Record) -> Checked {
 }
 
 fn contents(report: &Report) -> (Value, Vec<Result<Vec<u8>, String>>) {
-    let artifacts = report.lanes().iter().chain(report.monitors()).flat_map(|it| it.artifacts());
+    let artifacts = [report.setups(), report.monitors(), report.lanes(), report.superseded()]
+        .into_iter()
+        .flatten()
+        .flat_map(|it| it.artifacts());
     let bytes = artifacts.map(|artifact| artifact.read().map_err(|error| error.to_string()));
     (serde_json::to_value(report).unwrap(), bytes.collect())
 }
