@@ -76,6 +76,8 @@ pub(crate) struct Class {
     pub(crate) panic: bool,
     /// Whether it only passes on the failure of a child lane.
     pub(crate) of_child: bool,
+    /// The position of the snapshot that its lane took at that child's failure, if it took one.
+    pub(crate) snapshot: Option<u32>,
     pub(crate) skip: Option<Skip>,
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].

@@ -155,7 +155,7 @@ impl Failure {
             is_final: true,
             of_child: class.of_child,
             known: None,
-            snapshot: None,
+            snapshot: class.snapshot,
             lane: None,
             error: Some(Arc::new(error)),
         };

@@ -13,10 +13,10 @@ use crate::report::{LaneId, LaneReport, Nanos, PlanGraph, Report};
 use crate::text::{Count, Number};
 
 #[derive(Default)]
-pub(crate) struct Registry(Mutex<Registered>);
+pub(crate) struct Registry(Mutex<RegisteredRows>);
 
 #[derive(Default)]
-struct Registered {
+struct RegisteredRows {
     rows: usize,
     steps: usize,
     /// The names that a child lane could have, each with how often it was asked for.
@@ -73,7 +73,7 @@ impl Registry {
 
     /// Moves the child lanes and the added plans into the run's report.
     pub(crate) fn finish(&self, report: &mut Report) {
-        let Registered { plans, mut children, .. } = std::mem::take(&mut *lock(&self.0));
+        let RegisteredRows { plans, mut children, .. } = std::mem::take(&mut *lock(&self.0));
         if !plans.is_empty() {
             report.header.plans.add(plans.iter().map(|plan| &plan.0));
         }
@@ -82,7 +82,7 @@ impl Registry {
     }
 }
 
-impl Registered {
+impl RegisteredRows {
     fn count(&mut self, rows: &[LaneReport]) -> u32 {
         let is_like_a_childs =
             |row: &&LaneReport| row.parent.is_none() && row.id.name().contains('/');

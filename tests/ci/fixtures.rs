@@ -24,6 +24,7 @@ pub fn main(fixture: &str) {
         }
         "gated" => harness::main(["a", "b", "c"].map(|name| Test::new(name, gated))),
         "async main" => block_on(async { harness::main([Test::new("pools", pools)]) }),
+        "inner runs" => crate::inner_runs::fixture(),
         "panics" => crate::panics::fixture(),
         #[cfg(unix)]
         "disks" => crate::sweeps::fixture(),

@@ -20,6 +20,7 @@ macro_rules! tests {
 mod arguments;
 mod comment;
 mod harness;
+mod inner_runs;
 #[cfg(unix)]
 mod jobs;
 mod panics;
@@ -47,6 +48,7 @@ fn main() {
         arguments::TESTS,
         comment::TESTS,
         harness::TESTS,
+        inner_runs::TESTS,
         #[cfg(unix)]
         jobs::TESTS,
         panics::TESTS,

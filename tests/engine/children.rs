@@ -218,6 +218,23 @@ fn a_descendants_failed_cleanup_forbids_the_retry() {
 }
 
 #[test]
+fn a_failed_cleanup_that_cancels_the_run_is_not_superseded_by_the_retry_that_was_due() {
+    let mut plan = plan();
+    add_hook(&mut plan, 0);
+    let leaky = |cx: Cx| {
+        cx.defer("delete", |_| fail(1));
+        hang("child")
+    };
+    plan.step("kids", move |cx| cx.run(child(leaky).lanes(1))).timeout(secs(1)).retry(retry(2, 1));
+    let ran = plan.lanes(1).max_failures(1, Stop::Cancel).go();
+    assert_eq!(
+        (&*ran.named(), ran.failure().unwrap().name()),
+        ("1 failed, 1/kids/1 failed", "delete")
+    );
+    assert_eq!(ran.times("1 hook"), [1.0, 2.0]);
+}
+
+#[test]
 fn a_child_reads_what_its_parents_step_could() {
     let mut plan = plan();
     let before = plan.step("before", async |_| Ok(7)).handle();

@@ -108,7 +108,8 @@ pub(super) fn ended(
 
 /// A child has failed, and its attempt had failed or been cancelled before it could hear of that.
 fn failed_late(lane: &mut Lane, job: JobRef, attempt: Attempt, mut error: StepError, now: Nanos) {
-    let is_fatal = failing::heed_children(lane, attempt, &mut error).is_fatal;
+    failing::heed_children(lane, attempt, &mut error);
+    let is_fatal = error.class().fatal;
     let is_step_due = lane.rare().step_retries.step_of(attempt.id).is_some();
     let is_retry_due = is_step_due || lane.rare().lane_retry.is_due();
     let by = lane.shared.step_actor(attempt.step, attempt.number);

@@ -32,37 +32,23 @@ pub(super) fn fail_step(
     let entry = set_aside(lane, key);
     error.default_line(lane.def(attempt.step).declared);
     let by = lane.shared.step_actor(attempt.step, attempt.number);
-    let children = heed_children(lane, attempt, &mut error);
-    let is_own = is_cleared && !children.has_failed;
+    let have_children_failed = heed_children(lane, attempt, &mut error);
+    let is_own = is_cleared && !have_children_failed;
     let step = Some(FailedStep { attempt, started, entry, is_cleared, is_own });
-    let mut fault = Fault { step, ..fault(lane, by, error, recovery, now) };
-    if fault.class.of_child {
-        fault.failure.facts_mut().snapshot = children.snapshot;
-    }
+    let fault = Fault { step, ..fault(lane, by, error, recovery, now) };
     lane.call(Call::Decide(Box::new(fault)));
 }
 
-/// What an attempt's child lanes mean for its failure.
-#[derive(Default)]
-pub(super) struct ChildEffects {
-    has_failed: bool,
-    pub(super) is_fatal: bool,
-    snapshot: Option<u32>,
-}
-
-/// Admits no more of a failed attempt's child lanes, and has `error` say what they did.
-pub(super) fn heed_children(
-    lane: &mut Lane,
-    attempt: Attempt,
-    error: &mut StepError,
-) -> ChildEffects {
-    let Some(children) = lane.children_of(attempt.id) else { return ChildEffects::default() };
+/// Admits no more of a failed attempt's child lanes, and has `error` say what they did. Says whether
+/// they had gone wrong.
+pub(super) fn heed_children(lane: &mut Lane, attempt: Attempt, error: &mut StepError) -> bool {
+    let Some(children) = lane.children_of(attempt.id) else { return false };
     children.calls().for_each(|call| call.stop(StopLevel::Drain, StopCause::Cancelled));
-    let of_run = error.downcast_ref::<ChildError>().map(|error| error.first.is_some());
-    let (class, is_fatal) = (error.class_mut(), children.has_failed_cleanup());
-    (class.of_child, class.fatal) = (of_run == Some(true), class.fatal || is_fatal);
-    let has_failed = of_run.is_some() || children.has_failed_child() || children.error().is_some();
-    ChildEffects { has_failed, is_fatal, snapshot: children.snapshot() }
+    let of_child = error.downcast_ref::<ChildError>().is_some_and(|error| error.first.is_some());
+    let class = error.class_mut();
+    (class.of_child, class.snapshot) = (of_child, children.snapshot().filter(|_| of_child));
+    class.fatal |= children.has_failed_cleanup();
+    children.has_failed_child() || children.error().is_some()
 }
 
 /// Fails a setup for good, because it could not list the run's lanes.

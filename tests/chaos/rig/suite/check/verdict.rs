@@ -75,7 +75,7 @@ pub fn check(suite: &Suite, trace: &Trace, report: &Report) -> Checked {
     }
     faults(trace, &rows)?;
     families(trace, &rows)?;
-    rows.all().try_for_each(|row| steps(trace, row, report))?;
+    rows.all().try_for_each(|row| steps(suite, trace, row, report))?;
     setup(suite, trace, &rows)
 }
 
@@ -144,7 +144,7 @@ fn families(trace: &Trace, rows: &Rows<'_>) -> Checked {
 }
 
 /// Soft and known failures.
-fn steps(trace: &Trace, row: &LaneReport, report: &Report) -> Checked {
+fn steps(suite: &Suite, trace: &Trace, row: &LaneReport, report: &Report) -> Checked {
     let Some(span) = trace.of_lane(row.id()).find(|span| matches!(span.what, What::Attempt(_)))
     else {
         return Ok(());
@@ -163,6 +163,7 @@ fn steps(trace: &Trace, row: &LaneReport, report: &Report) -> Checked {
     };
     let was_never_halted = row.parent().is_none()
         && report.stop_cause().is_none()
+        && (suite.run.max_failures, suite.cancel_at) == (None, None)
         && row.status() != Status::Cancelled
         && row.skip_reason().is_none()
         && row
