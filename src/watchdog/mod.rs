@@ -4,11 +4,13 @@
 //! looks at the slots ten times a second, so it alone keeps time.
 
 mod named_lane;
+mod polled;
 mod slot;
 mod suspensions;
 mod thread;
 
 pub(crate) use named_lane::NamedLane;
-pub(crate) use slot::{BLOCKS, Blocked, Polled, ThreadSlot};
+pub(crate) use polled::{BLOCKS, Polled};
+pub(crate) use slot::{Blocked, ThreadSlot};
 pub(crate) use suspensions::suspension_since;
 pub(crate) use thread::WatchedRun;

@@ -5,11 +5,11 @@ use std::thread;
 
 use slab::Slab;
 
-use super::slot::{BLOCKS, Polled, Sighting};
+use super::polled::BLOCKS;
+use super::slot::Sighting;
 use crate::guard::lock;
 use crate::report::{EventKind, LaneId};
 use crate::runtime::RunState;
-use crate::text::Plain;
 
 /// It is emptied as its lane ends, so that nothing is told of a run that is over.
 type LaneName = Arc<Mutex<Option<(Arc<RunState>, LaneId)>>>;
@@ -61,18 +61,8 @@ pub(super) fn announce(Sighting { lane, polled, .. }: Sighting) {
     // An observer may be the very thing that blocks, and must not take the watchdog with it.
     let _ = thread::Builder::new().name("laneway-blocked".to_owned()).spawn(move || {
         if let Some((run, lane)) = &*lock(&name) {
-            let text = format!("{}{lane}: {BLOCKS}", who(polled, lane)).into();
+            let text = format!("{}: {BLOCKS}", polled.describe(lane)).into();
             run.sinks().announce(run.now(), EventKind::Blocking { text });
         }
     });
-}
-
-fn who(polled: Polled, lane: &LaneId) -> String {
-    match (polled, lane.outline.steps.get(polled.0 as usize)) {
-        (_, Some(step)) => format!("step '{}' of ", Plain(step)),
-        (Polled::HOOK, _) => "a snapshot hook of ".to_owned(),
-        (Polled::CLEANUP, _) => "a cleanup of ".to_owned(),
-        (Polled::BACKGROUND, _) => "a monitor or task of ".to_owned(),
-        _ => "a condition, drop or observer in ".to_owned(),
-    }
 }

@@ -6,10 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::Duration;
 
+use super::polled::Polled;
 use crate::guard::lock;
-
-/// What is said of whoever blocks.
-pub(crate) const BLOCKS: &str = "blocks its thread, which holds up its lane and can make others time out; move that work to `spawn_blocking`";
 
 /// Every slot there is, and whether a thread has it. There are as many as ever polled lanes at once.
 static SLOTS: Mutex<Vec<(&'static ThreadSlot, bool)>> = Mutex::new(Vec::new());
@@ -22,18 +20,6 @@ thread_local! {
     static LEASE: SlotLease = SlotLease::take();
 }
 
-/// Who, within a lane, is being polled: a step by its position, or a kind of other code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Polled(pub(crate) u32);
-
-impl Polled {
-    /// No future: a condition, a drop, an observer or the engine.
-    pub(crate) const OTHER: Self = Self(u32::MAX);
-    pub(crate) const HOOK: Self = Self(u32::MAX - 1);
-    pub(crate) const CLEANUP: Self = Self(u32::MAX - 2);
-    pub(crate) const BACKGROUND: Self = Self(u32::MAX - 3);
-}
-
 /// One look at a slot. While two are equal, the thread has not come back to its runtime.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Sighting {
@@ -42,7 +28,7 @@ pub(super) struct Sighting {
     pub(super) polled: Polled,
 }
 
-/// What the watchdog saw of the poll that has just ended.
+/// What the watchdog saw of one poll.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Blocked {
     pub(crate) polled: Polled,
@@ -57,7 +43,7 @@ pub(crate) struct ThreadSlot {
     lane: AtomicU32,
     polled: AtomicU32,
     is_flagged: AtomicBool,
-    flag: Mutex<Option<(Sighting, Duration)>>,
+    flags: Mutex<Vec<(Sighting, Duration)>>,
 }
 
 impl ThreadSlot {
@@ -67,7 +53,7 @@ impl ThreadSlot {
             lane: AtomicU32::new(0),
             polled: AtomicU32::new(Polled::OTHER.0),
             is_flagged: AtomicBool::new(false),
-            flag: Mutex::new(None),
+            flags: Mutex::new(Vec::new()),
         }
     }
 
@@ -84,35 +70,32 @@ impl ThreadSlot {
     }
 
     #[inline]
-    pub(crate) fn leave_lane(&self) -> Option<Blocked> {
-        let blocked = self.take_flag();
+    pub(crate) fn leave_lane(&self) {
         self.turn.store((self.turn.load(Relaxed) | 1).wrapping_add(1), Relaxed);
-        blocked
     }
 
-    #[inline]
-    pub(crate) fn enter_job(polled: Polled) -> &'static Self {
-        let slot = OWN.get();
-        slot.polled.store(polled.0, Relaxed);
-        slot
+    #[inline(always)]
+    pub(crate) fn own() -> &'static Self {
+        OWN.get()
     }
 
-    #[inline]
-    pub(crate) fn leave_job(&self) -> Option<Blocked> {
-        self.polled.store(Polled::OTHER.0, Relaxed);
-        self.take_flag()
+    #[inline(always)]
+    pub(crate) fn set_polled(&self, polled: Polled) {
+        self.polled.store(polled.0, Relaxed);
     }
 
-    #[inline]
-    fn take_flag(&self) -> Option<Blocked> {
-        #[cold]
-        fn take(slot: &ThreadSlot) -> Option<Blocked> {
-            slot.is_flagged.store(false, Relaxed);
-            let (Sighting { turn, polled, .. }, at_least) = lock(&slot.flag).take()?;
-            // A flag that came a moment too late must not fall on the next lane.
-            (turn == slot.turn.load(Relaxed)).then_some(Blocked { polled, at_least })
-        }
-        if self.is_flagged.load(Relaxed) { take(self) } else { None }
+    #[inline(always)]
+    pub(crate) fn is_flagged(&self) -> bool {
+        self.is_flagged.load(Relaxed)
+    }
+
+    /// What has blocked since the thread entered its lane.
+    pub(crate) fn take_flags(&self) -> Vec<Blocked> {
+        self.is_flagged.store(false, Relaxed);
+        let flags = std::mem::take(&mut *lock(&self.flags)).into_iter();
+        // A flag that came a moment too late must not fall on the next lane.
+        let own = flags.filter(|(sighting, _)| sighting.turn == self.turn.load(Relaxed));
+        own.map(|(Sighting { polled, .. }, at_least)| Blocked { polled, at_least }).collect()
     }
 
     /// Each slot keeps its position.
@@ -128,7 +111,9 @@ impl ThreadSlot {
 
     /// Has its thread told, when it comes back, that it was seen so for that long.
     pub(super) fn flag(&self, sighting: Sighting, at_least: Duration) {
-        *lock(&self.flag) = Some((sighting, at_least));
+        let mut flags = lock(&self.flags);
+        flags.pop_if(|(last, _)| *last == sighting);
+        flags.push((sighting, at_least));
         self.is_flagged.store(true, Relaxed);
     }
 }

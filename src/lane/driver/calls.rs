@@ -17,7 +17,7 @@ use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::state::Lane;
 use crate::plan::{Retry, StepBody};
 use crate::report::{Failure, Nanos};
-use crate::watchdog::ThreadSlot;
+use crate::watchdog::{Polled, ThreadSlot};
 
 /// Makes the calls that moves have asked for, and those that follow from them.
 #[inline]
@@ -181,19 +181,17 @@ pub(super) fn poll_job(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
     let Some((job, waker)) = lane.jobs.with_waker(key, task.waker()) else { return };
     let who = blocking::polled(job);
     let Some(work) = job.work() else { return };
-    let thread = ThreadSlot::enter_job(who);
-    let polled = guard::catch(|| Pin::new(work).poll(&mut Context::from_waker(waker)));
-    if let Some(blocked) = thread.leave_job() {
-        blocking::warn(&lane.shared, lane.plan.compiled(), Some(job), blocked);
-    }
-    let mut result = match polled {
-        Ok(Poll::Pending) => return,
+    let thread = ThreadSlot::own();
+    thread.set_polled(who);
+    let mut result = match guard::catch(|| Pin::new(work).poll(&mut Context::from_waker(waker))) {
+        Ok(Poll::Pending) => return thread.set_polled(Polled::OTHER),
         Ok(Poll::Ready(result)) => result,
         Err(panic) => Err(panic),
     };
     if let Err(panic) = guard::discard(job.work().take()) {
         result = results::after_drop_panic(lane, key, result, panic);
     }
+    thread.set_polled(Polled::OTHER);
     let now = lane.run().now();
     let result = match result {
         Ok(output) => match results::pass_if_in_time(lane, key, output, now) {
@@ -213,6 +211,7 @@ fn job_ended(
     now: Nanos,
     task: &mut Context<'_>,
 ) {
+    blocking::own_up(lane, ThreadSlot::own());
     // The breach at a monitor's last probe, the tasks that a cleanup started, or the child
     // lanes that an attempt did not await, come first.
     let mail_comes_first = |job: &Job| match job.kind() {

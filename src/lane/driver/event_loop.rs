@@ -42,9 +42,8 @@ impl Driver {
     pub(super) fn poll_watched(&mut self, task: &mut Context<'_>) -> StepResult<Poll<()>> {
         let thread = ThreadSlot::enter_lane(self.name.key());
         let polled = guard::catch(|| self.poll(task));
-        if let Some(blocked) = thread.leave_lane() {
-            blocking::warn(&self.lane.shared, self.lane.plan.compiled(), None, blocked);
-        }
+        blocking::own_up(&self.lane, thread);
+        thread.leave_lane();
         polled
     }
 

@@ -1,54 +1,56 @@
-//! Owning up to a poll that the watchdog saw block its thread.
+//! Owning up to the polls that the watchdog saw block their thread.
 
 use std::panic::Location;
 
-use crate::cx::{LaneShared, Recorder, Scope};
 use crate::lane::parts::job::{Job, JobKind};
-use crate::plan::Compiled;
+use crate::lane::state::Lane;
 use crate::text::Time;
-use crate::watchdog::{BLOCKS, Blocked, Polled};
+use crate::watchdog::{BLOCKS, Blocked, Polled, ThreadSlot};
 
 /// How the watchdog knows a job.
-#[inline]
+#[inline(always)]
 pub(in crate::lane) fn polled(job: &Job) -> Polled {
     #[inline(never)]
     fn other(job: &Job) -> Polled {
         match job.kind() {
-            JobKind::Hook(_) => Polled::HOOK,
-            JobKind::Cleanup(..) => Polled::CLEANUP,
-            JobKind::Monitor(_) | JobKind::Task(_) | JobKind::Listing(_) => Polled::BACKGROUND,
+            JobKind::Hook(_) => Polled::hook(job.id()),
+            JobKind::Cleanup(..) => Polled::cleanup(job.id()),
+            JobKind::Monitor(_) | JobKind::Task(_) => Polled::background(job.id()),
             _ => Polled::OTHER,
         }
     }
     match job.kind() {
-        JobKind::Attempt(attempt) => Polled(attempt.step),
+        JobKind::Attempt(attempt) => Polled::step(attempt.step),
         _ => other(job),
     }
 }
 
-/// `job` is the one that has just been polled, if any.
-#[cold]
-pub(in crate::lane) fn warn(
-    lane: &LaneShared,
-    plan: &Compiled,
-    job: Option<&Job>,
-    blocked: Blocked,
-) {
-    let (run, id) = (lane.run(), lane.id());
-    if run.clock().is_paused() {
-        return;
+/// Call this before the lane gives up its thread, and before a job that is no step goes.
+#[inline(always)]
+pub(in crate::lane) fn own_up(lane: &Lane, thread: &ThreadSlot) {
+    #[cold]
+    fn warn_of_all(lane: &Lane, thread: &ThreadSlot) {
+        let all = thread.take_flags().into_iter().filter(|_| !lane.run().clock().is_paused());
+        all.for_each(|blocked| warn(lane, blocked));
     }
-    let job = job.filter(|job| polled(job) == blocked.polled && blocked.polled != Polled::OTHER);
-    let scope = job.and_then(Job::scope);
+    if thread.is_flagged() {
+        warn_of_all(lane, thread);
+    }
+}
+
+fn warn(lane: &Lane, Blocked { polled: who, at_least }: Blocked) {
+    let (id, step) = (lane.shared.id(), who.as_step());
+    let mut jobs = lane.jobs.iter().map(|(_, job)| job);
+    let scope = jobs.find(|job| who != Polled::OTHER && polled(job) == who).and_then(Job::scope);
     // With no step to blame, the plan's first is where a reader should start.
-    let step = job.and_then(Job::attempt).map_or(0, |attempt| attempt.step);
-    let of_step = plan.steps.get(step as usize).map(|step| step.declared);
-    let declared =
-        scope.as_ref().and_then(Scope::declared).or(of_step).unwrap_or(Location::caller());
-    let Some(by) = scope.map(|scope| lane.actor(&scope)) else {
-        return run.warn(&format!("a condition, drop or observer in {id}"), BLOCKS, declared);
+    let of_step = lane.plan.compiled().steps.get(step.unwrap_or(0) as usize).map(|it| it.declared);
+    let declared = scope.as_ref().and_then(|scope| scope.declared()).or(of_step);
+    let declared = declared.unwrap_or(Location::caller());
+    let by = match (scope, step) {
+        (Some(scope), _) => lane.shared.actor(&scope),
+        (_, Some(step)) => lane.shared.step_actor(step, lane.steps.record(step).attempts),
+        _ => return lane.run().warn(&who.describe(id), BLOCKS, declared),
     };
-    run.warn(&format!("{by} of {id}"), BLOCKS, declared);
-    let length = Time(blocked.at_least);
-    Recorder::new(lane).note(by, &format_args!("blocked its thread for over {length}"));
+    lane.run().warn(&format!("{by} of {id}"), BLOCKS, declared);
+    lane.recorder().note(by, &format_args!("blocked its thread for over {}", Time(at_least)));
 }
