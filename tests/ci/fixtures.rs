@@ -28,6 +28,8 @@ pub fn main(fixture: &str) {
         "panics" => crate::panics::fixture(),
         #[cfg(unix)]
         "disks" => crate::sweeps::fixture(),
+        #[cfg(all(target_os = "linux", feature = "process"))]
+        "killed" => crate::kills::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
         "timeouts" => harness::main([Test::new("timeouts", timeouts)]),

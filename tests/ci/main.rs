@@ -23,6 +23,8 @@ mod harness;
 mod inner_runs;
 #[cfg(unix)]
 mod jobs;
+#[cfg(all(target_os = "linux", feature = "process"))]
+mod kills;
 mod panics;
 mod program;
 mod progress;
@@ -51,6 +53,8 @@ fn main() {
         inner_runs::TESTS,
         #[cfg(unix)]
         jobs::TESTS,
+        #[cfg(all(target_os = "linux", feature = "process"))]
+        kills::TESTS,
         panics::TESTS,
         program::TESTS,
         progress::TESTS,

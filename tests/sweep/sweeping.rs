@@ -217,3 +217,35 @@ fn a_ledger_is_no_history_for_risk() {
     leave(&["a"], dir.path());
     assert_eq!(risk::History::load(dir.path()).unwrap().unreadable().count(), 0);
 }
+
+#[test]
+fn children_go_before_their_parents_and_the_setup_last() {
+    /// It registers `<name> early`, runs its children, and registers `<name> late` meanwhile.
+    fn nested<T: Send + Sync + 'static>(
+        name: &'static str,
+        children: Option<Plan<u64>>,
+    ) -> Plan<T> {
+        let mut plan = Plan::builder(name);
+        plan.step("create", async move |cx| {
+            cx.defer_removal(bucket(format!("{name} early"))).await?;
+            let children = async { cx.run(children.ok_or("none")?.run([1])).await };
+            let late = async {
+                after(1).await;
+                cx.defer_removal(bucket(format!("{name} late"))).await
+            };
+            let (_, late) = tokio::join!(children, late);
+            late.and(pass(if name == "setup" { 0 } else { 99 }).await)
+        });
+        plan.build().unwrap()
+    }
+
+    let dir = temp();
+    let parent = nested::<u64>("parent", Some(nested("child", Some(nested("grandchild", None)))));
+    let run = parent.run([1]).setup(&nested("setup", None)).report_dir(dir.path());
+    assert_eq!(run.abort_on(after(9)).go().trace, "");
+    assert_eq!(
+        swept(dir.path()),
+        "1 grandchild late, 2 grandchild early, 3 child late, 4 child early, \
+         5 parent late, 6 parent early, 7 setup late, 8 setup early"
+    );
+}

@@ -1,0 +1,116 @@
+//! A whole suite, killed at random moments and then swept.
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use laneway::harness::{self, Test};
+use laneway::{Cx, Plan, Resource, Run, StepResult};
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use crate::fixtures::trace;
+use crate::support::{Job, Running};
+
+tests![one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment];
+
+const KILLS: usize = 200;
+/// How many runs share a report folder, so that some kills come while one displaces another.
+const RUNS_A_FOLDER: usize = 10;
+
+/// It cannot be removed before those inside it, so a sweep in the wrong order fails.
+#[derive(Serialize, Deserialize)]
+struct Folder(PathBuf);
+
+impl Resource for Folder {
+    const KIND: &'static str = "folder";
+
+    async fn remove(self, _: Cx<()>) -> StepResult {
+        trace("removing");
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        match fs::remove_dir(&self.0) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            result => Ok(result?),
+        }
+    }
+}
+
+/// Makes two folders, starts a server that has a child of its own, and runs a command.
+async fn create<T: Send + Sync + 'static>(cx: &Cx<T>, folder: &str) -> StepResult {
+    for folder in [folder.into(), PathBuf::from(folder).join("data")] {
+        cx.defer_removal(Folder(folder.clone())).await?;
+        fs::create_dir(folder)?;
+    }
+    cx.process("server", Command::new("sh").args(["-c", "sleep 600 & wait"])).await?;
+    cx.exec(Command::new("sh").args(["-c", "sleep 600 >&- 2>&- & sleep 0.01"])).await?;
+    Ok(())
+}
+
+async fn suite() -> StepResult<Run> {
+    let mut setup = Plan::<()>::builder("hub");
+    setup.step("create", async |cx| create(&cx, "hub").await);
+
+    let mut pool = Plan::<String>::builder("pool");
+    pool.step("create", async |cx| create(&cx, cx.target()).await);
+    let pool = pool.build()?;
+
+    let mut cluster = Plan::<&str>::builder("cluster");
+    cluster.step("create", async |cx| create(&cx, cx.target()).await);
+    cluster.step("pools", async move |cx| {
+        cx.run(pool.run(["a", "b"].map(|name| format!("{}/{name}", cx.target())))).await
+    });
+    let clusters = ["hub/east", "hub/west", "hub/north"];
+    Ok(cluster.build()?.run(clusters).setup(&setup.build()?).concurrency(2))
+}
+
+pub fn fixture() {
+    harness::main([Test::new("suite", suite).sweeps::<Folder>()])
+}
+
+/// The processes that work in the job's folder. A zombie has none.
+fn processes(job: &Job) -> Vec<PathBuf> {
+    let folder = job.path("").canonicalize().unwrap();
+    let all = fs::read_dir("/proc").unwrap().filter_map(|entry| Some(entry.ok()?.path()));
+    all.filter(|process| fs::read_link(process.join("cwd")).is_ok_and(|it| it == folder)).collect()
+}
+
+/// Kills it at a random moment within `usual`, and says whether it was still running then.
+fn kill(mut running: Running, usual: Duration) -> bool {
+    thread::sleep(usual.mul_f64(RandomState::new().hash_one(()) as f64 / u64::MAX as f64));
+    running.child().kill().unwrap();
+    running.child().wait().unwrap().code().is_none()
+}
+
+fn timed(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+fn one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment() {
+    let (mut kills, mut with_both, mut killed_sweeps) = (0, 0, 0);
+    while kills < KILLS {
+        let job = Job::new();
+        let start = || job.start("killed", &[], &[]);
+        let sweep = || job.start("killed", &[], &[("LANEWAY_SWEEP", "reports")]);
+        let usual_run = timed(|| drop(start().end().exits(0)));
+        let mut usual_sweep = Duration::ZERO;
+        for round in 0..RUNS_A_FOLDER {
+            kills += usize::from(kill(start(), usual_run));
+            with_both += usize::from(job.path("hub").exists() && !processes(&job).is_empty());
+            if round % 2 == 1 {
+                killed_sweeps += usize::from(kill(sweep(), usual_sweep));
+            }
+            let took = timed(|| drop(sweep().end().exits(0)));
+            usual_sweep = if round % 2 == 0 { took } else { usual_sweep };
+            assert_eq!((job.path("hub").exists(), processes(&job)), (false, Vec::new()));
+
+            let removals = job.traced("removing");
+            sweep().end().exits(0).says("The sweep removed 0 resources.");
+            assert_eq!(job.traced("removing"), removals);
+        }
+    }
+    eprintln!("{kills} kills, {with_both} with processes and resources; {killed_sweeps} of sweeps");
+    assert!(with_both > KILLS / 4 && killed_sweeps > KILLS / 10, "too few kills were of any use");
+}
