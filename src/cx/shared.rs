@@ -32,6 +32,7 @@ const HAS_CANCELLED_ATTEMPT: u8 = 8;
 const HAS_KEY_BY_HAND: u8 = 16;
 const HAS_CALLED_RUN: u8 = 32;
 const HAS_FAILED: u8 = 64;
+const IS_REHEARSED: u8 = 128;
 
 /// A lane's place in its run.
 #[derive(Clone)]
@@ -125,6 +126,27 @@ impl LaneShared {
     #[inline]
     pub(crate) fn has_called_run(&self) -> bool {
         self.has(HAS_CALLED_RUN)
+    }
+
+    /// Whether a step that returns `Ok` in time has passed, with no more to ask.
+    #[inline]
+    pub(crate) fn takes_steps_at_their_word(&self) -> bool {
+        !self.has(HAS_CALLED_RUN | IS_REHEARSED)
+    }
+
+    #[inline]
+    pub(crate) fn note_if_rehearsed(&self) {
+        if let Some(plan) = &self.run().rules().rehearsed
+            && Arc::ptr_eq(plan, &self.id().outline)
+            && self.run().depth() == 0
+        {
+            self.flags.fetch_or(IS_REHEARSED, SeqCst);
+        }
+    }
+
+    /// Whether this is the step that the lane is to fail at, in a rehearsal.
+    pub(crate) fn rehearses(&self, step: StepIndex) -> bool {
+        self.has(IS_REHEARSED) && *self.id().outline.step(step) == self.id().name
     }
 
     #[inline]

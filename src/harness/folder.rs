@@ -98,6 +98,7 @@ impl TestFolder {
             seed: 0,
             selection,
             plans: Default::default(),
+            rehearsal: false,
         })
     }
 

@@ -103,6 +103,9 @@ pub(crate) struct Facts {
     /// The reason, if it is a known failure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) known: Option<Arc<str>>,
+    /// Whether a rehearsal made it on purpose.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rehearsed: bool,
     /// Its snapshot's position among the lane's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<u32>,
@@ -156,6 +159,7 @@ impl Failure {
             of_child: class.of_child,
             known: None,
             snapshot: class.snapshot,
+            rehearsed: false,
             lane: None,
             error: Some(Arc::new(error)),
         };
@@ -243,7 +247,8 @@ impl Failure {
     /// Whether it fails its lane or run.
     ///
     /// A failure that was retried does not, nor does a known one, nor a hook's, nor one that stands
-    /// for a snapshot which the run asked of the lane.
+    /// for a snapshot which the run asked of the lane. A [rehearsed](crate::Plan::rehearse) one is
+    /// final only as its hooks see it.
     pub fn is_final(&self) -> bool {
         self.facts.is_final
     }

@@ -77,6 +77,7 @@ impl Report {
         }
         (merged.header.selection.shard, merged.header.selection.split) = (None, None);
         merged.verdict = Verdict::Passed;
+        merged.header.rehearsal = shards.iter().any(Report::is_rehearsal);
         for shard in &shards {
             merged.header.started = merged.header.started.min(shard.header.started);
         }
@@ -195,7 +196,9 @@ fn check_lanes(shards: &[Report]) -> Result<(), String> {
     let given: Vec<_> = shards.iter().filter(|shard| shard.was_given_lanes()).collect();
     compare(given.iter().copied(), |one, other| {
         let (offered, its) = (one.lanes_offered(), other.lanes_offered());
-        if offered != its {
+        if one.is_rehearsal() != other.is_rehearsal() {
+            Some("differ: one is a rehearsal, and the other is not".to_owned())
+        } else if offered != its {
             Some(format!("were given different lanes: {offered} and {its} to pick from"))
         } else {
             let differ = one.is_filtered() != other.is_filtered();

@@ -247,6 +247,8 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
     let latest = first.reruns.iter().copied().fold(first.header.started, Ord::max);
     if first.name() != rerun.name() {
         return Err(format!("one is of {:?}, the other of {:?}", first.name(), rerun.name()));
+    } else if first.is_rehearsal() || rerun.is_rehearsal() {
+        return Err("one is a rehearsal".to_owned());
     } else if place != its_place {
         return Err(format!("one is of {}, the other of {}", describe(place), describe(its_place)));
     } else if !first.is_split_like(rerun) {

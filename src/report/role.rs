@@ -15,6 +15,8 @@ pub(crate) enum Role {
     Retried,
     /// The plan expected it, so it skips its step or lane and fails nothing.
     Known,
+    /// A rehearsal made it on purpose, and it fails nothing.
+    Rehearsed,
     /// A snapshot hook did not finish, which changes no verdict.
     Hook,
     /// The lane did nothing wrong. It took a snapshot because the run was cancelled, or because a
@@ -31,6 +33,7 @@ impl Failure {
             (true, _) => Role::Primary,
             (false, _) if self.will_retry() => Role::Retried,
             (false, _) if self.facts.known.is_some() => Role::Known,
+            (false, _) if self.facts.rehearsed => Role::Rehearsed,
             (false, Origin::Snapshot) => Role::Hook,
             (false, _) => Role::Witnessed,
         }

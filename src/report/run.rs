@@ -72,6 +72,8 @@ pub(crate) struct Header {
     pub(crate) selection: Selection,
     #[serde(default, skip_serializing_if = "Plans::is_empty")]
     pub(crate) plans: Plans,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rehearsal: bool,
 }
 
 impl Report {
@@ -140,6 +142,11 @@ impl Report {
     /// Whether [`Run::rerun`](crate::Run::rerun) picked its lanes.
     pub fn is_rerun(&self) -> bool {
         self.header.selection.rerun
+    }
+
+    /// Whether it is of [`Plan::rehearse`](crate::Plan::rehearse), and so proves nothing of a real run.
+    pub fn is_rehearsal(&self) -> bool {
+        self.header.rehearsal
     }
 
     /// Why a [rerun](crate::Run::rerun) did not leave out all the lanes that had passed, if so.

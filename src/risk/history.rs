@@ -103,8 +103,11 @@ impl History {
         self
     }
 
-    /// Adds a run. Only its outcomes are kept, not the report.
+    /// Adds a run. Only its outcomes are kept, not the report. A rehearsal is passed over.
     pub fn add(&mut self, report: &Report) {
+        if report.is_rehearsal() {
+            return;
+        }
         let ran_out = matches!(report.verdict(), Verdict::Passed | Verdict::Failed)
             && report.stop_cause().is_none();
         let size = match report.shard() {

@@ -130,7 +130,8 @@ impl Run {
     pub(super) fn rerun_context(&self) -> RerunContext<'_> {
         let Self { name, lanes, monitors, setup, strictness, .. } = self;
         let setup = setup.plan().map(|plan| &*plan.outline);
-        RerunContext { name, lanes: lanes.reports(), monitors, setup, strictness: *strictness }
+        let (lanes, is_rehearsal) = (lanes.reports(), self.rules.rehearsed.is_some());
+        RerunContext { name, lanes, monitors, setup, strictness: *strictness, is_rehearsal }
     }
 }
 

@@ -14,6 +14,7 @@ pub(super) struct Earlier {
     name: Arc<str>,
     trouble: Option<String>,
     had_warnings: bool,
+    is_rehearsal: bool,
     monitors: HashSet<String>,
     setups: Vec<Arc<Outline>>,
     /// Each id holds the steps that its lane had then.
@@ -36,6 +37,7 @@ pub(super) struct RerunContext<'a> {
     pub(super) monitors: &'a [RunMonitor],
     pub(super) setup: Option<&'a Outline>,
     pub(super) strictness: Strictness,
+    pub(super) is_rehearsal: bool,
 }
 
 impl Earlier {
@@ -49,6 +51,7 @@ impl Earlier {
         Self {
             name: earlier.header.name.clone(),
             trouble: earlier.trouble_outside_lanes(),
+            is_rehearsal: earlier.is_rehearsal(),
             had_warnings: earlier.warnings().len() > 0,
             monitors: earlier.monitors().iter().map(|one| one.monitor_name().to_owned()).collect(),
             setups: families(earlier.setups()).map(|setup| setup[0].id.outline.clone()).collect(),
@@ -82,6 +85,9 @@ impl Earlier {
     fn doubt_of_all(&self, run: RerunContext<'_>) -> Option<String> {
         if *self.name != *run.name {
             return Some(format!("the earlier report is of another run, '{}'", Plain(&self.name)));
+        }
+        if self.is_rehearsal || run.is_rehearsal {
+            return Some("one of the two runs is a rehearsal".to_owned());
         }
         if run.strictness.warnings && self.had_warnings {
             return Some("fail_on_warnings is set, and the earlier run had warnings".to_owned());

@@ -29,7 +29,8 @@ pub(super) fn blank_report(run: &Run) -> Report {
     let started = Timestamp::try_from(std::time::SystemTime::now()).unwrap_or_default();
     let (name, selection, plans) =
         (run.name.as_str().into(), Selection::default(), Default::default());
-    Report::new(Header { name, started, seed, selection, plans })
+    let rehearsal = run.rules.rehearsed.is_some();
+    Report::new(Header { name, started, seed, selection, plans, rehearsal })
 }
 
 /// `span` is the run's, if there is a subscriber where it was awaited. Gives `None` if the runtime

@@ -28,7 +28,7 @@ impl FailureCounts {
     /// Gives how many snapshots of its sort were asked for, this one included.
     pub(super) fn snapshot(&self, role: Role) -> usize {
         let sort = match role {
-            Role::Primary | Role::Secondary => 0,
+            Role::Primary | Role::Secondary | Role::Rehearsed => 0,
             Role::Retried | Role::Known => 1,
             Role::Witnessed | Role::Hook => 2,
         };

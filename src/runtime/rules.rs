@@ -1,4 +1,7 @@
+use std::sync::Arc;
 use std::time::Duration;
+
+use crate::shape::Outline;
 
 /// What happens to running lanes once [`Run::max_failures`](crate::Run::max_failures) is reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +23,8 @@ pub(crate) struct Rules {
     pub(crate) snapshot_on_cancel: bool,
     pub(crate) keep_on_failure: bool,
     pub(crate) without_panic_hook: bool,
+    /// In a rehearsal, the plan whose lanes fail on purpose.
+    pub(crate) rehearsed: Option<Arc<Outline>>,
 }
 
 impl Rules {

@@ -27,6 +27,7 @@ mod panics;
 mod plans;
 mod races;
 mod recovery;
+mod rehearsal;
 mod retries;
 mod runs;
 mod selection;

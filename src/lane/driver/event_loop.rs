@@ -113,6 +113,7 @@ impl Driver {
         if let Some(run) = self.lane.plan.run_span() {
             self.lane.span = LaneSpan::new(run, self.lane.shared.id());
         }
+        self.lane.shared.note_if_rehearsed();
         retries::start_lane(&mut self.lane);
     }
 

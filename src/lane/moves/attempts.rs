@@ -1,6 +1,6 @@
 //! One attempt of a step, from its conditions and its queue to its result.
 
-use super::{failing, journal, limits, records, timeouts};
+use super::{failing, journal, limits, records, rehearsal, timeouts};
 use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
 use crate::error::{Class, Skip, StepError, StepResult};
 use crate::guard;
@@ -47,7 +47,11 @@ pub(super) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
 fn leave_out(lane: &mut Lane, step: StepIndex, now: Nanos) -> bool {
     let needs = || lane.def(step).soft_needs().iter().copied();
     let known = |need| lane.rare_if_any()?.soft.known(need).cloned();
-    if needs().any(|need| !lane.steps.record(need).status.is_success()) {
+    let has_failed = |need| match lane.steps.record(need).status {
+        Status::Passed | Status::Flaky => lane.shared.rehearses(need),
+        status => !status.is_success(),
+    };
+    if needs().any(has_failed) {
         lane.steps.move_past(step, &lane.shared.id().outline.graph);
     } else if let Some(reason) = needs().find_map(known) {
         lane.rare().soft.note_known(step, reason.clone());
@@ -166,6 +170,9 @@ pub(super) fn ended(
     now: Nanos,
 ) {
     match result {
+        Ok(output) if lane.shared.rehearses(attempt.step) => {
+            rehearsal::fail(lane, key, attempt, output, now)
+        }
         Ok(output) => pass(lane, key, attempt, output, now),
         Err(error) if error.class().skip.is_some() => {
             end_job(lane, key, Status::Skipped, now);

@@ -34,6 +34,7 @@ mod hosts;
 mod journal;
 mod limits;
 pub(super) mod records;
+mod rehearsal;
 pub(super) mod results;
 pub(super) mod retries;
 mod run_monitor;

@@ -54,7 +54,7 @@ pub(super) fn skip_step(
     if lane.def(step).has_handle {
         lane.shared.set_skipped(step);
     }
-    if whole_lane {
+    if whole_lane || lane.shared.rehearses(step) {
         // During the snapshot of a cancellation the lane is halted, but results still count.
         let (is_halted, rare) = (lane.teardown.is_halted(), lane.rare());
         let is_decided =

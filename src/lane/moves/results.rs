@@ -26,7 +26,7 @@ pub(in crate::lane) fn pass_if_in_time(
         JobKind::Attempt(attempt)
             if job.is_live()
                 && now < job.deadline().min(lane.steps.deadline())
-                && !lane.shared.has_called_run() =>
+                && lane.shared.takes_steps_at_their_word() =>
         {
             attempts::pass(lane, key, attempt, output, now);
             None

@@ -6,6 +6,7 @@ use crate::error::{Class, StepError, StepResult};
 use crate::lane::call::{Call, DueHook};
 use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::parts::retry::Recorded;
+use crate::lane::parts::teardown::Halt;
 use crate::lane::state::Lane;
 use crate::report::{
     ActivityKind, Actor, Detail, Failure, FailureKind, Nanos, Origin, Role, Snapshot, Status,
@@ -30,7 +31,12 @@ pub(super) fn record(lane: &mut Lane, mut failure: Failure) -> Recorded {
         && !lane.rare().hook_scopes.is_cleaning_up();
     let next = || lane.recorder().detail(|detail| detail.snapshots.len() as u32);
     failure.facts_mut().snapshot = if starts { next() } else { taken.or(shared.flatten()) };
-    let entry = lane.recorder().add(failure.clone());
+    // The hooks take a rehearsed failure for a final one, and the report knows better.
+    let mut reported = failure.clone();
+    if failure.facts.rehearsed {
+        reported.facts_mut().is_final = false;
+    }
+    let entry = lane.recorder().add(reported);
     if starts {
         let is_provisional = failure.is_final() && hosts::may_be_superseded(lane);
         let left_out =
@@ -159,13 +165,19 @@ pub(super) fn hook_ended(lane: &mut Lane, key: JobKey, result: StepResult, now: 
     lane.call(Call::DropJob(key));
 }
 
-/// Records a hook's failure, which changes no verdict.
+/// Records a hook's failure, which changes no verdict outside a rehearsal.
 pub(super) fn hook_failed(lane: &mut Lane, by: Actor, error: StepError, kind: Option<FailureKind>) {
     let mut failure = new_failure(lane, by, error, lane.run().now());
     let facts = failure.facts_mut();
-    (facts.is_final, facts.snapshot) = (false, current_entry(lane));
     facts.kind = kind.unwrap_or(facts.kind);
-    lane.recorder().add(failure);
+    let counts = lane.run().rules().rehearsed.is_some() && facts.kind != FailureKind::Cancelled;
+    (facts.is_final, facts.snapshot) = (counts, current_entry(lane));
+    lane.recorder().add(failure.clone());
+    if counts {
+        lane.rare().lane_retry.abandon();
+        hosts::tell_runs(lane, failure, true);
+        lane.halt(Halt::Hard);
+    }
 }
 
 fn current_entry(lane: &mut Lane) -> Option<u32> {

@@ -269,6 +269,7 @@ impl<'a> Tables<'a> {
                 Role::Primary => "primary",
                 Role::Secondary => "secondary",
                 Role::Known => "known",
+                Role::Rehearsed => "rehearsed",
                 Role::Retried => "due a retry",
                 Role::Hook | Role::Witnessed => "not final",
             },

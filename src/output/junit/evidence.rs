@@ -49,9 +49,9 @@ impl<'e> EvidenceWriter<'e> {
         }
 
         let remarks = &mut self.budgets.remarks;
-        let asides = lane
-            .failures()
-            .filter(|one| matches!(one.role(), Role::Known | Role::Hook | Role::Witnessed));
+        let asides = lane.failures().filter(|one| {
+            matches!(one.role(), Role::Known | Role::Rehearsed | Role::Hook | Role::Witnessed)
+        });
         let asides =
             remarks.latest(asides, |budget, failure| (failure.by(), budget.show_failure(failure)));
         let outages = remarks.latest(lane.outages().iter(), |budget, outage| {

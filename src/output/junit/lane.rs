@@ -140,7 +140,7 @@ impl<'a> Cases<'a> {
                         case.outcome = CaseResult::Skipped("known failure".to_owned(), why);
                     }
                 }
-                Role::Hook | Role::Witnessed => {}
+                Role::Rehearsed | Role::Hook | Role::Witnessed => {}
             }
         }
     }
@@ -193,6 +193,9 @@ fn why_stopped(report: &Report, lane: &LaneReport) -> String {
             format!("{} {}", bounded(failure.by(), 200), failure.kind().verb())
         }
         (_, Some(reason), _) => format!("the lane was skipped: {}", Brief(reason, 300)),
+        _ if let Some(failure) = lane.failures().find(|one| one.role() == Role::Rehearsed) => {
+            format!("{} was failed on purpose", bounded(failure.by(), 200))
+        }
         (.., Some(cause)) => cause.to_string(),
         _ => "the run ended first".to_owned(),
     }

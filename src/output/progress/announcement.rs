@@ -53,6 +53,7 @@ impl AnnouncementFilter {
                     }
                     // The abort, cancellation or failure behind these has a line of its own.
                     Role::Hook | Role::Witnessed => return None,
+                    Role::Rehearsed => return None,
                 };
                 Some(Announcement {
                     label,

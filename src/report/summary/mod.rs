@@ -47,7 +47,9 @@ impl Report {
     /// The first line of the summary: verdict, name, time and the lanes by status.
     pub(crate) fn headline(&self) -> impl Display {
         fmt::from_fn(|f| {
-            write!(f, "{}: '{}'", self.verdict.to_string().to_uppercase(), Plain(self.name()))?;
+            let verdict = self.verdict.to_string().to_uppercase();
+            let what = if self.is_rehearsal() { "rehearsal of " } else { "" };
+            write!(f, "{verdict}: {what}'{}'", Plain(self.name()))?;
             if let Some((index, of)) = self.shard() {
                 write!(f, ", shard {index} of {of},")?;
             }

@@ -3,5 +3,6 @@
 mod lanes;
 mod outputs;
 mod policy;
+mod rehearsal;
 mod selection;
 mod stopping;
