@@ -132,7 +132,15 @@ impl<'a> Recorder<'a> {
     /// Moves the captured log lines into the report.
     pub(crate) fn keep_logs(self) {
         #[cfg(feature = "capture")]
-        for mut line in self.0.if_any(|parts| parts.logs.take()).into_iter().flatten() {
+        if let Some(logs) = self.0.if_any(|parts| parts.logs.take()) {
+            self.add_logs(logs);
+        }
+    }
+
+    #[cfg(feature = "capture")]
+    #[inline(never)]
+    fn add_logs(self, logs: super::parts::logs::RecentLogs) {
+        for mut line in logs.into_lines() {
             // A secret may have become known since the line was captured.
             if let std::borrow::Cow::Owned(masked) = self.0.run().secrets().mask(&line.text) {
                 line.text = masked.into();

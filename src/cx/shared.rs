@@ -302,20 +302,20 @@ impl LaneShared {
     }
 
     /// Keeps an attempt's output, unless it is a `()` that nothing can ask for.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn set_output(&self, attempt: Attempt, output: Output, has_handle: bool) {
         if !output.is_unit() {
-            self.keep_output(attempt, output);
+            self.keep_output(attempt.id, attempt.step, output);
         } else if has_handle {
             self.units.insert(attempt.step);
         }
     }
 
     #[inline(never)]
-    fn keep_output(&self, attempt: Attempt, output: Output) {
+    fn keep_output(&self, attempt: ScopeId, step: StepIndex, output: Output) {
         self.with(|parts| {
-            parts.keys.note_stored(attempt.id);
-            parts.outputs.set(attempt.step, OutputSlot::Passed(output));
+            parts.keys.note_stored(attempt);
+            parts.outputs.set(step, OutputSlot::Passed(output));
         });
     }
 
@@ -337,7 +337,7 @@ impl LaneShared {
     }
 
     /// Starts lending the keys whose guards have outlived a scope.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn scope_ended(&self, scope: ScopeId, has_tasks: impl FnOnce() -> bool) {
         if self.has(HAS_KEY_BY_HAND) {
             let has_tasks = has_tasks();

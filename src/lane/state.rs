@@ -151,11 +151,13 @@ impl Lane {
     }
 
     /// Has the driver do this as soon as the present move ends.
+    #[inline]
     pub(super) fn call(&mut self, call: Call) {
         self.rare().calls.push(call);
     }
 
     /// Has this done once no snapshot is under way.
+    #[inline]
     pub(super) fn later(&mut self, todo: Todo) {
         self.rare().agenda.push(todo);
     }

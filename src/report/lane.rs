@@ -1,5 +1,6 @@
 //! How one lane went.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
@@ -266,14 +267,16 @@ impl LaneReport {
     fn link_detail(&mut self) {
         let is_monitor = self.is_monitor();
         let Some(detail) = &mut self.detail else { return };
-        let mut taken: SmallVec<[_; 4]> = detail.artifacts.iter().collect();
-        taken.sort_by_key(|artifact| artifact.snapshot);
+        let mut taken = Cow::Borrowed(&*detail.artifacts);
+        if !taken.is_sorted_by_key(|artifact| artifact.snapshot) {
+            taken.to_mut().sort_by_key(|artifact| artifact.snapshot);
+        }
+        let mut shared = SmallVec::<[_; 1]>::new();
         let before = |end| taken.partition_point(|artifact| artifact.snapshot < Some(end));
         for (snapshot, at) in detail.snapshots.iter_mut().zip(0..) {
-            let its = &taken[before(at)..before(at + 1)];
-            snapshot.artifacts = Some(its.iter().copied().cloned().collect());
+            snapshot.artifacts = Some(taken[before(at)..before(at + 1)].into());
+            shared.push(Arc::new(snapshot.clone()));
         }
-        let shared: SmallVec<[_; 1]> = detail.snapshots.iter().cloned().map(Arc::new).collect();
         let mut has_failed = false;
         for failure in &mut detail.failures {
             failure.follows_primary = has_failed;

@@ -26,7 +26,7 @@ impl Clock {
         self.is_paused
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(self) -> Nanos {
         // The same as `saturating_duration_since`, with fewer calls that cannot be inlined.
         Instant::now()

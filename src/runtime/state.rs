@@ -165,7 +165,7 @@ impl RunState {
         self.config.clock
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn now(&self) -> Nanos {
         self.config.clock.now()
     }

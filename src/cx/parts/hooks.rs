@@ -44,6 +44,9 @@ impl LaneHooks {
 
     /// Those that came after the first `seen`, oldest first, and how many there have been in all.
     pub(crate) fn after(&self, seen: u64) -> (Vec<LaneHook>, u64) {
+        if self.is_empty() {
+            return (Vec::new(), self.added);
+        }
         let new = self.hooks.newest_first().take_while(|(before, _)| *before >= seen);
         let mut new: Vec<_> = new.map(|(_, hook)| hook.clone()).collect();
         new.reverse();

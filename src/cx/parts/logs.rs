@@ -18,13 +18,13 @@ impl RecentLogs {
         }
     }
 
-    /// Empties it, and gives its lines if it has any.
-    pub(crate) fn take(&mut self) -> Option<impl Iterator<Item = LogLine> + use<>> {
-        (!self.lines.is_empty()).then(|| std::mem::take(self).into_lines())
+    /// Empties it, and gives what it held unless that is nothing.
+    pub(crate) fn take(&mut self) -> Option<Self> {
+        (!self.lines.is_empty()).then(|| std::mem::take(self))
     }
 
     /// The lines, after one that says how many were dropped, if any were.
-    fn into_lines(self) -> impl Iterator<Item = LogLine> {
+    pub(crate) fn into_lines(self) -> impl Iterator<Item = LogLine> {
         let Self { lines, dropped } = self;
         let cut = lines.front().filter(|_| dropped > 0).map(|first| LogLine {
             level: "WARN".into(),

@@ -7,7 +7,10 @@ use crate::cx::scope::ScopeId;
 
 /// When each attempt first set each mark.
 #[derive(Default)]
-pub(crate) struct MarkOrder {
+pub(crate) struct MarkOrder(Option<Box<FirstMarks>>);
+
+#[derive(Default)]
+struct FirstMarks {
     by_owner: BTreeMap<(ScopeId, SmolStr), u64>,
     by_name: BTreeSet<(SmolStr, u64)>,
     count: u64,
@@ -15,31 +18,34 @@ pub(crate) struct MarkOrder {
 
 impl MarkOrder {
     pub(crate) fn set(&mut self, owner: ScopeId, name: &SmolStr) {
-        self.count += 1;
-        let serial = self.count;
-        if let Entry::Vacant(first) = self.by_owner.entry((owner, name.clone())) {
+        let marks = self.0.get_or_insert_default();
+        marks.count += 1;
+        let serial = marks.count;
+        if let Entry::Vacant(first) = marks.by_owner.entry((owner, name.clone())) {
             first.insert(serial);
-            self.by_name.insert((name.clone(), serial));
+            marks.by_name.insert((name.clone(), serial));
         }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.as_ref().is_none_or(|marks| marks.by_owner.is_empty())
     }
 
     /// The rank of the first mark of that name.
     pub(crate) fn first(&self, name: SmolStr) -> Option<u64> {
-        self.by_name.range((name.clone(), 0)..=(name, u64::MAX)).next().map(|&(_, serial)| serial)
+        let by_name = &self.0.as_ref()?.by_name;
+        by_name.range((name.clone(), 0)..=(name, u64::MAX)).next().map(|&(_, serial)| serial)
     }
 
     /// Forgets the marks of one attempt, or of all.
     pub(crate) fn forget(&mut self, of: Option<ScopeId>) {
-        if self.by_owner.is_empty() {
-            return;
-        }
-        let Some(owner) = of else {
-            *self = Self::default();
+        let (Some(marks), Some(owner)) = (&mut self.0, of) else {
+            self.0 = None;
             return;
         };
         let theirs = (owner, SmolStr::default())..(owner + 1, SmolStr::default());
-        for ((_, name), serial) in self.by_owner.extract_if(theirs, |_, _| true) {
-            self.by_name.remove(&(name, serial));
+        for ((_, name), serial) in marks.by_owner.extract_if(theirs, |_, _| true) {
+            marks.by_name.remove(&(name, serial));
         }
     }
 }

@@ -30,6 +30,10 @@ impl StepOutputs {
         slot.clone()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Empties it. Gives the outputs, the last step's first, each with whether it was read.
     pub(crate) fn take(&mut self) -> Vec<(StepIndex, Output, bool)> {
         let slots = std::mem::take(&mut self.0).into_iter().enumerate().rev();

@@ -21,7 +21,7 @@ impl UnitOutputs {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn place(&self, step: StepIndex) -> (&AtomicU64, u64) {
         let word = (step as usize / 64).checked_sub(1).map_or(&self.first, |word| &self.rest[word]);
         (word, 1 << (step % 64))
@@ -32,7 +32,7 @@ impl UnitOutputs {
         word.load(Acquire) & bit != 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(&self, step: StepIndex) {
         let (word, bit) = self.place(step);
         word.store(word.load(Relaxed) | bit, Release);

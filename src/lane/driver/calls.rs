@@ -20,7 +20,7 @@ use crate::report::{Failure, Nanos};
 use crate::watchdog::{Polled, ThreadSlot};
 
 /// Makes the calls that moves have asked for, and those that follow from them.
-#[inline]
+#[inline(always)]
 pub(super) fn make_all(lane: &mut Lane, task: &mut Context<'_>) {
     while lane.rare_if_any().is_some_and(|rare| !rare.calls.is_empty()) {
         make_next(lane, task);
@@ -38,7 +38,7 @@ fn make_next(lane: &mut Lane, task: &mut Context<'_>) {
         }
         Call::StartAttempt(key, attempt) => {
             if start_attempt(lane, key, attempt, task) {
-                poll_job(lane, key, task);
+                poll_other(lane, key, task);
             }
         }
         Call::Start(key, start, first_poll) => {
@@ -46,12 +46,12 @@ fn make_next(lane: &mut Lane, task: &mut Context<'_>) {
             let started = call_in_span(lane, scope, start);
             match (give_work(lane, key, started, task), first_poll) {
                 (false, _) => {}
-                (true, FirstPoll::Now) => poll_job(lane, key, task),
+                (true, FirstPoll::Now) => poll_other(lane, key, task),
                 (true, FirstPoll::Soon) => lane.jobs.make_due(key),
             }
         }
         Call::StartHook(hook, failure) => start_hook(lane, hook, failure, task),
-        Call::Poll(key) => poll_job(lane, key, task),
+        Call::Poll(key) => poll_other(lane, key, task),
         Call::Decide(fault) => decide_on(lane, *fault),
         Call::DropJob(key) => {
             let Some(mut job) = stopping::remove(lane, key) else { return };
@@ -109,7 +109,7 @@ fn decide_on(lane: &mut Lane, fault: Fault) {
 }
 
 /// Calls a step, and says whether there is now work to poll.
-#[inline]
+#[inline(always)]
 pub(super) fn start_attempt(
     lane: &mut Lane,
     key: JobKey,
@@ -139,12 +139,12 @@ fn start_hook(lane: &mut Lane, hook: DueHook, failure: Failure, task: &mut Conte
         started = started.map(|hook| Work::new(PacedHook::new(hook, run, pauses)));
     }
     if give_work(lane, key, started, task) {
-        poll_job(lane, key, task);
+        poll_other(lane, key, task);
     }
 }
 
 /// Has `start`, and the work that it gives, run in the scope's span.
-#[inline]
+#[inline(always)]
 fn call_in_span(lane: &Lane, scope: Scope, start: impl FnOnce(Scope) -> Work) -> StepResult<Work> {
     #[cold]
     fn instrumented(lane: &Lane, scope: Scope, start: impl FnOnce(Scope) -> Work) -> Work {
@@ -157,7 +157,7 @@ fn call_in_span(lane: &Lane, scope: Scope, start: impl FnOnce(Scope) -> Work) ->
 }
 
 /// Gives a job its work, or ends it with the panic of its start. Says whether it has work.
-#[inline]
+#[inline(always)]
 fn give_work(
     lane: &mut Lane,
     key: JobKey,
@@ -175,7 +175,7 @@ fn give_work(
 }
 
 /// Polls a job. If its work ends, this drops the work and reacts.
-#[inline]
+#[inline(always)]
 pub(super) fn poll_job(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
     lane.reading.forget();
     let Some((job, waker)) = lane.jobs.with_waker(key, task.waker()) else { return };
@@ -201,6 +201,12 @@ pub(super) fn poll_job(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
         Err(error) => Err(error),
     };
     job_ended(lane, key, result, now, task);
+}
+
+/// One copy of [`poll_job`] for all the places where speed matters less.
+#[inline(never)]
+pub(super) fn poll_other(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
+    poll_job(lane, key, task);
 }
 
 #[inline(never)]

@@ -1,5 +1,6 @@
 //! The loop that polls a lane's jobs and moves the lane on.
 
+use std::ops::Range;
 use std::task::{Context, Poll, Waker};
 
 use tokio::task::coop;
@@ -10,8 +11,9 @@ use super::timer::LaneTimer;
 use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::lane::call::{Advance, FirstPoll};
-use crate::lane::moves::advance::advance;
-use crate::lane::moves::{blocking, failing, retries, signals, stopping, timeouts};
+use crate::lane::moves::advance::{advance, next_plain_step};
+use crate::lane::moves::{attempts, blocking, failing, retries, signals, stopping, timeouts};
+use crate::lane::parts::jobs::FIRST;
 use crate::lane::parts::span::LaneSpan;
 use crate::lane::parts::teardown::Phase;
 use crate::lane::state::Lane;
@@ -30,11 +32,30 @@ pub(super) struct Driver {
     name: NamedLane,
 }
 
+/// Starts a plain lane's next steps for as long as each passes at once. The driver's loop would make
+/// the same moves, after looking for much that such a lane cannot have.
+#[inline(always)]
+fn run_chain(lane: &mut Lane, turns: &mut Range<u32>, task: &mut Context<'_>) {
+    while let Some(step) = next_plain_step(lane)
+        && lane.run().control().signals() == lane.signals
+        && !lane.shared.has_mail()
+        && turns.next().is_some()
+        && let Advance::StartAttempt(_, attempt) = attempts::start(lane, step)
+        && calls::start_attempt(lane, FIRST, attempt, task)
+    {
+        calls::poll_job(lane, FIRST, task);
+    }
+}
+
 impl Driver {
     #[inline]
     pub(super) fn new(lane: Lane) -> Self {
         let name = NamedLane::new(lane.shared.run(), lane.shared.id());
         Self { lane, timer: LaneTimer::UNSET, is_registered: false, name }
+    }
+
+    pub(super) fn lane(&mut self) -> &mut Lane {
+        &mut self.lane
     }
 
     /// Polls the lane under a guard, and in sight of the watchdog.
@@ -57,7 +78,8 @@ impl Driver {
         } else if self.timer.take_fired(self.lane.shared.row()) {
             self.expire(task);
         }
-        for _ in 0..TURNS {
+        let mut turns = 0..TURNS;
+        while turns.next().is_some() {
             let lane = &mut self.lane;
             let signals = lane.run().control().signals();
             if signals != lane.signals {
@@ -97,9 +119,13 @@ impl Driver {
                     }
                 },
             };
-            if let Some(key) = to_poll {
-                calls::poll_job(lane, key, task);
+            match to_poll {
+                // A chain has no other key, and a constant one spares each move its search.
+                Some(FIRST) => calls::poll_job(lane, FIRST, task),
+                Some(key) => calls::poll_other(lane, key, task),
+                None => {}
             }
+            run_chain(lane, &mut turns, task);
             calls::make_all(lane, task);
         }
         // Let other tasks run, and come back after them.

@@ -18,6 +18,7 @@ pub(crate) struct FinishedLane {
 }
 
 impl FinishedLane {
+    #[inline]
     pub(crate) fn into_report(self) -> LaneReport {
         self.report
     }

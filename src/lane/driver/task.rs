@@ -11,6 +11,7 @@ use pin_project::{pin_project, pinned_drop};
 use super::event_loop::Driver;
 use super::finish::FinishedLane;
 use crate::cx::{LaneIdentity, LaneShared};
+use crate::error::StepError;
 use crate::lane::parts::setup::SetupPart;
 use crate::lane::shared_plan::SharedPlan;
 use crate::lane::state::Lane;
@@ -28,6 +29,7 @@ pub(crate) struct LaneStart {
 
 impl LaneStart {
     /// `member` is its position among its plan's lanes.
+    #[inline]
     pub(crate) fn new(
         identity: LaneIdentity,
         plan: Arc<SharedPlan>,
@@ -54,12 +56,15 @@ impl LaneStart {
 
     fn into_driver(self, target: Box<dyn Any + Send + Sync>) -> Box<Driver> {
         let shared = LaneShared::new(self.identity, target);
-        let mut lane = Lane::new(shared, self.plan, self.member, self.signals);
+        // Allocated first, so that it is built in place.
+        let place = Box::new_uninit();
+        let lane = Lane::new(shared, self.plan, self.member, self.signals);
+        let mut driver = Box::write(place, Driver::new(lane));
         if self.monitor_freeze.is_some() || self.setup.is_some() {
-            let rare = lane.rare();
+            let rare = driver.lane().rare();
             (rare.monitor_freeze, rare.setup) = (self.monitor_freeze, self.setup);
         }
-        Box::new(Driver::new(lane))
+        driver
     }
 }
 
@@ -97,11 +102,23 @@ fn poll_driver(
     let Some(driver) = slot else { return Poll::Pending };
     // User code is guarded where it is called. This catches what tokio or a subscriber throws.
     match driver.poll_watched(task) {
-        Ok(Poll::Pending) => return Poll::Pending,
-        Ok(Poll::Ready(())) => {}
-        Err(panic) => driver.salvage(Some(panic)),
+        Ok(Poll::Pending) => Poll::Pending,
+        Ok(Poll::Ready(())) => end(slot, None, target_has_drop),
+        Err(panic) => end(slot, Some(panic), target_has_drop),
     }
-    slot.take().map_or(Poll::Pending, |driver| Poll::Ready(driver.finish(target_has_drop)))
+}
+
+#[inline(never)]
+fn end(
+    slot: &mut Option<Box<Driver>>,
+    panic: Option<StepError>,
+    target_has_drop: bool,
+) -> Poll<FinishedLane> {
+    let Some(mut driver) = slot.take() else { return Poll::Pending };
+    if panic.is_some() {
+        driver.salvage(panic);
+    }
+    Poll::Ready(driver.finish(target_has_drop))
 }
 
 #[pinned_drop]

@@ -21,20 +21,35 @@ pub(in crate::lane) fn advance(lane: &mut Lane) -> Advance {
     {
         return moved.into();
     }
-    match lane.teardown.phase() {
-        Phase::Steps if !lane.teardown.is_halted() && !lane.steps.are_done() => {
-            match (&lane.settings().monitor, lane.steps.next()) {
-                (None, Some(step)) => attempts::start(lane, step),
-                (None, None) => Advance::Idle,
-                (Some(start), _) => {
-                    let start = start.clone();
-                    run_monitor::advance(lane, &start).into()
-                }
-            }
+    let teardown = &lane.teardown;
+    if teardown.phase() != Phase::Steps || teardown.is_halted() || lane.steps.are_done() {
+        return after_steps(lane).into();
+    }
+    match (&lane.settings().monitor, lane.steps.next()) {
+        (None, Some(step)) => attempts::start(lane, step),
+        (None, None) => Advance::Idle,
+        (Some(start), _) => {
+            let start = start.clone();
+            run_monitor::advance(lane, &start).into()
         }
-        Phase::Steps | Phase::Backoff | Phase::LastProbes | Phase::Draining => wind_up(lane).into(),
-        Phase::Cleanups => clean_up(lane).into(),
-        Phase::New | Phase::Done => Advance::Idle,
+    }
+}
+
+/// The step that [`advance`] would start, if the lane has no job and has never had a rare part.
+#[inline(always)]
+pub(in crate::lane) fn next_plain_step(lane: &Lane) -> Option<StepIndex> {
+    let is_plain =
+        lane.jobs.is_bare() && lane.rare_if_any().is_none() && lane.settings().monitor.is_none();
+    lane.steps.next().filter(|_| is_plain)
+}
+
+/// Makes a move of a lane that starts no more steps, and says whether there was one.
+#[inline(always)]
+fn after_steps(lane: &mut Lane) -> bool {
+    match lane.teardown.phase() {
+        Phase::Steps | Phase::Backoff | Phase::LastProbes | Phase::Draining => wind_up(lane),
+        Phase::Cleanups => clean_up(lane),
+        Phase::New | Phase::Done => false,
     }
 }
 
@@ -42,32 +57,35 @@ pub(in crate::lane) fn advance(lane: &mut Lane) -> Advance {
 #[inline(never)]
 fn before_phase(lane: &mut Lane) -> Option<bool> {
     lane.reading.forget();
-    if lane.rare().shared_snapshots.is_waiting() {
+    let rare = lane.rare_if_any()?;
+    if rare.shared_snapshots.is_waiting() {
         return Some(false);
-    } else if !lane.rare().snapshot.is_idle() {
+    } else if !rare.snapshot.is_idle() {
         return Some(snapshots::close(lane));
-    } else if snapshots::release_guests(lane) {
-        return Some(true);
+    } else if rare.shared_snapshots.has_guests() {
+        return Some(snapshots::release_guests(lane));
     }
     // A setup's monitors and tasks go on until the last lane has cleaned up.
     let may_halt = lane.setup_stage() != Some(SetupStage::Hosting);
-    if !lane.rare().after_snapshot.is_empty() {
+    if !rare.after_snapshot.is_empty() {
         lane.rare().after_snapshot.drain(..).for_each(AfterSnapshot::carry_out);
         stopping::leave_barriers(lane);
-    } else if lane.signals.snapshot_requests() > 0 && lane.rare().monitor_freeze.is_some() {
+    } else if lane.signals.snapshot_requests() > 0 && rare.monitor_freeze.is_some() {
         lane.rare().monitor_freeze = None;
     } else if may_halt && let Some(halt) = lane.teardown.take_due_halt() {
         stopping::carry_out(lane, halt);
     } else {
-        if !lane.signals.frozen() {
-            lane.rare().agenda.thaw();
+        let (is_frozen, agenda) = (lane.signals.frozen(), &mut lane.rare().agenda);
+        if !is_frozen {
+            agenda.thaw();
         }
-        let todo = lane.rare().agenda.pop()?;
+        let todo = agenda.pop()?;
         carry_out(lane, todo);
     }
     Some(true)
 }
 
+#[inline(never)]
 fn carry_out(lane: &mut Lane, todo: Todo) {
     match todo {
         Todo::Cancel(job) if lane.jobs.find(job).is_some() => stopping::cancel(lane, job.0),

@@ -16,7 +16,7 @@ use crate::shape::StepIndex;
 
 /// Starts the step that is first in line, unless something holds it back.
 #[inline(always)]
-pub(super) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
+pub(in crate::lane) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
     if lane.signals.frozen() {
         return Advance::Idle;
     }
@@ -33,13 +33,18 @@ pub(super) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
     lane.steps.take_next();
     let attempt =
         Attempt { id: lane.jobs.new_id(), step, number: lane.steps.record(step).attempts + 1 };
-    if lane.def(step).needs_preparing() {
+    let def = lane.def(step);
+    let key = if def.policy.is_none() {
+        add_job(lane, attempt, def.deadline(now), now)
+    } else if def.needs_preparing() {
         if !leave_out(lane, step, now) {
             lane.call(Call::Prepare(attempt));
         }
         return Advance::Moved;
-    }
-    Advance::StartAttempt(begin(lane, attempt, now), attempt)
+    } else {
+        begin(lane, attempt, now)
+    };
+    Advance::StartAttempt(key, attempt)
 }
 
 /// Moves past a step if one of its `needs` did not pass and kept going. Says whether it did.
@@ -126,22 +131,30 @@ pub(super) fn begin_queued(lane: &mut Lane, key: JobKey) {
     }
 }
 
-/// Records the start of an attempt, and makes its job.
-#[inline(always)]
+/// Records the start of an attempt that may be a retry, and makes its job.
+#[inline(never)]
 fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
-    let Attempt { id, step, number } = attempt;
-    records::begin_step(lane, step, number, now);
-    // A first attempt gets its activity only if a second follows.
-    let by = (number > 1).then(|| lane.shared.step_actor(step, number));
-    let entry =
-        by.and_then(|by| lane.recorder().begin_activity(ActivityKind::Attempt, by, now, None));
-    let def = lane.def(step);
-    let mut deadline = def.deadline(now);
-    if def.retry().is_some() {
-        deadline = deadline.min(Limit::deadline(limits::of_step_retries(lane, step, now)));
+    let Attempt { step, number, .. } = attempt;
+    let key = add_job(lane, attempt, lane.def(step).deadline(now), now);
+    if let Some(limit) = limits::of_step_retries(lane, step, now)
+        && lane.jobs.get(key).is_some_and(|job| limit.at() < job.deadline())
+    {
+        lane.jobs.set_deadline(key, limit.at());
     }
-    let job = || Job::new(id, JobKind::Attempt(attempt), now).until(deadline).recorded_at(entry);
-    lane.jobs.insert_with(job)
+    // A first attempt gets its activity only if a second follows.
+    if number > 1 {
+        let by = lane.shared.step_actor(step, number);
+        let entry = lane.recorder().begin_activity(ActivityKind::Attempt, by, now, None);
+        lane.jobs.get_mut(key).into_iter().for_each(|job| job.set_entry(entry));
+    }
+    key
+}
+
+/// All that [`begin`] comes to for a step with no policy.
+#[inline(always)]
+fn add_job(lane: &mut Lane, attempt: Attempt, deadline: Nanos, now: Nanos) -> JobKey {
+    records::begin_step(lane, attempt.step, attempt.number, now);
+    lane.jobs.insert_with(|| Job::new(attempt.id, JobKind::Attempt(attempt), now).until(deadline))
 }
 
 /// The work of a step that is a barrier.
@@ -182,19 +195,23 @@ pub(super) fn ended(
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn pass(lane: &mut Lane, key: JobKey, attempt: Attempt, output: Output, now: Nanos) {
     end_job(lane, key, Status::Passed, now);
-    lane.shared.set_output(attempt, output, lane.def(attempt.step).has_handle);
-    release(lane, attempt);
-    if lane.def(attempt.step).policy.as_ref().is_some_and(|it| !it.known_failures.is_empty()) {
+    let def = lane.def(attempt.step);
+    lane.shared.set_output(attempt, output, def.has_handle);
+    if def.policy.as_ref().is_some_and(|it| !it.known_failures.is_empty()) {
         records::warn(lane, attempt.step, "it passed, though it has a known failure");
+    }
+    // A key is either declared, or taken by hand and so among the parts.
+    if def.policy.is_some() || lane.shared.has_parts() {
+        release(lane, attempt);
     }
     records::finish_step(lane, attempt.step, Status::Passed, None, now);
     lane.remember(now);
 }
 
-#[inline]
+#[inline(always)]
 fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
     let entry = lane.jobs.get_mut(key).and_then(Job::take_entry);
     lane.jobs.clear(key);
@@ -210,7 +227,7 @@ fn skip(lane: &mut Lane, attempt: Attempt, skip: StepError, now: Nanos) {
 }
 
 /// Lets go of the keys of an attempt that has succeeded.
-#[inline]
+#[inline(never)]
 fn release(lane: &mut Lane, attempt: Attempt) {
     let has_tasks = || lane.shared.has_mail() || !lane.backgrounds.of(attempt.id).is_empty();
     lane.shared.scope_ended(attempt.id, has_tasks);

@@ -21,11 +21,16 @@ pub(super) fn release_next(lane: &mut Lane) -> bool {
         withhold(lane);
         return false;
     }
+    let (owner, has_more) = lane.shared.if_any(|parts| {
+        let is_rest_empty =
+            parts.outputs.is_empty() && parts.hooks.is_empty() && parts.marks.is_empty();
+        (parts.cleanups.newest_owner(), !is_rest_empty)
+    });
     if lane.rare_if_any().is_some() {
-        let owner = lane.shared.if_any(|parts| parts.cleanups.newest_owner());
         lane.rare().hook_scopes.next_is_of(owner);
     }
-    pop(lane, None) || drop_outputs(lane) || drop_hooks(lane, None)
+    (owner.is_some() && pop(lane, None))
+        || (has_more && (drop_outputs(lane) || drop_hooks(lane, None)))
 }
 
 /// Runs or drops the newest entry of the stack, or of one failed attempt, and says whether there

@@ -39,7 +39,7 @@ pub(super) fn tell_runs(lane: &mut Lane, failure: Failure, halts: bool) {
         }
         _ => count(shared),
     };
-    lane.rare().after_snapshot.extend(after);
+    after.into_iter().for_each(|after| lane.rare().after_snapshot.push(after));
     let mut of_ancestors = Vec::new();
     for parent in concerned(&lane.shared).filter(|host| host.state.attempt().is_some()) {
         parent.state.note_failed_guest();
@@ -47,7 +47,7 @@ pub(super) fn tell_runs(lane: &mut Lane, failure: Failure, halts: bool) {
             of_ancestors.extend(count(&parent.lane));
         }
     }
-    lane.rare().after_snapshot.extend(of_ancestors);
+    of_ancestors.into_iter().for_each(|after| lane.rare().after_snapshot.push(after));
 }
 
 fn count(lane: &LaneShared) -> Option<AfterSnapshot> {

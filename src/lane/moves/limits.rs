@@ -9,7 +9,7 @@ use crate::report::Nanos;
 use crate::shape::StepIndex;
 
 /// The nearest limit on all the lane's steps.
-#[inline]
+#[inline(always)]
 pub(super) fn of_lane(lane: &Lane, now: Nanos) -> Option<Limit> {
     // A monitor of the run watches until the lanes have cleaned up, however late that is.
     let run = lane.run().rules().timeout.filter(|_| !lane.shared.row().is_monitor());

@@ -14,7 +14,7 @@ use crate::report::Nanos;
 
 /// Passes a live attempt that has returned before any deadline. Otherwise it gives the output
 /// back, for [`job_ended`].
-#[inline]
+#[inline(always)]
 pub(in crate::lane) fn pass_if_in_time(
     lane: &mut Lane,
     key: JobKey,

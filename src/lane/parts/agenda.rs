@@ -49,12 +49,14 @@ impl Agenda {
         self.after_thaw.push(todo);
     }
 
+    #[inline]
     pub(in crate::lane) fn thaw(&mut self) {
         if !self.after_thaw.is_empty() {
-            self.after_thaw.drain(..).for_each(|todo| self.due.push(todo));
+            self.due.append(&mut self.after_thaw);
         }
     }
 
+    #[inline]
     pub(in crate::lane) fn pop(&mut self) -> Option<Todo> {
         self.due.pop()
     }

@@ -119,6 +119,10 @@ impl Job {
         self.deadline = deadline;
     }
 
+    pub(in crate::lane) fn set_entry(&mut self, entry: Option<u32>) {
+        self.entry = entry;
+    }
+
     /// Its entry in the report, which whoever takes it must end.
     #[inline]
     pub(in crate::lane) fn take_entry(&mut self) -> Option<u32> {

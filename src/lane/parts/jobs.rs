@@ -12,7 +12,7 @@ use super::job_slab::JobSlab;
 use crate::cx::ScopeId;
 use crate::report::Nanos;
 
-const FIRST: JobKey = 0;
+pub(in crate::lane) const FIRST: JobKey = 0;
 
 #[derive(Default)]
 pub(in crate::lane) struct Jobs {
@@ -41,6 +41,12 @@ impl Jobs {
     #[inline]
     pub(in crate::lane) fn len(&self) -> usize {
         usize::from(self.first.is_some()) + self.others.as_ref().map_or(0, |others| others.len())
+    }
+
+    /// Whether it has no job, and has never had two at once.
+    #[inline(always)]
+    pub(in crate::lane) fn is_bare(&self) -> bool {
+        self.first.is_none() && self.others.is_none()
     }
 
     /// Makes room for as many jobs side by side as `count` gives, when a second is first needed.
@@ -100,7 +106,7 @@ impl Jobs {
     }
 
     /// Removes a job whose work has ended, without the cost of moving it.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn clear(&mut self, key: JobKey) {
         match key {
             // Forgetting what owns nothing spares each step a call to drop it.
@@ -118,14 +124,15 @@ impl Jobs {
 
     /// The jobs that `pick` accepts, oldest first.
     pub(in crate::lane) fn select(&self, pick: impl Fn(&Job) -> bool) -> SmallVec<[JobRef; 4]> {
+        let mut found = SmallVec::new();
         let picked = self.iter().filter(|(_, job)| pick(job));
-        let mut found: SmallVec<_> = picked.map(|(key, job)| JobRef(key, job.id())).collect();
+        picked.for_each(|(key, job)| found.push(JobRef(key, job.id())));
         found.sort_unstable_by_key(|JobRef(_, id)| *id);
         found
     }
 
     /// A job, and the waker for the poll that it is about to get.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn with_waker<'a>(
         &'a mut self,
         key: JobKey,
@@ -139,7 +146,7 @@ impl Jobs {
 
     /// Notes that the task was woken. What woke it becomes due once the jobs that are already due
     /// have had their turn, so that one which spends the budget cannot starve the others.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn task_woken(&mut self) {
         self.woken = true;
         if !self.has_due() {
@@ -148,11 +155,12 @@ impl Jobs {
     }
 
     /// Makes the woken jobs due, and says whether there may be any.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn make_woken_due(&mut self) -> bool {
-        if !std::mem::take(&mut self.woken) {
+        if !self.woken {
             return false;
         }
+        self.woken = false;
         self.first_is_due = self.first.is_some();
         if let Some(others) = &mut self.others {
             others.make_woken_due();
@@ -172,12 +180,13 @@ impl Jobs {
         self.first_is_due || self.others.as_mut().is_some_and(|others| !others.due().is_empty())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn pop_due(&mut self) -> Option<JobKey> {
-        match std::mem::take(&mut self.first_is_due) {
-            true => Some(FIRST),
-            false => self.others.as_mut()?.due().pop_front(),
+        if !self.first_is_due {
+            return self.others.as_mut()?.due().pop_front();
         }
+        self.first_is_due = false;
+        Some(FIRST)
     }
 
     /// Undoes [`pop_due`](Self::pop_due).
@@ -197,7 +206,7 @@ impl Jobs {
     }
 
     /// No job's deadline is earlier than this.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn next_deadline(&self) -> Nanos {
         let first = self.first.as_ref().map_or(Nanos::NEVER, Job::deadline);
         self.others.as_ref().map_or(first, |others| first.min(others.next_deadline()))

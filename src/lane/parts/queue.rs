@@ -24,6 +24,11 @@ impl<T> ShortQueue<T> {
         if self.is_empty() { self.oldest = Some(item) } else { self.others.push_back(item) }
     }
 
+    #[cold]
+    pub(in crate::lane) fn append(&mut self, items: &mut Vec<T>) {
+        self.others.extend(items.drain(..));
+    }
+
     #[inline]
     pub(in crate::lane) fn pop(&mut self) -> Option<T> {
         self.oldest.take().or_else(|| self.others.pop_front())

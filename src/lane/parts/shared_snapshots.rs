@@ -27,6 +27,10 @@ impl SharedSnapshots {
         self.guests.push((guests, snapshot));
     }
 
+    pub(in crate::lane) fn has_guests(&self) -> bool {
+        !self.guests.is_empty()
+    }
+
     pub(in crate::lane) fn pop_guests(&mut self) -> Option<(GuestsWaiting, Option<u32>)> {
         self.guests.pop()
     }

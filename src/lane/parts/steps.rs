@@ -81,7 +81,7 @@ impl LaneSteps {
     }
 
     /// Takes the [next](Self::next) step out of line.
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn take_next(&mut self) {
         self.schedule.pop();
     }
@@ -91,12 +91,12 @@ impl LaneSteps {
         self.schedule.push(step);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn begin(&mut self, step: StepIndex, attempt: u32, now: Nanos) {
         self.records[step as usize].begin(attempt, now);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn finish(&mut self, step: StepIndex, status: Status, now: Nanos) {
         self.records[step as usize].finish(status, now);
     }
