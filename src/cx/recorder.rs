@@ -176,14 +176,19 @@ impl<'a> Recorder<'a> {
         kind: fn(E) -> EventKind,
         change: impl FnOnce(&mut LaneEntries) -> Option<u32>,
     ) -> Option<u32> {
-        let (index, event) = self.0.with(|parts| {
+        // Large, and mostly absent, so it is not passed up with the index.
+        let mut event = None;
+        let index = self.0.with(|parts| {
             let index = change(&mut parts.entries)?;
-            let entry = self.0.run().sinks().active.then(|| parts.entries.get(index).cloned());
-            let store = |entry| self.store(self.0.run().now(), Some(index), kind(entry));
-            Some((index, entry.flatten().map(store)))
+            if self.0.run().sinks().active
+                && let Some(entry) = parts.entries.get::<E>(index)
+            {
+                event = Some(self.store(self.0.run().now(), Some(index), kind(entry.clone())));
+            }
+            Some(index)
         })??;
-        if let Some(event) = event {
-            self.0.run().sinks().tell(&event);
+        if let Some(event) = &event {
+            self.0.run().sinks().tell(event);
         }
         Some(index)
     }

@@ -124,7 +124,7 @@ impl Lane {
     pub(super) fn rare(&mut self) -> &mut RareParts {
         #[cold]
         fn allocate() -> Box<RareParts> {
-            Box::default()
+            Box::write(Box::new_uninit(), RareParts::default())
         }
         self.rare.get_or_insert_with(allocate)
     }

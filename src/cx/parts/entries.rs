@@ -32,6 +32,7 @@ impl LaneEntries {
     }
 
     /// Adds an entry, and gives its index.
+    #[inline]
     pub(crate) fn push<E: Entry>(&mut self, entry: E) -> u32 {
         let index = self.dropped::<E>() + E::list(self.detail()).len();
         entry.push(self.detail());

@@ -116,12 +116,23 @@ pub(super) fn start_attempt(
     attempt: Attempt,
     task: &mut Context<'_>,
 ) -> bool {
-    let start = |scope| match &lane.def(attempt.step).body {
+    let started = match &lane.def(attempt.step).body {
+        // What is guarded is kept small, or it would not be inlined.
+        StepBody::Run(start) if !lane.span.is_enabled() => {
+            let (start, cx) = (&**start, RawCx::new(lane.shared.clone(), Scope::Attempt(attempt)));
+            guard::catch(move || start(cx))
+        }
+        _ => call_any_step(lane, attempt),
+    };
+    give_work(lane, key, started, task)
+}
+
+#[inline(never)]
+fn call_any_step(lane: &Lane, attempt: Attempt) -> StepResult<Work> {
+    call_in_span(lane, Scope::Attempt(attempt), |scope| match &lane.def(attempt.step).body {
         StepBody::Run(start) => start(RawCx::new(lane.shared.clone(), scope)),
         StepBody::Barrier => attempts::meet(lane, attempt),
-    };
-    let started = call_in_span(lane, Scope::Attempt(attempt), start);
-    give_work(lane, key, started, task)
+    })
 }
 
 fn start_hook(lane: &mut Lane, hook: DueHook, failure: Failure, task: &mut Context<'_>) {
@@ -144,7 +155,7 @@ fn start_hook(lane: &mut Lane, hook: DueHook, failure: Failure, task: &mut Conte
 }
 
 /// Has `start`, and the work that it gives, run in the scope's span.
-#[inline(always)]
+#[inline]
 fn call_in_span(lane: &Lane, scope: Scope, start: impl FnOnce(Scope) -> Work) -> StepResult<Work> {
     #[cold]
     fn instrumented(lane: &Lane, scope: Scope, start: impl FnOnce(Scope) -> Work) -> Work {

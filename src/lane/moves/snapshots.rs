@@ -126,8 +126,9 @@ fn ask_for_hooks(lane: &mut Lane, failure: &Failure) {
     if let Some(open) = lane.rare().snapshot.current() {
         open.hooks_started(of_plan + of_lane.len(), seen);
     }
-    let hooks = (0..of_plan).map(DueHook::OfPlan).chain(of_lane.into_iter().map(DueHook::OfLane));
-    hooks.for_each(|hook| lane.call(Call::StartHook(hook, failure.clone())));
+    let mut start = |hook| lane.call(Call::StartHook(hook, failure.clone()));
+    (0..of_plan).map(DueHook::OfPlan).for_each(&mut start);
+    of_lane.into_iter().map(DueHook::OfLane).for_each(start);
 }
 
 /// Makes the job and the scope of a hook that the driver is about to call.

@@ -56,7 +56,7 @@ impl Agenda {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn pop(&mut self) -> Option<Todo> {
         self.due.pop()
     }

@@ -29,7 +29,7 @@ impl<T> ShortQueue<T> {
         self.others.extend(items.drain(..));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(in crate::lane) fn pop(&mut self) -> Option<T> {
         self.oldest.take().or_else(|| self.others.pop_front())
     }
