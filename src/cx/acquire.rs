@@ -3,8 +3,9 @@
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures::FutureExt;
 use futures::future::{Either, pending, poll_immediate, select};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 
 use super::awaiting::Awaiting;
 use super::lock_error::LockError;
@@ -27,14 +28,41 @@ pub(super) async fn acquire(
     kind: HoldKind,
 ) -> Result<Option<Ticket>, LockError> {
     let key = claim.key();
-    let (claim, lent) = match &key {
-        Some((key, access)) => match loan_of_host(cx.lane(), key, *access)? {
-            Some((loans, permits)) => (Claim::loan(loans, *access), permits),
-            None => (claim, Vec::new()),
-        },
-        None => (claim, Vec::new()),
+    let Some((name, access)) = key.clone().filter(|_| cx.lane().hosts().next().is_some()) else {
+        return Ok(queue(cx, claim, Vec::new(), key, kind).await);
     };
-    Ok(queue(cx, claim, lent, key, kind).await)
+    let (loans, permits) = match loan_of_host(cx.lane(), &name, access)? {
+        Some(loan) => loan,
+        None => {
+            let own = queue(cx, claim, Vec::new(), key.clone(), kind);
+            match select(Box::pin(own), Box::pin(until_a_host_keeps(cx.lane(), &name, access)))
+                .await
+            {
+                Either::Left((ticket, _)) => return Ok(ticket),
+                Either::Right((loan, _)) => loan?,
+            }
+        }
+    };
+    Ok(Box::pin(queue(cx, Claim::loan(loans, access), permits, key, kind)).await)
+}
+
+/// Completes if a host comes to keep a key, since it would then hold that until this lane has ended.
+async fn until_a_host_keeps(
+    lane: &LaneShared,
+    key: &Arc<str>,
+    access: Access,
+) -> Result<Loan, LockError> {
+    let of_host = |host: &Host| host.lane.with(|parts| parts.keys.lending_started());
+    let notifies: Vec<_> = lane.hosts().filter_map(of_host).collect();
+    loop {
+        let mut changed: FuturesUnordered<_> = notifies.iter().map(|it| it.notified()).collect();
+        if let Some(loan) = loan_of_host(lane, key, access)? {
+            return Ok(loan);
+        }
+        if changed.next().await.is_none() {
+            return pending().await;
+        }
+    }
 }
 
 /// The nearest host that holds any key decides, since it lets go of none before its guests end.

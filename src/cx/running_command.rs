@@ -78,6 +78,13 @@ pub(super) async fn run_command(
         Ok(exit) => match running.accepted_code(exit.status) {
             Some(code) => {
                 awaiting.end(Status::Passed);
+                if exit.had_open_output {
+                    let line = &running.line;
+                    let note = format!(
+                        "`{line}` left a process that held its output open. That was stopped, so the output may lack its end"
+                    );
+                    cx.recorder().note(cx.actor(), &note);
+                }
                 return Ok(Executed::new(code, running.output.take()));
             }
             None => HowItEnded(exit.status).to_string(),

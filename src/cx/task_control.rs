@@ -18,6 +18,8 @@ pub(crate) struct TaskControl {
     /// Unset if it was dropped while it was running.
     exit: OnceLock<TaskExit>,
     joinable: Latch,
+    /// It watches something that lasts until the cleanups, such as a process.
+    watches: Latch,
 }
 
 /// How a monitor or task ended.
@@ -30,6 +32,15 @@ pub(crate) enum TaskExit {
 }
 
 impl TaskControl {
+    #[cfg(all(unix, feature = "process"))]
+    pub(crate) fn note_watching(&self) {
+        self.watches.open();
+    }
+
+    pub(crate) fn is_watching(&self) -> bool {
+        self.watches.is_open()
+    }
+
     pub(crate) fn ask_to_end(&self) {
         self.ending.open();
     }

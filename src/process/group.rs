@@ -148,7 +148,7 @@ impl SharedGroup {
         ends_with_leader: bool,
     ) {
         let id = lock(&self.state).id();
-        let (mut patience, mut exited_at) = (LOOKS.0, None);
+        let (mut patience, mut exited_at, mut had_open_output) = (LOOKS.0, None, false);
         let outcome = loop {
             patience = if pipes.pump(patience) { LOOKS.0 } else { LOOKS.1.min(2 * patience) };
             let readers = lock(&self.readers).as_mut().map(std::mem::take).unwrap_or_default();
@@ -161,7 +161,7 @@ impl SharedGroup {
 
             let mut state = lock(&self.state);
             if let Some(outcome) = state.advance(is_empty) {
-                break Some(outcome);
+                break Some(outcome.map(|exit| GroupExit { had_open_output, ..exit }));
             } else if state.is_released() {
                 break None;
             } else if pipes.is_full() {
@@ -170,6 +170,7 @@ impl SharedGroup {
                 tell.send_if_modified(|news| !std::mem::replace(&mut news.is_leaderless, true));
                 let since = exited_at.get_or_insert_with(Instant::now).elapsed();
                 if ends_with_leader && (pipes.have_ended() || since >= LINGER) {
+                    had_open_output |= !pipes.have_ended();
                     state.stop(GRACE);
                 }
             }

@@ -19,6 +19,8 @@ pub(crate) struct GroupExit {
     pub(crate) status: ExitStatus,
     /// Whether SIGKILL had to follow SIGTERM.
     pub(crate) overran_grace: bool,
+    /// Whether it was stopped after its leader's exit, while a member could still write output.
+    pub(crate) had_open_output: bool,
 }
 
 #[derive(Debug)]
@@ -127,7 +129,7 @@ impl GroupState {
     pub(super) fn advance(&mut self, is_empty: bool) -> Option<Result<GroupExit, String>> {
         let outcome = match (self.phase, self.status, &self.trouble) {
             (_, Some(status), _) if is_empty => {
-                Ok(GroupExit { status, overran_grace: self.overran_grace })
+                Ok(GroupExit { status, overran_grace: self.overran_grace, had_open_output: false })
             }
             (_, _, Some(error)) if is_empty => Err(format!("its exit status is lost: {error}")),
             (GroupPhase::Killed(limit), ..) if Instant::now() >= limit => Err(format!(

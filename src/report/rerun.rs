@@ -46,8 +46,8 @@ impl Report {
     /// # Errors
     ///
     /// If `rerun` is of another run or shard, or did not start later. Also if the two together
-    /// leave a lane unproven: it is in neither, or it ran only before its plan's steps changed or a
-    /// monitor was added.
+    /// leave a lane unproven: it is in neither, or it ran only before the steps of its plan or of
+    /// the setup changed, or a monitor was added.
     pub fn with_rerun(mut self, mut rerun: Report) -> Result<Report, MergeError> {
         let refuse = |reason| MergeError::NotARerun { reason };
         check(&self, &rerun).map_err(refuse)?;
@@ -56,7 +56,8 @@ impl Report {
         let ran: HashSet<_> = started(&rerun.lanes).collect();
         let all_ran_again = self.top_lanes().all(|lane| ran.contains(&lane.id))
             && (self.was_given_lanes() || !rerun.is_filtered())
-            && rerun.was_given_lanes();
+            && rerun.was_given_lanes()
+            && !rerun.is_skipped_by_setup();
         let all_started = self.top_lanes().all(|lane| lane.attempts > 0 || ran.contains(&lane.id));
         let stands = !all_ran_again && self.trouble_outside_lanes().is_some();
         let floor = if stands { self.verdict } else { Verdict::Passed };
@@ -70,7 +71,7 @@ impl Report {
         self.superseded_failures.append(&mut rerun.superseded_failures);
         self.header.plans.add(rerun.header.plans.outlines());
         self.join_selection(&rerun);
-        let has_new_monitor = new_monitor(&self, &rerun).is_some();
+        let has_new_checks = new_checks(&self, &rerun).is_some();
         // With no lane to run, they were not started, and have nothing to add.
         let is_passed_over = |row: &LaneReport| row.attempts == 0 && row.status == Status::Skipped;
         for rows in [&mut rerun.monitors, &mut rerun.setups] {
@@ -78,7 +79,7 @@ impl Report {
         }
         self.join_monitors(take(&mut rerun.monitors), all_ran_again, stands);
         self.join_setups(take(&mut rerun.setups), stands);
-        self.join_lanes(take(&mut rerun.lanes), has_new_monitor);
+        self.join_lanes(take(&mut rerun.lanes), has_new_checks);
         self.superseded.append(&mut rerun.superseded);
 
         let known: HashSet<_> = self.warnings.iter().cloned().collect();
@@ -162,7 +163,7 @@ impl Report {
         self.setups.append(&mut again);
     }
 
-    fn join_lanes(&mut self, mut again: Vec<LaneReport>, has_new_monitor: bool) {
+    fn join_lanes(&mut self, mut again: Vec<LaneReport>, has_new_checks: bool) {
         let failed = self.superseded.iter().chain(&self.lanes);
         let failed = failed.filter(|lane| !lane.is_monitor() && lane.verdict() == Verdict::Failed);
         let failed: HashSet<_> = failed.map(|lane| lane.id.clone()).collect();
@@ -176,7 +177,7 @@ impl Report {
             };
             let (earlier, its_children) = &*family;
             let is_pass_outdated = earlier.verdict() == Verdict::Passed
-                && (has_new_monitor || earlier.id.outline.steps != lane.id.outline.steps);
+                && (has_new_checks || earlier.id.outline.steps != lane.id.outline.steps);
             if lane.attempts == 0 && !is_pass_outdated {
                 continue;
             }
@@ -233,9 +234,22 @@ fn started(lanes: &[LaneReport]) -> impl Iterator<Item = &LaneId> {
     lanes.iter().filter(|lane| lane.attempts > 0).map(LaneReport::id)
 }
 
-fn new_monitor<'a>(first: &Report, rerun: &'a Report) -> Option<&'a str> {
+/// What the rerun has around its lanes that the first run did not.
+fn new_checks(first: &Report, rerun: &Report) -> Option<String> {
     let is_new = |name: &&str| first.monitors.iter().all(|known| known.monitor_name() != *name);
-    rerun.monitors.iter().map(LaneReport::monitor_name).find(is_new)
+    let monitor = rerun.monitors.iter().map(LaneReport::monitor_name).find(is_new);
+    let is_new_setup = |setup: &LaneReport| {
+        setup.is_setup()
+            && first.setups.iter().all(|known| known.id.outline.names() != setup.id.outline.names())
+    };
+    match monitor {
+        Some(monitor) => Some(format!("monitor {monitor:?} is new")),
+        None => rerun
+            .setups
+            .iter()
+            .any(is_new_setup)
+            .then(|| "the setup's steps have changed".to_owned()),
+    }
 }
 
 fn check(first: &Report, rerun: &Report) -> Result<(), String> {
@@ -268,10 +282,10 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
     }
     let steps: HashMap<_, _> = now.iter().map(|one| (&*one.plan, &one.steps)).collect();
     let listed: HashSet<_> = rerun.lanes.iter().map(LaneReport::id).collect();
-    if let Some(monitor) = new_monitor(first, rerun)
+    if let Some(change) = new_checks(first, rerun)
         && let Some(lane) = first.top_lanes().find(|lane| !listed.contains(&lane.id))
     {
-        return Err(format!("monitor {monitor:?} is new, and lane {} did not run again", lane.id));
+        return Err(format!("{change}, and lane {} did not run again", lane.id));
     }
     let has_changed = |lanes: &&[LaneReport]| {
         let outline = &lanes[0].id.outline;

@@ -92,6 +92,13 @@ impl Report {
         })
     }
 
+    /// Whether a setup ran, and skipped the lanes.
+    pub(crate) fn is_skipped_by_setup(&self) -> bool {
+        self.setups
+            .iter()
+            .any(|row| row.is_setup() && row.attempts > 0 && row.skip_reason().is_some())
+    }
+
     /// The run's timeout stands only for the lanes that it kept from starting.
     pub(super) fn is_about_unstarted_lanes(&self, failure: &Failure) -> bool {
         failure.kind() == FailureKind::Timeout

@@ -186,7 +186,18 @@ impl Subject {
         } else if lane.is_setup() {
             Self::Setup(id.outline.plan.clone())
         } else {
-            Self::Lane { plan: id.outline.plan.clone(), name: id.name.clone() }
+            let name =
+                if lane.parent().is_some() { without_numbers(id.name()) } else { id.name.clone() };
+            Self::Lane { plan: id.outline.plan.clone(), name }
         }
     }
+}
+
+/// A child lane's name without the ` #2` that it, or an ancestor, got because of a retry.
+fn without_numbers(name: &str) -> SmolStr {
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    let parts = name.split('/').map(|part| {
+        part.rsplit_once(" #").filter(|(_, number)| is_number(number)).map_or(part, |(own, _)| own)
+    });
+    parts.collect::<Vec<_>>().join("/").into()
 }

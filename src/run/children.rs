@@ -198,7 +198,8 @@ async fn supervise(
     for error in run.refusals.into_iter().chain(run.failures).chain(panics).chain(own) {
         report.fail(error, state.now(), state.limits().message_bytes, state.secrets());
     }
-    let error = (verdict(&report) != Verdict::Passed).then(|| explain(&report, state, line));
+    let error = (verdict(&report) != Verdict::Passed || state.skip_reason().is_some())
+        .then(|| explain(&report, state, line));
     let lists = [&mut report.monitors, &mut report.setups, &mut report.lanes].map(take);
     lists
         .into_iter()
@@ -218,7 +219,9 @@ fn explain(report: &Report, state: &RunState, line: &'static Location<'static>) 
         parts.push(format!("{} of {all} failed: {}", Number(own_names.len()), names(&own_names)));
     }
     parts.extend(report.failures.iter().map(|failure| failure.message().to_owned()));
-    if parts.is_empty() {
+    if let Some(reason) = state.skip_reason().filter(|_| parts.is_empty()) {
+        parts.push(format!("the child lanes were skipped with their parent: {reason}"));
+    } else if parts.is_empty() {
         let count = Number(report.rows().filter(|row| !row.status.is_success()).count());
         let why = match state.control().stop_cause() {
             Some(StopCause::Dropped) => "the step did not await `cx.run` to its end".to_owned(),

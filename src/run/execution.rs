@@ -222,7 +222,7 @@ impl Execution {
     /// Whether more lanes may be admitted.
     fn may_go_on(&self) -> bool {
         let run = &self.around.run;
-        if run.rules().timeout.is_some_and(|limit| run.now() >= run.start() + limit) {
+        if run.rules().timeout.is_some_and(|limit| run.now() >= run.deadline(limit, run.now())) {
             run.stop(StopLevel::Drain, StopCause::Timeout);
         }
         run.control().stop_cause().is_none()
@@ -293,8 +293,17 @@ impl Execution {
 
     /// Drops what never started. A panic there is a failure of the run.
     fn close(self) -> Ended {
-        let Self { mut run, report, monitors, setups, lanes, .. } = self;
+        let Self { mut run, mut report, around, monitors, setups, lanes, .. } = self;
+        let warnings = run.outside_warnings.drain(..).flat_map(|collect| collect());
+        warnings.for_each(|text| around.run.warn_of(&text));
         let first_rows = [&monitors, &setups, &lanes].map(Admission::first_row);
+        if let Some(reason) = around.run.skip_reason() {
+            let lists = [&mut report.monitors, &mut report.setups, &mut report.lanes];
+            lists
+                .into_iter()
+                .zip(first_rows)
+                .for_each(|(rows, first)| register::skip(&around.run, rows, first, reason));
+        }
         let mut panics = run.setup.finish_listing(&mut run.lanes);
         panics.append(&mut run.lanes.retain(&[]));
         let unstarted = (take(&mut run.lanes), take(&mut run.monitors), take(&mut run.setup));

@@ -67,9 +67,7 @@ impl Ending {
                 && (lane.skip_reason().is_some()
                     || lane.steps().all(|step| step.status() == Status::Skipped))
         };
-        let is_setup_skipped =
-            report.setups.first().is_some_and(|it| it.attempts > 0 && it.skip_reason().is_some());
-        if (!report.lanes.is_empty() || is_setup_skipped)
+        if (!report.lanes.is_empty() || report.is_skipped_by_setup())
             && report.lanes.iter().all(checked_nothing)
         {
             report.warnings.push("every lane was skipped, so the run proves nothing".to_owned());

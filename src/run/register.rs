@@ -42,10 +42,12 @@ pub(super) fn selection(run: &RunState, selection: &Selection) {
     }
 }
 
-/// Ends as skipped rows that have not started, and are numbered from `first_row`.
+/// Ends as skipped those of `rows` that have not started. They are numbered from `first_row`.
 pub(super) fn skip(run: &RunState, rows: &mut [LaneReport], first_row: u32, reason: &str) {
     let (reason, sinks) = (Arc::<str>::from(reason), run.sinks());
-    for (row, number) in rows.iter_mut().zip(first_row..) {
+    for (row, number) in
+        rows.iter_mut().zip(first_row..).filter(|(row, _)| row.status == Status::NotRun)
+    {
         (row.status, row.detail_mut().skip_reason) = (Status::Skipped, Some(reason.clone()));
         if sinks.active {
             sinks.lane_finished(run.now(), number, row.clone());

@@ -84,7 +84,6 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
     let now = clock.now();
     run.refusals.into_iter().chain(run.failures).for_each(|error| ending.fail(error, now));
     run.signals.close(now).into_iter().for_each(|(at, panic)| ending.fail(panic, at));
-    ending.report.warnings.extend(run.outside_warnings.into_iter().flat_map(|collect| collect()));
     ending.finish().await
 }
 

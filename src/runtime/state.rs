@@ -6,6 +6,7 @@
 use std::fmt::Display;
 use std::panic::Location;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
 use super::clock::Clock;
 use super::control::Control;
@@ -45,6 +46,8 @@ pub(crate) struct Nesting {
     depth: usize,
     /// When it began, which its timeout counts from.
     start: OnceLock<Nanos>,
+    /// Set if it is cancelled only because its parent's step or lane is skipped.
+    skip_reason: OnceLock<Arc<str>>,
 }
 
 // Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
@@ -113,7 +116,13 @@ impl RunState {
             sinks: self.config.sinks.clone(),
             secrets: self.config.secrets.clone(),
             is_watched: false,
-            nesting: Some(Nesting { root: root.clone(), parent, depth, start }),
+            nesting: Some(Nesting {
+                root: root.clone(),
+                parent,
+                depth,
+                start,
+                skip_reason: OnceLock::new(),
+            }),
         });
         if root.rules().freeze_on_failure {
             root.control.lead(&nested.control);
@@ -140,6 +149,24 @@ impl RunState {
     pub(crate) fn start(&self) -> Nanos {
         let start = |nesting: &Nesting| *nesting.start.get_or_init(|| self.now());
         self.config.nesting.as_ref().map_or(Nanos(0), start)
+    }
+
+    /// Has the child lanes that a cancellation cuts short count as skipped, like their parent.
+    pub(crate) fn skip(&self, reason: Arc<str>) {
+        self.config.nesting.iter().for_each(|nesting| _ = nesting.skip_reason.set(reason.clone()));
+    }
+
+    pub(crate) fn skip_reason(&self) -> Option<&Arc<str>> {
+        self.config.nesting.as_ref()?.skip_reason.get()
+    }
+
+    /// When its timeout passes. Child lanes stand still in a freeze, so theirs leaves that out.
+    pub(crate) fn deadline(&self, timeout: Duration, now: Nanos) -> Nanos {
+        let (start, end) = (self.start(), self.start() + timeout);
+        match self.config.nesting.is_some() && self.rules().freeze_on_failure {
+            true => self.control.without_freeze(start, end, now),
+            false => end,
+        }
     }
 
     /// What the report takes a row of that kind for.
@@ -219,6 +246,11 @@ impl RunState {
         if let (Some(text), Some(journal)) = (first, &self.sinks().journal) {
             journal.warn(self.now(), text);
         }
+    }
+
+    /// Adds a warning that has no line in the user's source.
+    pub(crate) fn warn_of(&self, text: &str) {
+        self.root().warnings.add_text(self.secrets().mask(text).into_owned());
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {

@@ -21,7 +21,11 @@ pub(crate) struct Warning {
 
 /// The warnings of a run, in the order in which each first came.
 #[derive(Debug, Default)]
-pub(crate) struct Warnings(Mutex<HashMap<Warning, Subjects>>);
+pub(crate) struct Warnings {
+    by_line: Mutex<HashMap<Warning, Subjects>>,
+    /// Those that have no line, which come first.
+    others: Mutex<Vec<String>>,
+}
 
 /// Who met a warning.
 #[derive(Debug, Default)]
@@ -37,7 +41,7 @@ impl Warnings {
     /// Notes that `subject` met the trouble. Gives the warning's text if it is the first to.
     pub(crate) fn add(&self, warning: Warning, subject: &str) -> Option<String> {
         let subject = bounded(&subject, 200);
-        let mut all = lock(&self.0);
+        let mut all = lock(&self.by_line);
         let rank = all.len();
         let subjects =
             all.entry(warning).or_insert_with(|| Subjects { rank, ..Subjects::default() });
@@ -53,11 +57,16 @@ impl Warnings {
         is_first.then(|| subjects.describe(warning))
     }
 
+    pub(crate) fn add_text(&self, text: String) {
+        lock(&self.others).push(text);
+    }
+
     pub(crate) fn texts(&self) -> Vec<String> {
-        let all = lock(&self.0);
+        let all = lock(&self.by_line);
         let mut all: Vec<_> = all.iter().collect();
         all.sort_by_key(|(_, subjects)| subjects.rank);
-        all.into_iter().map(|(&warning, subjects)| subjects.describe(warning)).collect()
+        let by_line = all.into_iter().map(|(&warning, subjects)| subjects.describe(warning));
+        lock(&self.others).iter().cloned().chain(by_line).collect()
     }
 }
 

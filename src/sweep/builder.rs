@@ -87,6 +87,7 @@ impl Sweep {
         plan.cleanup_timeout(self.cleanup_timeout);
         plan.step("take its turn", async move |cx: Cx<SweptLane>| {
             let lane = cx.target();
+            cx.keep(lane.take_stage());
             lane.turn().await;
             lane.removals.iter().for_each(|removal| removal.clone().defer(&cx, &kinds));
             Ok(())

@@ -5,13 +5,15 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
 
 use super::removal::Removal;
 use super::survey::EndedRun;
+use crate::guard::lock;
 use crate::limits::MAX_NAME;
+use crate::redact::Secrets;
 use crate::text::bounded;
 
 /// What one lane of one run has left.
@@ -19,7 +21,7 @@ pub(super) struct SweptLane {
     /// Oldest first, as they were registered.
     pub(super) removals: Vec<Removal>,
     stage_before: Option<watch::Receiver<()>>,
-    _stage: Arc<SweepStage>,
+    stage: Mutex<Option<Arc<SweepStage>>>,
 }
 
 /// Ends when its lanes have been dropped, and the stage before it has ended.
@@ -29,6 +31,12 @@ struct SweepStage {
 }
 
 impl SweptLane {
+    /// What holds up the next stage. The lane must keep it, since a context that is stuck somewhere
+    /// keeps the target alive.
+    pub(super) fn take_stage(&self) -> impl Send + Sync + use<> {
+        lock(&self.stage).take()
+    }
+
     /// Waits until all that must be removed before it has been tried.
     pub(super) async fn turn(&self) {
         if let Some(mut before) = self.stage_before.clone() {
@@ -49,7 +57,11 @@ pub(super) fn lanes(runs: Vec<EndedRun>) -> Vec<(String, SweptLane)> {
         chain(history.into_iter().flat_map(stages).collect(), &mut lanes);
     }
     let mut counts = HashMap::<_, usize>::new();
+    // A name that held a secret would have the whole sweep refused.
+    let secrets = Secrets::default();
+    secrets.add_from_environment();
     for (name, _) in &mut lanes {
+        *name = secrets.mask(name).into_owned();
         let count = counts.entry(name.clone()).or_default();
         *count += 1;
         if *count > 1 {
@@ -87,7 +99,14 @@ fn chain(stages: Vec<LaneRemovals>, lanes: &mut Vec<(String, SweptLane)>) {
     let mut before = None;
     for (stage, end) in stages.into_iter().zip(ends.into_iter().rev()) {
         lanes.extend(stage.into_iter().map(|(name, removals)| {
-            (name, SweptLane { removals, stage_before: before.clone(), _stage: end.clone() })
+            (
+                name,
+                SweptLane {
+                    removals,
+                    stage_before: before.clone(),
+                    stage: Mutex::new(Some(end.clone())),
+                },
+            )
         }));
         before = Some(end.ended.subscribe());
     }

@@ -154,7 +154,9 @@ fn why_out_of_sight(resource: &Registration) -> Option<String> {
     let description =
         (resource.kind == GroupIdentity::KIND).then(|| resource.description.clone())?;
     let group: GroupIdentity = serde_json::from_value(description).ok()?;
-    group.why_out_of_sight().map(Into::into)
+    let is_unproven = || group.find().is_empty() && group.may_be_leaderless();
+    let unproven = || is_unproven().then_some("a group has its id, but nothing proves it the same");
+    group.why_out_of_sight().or_else(unproven).map(Into::into)
 }
 
 #[cfg(not(all(unix, feature = "process")))]

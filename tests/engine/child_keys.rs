@@ -102,3 +102,33 @@ fn the_parents_step_and_hooks_take_no_key_while_its_children_run() {
         "cannot take lock 'key' while other lanes run within this one, which could deadlock";
     assert_eq!(plan.go().times(refusal), [1.0, 1.0]);
 }
+
+#[test]
+fn a_key_that_the_parent_comes_to_keep_is_lent_to_children_that_queue_for_it() {
+    let mut plan = plan();
+    plan.step("hold", async |cx| {
+        let guard = cx.exclusive("key").await?;
+        pass(3).await.map(|()| guard)
+    });
+    plan.step("kids", |cx| cx.run(declaring("key", true))).needs_nothing();
+    assert_eq!(starts(&plan.go()), "3, 4");
+}
+
+#[test]
+fn a_key_taken_by_hand_is_held_and_lent_until_the_children_have_cleaned_up() {
+    let mut plan = plan();
+    plan.step("kids", async |cx| {
+        let _guard = cx.exclusive("key").await?;
+        log("taken");
+        let borrows = |cx: Cx| {
+            cx.defer("borrow", async |cx| Ok(drop(cx.exclusive("key").await?)));
+            hang("child")
+        };
+        tokio::try_join!(cx.run(child(borrows).lanes(1)), fail(1)).map(drop)
+    });
+    let ran = plan.lanes(2).go();
+    assert_eq!(
+        (ran.times("taken"), &*ran.statuses()),
+        (vec![0.0, 2.0], "failed, cancelled, failed, cancelled")
+    );
+}

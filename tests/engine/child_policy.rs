@@ -162,3 +162,14 @@ fn barriers_and_a_steps_concurrency_hold_among_the_children_of_one_call() {
     let ran = parent_of(move |cx| child.run(1..=*cx.target())).lanes(2).go();
     assert_eq!(ran.times("b"), [1.0, 2.0, 2.0]);
 }
+
+#[test]
+fn frozen_time_counts_toward_neither_a_parents_timeout_nor_its_childrens() {
+    let mut plan = plan();
+    add_hook(&mut plan, 30);
+    plan.step_timeout(secs(5)).step("kids", async |cx| match cx.target() {
+        1 => fail(1).await,
+        _ => cx.run(child(|_| pass(2)).lanes(1).timeout(secs(4))).await,
+    });
+    assert_eq!(plan.lanes(2).freeze_on_failure().go().statuses(), "failed, passed, passed");
+}

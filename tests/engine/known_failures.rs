@@ -92,3 +92,32 @@ fn a_setup_with_one_is_refused() {
     assert_says(ran.message(), &["step 'a' of the setup has a known failure"]);
     assert_eq!(ran.trace, "");
 }
+
+#[test]
+fn children_that_a_known_failure_or_a_skip_cuts_short_are_skipped() {
+    let hung =
+        |cx: Cx| cx.run(child(|cx| cx.run(child(|_| hang("c")).lanes(1))).lanes(2).concurrency(1));
+    let [mut known, mut skips] = [plan(), plan()];
+    known.step("kids", hung).timeout(secs(1)).known_failure("why", any);
+    skips.step("kids", hung);
+    skips.step("b", |_| end_with(1, StepError::skip_lane("why"))).needs_nothing();
+    for plan in [known, skips] {
+        let ran = plan.go();
+        assert_eq!((ran.passed(), &*ran.statuses()), (true, "skipped, skipped, skipped, skipped"));
+        assert!(ran.lanes().iter().all(|lane| lane.skip_reason() == Some("why")));
+    }
+}
+
+#[test]
+fn a_monitor_that_the_step_started_goes_on_with_the_lane() {
+    let mut plan = plan();
+    let watch = |cx: Cx| {
+        cx.monitor(Monitor::new("up").every(secs(1)), async |_| Ok(ensure!(now() < 3.0, "down")));
+        cx.spawn("task", hang("task"));
+        fail(1)
+    };
+    plan.step("a", watch).known_failure("k", any).keep_going();
+    plan.step("b", |_| pass(9));
+    let ran = plan.go();
+    assert_eq!((&*ran.message(), &*ran.trace), ("down", "1 task dropped"));
+}

@@ -260,3 +260,23 @@ fn an_abort_abandons_its_cleanups_with_the_lanes() {
     assert_eq!((ran.secs(), &*ran.cleanups()), (2.0, "cleanup abandoned"));
     assert_eq!(ran.setups()[0].cleanups()[0].status(), CleanupStatus::Abandoned);
 }
+
+#[test]
+fn a_rerun_settles_nothing_that_it_did_not_run_under_its_setup() {
+    let run = |step: &str, ends: fn() -> StepResult, broken: u64| {
+        let mut setup = Plan::builder("hub");
+        setup.step(step, async move |_| ends());
+        let lanes = child(async move |cx| Ok(ensure!(*cx.target() != broken))).build().unwrap();
+        Run::new("run").setup(&setup.build().unwrap()).lanes_from(&lanes, async |_| Ok([1, 2]))
+    };
+    let failed = run("a", || bail!("boom"), 0).go().report;
+    let skipped = run("a", || Err(StepError::skip_lane("no")), 0).rerun(&failed).go().report;
+    assert_eq!(failed.with_rerun(skipped).unwrap().verdict(), Verdict::Failed);
+
+    let first = run("a", || Ok(()), 2).go().report;
+    let changed = run("b", || Ok(()), 0).filter(|id| id.name() == "2").go().report;
+    assert_says(
+        first.with_rerun(changed).unwrap_err(),
+        &["the setup's steps have changed, and lane child/1"],
+    );
+}

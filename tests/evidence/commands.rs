@@ -244,3 +244,14 @@ fn one_that_succeeds_as_its_lane_fails_is_not_in_the_snapshot() {
     let report = real(Scratch::new().run(plan));
     assert!(report.failure().unwrap().snapshot().unwrap().artifacts().is_empty(), "{report}");
 }
+
+#[test]
+fn output_that_a_process_left_behind_could_have_added_to_is_noted() {
+    let mut plan = plan();
+    plan.step("a", async |cx| cx.exec(&mut sh(&cx, "(sleep 99; echo late) &")).await.map(drop));
+    plan.step("b", async |cx| cx.exec(&mut sh(&cx, "echo whole")).await.map(drop));
+    let dir = Scratch::new();
+    let report = real(dir.recorded(plan));
+    let [note] = report.lanes()[0].notes() else { panic!("{report:#?}") };
+    assert_says(note.text(), &["echo late", "the output may lack its end"]);
+}

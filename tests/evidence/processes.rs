@@ -252,3 +252,19 @@ fn a_cancelled_context_starts_nothing() {
     assert_says(dir.run(plan).go().message(), &["cannot start", "is cancelled"]);
     assert_eq!(dir.read("id"), "");
 }
+
+#[test]
+fn it_is_still_watched_after_the_known_failure_of_the_step_that_started_it() {
+    let mut plan = plan();
+    let starts = async |cx: Cx| {
+        start(&cx, "echo $$ >id; until [ -e go ]; do sleep 0.01; done; exit 3").await?;
+        fail(0).await
+    };
+    plan.step("a", starts).known_failure("known", |_| true).keep_going();
+    plan.step("b", async |cx| {
+        fs::write(cx.target().join("go"), "")?;
+        pass(60).await
+    });
+    let dir = Scratch::new();
+    assert_says(real(dir.recorded(plan)).failure().unwrap(), &["unasked"]);
+}

@@ -235,3 +235,18 @@ fn a_named_variable_that_is_unset_or_short_gets_a_warning() {
     assert_says(&warnings, &["PIN", "too short", "entry 2", "entry 3", "no variable"]);
     assert!(!warnings.contains("hunter2"), "a value that was given for a name is not shown");
 }
+
+#[test]
+fn the_panic_of_only_if_and_the_name_of_a_listed_plan_are_masked() {
+    let mut plan = Plan::<u64>::builder("plan");
+    plan.step("a", |_| fail(0))
+        .retry(retry(2, 1).only_if(|_| std::panic::resume_unwind(Box::new(SECRET))));
+    let mut named = Plan::<u64>::builder(SECRET);
+    named.step("a", |_| pass(0));
+    let listed = Run::new("run").lanes_from(&named.build().unwrap(), async |_| Ok([1]));
+    for run in [plan.lanes(1), listed] {
+        let ran = run.redact(SECRET).go();
+        assert!(!ran.passed());
+        assert_clean("the report", &serde_json::to_vec(&ran.report).unwrap());
+    }
+}

@@ -104,14 +104,15 @@ fn shards_with_different_setups_do_not_merge() {
 fn risk_rates_the_child_and_not_its_parent() {
     let run = |is_broken: bool| {
         let mut plan = plan();
-        plan.step("kids", move |cx| cx.run(child(async move |_| Ok(ensure!(!is_broken))).lanes(3)));
+        plan.step("kids", move |cx| cx.run(child(async move |_| Ok(ensure!(!is_broken))).lanes(3)))
+            .retry(retry(2, 1));
         plan.lanes(1).go().report
     };
     let mut history = risk::History::new();
     (0..3).for_each(|_| history.add(&run(false)));
     let risk = history.assess(&run(true));
     let rated = risk.ratings().iter().map(|rating| rating.failure().lane().unwrap().name());
-    assert_eq!(list(rated), "1/kids/1, 1/kids/2, 1/kids/3");
+    assert_eq!(list(rated), "1/kids/1 #2, 1/kids/2 #2, 1/kids/3 #2");
     assert_eq!(
         (risk.level(), risk.lanes_run(), risk.usual_lanes()),
         (risk::Level::High, 1, Some(1))

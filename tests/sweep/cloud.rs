@@ -22,6 +22,7 @@ impl Resource for Bucket {
         match self.0.as_str() {
             "locked" => fail(1).await,
             "cursed" => explode(1).await,
+            "clingy" => Ok(std::mem::forget(cx)),
             "endless" => std::future::pending().await,
             name => pass(1).await.map(|()| log(name)),
         }

@@ -107,9 +107,11 @@ fn a_group_is_known_without_its_leader_or_without_its_environment() {
 
 #[test]
 fn a_group_with_neither_is_left_alone_with_a_warning() {
-    let (warnings, runs) = Kept::new("env -i sleep 600 & echo $! > id").settled().sweep();
-    assert_says(warnings, &["nothing proves it the same"]);
-    assert!(runs);
+    let kept = Kept::new("env -i sleep 600 & echo $! > id").settled();
+    for (warnings, runs) in [kept.sweep(), kept.sweep()] {
+        assert_says(warnings, &["nothing proves it the same"]);
+        assert!(runs);
+    }
 }
 
 #[test]

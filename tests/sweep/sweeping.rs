@@ -249,3 +249,24 @@ fn children_go_before_their_parents_and_the_setup_last() {
          5 parent late, 6 parent early, 7 setup late, 8 setup early"
     );
 }
+
+#[test]
+fn a_context_that_outlives_its_removal_holds_up_no_other() {
+    let dir = temp();
+    leave(&["older"], dir.path());
+    leave(&["clingy"], dir.path());
+    assert_eq!(swept(dir.path()), "1 older");
+}
+
+#[test]
+fn a_sweep_can_run_as_child_lanes_and_keeps_its_warnings() {
+    let dir = temp();
+    let mut kept = with_cleanup(creating(&["a"]));
+    kept.step("check", |_| fail(0));
+    drop(kept.lanes(1).keep_on_failure().report_dir(dir.path()).go());
+    let (mut plan, folder) = (plan(), dir.path().to_owned());
+    plan.step("sweep", move |cx| cx.run(sweep(folder)));
+    let ran = plan.go();
+    assert_eq!((&*ran.trace, ran.passed()), ("1 a", true));
+    assert_says(list(ran.warnings()), &["'cleanup'"]);
+}

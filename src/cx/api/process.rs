@@ -103,6 +103,7 @@ struct Server {
 impl Server {
     /// Fails if it exits unasked, up to the moment at which the lane asks this task to end.
     async fn watch(self: Arc<Self>, control: Arc<TaskControl>) -> StepResult {
+        control.note_watching();
         select(pin!(self.group.leaderless()), pin!(control.ending().opened())).await;
         let Some(status) = self.group.unasked_exit() else { return Ok(()) };
         at_real_pace(self.group.caught_up()).await;

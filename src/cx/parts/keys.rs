@@ -31,6 +31,8 @@ pub(crate) struct Hold {
     permits: Vec<Arc<Permit>>,
     /// Whether its taker has since given the lane a value, which may hold the guard.
     is_stored: bool,
+    /// Whether its guard is dropped, and it is held only for its taker's child lanes.
+    is_for_guests: bool,
     /// Whether the lane keeps it beyond its taker's end, and so lends it.
     is_kept: bool,
     /// The lock of its borrowers, once it has had one.
@@ -114,8 +116,15 @@ impl HeldKeys {
         kind: HoldKind,
     ) -> Ticket {
         self.tickets += 1;
-        let hold =
-            Hold { key, kind, permits: Vec::new(), is_stored: false, is_kept: false, loans: None };
+        let hold = Hold {
+            key,
+            kind,
+            permits: Vec::new(),
+            is_stored: false,
+            is_for_guests: false,
+            is_kept: false,
+            loans: None,
+        };
         self.holds.insert((scope, self.tickets), Box::new(hold));
         (scope, self.tickets)
     }
@@ -125,9 +134,12 @@ impl HeldKeys {
         self.holds.get_mut(&ticket).map(|hold| hold.permits = permits).is_some()
     }
 
-    /// Notes that a guard was dropped, and gives how its key was held.
+    /// Notes that a guard was dropped, and gives how its key was held. That is `None` if the key is
+    /// not to be released yet, because child lanes run under it.
     pub(crate) fn give_back(&mut self, ticket: Ticket) -> Option<HoldKind> {
-        Some(std::mem::replace(&mut self.holds.get_mut(&ticket)?.kind, HoldKind::Returned))
+        let hold = self.holds.get_mut(&ticket)?;
+        hold.is_for_guests = self.hosting.contains(&Some(ticket.0));
+        (!hold.is_for_guests).then(|| std::mem::replace(&mut hold.kind, HoldKind::Returned))
     }
 
     pub(crate) fn remove(&mut self, ticket: Ticket) -> Option<Box<Hold>> {
@@ -199,10 +211,16 @@ impl HeldKeys {
         self.hosting.push(attempt);
     }
 
-    pub(crate) fn end_hosting(&mut self, attempt: Option<ScopeId>) {
+    /// Gives the holds that are now to be released.
+    pub(crate) fn end_hosting(&mut self, attempt: Option<ScopeId>) -> Vec<Ticket> {
         if let Some(at) = self.hosting.iter().position(|&by| by == attempt) {
             self.hosting.swap_remove(at);
         }
+        let holds = attempt.into_iter().flat_map(|attempt| self.holds.range(tickets_of(attempt)));
+        let mut due: Vec<_> =
+            holds.filter(|(_, hold)| hold.is_for_guests).map(|(&ticket, _)| ticket).collect();
+        due.retain(|&ticket| self.give_back(ticket).is_some());
+        due
     }
 }
 

@@ -28,7 +28,16 @@ impl FinishedLane {
 #[inline]
 pub(super) fn finish(mut lane: Lane) -> FinishedLane {
     let (status, skip_reason) = match lane.take_rare() {
-        Some(mut rare) => (rare.outcome.status(), rare.outcome.take_skip()),
+        Some(mut rare) => {
+            // One that was due a retry has failed and never passed, which no skip excuses.
+            if let Some(reason) = lane.run().skip_reason()
+                && !lane.signals.aborted()
+                && lane.steps.records().iter().all(|step| step.status != Status::Failed)
+            {
+                rare.outcome.skip_with_parent(reason);
+            }
+            (rare.outcome.status(), rare.outcome.take_skip())
+        }
         None => (Status::Passed, None),
     };
     if status == Status::Failed {

@@ -16,8 +16,9 @@ use crate::runtime::StopLevel;
 /// Starts the supervisor of the child lanes, unless their attempt is over.
 pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
     let attempt = request.attempt;
-    let is_caller = |job: &Job| job.id() == attempt.id && job.is_live();
-    let Some(&caller) = lane.jobs.select(is_caller).first() else {
+    let known = lane.children_of(attempt.id).map(|children| children.job());
+    let caller = known.or_else(|| lane.jobs.select(|job| job.id() == attempt.id).pop());
+    let Some(caller) = caller.filter(|&job| lane.jobs.find(job).is_some_and(Job::is_live)) else {
         let by = lane.shared.step_actor(attempt.step, attempt.number);
         return lane.call(Call::DropValue(Box::new(request), Dropped::Unstarted(by, None), None));
     };
@@ -83,18 +84,26 @@ pub(super) fn ended(
             Some(ChildError { message, first: None, line: lane.def(attempt.step).declared })
         }
     };
-    lane.shared.with(|parts| parts.keys.end_hosting(Some(attempt.id)));
+    let returned = lane.shared.if_any(|parts| parts.keys.end_hosting(Some(attempt.id)));
+    returned.into_iter().for_each(|ticket| lane.later(Todo::Unlock(ticket)));
     let Some(children) = lane.children_of(attempt.id) else { return };
     let (job, run) = (children.job(), children.end(supervisor.id(), error.clone()));
     let (is_last, is_drop_due) = (!children.are_running(), children.is_drop_due());
-    let Some(ChildRun { call, reply, .. }) = run else { return };
+    let Some(ChildRun { call, reply, host }) = run else { return };
     // It stops nothing unless the supervisor broke down.
     call.stop(StopLevel::Cancel, StopCause::Dropped);
     if lane.jobs.find(job).is_none_or(|job| !job.is_live()) {
         let failed = error.clone().filter(|error| error.first.is_some());
-        failed
-            .into_iter()
-            .for_each(|error| failed_late(lane, job, attempt, error.into_step_error(), now));
+        if let Some(error) = failed {
+            failed_late(
+                lane,
+                job,
+                attempt,
+                error.into_step_error(),
+                host.has_failed_cleanup(),
+                now,
+            );
+        }
     } else if is_last
         && let Some(result) = lane.children_of(attempt.id).and_then(|it| it.take_result())
     {
@@ -107,9 +116,15 @@ pub(super) fn ended(
 }
 
 /// A child has failed, and its attempt had failed or been cancelled before it could hear of that.
-fn failed_late(lane: &mut Lane, job: JobRef, attempt: Attempt, mut error: StepError, now: Nanos) {
-    failing::heed_children(lane, attempt, &mut error);
-    let is_fatal = error.class().fatal;
+/// `is_fatal` says that a cleanup failed.
+fn failed_late(
+    lane: &mut Lane,
+    job: JobRef,
+    attempt: Attempt,
+    mut error: StepError,
+    is_fatal: bool,
+    now: Nanos,
+) {
     let is_step_due = lane.rare().step_retries.step_of(attempt.id).is_some();
     let is_retry_due = is_step_due || lane.rare().lane_retry.is_due();
     let by = lane.shared.step_actor(attempt.step, attempt.number);
@@ -118,11 +133,15 @@ fn failed_late(lane: &mut Lane, job: JobRef, attempt: Attempt, mut error: StepEr
             failing::fail_step(lane, job.0, error, Recovery::Lane, true, now);
         }
         _ if is_fatal && is_retry_due => {
+            failing::heed_children(lane, attempt, &mut error);
             failing::forbid_retry(lane, attempt.id);
             failing::fail_finally(lane, by, error, now);
         }
         // The attempt has a failure of its own, which stands for this one.
         Status::Failed | Status::Unknown => {}
-        _ => failing::fail_lane(lane, by, error, Recovery::Lane),
+        _ => {
+            failing::heed_children(lane, attempt, &mut error);
+            failing::fail_lane(lane, by, error, Recovery::Lane);
+        }
     }
 }

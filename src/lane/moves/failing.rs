@@ -127,6 +127,7 @@ pub(in crate::lane) fn apply(
     facts.is_final = sequel == Sequel::Final;
     facts.will_retry = matches!(sequel, Sequel::RetryStep(_) | Sequel::RetryLane(_));
     for refusal in refusals {
+        let refusal = lane.run().note_text(&refusal);
         facts.message = format!("{} (not retried: {refusal})", facts.message).into();
     }
     match (sequel, &step) {

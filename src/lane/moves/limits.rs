@@ -13,7 +13,10 @@ use crate::shape::StepIndex;
 pub(super) fn of_lane(lane: &Lane, now: Nanos) -> Option<Limit> {
     // A monitor of the run watches until the lanes have cleaned up, however late that is.
     let run = lane.run().rules().timeout.filter(|_| !lane.shared.row().is_monitor());
-    let run = run.map(|length| Limit::new(LimitKind::Run, lane.run().start(), length));
+    let run = run.map(|length| {
+        Limit::new(LimitKind::Run, lane.run().start(), length)
+            .postponed_to(lane.run().deadline(length, now))
+    });
     let own = lane.settings().lane_timeout;
     let own = own.map(|length| unfrozen(lane, LimitKind::Lane, lane.steps.started(), length, now));
     Limit::nearest(Limit::nearest(run, own), of_lane_retries(lane, now))
@@ -37,7 +40,12 @@ pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
     match job.kind() {
         JobKind::Attempt(attempt) => {
             let own = lane.def(attempt.step).timeout;
-            let own = own.map(|length| from_start(LimitKind::Attempt, length.duration()));
+            // A freeze holds up its child lanes, and so the attempt itself.
+            let has_children = lane.rare_if_any().is_some_and(|rare| rare.children.has(attempt.id));
+            let own = own.map(Nanos::duration).map(|length| match has_children {
+                true => unfrozen(lane, LimitKind::Attempt, job.started(), length, now),
+                false => from_start(LimitKind::Attempt, length),
+            });
             Limit::nearest(own, of_step_retries(lane, attempt.step, now))
         }
         JobKind::Queue(attempt) | JobKind::Backoff(attempt) => {

@@ -29,7 +29,7 @@ pub(super) fn advance(lane: &mut Lane) -> bool {
 
 fn list(lane: &mut Lane, Lister { name, declared, start }: Lister) {
     let (id, now, shared) = (lane.jobs.new_id(), lane.run().now(), lane.shared.clone());
-    let by = shared.new_actor(Origin::Task, name, 1);
+    let by = shared.new_actor(Origin::Task, lane.run().secrets().mask(&name).as_ref().into(), 1);
     let entry = lane.recorder().begin_activity(ActivityKind::Task, by.clone(), now, None);
     let scope = Scope::of_background(id, by, declared, None, Arc::default());
     let deadline = lane.settings().step_timeout.map_or(Nanos::NEVER, |limit| now + limit);

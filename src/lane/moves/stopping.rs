@@ -3,7 +3,7 @@
 use std::cell::LazyCell;
 
 use super::{cleanups, failing, records, retries, snapshots};
-use crate::cx::{Mail, Scope};
+use crate::cx::{Attempt, Mail, Scope, ScopeId};
 use crate::error::{Class, StepError, StepResult};
 use crate::lane::call::Call;
 use crate::lane::parts::agenda::Todo;
@@ -77,18 +77,44 @@ pub(super) fn cancel(lane: &mut Lane, key: JobKey) {
         JobKind::Attempt(attempt) if job.has_work() => Some(attempt.step),
         _ => None,
     };
-    let id = job.id();
-    for JobRef(key, _) in lane.backgrounds.of(id) {
+    let (id, attempt) = (job.id(), job.attempt());
+    for JobRef(key, _) in ending_with(lane, id, attempt) {
         cancel(lane, key);
     }
-    if lane.shared.has_called_run() {
-        let cause = lane.run().control().stop_cause().filter(|_| lane.signals.cancelled());
-        let calls = lane.children_of(id).into_iter().flat_map(|children| children.calls());
-        calls.for_each(|call| call.stop(StopLevel::Cancel, cause.unwrap_or(StopCause::Cancelled)));
+    if let Some(attempt) = attempt.filter(|_| lane.shared.has_called_run()) {
+        cancel_children(lane, attempt);
     }
     match running.and_then(|step| lane.def(step).grace()) {
         Some(grace) => lane.jobs.set_deadline(key, lane.shared.run().now() + grace),
         None => lane.later(Todo::DropJob(JobRef(key, id))),
+    }
+}
+
+/// The monitors and tasks that end with the scope `id`. What a step has set watching outlasts its
+/// failure if the lane keeps going, since later steps could pass over what it would see.
+fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) -> Vec<JobRef> {
+    let mut theirs = lane.backgrounds.of(id);
+    let soft = lane.rare_if_any().map(|rare| &rare.soft);
+    if soft.zip(attempt).is_some_and(|(soft, attempt)| soft.is_stopping(attempt.step)) {
+        let watches = |job: &Job| match job.kind() {
+            JobKind::Task(scope) => scope.control().is_some_and(|it| it.is_watching()),
+            _ => true,
+        };
+        theirs.retain(|&job| !lane.jobs.find(job).is_some_and(watches));
+    }
+    theirs
+}
+
+fn cancel_children(lane: &mut Lane, attempt: Attempt) {
+    let (is_cancelled, halt) = (lane.signals.cancelled(), lane.teardown.halt());
+    let cause = lane.run().control().stop_cause().filter(|_| is_cancelled);
+    let (inherited, rare) = (lane.run().skip_reason().cloned(), lane.rare());
+    let own =
+        rare.soft.known(attempt.step).or(rare.outcome.skip_reason().filter(|_| halt == Halt::Skip));
+    let skip_reason = own.cloned().or(inherited);
+    for call in lane.children_of(attempt.id).into_iter().flat_map(|children| children.calls()) {
+        skip_reason.iter().for_each(|reason| call.run().skip(reason.clone()));
+        call.stop(StopLevel::Cancel, cause.unwrap_or(StopCause::Cancelled));
     }
 }
 
@@ -123,6 +149,9 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
     if let (Err(panic), Some(scope)) = (dropped, job.scope()) {
         failing::panicked(lane, &scope, panic);
     }
+    if let JobKind::Attempt(_) | JobKind::Queue(_) | JobKind::Cleanup(..) = job.kind() {
+        drop_backgrounds_later(lane, &job);
+    }
     if let Some(attempt) = job.attempt()
         && lane.rare().soft.end_stopping(attempt.step)
         && !lane.teardown.is_halted()
@@ -131,7 +160,6 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
     }
     match *job.kind() {
         JobKind::Attempt(attempt) | JobKind::Queue(attempt) => {
-            drop_backgrounds_later(lane, &job);
             if let Some(output) = lane.rare().children.forget(id) {
                 cleanups::keep_unused(lane, id, output);
             }
@@ -143,7 +171,6 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
             records::cancel_step(lane, attempt.step, *now);
         }
         JobKind::Cleanup(ref scope, undoing) => {
-            drop_backgrounds_later(lane, &job);
             match undoing.filter(|&step| retries::is_undoing(lane, step, scope.owner())) {
                 Some(step) => lane.later(Todo::Undo(step)),
                 None => lane.shared.scope_ended(id, || false),
@@ -178,7 +205,7 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
 
 /// The monitors and tasks of an attempt or cleanup go with it, newest first.
 fn drop_backgrounds_later(lane: &mut Lane, parent: &Job) {
-    for job in lane.backgrounds.of(parent.id()).into_iter().rev() {
+    for job in ending_with(lane, parent.id(), parent.attempt()).into_iter().rev() {
         cancel(lane, job.0);
         lane.later(Todo::DropJob(job));
     }

@@ -43,6 +43,10 @@ impl ChildRuns {
         self.0.entry(attempt.1).or_insert_with(new).running.insert(supervisor, run);
     }
 
+    pub(in crate::lane) fn has(&self, attempt: ScopeId) -> bool {
+        self.0.contains_key(&attempt)
+    }
+
     pub(in crate::lane) fn of(&mut self, attempt: ScopeId) -> Option<&mut AttemptsChildren> {
         self.0.get_mut(&attempt)
     }

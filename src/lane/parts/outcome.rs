@@ -42,6 +42,17 @@ impl LaneOutcome {
         self.skipped.take()
     }
 
+    /// Notes that what cut it short was only the skip of its parent.
+    pub(in crate::lane) fn skip_with_parent(&mut self, reason: &Arc<str>) {
+        if std::mem::take(&mut self.cancelled) {
+            self.skip(reason.clone());
+        }
+    }
+
+    pub(in crate::lane) fn skip_reason(&self) -> Option<&Arc<str>> {
+        self.skipped.as_ref()
+    }
+
     pub(in crate::lane) fn has_failed(&self) -> bool {
         self.failed
     }
