@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::io;
 
-use crate::report::{Actor, Artifact, Failure, LaneReport, Report};
+use crate::report::{Artifact, Failure, LaneReport};
 use crate::text::{Block, bounded, last, split};
 
 /// What a text keeps once its budget is spent.
@@ -16,21 +16,6 @@ const LONGEST: usize = 256 << 10;
 const FEWEST: usize = 3;
 /// What an entry of a list costs beside its text.
 const OVERHEAD: usize = 48;
-
-/// The rows with their positions, in the order in which budgets are spent: by their primary
-/// failure, then by any other, then those that did not succeed.
-pub(super) fn by_urgency(report: &Report) -> Vec<(usize, &LaneReport)> {
-    let is_quiet = |lane: &LaneReport| lane.failures().len() == 0 && lane.status().is_success();
-    // Most rows need no sorting, nor the memory for a key.
-    let mut rows: Vec<_> = report.rows().enumerate().filter(|(_, lane)| !is_quiet(lane)).collect();
-    rows.sort_by_cached_key(|(_, lane)| {
-        let first = lane.failure().or(lane.failures().next()).map(Failure::order);
-        (Reverse((lane.failure().is_some(), first.is_some())), first, lane.status().is_success())
-    });
-    rows.reserve_exact(report.rows().count() - rows.len());
-    rows.extend(report.rows().enumerate().filter(|(_, lane)| is_quiet(lane)));
-    rows
-}
 
 /// A file's budgets. They are apart so that a chatty log cannot crowd out an error.
 pub(super) struct Budgets {
@@ -180,8 +165,8 @@ pub(super) fn artifacts_by_urgency(lane: &LaneReport) -> Vec<&Artifact> {
     artifacts
 }
 
-/// Whose failure each snapshot is shown with, by its position: the first that has it.
-pub(super) fn snapshot_owners(lane: &LaneReport) -> HashMap<u32, &Actor> {
+/// Which failure each snapshot is shown with, by its position: the first that has it.
+pub(super) fn snapshot_owners(lane: &LaneReport) -> HashMap<u32, &Failure> {
     let failures = lane.failures().rev();
-    failures.filter_map(|failure| Some((failure.facts.snapshot?, failure.by()))).collect()
+    failures.filter_map(|failure| Some((failure.facts.snapshot?, failure))).collect()
 }

@@ -4,6 +4,8 @@
 mod budget;
 #[cfg(feature = "html")]
 mod html;
+#[cfg(any(feature = "html", feature = "junit"))]
+mod identity;
 #[cfg(feature = "junit")]
 mod junit;
 #[cfg(any(feature = "html", feature = "junit"))]
@@ -11,6 +13,8 @@ mod links;
 #[cfg(feature = "progress")]
 pub(crate) mod progress;
 mod render;
+#[cfg(any(feature = "html", feature = "junit"))]
+mod rows;
 mod sinks;
 mod sweeping;
 

@@ -27,8 +27,8 @@ impl<'a> Comparison<'a> {
     /// `None` unless a step failed that passed somewhere. This looks at every lane.
     pub(crate) fn of(report: &Report, failure: &'a Failure) -> Option<Self> {
         let id = failure.lane().filter(|_| failure.origin() == Origin::Step)?;
-        let peers =
-            report.lanes().iter().filter(|lane| lane.id.outline.names() == id.outline.names());
+        let rows = report.setups().iter().chain(report.lanes());
+        let peers = rows.filter(|lane| lane.id.outline.names() == id.outline.names());
         let mut times: Vec<_> = peers
             .clone()
             .filter_map(|lane| time_to_pass(lane, lane.step(failure.name())?))
@@ -37,7 +37,9 @@ impl<'a> Comparison<'a> {
         let lanes = times.len();
         let median = *times.select_nth_unstable((lanes - 1) / 2).1;
 
-        let activities = peers.clone().find(|lane| lane.id == *id)?.activities();
+        // The children of the shards' setups have the same names.
+        let has_it = |lane: &LaneReport| lane.failures().any(|one| one.order() == failure.order());
+        let activities = peers.clone().find(|lane| lane.id == *id && has_it(lane))?.activities();
         let attempt = attempts(&activities).find(|attempt| attempt.by() == failure.by());
         let here = attempt.map(|attempt| failure.at().saturating_sub(attempt.start()));
         Some(Self { failure, here, lanes, median, longest })

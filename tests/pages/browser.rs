@@ -79,6 +79,16 @@ impl Browser {
         self.post("/goog/cdp/execute", command);
     }
 
+    /// Prints, and gives the number of rows on paper and what it says of the others.
+    pub fn print(&self) -> Value {
+        let printed = "[document.querySelectorAll('.row').length, document.getElementById('unprinted').textContent]";
+        self.eval(&format!("addEventListener('beforeprint', () => window.printed = {printed})"));
+        // WebDriver's own command gives up after ten seconds, which a busy machine can need.
+        let command = json!({ "cmd": "Page.printToPDF", "params": { "pageRanges": "1" } });
+        self.post("/goog/cdp/execute", command);
+        self.eval("window.printed")
+    }
+
     pub fn reload(&self) {
         self.post("/refresh", json!({}));
     }

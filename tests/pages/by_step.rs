@@ -118,7 +118,7 @@ async fn each_plan_has_its_own_steps_and_a_monitor_has_none() {
     let page = Browser::showing(&scenes::cancelled().await);
     assert_eq!(page.texts("#steps h2"), ["Steps of east", "Steps of west"]);
     page.click("#steps details:last-child .table [data-figure=cancelled]");
-    assert_eq!(page.texts(".label"), ["15west"]);
+    assert_eq!(page.texts(".label > :is(.name, .faint)"), ["15", "west"]);
 
     let mut other = Plan::<u64>::builder("east");
     for step in ["account", "network", "disks", "boot", "bill"] {

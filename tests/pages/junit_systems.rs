@@ -13,20 +13,20 @@ use crate::runs::{self, junit};
 const MAX_BYTES: usize = 30_000_000;
 
 #[derive(Debug, Default)]
-struct Case {
-    suite: String,
-    class: String,
-    name: String,
+pub struct Case {
+    pub suite: String,
+    pub class: String,
+    pub name: String,
     /// The name and raw content of each element in it.
     children: Vec<(String, String)>,
 }
 
 impl Case {
-    fn child(&self, name: &str) -> Option<&str> {
+    pub fn child(&self, name: &str) -> Option<&str> {
         self.children.iter().find(|child| child.0 == name).map(|child| &*child.1)
     }
 
-    fn attachments(&self) -> Vec<&str> {
+    pub fn attachments(&self) -> Vec<&str> {
         let lines = self.child("system-out").unwrap_or_default().lines();
         lines.filter_map(|line| line.strip_prefix("[[ATTACHMENT|")?.strip_suffix("]]")).collect()
     }
@@ -37,7 +37,7 @@ fn attribute(tag: &BytesStart<'_>, name: &str) -> String {
 }
 
 /// The file's cases, once every count in it is known to be right.
-fn cases(xml: &str) -> Vec<Case> {
+pub fn cases(xml: &str) -> Vec<Case> {
     let (mut reader, mut cases, mut open) = (Reader::from_str(xml), Vec::<Case>::new(), Vec::new());
     loop {
         let event = reader.read_event().unwrap();
@@ -78,7 +78,10 @@ fn cases(xml: &str) -> Vec<Case> {
     }
 }
 
-fn distinct<'a, K: Eq + std::hash::Hash>(cases: &'a [Case], key: impl Fn(&'a Case) -> K) -> usize {
+pub fn distinct<'a, K: Eq + std::hash::Hash>(
+    cases: &'a [Case],
+    key: impl Fn(&'a Case) -> K,
+) -> usize {
     cases.iter().map(key).collect::<HashSet<_>>().len()
 }
 
@@ -197,7 +200,7 @@ async fn wide(lanes: usize, steps: usize, nth: usize) -> (String, Vec<Case>) {
     (xml, cases)
 }
 
-fn count(cases: &[Case], child: &str) -> usize {
+pub fn count(cases: &[Case], child: &str) -> usize {
     cases.iter().filter_map(|case| case.child(child)).count()
 }
 

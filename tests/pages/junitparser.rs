@@ -6,7 +6,7 @@ use std::process::Command;
 use laneway::{Plan, Report, Run};
 use serde::Deserialize;
 
-use crate::runs;
+use crate::{runs, suites};
 
 const SCRIPT: &str = r#"
 import json, sys
@@ -59,6 +59,18 @@ async fn it_sees_each_outcome() {
     let flaky: Vec<_> = cases.iter().filter(|case| case.flaky > 0).collect();
     assert_eq!((flaky.len(), &*flaky[0].class), (1, "scale pools.pool-2"));
     assert!(flaky[0].results.is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs Python's junitparser"]
+async fn it_sees_a_suites_failures_and_its_flaky_child() {
+    let cases = read_back(&suites::upgrade().await);
+    let classes = |has: fn(&Case) -> bool| -> Vec<_> {
+        cases.iter().filter(|case| has(case)).map(|case| &*case.class).collect()
+    };
+    let failed = ["pool.west/pools/spot", "cluster.west", "cluster.north", "cluster.north"];
+    assert_eq!(classes(|case| case.results == ["Failure"]), failed);
+    assert_eq!(classes(|case| case.flaky > 0), ["cluster.canary", "pool.canary/warm up/spot"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,8 +5,10 @@
 
 mod browser;
 mod by_step;
+mod families;
 mod in_browser;
 mod junit;
+mod junit_suites;
 mod junit_systems;
 mod junitparser;
 mod navigation;
@@ -15,3 +17,4 @@ mod page;
 mod runs;
 mod scenes;
 mod search;
+mod suites;

@@ -133,14 +133,7 @@ async fn the_digest_tells_plans_apart_and_a_cancel_has_its_time() {
 #[ignore = "needs Chromium"]
 async fn printing_has_every_lane_or_says_how_many_it_lacks() {
     let page = Browser::showing(&runs::many(70, 7).await);
-    let print = || {
-        let printed = "[document.querySelectorAll('.row').length, document.getElementById('unprinted').textContent]";
-        page.eval(&format!("addEventListener('beforeprint', () => window.printed = {printed})"));
-        // WebDriver's own command gives up after ten seconds, which a busy machine can need.
-        let command = json!({ "cmd": "Page.printToPDF", "params": { "pageRanges": "1" } });
-        page.post("/goog/cdp/execute", command);
-        page.eval("window.printed")
-    };
+    let print = || page.print();
     assert_eq!(print(), json!([70, ""]));
     assert!(page.texts(".row").len() < 70);
     page.click("#filters [data-status=failed]");

@@ -2,18 +2,21 @@
 
 use std::sync::LazyLock;
 
-use laneway::Report;
+use laneway::{Report, Run};
 use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
 
-use crate::{junit, page, runs};
+use crate::{junit, page, runs, suites};
 
-static STORED: LazyLock<Value> = LazyLock::new(|| {
+static PLAIN: LazyLock<Value> = LazyLock::new(|| stored(runs::pools));
+static SUITE: LazyLock<Value> = LazyLock::new(|| stored(suites::upgrade));
+
+fn stored(run: fn() -> Run) -> Value {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
-    serde_json::to_value(runtime.block_on(async { runs::pools().await })).unwrap()
-});
+    serde_json::to_value(runtime.block_on(async { run().await })).unwrap()
+}
 
 /// The JSON pointer of every value.
 fn pointers(value: &Value, here: String, all: &mut Vec<String>) {
@@ -28,12 +31,16 @@ fn pointers(value: &Value, here: String, all: &mut Vec<String>) {
     all.push(here);
 }
 
-/// A report with some values replaced by others of their type, where it still loads with them.
 pub fn reports() -> impl Strategy<Value = Report> {
+    prop_oneof![variants(&PLAIN), variants(&SUITE)]
+}
+
+/// The report with some values replaced by others of their type, where it still loads with them.
+fn variants(original: &'static Value) -> impl Strategy<Value = Report> {
     let mut all = Vec::new();
-    pointers(&STORED, String::new(), &mut all);
+    pointers(original, String::new(), &mut all);
     prop::collection::vec(any::<(Index, Index)>(), 1..60).prop_map(move |edits| {
-        let mut stored = STORED.clone();
+        let mut stored = original.clone();
         for (place, pick) in edits {
             let place = place.get(&all);
             let Some(value) = stored.pointer_mut(place) else { continue };
@@ -62,7 +69,8 @@ proptest! {
         let html = runs::html(&report);
         prop_assert_eq!(page::is_green(&html), report.passed());
         let rows = page::data(&html)["lanes"].as_array().unwrap().len();
-        prop_assert_eq!(rows, report.lanes().len());
+        let lists = [report.setups(), report.monitors(), report.lanes(), report.superseded()];
+        prop_assert_eq!(rows, lists.iter().map(|list| list.len()).sum::<usize>());
         prop_assert!(junit::is_red(&runs::junit(&report)) || report.passed());
     }
 }

@@ -6,6 +6,7 @@ use laneway::{Monitor, Plan, Report, StepResult, bail};
 use serde_json::Value;
 
 use crate::runs::{self, edited, html};
+use crate::suites;
 
 const DATA: &str = r#"<script id="data" type="application/json">"#;
 
@@ -151,4 +152,40 @@ async fn a_page_that_cannot_be_written_fails_the_run() {
     let report = runs::many(1, 9).html(dir.path().join("file/report.html")).await;
     assert!(!report.passed());
     assert!(report.to_string().contains("report.html"), "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_that_two_rows_list_is_held_once() {
+    let dir = tempfile::tempdir().unwrap();
+    let in_memory = suites::upgrade().await;
+    drop(suites::upgrade().report_dir(dir.path()).await);
+    for report in [edited(&in_memory, |_| {}), in_memory, Report::load(dir.path()).unwrap()] {
+        let page = html(&report);
+        for text in ["controllers of setup.", "events of west.", "events of canary."] {
+            assert_eq!(page.matches(text).count(), 1, "{text}");
+        }
+    }
+    let page = html(&suites::mended().await);
+    assert_eq!(page.matches("controllers of setup.").count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn every_soft_failure_of_a_lane_is_listed() {
+    let mut plan = Plan::<u8>::builder("p");
+    for check in 1..=80 {
+        plan.step(format!("check {check}"), async |_| -> StepResult { bail!("off") }).keep_going();
+    }
+    let top = top(&html(&plan.build().unwrap().run([1]).await));
+    assert!((1..=80).all(|check| top.contains(&format!("'check {check}'"))), "{top}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_children_of_merged_setups_fold_under_their_own() {
+    let shard = |index| runs::many(4, 9).setup(&suites::hub()).shard(index, 2);
+    let data = data(&html(&Report::merge([shard(1).await, shard(2).await]).unwrap()));
+    let rows = data["lanes"].as_array().unwrap();
+    let children = rows.iter().filter(|row| row["name"] == "setup/nodes/control");
+    let parent = |child: &Value| rows.iter().find(|row| row["row"] == child["above"]).unwrap();
+    let parents: Vec<_> = children.map(|child| &parent(child)["name"]).collect();
+    assert_eq!(parents, ["setup (shard 1)", "setup (shard 2)"]);
 }

@@ -19,10 +19,25 @@ const IMAGES: [(&[u8], &str); 3] =
 #[derive(Serialize)]
 #[serde(tag = "as", rename_all = "snake_case")]
 pub(super) enum Body {
-    Text { text: String, whole: bool, log: bool },
-    Image { url: String },
-    Download { url: String },
-    Absent { why: String },
+    Text {
+        text: String,
+        whole: bool,
+        log: bool,
+    },
+    Image {
+        url: String,
+    },
+    Download {
+        url: String,
+    },
+    Absent {
+        why: String,
+    },
+    /// That of an artifact which is listed in another row.
+    Same {
+        row: usize,
+        position: usize,
+    },
 }
 
 impl Body {

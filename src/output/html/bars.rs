@@ -136,7 +136,12 @@ fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> 
     }
     let owners = snapshot_owners(lane);
     for (one, position) in lane.snapshots().iter().zip(0..) {
-        if let Some(by) = owners.get(&position).filter(|_| !one.is_left_out()) {
+        // One that was taken for another lane's failure goes with its first hook.
+        let is_its_hook =
+            |it: &&Activity| it.kind() == ActivityKind::Hook && it.start() >= one.start();
+        let by = owners.get(&position).map(|failure| failure.by());
+        let by = by.or_else(|| Some(activities.iter().find(is_its_hook)?.by()));
+        if let Some(by) = by.filter(|_| !one.is_left_out()) {
             let status = if one.end().is_some() { Status::Passed } else { Status::Unknown };
             all.push(bar(Kind::Snapshot, by, one.start(), one.end(), Label::Status(status), None));
         }

@@ -13,13 +13,14 @@ use std::time::Duration;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::artifact::{Base, Body};
+use super::artifact::Body;
 use super::bars::{Bars, Label};
-use super::reserve::Reserve;
+use super::files::PageFiles;
 use super::steps::{PlanNames, StepDetail, plans};
 use super::words::{headline, micros, name, place};
-use crate::output::budget::{Budget, Budgets, artifacts_by_urgency, by_urgency};
-use crate::report::{Actor, Artifact, Failure, LaneReport, Report, Role, Status};
+use crate::output::budget::{Budget, Budgets, artifacts_by_urgency};
+use crate::output::rows::RowTree;
+use crate::report::{Actor, Failure, LaneReport, Report, Role, Status};
 use crate::shape::Outline;
 use crate::text::{Block, Plain};
 
@@ -29,27 +30,28 @@ const ARTIFACTS: u64 = 8 << 20;
 /// Displays as JSON that is safe inside a `<script>` element.
 pub(super) struct Data<'a> {
     report: &'a Report,
-    base: Base,
+    tree: &'a RowTree<'a>,
+    page: &'a Path,
 }
 
 impl<'a> Data<'a> {
-    pub(super) fn new(report: &'a Report, page: &Path) -> Self {
-        Self { report, base: Base::of(page) }
+    pub(super) fn new(report: &'a Report, tree: &'a RowTree<'a>, page: &'a Path) -> Self {
+        Self { report, tree, page }
     }
 }
 
 impl Display for Data<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let sizes = self.report.rows().flat_map(LaneReport::artifacts).map(Artifact::size);
-        let mut reserve = Reserve::new(sizes, ARTIFACTS / 2);
-        let mut budgets = Budgets::new(4 << 20, 8 << 20, (ARTIFACTS - reserve.size) as usize);
+        let tree = self.tree;
+        let mut files = PageFiles::new(self.report, tree, self.page, ARTIFACTS / 2);
+        let mut budgets = Budgets::new(4 << 20, 8 << 20, (ARTIFACTS - files.reserve.size) as usize);
         let mut tables = Tables { end: self.report.duration(), ..Tables::default() };
         f.write_str("{\"lanes\":[")?;
         let mut gap = "\n";
-        for (row, lane) in by_urgency(self.report) {
+        for (row, _) in tree.by_urgency() {
             budgets.next_lane();
-            let files = tables.artifacts(lane, &self.base, &mut reserve, &mut budgets.artifacts);
-            write!(f, "{gap}{}", json(&tables.lane(row, lane, files, &mut budgets))?)?;
+            let files = tables.artifacts(tree, row, &mut files, &mut budgets.artifacts);
+            write!(f, "{gap}{}", json(&tables.lane(tree, row, files, &mut budgets))?)?;
             gap = ",\n";
         }
         let actors = tables
@@ -91,6 +93,22 @@ struct PageLane {
     bars: Vec<PageBar>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     monitor: bool,
+    /// Whether it is a setup, or a current one's descendant.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    of_setup: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    superseded: bool,
+    /// The row that it folds under: its parent, or the try that replaced it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    above: Option<usize>,
+    /// The attempt that started it, if it is a child.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    by: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wave: Option<usize>,
+    /// The wave whose failure kept it from starting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held_back_by: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skipped: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -143,6 +161,9 @@ struct PageFailure {
     place: Option<String>,
     snapshot: Option<u32>,
     left_out: bool,
+    /// The reason, if it is a known failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    known: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -153,6 +174,9 @@ struct File {
     size: u64,
     cut_from: Option<u64>,
     snapshot: Option<u32>,
+    /// The row of the setup or ancestor whose hooks took it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    taker: Option<usize>,
     link: Option<Vec<String>>,
     body: Body,
 }
@@ -173,11 +197,12 @@ struct Tables<'a> {
 impl<'a> Tables<'a> {
     fn lane(
         &mut self,
+        tree: &RowTree<'a>,
         row: usize,
-        lane: &'a LaneReport,
         artifacts: Vec<File>,
         budgets: &mut Budgets,
     ) -> PageLane {
+        let lane = tree.get(row);
         let (failures, failures_omitted) = self.failures(lane, &mut budgets.failures);
 
         let remarks = &mut budgets.remarks;
@@ -250,6 +275,12 @@ impl<'a> Tables<'a> {
             steps,
             bars,
             monitor: lane.is_monitor(),
+            of_setup: lane.is_setup() || tree.is_of_setup(row),
+            superseded: tree.is_superseded(row),
+            above: tree.above(row),
+            by: lane.parent.as_ref().map(|parent| position(&mut self.actors, &parent.by)),
+            wave: lane.wave(),
+            held_back_by: tree.held_back_by(row),
             skipped,
             failures,
             artifacts,
@@ -260,7 +291,8 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// Every final failure, the primary one first, and then the others that there is room for.
+    /// Every final failure, the primary one first, then every known one, and then the others that
+    /// there is room for.
     fn failures(&mut self, lane: &LaneReport, budget: &mut Budget) -> (Vec<PageFailure>, usize) {
         let mut fault = |budget: &mut Budget, failure: &Failure| PageFailure {
             by: position(&mut self.actors, failure.by()),
@@ -280,10 +312,12 @@ impl<'a> Tables<'a> {
             place: place(failure),
             snapshot: failure.facts.snapshot,
             left_out: failure.snapshot().is_some_and(|snapshot| snapshot.is_left_out()),
+            known: failure.known_reason().map(|reason| budget.show(&Block(reason, 0))),
         };
         let finals = lane.failures().filter(|failure| failure.is_final());
-        let mut all: Vec<_> = finals.map(|failure| fault(budget, failure)).collect();
-        let others = lane.failures().filter(|failure| !failure.is_final());
+        let known = lane.failures().filter(|failure| failure.role() == Role::Known);
+        let mut all: Vec<_> = finals.chain(known).map(|failure| fault(budget, failure)).collect();
+        let others = lane.failures().filter(|one| !one.is_final() && one.role() != Role::Known);
         let (others, omitted) = budget.latest(others, fault);
         all.extend(others);
         (all, omitted)
@@ -291,26 +325,26 @@ impl<'a> Tables<'a> {
 
     fn artifacts(
         &mut self,
-        lane: &LaneReport,
-        base: &Base,
-        reserve: &mut Reserve,
+        tree: &RowTree<'a>,
+        row: usize,
+        files: &mut PageFiles<'a>,
         budget: &mut Budget,
     ) -> Vec<File> {
-        let file = |artifact: &Artifact| {
-            let (link, size) = (base.link(artifact), artifact.size());
-            let mut reserved = reserve.take(size).then(|| Budget::for_artifact(size));
+        let file = |(at, artifact)| {
+            let (link, body) = files.show(artifact, (row, at), budget);
             File {
                 name: name(artifact.name()),
                 by: position(&mut self.actors, artifact.by()),
                 at: micros(artifact.at()),
-                size,
+                size: artifact.size(),
                 cut_from: artifact.cut_from(),
                 snapshot: artifact.snapshot,
-                body: Body::of(artifact, link.is_some(), reserved.as_mut().unwrap_or(budget)),
+                taker: files.taker(tree, row, artifact),
                 link,
+                body,
             }
         };
-        artifacts_by_urgency(lane).into_iter().map(file).collect()
+        artifacts_by_urgency(tree.get(row)).into_iter().enumerate().map(file).collect()
     }
 
     fn plan(&mut self, outline: &'a Arc<Outline>) -> usize {

@@ -1,16 +1,23 @@
 //! Lanes that have something in common, counted and linked.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ptr;
 
 use super::words::{Remark, doing, name, where_it_stopped};
 use crate::limits::MAX_NAME;
 use crate::output::budget::snapshot_owners;
-use crate::report::{CleanupStatus, Failure, FailureGroup, LaneReport, Report, Role};
+use crate::output::rows::RowTree;
+use crate::report::{
+    CleanupStatus, Failure, FailureGroup, LaneReport, Origin, Report, Role, Status,
+};
 use crate::text::{Block, Count, Number, bounded};
 
 /// How many entries a section has before it counts the rest.
 const ENTRIES: usize = 50;
+/// How many it has at most, where one lane alone has more failures than that.
+const MOST_ENTRIES: usize = 1000;
+/// The most bytes of an entry's warning or detail.
+const DETAIL: usize = 4 << 10;
 /// How many lanes an entry names before it counts the rest.
 const LINKS: usize = 4;
 
@@ -35,21 +42,24 @@ pub(super) struct DigestEntry {
 
 /// The timeline's rows, and which of them holds each failure.
 pub(super) struct RowIndex<'a> {
-    pub(super) all: Vec<&'a LaneReport>,
+    tree: &'a RowTree<'a>,
     /// By address, since a monitor's failure names no lane.
     holders: HashMap<*const Failure, usize>,
     has_many_plans: bool,
+    /// How many entries a section has, so that one lane's soft failures all fit.
+    entries: usize,
 }
 
 impl<'a> RowIndex<'a> {
-    pub(super) fn new(report: &'a Report) -> Self {
-        let all: Vec<_> = report.rows().collect();
-        let held = all.iter().enumerate().flat_map(|(row, lane)| {
+    pub(super) fn new(report: &Report, tree: &'a RowTree<'a>) -> Self {
+        let held = tree.all().flat_map(|(row, lane)| {
             lane.failures().map(move |failure| (ptr::from_ref(failure), row))
         });
         let has_many_plans =
             report.lanes().windows(2).any(|pair| pair[0].id.plan() != pair[1].id.plan());
-        Self { holders: held.collect(), all, has_many_plans }
+        let finals = |lane: &LaneReport| lane.failures().filter(|one| one.is_final()).count();
+        let entries = report.rows().map(finals).max().unwrap_or(0).clamp(ENTRIES, MOST_ENTRIES);
+        Self { tree, holders: held.collect(), has_many_plans, entries }
     }
 
     pub(super) fn holder(&self, failure: &Failure) -> Option<usize> {
@@ -58,25 +68,40 @@ impl<'a> RowIndex<'a> {
 
     /// The row's plan, where that tells it from other rows.
     fn plan(&self, row: usize) -> Option<&'a str> {
-        let lane = self.all[row];
+        let lane = self.tree.get(row);
         (self.has_many_plans && !lane.is_monitor()).then(|| lane.id.plan())
     }
 
     fn each(&self) -> impl Iterator<Item = (usize, &'a LaneReport)> {
-        self.all.iter().copied().enumerate()
+        self.tree.current()
     }
 
     /// What the other lanes were doing when it happened.
     pub(super) fn meanwhile(&self, failure: &Failure) -> Section {
         let row = self.holder(failure);
-        let others = self.each().filter(|(other, lane)| Some(*other) != row && !lane.is_monitor());
+        let (tree, is_in_setup) = (self.tree, row.is_some_and(|row| self.tree.is_of_setup(row)));
+        // Its ancestors and the setup were only waiting for it.
+        let ancestors = row.into_iter().flat_map(|row| tree.ancestors(row));
+        let waiting: Vec<_> = ancestors.map(|(ancestor, _)| ancestor).chain(row).collect();
+        let others = self.each().filter(|(other, lane)| {
+            !(waiting.contains(other) || lane.is_monitor() || lane.is_setup())
+                && (is_in_setup || !tree.is_of_setup(*other))
+        });
         let doings = others.map(|(row, lane)| (doing(lane, failure.at()), row));
         self.tally("The other lanes at that moment", true, doings)
     }
 
     pub(super) fn sections(&self, report: &Report) -> Vec<Section> {
-        let [later, retried, hooks] =
-            [Role::Secondary, Role::Retried, Role::Hook].map(|role| report.lane_failures(role));
+        let [secondary, retried, known, hooks] =
+            [Role::Secondary, Role::Retried, Role::Known, Role::Hook]
+                .map(|it| report.lane_failures(it));
+        let (of_children, later): (Vec<_>, Vec<_>) = secondary.partition(|one| one.facts.of_child);
+        // A step that kept going found a fault of its own, which the first does not explain.
+        let has_soft = later.iter().any(|one| one.origin() == Origin::Step);
+        let parents = of_children.into_iter().filter_map(|one| {
+            let remark = Remark::about(one.by(), format!("at '{}'", name(one.name())));
+            Some((remark, self.holder(one)?))
+        });
         let mut groups = report.failure_groups();
         if report.primary_failures().nth(1).is_none() {
             groups.clear();
@@ -84,11 +109,26 @@ impl<'a> RowIndex<'a> {
 
         let unfinished = self.each().filter(|(_, lane)| !lane.status().is_success());
         let unfinished = unfinished.filter(|(_, lane)| lane.failure().is_none());
-        let unfinished = unfinished.map(|(row, lane)| (where_it_stopped(lane), row));
-        let leftovers = self.each().flat_map(|(row, lane)| {
+        // A setup that was cancelled only with the lanes has nothing to add.
+        let is_idle = |lane: &LaneReport| {
+            lane.is_setup()
+                && lane.status() == Status::Cancelled
+                && lane.steps().all(|step| step.status().is_success())
+        };
+        let unfinished =
+            unfinished.filter(|(_, lane)| !is_idle(lane)).map(|(row, lane)| {
+                match self.tree.held_back_by(row) {
+                    Some(wave) => {
+                        (Remark::plain(format!("not run, since wave {wave} failed")), row)
+                    }
+                    None => (where_it_stopped(lane), row),
+                }
+            });
+        let leftovers = self.tree.all().flat_map(|(row, lane)| {
             let left = lane.cleanups().iter().filter(|one| one.status() != CleanupStatus::Passed);
+            let when = if self.tree.is_superseded(row) { ", in a superseded try" } else { "" };
             left.map(move |one| {
-                let text = format!("with '{}' {}", name(one.name()), one.status());
+                let text = format!("with '{}' {}{when}", name(one.name()), one.status());
                 (Remark::about(one.by(), text), row)
             })
         });
@@ -102,22 +142,30 @@ impl<'a> RowIndex<'a> {
             let first = lane.snapshots().iter().position(|one| one.left_out)?;
             let text = "past max_snapshots".to_owned();
             let remark = match snapshot_owners(lane).get(&(first as u32)) {
-                Some(by) => Remark::about(by, format!("{text}, at '{}'", name(by.name()))),
+                Some(one) => Remark::about(one.by(), format!("{text}, at '{}'", name(one.name()))),
                 None => Remark::plain(text),
             };
             Some((remark, row))
         });
         let warnings = report
             .warnings()
-            .map(|text| (Remark::plain(bounded(&Block(text, 0), 4 << 10)), Vec::new()));
+            .map(|text| (Remark::plain(bounded(&Block(text, 0), DETAIL)), Vec::new()));
 
         let mut sections = vec![
             self.groups("All failures", true, &groups),
             self.tally("Unfinished", report.failure().is_none(), unfinished),
             self.tally("Cleanups that did not complete, so something may be left", true, leftovers),
             self.section("Warnings", true, warnings),
-            self.groups("Later failures in failed lanes", false, &FailureGroup::of(later)),
+            self.groups(
+                "Later failures in failed lanes",
+                has_soft,
+                &FailureGroup::of(later.into_iter()),
+            ),
+            self.tally("Lanes that failed with their child lanes", false, parents),
+            self.known(known),
+            self.waves(report),
             self.groups("Failed attempts that were due a retry", false, &FailureGroup::of(retried)),
+            self.superseded(report),
             self.groups("Snapshot hooks that did not finish", false, &FailureGroup::of(hooks)),
             self.tally("Snapshots left out", false, left_out),
             self.tally("Outages", false, outages),
@@ -127,20 +175,91 @@ impl<'a> RowIndex<'a> {
     }
 
     fn groups(&self, title: &'static str, is_open: bool, groups: &[FailureGroup<'_>]) -> Section {
-        let entries = groups.iter().map(|group| {
-            let rows = group.failures().iter().filter_map(|failure| self.holder(failure));
-            (Remark::about(group.first().by(), bounded(group, 2 * MAX_NAME)), rows.collect())
-        });
-        self.section(title, is_open, entries)
+        self.section(title, is_open, groups.iter().map(|group| self.entry(group)))
     }
 
-    /// A section that counts the rows of each plan and remark, the commonest first.
+    fn entry(&self, group: &FailureGroup<'_>) -> (Remark, Vec<usize>) {
+        let rows = group.failures().iter().filter_map(|failure| self.holder(failure));
+        (Remark::about(group.first().by(), bounded(group, 2 * MAX_NAME)), rows.collect())
+    }
+
+    /// Like failures together, if they have one reason.
+    fn known<'f>(&self, failures: impl Iterator<Item = &'f Failure>) -> Section {
+        let mut by_reason = BTreeMap::<_, Vec<_>>::new();
+        failures.for_each(|one| by_reason.entry(one.known_reason()).or_default().push(one));
+        let mut entries = Vec::new();
+        for (reason, failures) in by_reason {
+            let reason =
+                format!("Known: {}", bounded(&Block(reason.unwrap_or_default(), 0), DETAIL));
+            for (remark, rows) in
+                FailureGroup::of(failures.into_iter()).iter().map(|it| self.entry(it))
+            {
+                entries.push((Remark { detail: Some(reason.clone()), ..remark }, rows));
+            }
+        }
+        self.section("Known failures", true, entries.into_iter())
+    }
+
+    /// The run's own waves, each with its lanes by status.
+    fn waves(&self, report: &Report) -> Section {
+        let mut waves = BTreeMap::<_, Vec<_>>::new();
+        for (row, lane) in self.each().filter(|(_, lane)| lane.parent().is_none()) {
+            lane.wave().into_iter().for_each(|wave| waves.entry(wave).or_default().push(row));
+        }
+        let entries = waves.into_iter().map(|(wave, mut rows)| {
+            let status_of = |row: &usize| self.tree.get(*row).status();
+            let counts = Status::ALL.iter().filter_map(|status| {
+                let count = rows.iter().filter(|row| status_of(row) == *status).count();
+                (count > 0).then(|| format!("{} {status}", Number(count)))
+            });
+            let text = format!("Wave {wave}: {}", counts.collect::<Vec<_>>().join(", "));
+            rows.sort_by_key(|row| status_of(row).is_success());
+            (Remark::plain(text), rows)
+        });
+        let mut section = self.section("Waves", !report.passed(), entries);
+        // A wave may have lanes of several plans.
+        section.entries.iter_mut().for_each(|entry| entry.plan = None);
+        Section { reach: Count(section.total, "wave").to_string(), ..section }
+    }
+
+    /// The failures that decide no verdict any more, and then the other rows by status.
+    fn superseded(&self, report: &Report) -> Section {
+        // The run's own have no row to open, so they are given whole.
+        let of_the_run = report.superseded_failures().iter().map(|failure| {
+            let detail = Some(bounded(failure, DETAIL));
+            (Remark { detail, ..Remark::plain("The run itself failed") }, Vec::new())
+        });
+        let is_own = |failure: &&Failure| failure.is_final() && !failure.facts.of_child;
+        let failures = report.superseded().iter().flat_map(LaneReport::failures).filter(is_own);
+        let groups = FailureGroup::of(failures);
+        let others =
+            self.tree.superseded().filter(|(_, lane)| !lane.failures().any(|it| is_own(&it)));
+        let others = others.map(|(row, lane)| match lane.failure() {
+            Some(one) => (Remark::about(one.by(), "failed with child lanes".to_owned()), row),
+            None => (Remark::plain(lane.status()), row),
+        });
+        let entries = of_the_run.chain(groups.iter().map(|group| self.entry(group)));
+        let entries: Vec<_> = entries.chain(self.counted(others)).collect();
+        let is_rerun = !report.reruns.is_empty();
+        let title =
+            if is_rerun { "Superseded by a rerun or a retry" } else { "Superseded by a retry" };
+        self.section(title, is_rerun && report.passed(), entries.into_iter())
+    }
+
     fn tally(
         &self,
         title: &'static str,
         is_open: bool,
         remarks: impl Iterator<Item = (Remark, usize)>,
     ) -> Section {
+        self.section(title, is_open, self.counted(remarks))
+    }
+
+    /// Counts the rows of each plan and remark, the commonest first.
+    fn counted(
+        &self,
+        remarks: impl Iterator<Item = (Remark, usize)>,
+    ) -> impl ExactSizeIterator<Item = (Remark, Vec<usize>)> {
         let mut rows = HashMap::<_, Vec<_>>::new();
         for (remark, row) in remarks {
             let rows = rows.entry((self.plan(row), remark)).or_default();
@@ -150,10 +269,9 @@ impl<'a> RowIndex<'a> {
         }
         let mut entries: Vec<_> = rows.into_iter().collect();
         entries.sort_by(|one, other| other.1.len().cmp(&one.1.len()).then(one.0.cmp(&other.0)));
-        let counted = entries.into_iter().map(|((_, remark), rows)| {
+        entries.into_iter().map(|((_, remark), rows)| {
             (Remark { text: format!("{} {}", self.count(&rows), remark.text), ..remark }, rows)
-        });
-        self.section(title, is_open, counted)
+        })
     }
 
     fn section(
@@ -167,9 +285,9 @@ impl<'a> RowIndex<'a> {
         for (remark, mut rows) in entries {
             dedup(&mut rows);
             reached.extend(&rows);
-            if shown.len() < ENTRIES {
+            if shown.len() < self.entries {
                 let links = rows.iter().take(LINKS);
-                let links = links.map(|&row| (row, name(self.all[row].id().name()))).collect();
+                let links = links.map(|&row| (row, name(self.tree.get(row).id().name()))).collect();
                 let plan = rows.first().and_then(|&row| self.plan(row)).map(name);
                 shown.push(DigestEntry { remark, plan, links, rows });
             }
@@ -184,8 +302,13 @@ impl<'a> RowIndex<'a> {
     }
 
     fn count(&self, rows: &[usize]) -> Count {
-        let are_monitors = rows.iter().all(|&row| self.all[row].is_monitor());
-        Count(rows.len(), if are_monitors { "monitor" } else { "lane" })
+        let all_are = |is: fn(&LaneReport) -> bool| rows.iter().all(|&row| is(self.tree.get(row)));
+        let noun = match (all_are(LaneReport::is_monitor), all_are(LaneReport::is_setup)) {
+            (true, _) => "monitor",
+            (_, true) => "setup",
+            _ => "lane",
+        };
+        Count(rows.len(), noun)
     }
 }
 

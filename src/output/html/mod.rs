@@ -8,6 +8,7 @@ mod artifact;
 mod bars;
 mod data;
 mod digest;
+mod files;
 mod overview;
 mod reserve;
 mod steps;
@@ -21,6 +22,7 @@ use askama::Template;
 use self::data::Data;
 use self::overview::Overview;
 use crate::file::write_atomically;
+use crate::output::rows::RowTree;
 use crate::report::Report;
 
 const STYLE: &str = concat!(
@@ -31,6 +33,8 @@ const STYLE: &str = concat!(
 );
 const SCRIPT: &str = concat!(
     include_str!("assets/model.js"),
+    include_str!("assets/groups.js"),
+    include_str!("assets/family.js"),
     include_str!("assets/search.js"),
     include_str!("assets/steps.js"),
     include_str!("assets/graph.js"),
@@ -54,7 +58,7 @@ struct Page<'a> {
 impl Report {
     /// Writes the report as one HTML page that works offline: the verdict, the first failure with
     /// its snapshot, like failures together, each step's counts and times, and a timeline of every
-    /// lane.
+    /// lane, with child lanes and superseded tries folded under it.
     ///
     /// Artifacts are shown in place as far as a budget allows: small ones first, and then those of
     /// the earliest failures. Their files are linked by relative path, so the page is best kept in
@@ -73,8 +77,9 @@ impl Report {
     pub fn write_html(&self, file: impl AsRef<Path>) -> io::Result<()> {
         let file = file.as_ref();
         write_atomically(file, |out| {
-            let data = Data::new(self, file);
-            Page { report: self, top: Overview::new(self), data }.write_into(out)
+            let tree = RowTree::new(self);
+            let data = Data::new(self, &tree, file);
+            Page { report: self, top: Overview::new(self, &tree), data }.write_into(out)
         })
     }
 }

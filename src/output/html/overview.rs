@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::digest::{RowIndex, Section};
-use super::words::{headline, name, place};
+use super::words::{Remark, headline, name, place};
 use crate::limits::MAX_NAME;
+use crate::output::rows::RowTree;
 use crate::report::{Comparison, Failure, Report, Status, StopCause, Verdict};
-use crate::text::{Block, Count, Number, Time, bounded};
+use crate::text::{Block, Count, Number, Plain, Time, bounded};
 
 pub(super) struct Overview {
     pub(super) headline: String,
@@ -14,6 +15,7 @@ pub(super) struct Overview {
     pub(super) facts: Vec<String>,
     /// Why the run did not reach its own end.
     pub(super) alerts: Vec<String>,
+    pub(super) rerun_reason: Option<String>,
     /// When it was told to stop, and a word for the timeline.
     pub(super) stop: Option<(Duration, &'static str)>,
     pub(super) counts: Vec<(Status, usize)>,
@@ -24,6 +26,8 @@ pub(super) struct Overview {
 pub(super) struct First {
     /// Its row in the timeline, and that row's name.
     pub(super) lane: Option<(usize, String)>,
+    /// Its parent and so on up: each one's row and name, and the step that ran the child.
+    pub(super) ancestors: Vec<(usize, String, Remark)>,
     pub(super) at: Duration,
     pub(super) headline: String,
     pub(super) message: String,
@@ -35,8 +39,8 @@ pub(super) struct First {
 }
 
 impl Overview {
-    pub(super) fn new(report: &Report) -> Self {
-        let rows = RowIndex::new(report);
+    pub(super) fn new(report: &Report, tree: &RowTree<'_>) -> Self {
+        let rows = RowIndex::new(report, tree);
         let counts = Status::ALL.map(|status| (status, report.count(status)));
         let mut alerts = Vec::new();
         if report.verdict() == Verdict::Incomplete {
@@ -45,38 +49,57 @@ impl Overview {
         let stop = stop(report);
         let when = stop.map(|(at, _)| format!(", {} into the run", Time(at))).unwrap_or_default();
         alerts.extend(report.stop_cause().map(|cause| format!("Stopped early{when}: {cause}.")));
+        if report.stop_cause() != Some(StopCause::Setup)
+            && report.setups().iter().any(|row| row.status() == Status::Failed)
+        {
+            alerts.push("The setup failed.".into());
+        }
+        let rerun_reason = report.rerun_reason().map(|reason| bounded(&Plain(reason), 4 << 10));
         Self {
             headline: bounded(&report.headline(), 2 * MAX_NAME),
             name: name(report.name()),
             facts: facts(report),
             alerts,
+            rerun_reason,
             stop,
             counts: counts.into_iter().filter(|(_, count)| *count > 0).collect(),
-            first: report.failure().map(|failure| First::new(report, &rows, failure)),
+            first: report.failure().map(|failure| First::new(report, tree, &rows, failure)),
             sections: rows.sections(report),
         }
     }
 }
 
 fn facts(report: &Report) -> Vec<String> {
-    let mut lanes = Count(report.lanes().len(), "lane").to_string();
-    if report.lanes_offered() > report.lanes().len() {
+    let own = report.top_lanes().count();
+    let mut lanes = Count(own, "lane").to_string();
+    if report.lanes_offered() > own {
         lanes += &format!(" of {}", Number(report.lanes_offered()));
+    }
+    if let children @ 1.. = report.lanes().len() - own {
+        lanes += &format!(" and {}", Count(children, "child lane"));
     }
     let started = format!("{:.0}", report.header.started).replace('T', " ").replace('Z', " UTC");
     let mut facts = vec![lanes, Time(report.duration()).to_string(), started];
     facts.extend(report.shard().map(|(index, of)| format!("shard {index} of {of}")));
     facts.extend(report.is_filtered().then(|| "filtered".to_owned()));
     facts.extend(report.is_rerun().then(|| "rerun".to_owned()));
+    if let reruns @ 1.. = report.reruns.len() {
+        facts.push(format!("with {}", Count(reruns, "rerun")));
+    }
     facts.push(format!("seed {}", report.seed()));
     facts
 }
 
 impl First {
-    fn new(report: &Report, rows: &RowIndex<'_>, failure: &Failure) -> Self {
+    fn new(report: &Report, tree: &RowTree<'_>, rows: &RowIndex<'_>, failure: &Failure) -> Self {
         let text = |text, cap| bounded(&Block(text, 0), cap);
+        let (row, id) = (rows.holder(failure), |row| bounded(tree.get(row).id(), 2 * MAX_NAME));
+        let ancestors = row.into_iter().flat_map(|row| tree.ancestors(row));
         Self {
-            lane: rows.holder(failure).map(|row| (row, bounded(rows.all[row].id(), 2 * MAX_NAME))),
+            lane: row.map(|row| (row, id(row))),
+            ancestors: ancestors
+                .map(|(row, by)| (row, id(row), Remark::about(by, name(by.name()))))
+                .collect(),
             at: failure.at(),
             headline: headline(failure),
             message: text(failure.message(), 256 << 10),

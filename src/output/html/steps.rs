@@ -30,6 +30,9 @@ pub(super) struct StepDetail {
     /// Whether it failed and was then started again, alone or with its lane.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     retried: bool,
+    /// Whether a known failure of its own is what skipped it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    known: bool,
 }
 
 impl StepDetail {
@@ -62,6 +65,11 @@ impl StepDetail {
         for by in lane.failures().filter(|one| one.role() == Role::Retried).map(|one| one.by()) {
             if let Some(at) = position(by) {
                 all[at].retried |= steps[at].attempts() > 1 || by.lane_attempt() < lane.attempts();
+            }
+        }
+        for by in lane.failures().filter(|one| one.role() == Role::Known).map(|one| one.by()) {
+            if let Some(at) = position(by) {
+                all[at].known |= by.lane_attempt() == lane.attempts();
             }
         }
         all

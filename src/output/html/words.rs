@@ -12,15 +12,17 @@ pub(super) struct Remark {
     pub(super) text: String,
     /// What a link to the lane opens.
     pub(super) subject: Option<String>,
+    /// More about it, on lines of their own.
+    pub(super) detail: Option<String>,
 }
 
 impl Remark {
     pub(super) fn about(by: &Actor, text: String) -> Self {
-        Self { text, subject: Some(subject(by.origin(), by.name())) }
+        Self { text, subject: Some(subject(by.origin(), by.name())), detail: None }
     }
 
     pub(super) fn plain(text: impl ToString) -> Self {
-        Self { text: text.to_string(), subject: None }
+        Self { text: text.to_string(), subject: None, detail: None }
     }
 }
 
@@ -64,14 +66,15 @@ pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
 pub(super) fn where_it_stopped(lane: &LaneReport) -> Remark {
     match lane.status() {
         Status::Unknown => {
-            let Remark { text, subject } = doing(lane, Duration::MAX);
-            Remark { text: format!("last seen {text}"), subject }
+            let last = doing(lane, Duration::MAX);
+            Remark { text: format!("last seen {}", last.text), ..last }
         }
         Status::NotRun => Remark::plain(Status::NotRun),
         status => match lane.steps().find(|step| step.status() == status) {
             Some(step) => Remark {
                 text: format!("{status} at '{}'", name(step.name())),
                 subject: Some(subject(Origin::Step, step.name())),
+                detail: None,
             },
             None => Remark::plain(status),
         },

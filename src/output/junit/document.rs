@@ -13,13 +13,16 @@ use super::folding::{DETAILED_LANES, FoldedLanes, Folding, MAX_BYTES};
 use super::lane::{Cases, StepNames};
 use super::names::Identities;
 use super::run;
-use crate::output::budget::by_urgency;
-use crate::report::{LaneReport, Report};
+use super::superseded::EarlierFailures;
+use crate::output::rows::RowTree;
+use crate::report::{LaneReport, Report, RowKind};
 use crate::shape::Outline;
 
 pub(super) struct JunitDocument<'a> {
     report: &'a Report,
+    tree: &'a RowTree<'a>,
     identities: Identities<'a>,
+    earlier: EarlierFailures<'a>,
     rows: Vec<(usize, &'a LaneReport)>,
     attachments: Attachments,
 }
@@ -32,9 +35,12 @@ struct DocumentCounts {
 }
 
 impl<'a> JunitDocument<'a> {
-    pub(super) fn new(report: &'a Report, beside: &[&Path]) -> Self {
-        let identities = Identities::new(report);
-        Self { report, identities, rows: by_urgency(report), attachments: Attachments::new(beside) }
+    pub(super) fn new(report: &'a Report, tree: &'a RowTree<'a>, beside: &[&Path]) -> Self {
+        let identities = Identities::new(report, tree);
+        let earlier = EarlierFailures::new(tree, &identities.lanes);
+        let mut rows = tree.by_urgency();
+        rows.retain(|&(row, _)| !tree.is_superseded(row));
+        Self { report, tree, identities, earlier, rows, attachments: Attachments::new(beside) }
     }
 
     pub(super) fn write(&self, out: impl Write) -> io::Result<()> {
@@ -56,22 +62,23 @@ impl<'a> JunitDocument<'a> {
         folding: Folding,
         stated: DocumentCounts,
     ) -> io::Result<DocumentCounts> {
-        let (report, identities) = (self.report, &self.identities);
+        let (report, tree, identities) = (self.report, self.tree, &self.identities);
         let mut xml = ElementWriter::open(out, report, stated.all)?;
-        let mut evidence = EvidenceWriter::new(&self.attachments);
+        let mut evidence = EvidenceWriter::new(report, &self.attachments);
         let failures = run::failures(report, &mut evidence.budgets.failures);
 
         let (mut counts, mut folded) = (DocumentCounts::default(), FoldedLanes::default());
         let (mut own, mut listed, mut names) = (Vec::new(), 0, StepNameCache::default());
         for &(row, lane) in &self.rows {
-            if !lane.is_monitor() && folding.folds(lane) {
+            let earlier = self.earlier.of(row);
+            if folding.folds(lane) && earlier.is_empty() {
                 folded.add(lane);
                 continue;
             }
-            let class = identities.class(row, lane.id());
+            let class = identities.class(row);
             let names = names.of(lane);
-            if !lane.is_monitor() && folding == Folding::Texts && listed >= DETAILED_LANES {
-                let cases = Cases::new(report, lane, names).finish_briefly();
+            if lane.kind == RowKind::Lane && folding == Folding::Texts && listed >= DETAILED_LANES {
+                let cases = Cases::new(report, tree, row, names).finish_briefly();
                 if cases.is_empty() {
                     folded.add(lane);
                 } else if counts.brief.tests == 0 {
@@ -82,9 +89,11 @@ impl<'a> JunitDocument<'a> {
                 xml.cases(&class, &cases)?;
                 continue;
             }
-            let cases = names.of_plain_pass(lane).unwrap_or_else(|| {
-                let mut cases = Cases::new(report, lane, names);
-                evidence.add_to(&mut cases);
+            let cases = names.of_plain_pass(lane).filter(|_| earlier.is_empty());
+            let cases = cases.unwrap_or_else(|| {
+                let mut cases = Cases::new(report, tree, row, names);
+                cases.add_earlier(earlier);
+                evidence.add_to(lane, &mut cases, earlier);
                 let every_step = lane.is_monitor() || folding < Folding::Steps;
                 cases.finish(&mut evidence.budgets.failures, every_step)
             });
@@ -93,11 +102,11 @@ impl<'a> JunitDocument<'a> {
                 continue;
             }
             // A setup that only lists lanes has no steps.
-            if cases.is_empty() && lane.is_setup() {
+            if cases.is_empty() && lane.steps().len() == 0 {
                 continue;
             }
             let suite = CaseCounts::of(&cases);
-            xml.open_suite(&identities.suite(row, lane.id()), suite, lane.duration())?;
+            xml.open_suite(&identities.suite(row), suite, lane.duration())?;
             xml.cases(&class, &cases)?;
             xml.close_suite("")?;
             counts.all += suite;
@@ -116,6 +125,8 @@ impl<'a> JunitDocument<'a> {
         evidence.budgets.next_lane();
         own.extend(run::verdict(report, others, &mut evidence.budgets.failures).map(of_the_run));
         let mut warnings = run::warnings(report, &mut evidence.budgets.remarks);
+        let remarks = &mut evidence.budgets.remarks;
+        warnings += &run::superseded(report, &self.earlier.without_case, remarks);
         warnings.extend(folding.warning());
         if !own.is_empty() || !warnings.is_empty() {
             xml.open_suite(&identities.run_suite("run"), count(&own), Duration::ZERO)?;

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashMap;
+
 use super::attachments::Attachments;
 use super::case::Case;
 use super::lane::Cases;
+use super::superseded::EarlierFailure;
 use super::xml;
 use crate::output::budget::{Budgets, Excerpt, artifacts_by_urgency, snapshot_owners};
-use crate::report::{Actor, Artifact, Role, Snapshot};
-use crate::text::{Block, Count, Plain, Time};
+use crate::output::identity::FileIdentity;
+use crate::report::{Actor, Artifact, LaneId, LaneReport, Report, Role, Snapshot};
+use crate::text::{Block, Count, Plain, Time, bounded};
 
 /// How many cases link the page. Jenkins keeps a copy of it for each.
 const PAGE_LINKS: usize = 20;
@@ -18,19 +22,47 @@ pub(super) struct EvidenceWriter<'a> {
     pub(super) budgets: Budgets,
     attachments: &'a Attachments,
     page_links: usize,
+    /// The lane that quotes each file, if files can be listed twice.
+    quoted: Option<HashMap<FileIdentity<'a>, &'a LaneId>>,
 }
 
 impl<'e> EvidenceWriter<'e> {
-    pub(super) fn new(attachments: &'e Attachments) -> Self {
-        Self { budgets: Budgets::new(4 << 20, 2 << 20, 1 << 20), attachments, page_links: 0 }
+    pub(super) fn new(report: &Report, attachments: &'e Attachments) -> Self {
+        let quoted = FileIdentity::may_repeat_in(report).then(HashMap::default);
+        Self {
+            budgets: Budgets::new(4 << 20, 2 << 20, 1 << 20),
+            attachments,
+            page_links: 0,
+            quoted,
+        }
     }
 
-    pub(super) fn add_to<'a>(&mut self, cases: &mut Cases<'a>) {
-        let lane = cases.lane;
+    pub(super) fn add_to<'a>(
+        &mut self,
+        lane: &'e LaneReport,
+        cases: &mut Cases<'a>,
+        earlier: &[EarlierFailure<'e>],
+    ) where
+        'e: 'a,
+    {
         self.budgets.next_lane();
-        if lane.detail.is_none() {
-            return;
+        if lane.detail.is_some() {
+            self.add_own(lane, cases);
         }
+        for one in earlier {
+            let artifacts = one.artifacts();
+            if let Some(at) = cases.find(one.by).filter(|_| !artifacts.is_empty()) {
+                let case = &mut cases.all[at];
+                case.say(&format!("superseded: {}", bounded(&one.failure.headline(), 1000)));
+                self.add_artifacts(lane.id(), case, artifacts);
+            }
+        }
+    }
+
+    fn add_own<'a>(&mut self, lane: &'e LaneReport, cases: &mut Cases<'a>)
+    where
+        'e: 'a,
+    {
         let Some(last) = cases.all.len().checked_sub(1) else { return };
         // Code that has no case of its own speaks through the one that a reader opens first.
         let failed = lane.failure().into_iter().chain(lane.failures());
@@ -40,12 +72,17 @@ impl<'e> EvidenceWriter<'e> {
         let owners = snapshot_owners(lane);
         let mut artifacts = BTreeMap::<_, Vec<_>>::new();
         for artifact in artifacts_by_urgency(lane) {
-            let owner = artifact.snapshot.and_then(|at| owners.get(&at).copied());
+            let owner = artifact.snapshot.and_then(|at| owners.get(&at)).map(|one| one.by());
             let at = place(cases, owner.unwrap_or(artifact.by()));
             artifacts.entry((at != home, at)).or_default().push(artifact);
         }
+        let is_for_other =
+            |one: &&Artifact| one.snapshot.is_some_and(|at| !owners.contains_key(&at));
         for ((_, at), artifacts) in artifacts {
-            self.add_artifacts(&mut cases.all[at], artifacts);
+            if artifacts.iter().any(is_for_other) {
+                cases.all[at].say("It took a snapshot for another lane's failure.");
+            }
+            self.add_artifacts(lane.id(), &mut cases.all[at], artifacts);
         }
 
         let remarks = &mut self.budgets.remarks;
@@ -92,7 +129,12 @@ impl<'e> EvidenceWriter<'e> {
 
     /// GitLab links only a case's first attachment. That is the page, which leads to the rest, or
     /// else the snapshot of the case's own failure.
-    fn add_artifacts(&mut self, case: &mut Case<'_>, mut artifacts: Vec<&Artifact>) {
+    fn add_artifacts(
+        &mut self,
+        lane: &'e LaneId,
+        case: &mut Case<'_>,
+        mut artifacts: Vec<&'e Artifact>,
+    ) {
         if let Some(own) = case.finals.first().and_then(|failure| failure.facts.snapshot) {
             artifacts.sort_by_key(|artifact| artifact.snapshot != Some(own));
         }
@@ -113,15 +155,22 @@ impl<'e> EvidenceWriter<'e> {
             case.say(&format!("[{when}] {label}: {name} ({size}{cut})"));
             match self.attachments.line(artifact) {
                 Some(line) => case.out += &line,
-                None => case.say(&self.in_place(artifact)),
+                None => case.say(&self.in_place(lane, artifact)),
             }
         }
     }
 
     /// With no file to link, this may be all that the reader gets of an artifact.
-    fn in_place(&mut self, artifact: &Artifact) -> String {
+    fn in_place(&mut self, lane: &'e LaneId, artifact: &'e Artifact) -> String {
+        let file = FileIdentity::of(artifact);
+        if let Some(other) = self.quoted.as_ref().and_then(|quoted| quoted.get(&file)) {
+            return format!("[quoted in {other}]");
+        }
         match self.budgets.artifacts.excerpt(artifact) {
-            Ok(Excerpt::Text { text, .. }) => text,
+            Ok(Excerpt::Text { text, .. }) => {
+                self.quoted.as_mut().map(|quoted| quoted.insert(file, lane));
+                text
+            }
             Ok(Excerpt::Binary) => "[not text]".to_owned(),
             Ok(Excerpt::OverBudget) => "[left out, to keep this file small]".to_owned(),
             Err(error) => format!("[its file cannot be read: {}]", error.kind()),

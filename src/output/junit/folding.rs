@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::case::{Case, CaseResult};
 use super::element::CaseElement;
 use super::names::{Identities, UniqueNames};
-use crate::report::{CleanupStatus, LaneReport, Role, Status};
+use crate::report::{CleanupStatus, LaneReport, Role, RowKind, Status};
 use crate::text::Count;
 
 /// GitLab refuses a file of 30 MB.
@@ -39,6 +39,7 @@ impl Folding {
     /// Whether the lane is only counted.
     pub(super) fn folds(self, lane: &LaneReport) -> bool {
         self >= Self::Lanes
+            && lane.kind == RowKind::Lane
             && !matches!(lane.status(), Status::Failed | Status::Unknown)
             && lane.steps().all(|step| !matches!(step.status(), Status::Failed | Status::Unknown))
             && lane.failures().all(|failure| failure.role() == Role::Witnessed)

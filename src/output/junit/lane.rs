@@ -9,9 +9,13 @@ use std::rc::Rc;
 use super::case::{Case, CaseResult};
 use super::element::CaseElement;
 use super::names::UniqueNames;
+use super::superseded::EarlierFailure;
 use crate::output::budget::Budget;
-use crate::report::{Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport};
-use crate::text::{Brief, bounded};
+use crate::output::rows::RowTree;
+use crate::report::{
+    Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport, StopCause,
+};
+use crate::text::{Brief, Count, Plain, bounded, names};
 
 /// The names of a plan's steps as cases, which all its lanes share.
 #[derive(Default)]
@@ -51,8 +55,13 @@ pub(super) struct Cases<'a> {
 }
 
 impl<'a> Cases<'a> {
-    pub(super) fn new(report: &Report, lane: &'a LaneReport, names: &'a StepNames) -> Self {
-        let stopped = LazyCell::new(|| why_stopped(report, lane));
+    pub(super) fn new(
+        report: &Report,
+        tree: &RowTree<'a>,
+        row: usize,
+        names: &'a StepNames,
+    ) -> Self {
+        let (lane, stopped) = (tree.get(row), LazyCell::new(|| why_stopped(report, tree, row)));
         let steps = lane.steps().zip(&names.steps).map(|(step, name)| {
             let mut case = Case::new(name.clone(), outcome(step, || &stopped));
             case.time = step.duration();
@@ -71,6 +80,14 @@ impl<'a> Cases<'a> {
             cases.add(&"lane", broken(lane.status()));
         }
         cases
+    }
+
+    /// Makes the failures of superseded rows earlier attempts of its cases.
+    pub(super) fn add_earlier(&mut self, earlier: &[EarlierFailure<'a>]) {
+        if !earlier.is_empty() {
+            earlier.iter().for_each(|one| self.of(one.by).retried.push(one.failure));
+            self.all.iter_mut().for_each(|case| case.retried.sort_by_key(|one| one.order()));
+        }
     }
 
     /// The finished cases. Unless `every_step` is set, steps with nothing to tell are left out.
@@ -187,8 +204,18 @@ fn broken(status: Status) -> CaseResult {
 }
 
 /// Why the lane's steps did not all run.
-fn why_stopped(report: &Report, lane: &LaneReport) -> String {
+fn why_stopped(report: &Report, tree: &RowTree<'_>, row: usize) -> String {
+    let lane = tree.get(row);
+    if let Some(wave) = tree.held_back_by(row) {
+        return format!("wave {wave} had a failed lane");
+    }
+    // Of several steps that kept going, any may be the one that a step needed.
+    let failed = lane.steps().filter(|step| step.status() == Status::Failed);
+    let failed: Vec<_> = failed.map(|step| format!("'{}'", step.name())).collect();
     match (lane.failure(), lane.skip_reason(), report.stop_cause()) {
+        _ if failed.len() > 1 => {
+            format!("{} failed: {}", Count(failed.len(), "step"), names(&failed))
+        }
         (Some(failure), ..) => {
             format!("{} {}", bounded(failure.by(), 200), failure.kind().verb())
         }
@@ -196,7 +223,14 @@ fn why_stopped(report: &Report, lane: &LaneReport) -> String {
         _ if let Some(failure) = lane.failures().find(|one| one.role() == Role::Rehearsed) => {
             format!("{} was failed on purpose", bounded(failure.by(), 200))
         }
-        (.., Some(cause)) => cause.to_string(),
-        _ => "the run ended first".to_owned(),
+        (.., cause) => match (cause, &lane.parent) {
+            // A failed wave stops no lane that is under way, nor its children.
+            (None | Some(StopCause::Wave), Some(parent)) => {
+                let (name, step) = (Plain(parent.lane.name()), Plain(parent.by.name()));
+                format!("the child lanes of '{name}' were stopped early, at '{step}'")
+            }
+            (Some(cause), _) => cause.to_string(),
+            (None, None) => "the run ended first".to_owned(),
+        },
     }
 }

@@ -12,6 +12,7 @@ mod folding;
 mod lane;
 mod names;
 mod run;
+mod superseded;
 mod tag;
 mod xml;
 
@@ -20,6 +21,7 @@ use std::path::Path;
 
 use self::document::JunitDocument;
 use crate::file::write_atomically;
+use crate::output::rows::RowTree;
 use crate::report::Report;
 
 impl Report {
@@ -45,6 +47,8 @@ impl Report {
 
     /// The page may be among the files `beside`, which are still being written.
     pub(crate) fn write_junit_beside(&self, file: &Path, beside: &[&Path]) -> io::Result<()> {
-        write_atomically(file, |out| JunitDocument::new(self, beside).write(out))
+        write_atomically(file, |out| {
+            JunitDocument::new(self, &RowTree::new(self), beside).write(out)
+        })
     }
 }

@@ -10,7 +10,8 @@ use std::fmt::Display;
 
 use super::xml;
 use crate::hash;
-use crate::report::{LaneId, Report};
+use crate::output::rows::RowTree;
+use crate::report::Report;
 
 /// Hands out names that differ even after cleaning, since CI systems merge cases that are alike.
 #[derive(Clone, Default)]
@@ -51,9 +52,49 @@ fn joined(parts: &[&str]) -> String {
     if xml::is_line(&name) && name.trim().len() == name.len() { name } else { trimmed(&name) }
 }
 
+/// The names of rows, by which CI systems follow them from run to run.
+pub(super) struct LaneNames<'a> {
+    shard: Option<usize>,
+    /// The plan and name of each superseded child.
+    superseded: HashSet<(&'a str, &'a str)>,
+}
+
+impl<'a> LaneNames<'a> {
+    fn new(report: &'a Report) -> Self {
+        let children = report.superseded().iter().filter(|lane| lane.parent().is_some());
+        Self {
+            shard: report.shard().filter(|&(_, of)| of > 1).map(|(index, _)| index),
+            superseded: children.map(|lane| (lane.id().plan(), lane.id().name())).collect(),
+        }
+    }
+
+    /// Each shard's setup has the name that a merge would give it, and a child lacks the number
+    /// that it has only because its parent retried.
+    pub(super) fn of(&self, tree: &RowTree<'a>, row: usize) -> Cow<'a, str> {
+        let lane = tree.get(row);
+        let (plan, name) = (lane.id().plan(), lane.id().name());
+        let Some(((parent, by), mut short)) = tree.parent(row).zip(tree.short_name(row)) else {
+            return match self.shard.filter(|_| lane.is_setup()) {
+                Some(index) => format!("{name} (shard {index})").into(),
+                None => name.into(),
+            };
+        };
+        if (by.attempt() > 1 || by.lane_attempt() > 1)
+            && let Some((rest, number)) = short.rsplit_once(" #")
+            && number.parse::<u32>().is_ok()
+            && self.superseded.contains(&(plan, &name[..name.len() - short.len() + rest.len()]))
+        {
+            short = rest;
+        }
+        [&self.of(tree, parent), "/", short].concat().into()
+    }
+}
+
 /// The suites and classes of one report.
 pub(super) struct Identities<'a> {
     report: &'a Report,
+    tree: &'a RowTree<'a>,
+    pub(super) lanes: LaneNames<'a>,
     /// By row, and only for those whose plain name was taken.
     suites: HashMap<usize, String>,
     classes: HashMap<usize, String>,
@@ -61,31 +102,33 @@ pub(super) struct Identities<'a> {
 
 impl<'a> Identities<'a> {
     /// Names are settled in the order given, so that they do not depend on what failed.
-    pub(super) fn new(report: &'a Report) -> Self {
-        let mut this = Self { report, suites: HashMap::new(), classes: HashMap::new() };
+    pub(super) fn new(report: &'a Report, tree: &'a RowTree<'a>) -> Self {
+        let (lanes, suites, classes) = (LaneNames::new(report), HashMap::new(), HashMap::new());
+        let mut this = Self { report, tree, lanes, suites, classes };
         let (mut suites, mut classes) = (UniqueNames::default(), UniqueNames::default());
         suites.unique(&this.run_suite("run"));
         classes.unique(&this.run_class());
-        for (row, lane) in report.rows().enumerate() {
-            let (suite, class) = (this.suite(row, lane.id()), this.class(row, lane.id()));
+        for (row, _) in tree.current() {
+            let (suite, class) = (this.suite(row), this.class(row));
             this.suites.extend(suites.substitute(&suite).map(|name| (row, name)));
             this.classes.extend(classes.substitute(&class).map(|name| (row, name)));
         }
         this
     }
 
-    pub(super) fn suite(&self, row: usize, lane: &LaneId) -> String {
-        let (run, plan, name) = (self.report.name(), lane.plan(), lane.name());
+    pub(super) fn suite(&self, row: usize) -> String {
+        let (run, plan) = (self.report.name(), self.tree.get(row).id().plan());
+        let name = self.lanes.of(self.tree, row);
         match self.suites.get(&row) {
             Some(substitute) => substitute.clone(),
-            None if run == plan => joined(&[plan, "/", name]),
-            None => joined(&[run, ": ", plan, "/", name]),
+            None if run == plan => joined(&[plan, "/", &name]),
+            None => joined(&[run, ": ", plan, "/", &name]),
         }
     }
 
-    pub(super) fn class(&self, row: usize, lane: &LaneId) -> String {
-        let substitute = self.classes.get(&row).cloned();
-        substitute.unwrap_or_else(|| self.class_in(lane.plan(), lane.name()))
+    pub(super) fn class(&self, row: usize) -> String {
+        let (plan, substitute) = (self.tree.get(row).id().plan(), self.classes.get(&row).cloned());
+        substitute.unwrap_or_else(|| self.class_in(plan, &self.lanes.of(self.tree, row)))
     }
 
     /// The class of something in a plan.

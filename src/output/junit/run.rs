@@ -5,8 +5,8 @@ use super::element::{CaseCounts, CaseElement};
 use super::names::UniqueNames;
 use super::xml;
 use crate::output::budget::Budget;
-use crate::report::{Report, Verdict};
-use crate::text::{Block, Count};
+use crate::report::{CleanupStatus, Failure, Report, Verdict};
+use crate::text::{Block, Count, Plain};
 
 pub(super) fn failures(report: &Report, budget: &mut Budget) -> Vec<CaseElement> {
     let mut names = UniqueNames::default();
@@ -39,6 +39,29 @@ pub(super) fn verdict(
         }
     };
     Some(Case::new("verdict".into(), outcome).finish(None, budget))
+}
+
+/// What a retry or a rerun superseded and no case tells of: the failures `without_case`, the run's
+/// own, and cleanups that did not complete.
+pub(super) fn superseded(
+    report: &Report,
+    without_case: &[&Failure],
+    budget: &mut Budget,
+) -> String {
+    let failures = report.superseded_failures().iter().chain(without_case.iter().copied());
+    let (mut lines, failures_left_out) = budget.latest(failures, Budget::show_failure);
+    let cleanups = report.superseded().iter().flat_map(|lane| {
+        let left = lane.cleanups().iter().filter(|one| one.status() != CleanupStatus::Passed);
+        left.map(move |one| (lane.id(), Plain(one.name()), one.status()))
+    });
+    let (cleanups, cleanups_left_out) = budget.latest(cleanups, |budget, (lane, name, status)| {
+        budget.show(&format_args!("{lane}: cleanup '{name}' {status}, so something may be left"))
+    });
+    lines.extend(cleanups);
+    if let left_out @ 1.. = failures_left_out + cleanups_left_out {
+        lines.push(format!("[{} left out]", Count(left_out, "earlier line")));
+    }
+    xml::clean(&lines.iter().map(|line| format!("superseded: {line}\n")).collect::<String>())
 }
 
 pub(super) fn warnings(report: &Report, budget: &mut Budget) -> String {

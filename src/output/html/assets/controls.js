@@ -40,6 +40,13 @@ const ROW_KEYS = {
   Home: () => moveLane(-Infinity),
   ArrowRight: () => moveSubject(1),
   ArrowLeft: () => moveSubject(-1),
+  " "() {
+    const lane = view.lane?.beneath ? view.lane : view.lane?.above;
+    if (!lane || view.matches) return;
+    // From a child, it folds the family that the child is in.
+    if (lane !== view.lane) folds.set(lane, true);
+    toggleFold(lane);
+  },
   Enter() {
     if (!view.lanes.includes(view.lane)) moveLane(1);
     if (!view.lane) return;
@@ -48,6 +55,8 @@ const ROW_KEYS = {
     (panel.querySelector(".subject[open] > summary") ?? panel).focus({ preventScroll: true });
   },
 };
+// With nothing to fold, Space scrolls as usual.
+if (!hasFamilies) delete ROW_KEYS[" "];
 
 function enterRows() {
   rows.focus({ preventScroll: true });
@@ -70,7 +79,7 @@ addEventListener("keydown", (event) => {
 // The first click on a row opens the panel and narrows the bars, so a second would land elsewhere.
 let clickedRow = false;
 addEventListener("click", (event) => {
-  if (event.detail < 2) clickedRow = event.target.closest(".row") != null;
+  if (event.detail < 2) clickedRow = event.target.closest(".row") != null && !event.target.closest("[data-fold]");
   else if (clickedRow) {
     event.preventDefault();
     event.stopPropagation();
@@ -81,6 +90,7 @@ addEventListener("mousedown", (event) => event.detail > 1 && clickedRow && event
 addEventListener("click", (event) => {
   const near = (selector) => event.target.closest(selector);
   if (near("[data-key]")) PAGE_KEYS[near("[data-key]").dataset.key]();
+  else if (near("[data-fold]")) toggleFold(lanes[near("[data-fold]").dataset.fold]);
   else if (near(".row")) {
     select(lanes[near(".row").dataset.row], near("[data-subject]")?.dataset.subject, true);
     remember();
@@ -133,8 +143,8 @@ byId("theme").addEventListener("click", () => {
   const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   dataset.theme = isDark ? "light" : "dark";
 });
-for (const status of STATUSES) {
-  const total = lanes.filter((lane) => lane.status === status && !lane.monitor).length;
+for (const status of FILTERS) {
+  const total = lanes.filter((lane) => filterOf(lane) === status && (lane.isCounted || lane.superseded)).length;
   if (total === 0) continue;
   const click = choosing(() => filter.statuses.delete(status) || filter.statuses.add(status));
   byId("filters").append(el("button", { class: "status", "data-status": status, click }, `${number(total)} ${status}`));
@@ -146,6 +156,8 @@ addEventListener("toggle", drawRows, true);
 new ResizeObserver(() => axis.clientWidth !== view.width && redraw()).observe(axis);
 
 document.documentElement.classList.add("live");
+if (hasFamilies) rows.setAttribute("role", "tree");
+byId("timeline").classList.toggle("families", hasFamilies);
 showFirstEvidence();
 showSteps(drawGraph);
 restore(location.hash);

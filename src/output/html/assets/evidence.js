@@ -30,7 +30,8 @@ function jsonNodes(text) {
 function artifactView(artifact, isOpen) {
   const { name, body, link } = artifact;
   const cut = artifact.cut_from == null ? "" : `, cut from ${size(artifact.cut_from)}`;
-  const summary = [el("b", {}, name), el("span", { class: "faint" }, `${size(artifact.size)}${cut}, at ${time(artifact.at)}`)];
+  const taker = artifact.taker == null ? "" : `, from ${fullName(lanes[artifact.taker])}`;
+  const summary = [el("b", {}, name), el("span", { class: "faint" }, `${size(artifact.size)}${cut}, at ${time(artifact.at)}${taker}`)];
   return fold({ class: "file" }, summary, () => {
     const remark = body.why ?? (body.whole === false && "Cut: its middle is left out.");
     const json = body.as === "text" && jsonNodes(body.text);
@@ -62,6 +63,7 @@ function snapshotView(lane, failure, open) {
 function failureView(lane, failure, isLeading) {
   return el("div", { class: "failure" },
     el("p", { class: "headline" }, `${failure.headline} `, el("span", { class: "role" }, failure.role)),
+    failure.known != null && el("p", { class: "notice" }, `Known: ${failure.known}`),
     el("div", { class: "error", tabindex: 0 },
       el("pre", {}, failure.message),
       failure.causes.map((cause) => el("pre", { class: "cause" }, cause))),

@@ -58,6 +58,7 @@ function drawGraph(plan) {
   const box = ({ x, y }, position) => {
     const stats = statsOf(plan, position);
     const needs = plan.edges.filter(([, step]) => step === position).map(([need]) => plan.steps[need]);
+    const { groups, own } = splitStep(plan.steps[position]);
     const counts = ["failed", "retried", "passed"].filter((figure) => stats[figure]);
     return el("div", {
       class: "node",
@@ -65,7 +66,7 @@ function drawGraph(plan) {
       title: `${plan.steps[position]}${needs.length > 0 ? `, after ${needs.join(", ")}` : ""}`,
       "data-status": ["failed", "unknown", "cancelled", "passed"].find((status) => stats[status]) ?? "not run",
     },
-    el("b", {}, plan.steps[position]),
+    el("div", { class: "name" }, groups.length > 0 && el("span", { class: "faint" }, `${groups.join(" › ")} ›`), el("b", {}, own)),
     el("span", {}, [...counts, ...OTHER_OUTCOMES.filter((figure) => stats[figure])].slice(0, 3).map((figure) => countLink(plan, position, figure))));
   };
   const graph = el("div", { class: "graph", tabindex: 0, role: "group", "aria-label": `Graph of ${plan.name}` },

@@ -25,7 +25,7 @@ function fold(attributes, summary, build, isOpen) {
   return node;
 }
 
-/** Renders the items around one position, with buttons for the rest. */
+/** Renders the items around one position, with buttons for the rest. `render` is told if an item begins a page. */
 function paged(items, render, around = 0) {
   const PAGE = 200;
   const range = (from, to, start) => {
@@ -33,8 +33,8 @@ function paged(items, render, around = 0) {
     const more = (first, last, next) => first < last && el("button", {
       click: ({ target }) => target.replaceWith(...range(first, last, next)),
     }, `Show more (${number(last - first)})`);
-    const shown = items.slice(start, end).map((item, offset) => render(item, start + offset));
-    return [more(from, start, Math.max(from, start - PAGE)), ...shown, more(end, to, end)].filter(Boolean);
+    const shown = items.slice(start, end).map((item, offset) => render(item, start + offset, offset === 0));
+    return [more(from, start, Math.max(from, start - PAGE)), shown, more(end, to, end)].flat(Infinity).filter(Boolean);
   };
   return range(0, items.length, clamp(around - PAGE / 2, 0, Math.max(0, items.length - PAGE)));
 }
@@ -93,10 +93,44 @@ data.lanes.forEach((lane, urgency) => {
   lane.urgency = urgency;
   lane.status = data.words[lane.status];
   lane.plan = plans[lane.plan];
-  if (!lane.monitor) lane.plan.lanes.push(lane);
+  lane.familyUrgency = urgency;
+  // The header counts neither monitors, setups nor what is superseded.
+  lane.isCounted = !(lane.monitor || lane.of_setup || lane.superseded);
+  if (!lane.monitor && !lane.superseded) lane.plan.lanes.push(lane);
   lanes[lane.row] = lane;
 });
-const hasManyPlans = new Set(plans.filter((plan) => plan.lanes.length > 0).map((plan) => plan.name)).size > 1;
+const hasManyPlans = plans.filter((plan) => plan.lanes.length > 0).some((plan, _, [first]) => plan.name !== first.name);
+
+/** Whether it failed or never ended, or was cut short by its parent's own failure, such as a timeout. */
+function isTrouble({ status, superseded, parent, by }) {
+  const wasCutShort = status === "cancelled" && parent?.failures?.some((one) => one.by === by && one.role === "primary");
+  return !superseded && (status === "failed" || status === "unknown" || wasCutShort);
+}
+
+for (const lane of lanes) {
+  lane.setup = lane.of_setup && lane.by == null;
+  for (const artifact of lane.artifacts ?? []) {
+    if (artifact.body.as === "same") artifact.body = lanes[artifact.body.row].artifacts[artifact.body.position].body;
+    if (artifact.taker != null) (lanes[artifact.taker].tookFor ??= new Set()).add(lane);
+  }
+  if (lane.above == null) continue;
+  lane.above = lanes[lane.above];
+  (lane.above.beneath ??= []).push(lane);
+  if (lane.by == null) continue;
+  lane.parent = lane.above;
+  lane.parentKey = `step:${actors[lane.by].name}`;
+  // A merge renames a setup, but not its children.
+  const prefix = [lane.parent.name, "setup"].find((name) => lane.name.startsWith(`${name}/`));
+  lane.shortName = prefix == null ? lane.name : lane.name.slice(prefix.length + 1);
+}
+// Children follow their parents, so one pass from the end reaches every ancestor.
+for (const lane of lanes.toReversed()) {
+  if (!lane.parent || lane.superseded) continue;
+  lane.parent.hasTrouble ||= lane.hasTrouble || isTrouble(lane);
+  lane.parent.familyUrgency = Math.min(lane.parent.familyUrgency, lane.familyUrgency);
+}
+const roots = lanes.filter((lane) => !lane.above);
+const hasFamilies = roots.length < lanes.length;
 
 /** What a click selects: all attempts of a step, or a cleanup, monitor, task or hook by name. */
 function subjectKey(lane, { origin, name }) {
@@ -130,10 +164,12 @@ function subjects(lane) {
   };
   lane.steps.forEach(([status, attempts, took, detail], position) => {
     const step = { origin: "step", name: lane.plan.steps[position] };
-    Object.assign(subject(subjectKey(lane, step), step), { status: data.words[status], attempts, took, skipped: detail?.skipped });
+    const [word, skipped] = detail?.known ? ["known"] : [data.words[status], detail?.skipped];
+    Object.assign(subject(subjectKey(lane, step), step), { status: word, attempts, took, skipped });
   });
   for (const [list, entries] of Object.entries(unpack(lane))) {
-    for (const entry of entries) subject(entry.key, entry.by)[list].push(entry);
+    // A hook that took a file for this lane is a subject of its own lane.
+    for (const entry of entries) if (entry.taker == null) subject(entry.key, entry.by)[list].push(entry);
   }
   for (const other of found.values()) {
     if (other.status) continue;

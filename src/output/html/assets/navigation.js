@@ -3,10 +3,13 @@
 
 const search = byId("search");
 const ORDERS = {
-  worst: (one, another) => rank(one.status) - rank(another.status) || one.urgency - another.urgency,
+  worst: (one, another) => rank(one.status) - rank(another.status) || one.familyUrgency - another.familyUrgency || one.urgency - another.urgency,
   given: (one, another) => one.row - another.row,
   longest: (one, another) => tookOf(another) - tookOf(one),
 };
+/** What the buttons above the timeline filter by. */
+const FILTERS = [...STATUSES, "superseded"];
+const filterOf = (lane) => (lane.superseded ? "superseded" : lane.status);
 const digestButtons = [...document.querySelectorAll("[data-rows]")];
 /** The statuses that are switched on, and the name of the lanes picked above the timeline. */
 const filter = { statuses: new Set(), pick: null };
@@ -33,16 +36,14 @@ function applyFilter() {
     return reason && view.reasons.set(lane, reason);
   };
   const chosen = lanes.filter((lane) =>
-    (filter.statuses.size === 0 || (filter.statuses.has(lane.status) && !lane.monitor))
+    (filter.statuses.size === 0 || (filter.statuses.has(filterOf(lane)) && (lane.superseded || !lane.monitor)))
     && (!view.pick || view.pick.has(lane))
     && (!why || matches(lane)));
-  chosen.sort(ORDERS[byId("order").value]);
-  // A lane of exactly that name comes first, and then the run's monitors.
-  const tiers = [[], [], []];
-  for (const lane of chosen) tiers[view.reasons.get(lane)?.isExact ? 0 : lane.monitor ? 1 : 2].push(lane);
+  view.matches = filter.statuses.size > 0 || view.pick || why ? chosen : null;
 
-  const [shown, all] = [chosen, lanes].map((some) => some.filter((lane) => !lane.monitor).length);
-  byId("shown").textContent = `${shown < all ? `${number(shown)} of ` : ""}${count(all, "lane")}`;
+  const [shown, all] = [chosen, lanes].map((some) => some.filter((lane) => lane.isCounted).length);
+  const others = view.matches?.filter((lane) => !lane.isCounted && !lane.monitor).length;
+  byId("shown").textContent = `${shown < all ? `${number(shown)} of ` : ""}${count(all, "lane")}${others ? `, ${count(others, "other")}` : ""}`;
   byId("nothing").textContent = lanes.length > 0 ? "No lane matches." : "This run has no lanes.";
   byId("nothing").hidden = chosen.length > 0;
   byId("picked").hidden = !view.pick;
@@ -55,7 +56,29 @@ function applyFilter() {
   const { top } = byId("timeline").getBoundingClientRect();
   byId("explorer").style.minHeight = `${scrollY > 0 ? clamp(innerHeight - top, 0, innerHeight) : 0}px`;
   scrollBy(0, Math.min(0, top));
-  showLanes(tiers.flat());
+  // The lane that is open stays in sight when a search that led to it is cleared.
+  if (!view.matches && !panel.hidden && view.lane) unfoldTo(view.lane);
+  arrange();
+}
+
+/** In the chosen order, but a lane of exactly the name sought first, then setups and monitors, and superseded rows last. */
+function sorted(some) {
+  const tierOf = (lane) => (lane.superseded ? 3 : view.reasons.get(lane)?.isExact ? 0 : lane.setup || lane.monitor ? 1 : 2);
+  const tiers = [[], [], [], []];
+  for (const lane of some.toSorted(ORDERS[byId("order").value])) tiers[tierOf(lane)].push(lane);
+  return tiers.flat();
+}
+
+function arrange() {
+  showLanes(view.matches ? sorted(view.matches) : withFamilies(roots, sorted));
+}
+
+/** Shows all the rows beneath a row, or hides them if all are shown. */
+function toggleFold(lane) {
+  folds.set(lane, shownBeneath(lane).length < lane.beneath.length);
+  arrange();
+  if (view.lane && !view.lanes.includes(view.lane)) select(lane, null, false);
+  remember("fold");
 }
 
 function resetFilter(pick) {
@@ -72,11 +95,16 @@ function subjectToOpen(lane) {
 }
 
 function select(lane, key, opensPanel) {
-  if (!view.lanes.includes(lane)) resetFilter(null);
+  view.lane = lane;
+  if (view.matches && !view.lanes.includes(lane)) resetFilter(null);
+  if (!view.lanes.includes(lane)) {
+    unfoldTo(lane);
+    arrange();
+  }
   key ??= subjectToOpen(lane);
   // Links name a run's monitor as they do any other.
   if (lane.monitor && /^(step|monitor):/.test(key)) key = "monitor";
-  [view.lane, view.key] = [lane, key];
+  view.key = key;
   if (opensPanel || !panel.hidden) showPanel(lane, key);
   follow();
   rows.setAttribute("aria-activedescendant", `row-${lane.row}`);
@@ -84,12 +112,15 @@ function select(lane, key, opensPanel) {
 
 /** The choices as a fragment, such as `#lane-12&open=step:boot&q=refused&status=failed`. */
 function address() {
+  const folded = (isOpen) => [...folds].filter(([, state]) => state === isOpen).map(([lane]) => lane.row).join();
   const fields = {
     open: !panel.hidden && view.key,
     q: search.value,
     status: [...filter.statuses].join(),
     pick: view.pick && filter.pick,
     order: byId("order").value !== "worst" && byId("order").value,
+    fold: folded(false),
+    unfold: folded(true),
   };
   const query = new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
   const parts = [!panel.hidden && `lane-${view.lane.row}`, String(query).replace(/%3A|%2C/g, decodeURIComponent)].filter(Boolean);
@@ -115,9 +146,13 @@ function restore(hash) {
   const fields = new URLSearchParams(hash.slice(1));
   fullWindow.close();
   search.value = fields.get("q") ?? "";
-  filter.statuses = new Set(fields.get("status")?.split(",").filter((status) => STATUSES.includes(status)));
+  filter.statuses = new Set(fields.get("status")?.split(",").filter((status) => FILTERS.includes(status)));
   filter.pick = fields.get("pick");
   byId("order").value = Object.hasOwn(ORDERS, fields.get("order")) ? fields.get("order") : "worst";
+  folds.clear();
+  for (const [field, isOpen] of [["fold", false], ["unfold", true]]) {
+    for (const row of fields.get(field)?.match(/\d+/g) ?? []) if (lanes[row]?.beneath) folds.set(lanes[row], isOpen);
+  }
   [panel.hidden, view.lane, lastGesture] = [true, null, null];
   rows.removeAttribute("aria-activedescendant");
   applyFilter();
@@ -125,7 +160,7 @@ function restore(hash) {
   if (!lane) return;
   // A filter can hide the lane that is open, and the address then holds both.
   [view.lane, view.key] = [lane, fields.get("open")];
-  if (view.lanes.includes(lane)) select(lane, view.key, true);
+  if (!view.matches || view.lanes.includes(lane)) select(lane, view.key, true);
   else showPanel(lane, view.key);
 }
 

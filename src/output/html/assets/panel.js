@@ -3,18 +3,25 @@
 
 const panel = byId("panel");
 
+const splitSubject = ({ origin, name }) => (origin === "step" ? splitStep(name) : { groups: [], own: name });
+
 function subjectView(lane, subject, isOpen) {
   const { origin, name, status, attempts, took, skipped } = subject;
   const facts = [attempts > 1 && count(attempts, "attempt"), (attempts || took > 0) && status !== "unknown" && time(took)];
+  const { groups, own } = splitSubject(subject);
+  const failure = subject.failures.find((one) => isFinal(one) || one.known != null);
   const summary = [
-    el("b", {}, origin !== "step" && el("span", { class: "faint" }, `${origin} `), name),
+    el("b", { title: name }, origin !== "step" && el("span", { class: "faint" }, `${origin} `), own),
     el("span", { class: "faint" }, facts.filter(Boolean).join(", ")),
     status && badge(status),
+    failure && el("span", { class: "why" }, (failure.known ?? failure.message).slice(0, 300)),
   ];
-  return fold({ class: "subject" }, summary, () => {
+  return fold({ class: "subject", style: indent(groups.length) }, summary, () => {
     const content = [
       skipped && el("p", {}, `Skipped: ${skipped}`),
       paged(subject.failures, (failure, position) => failureView(lane, failure, position === 0)),
+      laneList("Child lanes", childrenOf(lane, subject.key)),
+      origin === "snapshot hook" && laneList("Its files are also in the snapshot of", [...lane.tookFor ?? []]),
       artifactsView("Attached", subject.artifacts, 3),
       linesView("History", chronicle(lane, subject), false),
     ].flat().filter(Boolean);
@@ -26,6 +33,8 @@ function subjectView(lane, subject, isOpen) {
 function showPanel(lane, key) {
   const facts = [
     lane.monitor ? "monitor of the run" : lane.plan.name,
+    lane.setup && "setup of the run",
+    lane.wave && `wave ${lane.wave}`,
     lane.start != null && `started at ${time(lane.start)}`,
     lane.start != null && lane.status !== "unknown" && `took ${time(lane.took)}`,
     lane.attempts > 1 && count(lane.attempts, "attempt"),
@@ -37,15 +46,19 @@ function showPanel(lane, key) {
     el("button", { "data-key": "Escape" }, "Close"));
   const remarks = [
     lane.skipped && `Skipped: ${lane.skipped}`,
+    lane.held_back_by && `Not run, since wave ${lane.held_back_by} failed.`,
     lane.log_stops != null && logStops(lane),
     ...(lane.omitted ?? []).map((omitted) => `${count(...omitted)} left out, to keep this page small.`),
   ];
   const all = subjects(lane);
-  const views = paged(all, (one) => subjectView(lane, one, one.key === key), all.findIndex((one) => one.key === key));
+  const headings = ({ origin, name }, previous) => origin === "step" && groupsBegun(name, previous?.name)
+    .map(({ group, depth }) => el("h3", { class: "group", style: indent(depth) }, group));
+  const views = paged(all, (one, position, isFirst) =>
+    [headings(one, isFirst ? null : all[position - 1]), subjectView(lane, one, one.key === key)], all.findIndex((one) => one.key === key));
   const everything = fold({ class: "subject" }, el("b", {}, "The whole lane, in order"), () =>
     linesView(null, chronicle(lane, unpack(lane)), true) || el("p", { class: "faint" }, "Nothing was recorded."), false);
 
-  panel.replaceChildren(title, ...remarks.filter(Boolean).map((text) => el("p", { class: "faint" }, text)), ...views, everything);
+  panel.replaceChildren(title, ...kinView(lane), ...remarks.filter(Boolean).map((text) => el("p", { class: "faint" }, text)), ...views, everything);
   panel.hidden = false;
   const open = panel.querySelector(".subject[open]");
   const fits = !open || open.offsetTop + open.offsetHeight <= panel.clientHeight;

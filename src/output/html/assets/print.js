@@ -9,8 +9,9 @@ let unfolded = [];
 addEventListener("beforeprint", () => {
   const printed = view.lanes.slice(0, PRINTED_LANES);
   const [hidden, beyond] = [lanes.length - view.lanes.length, view.lanes.length - printed.length];
+  const why = view.matches ? "that the search or a filter hides" : "folded under others";
   const remarks = [
-    hidden > 0 && `Not printed: ${count(hidden, "lane")} that the search or a filter hides.`,
+    hidden > 0 && `Not printed: ${count(hidden, "lane")} ${why}.`,
     beyond > 0 && `Not printed: ${count(beyond, "lane")} after the first ${number(PRINTED_LANES)}. Filter the lanes to print others.`,
   ];
   byId("unprinted").textContent = remarks.filter(Boolean).join(" ");

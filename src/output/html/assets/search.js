@@ -45,8 +45,9 @@ function matcher(pattern) {
     return null;
   };
 
-  const inFailure = ({ by, headline, message, causes, place, kind: [kind] }) =>
+  const inFailure = ({ by, headline, message, causes, place, known, kind: [kind] }) =>
     found(data.words[kind], message, by)
+    ?? (known == null ? null : found(null, `known failure: ${known}`, by))
     ?? first(causes, (cause) => found("cause", cause, by))
     ?? found("failure", `${data.words[kind]}: ${headline}`, by)
     ?? found("at", place, by);
@@ -74,7 +75,8 @@ function matcher(pattern) {
       ?? found("skipped", lane.skipped)
       ?? first(lane.steps, ([, , , detail], step) => has(detail?.skipped)
         && { what: "skipped", text: detail.skipped, by: { origin: "step", name: lane.plan.steps[step] } })
-      ?? found("status", lane.status);
+      ?? found("status", lane.status)
+      ?? (lane.wave && exact.test(`wave ${lane.wave}`) ? {} : null);
     const failure = reason?.snapshot != null && lane.failures?.find(({ snapshot }) => snapshot === reason.snapshot);
     return failure ? { ...reason, by: actors[failure.by] } : reason;
   };

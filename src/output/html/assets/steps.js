@@ -3,6 +3,7 @@
 
 /** How a step ended. One that was flaky passed in the end, or was skipped. */
 function outcome([status, , , detail]) {
+  if (detail?.known) return "known";
   const word = data.words[status];
   return word !== "flaky" ? word : detail?.skipped == null ? "passed" : "skipped";
 }
@@ -11,7 +12,7 @@ function outcome([status, , , detail]) {
 const timeToPass = (step) => (outcome(step) === "passed" ? step[3]?.last ?? step[2] : null);
 const timeQueued = (step) => step[3]?.queued;
 const wasRetried = (step) => step[3]?.retried;
-const OTHER_OUTCOMES = ["unknown", "cancelled", "not run", "skipped"];
+const OTHER_OUTCOMES = ["unknown", "cancelled", "not run", "known", "skipped"];
 /** Each time of the table: its heading, and the share of lanes that were no slower. */
 const QUANTILES = { median: ["Median", 0.5], p95: ["95th pct", 0.95], longest: ["Longest", 1] };
 
@@ -41,12 +42,12 @@ function stepPick(plan, position, figure) {
   const pick = (label, test, measure) => ({
     label: `${hasManyPlans ? `${plan.name}: ` : ""}${label} '${name}'`,
     open: `step:${name}`,
-    has: (lane) => lane.plan === plan && !lane.monitor && test(lane.steps[position]),
+    has: (lane) => lane.plan === plan && !lane.monitor && !lane.superseded && test(lane.steps[position]),
     measure: measure && ((lane) => measure(lane.steps[position])),
   });
   if (figure === "retried") return pick("retried", wasRetried);
   if (figure === "queued") return pick("queued for", (step) => timeQueued(step) != null, timeQueued);
-  if (STATUSES.includes(figure)) return pick(`${figure} at`, (step) => outcome(step) === figure, figure === "passed" ? timeToPass : null);
+  if (STATUSES.includes(figure) || figure === "known") return pick(`${figure} at`, (step) => outcome(step) === figure, figure === "passed" ? timeToPass : null);
   const least = Object.hasOwn(QUANTILES, figure) ? statsOf(plan, position)[figure] : null;
   return least == null ? null : pick(`${time(least)} or more in`, (step) => (timeToPass(step) ?? -1) >= least, timeToPass);
 }
@@ -79,12 +80,17 @@ function comparison(lane, failure) {
     `; here it ${data.words[failure.kind[1]]}`, attempt && ` after ${time(Math.max(failure.at - attempt.at, 0))}`);
 }
 
+function groupRow({ group, depth }) {
+  return el("div", { role: "row", class: "group" }, el("div", { role: "rowheader", style: indent(depth) }, group), el("div", { role: "cell" }));
+}
+
 function stepRow(plan, position) {
   const stats = statsOf(plan, position);
   const cell = (...content) => el("div", { role: "cell" }, content);
+  const { groups, own } = splitStep(plan.steps[position]);
   const link = (figure, text) => figureLink(plan, position, figure, text);
   return el("div", { role: "row", class: stats.failed ? "failing" : null },
-    el("div", { role: "rowheader", title: plan.steps[position] }, plan.steps[position]),
+    el("div", { role: "rowheader", title: plan.steps[position], style: indent(groups.length) }, own),
     ["passed", "failed", "retried"].map((figure) => cell(countLink(plan, position, figure))),
     Object.keys(QUANTILES).map((figure) => cell(stats[figure] != null && link(figure, time(stats[figure])))),
     cell(stats.queued > 0 && link("queued", `${count(stats.queued, "lane")}, up to ${time(stats.longestQueue)}`)),
@@ -96,17 +102,21 @@ function stepTable(plan) {
   const failing = plan.steps.findIndex((_, position) => plan.lanes.some((lane) => outcome(lane.steps[position]) === "failed"));
   const table = el("div", { class: "table", role: "table", "aria-label": `Steps of ${plan.name}`, tabindex: 0 },
     el("div", { role: "row" }, headings.map((heading) => el("div", { role: "columnheader" }, heading))),
-    paged(plan.steps, (_, position) => stepRow(plan, position), Math.max(failing, 0)));
+    paged(plan.steps, (name, position, isFirst) =>
+      [groupsBegun(name, isFirst ? null : plan.steps[position - 1]).map(groupRow), stepRow(plan, position)], Math.max(failing, 0)));
   onceLaidOut(table, () => centre(table, table.querySelector(".failing > div")));
   return table;
 }
 
 /** A fold for each plan. Of many plans, only the first few that failed start open. */
 function showSteps(drawGraph) {
-  const shown = plans.filter((plan) => plan.lanes.length > 0);
+  const shown = plans.filter((plan) => plan.lanes.length > 0 && plan.steps.length > 0);
+  const isSetup = (plan) => plan.lanes.every((lane) => lane.setup);
+  const areFew = shown.filter((plan) => !isSetup(plan)).length <= 2;
   const view = (plan, position) => {
-    const summary = [el("h2", {}, `Steps of ${plan.name}`), " ", el("span", { class: "count" }, count(plan.lanes.length, "lane"))];
-    const isOpen = shown.length <= 2 || (position < 3 && plan.lanes.some((lane) => lane.status === "failed"));
+    const total = count(plan.lanes.length, isSetup(plan) ? "setup" : "lane");
+    const summary = [el("h2", {}, `Steps of ${plan.name}`), " ", el("span", { class: "count" }, total)];
+    const isOpen = (areFew && !isSetup(plan)) || (position < 3 && plan.lanes.some((lane) => lane.status === "failed"));
     const remark = () => el("p", { class: "faint" }, "Times are those of the attempts that passed. ", plan.undrawn);
     return fold({}, summary, () => [plan.edges && drawGraph(plan), stepTable(plan), remark()], isOpen);
   };

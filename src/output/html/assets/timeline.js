@@ -20,6 +20,8 @@ const whole = Math.max(data.end, 1) * 1.025;
 const view = {
   lanes: [], tops: [0], from: 0, span: whole, width: 0, isPrinting: false,
   lane: null, key: null, pattern: null, reasons: new Map(), pick: null,
+  /** The rows that a search, filter or pick leaves. With none it is null, and families are folded. */
+  matches: null,
 };
 /** The rows that exist, by position. */
 const drawn = new Map();
@@ -49,7 +51,7 @@ function barNodes(lane) {
     edges.set(band, left + width + 1);
 
     const top = PAD + (isThin ? lane.tracks[0] * WIDE + track * THIN : track * WIDE + 1);
-    const label = { attempt: by.name, cleanup: by.name, queue: "queued", snapshot: "snapshot" }[kind];
+    const label = { attempt: splitStep(by.name).own, cleanup: by.name, queue: "queued", snapshot: "snapshot" }[kind];
     const isNamed = label != null && width > LABELLED;
     const isChosen = lane === view.lane && bar.key === view.key && ["attempt", "cleanup"].includes(kind);
     nodes.push(el("span", {
@@ -76,26 +78,57 @@ function crossNodes(lane) {
   });
 }
 
+function depthOf(lane) {
+  let depth = 0;
+  for (let row = lane.above; row; row = row.above) depth++;
+  return depth;
+}
+
+/** What kind of row it is, where its name does not say. */
+const tagsOf = (lane) => [
+  lane.superseded && "superseded",
+  lane.monitor && "monitor",
+  lane.wave && `wave ${lane.wave}`,
+  lane.failures?.some(({ known }) => known != null) && "known failure",
+  hasManyPlans && !lane.monitor && lane.plan.name,
+].filter(Boolean);
+
+/** Under its parent a child has its short name. In a flat list the parent's part is the first to be cut. */
+function labelNode(lane, isInTree) {
+  const name = (isInTree && lane.shortName) || lane.name;
+  const cut = lane.parent && name.includes("/") ? name.lastIndexOf("/") + 1 : 0;
+  const parts = view.pattern?.test(name) ? ["", name] : [name.slice(0, cut), name.slice(cut)];
+  const tags = tagsOf(lane).join(" · ");
+  return el("span", { class: "label", title: `${fullName(lane)}: ${lane.status}`, style: isInTree ? indent(depthOf(lane)) : null },
+    isInTree && foldButton(lane),
+    el("span", { class: "status", "data-status": lane.status }),
+    parts[0] && el("span", { class: "path" }, parts[0]),
+    el("span", { class: lane.setup ? "name setup" : "name" }, marked(parts[1], view.pattern)),
+    isInTree && foldedCount(lane),
+    tags && el("span", { class: "faint" }, tags));
+}
+
 function rowNode(position) {
   const lane = view.lanes[position];
-  const aside = lane.monitor ? "monitor" : hasManyPlans && lane.plan.name;
+  const isInTree = hasFamilies && !view.matches;
   const reason = view.reasons.get(lane);
   const failure = lane.failures?.find(isFinal);
   return el("div", {
-    class: "row",
+    class: lane.superseded ? "row superseded" : "row",
     id: `row-${lane.row}`,
     style: `top:${view.tops[position]}px;height:${heightOf(lane)}px`,
-    role: "option",
-    "aria-label": `${fullName(lane)}, ${failure?.headline ?? lane.status}`,
+    role: hasFamilies ? "treeitem" : "option",
+    "aria-label": `${fullName(lane)}, ${failure?.headline ?? lane.status}${lane.superseded ? ", superseded" : ""}`,
     "aria-selected": lane === view.lane,
-    "aria-posinset": position + 1,
-    "aria-setsize": view.lanes.length,
+    "aria-level": isInTree ? depthOf(lane) + 1 : null,
+    "aria-expanded": isInTree && lane.beneath ? shownBeneath(lane).length > 0 : null,
+    "aria-posinset": (isInTree ? lane.position : position) + 1,
+    "aria-setsize": isInTree ? lane.siblings : view.lanes.length,
     "data-row": lane.row,
   },
-  el("span", { class: "label", title: `${fullName(lane)}: ${lane.status}` },
-    el("span", { class: "status", "data-status": lane.status }), marked(lane.name, view.pattern), aside && el("span", { class: "faint" }, aside)),
+  labelNode(lane, isInTree),
   el("span", { class: "plot" },
-    lane.bars.length === 0 && el("span", { class: "idle" }, lane.status),
+    lane.bars.length === 0 && el("span", { class: "idle" }, lane.status, lane.held_back_by && `, since wave ${lane.held_back_by} failed`),
     barNodes(lane),
     crossNodes(lane),
     moments.map(([at, kind]) => el("span", { class: kind, style: `left:${xOf(at)}px` }))),
