@@ -7,6 +7,7 @@ mod machine_pools;
 mod program;
 #[cfg(feature = "process")]
 mod redis_failover;
+mod rolling_upgrade;
 mod swallowed_update;
 
 use std::process::{Command, Stdio};
