@@ -7,7 +7,6 @@
 
 mod cloud;
 mod plan;
-#[path = "../support/pool_names.rs"]
 mod pool_names;
 #[path = "../support/mod.rs"]
 mod support;

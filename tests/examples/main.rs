@@ -10,9 +10,7 @@ mod redis_failover;
 mod rolling_upgrade;
 mod swallowed_update;
 
-use std::process::{Command, Stdio};
-
-use serde_json::Value;
+use std::process::Command;
 
 use program::Program;
 
@@ -25,17 +23,10 @@ fn example(name: &str) -> Program {
         ("harness", cfg!(feature = "harness")),
     ];
     let features = features.iter().filter(|(_, on)| *on);
-    let build = Command::new(env!("CARGO"))
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args(["build", "--quiet", "--message-format=json-render-diagnostics", "--example", name])
-        .args(features.map(|(feature, _)| format!("--features={feature}")))
-        .stderr(Stdio::inherit())
-        .output()
-        .unwrap();
-    assert!(build.status.success(), "{name} does not build");
-
-    let path = serde_json::Deserializer::from_slice(&build.stdout)
-        .into_iter::<Value>()
-        .find_map(|message| Some(message.unwrap()["executable"].as_str()?.to_owned()));
-    Program::new(&path.expect("cargo names the program that it built"))
+    let path = program::build(
+        Command::new(env!("CARGO"))
+            .args(["build", "--example", name])
+            .args(features.map(|(feature, _)| format!("--features={feature}"))),
+    );
+    Program::new(&path, |command, out| _ = command.arg("--out").arg(out))
 }

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use laneway::{Failure, Report};
@@ -16,14 +16,14 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn new(path: &str) -> Self {
+    /// `configure` is given the folder in which the program is to store its reports.
+    pub fn new(path: &str, configure: impl FnOnce(&mut Command, PathBuf)) -> Self {
         let dir = TempDir::new().unwrap();
         let output = File::create(dir.path().join("output")).unwrap();
         fs::create_dir(dir.path().join("tmp")).unwrap();
         let mut command = Command::new(path);
+        configure(&mut command, dir.path().join("out"));
         command
-            .arg("--out")
-            .arg(dir.path().join("out"))
             .env("TMPDIR", dir.path().join("tmp"))
             .stdout(output.try_clone().unwrap())
             .stderr(output)
@@ -52,12 +52,22 @@ impl Process {
     /// Waits for the end, and checks the exit code and that no server or temporary file is left.
     #[track_caller]
     pub fn exits_with(mut self, code: i32) -> Self {
-        self.wait_until("it ends", |process| process.has_ended());
-        assert_eq!(self.child.wait().unwrap().code(), Some(code), "{}", self.output());
-        assert_eq!(self.servers(), [""; 0], "processes are left");
-        let files: Vec<_> = fs::read_dir(self.path("tmp")).unwrap().collect();
-        assert!(files.is_empty(), "temporary files are left: {files:?}");
+        assert_eq!(self.wait().code(), Some(code), "{}", self.output());
+        self.assert_nothing_is_left();
         self
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> ExitStatus {
+        self.wait_until("it ends", |process| process.has_ended());
+        self.child.wait().unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_nothing_is_left(&self) {
+        assert_eq!(self.servers(), [""; 0], "processes are left by:\n{}", self.output());
+        let files: Vec<_> = fs::read_dir(self.path("tmp")).unwrap().collect();
+        assert!(files.is_empty(), "{files:?} are left by:\n{}", self.output());
     }
 
     #[track_caller]
@@ -141,6 +151,21 @@ impl Drop for Process {
             std::thread::sleep(Duration::from_secs(1));
         }
     }
+}
+
+/// The program that this cargo command builds.
+pub fn build(cargo: &mut Command) -> String {
+    let build = cargo
+        .current_dir(env!("CARGO_MANIFEST_DIR"))
+        .args(["--quiet", "--message-format=json-render-diagnostics"])
+        .stderr(Stdio::inherit())
+        .output()
+        .unwrap();
+    assert!(build.status.success(), "{cargo:?} failed");
+    serde_json::Deserializer::from_slice(&build.stdout)
+        .into_iter::<Value>()
+        .find_map(|message| Some(message.unwrap()["executable"].as_str()?.to_owned()))
+        .expect("cargo names the program that it built")
 }
 
 /// The JSON file called `name` in the failure's snapshot.

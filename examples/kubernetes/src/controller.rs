@@ -1,10 +1,10 @@
-//! The system under test: a controller for pools and clusters. Its nodes are only numbers.
+//! A controller for pools and clusters. Its nodes are only numbers.
 //!
 //! Besides the faults that a pool can ask for, it has one of its own: an update of a cluster's tags
-//! fails if a pool is being updated meanwhile.
+//! fails if one of its pools is being updated meanwhile.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,11 +13,10 @@ use kube::runtime::controller::{Action, Controller};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::object::Kind;
 use crate::resources::{Cluster, ClusterStatus, Fault, Pool, PoolStatus};
 
 /// How long an operation takes.
@@ -27,16 +26,24 @@ struct Context {
     pools: Api<Pool>,
     clusters: Api<Cluster>,
     recorder: Recorder,
-    pools_updating: AtomicUsize,
+    /// The pools that are being updated, each with its cluster.
+    updating: Mutex<HashMap<String, String>>,
 }
 
-/// Reconciles the objects in `namespace` until dropped.
-pub async fn run(client: Client, namespace: String) {
+impl Context {
+    fn pools_updating(&self, cluster: &Cluster) -> usize {
+        let name = cluster.name_any();
+        self.updating.lock().unwrap().values().filter(|cluster| **cluster == name).count()
+    }
+}
+
+/// Reconciles the objects in the client's default namespace until dropped.
+pub async fn run(client: Client) {
     let context = Arc::new(Context {
-        pools: Api::namespaced(client.clone(), &namespace),
-        clusters: Api::namespaced(client.clone(), &namespace),
+        pools: Api::default_namespaced(client.clone()),
+        clusters: Api::default_namespaced(client.clone()),
         recorder: Recorder::new(client, "pool-controller".into()),
-        pools_updating: AtomicUsize::new(0),
+        updating: Mutex::default(),
     });
     let pools = Controller::new(context.pools.clone(), watcher::Config::default()).run(
         reconcile_pool,
@@ -67,9 +74,9 @@ async fn update_pool(pool: &Pool, context: &Context) -> kube::Result<()> {
     let goal = format!("{} nodes at version {}", spec.nodes, spec.version);
     publish(context, pool, EventType::Normal, "Updating", goal).await?;
     set_status(&context.pools, pool, json!({ "updating": true })).await?;
-    context.pools_updating.fetch_add(1, Ordering::SeqCst);
+    context.updating.lock().unwrap().insert(pool.name_any(), pool.cluster());
     sleep(OPERATION).await;
-    context.pools_updating.fetch_sub(1, Ordering::SeqCst);
+    context.updating.lock().unwrap().remove(&pool.name_any());
 
     let mut ready_nodes = spec.nodes;
     let mut generation = pool.metadata.generation;
@@ -107,9 +114,9 @@ async fn reconcile_cluster(cluster: Arc<Cluster>, context: Arc<Context>) -> kube
     };
     if status.tags != cluster.spec.tags {
         // Shorter than a pool's operation, so that none fits between the two looks.
-        let before = context.pools_updating.load(Ordering::SeqCst);
+        let before = context.pools_updating(&cluster);
         sleep(OPERATION / 2).await;
-        match before.max(context.pools_updating.load(Ordering::SeqCst)) {
+        match before.max(context.pools_updating(&cluster)) {
             0 => status.tags.clone_from(&cluster.spec.tags),
             pools => status.error = Some(format!("the tags clashed with {pools} pool updates")),
         }
@@ -118,12 +125,18 @@ async fn reconcile_cluster(cluster: Arc<Cluster>, context: Arc<Context>) -> kube
     Ok(Action::await_change())
 }
 
-fn retry<K: Kind>(object: Arc<K>, error: &kube::Error, _context: Arc<Context>) -> Action {
+fn retry<K: Resource>(object: Arc<K>, error: &kube::Error, _context: Arc<Context>) -> Action {
+    if matches!(error, kube::Error::Api(status) if status.code == 404) {
+        return Action::await_change(); // It was deleted during the operation.
+    }
     eprintln!("the controller will retry {}: {error}", object.name_any());
     Action::requeue(Duration::from_secs(1))
 }
 
-async fn set_status<K: Kind>(api: &Api<K>, object: &K, status: impl Serialize) -> kube::Result<()> {
+async fn set_status<K>(api: &Api<K>, object: &K, status: impl Serialize) -> kube::Result<()>
+where
+    K: Resource + DeserializeOwned,
+{
     let patch = Patch::Merge(json!({ "status": status }));
     api.patch_status(&object.name_any(), &PatchParams::default(), &patch).await.map(drop)
 }

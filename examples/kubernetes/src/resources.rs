@@ -1,8 +1,11 @@
-//! The custom resources: node pools, and the cluster that a namespace's pools belong to.
+//! The custom resources: node pools, and the clusters that they belong to.
 
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// The label that names a pool's cluster.
+pub const CLUSTER_LABEL: &str = "laneway.example/cluster";
 
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(group = "laneway.example", version = "v1", kind = "Pool", namespaced)]
@@ -53,9 +56,16 @@ pub struct ClusterStatus {
 }
 
 impl Pool {
-    pub fn sample(name: &str, system: bool, fault: Option<Fault>) -> Self {
+    pub fn sample(cluster: &str, name: &str, system: bool, fault: Option<Fault>) -> Self {
         let version = "1.33".into();
-        Self::new(name, PoolSpec { nodes: 3, version, system, fault })
+        let mut pool = Self::new(name, PoolSpec { nodes: 3, version, system, fault });
+        pool.labels_mut().insert(CLUSTER_LABEL.into(), cluster.into());
+        pool
+    }
+
+    /// The name of its cluster.
+    pub fn cluster(&self) -> String {
+        self.labels().get(CLUSTER_LABEL).cloned().unwrap_or_default()
     }
 
     /// The status, if the controller has nothing more to do.

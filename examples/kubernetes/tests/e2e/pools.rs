@@ -1,21 +1,21 @@
-//! The first test: each pool goes up by a node, back down, and to zero.
+//! A pool's child lane: it goes up by a node, back down, and to zero.
 
 use std::time::Duration;
 
 use laneway::{Cx, Plan, PlanError, StepResult, ensure};
+use laneway_kubernetes::Pool;
 
-use crate::object::{Object, attach_object, wait};
-use crate::resources::Pool;
-
-pub const LIMIT: Duration = Duration::from_secs(30);
+use crate::object::{LIMIT, Object, attach_object, wait};
 
 pub fn plan() -> Result<Plan<Object<Pool>>, PlanError> {
-    let mut plan = Plan::<Object<Pool>>::builder("scale pools");
+    let mut plan = Plan::<Object<Pool>>::builder("pool");
+    plan.step_timeout(2 * LIMIT);
 
-    plan.step("create", create);
     let size = plan
-        .step("read size", async |cx| {
-            let size = cx.target().get().await?.spec.nodes;
+        .step("is ready", async |cx| {
+            let size = cx.target().manifest.spec.nodes;
+            nodes_ready(&cx, size, LIMIT).await?;
+            // This needs the controller and the servers, which the setup keeps for it.
             cx.defer("restore size", async move |cx| scale(&cx, size).await);
             Ok(size)
         })
@@ -27,12 +27,6 @@ pub fn plan() -> Result<Plan<Object<Pool>>, PlanError> {
 
     plan.snapshot("pool", attach_object);
     plan.build()
-}
-
-/// Creates the lane's pool, and waits for its nodes.
-pub async fn create(cx: Cx<Object<Pool>>) -> StepResult {
-    let pool = cx.target().create().await?;
-    nodes_ready(&cx, pool.spec.nodes, LIMIT).await
 }
 
 async fn scale(cx: &Cx<Object<Pool>>, nodes: i32) -> StepResult {

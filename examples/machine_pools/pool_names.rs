@@ -1,4 +1,4 @@
-//! The names of the machine pools, on the simulated cloud and on Kubernetes.
+//! The names of the pools.
 
 use std::num::NonZeroUsize;
 

@@ -1,7 +1,9 @@
 //! A private kube-apiserver on a private etcd.
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
+use std::env;
+use std::fs::{self, DirBuilder};
+use std::io::ErrorKind;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,7 +11,8 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
-use laneway::{Cx, StepResult};
+use laneway::{Cx, Resource, StepResult};
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::process::Command;
 
@@ -25,19 +28,19 @@ const ADVICE: &str = "Install it with:
 pub async fn start(cx: Cx<()>) -> StepResult<PathBuf> {
     etcd::require()?;
     server::require("kube-apiserver", ADVICE)?;
-    let dir = tempfile::Builder::new()
-        .prefix("laneway-kubernetes-")
-        .permissions(Permissions::from_mode(0o700)) // It holds the administrator's token.
-        .tempdir()
-        .context("creating a folder for the servers")?;
-    let dir = cx.keep(dir);
-    let etcd_url = start_etcd(&cx, dir.path()).await?;
-    start_api_server(&cx, dir.path(), &etcd_url).await?;
+    let dir = env::temp_dir().join(random_name()?);
+    cx.defer_removal(Folder(dir.clone())).await?;
+    DirBuilder::new()
+        .mode(0o700) // It holds the administrator's token.
+        .create(&dir)
+        .with_context(|| format!("creating {}", dir.display()))?;
+    let etcd_url = start_etcd(&cx, &dir).await?;
+    start_api_server(&cx, &dir, &etcd_url).await?;
 
-    let kubeconfig = dir.path().join("kubeconfig");
+    let kubeconfig = dir.join("kubeconfig");
     // The server writes its certificate as it starts, so even making a client can fail.
     let answers = async || {
-        let namespaces = Api::<Namespace>::all(connect(&kubeconfig).await?);
+        let namespaces = Api::<Namespace>::all(connect(&kubeconfig, "default").await?);
         Ok(namespaces.get("default").await?)
     };
     let wait = cx.wait("the API to answer", Duration::from_secs(90));
@@ -45,11 +48,32 @@ pub async fn start(cx: Cx<()>) -> StepResult<PathBuf> {
     Ok(kubeconfig)
 }
 
+/// The servers' folder. A sweep stops the servers and removes it, if the test was killed.
+#[derive(Deserialize, Serialize)]
+pub struct Folder(PathBuf);
+
+impl Resource for Folder {
+    const KIND: &'static str = "folder";
+
+    async fn remove(self, _cx: Cx<()>) -> StepResult {
+        match tokio::fs::remove_dir_all(self.0).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => Ok(removed?),
+        }
+    }
+}
+
 /// A client for the current context of this file. `KUBECONFIG` and `~/.kube` are never consulted.
-pub async fn connect(kubeconfig: &Path) -> Result<Client> {
+pub async fn connect(kubeconfig: &Path, default_namespace: &str) -> Result<Client> {
     let file = Kubeconfig::read_from(kubeconfig)?;
-    let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    let mut config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await?;
+    config.default_namespace = default_namespace.into();
     Ok(Client::try_from(config)?)
+}
+
+/// A name that no other run has, and that is known before the thing is created.
+pub fn random_name() -> Result<String> {
+    Ok(format!("laneway-{:016x}", getrandom::u64()?))
 }
 
 async fn start_etcd(cx: &Cx<()>, dir: &Path) -> StepResult<String> {

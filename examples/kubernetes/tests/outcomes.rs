@@ -1,0 +1,181 @@
+//! Runs the suite in `e2e` as a program, and checks what it prints, stores and leaves behind.
+
+#[path = "e2e/control_plane.rs"]
+mod control_plane;
+#[path = "../../support/etcd.rs"]
+mod etcd;
+#[expect(dead_code, reason = "a part of it is only for laneway's other examples")]
+#[path = "../../../tests/examples/program.rs"]
+mod program;
+#[path = "../../support/server.rs"]
+mod server;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, ResourceExt};
+use laneway::{CleanupStatus, Plan, Run, Status};
+
+use program::{Process, Program, json_artifact};
+
+const FAILED: i32 = 101;
+const CLUSTERS: &str = "e2e/clusters";
+
+/// An API server and its lanes keep two cores busy, so the tests take turns.
+static TURN: Mutex<()> = Mutex::new(());
+
+fn suite(variables: &[(&str, &str)]) -> Program {
+    static PATH: LazyLock<String> = LazyLock::new(|| {
+        program::build(Command::new(env!("CARGO")).args(["test", "--no-run", "--test", "e2e"]))
+    });
+    Program::new(&PATH, |command, out| {
+        // No setting of whoever runs these tests may get through, least of all a cluster of theirs.
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        command.env("LANEWAY_REPORT_DIR", out).envs(variables.iter().copied());
+    })
+}
+
+fn start_until(event: &str) -> Process {
+    let mut process = suite(&[]).start(&["clusters"]);
+    process.wait_for_event(CLUSTERS, event);
+    process
+}
+
+#[test]
+fn without_the_servers_it_says_how_to_install_them() {
+    let process = suite(&[]).with_empty_path().start(&["clusters"]).exits_with(FAILED);
+    process.assert_printed("is not on the PATH. Install it with");
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    for (name, value) in [("E2E_BREAK", "west-5"), ("E2E_POOLS", "0")] {
+        let process = suite(&[(name, value)]).start(&["clusters"]).exits_with(FAILED);
+        process.assert_printed(&format!("{name}={value} is no"));
+    }
+}
+
+#[test]
+fn two_hundred_pools_pass_as_the_children_of_their_clusters() {
+    let _turn = TURN.lock();
+    let report = suite(&[("E2E_POOLS", "100")]).start(&["clusters"]).exits_with(0).report(CLUSTERS);
+    assert_eq!(report.count(Status::Passed), 202);
+    assert_eq!(report.warnings().count(), 0, "{report}");
+    for cluster in ["east", "west"] {
+        let parent = report.lane("cluster", cluster).unwrap().id();
+        let children = report.lanes().iter().filter(|lane| lane.parent() == Some(parent));
+        assert_eq!(children.count(), 100);
+    }
+}
+
+#[test]
+fn a_broken_pool_fails_with_its_object_and_the_servers_log_in_the_snapshot() {
+    let _turn = TURN.lock();
+    let process = suite(&[("E2E_BREAK", "west-2")]).start(&["clusters"]).exits_with(FAILED);
+    process.assert_printed("3 of 4 ready");
+    process.assert_printed("| event: Warning NodeNotReady node 4 did not join the cluster");
+    process.assert_printed("bytes, in ../0-setup)");
+
+    let report = process.report(CLUSTERS);
+    let failed = report.lanes().iter().filter(|lane| lane.status() != Status::Passed);
+    let failed: Vec<_> = failed.map(|lane| lane.id().name()).collect();
+    assert_eq!(failed, ["west", "west/pools/west-2"]);
+    let cleanups = report.lanes().iter().chain(report.setups()).flat_map(|lane| lane.cleanups());
+    cleanups.for_each(|cleanup| assert_eq!(cleanup.status(), CleanupStatus::Passed, "{report}"));
+
+    let failure = report.failure().unwrap();
+    assert_eq!((failure.lane().unwrap().name(), failure.name()), (failed[1], "scale up"));
+    let pool = json_artifact(failure, "pool.json");
+    assert_eq!(pool["metadata"]["name"], "west-2");
+    assert_eq!(pool["spec"]["nodes"], 4);
+    assert_eq!(pool["status"]["readyNodes"], 3);
+    assert_eq!(json_artifact(failure, "cluster.json")["metadata"]["name"], "west");
+    let log = failure.artifact("kube-apiserver.log").unwrap().read().unwrap();
+    assert!(String::from_utf8_lossy(&log).contains("laneway.example"));
+}
+
+#[test]
+fn the_naive_plan_meets_the_known_failure_and_the_careful_one_passes() {
+    let _turn = TURN.lock();
+    let process = suite(&[]).start(&["swallowed_update"]).exits_with(0);
+    let report = process.report("e2e/swallowed_update");
+    let (naive, others): (Vec<_>, Vec<_>) =
+        report.lanes().iter().partition(|lane| lane.id().plan() == "naive pools");
+    assert_eq!(others.iter().map(|lane| lane.status()).collect::<Vec<_>>(), [Status::Passed; 5]);
+
+    // One is enough: on a busy machine some writes come too late to be swallowed.
+    let mut failures = naive.iter().flat_map(|lane| lane.failures());
+    let known = failures.find(|failure| failure.known_reason().is_some()).unwrap();
+    let pool = json_artifact(known, "pool.json");
+    assert!(pool["spec"]["nodes"] == 5 && pool["status"]["readyNodes"] == 3, "{pool}");
+}
+
+#[test]
+fn sigterm_at_any_stage_leaves_nothing_behind() {
+    let _turn = TURN.lock();
+    let mut at_once = suite(&[]).start(&["clusters"]);
+    at_once.signal("TERM");
+    let status = at_once.wait();
+    assert!(status.code() == Some(FAILED) || status.signal().is_some(), "{status}");
+    at_once.assert_nothing_is_left();
+
+    let step = |name| format!(r#""step_started","step":"{name}""#);
+    let in_setup = ["start the servers", "create a namespace", "install the definitions"].map(step);
+    let in_lanes = ["create", "create pools", "pools", "is ready", "scale down"].map(step);
+    let as_servers_start = ["stop etcd", "stop kube-apiserver"].map(String::from);
+    for event in in_setup.iter().chain(&as_servers_start).chain(&in_lanes) {
+        let process = start_until(event);
+        process.signal("TERM");
+        let report = process.exits_with(FAILED).report(CLUSTERS);
+        assert!(report.failure().is_none(), "at {event}: {report}");
+        // None passes without the API server and the controller, so those outlast the lanes.
+        for cleanup in report.lanes().iter().flat_map(|lane| lane.cleanups()) {
+            assert_eq!(cleanup.status(), CleanupStatus::Passed, "at {event}: {report}");
+        }
+    }
+
+    for name in ["restore size", "delete pools", "stop kube-apiserver"] {
+        let mut process =
+            start_until(&format!(r#""{name}","attempt":1,"lane_attempt":1}},"status":"running""#));
+        process.signal("TERM");
+        // The run may have passed by now.
+        assert!(matches!(process.wait().code(), Some(0 | FAILED)), "at {name}");
+        process.assert_nothing_is_left();
+    }
+}
+
+#[test]
+fn a_sweep_removes_what_sigkill_leaves() {
+    let _turn = TURN.lock();
+    let mut killed = start_until("scale up");
+    killed.signal("KILL");
+    killed.wait();
+    assert_eq!(killed.path("tmp").read_dir().unwrap().count(), 1, "the servers' folder is left");
+    let reports = killed.path("out");
+    suite(&[("LANEWAY_SWEEP", reports.to_str().unwrap())]).start(&[]).exits_with(0);
+    killed.assert_nothing_is_left();
+}
+
+#[test]
+fn given_a_kubeconfig_it_uses_that_cluster_and_deletes_its_namespace() {
+    let _turn = TURN.lock();
+    let mut plan = Plan::<()>::builder("given a kubeconfig");
+    let file = plan.step("start the servers", control_plane::start).handle();
+    plan.step("run the suite", async move |cx| {
+        let file = cx.get(file)?;
+        let suite = suite(&[("E2E_KUBECONFIG", file.to_str().unwrap())]);
+        suite.with_empty_path().start(&["clusters"]).exits_with(0);
+
+        let api = Api::<Namespace>::all(control_plane::connect(&file, "default").await?);
+        let mut namespaces = api.list(&Default::default()).await?.items;
+        namespaces.retain(|namespace| namespace.name_any().starts_with("laneway-"));
+        assert_eq!(namespaces.len(), 1);
+        // It stays listed, since this control plane has no controller manager to empty it.
+        assert!(namespaces[0].metadata.deletion_timestamp.is_some());
+        Ok(())
+    });
+    let run = Run::new("test").named_lanes(&plan.build().unwrap(), [("cluster", ())]);
+    tokio::runtime::Runtime::new().unwrap().block_on(run.into_future()).assert_passed();
+}
