@@ -34,6 +34,11 @@ pub enum ActivityKind {
     Unknown,
 }
 
+impl ActivityKind {
+    /// How the detail starts of the wait that stands for a call of `cx.run`.
+    pub(crate) const AWAITING_CHILDREN: &str = "waiting for the child lanes of";
+}
+
 impl fmt::Display for ActivityKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

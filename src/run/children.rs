@@ -141,7 +141,8 @@ impl PendingChildren {
         let call = self.call.as_ref()?;
         call.begun().open();
         let awaited = Arc::new(AwaitedChildren(format!(
-            "waiting for the child lanes of '{}'",
+            "{} '{}'",
+            ActivityKind::AWAITING_CHILDREN,
             call.run().name()
         )));
         let awaiting = Awaiting::begin(&self.cx, ActivityKind::Wait, awaited.clone(), &awaited.0);

@@ -32,6 +32,7 @@ pub fn main(fixture: &str) {
         "killed" => crate::kills::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
+        "listed" => tokio::runtime::Runtime::new().unwrap().block_on(listed()),
         "timeouts" => harness::main([Test::new("timeouts", timeouts)]),
         "waiting" => waiting(),
         #[cfg(target_os = "linux")]
@@ -153,6 +154,27 @@ async fn hostile() {
     let mut plan = Plan::<&str>::builder(TEXT);
     plan.step(TEXT, async |_| -> StepResult { bail!("{TEXT}") });
     assert!(!plan.build().unwrap().run([TEXT]).progress().await.passed());
+}
+
+/// The setup lists four lanes. Each has a known failure, then a child that waits until standard
+/// input closes.
+async fn listed() {
+    let mut pool = Plan::<&str>::builder("pool");
+    pool.step("scale", async |_| pending::<StepResult>().await);
+    let pool = pool.build().unwrap();
+    let mut plan = Plan::<u32>::builder("cluster");
+    plan.step("tag", async |_| -> StepResult { bail!("error 409") })
+        .known_failure("tags clash", |_| true)
+        .keep_going();
+    plan.step("pools", async move |cx| cx.run(pool.run(["spot"])).await);
+    let mut setup = Plan::<()>::builder("hub");
+    setup.step("start", async |_| {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Ok(())
+    });
+    let closed = tokio::task::spawn_blocking(|| std::io::stdin().read_to_end(&mut Vec::new()));
+    let run = Run::new("listed").setup(&setup.build().unwrap()).progress().cancel_on(closed);
+    assert!(!run.lanes_from(&plan.build().unwrap(), async |_| Ok(1..=4)).await.passed());
 }
 
 /// One lane passes, one waits, and one queues behind it, until standard input closes.

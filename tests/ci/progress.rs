@@ -8,6 +8,7 @@ tests![
     ten_thousand_failures_take_a_bounded_number_of_lines,
     control_characters_do_not_get_through,
     an_occasional_line_tells_what_is_awaited,
+    a_known_failure_is_told_once_and_children_come_before_their_parents,
     a_closed_stream_does_not_disturb_the_run,
     the_drawing_thread_ends_with_its_run,
 ];
@@ -44,6 +45,21 @@ fn an_occasional_line_tells_what_is_awaited() {
     assert_eq!(line_with("STOP"), "STOP the run was cancelled");
     assert!(line_with("'pools' cancelled after").ends_with(": 2 cancelled, 1 passed"));
     running.end().exits(0);
+}
+
+fn a_known_failure_is_told_once_and_children_come_before_their_parents() {
+    let job = Job::new();
+    let mut running = job.start("listed", &[], &[]);
+    let lines = BufReader::new(running.child().stderr.take().unwrap()).lines();
+    let lines: Vec<_> =
+        lines.map_while(Result::ok).take_while(|line| !line.contains("and 5 more")).collect();
+    drop(running.child().stdin.take());
+    running.end().exits(0);
+
+    assert_eq!(lines[0], "'listed' started");
+    let count = |part| lines.iter().filter(|line| line.contains(part)).count();
+    assert_eq!((count("KNOWN"), count("known: tags clash")), (1, 1), "{lines:#?}");
+    assert!(lines.iter().rev().take(3).all(|line| line.ends_with("/spot: 'scale'")), "{lines:#?}");
 }
 
 fn a_closed_stream_does_not_disturb_the_run() {

@@ -3,9 +3,9 @@
 use foldhash::HashMap;
 
 use crate::report::{Event, EventKind, Failure, FailureKind, Role};
-use crate::text::{Block, bounded, few_lines};
+use crate::text::{Block, Brief, bounded, few_lines};
 
-/// How many like failures are shown.
+/// How many like failures are shown, unless they are known.
 const ALIKE: usize = 10;
 /// How many failures are shown, of those that are final and again of the rest.
 const MOST: usize = 50;
@@ -72,7 +72,8 @@ impl Allowance {
             return None;
         }
         let alike = self.alike.entry(failure.fingerprint()).or_default();
-        if *alike == ALIKE {
+        let most_alike = if failure.known_reason().is_some() { 1 } else { ALIKE };
+        if *alike >= most_alike {
             return None;
         }
         *alike += 1;
@@ -82,9 +83,12 @@ impl Allowance {
         let few = few_lines(&whole, LINES);
         let lines: Vec<_> = few.lines().map(|line| bounded(&line, 400)).collect();
         let mut text = lines.join("\n");
+        if let Some(reason) = failure.known_reason() {
+            text += &format!("\n  known: {}", Brief(reason, 300));
+        }
         if self.shown == MOST {
             text += "\n  (any more are only in the report)";
-        } else if *alike == ALIKE {
+        } else if *alike == most_alike {
             text += "\n  (any more like this are only in the report)";
         }
         Some(Block(&text, 4).to_string())

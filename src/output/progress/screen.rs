@@ -40,7 +40,11 @@ impl Screen {
         let no_colour = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let colour = live.is_some() && !no_colour && console::colors_enabled_stderr();
         if live.is_none() {
-            print_above(&format!("'{}' started: {}", frame.name, Count(frame.lanes, "lane")));
+            print_above(&match frame.lanes {
+                // Its setup may yet list some.
+                0 => format!("'{}' started", frame.name),
+                lanes => format!("'{}' started: {}", frame.name, Count(lanes, "lane")),
+            });
         }
         Self { live, colour, pause: FIRST_PAUSE }
     }

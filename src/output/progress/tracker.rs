@@ -93,9 +93,15 @@ impl Tracker {
     pub(super) fn frame(&self, waited: Duration, rows: usize) -> Frame {
         let elapsed = if self.verdict.is_some() { self.clock } else { self.clock.max(waited) };
         let operations = self.running.iter().flat_map(|(lane, operations)| {
-            // Whoever holds up a queue says more than those who stand in it.
+            // Whoever holds up a queue says more than those who stand in it, and a child more
+            // than its parent.
             operations.iter().map(move |(who, operation)| {
-                ((operation.attempt == 0, operation.serial), lane, who, operation)
+                (
+                    (operation.attempt == 0 || operation.awaits_children(), operation.serial),
+                    lane,
+                    who,
+                    operation,
+                )
             })
         });
         let mut operations: Vec<_> = operations.collect();
@@ -176,6 +182,11 @@ fn is_waiting(activity: &Activity) -> bool {
 }
 
 impl Operation {
+    fn awaits_children(&self) -> bool {
+        let mut details = self.waits.values().filter_map(|(_, detail)| detail.as_deref());
+        details.any(|detail| detail.starts_with(ActivityKind::AWAITING_CHILDREN))
+    }
+
     fn describe(&self, lane: &LaneId, origin: Origin, name: &str) -> String {
         let mut text = format!("{}: ", bounded(lane, 200));
         if origin != Origin::Step {

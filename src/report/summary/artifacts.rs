@@ -1,6 +1,7 @@
 //! Artifacts in the summary. It quotes their text, since a CI log may be all that its reader has.
 
 use std::fmt::{self, Formatter};
+use std::path::{Path, PathBuf};
 
 use smol_str::SmolStr;
 
@@ -37,10 +38,8 @@ pub(super) fn list(
 ) -> fmt::Result {
     let Some(first) = all.first() else { return Ok(()) };
     write!(f, "\n    {label}")?;
-    // A lane's artifacts are under one folder, two levels below the report's.
-    if let (Some(folder), Some(path)) = (&first.folder, &first.path) {
-        let lanes = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/').take(2);
-        let folder = lanes.fold(folder.to_path_buf(), |folder, part| folder.join(part));
+    let home = lane_folder(first);
+    if let Some(folder) = &home {
         write!(f, ", in {}", Plain(&folder.to_string_lossy()))?;
     }
     f.write_str(":")?;
@@ -53,13 +52,26 @@ pub(super) fn list(
     for ((artifact, quote), share) in all.iter().zip(&quotes).zip(shares) {
         let size = Count(artifact.size() as usize, "byte");
         let cut = if artifact.cut_from().is_some() { ", cut" } else { "" };
-        write!(f, "\n      {} ({size}{cut})", Plain(artifact.name()))?;
+        write!(f, "\n      {} ({size}{cut}", Plain(artifact.name()))?;
+        // What the hooks of a parent or a setup attach is in that lane's folder.
+        let elsewhere = lane_folder(artifact).filter(|folder| Some(folder) != home.as_ref());
+        if let Some(name) = elsewhere.as_deref().and_then(Path::file_name) {
+            write!(f, ", in ../{}", Plain(&name.to_string_lossy()))?;
+        }
+        f.write_str(")")?;
         quote.write(f, share)?;
     }
     match all.len().saturating_sub(NAMED) {
         0 => Ok(()),
         more => write!(f, "\n      and {} more", Number(more)),
     }
+}
+
+/// A lane's artifacts are under one folder, two levels below the report's.
+fn lane_folder(artifact: &Artifact) -> Option<PathBuf> {
+    let (folder, path) = (artifact.folder.as_ref()?, artifact.path.as_ref()?);
+    let parts = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/').take(2);
+    Some(parts.fold(folder.to_path_buf(), |folder, part| folder.join(part)))
 }
 
 /// Deals out `lines` one at a time, so that what a short text leaves goes to the longer ones, and
