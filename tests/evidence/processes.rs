@@ -85,7 +85,8 @@ fn an_unasked_exit_fails_the_lane_then_and_there() {
         let report = real(dir.run(plan));
         let failure = report.failure().unwrap();
         assert_eq!((failure.name(), failure.location().unwrap().0), ("server", file!()));
-        assert_says(failure.message(), &[said, "out of memory"]);
+        assert!(failure.message().starts_with(&format!("the process {said}, unasked: `sh ")));
+        assert_says(failure.message(), &["out of memory"]);
         assert_says(evidence(failure, "server.log"), &[said, "out of memory"]);
         assert_eq!(report.lanes()[0].failures().len(), 1, "{report}");
         assert!(!dir.runs("id"));

@@ -107,7 +107,8 @@ impl Server {
         select(pin!(self.group.leaderless()), pin!(control.ending().opened())).await;
         let Some(status) = self.group.unasked_exit() else { return Ok(()) };
         at_real_pace(self.group.caught_up()).await;
-        let mut message = format!("`{}` {}, unasked", self.line, HowItEnded(status));
+        // A server's command line is long, and what follows it is cut from one-line accounts.
+        let mut message = format!("the process {}, unasked: `{}`", HowItEnded(status), self.line);
         let output = self.log.last_lines(LAST_LINES);
         if !output.is_empty() {
             message += &format!("; its last output was:\n{output}");
