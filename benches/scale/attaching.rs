@@ -3,7 +3,6 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,7 +18,7 @@ const BY_HAND: &str = "by-hand";
 pub fn large_log() -> Result<()> {
     let table = Table::new(
         "Attaching the whole of a log of 1 GB, in which one line in 1,000 has a secret",
-        &["time", "MB/s", "/ by hand", "peak"],
+        &["CPU time", "MB/s", "/ by hand", "peak"],
     );
     let dir = tempfile::tempdir()?;
     let log = dir.path().join("server.log");
@@ -45,11 +44,10 @@ pub fn large_log() -> Result<()> {
     Ok(())
 }
 
-/// Answers with the time and the process's peak.
+/// Answers with the processor's time and the process's peak.
 pub fn sample(log: &Path, count: &str, length: &str) -> Result<()> {
     let out = tempfile::tempdir_in(log.parent().context("the log has no folder")?)?;
     let runtime = contender::runtime();
-    let started = Instant::now();
     let (outcome, peak) = memory::peak_during(|| {
         if count == BY_HAND {
             return Ok(copy_by_hand(log, &out.path().join("copy"))?);
@@ -63,11 +61,20 @@ pub fn sample(log: &Path, count: &str, length: &str) -> Result<()> {
         let report = contender::drive(&runtime, run.into_future()).into_result().map(drop);
         anyhow::Ok(report?)
     })?;
-    let took = started.elapsed();
+    let took = cpu_seconds()?;
     outcome?;
     ensure!(fs::read_dir(&out)?.next().is_some(), "nothing was written");
-    child::answer(&[took.as_secs_f64(), peak]);
+    child::answer(&[took, peak]);
     Ok(())
+}
+
+/// This process's user and system time, which neither the disk nor a busy machine adds to.
+fn cpu_seconds() -> Result<f64> {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string("/proc/self/stat")?;
+    let fields = stat.rsplit_once(") ").context("/proc/self/stat names no program")?.1.split(' ');
+    let ticks = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks / TICKS_A_SECOND)
 }
 
 fn copy_by_hand(from: &Path, to: &Path) -> io::Result<()> {

@@ -72,10 +72,15 @@ impl Matcher {
 
     /// Where the longest end of `bytes` starts that more bytes could make into one of the strings.
     pub(super) fn unfinished(&self, bytes: &[u8]) -> Option<usize> {
-        (bytes.len().saturating_sub(self.longest)..bytes.len()).find(|&start| {
+        // Such an end starts with one of the prefixes, or is too short to have one.
+        let from = bytes.len().saturating_sub(self.longest);
+        let long = self.prefixes.find_overlapping_iter(&bytes[from..]).map(|it| from + it.start());
+        let short = bytes.len().saturating_sub(PREFIX)..bytes.len();
+        let is_unfinished = |&start: &usize| {
             let end = &bytes[start..];
             let next = self.strings.partition_point(|string| **string <= *end);
             self.strings.get(next).is_some_and(|string| string.starts_with(end))
-        })
+        };
+        long.chain(short).filter(is_unfinished).min()
     }
 }
