@@ -37,6 +37,9 @@ struct Args {
     /// Use an operator that adds the replacement before it removes the dead member
     #[arg(long = "break")]
     broken: bool,
+    /// Fail at each step in turn, to try the hooks and cleanups
+    #[arg(long, conflicts_with_all = ["clusters", "broken"])]
+    rehearse: bool,
     #[command(flatten)]
     output: support::Output,
 }
@@ -47,11 +50,15 @@ async fn main() -> Result<ExitCode> {
     etcd::require()?;
 
     let order = if args.broken { Order::AddFirst } else { Order::RemoveFirst };
-    let clusters = (1..=args.clusters.get())
-        .map(|n| Cluster::new(format!("cluster-{n}"), order))
-        .collect::<Result<Vec<_>>>()?;
-
-    let run = plan::replace_member()?.run(clusters);
+    let plan = plan::replace_member()?;
+    let run = if args.rehearse {
+        // A panic here fails the run before it starts.
+        plan.rehearse(|step| Cluster::new(step.to_owned(), order).unwrap()).concurrency(4)
+    } else {
+        let clusters =
+            (1..=args.clusters.get()).map(|n| Cluster::new(format!("cluster-{n}"), order));
+        plan.run(clusters.collect::<Result<Vec<_>>>()?)
+    };
     let report = args.output.run("etcd_scaling", run).await;
     Ok(support::exit_code(report.passed()))
 }

@@ -34,6 +34,9 @@ struct Args {
     /// Cancel the other pools once this many have failed
     #[arg(long, value_name = "N")]
     max_failures: Option<NonZeroUsize>,
+    /// Fail at each step in turn, to try the hooks and cleanups
+    #[arg(long, conflicts_with_all = ["pools", "broken"])]
+    rehearse: bool,
     #[command(flatten)]
     output: support::Output,
 }
@@ -47,7 +50,11 @@ async fn main() -> Result<ExitCode, PlanError> {
         Pool::new(index, name, broken)
     });
 
-    let mut run = plan::scale_pools()?.run(pools);
+    let plan = plan::scale_pools()?;
+    let mut run = match args.rehearse {
+        true => plan.rehearse(|step| Pool::new(1, format!("pool for {step}"), false)),
+        false => plan.run(pools),
+    };
     if let Some(lanes) = args.concurrency {
         run = run.concurrency(lanes.get());
     }

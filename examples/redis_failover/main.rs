@@ -35,6 +35,9 @@ struct Args {
     /// The servers' password [default: a random one]
     #[arg(long, value_name = "TEXT")]
     password: Option<String>,
+    /// Fail at each step in turn, to try the hooks and cleanups
+    #[arg(long, conflicts_with_all = ["broken"])]
+    rehearse: bool,
     #[command(flatten)]
     output: support::Output,
 }
@@ -47,8 +50,12 @@ async fn main() -> Result<ExitCode> {
 
     let password =
         args.password.unwrap_or_else(|| format!("{:016x}", RandomState::new().hash_one(())));
-    let site = Site::new(&password, args.broken)?;
-    let run = plan::failover()?.run([site]).redact(password);
-    let report = args.output.run("redis_failover", run).await;
+    let (plan, site) = (plan::failover()?, || Site::new(&password, args.broken));
+    let run = match args.rehearse {
+        // A panic here fails the run before it starts.
+        true => plan.rehearse(|_step| site().unwrap()).concurrency(4),
+        false => plan.run([site()?]),
+    };
+    let report = args.output.run("redis_failover", run.redact(password)).await;
     Ok(support::exit_code(report.passed()))
 }

@@ -25,6 +25,9 @@ struct Args {
     /// A server whose settings the new version misreads (repeatable)
     #[arg(long = "break", value_name = "NAME", value_parser = FLEET)]
     broken: Vec<String>,
+    /// Fail at each step in turn, to try the hooks and cleanups
+    #[arg(long, conflicts_with_all = ["broken"])]
+    rehearse: bool,
     #[command(flatten)]
     output: support::Output,
 }
@@ -33,6 +36,10 @@ struct Args {
 async fn main() -> Result<ExitCode, PlanError> {
     let args = Args::parse();
     let fleet = FLEET.map(|name| Server::new(name.into(), args.broken.iter().any(|it| it == name)));
-    let report = args.output.run("rolling_upgrade", plan::rolling_upgrade(fleet)?).await;
+    let run = match args.rehearse {
+        true => plan::upgrade()?.rehearse(|step| Server::new(format!("server for {step}"), false)),
+        false => plan::rolling_upgrade(fleet)?,
+    };
+    let report = args.output.run("rolling_upgrade", run).await;
     Ok(support::exit_code(report.passed()))
 }

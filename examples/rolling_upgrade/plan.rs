@@ -7,6 +7,11 @@ use laneway::{Cx, Handle, Plan, PlanBuilder, PlanError, Run, StepResult, Wave, e
 use crate::fleet::{NEW, OLD, Server};
 
 pub fn rolling_upgrade(fleet: impl IntoIterator<Item = Server>) -> Result<Run, PlanError> {
+    // The canary, a quarter of the fleet, and the rest. A wave with a failure is the last.
+    Ok(upgrade()?.run(fleet).waves([Wave::Lanes(1), Wave::Percent(25)]))
+}
+
+pub fn upgrade() -> Result<Plan<Server>, PlanError> {
     let mut plan = Plan::<Server>::builder("upgrade");
 
     plan.group("before", verify);
@@ -36,8 +41,7 @@ pub fn rolling_upgrade(fleet: impl IntoIterator<Item = Server>) -> Result<Run, P
         Ok(cx.attach_json("server.json", &cx.target().state().await)?)
     });
 
-    // The canary, a quarter of the fleet, and the rest. A wave with a failure is the last.
-    Ok(plan.build()?.run(fleet).waves([Wave::Lanes(1), Wave::Percent(25)]))
+    plan.build()
 }
 
 /// Soft checks: one that fails does not hide what the other would find.

@@ -22,13 +22,23 @@ use cloud::Cluster;
 /// Shows a naive plan losing an update, then a careful one passing. Exits with 0 if both happen.
 #[derive(Parser)]
 struct Args {
+    /// Fail at each step in turn, to try the hooks and cleanups
+    #[arg(long)]
+    rehearse: bool,
     #[command(flatten)]
     output: support::Output,
 }
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
-    let Args { output } = Args::parse();
+    let Args { rehearse, output } = Args::parse();
+    if rehearse {
+        let pools = plan::careful()?.rehearse(|_step| Cluster::new("cluster").pools(1).remove(0));
+        let pools = output.run("swallowed_update/careful", pools).await;
+        let tags = plan::tags()?.rehearse(|_step| Cluster::new("cluster"));
+        let tags = output.run("swallowed_update/tags", tags).await;
+        return Ok(support::exit_code(pools.passed() && tags.passed()));
+    }
 
     println!("1. The naive plan writes while a pool is busy, and is expected to time out.\n");
     let run = plan::naive()?.run(Cluster::new("cluster-1").pools(3));

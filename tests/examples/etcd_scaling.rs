@@ -76,3 +76,9 @@ fn a_second_signal_gives_up_the_cleanups_and_still_leaves_nothing() {
     }
     assert!(!process.exits_with(1).report(NAME).passed());
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn its_plan_passes_a_rehearsal() {
+    example(NAME).start(&["--rehearse"]).exits_with(0).assert_rehearsed(NAME, 10);
+}

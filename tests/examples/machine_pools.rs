@@ -65,3 +65,8 @@ fn ctrl_c_cancels_the_run_and_still_reports() {
     assert_eq!(report.lane("scale pools", "pool-2").unwrap().status(), Status::Cancelled);
     assert_eq!(report.count(Status::Failed), 0);
 }
+
+#[test]
+fn its_plan_passes_a_rehearsal() {
+    example(NAME).start(&["--rehearse"]).exits_with(0).assert_rehearsed(NAME, 4);
+}

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use laneway::{Failure, Report};
+use laneway::{Failure, Report, Status};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -123,6 +123,16 @@ impl Process {
         assert_eq!(self.output().lines().last(), Some(last_line.as_str()));
         assert!(read(&page).contains("<html"));
         assert!(read(&dir.join("junit.xml")).contains("<testcase"));
+    }
+
+    /// Checks that the run called `name` is a rehearsal, in which that many lanes passed after a snapshot.
+    #[track_caller]
+    pub fn assert_rehearsed(&self, name: &str, lanes: usize) {
+        let report = self.report(name);
+        let own = report.lanes().iter().filter(|lane| lane.parent().is_none());
+        let passed =
+            own.filter(|lane| lane.status() == Status::Passed && !lane.snapshots().is_empty());
+        assert_eq!((report.is_rehearsal(), passed.count()), (true, lanes), "{report}");
     }
 
     /// The stored report of the run called `name`.

@@ -47,3 +47,9 @@ fn the_summary_has_the_cause_and_no_file_has_the_password() {
         assert!(!String::from_utf8_lossy(&content).contains(PASSWORD), "{file:?}");
     }
 }
+
+#[test]
+#[ignore = "needs redis-server"]
+fn its_plan_passes_a_rehearsal() {
+    example(NAME).start(&["--rehearse"]).exits_with(0).assert_rehearsed(NAME, 8);
+}

@@ -58,3 +58,8 @@ fn a_broken_canary_spares_the_rest_of_the_fleet() {
     assert_eq!(server(&report, "web-1").status(), Status::Failed);
     assert_eq!(report.count(Status::NotRun), 7);
 }
+
+#[test]
+fn its_plan_passes_a_rehearsal() {
+    example(NAME).start(&["--rehearse"]).exits_with(0).assert_rehearsed(NAME, 7);
+}

@@ -21,3 +21,10 @@ fn the_naive_plan_loses_an_update_and_the_careful_one_passes() {
     assert_eq!(careful.count(Status::Passed), 4);
     assert!(careful.lane("cluster tags", "cluster-2").is_some());
 }
+
+#[test]
+fn the_plans_that_pass_also_pass_a_rehearsal() {
+    let process = example("swallowed_update").start(&["--rehearse"]).exits_with(0);
+    process.assert_rehearsed("swallowed_update/careful", 1);
+    process.assert_rehearsed("swallowed_update/tags", 1);
+}
