@@ -136,10 +136,8 @@ impl LaneShared {
 
     #[inline]
     pub(crate) fn note_if_rehearsed(&self) {
-        if let Some(plan) = &self.run().rules().rehearsed
-            && Arc::ptr_eq(plan, &self.id().outline)
-            && self.run().depth() == 0
-        {
+        let mut plans = self.run().rules().rehearsed.iter();
+        if plans.any(|plan| Arc::ptr_eq(plan, &self.id().outline)) && self.run().depth() == 0 {
             self.flags.fetch_or(IS_REHEARSED, SeqCst);
         }
     }

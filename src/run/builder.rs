@@ -130,7 +130,7 @@ impl Run {
     pub(super) fn rerun_context(&self) -> RerunContext<'_> {
         let Self { name, lanes, monitors, setup, strictness, .. } = self;
         let setup = setup.plan().map(|plan| &*plan.outline);
-        let (lanes, is_rehearsal) = (lanes.reports(), self.rules.rehearsed.is_some());
+        let (lanes, is_rehearsal) = (lanes.reports(), self.rules.is_rehearsal());
         RerunContext { name, lanes, monitors, setup, strictness: *strictness, is_rehearsal }
     }
 }

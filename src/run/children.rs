@@ -112,7 +112,7 @@ fn check(run: &Run, state: &RunState) -> Result<(), String> {
         (run.rules.freeze_on_failure, "freeze_on_failure"),
         (run.rules.max_snapshots.is_some(), "max_snapshots"),
         (run.rules.without_panic_hook, "without_panic_hook"),
-        (run.rules.rehearsed.is_some(), "rehearse"),
+        (run.rules.is_rehearsal(), "rehearse"),
         (run.strictness.warnings, "fail_on_warnings"),
         (run.signals.has(StopCause::Aborted), "abort_on"),
     ];

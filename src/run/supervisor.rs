@@ -29,7 +29,7 @@ pub(super) fn blank_report(run: &Run) -> Report {
     let started = Timestamp::try_from(std::time::SystemTime::now()).unwrap_or_default();
     let (name, selection, plans) =
         (run.name.as_str().into(), Selection::default(), Default::default());
-    let rehearsal = run.rules.rehearsed.is_some();
+    let rehearsal = run.rules.is_rehearsal();
     Report::new(Header { name, started, seed, selection, plans, rehearsal })
 }
 

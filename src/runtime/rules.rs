@@ -23,11 +23,16 @@ pub(crate) struct Rules {
     pub(crate) snapshot_on_cancel: bool,
     pub(crate) keep_on_failure: bool,
     pub(crate) without_panic_hook: bool,
-    /// In a rehearsal, the plan whose lanes fail on purpose.
-    pub(crate) rehearsed: Option<Arc<Outline>>,
+    /// In a rehearsal, the plans whose lanes fail on purpose.
+    pub(crate) rehearsed: Vec<Arc<Outline>>,
 }
 
 impl Rules {
+    #[inline]
+    pub(crate) fn is_rehearsal(&self) -> bool {
+        !self.rehearsed.is_empty()
+    }
+
     /// The rules for child lanes that were given these, inside a run that has `outer`.
     pub(super) fn within(self, outer: &Self) -> Self {
         Self {

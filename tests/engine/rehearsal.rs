@@ -157,6 +157,24 @@ fn only_the_plans_own_lanes_fail_on_purpose_and_the_setups_hooks_run() {
 }
 
 #[test]
+fn several_plans_are_rehearsed_on_targets_from_one_setup() {
+    let mut setup = Plan::<()>::builder("setup");
+    let hub = setup.step("start", async |_| Ok("hub")).handle();
+    let mut run = Run::new("rehearsal").setup(&setup.build().unwrap());
+    for name in ["one", "other"] {
+        let mut plan = Plan::<String>::builder(name);
+        plan.step("a", |_| pass(0));
+        plan.step("b", |_| pass(0));
+        plan.snapshot("hook", |cx, failure| say(format!("{} at {}", cx.target(), failure.name())));
+        let target = async move |cx: laneway::Cx<()>, step| Ok(format!("{}/{step}", *cx.get(hub)?));
+        run = run.rehearse_from(&plan.build().unwrap(), target);
+    }
+    let ran = run.concurrency(1).go();
+    assert_eq!(ran.trace, "0 hub/a at a, 0 hub/b at b, 0 hub/a at a, 0 hub/b at b");
+    assert!(ran.passed() && ran.is_rehearsal());
+}
+
+#[test]
 fn a_rehearsal_cannot_be_a_steps_child_lanes() {
     let (mut plan, inner) = (plan(), with_cleanup(plan()).build().unwrap());
     plan.step("a", async move |cx| cx.run(inner.rehearse(|_| 1)).await);

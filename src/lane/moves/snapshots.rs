@@ -170,7 +170,7 @@ pub(super) fn hook_failed(lane: &mut Lane, by: Actor, error: StepError, kind: Op
     let mut failure = new_failure(lane, by, error, lane.run().now());
     let facts = failure.facts_mut();
     facts.kind = kind.unwrap_or(facts.kind);
-    let counts = lane.run().rules().rehearsed.is_some() && facts.kind != FailureKind::Cancelled;
+    let counts = lane.run().rules().is_rehearsal() && facts.kind != FailureKind::Cancelled;
     (facts.is_final, facts.snapshot) = (counts, current_entry(lane));
     lane.recorder().add(failure.clone());
     if counts {

@@ -1,5 +1,7 @@
 //! Trying a plan's hooks and cleanups before a real failure does.
 
+use crate::cx::Cx;
+use crate::error::StepResult;
 use crate::plan::Plan;
 use crate::run::builder::Run;
 
@@ -31,7 +33,48 @@ impl<T: Send + Sync + 'static> Plan<T> {
         let steps = self.compiled.outline.steps.iter();
         let mut run =
             Run::new(self.name()).named_lanes(self, steps.map(|step| (&**step, target(step))));
-        run.rules.rehearsed = Some(self.compiled.outline.clone());
+        run.rules.rehearsed.push(self.compiled.outline.clone());
         run
+    }
+}
+
+impl Run {
+    /// Adds a [rehearsal](Plan::rehearse) of `plan`, for targets that need the run's
+    /// [setup](Self::setup). Each call adds a plan, and the whole run is then a rehearsal.
+    ///
+    /// `target` is called as for [`lanes_from`](Self::lanes_from), but once with each step's name.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// use laneway::{Plan, Run};
+    ///
+    /// let mut setup = Plan::<()>::builder("hub");
+    /// let hub = setup.step("start", async |_cx| Ok("hub.test")).handle();
+    /// let mut plan = Plan::<String>::builder("cluster");
+    /// plan.step("create", async |_cx| Ok(()));
+    ///
+    /// let run = Run::new("rehearsal")
+    ///     .setup(&setup.build()?)
+    ///     .rehearse_from(&plan.build()?, async move |cx, step| Ok(format!("{}/{step}", *cx.get(hub)?)));
+    /// run.await.assert_passed();
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn rehearse_from<T, F, Fut>(mut self, plan: &Plan<T>, target: F) -> Self
+    where
+        T: Send + Sync + 'static,
+        F: FnOnce(Cx<()>, String) -> Fut + Clone + Send + 'static,
+        Fut: Future<Output = StepResult<T>> + Send + 'static,
+    {
+        let outline = plan.compiled.outline.clone();
+        self.rules.rehearsed.push(outline.clone());
+        self.named_lanes_from(plan, async move |cx| {
+            let mut lanes = Vec::new();
+            for step in &outline.steps {
+                let made = target.clone()(cx.clone(), step.to_string());
+                lanes.push((step.to_string(), made.await?));
+            }
+            Ok(lanes)
+        })
     }
 }
