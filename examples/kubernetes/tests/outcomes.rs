@@ -16,7 +16,7 @@ use std::sync::{LazyLock, Mutex};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
-use laneway::{CleanupStatus, Plan, Run, Status};
+use laneway::{CleanupStatus, Plan, Run, Status, StepResult};
 
 use program::{Process, Program, json_artifact};
 
@@ -158,24 +158,56 @@ fn a_sweep_removes_what_sigkill_leaves() {
     killed.assert_nothing_is_left();
 }
 
-#[test]
-fn given_a_kubeconfig_it_uses_that_cluster_and_deletes_its_namespace() {
+/// Runs `test` with the kubeconfig of an API server that outlives the suite.
+fn on_a_given_cluster<Fut>(test: impl Fn(String) -> Fut + Copy + Send + Sync + 'static)
+where
+    Fut: Future<Output = StepResult> + Send + 'static,
+{
     let _turn = TURN.lock();
     let mut plan = Plan::<()>::builder("given a kubeconfig");
     let file = plan.step("start the servers", control_plane::start).handle();
-    plan.step("run the suite", async move |cx| {
-        let file = cx.get(file)?;
-        let suite = suite(&[("E2E_KUBECONFIG", file.to_str().unwrap())]);
-        suite.with_empty_path().start(&["clusters"]).exits_with(0);
-
-        let api = Api::<Namespace>::all(control_plane::connect(&file, "default").await?);
-        let mut namespaces = api.list(&Default::default()).await?.items;
-        namespaces.retain(|namespace| namespace.name_any().starts_with("laneway-"));
-        assert_eq!(namespaces.len(), 1);
-        // It stays listed, since this control plane has no controller manager to empty it.
-        assert!(namespaces[0].metadata.deletion_timestamp.is_some());
-        Ok(())
-    });
+    plan.step("run the suite", async move |cx| test(cx.get(file)?.display().to_string()).await);
     let run = Run::new("test").named_lanes(&plan.build().unwrap(), [("cluster", ())]);
     tokio::runtime::Runtime::new().unwrap().block_on(run.into_future()).assert_passed();
+}
+
+/// How many of the suite's namespaces are alive, and how many are deleted. Those stay listed, since
+/// this control plane has no controller manager to empty them.
+async fn namespaces(kubeconfig: &str) -> StepResult<(usize, usize)> {
+    let api = Api::<Namespace>::all(control_plane::connect(kubeconfig.as_ref(), "default").await?);
+    let mut all = api.list(&Default::default()).await?.items;
+    all.retain(|namespace| namespace.name_any().starts_with("laneway-"));
+    let deleted = all.iter().filter(|one| one.metadata.deletion_timestamp.is_some()).count();
+    Ok((all.len() - deleted, deleted))
+}
+
+#[test]
+fn given_a_kubeconfig_it_uses_that_cluster_and_deletes_its_namespace() {
+    on_a_given_cluster(async |file: String| {
+        suite(&[("E2E_KUBECONFIG", &file)]).with_empty_path().start(&["clusters"]).exits_with(0);
+        assert_eq!(namespaces(&file).await?, (0, 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn one_sweep_deletes_the_namespace_that_sigkill_leaves_on_a_given_cluster() {
+    on_a_given_cluster(async |file: String| {
+        let stages = ["install the definitions", "create pools", "is ready", "scale down"];
+        for (kills, stage) in stages.into_iter().enumerate() {
+            let mut killed = suite(&[("E2E_KUBECONFIG", &file)]).start(&["clusters"]);
+            killed.wait_for_event(CLUSTERS, &format!(r#""step":"{stage}""#));
+            killed.signal("KILL");
+            killed.wait();
+            assert_eq!(namespaces(&file).await?, (1, kills));
+
+            let reports = killed.path("out");
+            for said in ["The sweep removed 1 resource.", "The sweep removed 0 resources."] {
+                let sweep = suite(&[("LANEWAY_SWEEP", reports.to_str().unwrap())]);
+                sweep.start(&[]).exits_with(0).assert_printed(said);
+                assert_eq!(namespaces(&file).await?, (0, kills + 1));
+            }
+        }
+        Ok(())
+    });
 }

@@ -1,8 +1,8 @@
 //! The first test: a lane for each cluster, and within it a child lane for each of its pools.
 
-use kube::Api;
 use kube::api::{DeleteParams, ListParams, PostParams};
-use laneway::{Cx, Plan, Run, StepResult, ensure, ensure_eq};
+use kube::{Api, Client};
+use laneway::{Cx, Handle, Plan, PlanError, Run, StepResult, ensure, ensure_eq};
 use laneway_kubernetes::{CLUSTER_LABEL, Cluster, ClusterSpec, Fault, Pool};
 
 use crate::object::{LIMIT, Object, attach_object, create};
@@ -21,6 +21,19 @@ pub async fn run() -> StepResult<Run> {
         );
     }
     let (setup, client) = setup::plan()?;
+    let plan = plan(client, size, broken)?;
+    let clusters = async move |cx: Cx<()>| {
+        let client = cx.get(client)?;
+        Ok(CLUSTERS.map(|name| Object::new(&client, Cluster::new(name, ClusterSpec::default()))))
+    };
+    Ok(Run::new("clusters").setup(&setup).lanes_from(&plan, clusters).progress())
+}
+
+pub fn plan(
+    client: Handle<Client>,
+    size: usize,
+    broken: Option<String>,
+) -> Result<Plan<Object<Cluster>>, PlanError> {
     let scale = pools::plan()?;
 
     let mut plan = Plan::<Object<Cluster>>::builder("cluster");
@@ -56,12 +69,7 @@ pub async fn run() -> StepResult<Run> {
     });
     // It also runs at the first failure of one of this cluster's pools.
     plan.snapshot("cluster", attach_object);
-
-    let clusters = async move |cx: Cx<()>| {
-        let client = cx.get(client)?;
-        Ok(CLUSTERS.map(|name| Object::new(&client, Cluster::new(name, ClusterSpec::default()))))
-    };
-    Ok(Run::new("clusters").setup(&setup).lanes_from(&plan.build()?, clusters).progress())
+    plan.build()
 }
 
 fn pool_names(cluster: &str, size: usize) -> impl Iterator<Item = String> {

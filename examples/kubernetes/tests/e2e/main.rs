@@ -6,6 +6,7 @@ mod control_plane;
 mod etcd;
 mod object;
 mod pools;
+mod rehearsal;
 #[path = "../../../support/server.rs"]
 mod server;
 mod settings;
@@ -18,6 +19,7 @@ fn main() {
     let tests = [
         Test::new("clusters", clusters::run),
         Test::new("swallowed_update", swallowed_update::run),
+        Test::new("rehearsal", rehearsal::run),
     ];
     harness::main(
         tests.map(|test| test.sweeps::<control_plane::Folder>().sweeps::<setup::Sandbox>()),

@@ -54,7 +54,7 @@ fn naive() -> Result<Plan<Object<Pool>>, PlanError> {
 }
 
 /// Writes nothing while the pool is busy, and trusts only what it observes.
-fn careful() -> Result<Plan<Object<Pool>>, PlanError> {
+pub fn careful() -> Result<Plan<Object<Pool>>, PlanError> {
     let mut plan = Plan::<Object<Pool>>::builder("careful pools");
     plan.step_timeout(3 * LIMIT);
     // Beside other pools, but never beside the tags.
@@ -78,7 +78,7 @@ fn careful() -> Result<Plan<Object<Pool>>, PlanError> {
 }
 
 /// Has the cluster to itself while its tags change.
-fn tags() -> Result<Plan<Object<Cluster>>, PlanError> {
+pub fn tags() -> Result<Plan<Object<Cluster>>, PlanError> {
     let mut plan = Plan::<Object<Cluster>>::builder("cluster tags");
     plan.step_timeout(3 * LIMIT);
     plan.step("create", create);
