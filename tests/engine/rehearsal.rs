@@ -131,6 +131,20 @@ fn siblings_are_seen_alive_and_then_cancelled_and_barriers_open() {
 }
 
 #[test]
+fn child_lanes_that_the_rehearsed_failure_cuts_short_are_skipped() {
+    let (mut plan, mut child) = (plan(), with_cleanup(plan()));
+    child.step("slow", |_| pass(5));
+    let child = child.build().unwrap();
+    plan.step("children", async move |cx| cx.run(child.run([1])).await);
+    plan.step("quick", |_| pass(1)).needs_nothing();
+    let ran = rehearsal(plan).filter(|lane| lane.name() == "quick").go();
+    assert_eq!(
+        (ran.passed(), &*ran.statuses(), &*ran.trace),
+        (true, "passed, skipped", "1 cleanup")
+    );
+}
+
+#[test]
 fn a_step_that_keeps_going_does_so_without_those_that_need_it() {
     let mut plan = plan();
     let soft = plan.step("soft", |_| pass(0)).keep_going().handle();

@@ -21,7 +21,10 @@ pub(super) fn fail(lane: &mut Lane, key: JobKey, attempt: Attempt, output: Outpu
     snapshots::record(lane, failure);
     match lane.def(step).keeps_going() {
         true => lane.rare().soft.begin_stopping(step),
-        false => lane.halt(Halt::Hard),
+        false => {
+            lane.rare().outcome.rehearse();
+            lane.halt(Halt::Hard);
+        }
     }
     lane.recorder().end_activity(entry, Status::Passed, now);
     records::finish_step(lane, step, Status::Passed, None, now);

@@ -111,7 +111,9 @@ fn cancel_children(lane: &mut Lane, attempt: Attempt) {
     let (inherited, rare) = (lane.run().skip_reason().cloned(), lane.rare());
     let own =
         rare.soft.known(attempt.step).or(rare.outcome.skip_reason().filter(|_| halt == Halt::Skip));
-    let skip_reason = own.cloned().or(inherited);
+    let rehearsed =
+        || rare.outcome.is_rehearsed().then(|| "its parent was failed on purpose".into());
+    let skip_reason = own.cloned().or(inherited).or_else(rehearsed);
     for call in lane.children_of(attempt.id).into_iter().flat_map(|children| children.calls()) {
         skip_reason.iter().for_each(|reason| call.run().skip(reason.clone()));
         call.stop(StopLevel::Cancel, cause.unwrap_or(StopCause::Cancelled));

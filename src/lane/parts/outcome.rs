@@ -7,6 +7,7 @@ use crate::report::Status;
 pub(in crate::lane) struct LaneOutcome {
     failed: bool,
     cancelled: bool,
+    rehearsed: bool,
     /// How many failures were due a retry.
     flakes: u32,
     skipped: Option<Arc<str>>,
@@ -21,6 +22,15 @@ impl LaneOutcome {
     /// Notes that a cancellation cut something short.
     pub(in crate::lane) fn cancel(&mut self) {
         self.cancelled = true;
+    }
+
+    /// Notes that a rehearsed failure has stopped the lane.
+    pub(in crate::lane) fn rehearse(&mut self) {
+        self.rehearsed = true;
+    }
+
+    pub(in crate::lane) fn is_rehearsed(&self) -> bool {
+        self.rehearsed
     }
 
     /// Notes a failure that is due a retry.
