@@ -12,6 +12,7 @@ fn server<'a>(report: &'a Report, name: &str) -> &'a LaneReport {
 #[test]
 fn the_fleet_is_upgraded_wave_by_wave_in_spite_of_the_known_failure() {
     let process = example(NAME).start(&[]).exits_with(0);
+    process.assert_printed("WAVE 2 of 3, with 2 lanes");
     process.assert_printed("3 waves passed");
     process.assert_printed("known: 2.0 has no metrics page");
     process.assert_ends_with_page(NAME);

@@ -3,11 +3,11 @@
 use foldhash::HashMap;
 
 use crate::report::{Event, EventKind, Failure, FailureKind, Role};
-use crate::text::{Block, Brief, bounded, few_lines};
+use crate::text::{Block, Brief, Count, Number, bounded, few_lines};
 
 /// How many like failures are shown, unless they are known.
 const ALIKE: usize = 10;
-/// How many failures are shown, of those that are final and again of the rest.
+/// How many failures are shown, of those that are final again of the rest, and how many waves.
 const MOST: usize = 50;
 /// How many lines are shown of one failure, with its headline.
 const LINES: usize = 7;
@@ -42,6 +42,11 @@ impl AnnouncementFilter {
             EventKind::Blocking { text } if self.blocked < ALIKE => {
                 self.blocked += 1;
                 Some(Announcement { label: "WARN", is_bad: false, text: text.to_string() })
+            }
+            &EventKind::WaveStarted { wave, of, lanes } if wave <= MOST => {
+                let text =
+                    format!("{} of {}, with {}", Number(wave), Number(of), Count(lanes, "lane"));
+                Some(Announcement { label: "WAVE", is_bad: false, text })
             }
             EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
                 let (label, allowance) = match failure.role() {
