@@ -18,9 +18,9 @@ fn main() -> io::Result<()> {
 
     let mut random = fastrand::Rng::with_seed(1);
     for seed in 0..300 {
-        let mut bytes = [0; rig::BYTES];
+        let mut bytes = vec![0; rig::BYTES.max(rig::suite::BYTES)];
         random.fill(&mut bytes);
-        fs::write(engine.join(format!("seed-{seed}")), bytes)?;
+        fs::write(engine.join(format!("seed-{seed}")), &bytes)?;
 
         // With a folder, artifacts are stored by path. Without one, they are in the report.
         let mut scenario = Scenario::from_bytes(&bytes);
