@@ -37,6 +37,7 @@ impl ProgressObserver {
             EventKind::Failure(_)
             | EventKind::RetryAbandoned(_)
             | EventKind::Blocking { .. }
+            | EventKind::WaveStarted { .. }
             | EventKind::Stopping(_) => {
                 if let Some(drawing) = &mut *lock(&self.drawing) {
                     drawing.tell(event);
