@@ -75,7 +75,8 @@ fn what_a_hanging_step_has_done_reaches_the_disk_without_a_failure() {
         cx.note("last words");
         let noted = async || {
             let report = Report::load(&folder)?;
-            ensure!(report.lanes().first().is_some_and(|lane| !lane.notes().is_empty()));
+            // A note does not wait for an artifact's file, so either may come first.
+            ensure!(report.lanes().iter().any(|it| it.notes().len() + it.artifacts().len() == 2));
             Ok(report)
         };
         let wait = cx.wait("the journal", secs(170)).every(Duration::from_millis(10));
