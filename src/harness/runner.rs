@@ -47,7 +47,9 @@ impl TestRunner {
         };
         let trials = lock(&self.tests).iter().enumerate().filter_map(trial).collect();
         // The caller's thread may be inside `#[tokio::main]`, where no other runtime can start.
-        thread::spawn(move || libtest_mimic::run(&arguments, trials)).join().is_ok()
+        // Under a guard, its panic is not taken for a stray one of a test that is still running.
+        let run = move || guard::catch(|| libtest_mimic::run(&arguments, trials)).is_ok();
+        thread::spawn(run).join().unwrap_or(false)
     }
 
     fn run_one(&self, at: usize) -> Result<Completion, String> {
