@@ -42,7 +42,7 @@ impl Job {
     pub fn command(&self, program: impl AsRef<OsStr>, fixture: &str, vars: Vars<'_>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in env::vars_os() {
-            let ours = ["LANEWAY_", "NEXTEST", "CI_NODE_", "JOB_COMPLETION_", "RUST_TEST_"];
+            let ours = ["LANEWAY_", "NEXTEST", "CI", "CLICOLOR", "JOB_COMPLETION_", "RUST_TEST_"];
             if ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
             }
