@@ -4,25 +4,8 @@
 //! fail-fast lane of its own, and gives a [`Report`]. At a failure the lane's hooks take a snapshot
 //! before anything is cancelled, retried or cleaned up.
 //!
-//! ```
-//! use laneway::{Plan, ensure};
-//!
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), laneway::BoxError> {
-//! let mut plan = Plan::<u32>::builder("pools");
-//! plan.step("scale up", async |cx| {
-//!     cx.defer("scale back", async |_cx| Ok(()));
-//!     ensure!(*cx.target() != 2, "quota exceeded");
-//!     Ok(())
-//! });
-//! plan.snapshot("state", async |cx, _failure| Ok(cx.attach_json("pool.json", cx.target())?));
-//!
-//! let report = plan.build()?.run(1..=3).await;
-//! let failure = report.failure().unwrap();
-//! assert_eq!((failure.name(), failure.message()), ("scale up", "quota exceeded"));
-//! assert_eq!(failure.artifact("pool.json").unwrap().read()?, b"2");
-//! # Ok(()) }
-//! ```
+//! If you are new here, start with the [tutorial](#tutorial) below. The [guide](#guide) after it has
+//! a page for each task. To look something up in the API, start from this table:
 //!
 //! | To | See |
 //! |---|---|
@@ -37,9 +20,12 @@
 //! | tell a new failure from a known flake | [`risk`] |
 //!
 //! The features `html`, `junit`, `process` and `progress` are on by default. `capture` adds a
-//! `tracing` layer, `harness` makes runs into tests, and `cli` builds the `laneway` program. The
-//! manual is in the package's `docs` folder.
-
+//! `tracing` layer, `harness` makes runs into tests, and `cli` builds the `laneway` program.
+//!
+// `manual` has these pages' doctests.
+#![cfg_attr(not(doctest), doc = include_str!("manual/links.md"))]
+#![cfg_attr(not(doctest), doc = include_str!("../docs/tutorial.md"))]
+#![cfg_attr(not(doctest), doc = concat!("\n", include_str!("../docs/guide.md")))]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 
@@ -57,6 +43,8 @@ mod hash;
 mod journal;
 mod lane;
 mod limits;
+#[cfg(doc)]
+pub mod manual;
 mod output;
 mod plan;
 #[cfg(all(unix, feature = "process"))]
@@ -93,32 +81,3 @@ pub use runtime::Stop;
 pub use shape::Handle;
 pub use sweep::Sweep;
 pub use wait::{Monitor, Observed, Wait};
-
-/// Has the tests compile and run the code in the manual.
-#[cfg(doctest)]
-mod manual {
-    #[doc = include_str!("../README.md")]
-    mod readme {}
-    #[doc = include_str!("../docs/guide.md")]
-    mod guide {}
-    #[cfg(all(feature = "html", feature = "junit", feature = "progress"))]
-    #[doc = include_str!("../docs/outputs.md")]
-    mod outputs {}
-    #[cfg(feature = "harness")]
-    #[doc = include_str!("../docs/ci.md")]
-    mod ci {}
-    #[cfg(all(unix, feature = "process"))]
-    #[doc = include_str!("../docs/processes.md")]
-    mod processes {}
-    #[cfg(feature = "harness")]
-    #[doc = include_str!("../docs/sweeps.md")]
-    mod sweeps {}
-    #[doc = include_str!("../docs/suites.md")]
-    mod suites {}
-    #[doc = include_str!("../docs/secrets.md")]
-    mod secrets {}
-    #[doc = include_str!("../docs/shards.md")]
-    mod shards {}
-    #[doc = include_str!("../docs/risk.md")]
-    mod risk {}
-}

@@ -1,4 +1,4 @@
-//! A suite as a user would write it. `docs/shards.md` follows this file through a failed job.
+//! A suite as a user would write it. `docs/reruns.md` follows this file through a failed job.
 //!
 //! `BREAK=node-3,node-5` makes those nodes unable to restart.
 

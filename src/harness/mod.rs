@@ -30,9 +30,8 @@
 //! names the run `<file>::<test>`, and replaces any [`report_dir`](crate::Run::report_dir),
 //! [`html`](crate::Run::html) or [`junit`](crate::Run::junit) of the run's own.
 //!
-//! Variables such as `LANEWAY_FILTER` and `LANEWAY_SHARD` choose what runs, and a signal makes
-//! running lanes take snapshots and clean up. The crate's `docs/ci.md` describes each, with jobs
-//! for GitHub Actions, GitLab CI and Kubernetes.
+//! [The manual](crate::manual::harness) describes the folders, the variables that choose what runs,
+//! and what signals do. It also has [jobs to copy](crate::manual::ci) for CI.
 
 mod arguments;
 mod folder;

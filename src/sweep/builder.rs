@@ -14,8 +14,8 @@ use crate::run::{Run, refusal};
 ///
 /// It reads every report folder under the one given, earlier runs included, and removes each
 /// [`Resource`] and process that is not recorded as removed. It records what it removes, so it is safe to run
-/// twice, or to kill. It leaves alone what a live run is using. The crate's `docs/sweeps.md` has
-/// the rules.
+/// twice, or to kill. It leaves alone what a live run is using. The manual has
+/// [the rules](crate::manual::sweeps#the-rules).
 ///
 /// ```
 /// # #[derive(serde::Serialize, serde::Deserialize)] struct Bucket(String);
