@@ -33,6 +33,8 @@ mod backoff;
 mod blocking;
 mod copy;
 mod cx;
+#[cfg(feature = "temporal")]
+mod distributed;
 mod error;
 mod file;
 mod graph;
@@ -57,6 +59,8 @@ mod runtime;
 mod shape;
 mod sweep;
 mod text;
+#[cfg(any(feature = "harness", feature = "temporal"))]
+mod variables;
 mod wait;
 mod watchdog;
 
@@ -65,6 +69,8 @@ pub use cx::CaptureLayer;
 #[cfg(all(unix, feature = "process"))]
 pub use cx::Exec;
 pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError, Resource};
+#[cfg(feature = "temporal")]
+pub use distributed::Temporal;
 pub use error::{BoxError, StepError, StepResult, WaitError};
 pub use journal::LoadError;
 pub use limits::Limits;

@@ -29,7 +29,7 @@ pub(super) async fn acquire(
 ) -> Result<Option<Ticket>, LockError> {
     let key = claim.key();
     let Some((name, access)) = key.clone().filter(|_| cx.lane().hosts().next().is_some()) else {
-        return Ok(queue(cx, claim, Vec::new(), key, kind).await);
+        return queue(cx, claim, Vec::new(), key, kind).await;
     };
     let (loans, permits) = match loan_of_host(cx.lane(), &name, access)? {
         Some(loan) => loan,
@@ -38,12 +38,12 @@ pub(super) async fn acquire(
             match select(Box::pin(own), Box::pin(until_a_host_keeps(cx.lane(), &name, access)))
                 .await
             {
-                Either::Left((ticket, _)) => return Ok(ticket),
+                Either::Left((ticket, _)) => return ticket,
                 Either::Right((loan, _)) => loan?,
             }
         }
     };
-    Ok(Box::pin(queue(cx, Claim::loan(loans, access), permits, key, kind)).await)
+    Box::pin(queue(cx, Claim::loan(loans, access), permits, key, kind)).await
 }
 
 /// Completes if a host comes to keep a key, since it would then hold that until this lane has ended.
@@ -94,14 +94,16 @@ async fn queue(
     mut lent: Vec<Arc<Permit>>,
     key: Option<(Arc<str>, Access)>,
     kind: HoldKind,
-) -> Option<Ticket> {
+) -> Result<Option<Ticket>, LockError> {
     let (lane, lock) = (cx.lane(), claim.lock().clone());
-    let ticket = lane.with(|parts| parts.keys.add(cx.scope().id(), key.clone(), kind))?;
+    let Some(ticket) = lane.with(|parts| parts.keys.add(cx.scope().id(), key.clone(), kind)) else {
+        return Ok(None);
+    };
     let mut queued = Queued(cx, Some(ticket));
     let holder = Holder { lane: lane.id().clone(), by: cx.actor() };
     let own = pin!(claim.acquire(holder.clone()).map(|permit| {
-        lent.push(Arc::new(permit));
-        lent
+        lent.push(Arc::new(permit?));
+        Ok(lent)
     }));
     let borrowed = pin!(borrow(cx, key, holder));
     let mut granted = select(own, borrowed).map(|first| first.factor_first().0);
@@ -110,15 +112,20 @@ async fn queue(
         None => {
             let awaiting = Awaiting::begin(cx, ActivityKind::Queue, lock.clone(), &lock.describe());
             let permits = granted.await;
-            awaiting.end(Status::Passed);
+            awaiting.end(if permits.is_ok() { Status::Passed } else { Status::Failed });
             permits
         }
     };
-    queued.1.take_if(|_| lane.if_any(|parts| parts.keys.grant(ticket, permits)))
+    let permits = permits.map_err(|reason| LockError::Unavailable { reason })?;
+    Ok(queued.1.take_if(|_| lane.if_any(|parts| parts.keys.grant(ticket, permits))))
 }
 
 /// Completes if the lane keeps the key, or comes to, since its queue would then never move.
-async fn borrow(cx: &RawCx, key: Option<(Arc<str>, Access)>, holder: Holder) -> Vec<Arc<Permit>> {
+async fn borrow(
+    cx: &RawCx,
+    key: Option<(Arc<str>, Access)>,
+    holder: Holder,
+) -> Result<Vec<Arc<Permit>>, String> {
     let notify = cx.lane().with(|parts| parts.keys.lending_started());
     let (Some((key, access)), Some(notify)) = (key, notify) else { return pending().await };
     loop {
@@ -129,8 +136,8 @@ async fn borrow(cx: &RawCx, key: Option<(Arc<str>, Access)>, holder: Holder) -> 
         };
         let loan = pin!(Claim::loan(loans, access).acquire(holder.clone()));
         if let Either::Left((permit, _)) = select(loan, changed).await {
-            permits.push(Arc::new(permit));
-            return permits;
+            permits.push(Arc::new(permit?));
+            return Ok(permits);
         }
     }
 }

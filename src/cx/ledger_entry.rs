@@ -1,7 +1,8 @@
 //! A lane's entries in the ledger, from which a sweep removes what the lane did not.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use futures::future::OptionFuture;
 use serde_json::Value;
 
 use crate::journal::Registration;
@@ -18,18 +19,26 @@ pub(super) enum Durability {
     Synced,
 }
 
-/// One entry. In a run without a report folder it stands for nothing.
+/// One entry. In a run with no report folder and no other process it stands for nothing.
 pub(crate) struct LedgerEntry {
     run: Arc<RunState>,
     id: u64,
     lane: LaneId,
     stage: u32,
+    /// Its number among the other processes, once they are told of it.
+    shared_as: OnceLock<u64>,
 }
 
 impl LedgerEntry {
     pub(super) fn new(run: &Arc<RunState>, row: &Row, lane: &LaneId) -> Self {
         let id = run.sinks().journal.as_ref().map_or(0, |journal| journal.ledger.new_id());
-        Self { run: run.clone(), id, lane: lane.clone(), stage: stage(run, row) }
+        Self {
+            run: run.clone(),
+            id,
+            lane: lane.clone(),
+            stage: stage(run, row),
+            shared_as: OnceLock::new(),
+        }
     }
 
     /// Sets what it says, at once. The future tells when that is as durable as was asked.
@@ -41,10 +50,16 @@ impl LedgerEntry {
         durability: Durability,
     ) -> impl Future<Output = Result<(), String>> + Send + use<> {
         let run = self.run.clone();
+        let (lane, stage, kind) = (self.lane.to_string(), self.stage, kind.to_owned());
+        let label = label.map(|label| run.secrets().mask(&label).into_owned());
+        let resource = Registration { lane, stage, kind, description, label };
+        // A process group means nothing on another machine.
+        let shared = run.peers().filter(|_| durability == Durability::Synced).map(|peers| {
+            let (number, acknowledged) = peers.register(resource.clone());
+            let _ = self.shared_as.set(number);
+            acknowledged
+        });
         let written = run.sinks().journal.as_ref().map(|journal| {
-            let (lane, stage, kind) = (self.lane.to_string(), self.stage, kind.to_owned());
-            let label = label.map(|label| run.secrets().mask(&label).into_owned());
-            let resource = Registration { lane, stage, kind, description, label };
             let program = run.sinks().sweeping.program.as_deref();
             journal.ledger.register(self.id, resource, durability == Durability::Synced, program)
         });
@@ -52,19 +67,23 @@ impl LedgerEntry {
             match run.sinks().journal.as_ref().zip(written) {
                 Some((journal, written)) => {
                     let _hold = journal.hold_clock();
-                    written.await
+                    written.await?;
                 }
                 None if run.sinks().sweeping.has_folder => {
-                    Err("the report folder cannot be written".to_owned())
+                    return Err("the report folder cannot be written".to_owned());
                 }
-                None => Ok(()),
+                None => {}
             }
+            OptionFuture::from(shared).await.unwrap_or(Ok(()))
         }
     }
 
     pub(super) fn mark_removed(&self) {
         if let Some(journal) = &self.run.sinks().journal {
             journal.ledger.mark_removed(self.id);
+        }
+        if let Some((peers, &number)) = self.run.peers().zip(self.shared_as.get()) {
+            peers.removed(number);
         }
     }
 }

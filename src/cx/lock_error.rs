@@ -36,6 +36,13 @@ pub enum LockError {
         /// The key that was asked for.
         key: String,
     },
+    /// In a distributed run, a process that was lost holds it, or this one has lost the server.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Unavailable {
+        /// What was asked for, and why it cannot be had.
+        reason: String,
+    },
     /// The context was cancelled first.
     #[error("gave up on lock '{key}': {reason}")]
     #[non_exhaustive]

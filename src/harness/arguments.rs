@@ -8,10 +8,10 @@ use std::hash::{BuildHasher, RandomState};
 use clap::Parser;
 use libtest_mimic::{Arguments, Trial};
 
-use super::settings;
 use super::stderr::say;
 use super::test::Test;
 use crate::hash;
+use crate::variables;
 
 #[derive(Parser)]
 #[command(about = "Runs laneway's tests, each of which is one run", long_about = None)]
@@ -47,7 +47,7 @@ impl CommandLine {
     pub(super) fn read() -> Result<Self, String> {
         let mut line = Self::parse();
         if line.common.test_threads.is_none() {
-            line.common.test_threads = settings::positive("RUST_TEST_THREADS")?;
+            line.common.test_threads = variables::positive("RUST_TEST_THREADS")?;
         }
         if line.common.test_threads == Some(0) {
             return Err("--test-threads must be at least 1".to_owned());

@@ -10,19 +10,20 @@ use crate::file::{cannot, list};
 use crate::hash;
 use crate::journal::find::{self, ATTEMPT};
 use crate::journal::folder::{EARLIER, REPORT, next_earlier};
-use crate::report::{Header, Report, Selection, Shard};
+use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::text::slug;
 
 const JUNIT: &str = "junit.xml";
 /// Between a test's folder name and the number of an iteration of nextest's stress run.
 const STRESS: &str = ".stress-";
 
-/// The report folder of one attempt of one shard of one test.
+/// The report folder of one attempt of one test, in one shard or process.
 #[derive(Clone)]
 pub(super) struct TestFolder {
     /// The name of the test's run.
     pub(super) run: String,
     pub(super) shard: Option<(usize, usize)>,
+    distribution: Option<Distribution>,
     pub(super) folder: PathBuf,
     /// The folder of its first attempt, in the first iteration if it is repeated.
     first: PathBuf,
@@ -35,6 +36,10 @@ impl TestFolder {
         if let Some((index, of)) = shard {
             name += &format!(".shard-{index}-of-{of}");
         }
+        let distribution = settings.distribution();
+        if let Some(process) = distribution.as_ref().and_then(|it| it.process.as_ref()) {
+            name += &format!(".process-{}", folder_name(process));
+        }
         let first = root.join(folder_name(suite)).join(&name);
         for (infix, number) in [(STRESS, settings.iteration), (ATTEMPT, settings.attempt)] {
             if number > 1 {
@@ -42,7 +47,7 @@ impl TestFolder {
             }
         }
         let folder = first.with_file_name(name);
-        Self { run: format!("{suite}::{test}"), shard, folder, first }
+        Self { run: format!("{suite}::{test}"), shard, distribution, folder, first }
     }
 
     pub(super) fn page(&self) -> PathBuf {
@@ -99,6 +104,7 @@ impl TestFolder {
             selection,
             plans: Default::default(),
             rehearsal: false,
+            distribution: self.distribution.clone(),
         })
     }
 

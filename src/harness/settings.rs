@@ -1,11 +1,12 @@
 //! What the environment asks of every run. Each error names its variable.
 
-use std::env::{self, VarError};
+use std::env;
 use std::path::{self, PathBuf};
 
 use super::pattern;
-use crate::report::Shard;
+use crate::report::{Distribution, Shard};
 use crate::run::Run;
+use crate::variables::{count, parsed, positive, text};
 
 pub(super) const RERUN: &str = "LANEWAY_RERUN";
 const SHARD: &str = "LANEWAY_SHARD";
@@ -29,6 +30,8 @@ pub(super) struct EnvSettings {
     keep_earlier: Option<usize>,
     pub(super) shard: Option<Shard>,
     pub(super) split: Option<SplitBy>,
+    #[cfg(feature = "temporal")]
+    temporal: Option<crate::Temporal>,
     pub(super) rerun: Option<PathBuf>,
     pub(super) report_dir: Option<PathBuf>,
     /// The attempt of the test under nextest, from 1.
@@ -62,7 +65,39 @@ impl EnvSettings {
             if text == "none" { Some(1) } else { text.parse::<u32>().ok()?.checked_add(1) }
         });
         settings.iteration = settings.or_note(iteration).unwrap_or(1);
+        settings.read_temporal();
         settings
+    }
+
+    #[cfg(feature = "temporal")]
+    fn read_temporal(&mut self) {
+        self.temporal =
+            self.or_note(crate::Temporal::from_env().map_err(|error| error.to_string()));
+        // Every process repeats a test alike, and each time is a run of its own.
+        if let Some(temporal) =
+            self.temporal.as_mut().filter(|_| self.attempt > 1 || self.iteration > 1)
+        {
+            temporal.run_id += &format!(".{}.{}", self.iteration, self.attempt);
+        }
+    }
+
+    #[cfg(not(feature = "temporal"))]
+    fn read_temporal(&mut self) {
+        use crate::variables::TEMPORAL;
+
+        if self.or_note(text(TEMPORAL)).is_some() {
+            self.problems.push(format!(
+                "{TEMPORAL} is set, but laneway was built without its `temporal` feature"
+            ));
+        }
+    }
+
+    /// What a report says of this process, if the runs are distributed.
+    pub(super) fn distribution(&self) -> Option<Distribution> {
+        #[cfg(feature = "temporal")]
+        return self.temporal.as_ref().map(crate::Temporal::distribution);
+        #[cfg(not(feature = "temporal"))]
+        None
     }
 
     /// Overrides what the test itself chose, except that its own filters hold too.
@@ -85,6 +120,10 @@ impl EnvSettings {
             Some(SplitBy::Count | SplitBy::Duration(_)) => run.split_by_count(),
             None => run,
         };
+        #[cfg(feature = "temporal")]
+        if let Some(temporal) = self.temporal.clone() {
+            run = run.distribute(temporal);
+        }
         if let Some(keep) = self.keep_on_failure {
             run = run.keeping_on_failure(keep);
         }
@@ -113,32 +152,6 @@ impl EnvSettings {
 /// The folder to sweep in place of running the tests.
 pub(super) fn folder_to_sweep() -> Result<Option<PathBuf>, String> {
     folder("LANEWAY_SWEEP")
-}
-
-/// A variable's value. CI systems set a variable to nothing where they mean to leave it out.
-fn text(name: &str) -> Result<Option<String>, String> {
-    match env::var(name) {
-        Ok(value) => Ok(Some(value.trim().to_owned()).filter(|value| !value.is_empty())),
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(value)) => Err(format!("{name} is {value:?}, which is not UTF-8")),
-    }
-}
-
-fn parsed<V>(
-    name: &str,
-    expected: &str,
-    parse: impl FnOnce(&str) -> Option<V>,
-) -> Result<Option<V>, String> {
-    let Some(value) = text(name)? else { return Ok(None) };
-    parse(&value).map(Some).ok_or_else(|| format!("{name} is {value:?}, but must be {expected}"))
-}
-
-pub(super) fn positive(name: &str) -> Result<Option<usize>, String> {
-    parsed(name, "a whole number from 1", count)
-}
-
-fn count(text: &str) -> Option<usize> {
-    text.parse().ok().filter(|&count| count > 0)
 }
 
 fn switch(text: &str) -> Option<bool> {

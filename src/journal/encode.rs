@@ -41,7 +41,7 @@ impl JournalLine<'_> {
             LineBody::LaneStarted { attempt } => {
                 put(out, r#"{"event":"lane_started","attempt":"#, attempt);
             }
-            LineBody::LaneFinished { status, skip_reason: None } => {
+            LineBody::LaneFinished { status, skip_reason: None, process: None } => {
                 put(out, r#"{"event":"lane_finished","status":"#, status);
             }
             body => {

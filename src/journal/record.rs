@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::report::{
-    Activity, Artifact, CleanupReport, Event, EventKind, Failure, Format, Header, LaneReport,
-    LogLine, Mark, Nanos, Note, Outage, Parent, PlanGraph, Selection, Snapshot, Status, StepChange,
-    StopCause, Verdict, WaveNumber,
+    Activity, Artifact, CleanupReport, Distribution, Event, EventKind, Failure, Format, Header,
+    LaneReport, LogLine, Mark, Nanos, Note, Outage, Parent, PlanGraph, Selection, Snapshot, Status,
+    StepChange, StopCause, Verdict, WaveNumber,
 };
 
 /// The most lanes named in one line.
@@ -57,6 +57,10 @@ pub(super) enum LineBody<'a> {
     /// How the lanes were picked, once the setup has listed them.
     Selected {
         selection: Selection,
+    },
+    /// What a distributed run knows of its processes by now.
+    Distributed {
+        distribution: Distribution,
     },
     LaneStarted {
         attempt: u32,
@@ -107,6 +111,9 @@ pub(super) enum LineBody<'a> {
         status: Status,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         skip_reason: Option<Arc<str>>,
+        /// The other process that was lost with it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        process: Option<Arc<str>>,
     },
     Stopping {
         cause: StopCause,
@@ -170,6 +177,7 @@ impl<'a> JournalLine<'a> {
         let record = match &event.kind {
             EventKind::RunStarted { .. }
             | EventKind::LanesAdded { .. }
+            | EventKind::LanesElsewhere { .. }
             | EventKind::WaveStarted { .. }
             | EventKind::RunFinished { .. } => return None,
             &EventKind::LaneStarted { attempt, .. } => LineBody::LaneStarted { attempt },
@@ -202,6 +210,7 @@ impl<'a> JournalLine<'a> {
             EventKind::LaneFinished(lane) => LineBody::LaneFinished {
                 status: lane.status(),
                 skip_reason: lane.skip_reason().map(Arc::from),
+                process: lane.process().map(Arc::from),
             },
             EventKind::Blocking { text } => LineBody::Warning { text: text.to_string() },
             &EventKind::Stopping(cause) => LineBody::Stopping { cause },

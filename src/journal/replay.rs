@@ -65,6 +65,9 @@ impl Replay {
             }
             LineBody::Plan { plan } => self.plans.push(plan.0),
             LineBody::Selected { selection } => report.header.selection = selection,
+            LineBody::Distributed { distribution } => {
+                report.header.distribution = Some(distribution)
+            }
             LineBody::Warning { text } => report.warnings.push(text),
             LineBody::Stopping { cause } => {
                 (report.stopped, report.stopped_at) = (Some(cause), Some(at))
@@ -92,6 +95,11 @@ impl Replay {
         let (mut report, mut children) = (self.report, Vec::<Vec<LaneReport>>::new());
         report.header.plans.add(self.plans.iter());
         for ReplayedLane { mut lane, finished, left_out } in self.rows {
+            // A process plans all of a distributed run's lanes, and others run some.
+            let is_own = lane.kind != RowKind::Lane || lane.parent.is_some() || lane.attempts > 0;
+            if report.process().is_some() && !is_own && !finished {
+                continue;
+            }
             left_out.iter().for_each(|(list, count)| lane.detail_mut().drop_oldest(list, *count));
             if !finished && lane.attempts > 0 {
                 lane.end = report.duration;
@@ -113,6 +121,7 @@ impl Replay {
             list.push(lane);
         }
         report.place_children(children);
+        report.name_process();
         report.check_stored_pass();
         report
     }
@@ -140,13 +149,16 @@ impl ReplayedLane {
                     lane.detail_mut().step_skips.insert(step, reason);
                 }
             }
-            LineBody::LaneFinished { status, skip_reason } => {
+            LineBody::LaneFinished { status, skip_reason, process } => {
                 (self.finished, lane.status) = (true, status);
                 if lane.attempts > 0 {
                     lane.end = at;
                 }
                 if skip_reason.is_some() {
                     lane.detail_mut().skip_reason = skip_reason;
+                }
+                if process.is_some() {
+                    lane.detail_mut().process = process;
                 }
             }
             LineBody::LeftOut { list, count } => self.left_out.push((list.into_owned(), count)),

@@ -107,6 +107,12 @@ impl Journal {
         self.push_body(LineBody::Selected { selection }, at);
     }
 
+    /// Tells what is known of a distributed run's processes, without blocking.
+    #[cfg(feature = "temporal")]
+    pub(crate) fn distribute(&self, at: Nanos, distribution: crate::report::Distribution) {
+        self.push_body(LineBody::Distributed { distribution }, at);
+    }
+
     /// Says that the report of a lane lacks the `count` oldest entries of a list, without blocking.
     pub(crate) fn left_out(&self, row: u32, list: &str, count: usize, at: Nanos) {
         let line = JournalLine::new(LineBody::LeftOut { list: list.into(), count }, at);

@@ -5,7 +5,7 @@ use tracing::Span;
 
 use crate::plan::{Compiled, StepBody};
 use crate::report::{LaneId, WaveNumber};
-use crate::runtime::{Barrier, Lock};
+use crate::runtime::{Barrier, Lock, PeerPlan};
 use crate::shape::StepIndex;
 
 /// What the lanes of one plan share within one run, or within one of its waves.
@@ -21,20 +21,25 @@ pub(crate) struct SharedPlan {
 
 impl SharedPlan {
     /// `members` gives the plan's lanes in order, and is called only if the plan has a barrier.
+    /// With a `place` in a distributed run, its slots and barriers are those of all the processes.
     pub(crate) fn new(
         compiled: Arc<Compiled>,
         run_span: Option<Span>,
         wave: Option<WaveNumber>,
+        place: Option<PeerPlan>,
         members: impl FnOnce() -> Arc<[LaneId]>,
     ) -> Self {
         let members = std::cell::LazyCell::new(members);
         let (mut slots, mut barriers) = (HashMap::new(), HashMap::new());
         for ((def, name), step) in compiled.steps.iter().zip(&compiled.outline.steps).zip(0..) {
             if let Some(at_once) = def.policy.as_ref().and_then(|policy| policy.concurrency) {
-                slots.insert(step, Lock::slots(name, at_once));
+                slots.insert(step, Lock::slots((step, name), at_once, place.as_ref()));
             }
             if matches!(def.body, StepBody::Barrier) {
-                let barrier = Barrier::new(name.clone().into(), Arc::clone(&members));
+                let barrier = match &place {
+                    Some(place) => Barrier::distributed(name.clone().into(), place.clone(), step),
+                    None => Barrier::local(name.clone().into(), Arc::clone(&members)),
+                };
                 barriers.insert(step, Arc::new(barrier));
             }
         }

@@ -76,6 +76,12 @@ pub enum EventKind {
         /// How many.
         lanes: usize,
     },
+    /// In a distributed run, some of the lanes went to other processes.
+    #[non_exhaustive]
+    LanesElsewhere {
+        /// How many.
+        lanes: usize,
+    },
     /// One of the run's [waves](crate::Run::waves) began.
     #[non_exhaustive]
     WaveStarted {

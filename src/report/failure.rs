@@ -106,6 +106,9 @@ pub(crate) struct Facts {
     /// Whether a rehearsal made it on purpose.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) rehearsed: bool,
+    /// The other process of a distributed run whose failure this one tells of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) in_process: Option<Arc<str>>,
     /// Its snapshot's position among the lane's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<u32>,
@@ -160,6 +163,7 @@ impl Failure {
             known: None,
             snapshot: class.snapshot,
             rehearsed: false,
+            in_process: None,
             lane: None,
             error: Some(Arc::new(error)),
         };

@@ -47,6 +47,7 @@ pub struct LaneReport {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Detail {
     pub(crate) skip_reason: Option<Arc<str>>,
+    pub(crate) process: Option<Arc<str>>,
     pub(crate) step_skips: BTreeMap<StepIndex, Arc<str>>,
     pub(crate) failures: SmallVec<[Failure; 1]>,
     pub(crate) snapshots: SmallVec<[Snapshot; 1]>,
@@ -100,7 +101,8 @@ impl Detail {
             self.marks.len(),
             self.logs.len(),
         ];
-        (self.skip_reason.is_some() || lists != [0; 10]).then(|| Box::new(self))
+        (self.skip_reason.is_some() || self.process.is_some() || lists != [0; 10])
+            .then(|| Box::new(self))
     }
 }
 

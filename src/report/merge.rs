@@ -3,14 +3,12 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
-
-use super::children::{families, rename_setup};
+use super::children::families;
 use super::lane::LaneReport;
-use super::nanos::Nanos;
+use super::processes::join_processes;
 use super::run::Report;
 use super::selection::PlanDigest;
-use super::status::{Status, StopCause, Verdict};
+use super::status::{StopCause, Verdict};
 use crate::shape::first_repeat;
 use crate::text::{Count, Number};
 
@@ -61,74 +59,25 @@ impl Report {
     /// Lanes come shard by shard, and times count from the earliest start. Artifacts stay in their
     /// shards' folders until [`save`](Self::save) gathers them.
     ///
+    /// It joins the reports of a distributed run's [processes](Self::process) too. If one of those is
+    /// missing, as when its machine was lost, the result is a failed report that says so.
+    ///
     /// # Errors
     ///
     /// If a shard is missing or repeated, or belongs to another run. Also if the shards differ in
     /// the lanes, steps, monitors or setup that they were given, in the lanes that their filters accept,
     /// or in how they split the lanes, since some lane may then have run in none.
     pub fn merge(shards: impl IntoIterator<Item = Report>) -> Result<Report, MergeError> {
-        let mut shards: Vec<_> = shards.into_iter().collect();
+        let mut shards = join_processes(shards.into_iter().collect())?;
         shards.sort_by_key(Report::shard);
         check(&shards)?;
 
-        let mut merged = Report::new(shards[0].header.clone());
+        let mut header = shards[0].header.clone();
         if let Some(fullest) = shards.iter().find(|shard| shard.has_picked()) {
-            merged.header.selection = fullest.header.selection.clone();
+            header.selection = fullest.header.selection.clone();
         }
-        (merged.header.selection.shard, merged.header.selection.split) = (None, None);
-        merged.verdict = Verdict::Passed;
-        merged.header.rehearsal = shards.iter().any(Report::is_rehearsal);
-        for shard in &shards {
-            merged.header.started = merged.header.started.min(shard.header.started);
-        }
-        let sharded = shards.len() > 1;
-        for (mut shard, index) in shards.into_iter().zip(1..) {
-            shard.count_from(merged.header.started);
-            if sharded {
-                // Every shard runs the setup and every monitor, and their rows must be told apart.
-                for monitor in &mut shard.monitors {
-                    monitor.id.name = format!("{} (shard {index})", monitor.id.name).into();
-                }
-                for setup in shard.setups.chunk_by_mut(|_, next| next.parent.is_some()) {
-                    rename_setup(setup, &format!(" (shard {index})"));
-                }
-            }
-            merged.verdict = merged.verdict.or_worse(shard.verdict);
-            merged.duration = merged.duration.max(shard.duration);
-            // A failure shows anyway, so any other cause says more.
-            let rank = |report: &Report| report.stopped.map(|cause| !cause.is_failure());
-            if rank(&shard) > rank(&merged) {
-                merged.stopped = shard.stopped;
-                merged.stopped_at = shard.stopped_at;
-            }
-            merged.header.plans.add(shard.header.plans.outlines());
-            let (all, its) = (&mut merged.header.selection, shard.header.selection);
-            all.offered = all.offered.max(its.offered);
-            all.filtered |= its.filtered;
-            all.rerun |= its.rerun;
-            all.rerun_reason = all.rerun_reason.take().or(its.rerun_reason);
-            merged.leftovers.append(&mut shard.leftovers);
-            merged.reruns.append(&mut shard.reruns);
-            merged.superseded.append(&mut shard.superseded);
-            merged.superseded_failures.append(&mut shard.superseded_failures);
-            merged.failures.append(&mut shard.failures);
-            merged.warnings.append(&mut shard.warnings);
-            merged.monitors.append(&mut shard.monitors);
-            merged.setups.append(&mut shard.setups);
-            merged.lanes.append(&mut shard.lanes);
-        }
-        Ok(merged)
-    }
-
-    /// Makes every time in the report count from `origin`, which is no later than its start.
-    pub(super) fn count_from(&mut self, origin: Timestamp) {
-        let lag = Nanos::from(self.header.started.duration_since(origin).unsigned_abs());
-        self.tries_mut().for_each(|lane| delay(lane, lag));
-        for failure in self.failures.iter_mut().chain(&mut self.superseded_failures) {
-            failure.facts_mut().at += lag;
-        }
-        self.duration += lag;
-        self.stopped_at = self.stopped_at.map(|at| at + lag);
+        (header.selection.shard, header.selection.split) = (None, None);
+        Ok(Self::concatenate(header, shards))
     }
 
     /// False if it failed before that, as a test does whose run cannot be built.
@@ -163,6 +112,7 @@ impl Report {
 fn check(shards: &[Report]) -> Result<(), MergeError> {
     let mismatch = |reason| Err(MergeError::Mismatch { reason });
     let place = |report: &Report| report.header.selection.place();
+    let run_id = |report: &Report| Some(report.header.distribution.as_ref()?.run_id.clone());
     let first = shards.first().ok_or(MergeError::Empty)?;
     let of = place(first).1;
     for shard in shards {
@@ -173,6 +123,10 @@ fn check(shards: &[Report]) -> Result<(), MergeError> {
                 first.name(),
                 shard.name()
             ));
+        } else if let Some((id, its)) =
+            run_id(first).zip(run_id(shard)).filter(|(id, its)| id != its)
+        {
+            return mismatch(format!("one has the run id {id:?}, another {its:?}"));
         } else if its_of != of {
             return mismatch(format!("one is of a run in {of} shards, another in {its_of}"));
         } else if !(1..=of).contains(&index) {
@@ -226,7 +180,9 @@ fn check_lanes(shards: &[Report]) -> Result<(), String> {
     {
         return Err(format!("lane {lane} is in two of them"));
     }
-    let are_whole = listed.count() == shards.len() && !shards.iter().any(Report::is_rerun);
+    // A distributed run has been checked already, and has failed if it lacks a lane.
+    let may_lack = |shard: &Report| shard.is_rerun() || shard.header.distribution.is_some();
+    let are_whole = listed.count() == shards.len() && !shards.iter().any(may_lack);
     let count: usize = shards.iter().map(|shard| shard.top_lanes().count()).sum();
     match shards.iter().find_map(|shard| shard.header.selection.expected()) {
         Some(all) if are_whole && count < all => Err(format!(
@@ -278,33 +234,4 @@ fn other_setups<'a>(one: &'a Report, other: &'a Report) -> Option<String> {
         |shard: &'a Report| families(&shard.setups).last().map(|it| it[0].id.outline.names());
     (steps(one) != steps(other))
         .then(|| "have different setups: check that they ran the same code".to_owned())
-}
-
-/// Moves every time in the lane later by `lag`.
-fn delay(lane: &mut LaneReport, lag: Nanos) {
-    let mut times = Vec::new();
-    if lane.attempts > 0 {
-        times.extend([&mut lane.start, &mut lane.end]);
-    }
-    let started = lane.steps.iter_mut().filter(|step| step.status != Status::NotRun);
-    times.extend(started.flat_map(|step| [&mut step.start, &mut step.end]));
-    if let Some(detail) = &mut lane.detail {
-        let span = |start, end| std::iter::once(start).chain(Option::as_mut(end));
-        times.extend(detail.failures.iter_mut().map(|one| &mut one.facts_mut().at));
-        times
-            .extend(detail.snapshots.iter_mut().flat_map(|one| span(&mut one.start, &mut one.end)));
-        times.extend(
-            detail.activities.iter_mut().flat_map(|one| span(&mut one.start, &mut one.end)),
-        );
-        times.extend(
-            detail.cleanups.iter_mut().flat_map(|one| one.start.iter_mut().chain(&mut one.end)),
-        );
-        times.extend(detail.outages.iter_mut().flat_map(|one| [&mut one.start, &mut one.end]));
-        times.extend(detail.artifacts.iter_mut().map(|one| &mut one.at));
-        times.extend(detail.notes.iter_mut().map(|one| &mut one.at));
-        times.extend(detail.marks.iter_mut().map(|one| &mut one.at));
-        times.extend(detail.logs.iter_mut().map(|one| &mut one.at));
-    }
-    times.into_iter().for_each(|time| *time += lag);
-    lane.link();
 }

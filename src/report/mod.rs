@@ -6,6 +6,7 @@ mod artifact;
 mod children;
 mod cleanup;
 mod comparison;
+mod concatenate;
 mod content;
 mod entry;
 mod event;
@@ -18,6 +19,7 @@ mod nanos;
 mod notes;
 mod place;
 mod plans;
+mod processes;
 mod rerun;
 mod role;
 mod run;
@@ -51,6 +53,9 @@ pub(crate) use nanos::Nanos;
 pub use notes::{LogLine, Mark, Note};
 pub(crate) use place::{Parent, RowKind, WaveNumber};
 pub(crate) use plans::PlanGraph;
+pub(crate) use processes::Distribution;
+#[cfg(feature = "temporal")]
+pub(crate) use processes::ProcessRecord;
 #[cfg(feature = "harness")]
 pub(crate) use rerun::apply_reruns;
 pub(crate) use role::Role;

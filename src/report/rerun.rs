@@ -7,6 +7,7 @@ use super::actor::LaneId;
 use super::children::{rename_setup, take_families};
 use super::lane::LaneReport;
 use super::merge::MergeError;
+use super::processes::join_processes;
 use super::run::Report;
 use super::selection::{Digest, PlanDigest, by_plan};
 use super::status::{Status, Verdict};
@@ -200,7 +201,8 @@ impl Report {
 }
 
 /// The shards of a run, each with its reruns applied, or else the whole run as one report.
-pub(crate) fn apply_reruns(mut reports: Vec<Report>) -> Result<Vec<Report>, MergeError> {
+pub(crate) fn apply_reruns(reports: Vec<Report>) -> Result<Vec<Report>, MergeError> {
+    let mut reports = join_processes(reports)?;
     reports.sort_by_key(|report| report.header.started);
     let (reruns, mut parts): (Vec<_>, Vec<_>) = reports.into_iter().partition(Report::is_rerun);
     let mut reruns = reruns.into_iter().peekable();
@@ -263,6 +265,8 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
         return Err(format!("one is of {:?}, the other of {:?}", first.name(), rerun.name()));
     } else if first.is_rehearsal() || rerun.is_rehearsal() {
         return Err("one is a rehearsal".to_owned());
+    } else if let Some(process) = first.process().or(rerun.process()) {
+        return Err(format!("one is only of process {process:?}: merge it with the others first"));
     } else if place != its_place {
         return Err(format!("one is of {}, the other of {}", describe(place), describe(its_place)));
     } else if !first.is_split_like(rerun) {

@@ -12,6 +12,7 @@ use super::lane::LaneReport;
 use super::leftovers::Leftovers;
 use super::nanos::Nanos;
 use super::plans::Plans;
+use super::processes::Distribution;
 use super::role::Role;
 use super::selection::Selection;
 use super::status::{Status, StopCause, Verdict};
@@ -74,6 +75,8 @@ pub(crate) struct Header {
     pub(crate) plans: Plans,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) rehearsal: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) distribution: Option<Distribution>,
 }
 
 impl Report {
@@ -187,7 +190,7 @@ impl Report {
     }
 
     /// The run's [setup](crate::Run::setup), followed by its child lanes. A merged report has one
-    /// for each shard.
+    /// for each shard or process.
     pub fn setups(&self) -> &[LaneReport] {
         &self.setups
     }

@@ -74,6 +74,13 @@ impl Digest {
         Self::of_hashes(lanes.map(|(id, seed)| hash::stable(seed as u64, &[id.plan(), id.name()])))
     }
 
+    /// Of a value's JSON form. Unlike the others, it depends on order and is never stored.
+    #[cfg(feature = "temporal")]
+    pub(crate) fn of(value: &impl Serialize) -> Self {
+        let json = serde_json::to_string(value).unwrap_or_default();
+        Self::of_hashes([hash::stable(0, &[&json])].into_iter())
+    }
+
     pub(super) fn of_steps(outline: &Outline) -> Self {
         Self::of_hashes(outline.steps.iter().map(|step| hash::stable(0, &[step])))
     }

@@ -114,6 +114,8 @@ pub enum StopCause {
     Dropped,
     /// The signal of [`Run::abort_on`](crate::Run::abort_on) came.
     Aborted,
+    /// This process of a distributed run lost touch with the others.
+    CutOff,
     /// A later version wrote a cause that this one does not know.
     #[serde(other)]
     Unknown,
@@ -122,7 +124,7 @@ pub enum StopCause {
 impl StopCause {
     /// Whether the run was stopped by a failure of its own lanes, monitors or setup.
     pub(crate) fn is_failure(self) -> bool {
-        matches!(self, Self::MaxFailures | Self::Monitor | Self::Setup | Self::Wave)
+        matches!(self, Self::MaxFailures | Self::Monitor | Self::Setup | Self::Wave | Self::CutOff)
     }
 }
 
@@ -138,6 +140,7 @@ impl fmt::Display for StopCause {
             Self::Cancelled => "the run was cancelled",
             Self::Dropped => "the run's future was dropped",
             Self::Aborted => "the run was aborted",
+            Self::CutOff => "a process was cut off from the others",
             Self::Unknown => "the run was stopped",
         })
     }

@@ -175,6 +175,8 @@ struct StoredLane<'a> {
     parent: Option<Arc<Parent>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     wave: Option<WaveNumber>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    process: Option<Cow<'a, str>>,
     status: Status,
     attempts: u32,
     start_ns: Nanos,
@@ -230,6 +232,7 @@ impl StoredLane<'_> {
         let skips = self.steps.iter().zip(0..);
         let detail = Detail {
             skip_reason: self.skip_reason.map(Arc::from),
+            process: self.process.map(Arc::from),
             step_skips: skips
                 .filter_map(|(step, at)| Some((at, step.skip_reason.as_deref()?.into())))
                 .collect(),
@@ -287,6 +290,7 @@ impl Serialize for LaneReport {
             setup: self.is_setup(),
             parent: self.parent.clone(),
             wave: self.wave,
+            process: self.process().map(Cow::from),
             status: self.status,
             attempts: self.attempts,
             start_ns: self.start,

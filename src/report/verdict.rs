@@ -7,7 +7,7 @@ use super::status::{Status, StopCause, Verdict};
 use crate::text::{Count, Number, Plain};
 
 impl Verdict {
-    pub(super) fn or_worse(self, other: Self) -> Self {
+    pub(crate) fn or_worse(self, other: Self) -> Self {
         std::cmp::max_by_key(self, other, |verdict| match verdict {
             Self::Passed => 0,
             Self::Cancelled => 1,
@@ -19,6 +19,13 @@ impl Verdict {
 }
 
 impl LaneReport {
+    /// Whether it succeeded only by being skipped.
+    pub(crate) fn checked_nothing(&self) -> bool {
+        self.status.is_success()
+            && (self.skip_reason().is_some()
+                || self.steps().all(|step| step.status() == Status::Skipped))
+    }
+
     /// The best verdict that a run with this lane can have.
     pub(crate) fn verdict(&self) -> Verdict {
         let has_failed =
@@ -45,7 +52,7 @@ impl Report {
         let selection = &self.header.selection;
         selection
             .expected()
-            .filter(|&all| selection.place().1 == 1 && self.top_lanes().count() < all)
+            .filter(|&all| self.part_name().is_none() && self.top_lanes().count() < all)
     }
 
     /// Takes back a stored pass that the rest of the report contradicts.

@@ -160,7 +160,9 @@ impl PastRun {
         // Nor must another shard, which has none of these lanes and may be of this very run.
         let shards = self.header.selection.shard.zip(report.header.selection.shard);
         let is_sibling = shards.is_some_and(|(a, b)| a.of == b.of && a.index != b.index);
-        self.header.name == report.header.name && !follows_up && !is_sibling
+        let runs = self.header.distribution.as_ref().zip(report.header.distribution.as_ref());
+        let is_peer = runs.is_some_and(|(a, b)| a.run_id == b.run_id && a.process.is_some());
+        self.header.name == report.header.name && !follows_up && !is_sibling && !is_peer
     }
 }
 
@@ -217,7 +219,7 @@ impl<'a> Tally<'a> {
 fn shortfall(report: &Report, ran: usize, usual: Option<usize>) -> Option<String> {
     let is_short = |count: usize, of: usize| 4 * (count as u128) < 3 * (of as u128);
     let (selected, offered) = (report.top_lanes().count(), report.lanes_offered());
-    let is_part = report.shard().is_some() || report.is_rerun();
+    let is_part = report.shard().is_some() || report.process().is_some() || report.is_rerun();
     let (count, verb) =
         if is_part { (offered, "The whole run has only") } else { (ran, "It ran only") };
     match usual {

@@ -110,11 +110,11 @@ impl History {
         }
         let ran_out = matches!(report.verdict(), Verdict::Passed | Verdict::Failed)
             && report.stop_cause().is_none();
-        let size = match report.shard() {
+        let size = match report.shard().is_some() || report.process().is_some() {
             _ if !ran_out || report.is_rerun() => None,
-            Some(_) if report.is_filtered() => None,
-            Some(_) => Some(report.lanes_offered()),
-            None => Some(report.top_lanes().count()),
+            true if report.is_filtered() => None,
+            true => Some(report.lanes_offered()),
+            false => Some(report.top_lanes().count()),
         };
         let outcomes = outcomes(report).map(|(outcome, _)| outcome).collect();
         self.runs.push(PastRun {

@@ -14,7 +14,7 @@ use crate::guard;
 use crate::lane::{FinishedLane, LaneStart, SetupPart, SharedPlan};
 use crate::plan::Compiled;
 use crate::report::{LaneId, LaneReport, RowKind, WaveNumber};
-use crate::runtime::{NewRows, RunState};
+use crate::runtime::{NewRows, PeerPlan, RunState};
 
 /// The lanes of each plan, by the address of its outline, in each wave.
 type PlanMembers = HashMap<(usize, Option<WaveNumber>), Vec<LaneId>>;
@@ -111,26 +111,67 @@ impl Admission {
 
     /// Prepares the next of `all` its rows.
     pub(super) fn admit(&mut self, all: &[LaneReport], setup: Option<Box<SetupPart>>) {
-        let LaneReport { id, wave, .. } = &all[self.next()];
+        let position = self.next();
+        let LaneReport { id, wave, kind, .. } = &all[position];
         while self.batches[0].1.len() == self.admitted.len() {
             self.spawn();
             self.batches.pop_front();
         }
         let Surroundings { run, span, host } = &self.around;
         let row = run.control().rows().add(&mut self.rows).expect("every lane has a row");
-        let plan = &mut self.plans[self.batches[0].0];
+        let peers = run.peers().filter(|_| *kind == RowKind::Lane && run.parent().is_none());
+        let number = self.batches[0].0;
+        let plan = &mut self.plans[number];
         plan.wave.take_if(|(shared, _)| shared.wave() != *wave);
         let (shared, admitted) = plan.wave.get_or_insert_with(|| {
             let members = || {
                 let by_plan = self.members.get_or_insert_with(|| members_of(all));
                 by_plan.remove(&(Arc::as_ptr(&id.outline).addr(), *wave)).unwrap_or_default().into()
             };
-            (Arc::new(SharedPlan::new(plan.compiled.clone(), span.clone(), *wave, members)), 0)
+            let place = peers.map(|peers| PeerPlan {
+                peers: peers.clone(),
+                plan: number,
+                lane: position as u32,
+            });
+            (
+                Arc::new(SharedPlan::new(
+                    plan.compiled.clone(),
+                    span.clone(),
+                    *wave,
+                    place,
+                    members,
+                )),
+                0,
+            )
         });
         let identity = LaneIdentity { id: id.clone(), row, run: run.clone(), host: host.clone() };
-        self.admitted.push(LaneStart::new(identity, shared.clone(), *admitted, setup));
+        let member = if peers.is_some() { position as u32 } else { *admitted };
+        self.admitted.push(LaneStart::new(identity, shared.clone(), member, setup));
         *admitted += 1;
         self.running += 1;
+    }
+
+    /// Drops the lanes before `position`, and gives the panics of their targets' drops.
+    #[cfg(feature = "temporal")]
+    pub(super) fn skip_to(&mut self, position: usize) -> Vec<StepError> {
+        let mut panics = Vec::new();
+        while self.next() < position {
+            self.spawn();
+            while self.batches[0].1.len() == 0 {
+                self.batches.pop_front();
+            }
+            panics.extend(self.batches[0].1.drop_next().err());
+            self.rows.skip();
+            self.tasks.push(None);
+        }
+        panics
+    }
+
+    /// Each plan that has lanes yet to start: its position among the plans, and how many in a row.
+    #[cfg(feature = "temporal")]
+    pub(super) fn batches(&self) -> impl Iterator<Item = (usize, &Compiled, usize)> {
+        let batches = self.batches.iter().filter(|(_, targets)| targets.len() > 0);
+        batches.map(|(plan, targets)| (*plan, &*self.plans[*plan].compiled, targets.len()))
     }
 
     /// Starts the admitted lanes. Preparing them together beforehand keeps this thread from

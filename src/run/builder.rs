@@ -1,7 +1,6 @@
 use std::fmt;
 
 use super::earlier::RerunContext;
-use super::finish::OutsideWarnings;
 use super::lane_list::LaneList;
 use super::monitor::RunMonitor;
 use super::outputs::Outputs;
@@ -16,6 +15,9 @@ use crate::limits::{Limits, MAX_NAME};
 use crate::output::{Observer, Sweeping};
 use crate::runtime::Rules;
 use crate::text::bounded;
+
+/// Gives the warnings that were gathered around the run.
+type OutsideWarnings = Box<dyn FnOnce() -> Vec<String> + Send>;
 
 /// A set of lanes and the policy between them. Await it for its [`Report`](crate::Report).
 ///
@@ -49,6 +51,8 @@ pub struct Run {
     pub(super) monitors: Vec<RunMonitor>,
     pub(super) setup: RunSetup,
     pub(super) selector: Selector,
+    #[cfg(feature = "temporal")]
+    pub(super) temporal: Option<Box<crate::distributed::Temporal>>,
     pub(super) waves: Option<Waves>,
     pub(super) concurrency: Option<usize>,
     pub(super) rules: Rules,
@@ -78,6 +82,8 @@ impl Run {
             monitors: Vec::new(),
             setup: RunSetup::default(),
             selector: Selector::default(),
+            #[cfg(feature = "temporal")]
+            temporal: None,
             waves: None,
             concurrency: None,
             rules: Rules::default(),

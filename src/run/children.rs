@@ -106,6 +106,8 @@ fn check(run: &Run, state: &RunState) -> Result<(), String> {
     let shows_progress = false;
     let options = [
         (shows_progress, "progress"),
+        #[cfg(feature = "temporal")]
+        (run.temporal.is_some(), "distribute"),
         (!run.observers.is_empty(), "observe"),
         (run.limits != Limits::new(), "limits"),
         (run.rules.keep_on_failure, "keep_on_failure"),

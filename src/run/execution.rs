@@ -1,6 +1,9 @@
 //! Carrying out a run, whether it is the outermost or one of child lanes: its setup, then its
 //! monitors and its lanes wave by wave, then the end of the monitors and of the setup.
 
+#[cfg(feature = "temporal")]
+mod distributed;
+
 use std::future::poll_fn;
 use std::mem::take;
 use std::ops::Range;
@@ -107,8 +110,8 @@ impl Execution {
                 reason,
             );
             self.skip_the_rest(reason);
-        } else {
-            self.run_within_setup().await;
+        } else if let Some(reason) = self.run_within_setup(Self::run_lanes).await {
+            self.skip_the_rest(&reason);
         }
         self.close()
     }
@@ -122,14 +125,15 @@ impl Execution {
         is_refused
     }
 
-    async fn run_within_setup(&mut self) {
+    /// Runs the setup, and `guests` between its steps and its cleanups. Gives the reason if it skips.
+    async fn run_within_setup(&mut self, guests: impl AsyncFnOnce(&mut Self)) -> Option<String> {
         let (part, handed) = self.run.setup.part();
         self.setups.admit(&self.report.setups, Some(part));
         self.setups.spawn();
         let handover = self.run.signals.during(&self.around.run, handed).await.ok();
         let was_ready = handover.is_some();
         if let Some(handover) = handover {
-            self.run_as_guests(handover).await;
+            self.run_as_guests(handover, guests).await;
         }
         while self.setups.running() > 0 {
             self.gather(1, false).await;
@@ -140,22 +144,27 @@ impl Execution {
             Some(reason) => {
                 self.run.selector.allow_empty();
                 self.add_listed_lanes();
-                self.skip_the_rest(&reason);
+                return Some(reason);
             }
             None if setup.failure().is_some() => {
                 self.around.run.stop(StopLevel::Drain, StopCause::Setup)
             }
             None => {}
         }
+        None
     }
 
     /// The setup goes on to its cleanups when this returns.
-    async fn run_as_guests(&mut self, (setup, _release): Handover) {
+    async fn run_as_guests(
+        &mut self,
+        (setup, _release): Handover,
+        guests: impl AsyncFnOnce(&mut Self),
+    ) {
         self.add_listed_lanes();
         self.monitors.set_host(Some(setup.clone()));
         self.lanes.set_host(Some(setup));
         if !self.is_refused() {
-            self.run_lanes().await;
+            guests(self).await;
         }
     }
 
@@ -186,13 +195,7 @@ impl Execution {
     /// Runs the monitors and the waves of lanes, until none is running.
     async fn run_lanes(&mut self) {
         let state = self.around.run.clone();
-        if !state.control().signals().cancelled() {
-            self.report
-                .monitors
-                .iter()
-                .for_each(|_| self.monitors.admit(&self.report.monitors, None));
-            self.monitors.spawn();
-        }
+        self.start_monitors();
         let waves: Vec<_> = each_wave(&self.report.lanes).map(<[LaneReport]>::len).collect();
         for (&lanes, wave) in waves.iter().zip(1..) {
             if wave > 1 && !self.may_go_on() {
@@ -211,8 +214,22 @@ impl Execution {
                 state.stop(StopLevel::Drain, StopCause::Wave);
             }
         }
+        self.end_monitors().await;
+    }
+
+    fn start_monitors(&mut self) {
+        if !self.around.run.control().signals().cancelled() {
+            self.report
+                .monitors
+                .iter()
+                .for_each(|_| self.monitors.admit(&self.report.monitors, None));
+            self.monitors.spawn();
+        }
+    }
+
+    async fn end_monitors(&mut self) {
         if self.monitors.running() > 0 {
-            state.control().end_lanes();
+            self.around.run.control().end_lanes();
         }
         while self.monitors.running() > 0 {
             self.gather(self.monitors.running(), false).await;
@@ -256,7 +273,7 @@ impl Execution {
     /// Waits until `wanted` rows have ended, and takes their reports. `more` says that lanes are
     /// waiting to start.
     async fn gather(&mut self, wanted: usize, more: bool) {
-        let Self { report, around: Surroundings { run, .. }, pace, ended, .. } = self;
+        let Self { around: Surroundings { run, .. }, pace, ended, .. } = self;
         let gather = async {
             if wanted == 0 {
                 pace.after_batch().await;
@@ -269,6 +286,12 @@ impl Execution {
             poll_fn(|task| run.finished().poll_collect(wanted, ended, task)).await;
         };
         self.run.signals.during(run, gather).await;
+        self.take_reports().await;
+    }
+
+    /// Moves the reports of the rows that have ended into the run's.
+    async fn take_reports(&mut self) {
+        let Self { report, around: Surroundings { run, .. }, pace, ended, .. } = self;
         for row in ended.drain(..) {
             let lists = [
                 (&mut self.lanes, &mut report.lanes),

@@ -3,41 +3,59 @@
 use std::io;
 use std::sync::Arc;
 
+use super::execution::Ended;
 use super::outputs::Outputs;
 use super::refusal::refusal;
 use super::secrets::late_name_warning;
+use super::stop_signals::StopSignals;
 use super::strictness::Strictness;
 use super::verdict::{is_unfinished, own_failures, verdict};
 use crate::blocking::on_thread;
 use crate::error::StepError;
-use crate::report::{EventKind, LaneReport, Nanos, Report, Status, StopCause};
+use crate::report::{EventKind, LaneReport, Nanos, Report, StopCause};
 use crate::runtime::RunState;
 use crate::text::Count;
 
-/// Gives the warnings that were gathered around the run.
-pub(super) type OutsideWarnings = Box<dyn FnOnce() -> Vec<String> + Send>;
-
 pub(super) struct Ending {
-    pub(super) run: Arc<RunState>,
+    run: Arc<RunState>,
     pub(super) report: Report,
-    pub(super) outputs: Outputs,
+    outputs: Outputs,
     /// They are recorded last, so that a lane's failure stays the first one.
-    pub(super) write_errors: Vec<io::Error>,
-    pub(super) strictness: Strictness,
+    write_errors: Vec<io::Error>,
+    strictness: Strictness,
 }
 
 impl Ending {
+    /// Completes the report of a run that has ended, and gives the signals that have yet to come.
+    pub(super) fn new(
+        state: Arc<RunState>,
+        Ended { run, mut report, .. }: Ended,
+        outputs: Outputs,
+        write_errors: Vec<io::Error>,
+    ) -> (Self, StopSignals) {
+        state.registry().finish(&mut report);
+        report.name_process();
+        let now = state.now();
+        let mut this =
+            Self { run: state, report, outputs, write_errors, strictness: run.strictness };
+        run.refusals.into_iter().chain(run.failures).for_each(|error| this.fail(error, now));
+        (this, run.signals)
+    }
+
     /// Adds a failure of the run itself.
-    pub(super) fn fail(&mut self, error: StepError, at: Nanos) {
+    fn fail(&mut self, error: StepError, at: Nanos) {
         let (run, error) = (&self.run, self.run.without_stray_line(error));
         let failure =
             self.report.fail(error, at, run.limits().message_bytes, run.secrets()).clone();
         run.sinks().announce(at, EventKind::Failure(failure));
     }
 
-    /// `None` if the runtime is shutting down.
-    pub(super) async fn finish(mut self) -> Option<Report> {
-        self.judge();
+    /// Writes the outputs, after [`judge`](Self::judge). `None` if the runtime is shutting down.
+    pub(super) async fn finish(mut self, signals: StopSignals) -> Option<Report> {
+        signals
+            .close(self.report.duration)
+            .into_iter()
+            .for_each(|(at, panic)| self.fail(panic, at));
         if !self.outputs.is_empty() || !self.write_errors.is_empty() {
             let write = move || {
                 self.write();
@@ -58,17 +76,13 @@ impl Ending {
         Some(self.report)
     }
 
-    fn gather_warnings(&mut self) {
+    fn gather_warnings(&mut self, has_checked_elsewhere: bool) {
         let (run, report) = (&self.run, &mut self.report);
         report.warnings.extend(run.warnings().into_iter().chain(run.sinks().warning()));
         report.warnings.extend(late_name_warning(run.secrets(), report));
-        let checked_nothing = |lane: &LaneReport| {
-            lane.status.is_success()
-                && (lane.skip_reason().is_some()
-                    || lane.steps().all(|step| step.status() == Status::Skipped))
-        };
         if (!report.lanes.is_empty() || report.is_skipped_by_setup())
-            && report.lanes.iter().all(checked_nothing)
+            && report.lanes.iter().all(LaneReport::checked_nothing)
+            && !has_checked_elsewhere
         {
             report.warnings.push("every lane was skipped, so the run proves nothing".to_owned());
         }
@@ -84,12 +98,13 @@ impl Ending {
         }
     }
 
-    fn judge(&mut self) {
+    /// `has_checked_elsewhere` says that another process has run a lane that it did not skip.
+    pub(super) fn judge(&mut self, has_checked_elsewhere: bool) {
         let (now, cause) = (self.run.now(), self.run.control().stop_cause());
         for error in own_failures(&self.run, &self.report, self.strictness) {
             self.fail(error, now);
         }
-        self.gather_warnings();
+        self.gather_warnings(has_checked_elsewhere);
         self.judge_warnings(now);
         let report = &mut self.report;
         report.duration = now;

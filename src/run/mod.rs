@@ -8,11 +8,15 @@ mod admission;
 mod builder;
 mod checks;
 mod children;
+#[cfg(feature = "temporal")]
+mod distribution;
 mod earlier;
 mod execution;
 mod finish;
 mod future;
 mod lane_list;
+#[cfg(feature = "temporal")]
+mod layout;
 mod monitor;
 mod options;
 mod outputs;

@@ -55,6 +55,11 @@ impl Selector {
         options.into_iter().find_map(|(is_set, option)| is_set.then_some(option))
     }
 
+    #[cfg(feature = "temporal")]
+    pub(super) fn has_shard(&self) -> bool {
+        self.shard.is_some()
+    }
+
     pub(super) fn check(&self) -> Result<(), String> {
         match self.shard {
             Some(Shard { index, of }) if !(1..=of).contains(&index) => {

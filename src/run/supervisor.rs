@@ -11,7 +11,7 @@ use tracing::subscriber::NoSubscriber;
 use super::admission::Surroundings;
 use super::builder::Run;
 use super::checks::check_for_secrets;
-use super::execution::{Ended, Execution, plan_rows};
+use super::execution::{Execution, plan_rows};
 use super::finish::Ending;
 use super::refusal::refusal;
 use crate::blocking::on_thread;
@@ -19,7 +19,7 @@ use crate::guard;
 use crate::output::Sinks;
 use crate::redact::Secrets;
 use crate::report::{EventKind, Header, Nanos, Report, Selection};
-use crate::runtime::{Clock, RunConfig, RunState};
+use crate::runtime::{Clock, Peers, RunConfig, RunState};
 use crate::watchdog::WatchedRun;
 
 /// The report of a run before anything has happened.
@@ -30,7 +30,7 @@ pub(super) fn blank_report(run: &Run) -> Report {
     let (name, selection, plans) =
         (run.name.as_str().into(), Selection::default(), Default::default());
     let rehearsal = run.rules.is_rehearsal();
-    Report::new(Header { name, started, seed, selection, plans, rehearsal })
+    Report::new(Header { name, started, seed, selection, plans, rehearsal, distribution: None })
 }
 
 /// `span` is the run's, if there is a subscriber where it was awaited. Gives `None` if the runtime
@@ -41,11 +41,20 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
     if !run.rules.without_panic_hook {
         guard::install_hook();
     }
-    let secrets = Secrets::default();
+    let secrets = Arc::new(Secrets::default());
     let warnings = [secrets.add_from_environment(), run.secrets.move_to(&secrets)].concat();
+    #[cfg(feature = "temporal")]
+    let distributed = super::distribution::prepare(&mut run, clock, &secrets);
     check_for_secrets(&mut run, &secrets);
     let mut report = blank_report(&run);
     report.warnings = warnings;
+    #[cfg_attr(not(feature = "temporal"), allow(unused_mut))]
+    let mut peers: Option<Arc<dyn Peers>> = None;
+    #[cfg(feature = "temporal")]
+    if let Some((temporal, link)) = &distributed {
+        report.header.distribution = Some(temporal.distribution());
+        peers = Some(link.clone());
+    }
     let rows = plan_rows(&mut run, &mut report);
     if guard::catch(|| drop(tokio::time::sleep(std::time::Duration::ZERO))).is_err() {
         let problem = "the tokio runtime has no timer: build it with `enable_time`";
@@ -65,9 +74,10 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
         limits: run.limits.clone(),
         rules: run.rules.clone(),
         sinks: Arc::new(Sinks::new(take(&mut run.observers), journal, take(&mut run.sweeping))),
-        secrets: Arc::new(secrets),
+        secrets,
         is_watched: !report.monitors.is_empty() || !report.setups.is_empty(),
         nesting: None,
+        peers,
     });
     let started = EventKind::RunStarted { name: state.name().clone(), lanes: report.lanes.len() };
     state.sinks().announce(Nanos(0), started);
@@ -75,16 +85,20 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
     let first_rows =
         [&report.monitors, &report.setups, &report.lanes].map(|rows| state.registry().count(rows));
     let around = Surroundings { run: state.clone(), span, host: None };
-    let Ended { run, mut report, .. } =
-        Execution::new(run, report, around, rows, first_rows).carry_out().await;
-    state.registry().finish(&mut report);
-
-    let mut ending =
-        Ending { run: state, report, outputs, write_errors, strictness: run.strictness };
-    let now = clock.now();
-    run.refusals.into_iter().chain(run.failures).for_each(|error| ending.fail(error, now));
-    run.signals.close(now).into_iter().for_each(|(at, panic)| ending.fail(panic, at));
-    ending.finish().await
+    let execution = Execution::new(run, report, around, rows, first_rows);
+    #[cfg(feature = "temporal")]
+    if let Some((temporal, link)) = distributed {
+        let mut membership = crate::distributed::Membership::new(temporal, state.clone(), link);
+        let ended = Box::pin(execution.take_part(&mut membership)).await;
+        let (mut ending, mut signals) = Ending::new(state.clone(), ended, outputs, write_errors);
+        ending.judge(membership.has_any_checked());
+        signals.during(&state, membership.conclude(&mut ending.report)).await;
+        return ending.finish(signals).await;
+    }
+    let (mut ending, signals) =
+        Ending::new(state, execution.carry_out().await, outputs, write_errors);
+    ending.judge(false);
+    ending.finish(signals).await
 }
 
 /// The span of a run, if there is a subscriber here.

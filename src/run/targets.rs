@@ -28,6 +28,10 @@ pub(super) trait Targets: Send {
         subscriber: Option<&Dispatch>,
     ) -> JoinHandle<FinishedLane>;
 
+    /// Drops the next target. The error is the panic of that drop.
+    #[cfg(feature = "temporal")]
+    fn drop_next(&mut self) -> Result<(), StepError>;
+
     /// Drops the targets for which `keep` gives false, and gives the panics of those drops.
     fn retain(&mut self, keep: &mut dyn FnMut() -> bool) -> Vec<StepError>;
 }
@@ -47,6 +51,11 @@ impl<T: Send + Sync + 'static> Targets for std::vec::IntoIter<T> {
             Some(subscriber) => tokio::spawn(task.with_subscriber(subscriber.clone())),
             None => tokio::spawn(task),
         }
+    }
+
+    #[cfg(feature = "temporal")]
+    fn drop_next(&mut self) -> Result<(), StepError> {
+        guard::discard(self.next())
     }
 
     fn retain(&mut self, keep: &mut dyn FnMut() -> bool) -> Vec<StepError> {

@@ -1,12 +1,16 @@
 //! Fair locks that know who holds them: read-write ones by key, and a step's concurrency slots.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::peers::{LockName, LockShare, PeerGuard, PeerPlan, Peers};
 use crate::guard::lock;
+use crate::hash;
 use crate::report::{Actor, LaneId};
+use crate::shape::StepIndex;
 use crate::text::Count;
 
 /// A key's permits. A reader takes one and a writer all, and the semaphore serves them in order.
@@ -24,12 +28,25 @@ pub(crate) struct Holder {
     pub(crate) by: Actor,
 }
 
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}", self.by, self.lane)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Lock {
     /// What a waiter is said to be queued for.
     title: String,
-    semaphore: Arc<Semaphore>,
+    queue: LockQueue,
     holders: Mutex<Holders>,
+}
+
+#[derive(Debug)]
+enum LockQueue {
+    Local(Arc<Semaphore>),
+    /// With the lock's name and its number of permits.
+    Distributed(Box<(Arc<dyn Peers>, LockName, usize)>),
 }
 
 #[derive(Debug, Default)]
@@ -42,46 +59,79 @@ struct Holders {
 }
 
 impl Lock {
-    fn new(title: String, permits: usize) -> Arc<Self> {
-        let semaphore = Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)));
-        Arc::new(Self { title, semaphore, holders: Mutex::default() })
+    fn new(title: String, permits: usize, peers: Option<(&Arc<dyn Peers>, LockName)>) -> Arc<Self> {
+        let queue = match peers {
+            Some((peers, name)) => LockQueue::Distributed(Box::new((peers.clone(), name, permits))),
+            None => LockQueue::Local(Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)))),
+        };
+        Arc::new(Self { title, queue, holders: Mutex::default() })
     }
 
-    pub(crate) fn slots(step: &str, at_once: usize) -> Arc<Self> {
-        Self::new(format!("a concurrency slot of step '{step}' ({at_once} at once)"), at_once)
+    pub(crate) fn slots(
+        (step, name): (StepIndex, &str),
+        at_once: usize,
+        place: Option<&PeerPlan>,
+    ) -> Arc<Self> {
+        let peers = place.map(|it| (&it.peers, LockName::Slots { plan: it.plan, step }));
+        Self::new(
+            format!("a concurrency slot of step '{name}' ({at_once} at once)"),
+            at_once,
+            peers,
+        )
+    }
+
+    fn for_key(key: &str, peers: Option<&Arc<dyn Peers>>) -> Arc<Self> {
+        let peers = peers.map(|peers| (peers, LockName::Key(hash::stable(0, &[key]))));
+        Self::new(format!("lock '{key}'"), PERMITS as usize, peers)
     }
 
     /// A lock for those who borrow a key from one holder, so that they exclude each other.
     pub(crate) fn for_loans(key: &str) -> Arc<Self> {
-        Self::new(format!("lock '{key}'"), PERMITS as usize)
+        Self::for_key(key, None)
     }
 
     /// What a waiter is waiting for.
     pub(crate) fn describe(&self) -> String {
-        let holders = lock(&self.holders);
         let mut text = format!("queued for {}", self.title);
-        if let Some(Holder { lane, by }) =
-            holders.current.values().next().or(holders.previous.as_ref())
-        {
-            text += &format!(", held by {by} of {lane}");
-        }
-        if holders.current.len() > 1 {
-            text += &format!(" and {}", Count(holders.current.len() - 1, "other"));
+        if let Some((holder, count)) = self.holders() {
+            text += &format!(", held by {holder}");
+            if count > 1 {
+                text += &format!(" and {}", Count(count - 1, "other"));
+            }
         }
         text
+    }
+
+    /// One holder, and how many there are.
+    fn holders(&self) -> Option<(String, usize)> {
+        if let LockQueue::Distributed(queue) = &self.queue
+            && let Some(holders) = queue.0.holders(queue.1)
+        {
+            return Some(holders);
+        }
+        let holders = lock(&self.holders);
+        let one = holders.current.values().next().or(holders.previous.as_ref())?;
+        Some((one.to_string(), holders.current.len()))
     }
 }
 
 /// The locks of the keys that are held or awaited, each with its number of claims.
-#[derive(Debug, Default)]
-pub(crate) struct KeyTable(Mutex<HashMap<Arc<str>, Claimed>>);
+#[derive(Debug)]
+pub(crate) struct KeyTable {
+    locks: Mutex<HashMap<Arc<str>, Claimed>>,
+    peers: Option<Arc<dyn Peers>>,
+}
 
 type Claimed = (Arc<Lock>, usize);
 
 impl KeyTable {
+    pub(super) fn new(peers: Option<Arc<dyn Peers>>) -> Arc<Self> {
+        Arc::new(Self { locks: Mutex::default(), peers })
+    }
+
     pub(crate) fn claim(self: &Arc<Self>, key: Arc<str>, access: Access) -> Claim {
-        let mut table = lock(&self.0);
-        let new = || (Lock::new(format!("lock '{key}'"), PERMITS as usize), 0);
+        let mut table = lock(&self.locks);
+        let new = || (Lock::for_key(&key, self.peers.as_ref()), 0);
         let (lock, claims) = table.entry(key.clone()).or_insert_with(new);
         *claims += 1;
         let permits = if access == Access::Exclusive { PERMITS } else { 1 };
@@ -115,24 +165,37 @@ impl Claim {
         self.key.as_ref().map(|(_, key)| (key.clone(), access))
     }
 
-    /// Joins the queue when first polled, and leaves it when dropped.
-    pub(crate) async fn acquire(self, holder: Holder) -> Permit {
-        // Outside the budget, or a lane that has spent it would lose its place to later ones.
-        let queued = self.lock.semaphore.clone().acquire_many_owned(self.permits);
-        let permit = tokio::task::unconstrained(queued).await.expect("locks are never closed");
+    /// Joins the queue when first polled, and leaves it when dropped. Only a lock of a distributed
+    /// run can fail, with a sentence that says why.
+    pub(crate) async fn acquire(self, holder: Holder) -> Result<Permit, String> {
+        let grant = match &self.lock.queue {
+            LockQueue::Local(semaphore) => {
+                // Outside the budget, or a lane that has spent it would lose its place to later ones.
+                let queued = semaphore.clone().acquire_many_owned(self.permits);
+                let permit = tokio::task::unconstrained(queued).await;
+                Grant::Local { _permit: permit.expect("locks are never closed") }
+            }
+            LockQueue::Distributed(queue) => {
+                let share =
+                    LockShare { lock: queue.1, permits: self.permits as usize, of: queue.2 };
+                let answer = queue.0.clone().acquire(share, holder.to_string()).await;
+                let explain = |why| format!("cannot take {}: {why}", self.lock.title);
+                Grant::Distributed { _guard: answer.map_err(explain)? }
+            }
+        };
         let mut holders = lock(&self.lock.holders);
         holders.tickets += 1;
         let ticket = holders.tickets;
         holders.current.insert(ticket, holder);
         drop(holders);
-        Permit { _permit: permit, ticket, claim: self }
+        Ok(Permit { _grant: grant, ticket, claim: self })
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
         let Some((keys, key)) = &self.key else { return };
-        let mut table = lock(&keys.0);
+        let mut table = lock(&keys.locks);
         let Some((_, claims)) = table.get_mut(key) else { return };
         *claims -= 1;
         if *claims == 0 {
@@ -148,9 +211,15 @@ impl Drop for Claim {
 /// A lock that is held.
 #[derive(Debug)]
 pub(crate) struct Permit {
-    _permit: OwnedSemaphorePermit,
+    _grant: Grant,
     ticket: u64,
     claim: Claim,
+}
+
+#[derive(Debug)]
+enum Grant {
+    Local { _permit: OwnedSemaphorePermit },
+    Distributed { _guard: PeerGuard },
 }
 
 impl Drop for Permit {

@@ -8,6 +8,7 @@ mod finished;
 mod freeze;
 mod latch;
 mod locks;
+mod peers;
 mod registry;
 mod rows;
 mod rules;
@@ -21,6 +22,9 @@ pub(crate) use clock::Clock;
 pub(crate) use freeze::Freeze;
 pub(crate) use latch::Latch;
 pub(crate) use locks::{Access, Claim, Holder, Lock, Permit};
+#[cfg(feature = "temporal")]
+pub(crate) use peers::{LockName, LockShare, PeerAnswer, PeerGuard};
+pub(crate) use peers::{PeerPlan, Peers};
 pub(crate) use rows::{NewRows, Row};
 pub(crate) use rules::Rules;
 pub use rules::Stop;

@@ -66,6 +66,12 @@ impl NewRows {
     pub(crate) fn new(kind: RowKind, numbers: Range<u32>) -> Self {
         Self { kind, numbers, block: None, free_slots: 0..0 }
     }
+
+    /// Passes over the next, which never becomes a row.
+    #[cfg(feature = "temporal")]
+    pub(crate) fn skip(&mut self) {
+        self.numbers.next();
+    }
 }
 
 #[derive(Clone)]

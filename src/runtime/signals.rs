@@ -1,7 +1,10 @@
 //! What a run tells all its lanes at once.
 
 /// How hard a run is stopping. It only rises.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum StopLevel {
     /// No more lanes are admitted.
     Drain,

@@ -14,6 +14,7 @@ use super::counts::FailureCounts;
 use super::finished::FinishedRows;
 use super::freeze::Freeze;
 use super::locks::KeyTable;
+use super::peers::{PeerGuard, Peers};
 use super::registry::Registry;
 use super::rules::{Rules, Stop};
 use super::signals::StopLevel;
@@ -37,6 +38,8 @@ pub(crate) struct RunConfig {
     /// Whether it has a monitor or a setup, whose failure has every lane take a snapshot.
     pub(crate) is_watched: bool,
     pub(crate) nesting: Option<Nesting>,
+    /// The other processes, if it is distributed. A run of child lanes never is.
+    pub(crate) peers: Option<Arc<dyn Peers>>,
 }
 
 /// Where a run of child lanes stands.
@@ -69,6 +72,8 @@ pub(crate) struct RunState {
 pub(crate) struct AfterSnapshot {
     cancel: Option<Arc<RunState>>,
     freeze: Option<Arc<Freeze>>,
+    /// The other processes are not cancelled for this failure while it lives.
+    _awaited: Option<PeerGuard>,
 }
 
 impl AfterSnapshot {
@@ -84,7 +89,8 @@ impl RunState {
         let control = Arc::new(Control::new(config.clock));
         let monitor_freeze = (config.rules.freeze_on_failure && config.is_watched)
             .then(|| Mutex::new(Some(Freeze::new(&control))));
-        let (keys, warnings, finished, counts, registry) = Default::default();
+        let keys = KeyTable::new(config.peers.clone());
+        let (warnings, finished, counts, registry) = Default::default();
         Arc::new(Self {
             config,
             control,
@@ -116,6 +122,7 @@ impl RunState {
             sinks: self.config.sinks.clone(),
             secrets: self.config.secrets.clone(),
             is_watched: false,
+            peers: None,
             nesting: Some(Nesting {
                 root: root.clone(),
                 parent,
@@ -160,12 +167,16 @@ impl RunState {
         self.config.nesting.as_ref()?.skip_reason.get()
     }
 
-    /// When its timeout passes. Child lanes stand still in a freeze, so theirs leaves that out.
+    /// When its timeout passes. Child lanes stand still in a freeze, so theirs leaves that out. That
+    /// of a distributed run counts from the start of its first process.
     pub(crate) fn deadline(&self, timeout: Duration, now: Nanos) -> Nanos {
         let (start, end) = (self.start(), self.start() + timeout);
-        match self.config.nesting.is_some() && self.rules().freeze_on_failure {
-            true => self.control.without_freeze(start, end, now),
-            false => end,
+        match &self.config.peers {
+            Some(peers) => start + timeout.saturating_sub(peers.head_start()),
+            None if self.config.nesting.is_some() && self.rules().freeze_on_failure => {
+                self.control.without_freeze(start, end, now)
+            }
+            None => end,
         }
     }
 
@@ -230,6 +241,11 @@ impl RunState {
         &self.root().keys
     }
 
+    /// The other processes that the outermost run is shared with.
+    pub(crate) fn peers(&self) -> Option<&Arc<dyn Peers>> {
+        self.root().config.peers.as_ref()
+    }
+
     pub(crate) fn finished(&self) -> &FinishedRows {
         &self.finished
     }
@@ -258,6 +274,8 @@ impl RunState {
     }
 
     pub(crate) fn stop(&self, level: StopLevel, cause: StopCause) {
+        // First, so that they hear of it before they hear of what it makes lanes do.
+        self.config.peers.iter().for_each(|peers| peers.stopped(level, cause));
         if self.control.stop(level, cause) {
             self.announce(cause);
         }
@@ -286,13 +304,14 @@ impl RunState {
 
     /// Counts a row at its first final failure. A child lane's freezes nothing until it is counted
     /// as its top-level ancestor's.
-    pub(crate) fn row_failed(self: &Arc<Self>, kind: RowKind) -> AfterSnapshot {
+    pub(crate) fn row_failed(self: &Arc<Self>, kind: RowKind, failure: &Failure) -> AfterSnapshot {
         let freezes = self.rules().freeze_on_failure && self.config.nesting.is_none();
         let freeze = freezes.then(|| Freeze::new(&self.control));
         freeze.iter().for_each(|freeze| freeze.engage());
         if kind != RowKind::Lane {
-            return AfterSnapshot { freeze, cancel: None };
+            return AfterSnapshot { freeze, cancel: None, _awaited: None };
         }
+        let _awaited = self.config.peers.clone().map(|peers| peers.lane_failed(failure));
         let failed = self.counts.failed_lane();
         // The run's timeout stops every lane by itself, each with a failure and a snapshot.
         let reached = |&(max, _): &(usize, Stop)| {
@@ -302,7 +321,11 @@ impl RunState {
         if then.is_some() {
             self.stop(StopLevel::Drain, StopCause::MaxFailures);
         }
-        AfterSnapshot { freeze, cancel: (then == Some(Stop::Cancel)).then(|| self.clone()) }
+        AfterSnapshot {
+            freeze,
+            cancel: (then == Some(Stop::Cancel)).then(|| self.clone()),
+            _awaited,
+        }
     }
 
     /// A new lane's share in the freeze for a monitor's failure. The lane must have read its
@@ -323,7 +346,13 @@ impl RunState {
         if self.control.request_snapshots(failure, cancel) {
             cancel.into_iter().for_each(|cause| self.announce(cause));
         }
-        AfterSnapshot { freeze, cancel: None }
+        AfterSnapshot { freeze, cancel: None, _awaited: None }
+    }
+
+    /// Has the lanes of every process take a snapshot for a monitor's failure, and with `halts` stop.
+    pub(crate) fn monitor_failed(&self, failure: Failure, halts: bool) -> AfterSnapshot {
+        self.config.peers.iter().for_each(|peers| peers.monitor_failed(&failure, halts));
+        self.request_snapshots(failure, halts.then_some(StopCause::Monitor))
     }
 
     fn announce(&self, cause: StopCause) {

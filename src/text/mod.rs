@@ -124,7 +124,11 @@ pub(crate) struct Count(pub(crate) usize, pub(crate) &'static str);
 
 impl Display for Count {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plural = if self.0 == 1 { "" } else { "s" };
+        let plural = match self.0 {
+            1 => "",
+            _ if self.1.ends_with("ss") => "es",
+            _ => "s",
+        };
         write!(f, "{} {}{plural}", Number(self.0), self.1)
     }
 }

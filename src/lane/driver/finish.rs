@@ -111,8 +111,8 @@ fn target_panicked(run: &Arc<RunState>, row: &Row, report: &mut LaneReport, pani
         row.number(),
         report.kind,
     );
-    report.detail_mut().failures.push(failure);
     if std::mem::replace(&mut report.status, Status::Failed) != Status::Failed {
-        run.row_failed(row.kind()).carry_out();
+        run.row_failed(row.kind(), &failure).carry_out();
     }
+    report.detail_mut().failures.push(failure);
 }

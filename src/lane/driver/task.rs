@@ -28,7 +28,7 @@ pub(crate) struct LaneStart {
 }
 
 impl LaneStart {
-    /// `member` is its position among its plan's lanes.
+    /// `member` is what its plan's barriers know it by.
     #[inline]
     pub(crate) fn new(
         identity: LaneIdentity,

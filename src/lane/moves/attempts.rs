@@ -1,5 +1,9 @@
 //! One attempt of a step, from its conditions and its queue to its result.
 
+use std::pin::pin;
+
+use futures::future::poll_immediate;
+
 use super::{failing, journal, limits, records, rehearsal, timeouts};
 use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
 use crate::error::{Class, Skip, StepError, StepResult};
@@ -163,14 +167,18 @@ pub(in crate::lane) fn meet(lane: &Lane, attempt: Attempt) -> Work {
     let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
     let (barrier, member) = (lane.plan.barrier(attempt.step).clone(), lane.member);
     Work::new(async move {
-        let arrival = barrier.arrive(member);
-        if !barrier.is_open() {
-            let awaiting =
-                Awaiting::begin(&cx, ActivityKind::Queue, barrier.clone(), &barrier.describe());
-            arrival.opened().await;
-            awaiting.end(Status::Passed);
-        }
-        Ok(())
+        let mut opened = pin!(barrier.meet(member));
+        let met = match poll_immediate(&mut opened).await {
+            Some(met) => met,
+            None => {
+                let awaiting =
+                    Awaiting::begin(&cx, ActivityKind::Queue, barrier.clone(), &barrier.describe());
+                let met = opened.await;
+                awaiting.end(if met.is_ok() { Status::Passed } else { Status::Failed });
+                met
+            }
+        };
+        met.map_err(|why| StepError::new(why, Class::default()))
     })
 }
 

@@ -25,33 +25,33 @@ fn concerned(lane: &LaneShared) -> impl Iterator<Item = &Host> {
 /// Counts a final failure in the lane's run, and in those of the ancestors that it is sure to fail.
 pub(super) fn tell_runs(lane: &mut Lane, failure: Failure, halts: bool) {
     lane.rare().outcome.fail();
-    let (shared, cause) = (&lane.shared, |cause| halts.then_some(cause));
+    let shared = &lane.shared;
     let after = match shared.row().kind() {
-        RowKind::Monitor => shared
-            .note_failed()
-            .then(|| shared.run().request_snapshots(failure, cause(StopCause::Monitor))),
+        RowKind::Monitor => {
+            shared.note_failed().then(|| shared.run().monitor_failed(failure.clone(), halts))
+        }
         RowKind::Setup if lane.setup_stage() == Some(SetupStage::Hosting) => {
             let guests = lane.rare().setup.as_ref().and_then(|it| Some(it.host()?.hold_guests()));
             guests
                 .into_iter()
                 .for_each(|guests| lane.rare().shared_snapshots.add_guests(guests, None));
-            Some(lane.run().request_snapshots(failure, cause(StopCause::Setup)))
+            Some(lane.run().request_snapshots(failure.clone(), halts.then_some(StopCause::Setup)))
         }
-        _ => count(shared),
+        _ => count(shared, &failure),
     };
     after.into_iter().for_each(|after| lane.rare().after_snapshot.push(after));
     let mut of_ancestors = Vec::new();
     for parent in concerned(&lane.shared).filter(|host| host.state.attempt().is_some()) {
         parent.state.note_failed_guest();
         if !parent.state.may_retry() {
-            of_ancestors.extend(count(&parent.lane));
+            of_ancestors.extend(count(&parent.lane, &failure));
         }
     }
     of_ancestors.into_iter().for_each(|after| lane.rare().after_snapshot.push(after));
 }
 
-fn count(lane: &LaneShared) -> Option<AfterSnapshot> {
-    lane.note_failed().then(|| lane.run().row_failed(lane.row().kind()))
+fn count(lane: &LaneShared, failure: &Failure) -> Option<AfterSnapshot> {
+    lane.note_failed().then(|| lane.run().row_failed(lane.row().kind(), failure))
 }
 
 /// Whether a host has hooks to run for this failure.

@@ -106,6 +106,8 @@ struct PageLane {
     by: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     wave: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process: Option<String>,
     /// The wave whose failure kept it from starting.
     #[serde(skip_serializing_if = "Option::is_none")]
     held_back_by: Option<usize>,
@@ -207,7 +209,7 @@ impl<'a> Tables<'a> {
 
         let remarks = &mut budgets.remarks;
         let mut text = |text: &str| remarks.show(&Block(text, 0));
-        let skipped = lane.skip_reason().map(&mut text);
+        let (skipped, process) = (lane.skip_reason().map(&mut text), lane.process().map(&mut text));
         let steps = lane.steps().zip(StepDetail::of(lane)).map(|(step, mut detail)| {
             detail.skipped = step.skip_reason().map(&mut text);
             let detail = (detail != StepDetail::default()).then_some(detail);
@@ -280,6 +282,7 @@ impl<'a> Tables<'a> {
             above: tree.above(row),
             by: lane.parent.as_ref().map(|parent| position(&mut self.actors, &parent.by)),
             wave: lane.wave(),
+            process,
             held_back_by: tree.held_back_by(row),
             skipped,
             failures,

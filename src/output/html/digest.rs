@@ -164,6 +164,7 @@ impl<'a> RowIndex<'a> {
             self.tally("Lanes that failed with their child lanes", false, parents),
             self.known(known),
             self.waves(report),
+            self.processes(report),
             self.groups("Failed attempts that were due a retry", false, &FailureGroup::of(retried)),
             self.superseded(report),
             self.groups("Snapshot hooks that did not finish", false, &FailureGroup::of(hooks)),
@@ -206,20 +207,53 @@ impl<'a> RowIndex<'a> {
         for (row, lane) in self.each().filter(|(_, lane)| lane.parent().is_none()) {
             lane.wave().into_iter().for_each(|wave| waves.entry(wave).or_default().push(row));
         }
-        let entries = waves.into_iter().map(|(wave, mut rows)| {
+        let waves = waves.into_iter().map(|(wave, rows)| (format!("Wave {wave}"), rows));
+        self.by_status(("Waves", "wave"), !report.passed(), waves)
+    }
+
+    /// The processes of a merged run, each with its lanes by status.
+    fn processes(&self, report: &Report) -> Section {
+        let mut rows = HashMap::<_, Vec<_>>::new();
+        for (row, lane) in self
+            .each()
+            .filter(|(_, lane)| lane.parent().is_none() && !lane.is_setup() && !lane.is_monitor())
+        {
+            rows.entry(lane.process()).or_default().push(row);
+        }
+        let processes =
+            report.processes().iter().filter(|_| report.process().is_none()).map(|it| {
+                let title =
+                    format!("{}{}", name(&it.name), if it.lost { ", which was lost" } else { "" });
+                (title, rows.remove(&Some(&*it.name)).unwrap_or_default())
+            });
+        self.by_status(("Processes", "process"), true, processes)
+    }
+
+    /// An entry for each titled set of rows, which counts them by status.
+    fn by_status(
+        &self,
+        (title, noun): (&'static str, &'static str),
+        is_open: bool,
+        sets: impl Iterator<Item = (String, Vec<usize>)>,
+    ) -> Section {
+        let entries = sets.map(|(title, mut rows)| {
             let status_of = |row: &usize| self.tree.get(*row).status();
             let counts = Status::ALL.iter().filter_map(|status| {
                 let count = rows.iter().filter(|row| status_of(row) == *status).count();
                 (count > 0).then(|| format!("{} {status}", Number(count)))
             });
-            let text = format!("Wave {wave}: {}", counts.collect::<Vec<_>>().join(", "));
+            let counts = if rows.is_empty() {
+                "no lanes".to_owned()
+            } else {
+                counts.collect::<Vec<_>>().join(", ")
+            };
             rows.sort_by_key(|row| status_of(row).is_success());
-            (Remark::plain(text), rows)
+            (Remark::plain(format!("{title}: {counts}")), rows)
         });
-        let mut section = self.section("Waves", !report.passed(), entries);
-        // A wave may have lanes of several plans.
+        let mut section = self.section(title, is_open, entries.collect::<Vec<_>>().into_iter());
+        // A set may have lanes of several plans.
         section.entries.iter_mut().for_each(|entry| entry.plan = None);
-        Section { reach: Count(section.total, "wave").to_string(), ..section }
+        Section { reach: Count(section.total, noun).to_string(), ..section }
     }
 
     /// The failures that decide no verdict any more, and then the other rows by status.

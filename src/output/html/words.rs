@@ -65,6 +65,10 @@ pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
 /// How far a lane got, if it neither succeeded nor failed.
 pub(super) fn where_it_stopped(lane: &LaneReport) -> Remark {
     match lane.status() {
+        _ if lane.is_lost() => Remark::plain(format!(
+            "lost with process '{}'",
+            name(lane.process().unwrap_or_default())
+        )),
         Status::Unknown => {
             let last = doing(lane, Duration::MAX);
             Remark { text: format!("last seen {}", last.text), ..last }

@@ -54,7 +54,8 @@ fn joined(parts: &[&str]) -> String {
 
 /// The names of rows, by which CI systems follow them from run to run.
 pub(super) struct LaneNames<'a> {
-    shard: Option<usize>,
+    /// The shard or process.
+    part: Option<String>,
     /// The plan and name of each superseded child.
     superseded: HashSet<(&'a str, &'a str)>,
 }
@@ -63,7 +64,7 @@ impl<'a> LaneNames<'a> {
     fn new(report: &'a Report) -> Self {
         let children = report.superseded().iter().filter(|lane| lane.parent().is_some());
         Self {
-            shard: report.shard().filter(|&(_, of)| of > 1).map(|(index, _)| index),
+            part: report.part_name(),
             superseded: children.map(|lane| (lane.id().plan(), lane.id().name())).collect(),
         }
     }
@@ -74,8 +75,8 @@ impl<'a> LaneNames<'a> {
         let lane = tree.get(row);
         let (plan, name) = (lane.id().plan(), lane.id().name());
         let Some(((parent, by), mut short)) = tree.parent(row).zip(tree.short_name(row)) else {
-            return match self.shard.filter(|_| lane.is_setup()) {
-                Some(index) => format!("{name} (shard {index})").into(),
+            return match self.part.as_ref().filter(|_| lane.is_setup()) {
+                Some(part) => format!("{name} ({part})").into(),
                 None => name.into(),
             };
         };
@@ -145,7 +146,8 @@ impl<'a> Identities<'a> {
     /// A suite that is no one lane's. Every shard has its own, which must not pass for another's.
     pub(super) fn run_suite(&self, what: &str) -> String {
         let shard = self.report.shard().map(|(index, of)| format!(", shard {index}/{of}"));
-        trimmed(&format_args!("{} ({what}{})", self.report.name(), shard.unwrap_or_default()))
+        let part = shard.or_else(|| Some(format!(", process {}", self.report.process()?)));
+        trimmed(&format_args!("{} ({what}{})", self.report.name(), part.unwrap_or_default()))
     }
 
     pub(super) fn run_class(&self) -> String {

@@ -68,6 +68,9 @@ impl Tracker {
             }
             (EventKind::RunFinished { verdict }, _) => self.verdict = Some(*verdict),
             (EventKind::LanesAdded { lanes }, _) => self.lanes += lanes,
+            (EventKind::LanesElsewhere { lanes }, _) => {
+                self.lanes = self.lanes.saturating_sub(*lanes)
+            }
             (&EventKind::WaveStarted { wave, of, .. }, _) => self.wave = Some((wave, of)),
             (EventKind::LaneStarted { is_setup, .. }, Some(lane)) => {
                 self.is_setup_running |= is_setup;

@@ -1,6 +1,7 @@
 //! The report as text for people. Its length is bounded, however many lanes failed.
 
 mod artifacts;
+mod processes;
 mod reruns;
 mod sweeps;
 mod waves;
@@ -53,6 +54,9 @@ impl Report {
             if let Some((index, of)) = self.shard() {
                 write!(f, ", shard {index} of {of},")?;
             }
+            if let Some(process) = self.process() {
+                write!(f, ", in process '{}',", Plain(process))?;
+            }
             write!(f, " after {}. {}", Time(self.duration()), Count(self.lanes.len(), "lane"))?;
             if let children @ 1.. = self.lanes.len() - self.top_lanes().count() {
                 write!(f, ", counting {}", Count(children, "child lane"))?;
@@ -66,7 +70,11 @@ impl Report {
             if self.setups.iter().any(|row| row.status == Status::Failed) {
                 f.write_str(". The setup failed")?;
             }
-            f.write_str(if self.failures.is_empty() { "." } else { ". The run itself failed." })
+            f.write_str(match self.failures.iter().all(|it| it.facts.in_process.is_some()) {
+                _ if self.failures.is_empty() => ".",
+                true => ". Another process failed.",
+                false => ". The run itself failed.",
+            })
         })
     }
 }
@@ -105,7 +113,10 @@ impl Display for Report {
         if let Some(cause) = self.stopped {
             write!(f, "\nStopped early: {cause}.")?;
         }
-        waves::describe(f, self)?;
+        // One process has only some of each wave.
+        if self.process().is_none() {
+            waves::describe(f, self)?;
+        }
         if let Some(reason) = self.rerun_reason() {
             let reason = bounded(&Plain(reason), 300);
             write!(f, "\nLanes that had passed were not left out of the rerun: {reason}.")?;
@@ -158,7 +169,8 @@ impl Display for Report {
         section(f, &format!("Superseded by a {cause}"), reruns::superseded(self))?;
         section(f, "Warnings", warnings(self))?;
         section(f, "Skipped lanes", skipped(self))?;
-        section(f, "Outages", outages(self))
+        section(f, "Outages", outages(self))?;
+        section(f, "Processes", processes::lines(self))
     }
 }
 
@@ -271,7 +283,11 @@ fn unfinished(report: &Report) -> Vec<String> {
     }
     let describe =
         |((status, plan, step), lanes): ((String, &str, Option<&str>), Vec<&LaneReport>)| {
-            let status = if lanes[0].status == Status::Unknown { "still running" } else { &status };
+            let status = match lanes[0].status {
+                Status::Unknown if report.processes().iter().any(|it| it.lost) => "lost",
+                Status::Unknown => "still running",
+                _ => &status,
+            };
             let at = step.map(|step| format!(" at '{}'", Plain(step))).unwrap_or_default();
             let all: Vec<_> = lanes.iter().map(|lane| lane.id.name()).collect();
             let count = Count(lanes.len(), "lane");

@@ -1,5 +1,7 @@
 //! The public methods of [`Run`](super::Run), by topic. They only fill in its description.
 
+#[cfg(feature = "temporal")]
+mod distribution;
 mod lanes;
 mod outputs;
 mod policy;

@@ -35,6 +35,7 @@ function showPanel(lane, key) {
     lane.monitor ? "monitor of the run" : lane.plan.name,
     lane.setup && "setup of the run",
     lane.wave && `wave ${lane.wave}`,
+    lane.process && `process ${lane.process}`,
     lane.start != null && `started at ${time(lane.start)}`,
     lane.start != null && lane.status !== "unknown" && `took ${time(lane.took)}`,
     lane.attempts > 1 && count(lane.attempts, "attempt"),

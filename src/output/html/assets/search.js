@@ -76,6 +76,7 @@ function matcher(pattern) {
       ?? first(lane.steps, ([, , , detail], step) => has(detail?.skipped)
         && { what: "skipped", text: detail.skipped, by: { origin: "step", name: lane.plan.steps[step] } })
       ?? found("status", lane.status)
+      ?? found("process", lane.process)
       ?? (lane.wave && exact.test(`wave ${lane.wave}`) ? {} : null);
     const failure = reason?.snapshot != null && lane.failures?.find(({ snapshot }) => snapshot === reason.snapshot);
     return failure ? { ...reason, by: actors[failure.by] } : reason;

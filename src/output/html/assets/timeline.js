@@ -89,6 +89,7 @@ const tagsOf = (lane) => [
   lane.superseded && "superseded",
   lane.monitor && "monitor",
   lane.wave && `wave ${lane.wave}`,
+  !lane.monitor && !lane.setup && lane.process,
   lane.failures?.some(({ known }) => known != null) && "known failure",
   hasManyPlans && !lane.monitor && lane.plan.name,
 ].filter(Boolean);
