@@ -24,7 +24,7 @@ impl Output {
     pub async fn run(&self, name: &str, run: Run) -> Report {
         let dir = self.out.clone().unwrap_or_else(default_out).join(name);
         let page = dir.join("report.html");
-        let report = run
+        let report = shared(run)
             .cancel_on(interrupted(1))
             .abort_on(interrupted(2))
             .progress()
@@ -36,6 +36,23 @@ impl Output {
         println!("Page: {}", page.display());
         report
     }
+}
+
+/// Shares the run with other processes, if `LANEWAY_TEMPORAL` and `LANEWAY_RUN_ID` say so.
+fn shared(run: Run) -> Run {
+    #[cfg(feature = "temporal")]
+    let problem = match laneway::Temporal::from_env() {
+        Ok(Some(temporal)) => return run.distribute(temporal),
+        Ok(None) => return run,
+        Err(error) => error,
+    };
+    #[cfg(not(feature = "temporal"))]
+    let problem = match std::env::var_os("LANEWAY_TEMPORAL") {
+        Some(address) if !address.is_empty() => "LANEWAY_TEMPORAL needs `--features temporal`",
+        _ => return run,
+    };
+    eprintln!("error: {problem}");
+    std::process::exit(2)
 }
 
 /// `laneway` in the target folder that this program was built in.

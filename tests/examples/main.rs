@@ -21,6 +21,7 @@ fn example(name: &str) -> Program {
         ("capture", cfg!(feature = "capture")),
         ("cli", cfg!(feature = "cli")),
         ("harness", cfg!(feature = "harness")),
+        ("temporal", cfg!(feature = "temporal")),
     ];
     let features = features.iter().filter(|(_, on)| *on);
     let path = program::build(

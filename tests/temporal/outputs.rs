@@ -1,0 +1,162 @@
+//! What a distributed run leaves behind, on the machines and on the server.
+
+use std::fs;
+use std::process::Command;
+
+use laneway::{MergeError, Report, Status, Verdict};
+
+use crate::server::Server;
+use crate::support::{Job, Running, assert_has, read};
+use crate::team::{Team, all_exit, end};
+
+tests![
+    merge_gives_one_page_that_shows_who_ran_what,
+    a_journal_replays_to_its_report,
+    a_missing_folder_is_never_a_pass,
+    the_folders_of_two_runs_are_not_merged,
+    a_rerun_takes_only_what_failed_in_any_process,
+    no_secret_reaches_the_server,
+    an_example_runs_in_one_process_and_in_three,
+];
+
+const ALL: [&str; 3] = ["a", "b", "c"];
+
+/// A run of six lanes, two in each process, of which those fail.
+fn finished(server: &Server, failing: &[usize], vars: &[(&str, &str)]) -> Team {
+    let team = Team::new(server, "work", &[&[("LANES", "6"), ("GATED", "1")], vars].concat());
+    let processes = team.start_all(ALL);
+    team.await_traces("start", 6);
+    failing.iter().for_each(|lane| team.touch(&format!("fail-{lane}")));
+    team.touch("go");
+    all_exit(processes, if failing.is_empty() { 0 } else { 101 });
+    team
+}
+
+fn merge_gives_one_page_that_shows_who_ran_what(server: &Server) {
+    let team = finished(server, &[3], &[]);
+    team.job
+        .laneway("merge reports --output all")
+        .exits(1)
+        .says("6 lanes: 1 failed, 5 passed")
+        .says("b: 2 lanes");
+    let page = read(team.job.path("all/report.html"));
+    for line in team.traces("start") {
+        assert_has(&page, &format!("\"process\":\"{}\"", line.process));
+    }
+    assert_has(&page, "3 processes");
+    let merged = Report::load(team.job.path("all")).unwrap();
+    assert_eq!(
+        merged.failure().unwrap().artifact("state.txt").unwrap().read().unwrap(),
+        b"state of 3"
+    );
+    assert_eq!(read(team.job.path("all/junit.xml")).matches("<failure").count(), 1);
+    for name in ALL {
+        assert_has(&read(team.folder(name).join("junit.xml")), "no quota");
+    }
+}
+
+fn a_journal_replays_to_its_report(server: &Server) {
+    let team = Team::new(server, "work", &[("LANES", "8"), ("GATED", "1"), ("DRAIN_AT", "1")]);
+    let mut killed = team.start("a", &[("LANEWAY_LOST_AFTER", "4s")]);
+    team.await_traces("enter-work", 2);
+    let others = team.start_all(["b", "c"]);
+    team.await_traces("enter-work", 6);
+    team.touch("fail-5");
+    team.await_traces("cleanup", 1);
+    killed.signal("KILL");
+    end(killed);
+    team.touch("go");
+    all_exit(others, 101);
+    for name in ["b", "c"] {
+        let (report, replayed) =
+            (team.report(name), Report::load(team.folder(name).join("events.jsonl")));
+        assert_eq!([Status::Unknown, Status::NotRun].map(|it| report.count(it)), [2, 2]);
+        assert_eq!(
+            serde_json::to_value(replayed.unwrap()).unwrap(),
+            serde_json::to_value(&report).unwrap()
+        );
+        assert_has(report.failure().unwrap().message(), "no quota");
+    }
+    assert_eq!(team.report("a").lanes().len(), 2);
+}
+
+fn a_missing_folder_is_never_a_pass(server: &Server) {
+    let team = finished(server, &[], &[]);
+    assert!(team.merge(&ALL).passed());
+    for some in [&["a"][..], &["a", "c"]] {
+        let merged = team.merge(some);
+        assert_eq!(merged.verdict(), Verdict::Failed);
+        assert_has(&merged.to_string(), "the report of process 'b' is missing, which had 2 lanes");
+    }
+    let twice = Report::merge(["a", "b", "c", "c"].map(|name| team.report(name)));
+    assert_has(&twice.unwrap_err().to_string(), "two are of process \"c\"");
+}
+
+fn the_folders_of_two_runs_are_not_merged(server: &Server) {
+    let teams = [(); 2].map(|()| Team::new(server, "work", &[("LANES", "2")]));
+    teams.iter().for_each(|team| _ = team.run("a", &[]).exits(0));
+    let error = Report::merge(teams.iter().map(|team| team.report("a"))).unwrap_err();
+    assert!(matches!(error, MergeError::Mismatch { .. }), "{error}");
+    assert_has(&error.to_string(), &teams[0].id);
+}
+
+fn a_rerun_takes_only_what_failed_in_any_process(server: &Server) {
+    let first = finished(server, &[0, 5], &[]);
+    let earlier = first.job.path("reports");
+    let vars =
+        [("LANES", "6"), ("LANEWAY_RERUN", earlier.to_str().unwrap()), ("LANEWAY_PROCESSES", "2")];
+    let again = Team::new(server, "work", &vars);
+    all_exit(again.start_all(["a", "b"]), 0);
+    assert_eq!(again.traces("start").len(), 2);
+
+    let reports =
+        ALL.iter().map(|name| first.report(name)).chain(["a", "b"].map(|name| again.report(name)));
+    let both = Report::merge_with_reruns(reports).unwrap();
+    assert_eq!(
+        (both.passed(), both.count(Status::Flaky), both.count(Status::Passed)),
+        (true, 2, 4)
+    );
+    assert!(first.report("a").with_rerun(again.report("a")).is_err());
+}
+
+fn no_secret_reaches_the_server(_: &Server) {
+    let mut server = Server::start();
+    let vars =
+        [("TOKEN", "hunter2-hunter2"), ("KEY", "db-hunter2-hunter2"), ("LANEWAY_REDACT", "TOKEN")];
+    finished(&server, &[1], &vars);
+    server.kill();
+    let files =
+        fs::read_dir(server.database().parent().unwrap()).unwrap().map(|it| it.unwrap().path());
+    let stored: Vec<u8> =
+        files.filter(|path| path.is_file()).flat_map(|path| fs::read(path).unwrap()).collect();
+    let stored = String::from_utf8_lossy(&stored);
+    assert!(stored.contains("no quota for "), "the database does not show what was sent");
+    assert!(!stored.contains("hunter2"));
+}
+
+fn an_example_runs_in_one_process_and_in_three(server: &Server) {
+    let mut build = Command::new(env!("CARGO"));
+    assert!(
+        build
+            .args(["build", "--all-features", "--example", "machine_pools"])
+            .status()
+            .unwrap()
+            .success()
+    );
+    let example = std::path::Path::new(env!("CARGO_BIN_EXE_laneway"))
+        .with_file_name("examples/machine_pools");
+    let job = Job::new();
+    let start = |out, vars: &[(&str, &str)]| {
+        Running::start(job.command(&example, "", vars).args(["--pools", "12", "--out", out]))
+    };
+    end(start("alone", &[])).exits(0).says("12 lanes");
+
+    let vars = [
+        ("LANEWAY_TEMPORAL", &*server.address),
+        ("LANEWAY_RUN_ID", "example"),
+        ("LANEWAY_SLOTS", "4"),
+        ("LANEWAY_PROCESSES", "3"),
+    ];
+    all_exit(["three/a", "three/b", "three/c"].map(|out| start(out, &vars)), 0);
+    job.laneway("merge three --output all").exits(0).says("12 lanes").says("Processes");
+}
