@@ -18,7 +18,11 @@ use crate::runtime::{Access, Claim, Holder, Permit};
 
 /// Takes a key or slot that the step declared. The lane releases it.
 pub(crate) async fn acquire_declared(cx: &RawCx, claim: Claim) -> Result<(), LockError> {
-    acquire(cx, claim, HoldKind::Declared).await.map(drop)
+    match acquire(cx, claim, HoldKind::Declared).await {
+        // The lane is about to cancel the step, which has not failed.
+        Err(LockError::Unavailable { .. }) if cx.run().is_cut_off() => pending().await,
+        taken => taken.map(drop),
+    }
 }
 
 /// Gives `None` if the lane has ended.

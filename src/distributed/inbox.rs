@@ -93,8 +93,8 @@ impl Inbox {
     fn lost(&self, member: usize, lanes: &[u32], resources: Vec<Registration>) {
         let coordinator = self.link.coordinator();
         let (lost, me) = (coordinator.member(member), coordinator.find(self.link.id()));
-        // Dated from its last word, it comes before the failures that it causes.
-        let at = me.map_or(Nanos(0), |(_, me)| me.own_time(lost.last_heard));
+        // Dated so, it comes after what happened before it, and before the failures that it causes.
+        let at = me.map_or(Nanos(0), |(_, me)| me.own_time(lost.first_missed_heartbeat()));
         let (name, silence) = (lost.name().to_owned(), Time(lost.joining.lost_after));
         drop(coordinator);
 
@@ -139,7 +139,7 @@ impl Inbox {
             );
             self.run.stop(StopLevel::Drain, StopCause::Refused);
         }
-        // After the cancellation, so that a lane which waits is cancelled, not failed.
+        // After the cancellation, so that a step which waits is cancelled, not failed.
         self.link.cut_off("this process was cut off from the run");
         self.received.send_modify(|it| it.is_cut_off = true);
     }

@@ -82,7 +82,7 @@ mod tests {
                 LineBody::StepFinished { step: step(), status, skip_reason: None },
                 LineBody::StepFinished { step: step(), status, skip_reason: Some("why".into()) },
                 LineBody::LaneStarted { attempt },
-                LineBody::LaneFinished { status, skip_reason: None },
+                LineBody::LaneFinished { status, skip_reason: None, process: None },
                 LineBody::Warning { text: text.clone() },
             ] {
                 let line = JournalLine { record, lane, index, at_ns: Nanos(at) };

@@ -246,6 +246,11 @@ impl RunState {
         self.root().config.peers.as_ref()
     }
 
+    /// Whether the outermost run is being cancelled because it has lost the other processes.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.root().control.stop_cause() == Some(StopCause::CutOff)
+    }
+
     pub(crate) fn finished(&self) -> &FinishedRows {
         &self.finished
     }

@@ -22,6 +22,7 @@ mod losses;
 mod outputs;
 mod sharing;
 mod stopping;
+mod tls;
 
 use std::process::ExitCode;
 use std::sync::{Arc, LazyLock};
@@ -35,7 +36,14 @@ fn main() -> ExitCode {
         fixtures::main(&fixture);
     }
     let server = Arc::new(LazyLock::new(Server::start as fn() -> Server));
-    let modules = [joining::TESTS, losses::TESTS, outputs::TESTS, sharing::TESTS, stopping::TESTS];
+    let modules = [
+        joining::TESTS,
+        losses::TESTS,
+        outputs::TESTS,
+        sharing::TESTS,
+        stopping::TESTS,
+        tls::TESTS,
+    ];
     let trials = modules.into_iter().flatten().map(|&(name, test)| {
         let server = server.clone();
         Trial::test(name.trim_start_matches("temporal::"), move || {

@@ -31,9 +31,9 @@ pub(in crate::distributed) struct Member {
     pub(in crate::distributed) is_refused: bool,
     /// When its own clock read zero, by the server's.
     pub(in crate::distributed) started: Timestamp,
-    pub(in crate::distributed) last_heard: Timestamp,
     pub(in crate::distributed) first_failure: Option<FailureNews>,
     pub(super) resources: BTreeMap<u64, Registration>,
+    last_heard: Timestamp,
     last_number: u64,
     silence: Duration,
 }
@@ -79,6 +79,10 @@ impl Member {
     pub(super) fn stay_silent(&mut self, gap: Duration) -> bool {
         self.silence += gap.min(self.joining.lost_after / HEARTBEATS * 2);
         self.is_active() && self.silence >= self.joining.lost_after
+    }
+
+    pub(in crate::distributed) fn first_missed_heartbeat(&self) -> Timestamp {
+        self.last_heard.checked_add(self.joining.lost_after / HEARTBEATS).unwrap_or(self.last_heard)
     }
 
     /// A time of its own clock, by the server's.

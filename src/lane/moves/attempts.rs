@@ -174,6 +174,10 @@ pub(in crate::lane) fn meet(lane: &Lane, attempt: Attempt) -> Work {
                 let awaiting =
                     Awaiting::begin(&cx, ActivityKind::Queue, barrier.clone(), &barrier.describe());
                 let met = opened.await;
+                if met.is_err() && cx.run().is_cut_off() {
+                    // The lane is about to cancel the step, which has not failed.
+                    return std::future::pending().await;
+                }
                 awaiting.end(if met.is_ok() { Status::Passed } else { Status::Failed });
                 met
             }
