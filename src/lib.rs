@@ -20,7 +20,8 @@
 //! | tell a new failure from a known flake | [`risk`] |
 //!
 //! The features `html`, `junit`, `process` and `progress` are on by default. `capture` adds a
-//! `tracing` layer, `harness` makes runs into tests, and `cli` builds the `laneway` program.
+//! `tracing` layer, `harness` makes runs into tests, `cli` builds the `laneway` program, and
+//! `temporal` shares a run between machines.
 //!
 // `manual` has these pages' doctests.
 #![cfg_attr(not(doctest), doc = include_str!("manual/links.md"))]

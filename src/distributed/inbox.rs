@@ -96,8 +96,13 @@ impl Inbox {
         // Dated so, it comes after what happened before it, and before the failures that it causes.
         let at = me.map_or(Nanos(0), |(_, me)| me.own_time(lost.first_missed_heartbeat()));
         let (name, silence) = (lost.name().to_owned(), Time(lost.joining.lost_after));
+        let is_refused = lost.is_refused;
         drop(coordinator);
 
+        self.adopt(&name, resources);
+        if is_refused {
+            return;
+        }
         let mut message =
             format!("process '{name}' was lost, after {silence} without a word from it");
         if !lanes.is_empty() {
@@ -108,7 +113,10 @@ impl Inbox {
         }
         let order = self.fail(message, at);
         self.received.send_modify(|it| it.losses.push(order));
+    }
 
+    /// Leaves the resources of a lost process to a sweep of this one's folder.
+    fn adopt(&self, name: &str, resources: Vec<Registration>) {
         let sinks = self.run.sinks();
         for resource in resources {
             match &sinks.journal {
@@ -146,15 +154,16 @@ impl Inbox {
 
     /// Fails the run, and gives the failure's order.
     fn fail(&self, message: String, at: Nanos) -> (Nanos, u64) {
-        let by = Actor {
-            origin: Origin::Run,
-            name: self.run.name().clone().into(),
-            attempt: 1,
-            lane_attempt: 1,
-        };
-        let failure = self.run.new_failure(by, StepError::new(message, Class::default()), at);
+        let failure = failure_of(&self.run, message, at);
         self.run.sinks().announce(self.run.now(), EventKind::Failure(failure.clone()));
         self.received.send_modify(|it| it.failures.push(failure.clone()));
         failure.order()
     }
+}
+
+/// A failure of the run itself.
+pub(super) fn failure_of(run: &RunState, message: String, at: Nanos) -> Failure {
+    let by =
+        Actor { origin: Origin::Run, name: run.name().clone().into(), attempt: 1, lane_attempt: 1 };
+    run.new_failure(by, StepError::new(message, Class::default()), at)
 }

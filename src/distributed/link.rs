@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use indexmap::IndexSet;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::coordinator::Coordinator;
@@ -13,7 +14,7 @@ use super::message::{Envelope, FailureNews, Message, ProcessId};
 use crate::guard::lock;
 use crate::journal::Registration;
 use crate::redact::Secrets;
-use crate::report::{Failure, LaneId, StopCause};
+use crate::report::{Actor, Failure, LaneId, StopCause};
 use crate::runtime::{Clock, Latch, LockName, LockShare, PeerAnswer, PeerGuard, Peers, StopLevel};
 use crate::shape::StepIndex;
 use crate::text::Number;
@@ -36,7 +37,7 @@ pub(crate) struct Link {
     /// How hard this process has been asked to stop, by anyone.
     stop: watch::Sender<Option<StopLevel>>,
     head_start: OnceLock<Duration>,
-    lanes: OnceLock<Vec<LaneId>>,
+    lanes: OnceLock<IndexSet<LaneId>>,
 }
 
 #[derive(Debug, Default)]
@@ -99,12 +100,12 @@ impl Link {
     }
 
     pub(super) fn set_lanes(&self, lanes: Vec<LaneId>) {
-        let _ = self.lanes.set(lanes);
+        let _ = self.lanes.set(lanes.into_iter().collect());
     }
 
     /// `None` until this process has listed its lanes.
     pub(super) fn lane(&self, lane: u32) -> Option<&LaneId> {
-        self.lanes.get()?.get(lane as usize)
+        self.lanes.get()?.get_index(lane as usize)
     }
 
     pub(super) fn news(&self, failure: &Failure) -> FailureNews {
@@ -232,9 +233,15 @@ impl Peers for Link {
         self.send(Message::MonitorFailed { failure: self.news(failure), halts });
     }
 
-    fn acquire(self: Arc<Self>, share: LockShare, holder: String) -> PeerAnswer<PeerGuard> {
-        let holder = self.secrets.bounded(&holder, 300);
-        self.ask_to_hold(|ticket| Message::Acquire { ticket, share, holder })
+    fn acquire(
+        self: Arc<Self>,
+        share: LockShare,
+        by: &Actor,
+        lane: &LaneId,
+    ) -> PeerAnswer<PeerGuard> {
+        let holder = self.secrets.bounded(&format_args!("{by} of {lane}"), 300);
+        let lane = self.lanes.get().and_then(|lanes| lanes.get_index_of(lane)).map(|at| at as u32);
+        self.ask_to_hold(|ticket| Message::Acquire { ticket, share, holder, lane })
     }
 
     fn holders(&self, lock: LockName) -> Option<(String, usize)> {

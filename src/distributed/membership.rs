@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 use tracing::instrument::WithSubscriber;
 
 use super::coordinator::LaneFate;
-use super::inbox::{Inbox, Received};
+use super::inbox::{Inbox, Received, failure_of};
 use super::link::Link;
 use super::message::{Joining, LaneEnd, Layout, Message};
 use super::options::Temporal;
@@ -73,6 +73,11 @@ impl Membership {
         self.until(StopLevel::Cancel, |it| it.has_joined).await
     }
 
+    /// For a process that will not join. Whatever would need the others fails.
+    pub(crate) fn stay_out(&self) {
+        self.link.cut_off("a run with no lanes does not join the other processes");
+    }
+
     /// Says whether its lanes are those of the others.
     pub(crate) async fn offer(&self, layout: Layout, lanes: Vec<LaneId>) -> bool {
         self.link.set_lanes(lanes);
@@ -94,9 +99,10 @@ impl Membership {
         lanes
     }
 
-    /// Waits for a lane, and gives false if none will come and no process is running any.
-    pub(crate) async fn has_lanes(&self) -> bool {
-        self.until(StopLevel::Abort, |it| !it.lanes.is_empty() || it.have_lanes_ended).await;
+    /// Waits for a lane, and gives false once no process is running any or will, or this one is
+    /// stopped at `level`.
+    pub(crate) async fn has_lanes(&self, level: StopLevel) -> bool {
+        self.until(level, |it| !it.lanes.is_empty() || it.have_lanes_ended).await;
         !self.received.borrow().lanes.is_empty()
     }
 
@@ -107,7 +113,7 @@ impl Membership {
     /// Takes no more lanes, and waits until the others have ended theirs.
     pub(crate) async fn withdraw(&self) {
         self.link.send(Message::Withdraw);
-        while self.has_joined() && self.has_lanes().await {
+        while self.has_joined() && self.has_lanes(StopLevel::Abort).await {
             self.take_lanes()
                 .into_iter()
                 .for_each(|lane| self.lane_ended(lane, LaneEnd::NotPassed));
@@ -156,13 +162,17 @@ impl Membership {
     }
 
     /// Gives this process's verdict to the others, and waits until `report` can have the whole run's.
-    pub(crate) async fn conclude(mut self, report: &mut Report) {
+    /// `unwritten` is why its evidence is not whole.
+    pub(crate) async fn conclude(mut self, report: &mut Report, unwritten: Option<String>) {
+        let unwritten = unwritten.map(|why| failure_of(&self.run, why, self.run.now()));
         // Each process finds a loss by itself.
         let losses = self.received.borrow().losses.clone();
-        let own = report.rows().filter_map(LaneReport::failure).chain(&report.failures);
+        let own =
+            report.rows().filter_map(LaneReport::failure).chain(&report.failures).chain(&unwritten);
         let first = own.filter(|it| !losses.contains(&it.order())).min_by_key(|it| it.order());
         let first = first.map(|failure| self.link.news(failure));
-        self.link.send(Message::Done { verdict: report.verdict, first });
+        let verdict = if unwritten.is_some() { Verdict::Failed } else { report.verdict };
+        self.link.send(Message::Done { verdict, first });
         if self.has_joined() {
             self.until(StopLevel::Abort, |it| it.is_over).await;
         }

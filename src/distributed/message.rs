@@ -60,10 +60,12 @@ pub(super) enum Message {
         level: StopLevel,
         cause: StopCause,
     },
+    /// `lane` is absent for a setup, a monitor of the run or a child lane.
     Acquire {
         ticket: u64,
         share: LockShare,
         holder: String,
+        lane: Option<u32>,
     },
     Arrive {
         ticket: u64,
@@ -107,7 +109,7 @@ pub(crate) struct Layout {
     pub(crate) concurrency: Option<usize>,
     /// With whether reaching it cancels running lanes.
     pub(crate) max_failures: Option<(usize, bool)>,
-    pub(crate) digests: Option<Digests>,
+    pub(crate) digests: Digests,
 }
 
 /// Consecutive lanes that have barriers. Those with the same number meet each other.
@@ -118,7 +120,7 @@ pub(crate) struct BarrierGroup {
 }
 
 /// What every process must have alike.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Digests {
     pub(crate) lanes: Digest,
     pub(crate) order: Digest,
@@ -135,9 +137,7 @@ impl Layout {
 
     /// How it differs from the `first` one, as what this process "has".
     pub(super) fn difference(&self, first: &Self) -> Option<String> {
-        let differs = |part: fn(&Digests) -> &Digest| {
-            self.digests.as_ref().map(part) != first.digests.as_ref().map(part)
-        };
+        let differs = |part: fn(&Digests) -> &Digest| part(&self.digests) != part(&first.digests);
         Some(if self.lanes() != first.lanes() {
             format!("another number of lanes, {} against {}", self.lanes(), first.lanes())
         } else if differs(|it| &it.lanes) {

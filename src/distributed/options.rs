@@ -13,8 +13,9 @@ use crate::text::{Brief, Time, slug};
 
 /// The most bytes in a run's id or a process's name. Servers limit the length of a workflow's id.
 const MAX_ID: usize = 100;
+/// The least is longer than a process can hold up the workflow by dying.
 const LOST_AFTER: std::ops::RangeInclusive<Duration> =
-    Duration::from_secs(1)..=Duration::from_secs(600);
+    Duration::from_secs(3)..=Duration::from_secs(600);
 
 /// A [Temporal](https://temporal.io) server, through which several processes share one run.
 ///
@@ -97,7 +98,7 @@ impl Temporal {
         Self { join_timeout, ..self }
     }
 
-    /// How long this process may be out of touch with the server, from a second to ten minutes. The
+    /// How long this process may be out of touch with the server, from 3 seconds to 10 minutes. The
     /// default is 30 seconds.
     ///
     /// After that it cancels its lanes, the others take it for lost, and the run fails.

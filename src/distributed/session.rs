@@ -36,6 +36,7 @@ pub(super) enum SessionEvent {
 #[derive(Clone, Debug, Default)]
 struct Fill {
     execution: String,
+    expiry: Duration,
     signals: usize,
     bytes: usize,
     /// The times of its first and its latest signal.
@@ -127,17 +128,24 @@ impl Session {
         fill: &watch::Sender<Fill>,
     ) -> String {
         loop {
-            if fill.borrow().execution != cursor.execution {
-                fill.send_replace(Fill { execution: cursor.execution.clone(), ..Fill::default() });
-            }
             let (entries, next) = match self.retry(Instant::now(), || workflow.read(&cursor)).await
             {
                 Ok(page) => page,
                 Err(error) => return self.explain(error),
             };
             for entry in entries {
-                if let HistoryEntry::Envelope(_, bytes, at) = entry {
-                    fill.send_modify(|fill| fill.add(bytes, at));
+                match entry {
+                    HistoryEntry::Started(expiry) => {
+                        fill.send_replace(Fill {
+                            execution: cursor.execution.clone(),
+                            expiry,
+                            ..Fill::default()
+                        });
+                    }
+                    HistoryEntry::Envelope(_, bytes, at) => {
+                        fill.send_modify(|fill| fill.add(bytes, at))
+                    }
+                    _ => {}
                 }
                 match self.take_in(entry) {
                     Ok(true) => return pending().await,
@@ -155,7 +163,7 @@ impl Session {
         match entry {
             HistoryEntry::Envelope(envelope, _, at) => coordinator.receive(envelope, at),
             HistoryEntry::CancelRequested => coordinator.cancel(),
-            HistoryEntry::Continued(_) => {}
+            HistoryEntry::Started(_) => return Ok(false),
             _ if coordinator.is_over() => return Err(coordinator.why_too_late()),
             HistoryEntry::Expired => {
                 return Err("a run with this id has expired, since its processes all left. Give each run a new id".to_owned());
@@ -183,8 +191,10 @@ impl Session {
             let Some((rank, _)) = self.link.coordinator().find(self.link.id()) else { continue };
             // The earliest member tries first, and each later one only if those before it do not.
             let limit = 1.0 + rank.min(8) as f64 / 8.0;
-            if fill.share(self.expiry() / 4) >= limit {
-                let continued = workflow.continue_as_new(&fill.execution, self.expiry());
+            // A less patient process may have started it.
+            if fill.share() >= limit || fill.expiry < self.expiry() {
+                let continued =
+                    workflow.continue_as_new(&fill.execution, fill.expiry.max(self.expiry()));
                 if let Ok(Ok(())) = timeout(self.options.lost_after, continued).await {
                     let _ = fills.wait_for(|next| next.execution != fill.execution).await;
                 }
@@ -194,7 +204,7 @@ impl Session {
 
     /// How long the workflow outlives its last process, at most.
     fn expiry(&self) -> Duration {
-        self.options.lost_after * 20
+        Duration::from_secs(20 * self.options.lost_after.as_secs())
     }
 
     /// The run's verdict, if it is this process's turn to complete the workflow.
@@ -252,9 +262,9 @@ impl Fill {
     }
 
     /// How full it is, where 1 is due to be continued.
-    fn share(&self, age: Duration) -> f64 {
+    fn share(&self) -> f64 {
         let lived = self.span.map_or(Duration::ZERO, |(first, latest)| between(first, latest));
         let by_size = (self.signals as f64 / FULL.0 as f64).max(self.bytes as f64 / FULL.1 as f64);
-        by_size.max(lived.div_duration_f64(age))
+        by_size.max(lived.div_duration_f64(self.expiry / 4))
     }
 }

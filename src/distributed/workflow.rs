@@ -61,8 +61,8 @@ pub(super) enum HistoryEntry {
     /// With its size, and when the server stored it.
     Envelope(Envelope, usize, Timestamp),
     CancelRequested,
-    /// The history goes on in a new execution.
-    Continued(String),
+    /// An execution begins, which expires after that long.
+    Started(Duration),
     Expired,
     /// In any other way.
     Closed,
@@ -150,12 +150,16 @@ impl Workflow {
         cursor: &Cursor,
     ) -> Result<(Vec<HistoryEntry>, Cursor), CallError> {
         let (events, page) = self.events(cursor, PAGE).await?;
+        let next = events.last().and_then(|last| match &last.attributes {
+            Some(Attributes::WorkflowExecutionContinuedAsNewEventAttributes(it)) => {
+                Some(it.new_execution_run_id.clone())
+            }
+            _ => None,
+        });
         let entries = events.into_iter().filter_map(|event| entry(event).transpose());
         let mut entries: Vec<_> = entries.collect::<Result<_, _>>()?;
-        if let Some(HistoryEntry::Continued(next)) =
-            entries.pop_if(|last| matches!(last, HistoryEntry::Continued(_)))
-        {
-            return Ok((entries, Cursor { execution: next, page: Vec::new() }));
+        if let Some(execution) = next {
+            return Ok((entries, Cursor { execution, page: Vec::new() }));
         }
         // Only the history of a closed execution has a last page.
         entries.extend(page.is_empty().then_some(HistoryEntry::Closed));
@@ -295,8 +299,10 @@ fn entry(event: HistoryEvent) -> Result<Option<HistoryEntry>, CallError> {
         Some(Attributes::WorkflowExecutionCancelRequestedEventAttributes(_)) => {
             HistoryEntry::CancelRequested
         }
-        Some(Attributes::WorkflowExecutionContinuedAsNewEventAttributes(continued)) => {
-            HistoryEntry::Continued(continued.new_execution_run_id)
+        Some(Attributes::WorkflowExecutionStartedEventAttributes(started)) => {
+            HistoryEntry::Started(
+                started.workflow_run_timeout.and_then(|it| it.try_into().ok()).unwrap_or_default(),
+            )
         }
         Some(Attributes::WorkflowExecutionTimedOutEventAttributes(_)) => HistoryEntry::Expired,
         _ => return Ok(None),

@@ -9,13 +9,16 @@ use super::settings::EnvSettings;
 use crate::file::{cannot, list};
 use crate::hash;
 use crate::journal::find::{self, ATTEMPT};
-use crate::journal::folder::{EARLIER, REPORT, next_earlier};
+use crate::journal::folder::{EARLIER, REPORT, is_live, next_earlier};
 use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::text::slug;
 
 const JUNIT: &str = "junit.xml";
 /// Between a test's folder name and the number of an iteration of nextest's stress run.
 const STRESS: &str = ".stress-";
+/// Before the hash of a distributed run's id, and before the name of its process.
+const RUN: &str = ".run-";
+const PROCESS: &str = ".process-";
 
 /// The report folder of one attempt of one test, in one shard or process.
 #[derive(Clone)]
@@ -37,8 +40,9 @@ impl TestFolder {
             name += &format!(".shard-{index}-of-{of}");
         }
         let distribution = settings.distribution();
-        if let Some(process) = distribution.as_ref().and_then(|it| it.process.as_ref()) {
-            name += &format!(".process-{}", folder_name(process));
+        if let Some(Distribution { run_id, process: Some(process), .. }) = &distribution {
+            let (run, process) = (hash::stable(0, &[run_id]) as u32, folder_name(process));
+            name += &format!("{RUN}{run:08x}{PROCESS}{process}");
         }
         let first = root.join(folder_name(suite)).join(&name);
         for (infix, number) in [(STRESS, settings.iteration), (ATTEMPT, settings.attempt)] {
@@ -125,7 +129,25 @@ impl TestFolder {
             fs::create_dir_all(self.folder.join(EARLIER))?;
             fs::rename(retry, next_earlier(&self.folder))?;
         }
+        for other in list(suite)?.into_iter().filter(|it| self.is_of_other_run(it) && !is_live(it))
+        {
+            fs::create_dir_all(self.folder.join(EARLIER))?;
+            match fs::rename(other, next_earlier(&self.folder)) {
+                // Another process of this run has taken it.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                moved => moved?,
+            }
+        }
         Ok(())
+    }
+
+    /// Whether both it and `folder` are of a process of this test, but in runs with different ids.
+    fn is_of_other_run(&self, folder: &Path) -> bool {
+        fn test_and_run(folder: &Path) -> Option<(&str, &str)> {
+            folder.file_name()?.to_str()?.split_once(PROCESS)?.0.split_once(RUN)
+        }
+        let both = test_and_run(&self.first).zip(test_and_run(folder));
+        both.is_some_and(|(own, its)| own.0 == its.0 && own.1 != its.1)
     }
 
     /// Removes the JUnit files of earlier attempts, which CI would collect as failures of a test that

@@ -73,12 +73,15 @@ impl EnvSettings {
     fn read_temporal(&mut self) {
         self.temporal =
             self.or_note(crate::Temporal::from_env().map_err(|error| error.to_string()));
-        // Every process repeats a test alike, and each time is a run of its own.
-        if let Some(temporal) =
-            self.temporal.as_mut().filter(|_| self.attempt > 1 || self.iteration > 1)
-        {
-            temporal.run_id += &format!(".{}.{}", self.iteration, self.attempt);
+        let Some(temporal) = &mut self.temporal else { return };
+        // Each iteration of a stress run is a run of its own.
+        if self.iteration > 1 {
+            temporal.run_id += &format!(".{}", self.iteration);
         }
+        // The id and the name are written down before the run could refuse them.
+        let secrets = crate::redact::Secrets::default();
+        secrets.add_from_environment();
+        self.problems.extend(temporal.check(&secrets).err());
     }
 
     #[cfg(not(feature = "temporal"))]

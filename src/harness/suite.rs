@@ -57,6 +57,11 @@ impl Suite {
     /// The error is what the runner prints for a failed test.
     pub(super) fn run(&self, test: Test) -> Result<(), String> {
         let place = TestFolder::new(&self.root, &self.name, &test.name, &self.settings);
+        // Alone it would run lanes that the others run too, and a report would hide the first attempt's.
+        if self.settings.attempt > 1 && self.settings.distribution().is_some() {
+            self.unfinished.finish(&place);
+            return Err("a distributed test is not retried: see its first attempt".to_owned());
+        }
         let report = self.report(test, &place);
         self.unfinished.finish(&place);
         conclude(&report?, &place)

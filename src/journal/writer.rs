@@ -113,6 +113,13 @@ impl Journal {
         self.push_body(LineBody::Distributed { distribution }, at);
     }
 
+    /// Waits for what has been handed over, and says whether it was all written. An error is given only once.
+    #[cfg(feature = "temporal")]
+    pub(crate) async fn check(&self) -> io::Result<()> {
+        self.caught_up().await;
+        self.artifacts.outcome().and_then(|()| self.lines.outcome())
+    }
+
     /// Says that the report of a lane lacks the `count` oldest entries of a list, without blocking.
     pub(crate) fn left_out(&self, row: u32, list: &str, count: usize, at: Nanos) {
         let line = JournalLine::new(LineBody::LeftOut { list: list.into(), count }, at);

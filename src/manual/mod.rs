@@ -48,6 +48,7 @@ pages! {
     snapshots,
     steps,
     sweeps if feature = "harness",
+    temporal,
     timeouts,
     waits,
 }

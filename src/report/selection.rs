@@ -60,7 +60,7 @@ pub(crate) struct Shard {
 }
 
 /// It is text, because tools that read JSON numbers as floats would round it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Digest(String);
 

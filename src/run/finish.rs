@@ -18,7 +18,7 @@ use crate::text::Count;
 
 pub(super) struct Ending {
     run: Arc<RunState>,
-    pub(super) report: Report,
+    report: Report,
     outputs: Outputs,
     /// They are recorded last, so that a lane's failure stays the first one.
     write_errors: Vec<io::Error>,
@@ -74,6 +74,22 @@ impl Ending {
             }
         }
         Some(self.report)
+    }
+
+    /// Gives the report the verdict of all the processes, after [`judge`](Self::judge).
+    #[cfg(feature = "temporal")]
+    pub(super) async fn conclude(&mut self, membership: crate::distributed::Membership) {
+        // Lost evidence fails this process only as it writes its outputs, which is too late for the others.
+        if let Some(journal) =
+            self.run.sinks().journal.as_ref().filter(|_| self.write_errors.is_empty())
+        {
+            self.write_errors.extend(journal.check().await.err());
+        }
+        let unwritten = self.write_errors.first().map(ToString::to_string);
+        membership.conclude(&mut self.report, unwritten).await;
+        let mut late = self.run.warnings();
+        late.retain(|warning| !self.report.warnings.contains(warning));
+        self.report.warnings.append(&mut late);
     }
 
     fn gather_warnings(&mut self, has_checked_elsewhere: bool) {

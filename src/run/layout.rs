@@ -48,7 +48,7 @@ pub(super) fn layout<'a>(
         checks: Digest::of(&checks.collect::<Vec<_>>()),
         options: Digest::of(&options),
     };
-    Layout { waves, barrier_groups, concurrency, max_failures, digests: Some(digests) }
+    Layout { waves, barrier_groups, concurrency, max_failures, digests }
 }
 
 /// Their names, their order, and what makes them wait for other lanes.

@@ -92,7 +92,7 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
         let ended = Box::pin(execution.take_part(&mut membership)).await;
         let (mut ending, mut signals) = Ending::new(state.clone(), ended, outputs, write_errors);
         ending.judge(membership.has_any_checked());
-        signals.during(&state, membership.conclude(&mut ending.report)).await;
+        signals.during(&state, ending.conclude(membership)).await;
         return ending.finish(signals).await;
     }
     let (mut ending, signals) =

@@ -178,7 +178,7 @@ impl Claim {
             LockQueue::Distributed(queue) => {
                 let share =
                     LockShare { lock: queue.1, permits: self.permits as usize, of: queue.2 };
-                let answer = queue.0.clone().acquire(share, holder.to_string()).await;
+                let answer = queue.0.clone().acquire(share, &holder.by, &holder.lane).await;
                 let explain = |why| format!("cannot take {}: {why}", self.lock.title);
                 Grant::Distributed { _guard: answer.map_err(explain)? }
             }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::signals::StopLevel;
 use crate::journal::Registration;
-use crate::report::{Failure, LaneId, StopCause};
+use crate::report::{Actor, Failure, LaneId, StopCause};
 use crate::shape::StepIndex;
 
 /// Something that the other processes take to be under way until it is dropped.
@@ -36,7 +36,7 @@ pub(crate) struct LockShare {
     pub(crate) of: usize,
 }
 
-/// A `lane` is a position among the run's own lanes. No method blocks or runs user code.
+/// A `lane` that is a number is a position among the run's own lanes. No method blocks or runs user code.
 pub(crate) trait Peers: Debug + Send + Sync {
     /// How long the run had been going when this process began its part.
     fn head_start(&self) -> Duration;
@@ -49,7 +49,12 @@ pub(crate) trait Peers: Debug + Send + Sync {
     /// Has the lanes of the others take snapshots, and with `halts` stop after them.
     fn monitor_failed(&self, failure: &Failure, halts: bool);
 
-    fn acquire(self: Arc<Self>, share: LockShare, holder: String) -> PeerAnswer<PeerGuard>;
+    fn acquire(
+        self: Arc<Self>,
+        share: LockShare,
+        by: &Actor,
+        lane: &LaneId,
+    ) -> PeerAnswer<PeerGuard>;
 
     /// One holder of a lock, and how many there are.
     fn holders(&self, lock: LockName) -> Option<(String, usize)>;

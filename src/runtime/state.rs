@@ -348,6 +348,9 @@ impl RunState {
     ) -> AfterSnapshot {
         let freeze = self.monitor_freeze.as_ref().and_then(|freeze| lock(freeze).take());
         freeze.iter().for_each(|freeze| freeze.engage());
+        if let Some((peers, cause)) = self.config.peers.as_ref().zip(cancel) {
+            peers.stopped(StopLevel::Cancel, cause);
+        }
         if self.control.request_snapshots(failure, cancel) {
             cancel.into_iter().for_each(|cause| self.announce(cause));
         }

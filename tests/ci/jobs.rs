@@ -20,9 +20,12 @@ tests![
     with_nextest_the_documented_pattern_finds_the_failures_that_count,
 ];
 
-/// The YAML under a heading.
 fn documented(heading: &str) -> String {
-    let page = include_str!("../../docs/ci.md").replace("\r\n", "\n");
+    yaml_under(include_str!("../../docs/ci.md"), heading)
+}
+
+fn yaml_under(page: &str, heading: &str) -> String {
+    let page = page.replace("\r\n", "\n");
     let section = page.split_once(&format!("### {heading}\n")).unwrap().1;
     section.split_once("```yaml\n").unwrap().1.split_once("```").unwrap().0.to_owned()
 }
@@ -126,7 +129,11 @@ fn what_a_gitlab_job_leaves_at_its_timeout_is_swept() {
 fn with_actionlint_the_github_workflow_is_valid() {
     let package = Package::new();
     package.write("e2e.yml", &documented("GitHub Actions"));
-    package.run("actionlint e2e.yml", &[]).exits(0);
+    package.write(
+        "distributed.yml",
+        &yaml_under(include_str!("../../docs/temporal.md"), "GitHub Actions"),
+    );
+    package.run("actionlint e2e.yml distributed.yml", &[]).exits(0);
 }
 
 fn the_gitlab_job_leaves_time_to_upload() {

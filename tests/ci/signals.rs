@@ -37,7 +37,10 @@ fn insist(mut running: Running, signal: &str) -> Ended {
 fn the_first_signal_takes_snapshots_cleans_up_and_reports() {
     for signal in ["INT", "TERM", "HUP"] {
         let job = Job::new();
-        let mut running = job.start_pools(&[("HANG", "pool-2")]);
+        // These tests may be under `nohup`, and a child inherits what is ignored.
+        let mut command = job.command("perl", "suite", &[("HANG", "pool-2")]);
+        command.args(["-e", "$SIG{HUP} = 'DEFAULT'; exec @ARGV"]).arg(env::current_exe().unwrap());
+        let mut running = Running::start(command.args(["pools", "--exact"]));
         job.await_trace("hanging");
         running.signal(signal);
         running.end().exits(101).says("pools/report.html");

@@ -167,6 +167,10 @@ fn families() -> StepResult<Run> {
     let mut setup = Plan::<()>::builder("site");
     let listed = setup.step("build", async |cx| {
         trace("setup", "site");
+        cx.spawn("watch", async {
+            until_exists(&format!("down-{}", process())).await;
+            Err::<(), _>("the site is down".into())
+        });
         create(&cx, format!("site-{}", process())).await?;
         match var("SETUP").as_deref() {
             Some("fails") => return Err("no network".into()),

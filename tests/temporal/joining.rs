@@ -6,7 +6,7 @@ use std::time::Duration;
 use laneway::{Plan, Report, Run, Status, StopCause, Temporal, Verdict};
 
 use crate::server::{Server, free_address};
-use crate::support::{assert_has, block_on, until};
+use crate::support::{assert_has, block_on, read, until};
 use crate::team::{Team, all_exit, end};
 
 tests![
@@ -19,6 +19,8 @@ tests![
     a_signal_ends_the_wait_for_a_server,
     the_namespace_is_the_one_given,
     a_bad_variable_is_named,
+    a_retry_runs_nothing_and_leaves_the_first_attempts_report,
+    a_secret_in_a_name_is_in_no_file_or_folder,
     options_that_cannot_be_used_are_refused,
     a_run_needs_no_harness_no_folder_and_no_io_driver,
 ];
@@ -99,9 +101,9 @@ fn a_server_that_cannot_be_reached_gives_a_failed_report(_: &Server) {
     // One refuses the connection, and the other takes it and says nothing.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     for address in [free_address(), silent.local_addr().unwrap().to_string()] {
-        let team = Team::at(&address, "work", &[("LANES", "2"), ("LANEWAY_LOST_AFTER", "1s")]);
+        let team = Team::at(&address, "work", &[("LANES", "2"), ("LANEWAY_LOST_AFTER", "3s")]);
         let why = format!(
-            "could not join, and ran no lane: it could not reach Temporal at {address} for 1s"
+            "could not join, and ran no lane: it could not reach Temporal at {address} for 3s"
         );
         team.run("a", &[]).exits(101).says(&why);
         let report = team.report("a");
@@ -156,6 +158,33 @@ fn a_bad_variable_is_named(server: &Server) {
     assert_eq!(team.trace().len(), 0);
 }
 
+fn a_retry_runs_nothing_and_leaves_the_first_attempts_report(server: &Server) {
+    let team = Team::new(server, "work", &[("LANES", "1")]);
+    team.touch("fail-0");
+    team.run("a", &[]).exits(101);
+    team.run("a", &[("NEXTEST_ATTEMPT", "2")]).exits(101).says("a distributed test is not retried");
+    assert_eq!(
+        (team.traces("start").len(), Report::find(team.job.path("reports")).unwrap().len()),
+        (1, 1)
+    );
+    assert!(team.folder("a").join("junit.xml").exists());
+}
+
+fn a_secret_in_a_name_is_in_no_file_or_folder(server: &Server) {
+    let team = Team::new(
+        server,
+        "work",
+        &[("LANES", "1"), ("TOKEN", "hunter2-hunter2"), ("LANEWAY_REDACT", "TOKEN")],
+    );
+    let ended =
+        team.run("job-hunter2-hunter2", &[]).exits(101).says("the process name holds a secret");
+    let [folder] = &Report::find(team.job.path("reports")).unwrap()[..] else {
+        panic!("not one report")
+    };
+    let all = format!("{folder:?}{}{}{}", ended.out, ended.err, read(folder.join("report.json")));
+    assert!(!all.contains("hunter2"), "{all}");
+}
+
 fn plan() -> Plan<u32> {
     let mut plan = Plan::builder("pools");
     plan.step("check", async |_| Ok(())).exclusive(|_| "cluster");
@@ -173,7 +202,7 @@ fn options_that_cannot_be_used_are_refused(server: &Server) {
     let cases = [
         (temporal().slots(0), "a process needs at least one slot"),
         (temporal().processes(65), "the number of processes must be from 1 to 64"),
-        (temporal().lost_after(Duration::MAX), "but must be from 1s to 10m"),
+        (temporal().lost_after(Duration::MAX), "but must be from 3s to 10m"),
         (temporal().process_name("a\nb"), "must be one line of 1 to 100 bytes"),
         (Temporal::new(&server.address, " "), "the run id ' ' must be one line"),
         (Temporal::new(&server.address, "x".repeat(1 << 20)), "must be one line of 1 to 100 bytes"),

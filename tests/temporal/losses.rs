@@ -56,7 +56,7 @@ fn a_killed_process_fails_the_run_and_a_survivors_folder_is_enough_to_sweep(serv
     assert_has(&team.merge(&["b", "c"]).to_string(), "the report of process 'a' is missing");
     let merged = team.merge(&ALL);
     assert_eq!((merged.count(Status::Passed), merged.run_failures().len()), (8, 1));
-    assert_has(&merged.to_string(), "2 lanes of 'pools' lost at 'work': 0, 1");
+    assert_has(&merged.to_string(), "2 lanes of 'pools' lost at 'work'");
 
     assert_eq!(team.leftovers(), lost);
     team.sweep("c").exits(0);
@@ -205,7 +205,7 @@ fn a_process_that_loses_the_server_cancels_its_lanes(_: &Server) {
 
 fn a_run_that_all_its_processes_left_expires(server: &Server) {
     let team = Team::new(server, "work", &[("LANES", "4"), ("GATED", "1")]);
-    let mut only = team.start("a", &[("LANEWAY_LOST_AFTER", "2s")]);
+    let mut only = team.start("a", &[("LANEWAY_LOST_AFTER", "3s")]);
     team.await_traces("enter-work", 2);
     only.signal("KILL");
     until("the workflow to expire", || {

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use laneway::{MergeError, Report, Status, Verdict};
+use laneway::{MergeError, Plan, Report, Status, Temporal, Verdict};
 
 use crate::server::Server;
 use crate::support::{Job, Running, assert_has, read};
@@ -15,6 +15,9 @@ tests![
     a_missing_folder_is_never_a_pass,
     the_folders_of_two_runs_are_not_merged,
     a_rerun_takes_only_what_failed_in_any_process,
+    a_rerun_with_nothing_left_needs_no_other_process,
+    a_folder_that_cannot_be_written_fails_the_others_too,
+    a_new_run_moves_the_folders_of_the_last_aside,
     no_secret_reaches_the_server,
     an_example_runs_in_one_process_and_in_three,
 ];
@@ -117,6 +120,46 @@ fn a_rerun_takes_only_what_failed_in_any_process(server: &Server) {
         (true, 2, 4)
     );
     assert!(first.report("a").with_rerun(again.report("a")).is_err());
+}
+
+fn a_rerun_with_nothing_left_needs_no_other_process(server: &Server) {
+    let first = finished(server, &[], &[]);
+    let earlier = first.job.path("reports");
+    let again =
+        Team::new(server, "work", &[("LANES", "6"), ("LANEWAY_RERUN", earlier.to_str().unwrap())]);
+    ALL.iter().for_each(|name| _ = again.run(name, &[]).exits(0));
+    let reports = [&first, &again].into_iter().flat_map(|team| ALL.map(|name| team.report(name)));
+    assert_eq!(
+        (Report::merge_with_reruns(reports).unwrap().passed(), again.trace().len()),
+        (true, 0)
+    );
+}
+
+fn a_folder_that_cannot_be_written_fails_the_others_too(server: &Server) {
+    let job = Job::new();
+    fs::write(job.path("file"), "").unwrap();
+    let carry_out = |name: &str, folder: &str| {
+        let mut plan = Plan::<u32>::builder("pools");
+        plan.step("check", async |_| Ok(()));
+        let temporal = Temporal::new(&server.address, "unwritable").processes(2).process_name(name);
+        let run = plan.build().unwrap().run(0..4).report_dir(job.path(folder)).distribute(temporal);
+        tokio::runtime::Runtime::new().unwrap().block_on(async { run.await })
+    };
+    let healthy = std::thread::scope(|scope| {
+        scope.spawn(|| assert_eq!(carry_out("b", "file/b").verdict(), Verdict::Failed));
+        carry_out("a", "a")
+    });
+    assert_has(healthy.failure().unwrap().message(), "failed in process 'b': cannot");
+}
+
+fn a_new_run_moves_the_folders_of_the_last_aside(server: &Server) {
+    let mut team = finished(server, &[1], &[]);
+    team.id += "-next";
+    fs::remove_file(team.job.path("fail-1")).unwrap();
+    all_exit(["d", "e"].map(|name| team.start(name, &[("LANEWAY_PROCESSES", "2")])), 0);
+    team.job.laneway("merge reports --output all").exits(0);
+    let kept = |name| fs::read_dir(team.folder(name).join("earlier")).map_or(0, Iterator::count);
+    assert_eq!(kept("d") + kept("e"), 3);
 }
 
 fn no_secret_reaches_the_server(_: &Server) {

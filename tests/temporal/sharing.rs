@@ -16,6 +16,7 @@ tests![
     a_wave_starts_when_the_last_has_passed_everywhere,
     each_process_runs_the_setup_and_children_run_with_their_parent,
     a_failed_setup_fails_the_run_and_leaves_the_lanes_to_the_others,
+    a_setup_that_fails_while_lanes_run_takes_no_more,
     lanes_are_skipped_only_if_every_setup_skips,
     a_process_that_skipped_all_its_lanes_has_no_warning,
     twenty_thousand_lanes_outlast_one_history,
@@ -138,6 +139,19 @@ fn a_failed_setup_fails_the_run_and_leaves_the_lanes_to_the_others(server: &Serv
         (merged.count(Status::Passed), merged.failure().unwrap().message()),
         (12, "no network")
     );
+}
+
+fn a_setup_that_fails_while_lanes_run_takes_no_more(server: &Server) {
+    let team = Team::new(server, "families", &[("LANES", "20"), ("LANEWAY_PROCESSES", "2")]);
+    let first = team.start("a", &[]);
+    team.await_traces("start", 1);
+    team.touch("down-a");
+    all_exit([first, team.start("b", &[])], 101);
+    let merged = team.merge(&["a", "b"]);
+    assert_has(merged.failure().unwrap().message(), "the site is down");
+    // Only the lanes that were on their way to it are left out.
+    let lanes = merged.lanes().iter().filter(|lane| lane.parent().is_none());
+    assert!(lanes.filter(|lane| !lane.status().is_success()).count() <= 4, "{merged}");
 }
 
 fn lanes_are_skipped_only_if_every_setup_skips(server: &Server) {

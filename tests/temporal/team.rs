@@ -63,7 +63,11 @@ impl Team {
     }
 
     pub fn folder(&self, process: &str) -> PathBuf {
-        self.job.path(format!("reports/temporal-fixtures/suite.process-{process}"))
+        let folders =
+            fs::read_dir(self.job.path("reports/temporal-fixtures")).into_iter().flatten();
+        let is_its =
+            |folder: &PathBuf| folder.to_str().unwrap().ends_with(&format!(".process-{process}"));
+        folders.map(|folder| folder.unwrap().path()).find(is_its).unwrap_or_default()
     }
 
     #[track_caller]

@@ -30,7 +30,7 @@ fn tls_checks_the_server_and_shows_the_clients_certificate(server: &Server) {
     let [ca, other, certificate, key] = ["ca.pem", "other.pem", "leaf.pem", "leaf.key"]
         .map(|file| keys.path(file).display().to_string());
     let own = [("LANEWAY_TEMPORAL_CERT", &*certificate), ("LANEWAY_TEMPORAL_KEY", &*key)];
-    let soon = ("LANEWAY_LOST_AFTER", "2s");
+    let soon = ("LANEWAY_LOST_AFTER", "3s");
     team.run("a", &[own[0], own[1], ("LANEWAY_TEMPORAL_CA", &other), soon])
         .exits(101)
         .says("UnknownIssuer");

@@ -28,7 +28,7 @@ pub enum Command {
     /// Print each run's summary, first failure first
     #[command(after_help = AFTER_HELP)]
     Show(Show),
-    /// Join a run's shards and reruns into one report folder, with its artifacts, page and JUnit file
+    /// Join a run's shards, processes and reruns into one report folder, with its artifacts, page and JUnit file
     #[command(after_help = AFTER_HELP)]
     Merge(Merge),
     /// Write each report's page, even of a run that was killed

@@ -72,12 +72,8 @@ impl SharedBarriers {
         })
     }
 
-    /// Whether all of `lanes` wait at a barrier.
-    pub(super) fn hold_all(&self, mut lanes: impl ExactSizeIterator<Item = u32>) -> bool {
-        self.waiting.len() >= lanes.len() && {
-            let waiting: BTreeSet<_> = self.waiting.values().map(|(lane, _)| *lane).collect();
-            lanes.all(|lane| waiting.contains(&lane))
-        }
+    pub(super) fn waiting_lanes(&self) -> BTreeSet<u32> {
+        self.waiting.values().map(|(lane, _)| *lane).collect()
     }
 
     /// Fails the barriers at which lanes wait for one from `unstarted` on. `why` is given the size of a group.

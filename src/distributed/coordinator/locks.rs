@@ -27,6 +27,7 @@ struct SharedClaim {
     ticket: MemberTicket,
     share: LockShare,
     holder: String,
+    lane: Option<u32>,
 }
 
 impl SharedLocks {
@@ -35,6 +36,7 @@ impl SharedLocks {
         ticket: MemberTicket,
         share: LockShare,
         holder: String,
+        lane: Option<u32>,
     ) -> Answers {
         let queue = self.queues.entry(share.lock).or_default();
         if let Some(why) = queue.why_never(share) {
@@ -42,7 +44,7 @@ impl SharedLocks {
         }
         self.places += 1;
         self.claims.insert(ticket, (share.lock, self.places));
-        queue.waiters.insert(self.places, SharedClaim { ticket, share, holder });
+        queue.waiters.insert(self.places, SharedClaim { ticket, share, holder, lane });
         queue.serve()
     }
 
@@ -103,6 +105,10 @@ impl SharedLocks {
             let (lock, place) = &self.claims[ticket];
             self.queues.get(lock).is_some_and(|queue| queue.waiters.contains_key(place))
         })
+    }
+
+    pub(super) fn queued_lanes(&self) -> impl Iterator<Item = u32> {
+        self.queues.values().flat_map(|queue| queue.waiters.values()).filter_map(|claim| claim.lane)
     }
 
     fn tickets_of(&self, member: usize) -> Vec<MemberTicket> {

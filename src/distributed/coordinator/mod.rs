@@ -22,7 +22,7 @@ pub(super) use self::member::{HEARTBEATS, Member, MemberStage, between};
 pub(super) use self::notice::Notice;
 use self::notice::{Answers, MemberTicket};
 use super::message::{Envelope, FailureNews, Joining, LaneEnd, Layout, Message, ProcessId};
-use crate::report::StopCause;
+use crate::report::{StopCause, Verdict};
 use crate::runtime::{LockName, StopLevel};
 use crate::shape::StepIndex;
 
@@ -104,12 +104,15 @@ impl Coordinator {
         let member = self.members.len();
         self.members.push(Member::new(id, joining, self.now));
         if let Some(why) = refusal {
+            // It has started nothing that anyone need wait for.
+            self.members[member].stage = MemberStage::Done(Verdict::Failed);
             self.refuse(member, why);
             return member;
         }
         self.stalled_since = None;
         // What it has missed comes first, so that it starts nothing in a run that is stopping.
-        let lost = self.members().filter(|(_, other)| other.stage == MemberStage::Lost);
+        let lost =
+            self.members.iter().enumerate().filter(|(_, other)| other.stage == MemberStage::Lost);
         let mut missed: Vec<_> = lost.map(|(other, _)| self.notice_of_loss(other)).collect();
         missed.extend(self.stop.map(|(level, cause)| Notice::Stop { level, cause }));
         missed.extend(self.notice_of_wave());
@@ -120,9 +123,9 @@ impl Coordinator {
     fn apply(&mut self, from: usize, message: Message) {
         let member = &mut self.members[from];
         match message {
-            Message::Acquire { ticket, share, holder } => {
+            Message::Acquire { ticket, share, holder, lane } => {
                 let holder = format!("{holder} in process '{}'", member.name());
-                let answers = self.locks.acquire((from, ticket), share, holder);
+                let answers = self.locks.acquire((from, ticket), share, holder, lane);
                 self.answer(answers);
             }
             Message::Register { ticket, resource } => {
@@ -247,9 +250,7 @@ impl Coordinator {
     fn lose(&mut self, member: usize) {
         self.members[member].stage = MemberStage::Lost;
         let lanes = self.lanes.lose(member);
-        if !self.members[member].is_refused {
-            self.tell_all(self.notice_of_loss(member));
-        }
+        self.tell_all(self.notice_of_loss(member));
         self.stop_awaiting_snapshots(member);
         let mut answers = self.locks.lose(member);
         for lane in lanes {

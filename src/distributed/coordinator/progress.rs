@@ -1,7 +1,7 @@
 //! What follows from any change: lanes start, a wave or the run ends, or a barrier is given up.
 
 use super::Coordinator;
-use super::member::{MemberStage, between};
+use super::member::{Member, MemberStage, between};
 use super::notice::Notice;
 use crate::report::StopCause;
 use crate::runtime::StopLevel;
@@ -14,7 +14,8 @@ impl Coordinator {
             self.give_up_barriers();
             self.end_lanes();
         }
-        if self.have_lanes_ended && !self.is_over && self.members().all(|(_, it)| !it.is_active()) {
+        // One that was refused may still need a key to clean up its setup.
+        if self.have_lanes_ended && !self.is_over && !self.members.iter().any(Member::is_active) {
             self.is_over = true;
             self.tell_all(Notice::Over);
         }
@@ -47,22 +48,27 @@ impl Coordinator {
     /// Fails the barriers whose lanes fill every slot, once no more slots are to be hoped for.
     fn give_up_barriers(&mut self) {
         // A setup that waits for a key may be waiting for another setup, which outlasts the lanes.
-        let is_coming = |(at, member): (usize, &super::Member)| {
+        let is_coming = |(at, member): (usize, &Member)| {
             member.stage == MemberStage::Joined && !self.locks.is_awaited_by(at)
         };
-        let running = self.lanes.running().len();
-        let is_stalled = running > 0
+        let (running, mut waiting) = (self.lanes.running().len(), self.barriers.waiting_lanes());
+        let are_all_at_barriers = waiting.len() == running;
+        let is_stalled = !waiting.is_empty()
             && self.stop.is_none()
             && !self.lanes.unstarted().is_empty()
             && !self.members().any(is_coming)
-            && self.barriers.hold_all(self.lanes.running());
+            && {
+                // A lane at a barrier may be keeping the key that another is queued for.
+                waiting.extend(self.locks.queued_lanes());
+                self.lanes.running().all(|lane| waiting.contains(&lane))
+            };
         if !is_stalled {
             self.stalled_since = None;
             return;
         }
         let waited = between(*self.stalled_since.get_or_insert(self.now), self.now);
         let (timeout, has_all) = (self.members[0].joining.join_timeout, self.missing() == Some(0));
-        if has_all || waited >= timeout {
+        if (has_all && are_all_at_barriers) || waited >= timeout {
             let more = match has_all {
                 true => "every process has joined".to_owned(),
                 false => format!("no process has joined for {}", Time(timeout)),
@@ -76,9 +82,8 @@ impl Coordinator {
     }
 
     fn end_lanes(&mut self) {
-        let could_take = |(_, it): (_, &super::Member)| {
-            matches!(it.stage, MemberStage::Joined | MemberStage::Ready)
-        };
+        let could_take =
+            |(_, it): (_, &Member)| matches!(it.stage, MemberStage::Joined | MemberStage::Ready);
         let has_more = self.layout.is_none() || self.lanes.has_more();
         let could_start = self.stop.is_none() && has_more && self.members().any(could_take);
         if could_start || self.lanes.running().len() > 0 {

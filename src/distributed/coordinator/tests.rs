@@ -17,13 +17,13 @@ const LOST_AFTER: u64 = 10;
 const DONE: Message = Message::Done { verdict: Verdict::Passed, first: None };
 
 #[derive(Default)]
-struct History {
+struct Script {
     coordinator: Coordinator,
     entries: Vec<(Envelope, Timestamp)>,
     seconds: u64,
 }
 
-impl History {
+impl Script {
     fn send(
         &mut self,
         from: ProcessId,
@@ -68,7 +68,7 @@ fn lanes(count: u32) -> Layout {
 
 fn acquire(ticket: u64, permits: usize) -> Message {
     let share = LockShare { lock: LockName::Key(7), permits, of: 2 };
-    Message::Acquire { ticket, share, holder: "a step".to_owned() }
+    Message::Acquire { ticket, share, holder: "a step".to_owned(), lane: Some(ticket as u32 / 2) }
 }
 
 /// Each with its process and ticket, and whether it is a yes.
@@ -80,58 +80,58 @@ fn answers(notices: Vec<(ProcessId, Notice)>) -> Vec<(ProcessId, u64, bool)> {
     notices.into_iter().filter_map(answer).collect()
 }
 
-fn with_members(count: ProcessId, layout: &Layout) -> History {
-    let mut history = History::default();
-    (1..=count).for_each(|id| drop(history.join(id, 1, layout)));
+fn with_members(count: ProcessId, layout: &Layout) -> Script {
+    let mut script = Script::default();
+    (1..=count).for_each(|id| drop(script.join(id, 1, layout)));
     history
 }
 
 #[test]
 fn silence_counts_only_while_someone_is_heard() {
-    let mut history = with_members(2, &lanes(2));
-    history.wait(1000, &[]);
-    history.wait(LOST_AFTER - 2, &[1]);
-    assert!(!history.is_lost(2));
-    history.wait(1, &[1]);
-    assert!(history.is_lost(2) && !history.is_lost(1));
+    let mut script = with_members(2, &lanes(2));
+    script.wait(1000, &[]);
+    script.wait(LOST_AFTER - 2, &[1]);
+    assert!(!script.is_lost(2));
+    script.wait(1, &[1]);
+    assert!(script.is_lost(2) && !script.is_lost(1));
 }
 
 #[test]
 fn an_envelope_that_arrives_twice_counts_once() {
-    let mut history = with_members(1, &Layout { max_failures: Some((2, false)), ..lanes(5) });
-    history.send(1, [Message::Failed { ticket: 1, first: None }]);
-    history.deliver(history.entries.last().unwrap().0.clone());
-    assert_eq!(history.coordinator.stop, None);
-    history.send(1, [Message::Failed { ticket: 2, first: None }]);
-    assert_eq!(history.coordinator.stop, Some((StopLevel::Drain, StopCause::MaxFailures)));
+    let mut script = with_members(1, &Layout { max_failures: Some((2, false)), ..lanes(5) });
+    script.send(1, [Message::Failed { ticket: 1, first: None }]);
+    script.deliver(script.entries.last().unwrap().0.clone());
+    assert_eq!(script.coordinator.stop, None);
+    script.send(1, [Message::Failed { ticket: 2, first: None }]);
+    assert_eq!(script.coordinator.stop, Some((StopLevel::Drain, StopCause::MaxFailures)));
 }
 
 #[test]
 fn the_cancellation_waits_for_the_last_snapshot_unless_its_process_is_lost() {
     for is_lost in [false, true] {
-        let mut history = with_members(2, &Layout { max_failures: Some((1, true)), ..lanes(5) });
+        let mut script = with_members(2, &Layout { max_failures: Some((1, true)), ..lanes(5) });
         history
             .send(2, [Message::Failed { ticket: 1, first: None }, Message::Release { ticket: 9 }]);
-        assert_eq!(history.coordinator.stop.unwrap().0, StopLevel::Drain);
+        assert_eq!(script.coordinator.stop.unwrap().0, StopLevel::Drain);
         match is_lost {
-            true => history.wait(LOST_AFTER, &[1]),
-            false => history.send(2, [Message::Release { ticket: 1 }]),
+            true => script.wait(LOST_AFTER, &[1]),
+            false => script.send(2, [Message::Release { ticket: 1 }]),
         };
-        assert_eq!(history.coordinator.stop.unwrap().0, StopLevel::Cancel);
+        assert_eq!(script.coordinator.stop.unwrap().0, StopLevel::Cancel);
     }
 }
 
 #[test]
 fn a_lock_serves_in_order_and_a_lost_share_fails_only_those_who_need_it() {
-    let mut history = with_members(3, &lanes(3));
-    assert_eq!(answers(history.send(1, [acquire(1, 1)])), [(1, 1, true)]);
-    assert_eq!(answers(history.send(2, [acquire(1, 2)])), []);
-    assert_eq!(answers(history.send(3, [acquire(1, 1)])), []);
-    assert_eq!(answers(history.wait(LOST_AFTER, &[2, 3])), [(2, 1, false), (3, 1, true)]);
+    let mut script = with_members(3, &lanes(3));
+    assert_eq!(answers(script.send(1, [acquire(1, 1)])), [(1, 1, true)]);
+    assert_eq!(answers(script.send(2, [acquire(1, 2)])), []);
+    assert_eq!(answers(script.send(3, [acquire(1, 1)])), []);
+    assert_eq!(answers(script.wait(LOST_AFTER, &[2, 3])), [(2, 1, false), (3, 1, true)]);
     // What a lost process says no longer counts.
-    assert_eq!(answers(history.send(1, [Message::Release { ticket: 1 }])), []);
+    assert_eq!(answers(script.send(1, [Message::Release { ticket: 1 }])), []);
     assert_eq!(
-        answers(history.send(3, [Message::Release { ticket: 1 }, acquire(2, 2)])),
+        answers(script.send(3, [Message::Release { ticket: 1 }, acquire(2, 2)])),
         [(3, 2, false)]
     );
 }
@@ -139,32 +139,54 @@ fn a_lock_serves_in_order_and_a_lost_share_fails_only_those_who_need_it() {
 #[test]
 fn a_barrier_awaits_a_lane_again_after_it_withdraws_but_not_one_that_will_never_start() {
     let barrier_groups = vec![BarrierGroup { lanes: 0..3, number: 0 }];
-    let mut history = with_members(2, &Layout { barrier_groups, ..lanes(3) });
+    let mut script = with_members(2, &Layout { barrier_groups, ..lanes(3) });
     let arrive = |ticket, lane| Message::Arrive { ticket, lane, step: 0 };
-    history.send(1, [arrive(1, 0), Message::Release { ticket: 1 }]);
-    history.send(2, [arrive(1, 1)]);
-    assert_eq!(history.coordinator.absent(1, 0), Some((2, 2)));
+    script.send(1, [arrive(1, 0), Message::Release { ticket: 1 }]);
+    script.send(2, [arrive(1, 1)]);
+    assert_eq!(script.coordinator.absent(1, 0), Some((2, 2)));
     let stop = Message::Stop { level: StopLevel::Drain, cause: StopCause::MaxFailures };
-    assert_eq!(answers(history.send(2, [stop])), []);
-    assert_eq!(answers(history.send(1, [arrive(2, 0)])), [(1, 2, true), (2, 1, true)]);
+    assert_eq!(answers(script.send(2, [stop])), []);
+    assert_eq!(answers(script.send(1, [arrive(2, 0)])), [(1, 2, true), (2, 1, true)]);
+}
+
+#[test]
+fn a_barrier_is_given_up_if_the_other_slots_are_queued_for_a_key_that_is_kept_there() {
+    let barrier_groups = vec![BarrierGroup { lanes: 1..3, number: 0 }];
+    let mut script = with_members(2, &Layout { barrier_groups, ..lanes(3) });
+    script.send(2, [acquire(2, 2), Message::Arrive { ticket: 3, lane: 1, step: 0 }]);
+    assert_eq!(answers(script.wait(100, &[1, 2])), []);
+    script.send(1, [acquire(1, 2)]);
+    assert_eq!(answers(script.wait(29, &[1, 2])), []);
+    assert_eq!(answers(script.wait(1, &[1, 2])), [(2, 3, false)]);
+}
+
+#[test]
+fn a_refused_process_is_waited_for_and_its_loss_fails_nothing() {
+    let mut script = with_members(1, &lanes(1));
+    script.join(2, 1, &lanes(2));
+    script.send(1, [Message::Ended { lane: 0, end: LaneEnd::Passed }, DONE]);
+    assert!(!script.coordinator.is_over());
+    let notices = script.wait(LOST_AFTER, &[1]);
+    assert!(matches!(notices[..], [(1, Notice::Lost { .. }), (1, Notice::Over)]));
+    assert_eq!(script.coordinator.verdict(), Verdict::Passed);
 }
 
 #[test]
 fn the_lanes_of_a_lost_process_go_on_counting_toward_the_concurrency() {
-    let mut history = with_members(2, &Layout { concurrency: Some(1), ..lanes(3) });
-    let notices = history.wait(LOST_AFTER, &[2]);
+    let mut script = with_members(2, &Layout { concurrency: Some(1), ..lanes(3) });
+    let notices = script.wait(LOST_AFTER, &[2]);
     assert!(!notices.iter().any(|(_, notice)| matches!(notice, Notice::Start { .. })));
-    history.send(2, [DONE]);
+    script.send(2, [DONE]);
     assert_eq!(
-        (history.coordinator.is_over(), history.coordinator.verdict()),
+        (script.coordinator.is_over(), script.coordinator.verdict()),
         (true, Verdict::Failed)
     );
 }
 
 #[test]
 fn a_process_past_the_limit_is_refused() {
-    let mut history = with_members(MAX_PROCESSES as u64, &lanes(100));
-    let notices = history.join(1000, 1, &lanes(100));
+    let mut script = with_members(MAX_PROCESSES as u64, &lanes(100));
+    let notices = script.join(1000, 1, &lanes(100));
     assert!(matches!(&notices[..], [(1000, Notice::Refused(why))] if why.contains("64 processes")));
 }
 
@@ -182,7 +204,7 @@ enum LaneAt {
 /// Processes that do as they are told.
 #[derive(Default)]
 struct Model {
-    history: History,
+    script: Script,
     alive: BTreeSet<ProcessId>,
     running: BTreeMap<u32, (ProcessId, LaneAt)>,
     started: Vec<u32>,
@@ -259,13 +281,13 @@ impl Model {
         self.has_failed |= at == LaneAt::End(LaneEnd::NotPassed);
         self.running.remove(&lane);
         self.running.extend(next.map(|next| (lane, (by, next))));
-        let notices = self.history.send(by, [message]);
+        let notices = self.script.send(by, [message]);
         self.heed(notices, layout);
         true
     }
 
     fn wait(&mut self, seconds: u64, layout: &Layout) {
-        let notices = self.history.wait(seconds, &Vec::from_iter(self.alive.iter().copied()));
+        let notices = self.script.wait(seconds, &Vec::from_iter(self.alive.iter().copied()));
         self.heed(notices, layout);
     }
 }
@@ -289,7 +311,7 @@ fn layouts() -> impl Strategy<Value = Layout> {
                 barrier_groups,
                 concurrency,
                 max_failures: max.map(|max| (max, false)),
-                digests: None,
+                ..Layout::default()
             }
         },
     )
@@ -306,7 +328,7 @@ proptest! {
             match kind {
                 0..6 => {
                     model.alive.insert(id);
-                    let notices = model.history.join(id, 2, &layout);
+                    let notices = model.script.join(id, 2, &layout);
                     model.heed(notices, &layout);
                 }
                 6 if model.alive.len() > 1 => {
@@ -315,8 +337,8 @@ proptest! {
                 }
                 7..12 => model.wait(3, &layout),
                 12..16 => {
-                    let again = model.history.entries[pick % model.history.entries.len()].0.clone();
-                    let notices = model.history.deliver(again);
+                    let again = model.script.entries[pick % model.script.entries.len()].0.clone();
+                    let notices = model.script.deliver(again);
                     model.heed(notices, &layout);
                 }
                 _ => _ = model.step(pick, kind == 16, &layout),
@@ -329,18 +351,18 @@ proptest! {
         let verdict = if model.has_failed { Verdict::Failed } else { Verdict::Passed };
         for id in model.alive.clone() {
             prop_assert!(model.may_finish.contains(&id), "process {id} would wait for ever");
-            model.history.send(id, [Message::Done { verdict, first: None }]);
+            model.script.send(id, [Message::Done { verdict, first: None }]);
         }
         model.wait(LOST_AFTER, &layout);
 
-        let coordinator = &model.history.coordinator;
+        let coordinator = &model.script.coordinator;
         prop_assert!(coordinator.is_over());
         let has_all = model.passed.len() == layout.lanes() as usize;
         prop_assert_eq!(coordinator.verdict() == Verdict::Passed, has_all && !has_died);
 
         // One that reads it all later, through JSON, comes to the same state.
         let mut late = Coordinator::default();
-        for (envelope, at) in &model.history.entries {
+        for (envelope, at) in &model.script.entries {
             late.receive(serde_json::from_value(serde_json::to_value(envelope).unwrap()).unwrap(), *at);
         }
         late.notices.clear();

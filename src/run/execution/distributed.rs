@@ -9,18 +9,24 @@ use crate::distributed::{LaneEnd, Membership};
 use crate::report::{Event, EventKind, LaneReport, Nanos, Status};
 use crate::run::layout::layout;
 use crate::run::register;
+use crate::runtime::StopLevel;
 
 impl Execution {
     /// Like [`carry_out`](Self::carry_out), with the other processes. It ends when their lanes have.
     pub(in crate::run) async fn take_part(mut self, membership: &mut Membership) -> super::Ended {
+        let lists_lanes = self.run.setup.is_yet_to_list();
+        // Such a run would be over at once, and every other process would come too late.
+        if self.report.lanes.is_empty() && !lists_lanes {
+            membership.stay_out();
+            return self.carry_out().await;
+        }
         let state = self.around.run.clone();
         self.run.signals.during(&state, async {}).await;
         let has_joined = !self.is_refused()
             && !state.control().signals().cancelled()
             && self.run.signals.during(&state, membership.join(self.run.waves.is_some())).await;
-        // Lanes that are known already are compared before the setup, which may take long.
-        let lists_lanes = self.run.setup.is_yet_to_list();
         let mut skip_reason = None;
+        // Lanes that are known already are compared before the setup, which may take long.
         if has_joined && (lists_lanes || self.offer(membership).await) && self.may_go_on() {
             membership.record(&mut self.report);
             if self.report.setups.is_empty() {
@@ -54,7 +60,8 @@ impl Execution {
         self.run.signals.during(&self.around.run, membership.offer(layout, ids)).await
     }
 
-    /// Runs the monitors, and the lanes that it is given, until no process has any running.
+    /// Runs the monitors, and the lanes that it is given, until no process has any running. If it is
+    /// cancelled, it waits only for its own, so that its setup can clean up.
     async fn run_given_lanes(&mut self, membership: &Membership) {
         membership.record(&mut self.report);
         self.start_monitors();
@@ -67,7 +74,11 @@ impl Execution {
             let deadline = timeout.map_or(Nanos::NEVER, |limit| state.deadline(limit, state.now()));
             let (ended, was_expecting) = (&mut self.ended, expects_more);
             let given = async {
-                if was_expecting { membership.has_lanes().await } else { pending().await }
+                if was_expecting {
+                    membership.has_lanes(StopLevel::Cancel).await
+                } else {
+                    pending().await
+                }
             };
             let change = async {
                 tokio::select! {
