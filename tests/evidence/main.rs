@@ -7,6 +7,7 @@ mod commands;
 mod files;
 #[cfg(feature = "process")]
 mod processes;
+mod random_secrets;
 mod scratch;
 mod secrets;
 #[allow(dead_code, reason = "the engine's tests use the rest")]

@@ -2,6 +2,7 @@
 #![allow(clippy::unit_arg, reason = "`Ok(cx.note(..))` keeps a step to one line")]
 
 mod cloud;
+mod cuts;
 mod ledgers;
 #[cfg(all(target_os = "linux", feature = "process"))]
 mod processes;
