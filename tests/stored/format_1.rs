@@ -122,7 +122,7 @@ fn the_journal_loads_as_it_stood_during_the_failed_cleanup() {
 }
 
 /// The path of every field in a file, under its event's name in a journal.
-fn fields(text: &str) -> BTreeSet<String> {
+pub fn fields(text: &str) -> BTreeSet<String> {
     fn walk(path: &str, value: &Value) -> Vec<String> {
         match value {
             Value::Array(items) => items.iter().flat_map(|item| walk(path, item)).collect(),

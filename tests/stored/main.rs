@@ -5,6 +5,7 @@ mod earlier;
 mod files;
 mod folder;
 mod format_1;
+mod format_1_suite;
 mod load;
 mod merging;
 mod names;
