@@ -106,7 +106,7 @@ impl Inbox {
         let mut message =
             format!("process '{name}' was lost, after {silence} without a word from it");
         if !lanes.is_empty() {
-            message += &format!("\nIt had {}", Count(lanes.len(), "lane"));
+            message += &format!(". It had {}", Count(lanes.len(), "lane"));
             let ids: Vec<_> =
                 lanes.iter().filter_map(|&lane| Some(self.link.lane(lane)?.to_string())).collect();
             message.extend((!ids.is_empty()).then(|| format!(": {}", names(&ids))));

@@ -205,13 +205,14 @@ impl Membership {
         self.link.cut_off("the run has ended");
     }
 
+    /// Adds the verdict of the others, and the first of their failures.
     fn add_verdict(&self, report: &mut Report) {
         let coordinator = self.link.coordinator();
         let verdict = coordinator.is_over().then(|| coordinator.verdict());
         // Only an abort, or a failure that says why, ends the wait early.
         report.verdict = report.verdict.or_worse(verdict.unwrap_or(Verdict::Cancelled));
         let Some(((member, news, at), (_, me))) =
-            coordinator.first_failure().zip(coordinator.find(self.link.id()))
+            coordinator.first_failure(Some(self.link.id())).zip(coordinator.find(self.link.id()))
         else {
             return;
         };
@@ -219,10 +220,7 @@ impl Membership {
         // Every process has the failure of a timeout that left lanes unstarted.
         let is_known =
             |own: &Failure| own.message() == news.failure.message() && news.lane.is_none();
-        if member.id == me.id
-            || report.failures.iter().any(is_known)
-            || report.failure().is_some_and(|own| own.facts.at < at)
-        {
+        if report.failures.iter().any(is_known) {
             return;
         }
         let (process, message, theirs) =

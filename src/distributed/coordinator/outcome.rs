@@ -74,12 +74,13 @@ impl Coordinator {
         self.members().map(of_member).fold(floor, Verdict::or_worse)
     }
 
-    /// The earliest that any member has told of, with its time by the server's clock.
+    /// The earliest that any member but `except` has told of, with its time by the server's clock.
     pub(in crate::distributed) fn first_failure(
         &self,
+        except: Option<ProcessId>,
     ) -> Option<(&Member, &FailureNews, Timestamp)> {
         let firsts = self.members().filter_map(|(_, member)| {
-            let news = member.first_failure.as_ref()?;
+            let news = member.first_failure.as_ref().filter(|_| Some(member.id) != except)?;
             Some((member, news, member.server_time(news.failure.at())))
         });
         firsts.min_by_key(|(.., at)| *at)
@@ -94,7 +95,7 @@ impl Coordinator {
         let mut why = format!(
             "a run with this id {ended}. Give each run a new id, and the number of its processes if one may come late"
         );
-        if let Some((member, news, _)) = self.first_failure() {
+        if let Some((member, news, _)) = self.first_failure(None) {
             why += &format!("\nIts first failure: {}", news.describe(member.name()));
         }
         why

@@ -83,7 +83,7 @@ fn answers(notices: Vec<(ProcessId, Notice)>) -> Vec<(ProcessId, u64, bool)> {
 fn with_members(count: ProcessId, layout: &Layout) -> Script {
     let mut script = Script::default();
     (1..=count).for_each(|id| drop(script.join(id, 1, layout)));
-    history
+    script
 }
 
 #[test]
@@ -110,7 +110,7 @@ fn an_envelope_that_arrives_twice_counts_once() {
 fn the_cancellation_waits_for_the_last_snapshot_unless_its_process_is_lost() {
     for is_lost in [false, true] {
         let mut script = with_members(2, &Layout { max_failures: Some((1, true)), ..lanes(5) });
-        history
+        script
             .send(2, [Message::Failed { ticket: 1, first: None }, Message::Release { ticket: 9 }]);
         assert_eq!(script.coordinator.stop.unwrap().0, StopLevel::Drain);
         match is_lost {
