@@ -9,7 +9,7 @@ use super::settings::EnvSettings;
 use crate::file::{cannot, list};
 use crate::hash;
 use crate::journal::find::{self, ATTEMPT};
-use crate::journal::folder::{EARLIER, REPORT, is_live, next_earlier};
+use crate::journal::folder::{EARLIER, REPORT, earlier_runs, is_live, next_earlier};
 use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::text::slug;
 
@@ -84,7 +84,10 @@ impl TestFolder {
 
     /// Whether it is named as a later iteration of a stress run of this test and shard is.
     pub(super) fn is_repeated_in(&self, folder: &Path) -> bool {
-        self.iteration_and_attempt(folder).is_some_and(|(iteration, _)| iteration > 1)
+        let is_distributed_again = self.is_of_other_run(folder)
+            && folder.file_name().is_some_and(|name| name.to_string_lossy().contains(STRESS));
+        is_distributed_again
+            || self.iteration_and_attempt(folder).is_some_and(|(iteration, _)| iteration > 1)
     }
 
     fn iteration_and_attempt(&self, folder: &Path) -> Option<(u32, u32)> {
@@ -132,20 +135,24 @@ impl TestFolder {
         for other in list(suite)?.into_iter().filter(|it| self.is_of_other_run(it) && !is_live(it))
         {
             fs::create_dir_all(self.folder.join(EARLIER))?;
-            match fs::rename(other, next_earlier(&self.folder)) {
+            let taken = next_earlier(&self.folder);
+            match fs::rename(other, &taken) {
                 // Another process of this run has taken it.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 moved => moved?,
+            }
+            // Its own earlier runs go before it, or each run would nest them one level deeper.
+            let its_own = earlier_runs(&taken);
+            for run in its_own.iter().rev().chain(its_own.first().map(|_| &taken)) {
+                fs::rename(run, next_earlier(&self.folder))?;
             }
         }
         Ok(())
     }
 
-    /// Whether both it and `folder` are of a process of this test, but in runs with different ids.
+    /// Whether `folder` is of this test, but of a distributed run with another id. A run that is not
+    /// distributed has none.
     fn is_of_other_run(&self, folder: &Path) -> bool {
-        fn test_and_run(folder: &Path) -> Option<(&str, &str)> {
-            folder.file_name()?.to_str()?.split_once(PROCESS)?.0.split_once(RUN)
-        }
         let both = test_and_run(&self.first).zip(test_and_run(folder));
         both.is_some_and(|(own, its)| own.0 == its.0 && own.1 != its.1)
     }
@@ -168,6 +175,13 @@ impl TestFolder {
     pub(super) fn remove_stand_in(&self) -> io::Result<()> {
         remove(&self.folder.join(REPORT))
     }
+}
+
+/// The parts of a folder's name that stand for its test, and for the id of its run.
+fn test_and_run(folder: &Path) -> Option<(&str, Option<&str>)> {
+    let name = folder.file_name()?.to_str()?;
+    let parts = name.split_once(PROCESS).and_then(|(rest, _)| rest.split_once(RUN));
+    Some(parts.map_or((name, None), |(test, run)| (test, Some(run))))
 }
 
 fn remove(file: &Path) -> io::Result<()> {

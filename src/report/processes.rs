@@ -65,8 +65,15 @@ impl LaneReport {
     }
 
     /// Whether all that is known of it is that its process was lost.
-    pub(crate) fn is_lost(&self) -> bool {
+    fn is_lost(&self) -> bool {
         self.status == Status::Unknown && self.attempts == 0 && self.process().is_some()
+    }
+
+    /// What to say of it if it [is lost](Self::is_lost).
+    #[cfg(any(feature = "html", feature = "junit"))]
+    pub(crate) fn lost_with(&self) -> Option<String> {
+        let process = self.process().filter(|_| self.is_lost())?;
+        Some(format!("lost with process '{}'", crate::text::Brief(process, 200)))
     }
 }
 
@@ -81,6 +88,18 @@ impl Report {
 
     pub(crate) fn processes(&self) -> &[ProcessRecord] {
         self.header.distribution.as_ref().map_or(&[], |distribution| &distribution.processes)
+    }
+
+    /// How many lanes a merged report lacks because a process's report was missing.
+    pub(crate) fn lanes_missing(&self) -> usize {
+        let whole = self.header.distribution.as_ref().filter(|it| it.process.is_none());
+        whole.map_or(0, |whole| whole.lanes.saturating_sub(self.top_lanes().count()))
+    }
+
+    /// What its times count from, on the clock that a merge goes by.
+    pub(crate) fn shared_start(&self) -> Timestamp {
+        let own = self.processes().iter().find(|it| Some(&*it.name) == self.process());
+        own.map_or(self.header.started, |own| own.started)
     }
 
     /// What tells it from the other parts of its run, if it is a part.
@@ -165,7 +184,9 @@ fn join(mut parts: Vec<Report>) -> Result<Report, MergeError> {
     let mut merged = Report::concatenate(header, parts);
     let mut messages = HashSet::new();
     merged.failures.sort_by_key(|failure| failure.order());
-    merged.failures.retain(|failure| messages.insert(failure.facts.message.clone()));
+    merged.failures.retain(|failure| {
+        messages.insert((failure.facts.message.clone(), failure.facts.causes.clone()))
+    });
     let mut warnings = HashSet::new();
     merged.warnings.retain(|warning| warnings.insert(warning.clone()));
     merged.lanes = each_once(take(&mut merged.lanes));
@@ -180,8 +201,8 @@ fn join(mut parts: Vec<Report>) -> Result<Report, MergeError> {
             )
         })
         .collect();
-    let listed = merged.top_lanes().count();
-    if problems.is_empty() && listed < lanes && merged.passed() {
+    if problems.is_empty() && merged.lanes_missing() > 0 && merged.passed() {
+        let listed = merged.top_lanes().count();
         problems.push(format!(
             "the reports have only {} of the run's {}",
             Number(listed),

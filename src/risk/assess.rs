@@ -10,7 +10,7 @@ use super::history::{History, Outcome, PastRun, Subject, outcomes};
 use super::level::Level;
 use super::rating::{Rating, Record, Sightings};
 use crate::report::{Failure, LaneReport, Report, Role, StopCause, Verdict};
-use crate::text::{Count, Number};
+use crate::text::{Count, Number, Plain};
 
 /// Past this many failed lanes, their records do not matter.
 const MASS_FAILURE: usize = 20;
@@ -161,7 +161,7 @@ impl PastRun {
         let shards = self.header.selection.shard.zip(report.header.selection.shard);
         let is_sibling = shards.is_some_and(|(a, b)| a.of == b.of && a.index != b.index);
         let runs = self.header.distribution.as_ref().zip(report.header.distribution.as_ref());
-        let is_peer = runs.is_some_and(|(a, b)| a.run_id == b.run_id && a.process.is_some());
+        let is_peer = runs.is_some_and(|(a, b)| a.run_id == b.run_id);
         self.header.name == report.header.name && !follows_up && !is_sibling && !is_peer
     }
 }
@@ -236,6 +236,14 @@ fn interruption(report: &Report) -> Option<String> {
     let is_unfinished =
         |lane: &&LaneReport| !lane.status().is_success() && lane.failure().is_none();
     let unfinished = report.lanes().iter().filter(is_unfinished).count();
+    if let Some(process) = report.process() {
+        return Some(format!(
+            "It is only the report of process '{}': merge it with the others first.",
+            Plain(process)
+        ));
+    } else if report.processes().iter().any(|it| it.lost) || report.lanes_missing() > 0 {
+        return Some("A process of the run was lost, or its report is missing.".to_owned());
+    }
     let cause = report.stop_cause();
     let is_by_failure = cause.map_or(report.failure().is_some(), StopCause::is_failure);
     let is_from_outside = report.verdict() == Verdict::Incomplete

@@ -134,8 +134,9 @@ impl History {
 /// The outcome of all that started in a run, each with the failures that failed it, the primary
 /// one first.
 pub(super) fn outcomes(report: &Report) -> impl Iterator<Item = (Outcome, Vec<&Failure>)> {
-    let wall_clock = |offset| {
-        let (started, offset) = (report.header.started, SignedDuration::try_from(offset));
+    let origin = report.shared_start();
+    let wall_clock = move |offset| {
+        let (started, offset) = (origin, SignedDuration::try_from(offset));
         offset.and_then(|offset| started.checked_add(offset)).unwrap_or(started)
     };
     let of_lane = report.rows().filter_map(move |lane| {

@@ -3,6 +3,7 @@
 use std::fs;
 use std::process::Command;
 
+use laneway::risk::{History, Level};
 use laneway::{MergeError, Plan, Report, Status, Temporal, Verdict};
 
 use crate::server::Server;
@@ -18,6 +19,7 @@ tests![
     a_rerun_with_nothing_left_needs_no_other_process,
     a_folder_that_cannot_be_written_fails_the_others_too,
     a_new_run_moves_the_folders_of_the_last_aside,
+    risk_rates_only_a_whole_run_and_counts_it_once,
     no_secret_reaches_the_server,
     an_example_runs_in_one_process_and_in_three,
 ];
@@ -79,6 +81,7 @@ fn a_journal_replays_to_its_report(server: &Server) {
             serde_json::to_value(&report).unwrap()
         );
         assert_has(report.failure().unwrap().message(), "no quota");
+        assert_has(&read(team.folder(name).join("junit.xml")), "it was lost with process");
     }
     assert_eq!(team.report("a").lanes().len(), 2);
 }
@@ -160,6 +163,30 @@ fn a_new_run_moves_the_folders_of_the_last_aside(server: &Server) {
     team.job.laneway("merge reports --output all").exits(0);
     let kept = |name| fs::read_dir(team.folder(name).join("earlier")).map_or(0, Iterator::count);
     assert_eq!(kept("d") + kept("e"), 3);
+
+    // A run that is not distributed takes the place of those too, and keeps what it is told to.
+    let alone = [("LANES", "1"), ("LANEWAY_KEEP_EARLIER", "4")];
+    end(team.job.start("work", &[], &alone)).exits(0);
+    team.job.laneway("merge reports --output alone").exits(0).says("1 lane: 1 passed");
+    let earlier = fs::read_dir(team.job.path("reports/temporal-fixtures/suite/earlier")).unwrap();
+    assert_eq!(earlier.count(), 4);
+}
+
+fn risk_rates_only_a_whole_run_and_counts_it_once(server: &Server) {
+    let (earlier, team) = (finished(server, &[], &[]), finished(server, &[2], &[]));
+    let mut history = History::new();
+    history.add(&earlier.merge(&ALL));
+    for name in ALL {
+        history.add(&earlier.report(name));
+        history.add(&team.report(name));
+    }
+    let risk = history.assess(&team.merge(&ALL));
+    assert_eq!((risk.ratings().len(), risk.ratings()[0].runs()), (1, 1), "{risk}");
+    let healthy =
+        ALL.into_iter().find(|name| team.report(name).count(Status::Failed) == 0).unwrap();
+    for partial in [team.report(healthy), earlier.merge(&["a", "b"])] {
+        assert_eq!(History::new().assess(&partial).level(), Level::Incomplete);
+    }
 }
 
 fn no_secret_reaches_the_server(_: &Server) {

@@ -36,6 +36,10 @@ fn main() -> ExitCode {
         Command::Junit(convert) => commands::convert(&convert, reports::JUNIT),
         Command::Risk(risk) => commands::risk(&risk, &mut comment),
     };
+    // Or a comment would show only the runs that could be read, which may all have passed.
+    if let (Err(error), false) = (&outcome, comment.is_empty()) {
+        comment.add_text(format!("error: {error:#}"), false);
+    }
     let printed = comment.finish().map_or(Ok(()), print);
     match outcome.and_then(|outcome| printed.map(|()| outcome)) {
         Ok(Exit::Passed) => ExitCode::SUCCESS,

@@ -29,6 +29,10 @@ impl Comment {
         self.sections.push(CommentSection { text, is_markdown: true, passed });
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.sections.is_empty()
+    }
+
     /// All that was added, if it fits. If not, the longest are cut, and runs that passed go last.
     pub fn finish(mut self) -> Option<String> {
         let sections = &mut self.sections;

@@ -207,7 +207,11 @@ impl<'a> RowIndex<'a> {
         for (row, lane) in self.each().filter(|(_, lane)| lane.parent().is_none()) {
             lane.wave().into_iter().for_each(|wave| waves.entry(wave).or_default().push(row));
         }
-        let waves = waves.into_iter().map(|(wave, rows)| (format!("Wave {wave}"), rows));
+        // One process has only some of each wave.
+        let waves = waves
+            .into_iter()
+            .filter(|_| report.process().is_none())
+            .map(|(wave, rows)| (format!("Wave {wave}"), rows));
         self.by_status(("Waves", "wave"), !report.passed(), waves)
     }
 
@@ -222,9 +226,13 @@ impl<'a> RowIndex<'a> {
         }
         let processes =
             report.processes().iter().filter(|_| report.process().is_none()).map(|it| {
-                let title =
-                    format!("{}{}", name(&it.name), if it.lost { ", which was lost" } else { "" });
-                (title, rows.remove(&Some(&*it.name)).unwrap_or_default())
+                let rows = rows.remove(&Some(&*it.name)).unwrap_or_default();
+                let remark = match it.lanes.saturating_sub(rows.len()) {
+                    _ if it.lost => ", which was lost",
+                    1.. if report.reruns.is_empty() => ", whose report is missing",
+                    _ => "",
+                };
+                (format!("{}{remark}", name(&it.name)), rows)
             });
         self.by_status(("Processes", "process"), true, processes)
     }
@@ -243,7 +251,7 @@ impl<'a> RowIndex<'a> {
                 (count > 0).then(|| format!("{} {status}", Number(count)))
             });
             let counts = if rows.is_empty() {
-                "no lanes".to_owned()
+                "no lanes here".to_owned()
             } else {
                 counts.collect::<Vec<_>>().join(", ")
             };

@@ -34,7 +34,7 @@ pub(super) fn subject(origin: Origin, called: &str) -> String {
 /// What a lane was doing at a moment.
 pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
     let Some(start) = lane.start().filter(|&start| start <= at) else {
-        return Remark::plain("not started");
+        return Remark::plain(lane.lost_with().unwrap_or_else(|| "not started".to_owned()));
     };
     let end = start + lane.duration();
     if lane.status() != Status::Unknown && (end < at || end == at && lane.status().is_success()) {
@@ -65,10 +65,7 @@ pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
 /// How far a lane got, if it neither succeeded nor failed.
 pub(super) fn where_it_stopped(lane: &LaneReport) -> Remark {
     match lane.status() {
-        _ if lane.is_lost() => Remark::plain(format!(
-            "lost with process '{}'",
-            name(lane.process().unwrap_or_default())
-        )),
+        _ if let Some(why) = lane.lost_with() => Remark::plain(why),
         Status::Unknown => {
             let last = doing(lane, Duration::MAX);
             Remark { text: format!("last seen {}", last.text), ..last }

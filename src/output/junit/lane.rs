@@ -77,7 +77,11 @@ impl<'a> Cases<'a> {
         if matches!(lane.status(), Status::Failed | Status::Unknown)
             && !cases.all.iter().any(Case::is_red)
         {
-            cases.add(&"lane", broken(lane.status()));
+            let result = match lane.lost_with() {
+                Some(why) => CaseResult::Broken(lane.status().to_string(), format!("it was {why}")),
+                None => broken(lane.status()),
+            };
+            cases.add(&"lane", result);
         }
         cases
     }
@@ -206,7 +210,9 @@ fn broken(status: Status) -> CaseResult {
 /// Why the lane's steps did not all run.
 fn why_stopped(report: &Report, tree: &RowTree<'_>, row: usize) -> String {
     let lane = tree.get(row);
-    if let Some(wave) = tree.held_back_by(row) {
+    if let Some(why) = lane.lost_with() {
+        return format!("the lane was {why}, and this step may have run");
+    } else if let Some(wave) = tree.held_back_by(row) {
         return format!("wave {wave} had a failed lane");
     }
     // Of several steps that kept going, any may be the one that a step needed.

@@ -120,9 +120,9 @@ impl Execution {
         let (state, mut untold) = (&self.around.run, 0);
         for (mut lane, position) in take(&mut self.report.lanes).into_iter().zip(0..) {
             let (is_listed, lost_in) = membership.place_of(position);
-            if (!is_listed || lost_in.is_some()) && position as usize >= self.lanes.next() {
-                untold += 1;
-            }
+            untold += usize::from(
+                (!is_listed || lost_in.is_some()) && position as usize >= self.lanes.next(),
+            );
             if !is_listed && lane.status == Status::NotRun {
                 continue;
             }
