@@ -9,6 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
+use thin_vec::ThinVec;
 
 use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
@@ -87,11 +88,11 @@ pub(crate) struct Facts {
     /// Its rank among the run's failures, which orders those of one instant.
     pub(crate) sequence: u64,
     pub(crate) message: SmolStr,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) causes: Vec<String>,
+    #[serde(default, skip_serializing_if = "ThinVec::is_empty")]
+    pub(crate) causes: ThinVec<String>,
     /// The phrases of its texts that are down to luck.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) incidental: Vec<String>,
+    #[serde(default, skip_serializing_if = "ThinVec::is_empty")]
+    pub(crate) incidental: ThinVec<String>,
     #[serde(rename = "location", default, skip_serializing_if = "Option::is_none")]
     pub(crate) line: Option<SourceLine>,
     pub(crate) will_retry: bool,
@@ -155,7 +156,7 @@ impl Failure {
             sequence: 0,
             message: texts.next().unwrap_or_default().into(),
             causes: texts.collect(),
-            incidental: class.incidental,
+            incidental: class.incidental.into(),
             line: class.line,
             will_retry: false,
             is_final: true,
@@ -178,7 +179,7 @@ impl Failure {
 
     /// Its message, for quoting in another.
     pub(crate) fn wording(&self) -> Wording {
-        Wording::new(self.message().to_owned(), self.facts.incidental.clone())
+        Wording::new(self.message().to_owned(), self.facts.incidental.to_vec())
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {

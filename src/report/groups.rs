@@ -86,7 +86,7 @@ impl Failure {
     pub(crate) fn signature(&self) -> Signature<'_> {
         let lane = self.lane().map(|lane| lane.name());
         let mut pattern = String::new();
-        let incidental = match &self.facts.incidental {
+        let incidental = match self.facts.incidental.as_slice() {
             stored if stored.is_empty() => &incidental_phrases(self),
             stored => stored,
         };

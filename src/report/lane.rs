@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
+use thin_vec::ThinVec;
 
 use super::activity::{Activity, ActivityKind, Outage};
 use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
+use super::artifact_list::ArtifactList;
 use super::cleanup::CleanupReport;
 use super::failure::Failure;
 use super::nanos::Nanos;
@@ -51,13 +53,13 @@ pub(crate) struct Detail {
     pub(crate) step_skips: BTreeMap<StepIndex, Arc<str>>,
     pub(crate) failures: SmallVec<[Failure; 1]>,
     pub(crate) snapshots: SmallVec<[Snapshot; 1]>,
-    pub(crate) artifacts: SmallVec<[Artifact; 1]>,
-    pub(crate) cleanups: Vec<CleanupReport>,
+    pub(crate) artifacts: ArtifactList,
+    pub(crate) cleanups: ThinVec<CleanupReport>,
     pub(crate) activities: SmallVec<[Activity; 1]>,
-    pub(crate) outages: Vec<Outage>,
-    pub(crate) notes: Vec<Note>,
-    pub(crate) marks: Vec<Mark>,
-    pub(crate) logs: Vec<LogLine>,
+    pub(crate) outages: ThinVec<Outage>,
+    pub(crate) notes: ThinVec<Note>,
+    pub(crate) marks: ThinVec<Mark>,
+    pub(crate) logs: ThinVec<LogLine>,
 }
 
 impl Detail {
@@ -75,7 +77,7 @@ impl Detail {
 
     /// Drops the first `count` entries of the list of that name, if it is one that keeps its newest.
     pub(crate) fn drop_oldest(&mut self, list: &str, count: usize) {
-        fn drop_first<E>(list: &mut Vec<E>, count: usize) {
+        fn drop_first<E>(list: &mut ThinVec<E>, count: usize) {
             list.drain(..count.min(list.len()));
         }
         match list {
@@ -269,16 +271,21 @@ impl LaneReport {
     fn link_detail(&mut self) {
         let is_monitor = self.is_monitor();
         let Some(detail) = &mut self.detail else { return };
-        let mut taken = Cow::Borrowed(&*detail.artifacts);
-        if !taken.is_sorted_by_key(|artifact| artifact.snapshot) {
-            taken.to_mut().sort_by_key(|artifact| artifact.snapshot);
+        if let [only] = &mut *detail.snapshots
+            && detail.artifacts.iter().all(|artifact| artifact.snapshot == Some(0))
+        {
+            only.artifacts = Some(detail.artifacts.share());
+        } else {
+            let mut taken = Cow::Borrowed(&*detail.artifacts);
+            if !taken.is_sorted_by_key(|artifact| artifact.snapshot) {
+                taken.to_mut().sort_by_key(|artifact| artifact.snapshot);
+            }
+            let before = |end| taken.partition_point(|artifact| artifact.snapshot < Some(end));
+            for (snapshot, at) in detail.snapshots.iter_mut().zip(0..) {
+                snapshot.artifacts = Some(taken[before(at)..before(at + 1)].into());
+            }
         }
-        let mut shared = SmallVec::<[_; 1]>::new();
-        let before = |end| taken.partition_point(|artifact| artifact.snapshot < Some(end));
-        for (snapshot, at) in detail.snapshots.iter_mut().zip(0..) {
-            snapshot.artifacts = Some(taken[before(at)..before(at + 1)].into());
-            shared.push(Arc::new(snapshot.clone()));
-        }
+        let shared: SmallVec<[_; 1]> = detail.snapshots.iter().cloned().map(Arc::new).collect();
         let mut has_failed = false;
         for failure in &mut detail.failures {
             failure.follows_primary = has_failed;

@@ -3,6 +3,7 @@
 mod activity;
 mod actor;
 mod artifact;
+mod artifact_list;
 mod children;
 mod cleanup;
 mod comparison;

@@ -334,6 +334,6 @@ fn continue_from(earlier: &LaneReport, lane: &mut LaneReport) {
     });
     detail.failures.insert_many(0, retried);
     detail.snapshots.insert_many(0, earlier.snapshots().iter().cloned());
-    detail.artifacts.insert_many(0, earlier.artifacts().iter().cloned());
+    detail.artifacts.to_mut().splice(..0, earlier.artifacts().iter().cloned());
     lane.link();
 }

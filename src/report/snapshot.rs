@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
+use thin_vec::ThinVec;
 
 use super::artifact::Artifact;
 use super::nanos::Nanos;
@@ -17,8 +18,8 @@ pub struct Snapshot {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) left_out: bool,
     /// The names of the artifacts that matter most.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) highlights: Vec<SmolStr>,
+    #[serde(default, skip_serializing_if = "ThinVec::is_empty")]
+    pub(crate) highlights: ThinVec<SmolStr>,
     /// Stored with the lane's other artifacts, and gathered here for its event and when the lane ends
     /// or loads.
     #[serde(skip)]

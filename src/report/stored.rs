@@ -14,6 +14,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::activity::{Activity, Outage};
 use super::actor::LaneId;
 use super::artifact::Artifact;
+use super::artifact_list::ArtifactList;
 use super::cleanup::CleanupReport;
 use super::failure::Failure;
 use super::lane::{Detail, LaneReport};
@@ -238,13 +239,13 @@ impl StoredLane<'_> {
                 .collect(),
             failures: self.failures.into_owned().into_iter().collect(),
             snapshots: self.snapshots.into_owned().into_iter().collect(),
-            artifacts: self.artifacts.into_owned().into_iter().collect(),
-            cleanups: self.cleanups.into_owned(),
+            artifacts: ArtifactList::Own(self.artifacts.into_owned()),
+            cleanups: self.cleanups.into_owned().into(),
             activities: self.activities.into_owned().into_iter().collect(),
-            outages: self.outages.into_owned(),
-            notes: self.notes.into_owned(),
-            marks: self.marks.into_owned(),
-            logs: self.logs.into_owned(),
+            outages: self.outages.into_owned().into(),
+            notes: self.notes.into_owned().into(),
+            marks: self.marks.into_owned().into(),
+            logs: self.logs.into_owned().into(),
         };
         let record = |step: &StoredStep<'_>| StepRecord {
             start: step.start_ns,

@@ -105,7 +105,7 @@ fn has_hooks(lane: &Lane) -> bool {
 
 /// Starts the next snapshot, or records that it is left out.
 fn open(lane: &mut Lane, left_out: bool) {
-    let (start, highlights) = (lane.run().now(), Vec::new());
+    let (start, highlights) = (lane.run().now(), Default::default());
     let entry =
         lane.recorder().add(Snapshot { start, end: None, left_out, highlights, artifacts: None });
     if left_out {
