@@ -35,10 +35,12 @@ pub(super) struct Inbox {
     pub(super) link: Arc<Link>,
     pub(super) received: watch::Sender<Received>,
     pub(super) has_waves: bool,
+    /// How many lanes it has announced to have gone to other processes.
+    pub(super) elsewhere: usize,
 }
 
 impl Inbox {
-    pub(super) async fn serve(self, mut events: mpsc::UnboundedReceiver<SessionEvent>) {
+    pub(super) async fn serve(mut self, mut events: mpsc::UnboundedReceiver<SessionEvent>) {
         while let Some(event) = events.recv().await {
             match event {
                 SessionEvent::Notice(notice) => self.heed(notice),
@@ -49,7 +51,7 @@ impl Inbox {
         self.cut_off("its connection to Temporal broke down");
     }
 
-    fn heed(&self, notice: Notice) {
+    fn heed(&mut self, notice: Notice) {
         let (run, note) =
             (&self.run, |change: fn(&mut Received)| self.received.send_modify(change));
         match notice {
@@ -61,7 +63,11 @@ impl Inbox {
                 drop(coordinator);
                 note(|it| it.has_joined = true);
             }
-            Notice::OfferAccepted => note(|it| it.is_offer_accepted = true),
+            Notice::OfferAccepted => {
+                note(|it| it.is_offer_accepted = true);
+                self.count_lanes_elsewhere();
+            }
+            Notice::HandedOut => self.count_lanes_elsewhere(),
             Notice::Refused(why) => {
                 self.fail(format!("this process was refused, and ran no lane: {why}"), run.now());
                 run.stop(StopLevel::Drain, StopCause::Refused);
@@ -87,6 +93,15 @@ impl Inbox {
             Notice::Warning(text) => run.warn_of(&text),
             Notice::LanesEnded => note(|it| it.have_lanes_ended = true),
             Notice::Over => note(|it| it.is_over = true),
+        }
+    }
+
+    /// Until its own lanes are listed, observers have nothing to take these from.
+    fn count_lanes_elsewhere(&mut self) {
+        let elsewhere = self.link.coordinator().lanes_elsewhere(self.link.id());
+        if self.received.borrow().is_offer_accepted && elsewhere > self.elsewhere {
+            let lanes = elsewhere - std::mem::replace(&mut self.elsewhere, elsewhere);
+            self.run.sinks().announce(self.run.now(), EventKind::LanesElsewhere { lanes });
         }
     }
 

@@ -61,8 +61,13 @@ impl Membership {
             let _ = events.send(SessionEvent::CutOff(format!("it cannot start a thread: {error}")));
         });
         drop(events);
-        let inbox =
-            Inbox { run: run.clone(), link: link.clone(), received: received.clone(), has_waves };
+        let inbox = Inbox {
+            run: run.clone(),
+            link: link.clone(),
+            received: received.clone(),
+            has_waves,
+            elsewhere: 0,
+        };
         let inbox = inbox.serve(inbox_events);
         // Observers may log. See `span_of` for why an absent subscriber is not passed on.
         let task = match tracing::dispatcher::has_been_set() {

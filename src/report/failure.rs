@@ -292,7 +292,10 @@ impl Failure {
     pub(crate) fn deed(&self) -> impl fmt::Display {
         fmt::from_fn(|f| {
             let by = self.by();
-            write!(f, "{by} {}", self.kind().verb())?;
+            match &self.facts.in_process {
+                Some(process) => write!(f, "process '{}' had a failure", Plain(process))?,
+                None => write!(f, "{by} {}", self.kind().verb())?,
+            }
             if by.origin == Origin::Step {
                 write!(f, " on attempt {}", by.attempt)?;
             }

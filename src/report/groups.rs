@@ -87,7 +87,7 @@ impl Failure {
         let lane = self.lane().map(|lane| lane.name());
         let mut pattern = String::new();
         let incidental = match self.facts.incidental.as_slice() {
-            stored if stored.is_empty() => &incidental_phrases(self),
+            [] => &incidental_phrases(self),
             stored => stored,
         };
         for text in std::iter::once(self.message()).chain(self.causes().last()) {

@@ -11,6 +11,7 @@ mod merging;
 mod names;
 mod plans;
 mod process;
+mod processes;
 mod reading;
 mod reruns;
 mod sample;

@@ -206,6 +206,13 @@ fn no_secret_reaches_the_server(_: &Server) {
 
 fn an_example_runs_in_one_process_and_in_three(server: &Server) {
     let mut build = Command::new(env!("CARGO"));
+    // Cargo has set these for the test. A dependency that watches them would be built again.
+    let is_of_package =
+        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    std::env::vars()
+        .map(|(name, _)| name)
+        .filter(is_of_package)
+        .for_each(|name| _ = build.env_remove(name));
     assert!(
         build
             .args(["build", "--all-features", "--example", "machine_pools"])

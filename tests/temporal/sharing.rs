@@ -26,7 +26,11 @@ const ALL: [&str; 3] = ["a", "b", "c"];
 
 fn three_processes_share_a_key_a_steps_concurrency_and_barriers(server: &Server) {
     let team = Team::new(server, "sharing", &[("LANES", "9"), ("LANEWAY_SLOTS", "3")]);
-    all_exit(team.start_all(ALL), 0);
+    for ended in all_exit(team.start_all(ALL), 0) {
+        let last_progress =
+            ended.err.lines().rfind(|line| line.contains("' passed after")).unwrap();
+        assert!(last_progress.ends_with(": 3 passed"), "{last_progress}");
+    }
 
     assert_eq!((team.most_at_once("alone"), team.most_at_once("two")), (1, 2));
     let (trace, mut inside) = (team.trace(), [0, 0]);

@@ -27,6 +27,8 @@ pub(super) struct LaneQueue {
     running: BTreeMap<u32, usize>,
     /// For each member, how many lanes it is running.
     loads: BTreeMap<usize, usize>,
+    /// For each member, how many lanes it has been given.
+    given: BTreeMap<usize, usize>,
     /// These go on counting toward the concurrency, since they may still be running.
     lost: usize,
     has_all_passed: bool,
@@ -57,6 +59,10 @@ impl LaneQueue {
 
     pub(super) fn load(&self, member: usize) -> usize {
         self.loads.get(&member).copied().unwrap_or(0)
+    }
+
+    pub(super) fn given_to(&self, member: usize) -> usize {
+        self.given.get(&member).copied().unwrap_or(0)
     }
 
     /// Those of the present wave.
@@ -100,6 +106,7 @@ impl LaneQueue {
         self.fates.push(LaneFate::Given(member));
         self.running.insert(lane, member);
         *self.loads.entry(member).or_default() += 1;
+        *self.given.entry(member).or_default() += 1;
         Some(lane)
     }
 

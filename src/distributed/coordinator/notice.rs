@@ -14,6 +14,8 @@ pub(in crate::distributed) enum Notice {
     Start {
         lane: u32,
     },
+    /// Some process has been given lanes.
+    HandedOut,
     WaveStarted {
         wave: usize,
         of: usize,

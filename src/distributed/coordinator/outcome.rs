@@ -31,6 +31,11 @@ impl Coordinator {
         self.layout.as_ref().map_or(0, |(layout, _)| layout.lanes() as usize)
     }
 
+    /// How many lanes have gone to other processes.
+    pub(in crate::distributed) fn lanes_elsewhere(&self, id: ProcessId) -> usize {
+        self.lanes.fates().len() - self.find(id).map_or(0, |(at, _)| self.lanes.given_to(at))
+    }
+
     pub(in crate::distributed) fn has_had_ready_member(&self) -> bool {
         self.has_had_ready_member
     }
@@ -46,16 +51,10 @@ impl Coordinator {
 
     /// What a report says of the members.
     pub(in crate::distributed) fn records(&self) -> Vec<ProcessRecord> {
-        let mut lanes = vec![0; self.members.len()];
-        for fate in self.lanes.fates() {
-            if let LaneFate::Given(member) | LaneFate::Lost(member) = fate {
-                lanes[*member] += 1;
-            }
-        }
         let record = |(at, member): (usize, &Member)| ProcessRecord {
             name: member.name().into(),
             started: member.started,
-            lanes: lanes[at],
+            lanes: self.lanes.given_to(at),
             lost: member.stage == MemberStage::Lost,
         };
         self.members().map(record).collect()

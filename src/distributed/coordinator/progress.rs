@@ -30,11 +30,15 @@ impl Coordinator {
                 self.notice_of_wave().into_iter().for_each(|notice| self.tell_all(notice));
             }
         }
+        let before = self.lanes.fates().len();
         while self.stop.is_none()
             && let Some(member) = self.least_loaded()
             && let Some(lane) = self.lanes.hand_out(member)
         {
             self.tell(member, Notice::Start { lane });
+        }
+        if self.lanes.fates().len() > before {
+            self.tell_all(Notice::HandedOut);
         }
     }
 

@@ -108,7 +108,6 @@ impl Execution {
                 membership.lane_ended(lane, LaneEnd::NotPassed);
                 continue;
             }
-            self.tell_of_lanes_elsewhere(lane as usize - self.lanes.next());
             self.run.failures.extend(self.lanes.skip_to(lane as usize));
             self.lanes.admit(&self.report.lanes, None);
         }
@@ -117,12 +116,9 @@ impl Execution {
 
     /// Takes the lanes of other processes out of the report, but for those that were lost.
     fn keep_own_lanes(&mut self, membership: &Membership) {
-        let (state, mut untold) = (&self.around.run, 0);
+        let state = &self.around.run;
         for (mut lane, position) in take(&mut self.report.lanes).into_iter().zip(0..) {
             let (is_listed, lost_in) = membership.place_of(position);
-            untold += usize::from(
-                (!is_listed || lost_in.is_some()) && position as usize >= self.lanes.next(),
-            );
             if !is_listed && lane.status == Status::NotRun {
                 continue;
             }
@@ -136,14 +132,6 @@ impl Execution {
                 state.sinks().store(&event, Some(self.lanes.first_row() + position));
             }
             self.report.lanes.push(lane);
-        }
-        self.tell_of_lanes_elsewhere(untold);
-    }
-
-    fn tell_of_lanes_elsewhere(&self, lanes: usize) {
-        if lanes > 0 {
-            let state = &self.around.run;
-            state.sinks().announce(state.now(), EventKind::LanesElsewhere { lanes });
         }
     }
 }
