@@ -10,7 +10,11 @@ use crate::support::*;
 
 fn logs(run: Run) -> String {
     let mut file = Arc::new(tempfile::tempfile().unwrap());
-    let subscriber = tracing_subscriber::fmt().without_time().with_writer(file.clone()).finish();
+    let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
+        .without_time()
+        .with_writer(file.clone())
+        .finish();
     // With one subscriber alive, tracing lets another test's thread switch a span off for all.
     let silent = tracing_subscriber::fmt().with_max_level(LevelFilter::OFF).finish();
     let _second = tracing::Dispatch::new(silent);

@@ -101,7 +101,7 @@ fn sharing() -> StepResult<Run> {
     });
     plan.barrier("all are done");
     plan.step("two at once", async |cx| visit("two", cx.target()).await).concurrency(2);
-    Ok(plan.build()?.run(lanes()))
+    Ok(plan.build()?.run(lanes()).progress())
 }
 
 #[derive(serde::Serialize, serde::Deserialize)]

@@ -79,7 +79,8 @@ fn lose_one(server: &Server, run: usize) {
     let team = Team::new(server, "work", &[("LANES", "45"), ("WORK", "20"), ("GATED", "1"), key]);
     // One after the other, so that the first is known.
     let start = |(at, name)| {
-        let running = team.start(name, if at == victim { &[SOON] } else { &[] });
+        let running =
+            team.start(name, &[if at == victim { SOON } else { ("LANEWAY_LOST_AFTER", "10s") }]);
         team.await_traces("start", 2 * at + 2);
         running
     };
