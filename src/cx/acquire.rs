@@ -104,7 +104,10 @@ async fn queue(
         return Ok(None);
     };
     let mut queued = Queued(cx, Some(ticket));
-    let holder = Holder { lane: lane.id().clone(), by: cx.actor() };
+    let parents = lane.hosts().filter(|host| host.state.attempt().is_some());
+    let ancestor = parents.last().map(|host| host.lane.id().clone());
+    let holder = Holder { lane: lane.id().clone(), by: cx.actor(), ancestor };
+    let name = key.as_ref().map(|(name, _)| name.clone());
     let own = pin!(claim.acquire(holder.clone()).map(|permit| {
         lent.push(Arc::new(permit?));
         Ok(lent)
@@ -120,7 +123,8 @@ async fn queue(
             permits
         }
     };
-    let permits = permits.map_err(|reason| LockError::Unavailable { reason })?;
+    let permits = permits
+        .map_err(|reason| LockError::Unavailable { key: name.map(|it| it.to_string()), reason })?;
     Ok(queued.1.take_if(|_| lane.if_any(|parts| parts.keys.grant(ticket, permits))))
 }
 

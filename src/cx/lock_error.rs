@@ -40,7 +40,9 @@ pub enum LockError {
     #[error("{reason}")]
     #[non_exhaustive]
     Unavailable {
-        /// What was asked for, and why it cannot be had.
+        /// The key that was asked for, or `None` for a slot of a step's concurrency.
+        key: Option<String>,
+        /// The whole message.
         reason: String,
     },
     /// The context was cancelled first.

@@ -14,7 +14,7 @@ use super::message::{Envelope, FailureNews, Message, ProcessId};
 use crate::guard::lock;
 use crate::journal::Registration;
 use crate::redact::Secrets;
-use crate::report::{Actor, Failure, LaneId, StopCause};
+use crate::report::{Failure, LaneId, StopCause};
 use crate::runtime::{Clock, Latch, LockName, LockShare, PeerAnswer, PeerGuard, Peers, StopLevel};
 use crate::shape::StepIndex;
 use crate::text::Number;
@@ -236,10 +236,10 @@ impl Peers for Link {
     fn acquire(
         self: Arc<Self>,
         share: LockShare,
-        by: &Actor,
+        holder: String,
         lane: &LaneId,
     ) -> PeerAnswer<PeerGuard> {
-        let holder = self.secrets.bounded(&format_args!("{by} of {lane}"), 300);
+        let holder = self.secrets.bounded(&holder, 300);
         let lane = self.lanes.get().and_then(|lanes| lanes.get_index_of(lane)).map(|at| at as u32);
         self.ask_to_hold(|ticket| Message::Acquire { ticket, share, holder, lane })
     }

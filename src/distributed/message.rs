@@ -60,7 +60,7 @@ pub(super) enum Message {
         level: StopLevel,
         cause: StopCause,
     },
-    /// `lane` is absent for a setup, a monitor of the run or a child lane.
+    /// `lane` is a child lane's ancestor, and is absent for a setup or a monitor of the run.
     Acquire {
         ticket: u64,
         share: LockShare,

@@ -70,7 +70,7 @@ impl Temporal {
         }
     }
 
-    /// How many lanes this process runs at once. The default is 16, and child lanes do not count.
+    /// How many of the run's lanes this process runs at once. The default is 16, and child lanes do not count.
     pub fn slots(self, slots: usize) -> Self {
         Self { slots, ..self }
     }

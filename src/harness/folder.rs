@@ -5,20 +5,18 @@ use std::{fs, io};
 
 use jiff::Timestamp;
 
+use super::other_runs;
 use super::settings::EnvSettings;
 use crate::file::{cannot, list};
 use crate::hash;
 use crate::journal::find::{self, ATTEMPT};
-use crate::journal::folder::{EARLIER, REPORT, earlier_runs, is_live, next_earlier};
+use crate::journal::folder::{EARLIER, REPORT, next_earlier};
 use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::text::slug;
 
 const JUNIT: &str = "junit.xml";
 /// Between a test's folder name and the number of an iteration of nextest's stress run.
 const STRESS: &str = ".stress-";
-/// Before the hash of a distributed run's id, and before the name of its process.
-const RUN: &str = ".run-";
-const PROCESS: &str = ".process-";
 
 /// The report folder of one attempt of one test, in one shard or process.
 #[derive(Clone)]
@@ -30,6 +28,8 @@ pub(super) struct TestFolder {
     pub(super) folder: PathBuf,
     /// The folder of its first attempt, in the first iteration if it is repeated.
     first: PathBuf,
+    /// With a bad variable it cannot tell which run is its own, so it leaves them all in place.
+    displaces_other_runs: bool,
 }
 
 impl TestFolder {
@@ -41,8 +41,7 @@ impl TestFolder {
         }
         let distribution = settings.distribution();
         if let Some(Distribution { run_id, process: Some(process), .. }) = &distribution {
-            let (run, process) = (hash::stable(0, &[run_id]) as u32, folder_name(process));
-            name += &format!("{RUN}{run:08x}{PROCESS}{process}");
+            name += &other_runs::suffix(run_id, &folder_name(process));
         }
         let first = root.join(folder_name(suite)).join(&name);
         for (infix, number) in [(STRESS, settings.iteration), (ATTEMPT, settings.attempt)] {
@@ -51,7 +50,14 @@ impl TestFolder {
             }
         }
         let folder = first.with_file_name(name);
-        Self { run: format!("{suite}::{test}"), shard, distribution, folder, first }
+        Self {
+            run: format!("{suite}::{test}"),
+            shard,
+            distribution,
+            folder,
+            first,
+            displaces_other_runs: settings.problems.is_empty(),
+        }
     }
 
     pub(super) fn page(&self) -> PathBuf {
@@ -84,7 +90,7 @@ impl TestFolder {
 
     /// Whether it is named as a later iteration of a stress run of this test and shard is.
     pub(super) fn is_repeated_in(&self, folder: &Path) -> bool {
-        let is_distributed_again = self.is_of_other_run(folder)
+        let is_distributed_again = other_runs::is_of_other_run(&self.first, folder)
             && folder.file_name().is_some_and(|name| name.to_string_lossy().contains(STRESS));
         is_distributed_again
             || self.iteration_and_attempt(folder).is_some_and(|(iteration, _)| iteration > 1)
@@ -132,29 +138,7 @@ impl TestFolder {
             fs::create_dir_all(self.folder.join(EARLIER))?;
             fs::rename(retry, next_earlier(&self.folder))?;
         }
-        for other in list(suite)?.into_iter().filter(|it| self.is_of_other_run(it) && !is_live(it))
-        {
-            fs::create_dir_all(self.folder.join(EARLIER))?;
-            let taken = next_earlier(&self.folder);
-            match fs::rename(other, &taken) {
-                // Another process of this run has taken it.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                moved => moved?,
-            }
-            // Its own earlier runs go before it, or each run would nest them one level deeper.
-            let its_own = earlier_runs(&taken);
-            for run in its_own.iter().rev().chain(its_own.first().map(|_| &taken)) {
-                fs::rename(run, next_earlier(&self.folder))?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Whether `folder` is of this test, but of a distributed run with another id. A run that is not
-    /// distributed has none.
-    fn is_of_other_run(&self, folder: &Path) -> bool {
-        let both = test_and_run(&self.first).zip(test_and_run(folder));
-        both.is_some_and(|(own, its)| own.0 == its.0 && own.1 != its.1)
+        if self.displaces_other_runs { other_runs::move_aside(&self.folder) } else { Ok(()) }
     }
 
     /// Removes the JUnit files of earlier attempts, which CI would collect as failures of a test that
@@ -175,13 +159,6 @@ impl TestFolder {
     pub(super) fn remove_stand_in(&self) -> io::Result<()> {
         remove(&self.folder.join(REPORT))
     }
-}
-
-/// The parts of a folder's name that stand for its test, and for the id of its run.
-fn test_and_run(folder: &Path) -> Option<(&str, Option<&str>)> {
-    let name = folder.file_name()?.to_str()?;
-    let parts = name.split_once(PROCESS).and_then(|(rest, _)| rest.split_once(RUN));
-    Some(parts.map_or((name, None), |(test, run)| (test, Some(run))))
 }
 
 fn remove(file: &Path) -> io::Result<()> {

@@ -37,6 +37,7 @@ mod arguments;
 mod folder;
 #[cfg(unix)]
 mod hangup;
+mod other_runs;
 mod panics;
 mod pattern;
 mod rerun;

@@ -79,7 +79,7 @@ pub enum EventKind {
     /// In a distributed run, some of the lanes went to other processes.
     #[non_exhaustive]
     LanesElsewhere {
-        /// How many.
+        /// How many more.
         lanes: usize,
     },
     /// One of the run's [waves](crate::Run::waves) began.

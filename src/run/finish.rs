@@ -90,6 +90,9 @@ impl Ending {
         let mut late = self.run.warnings();
         late.retain(|warning| !self.report.warnings.contains(warning));
         self.report.warnings.append(&mut late);
+        if self.report.passed() {
+            self.judge_warnings(self.report.duration);
+        }
     }
 
     fn gather_warnings(&mut self, has_checked_elsewhere: bool) {

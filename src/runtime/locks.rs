@@ -26,6 +26,8 @@ pub(crate) enum Access {
 pub(crate) struct Holder {
     pub(crate) lane: LaneId,
     pub(crate) by: Actor,
+    /// The outermost of its ancestors, if it is a child lane.
+    pub(crate) ancestor: Option<LaneId>,
 }
 
 impl fmt::Display for Holder {
@@ -178,7 +180,15 @@ impl Claim {
             LockQueue::Distributed(queue) => {
                 let share =
                     LockShare { lock: queue.1, permits: self.permits as usize, of: queue.2 };
-                let answer = queue.0.clone().acquire(share, &holder.by, &holder.lane).await;
+                let answer = queue
+                    .0
+                    .clone()
+                    .acquire(
+                        share,
+                        holder.to_string(),
+                        holder.ancestor.as_ref().unwrap_or(&holder.lane),
+                    )
+                    .await;
                 let explain = |why| format!("cannot take {}: {why}", self.lock.title);
                 Grant::Distributed { _guard: answer.map_err(explain)? }
             }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::signals::StopLevel;
 use crate::journal::Registration;
-use crate::report::{Actor, Failure, LaneId, StopCause};
+use crate::report::{Failure, LaneId, StopCause};
 use crate::shape::StepIndex;
 
 /// Something that the other processes take to be under way until it is dropped.
@@ -49,10 +49,11 @@ pub(crate) trait Peers: Debug + Send + Sync {
     /// Has the lanes of the others take snapshots, and with `halts` stop after them.
     fn monitor_failed(&self, failure: &Failure, halts: bool);
 
+    /// `lane` is the one of the run's own that the holder is, or runs within.
     fn acquire(
         self: Arc<Self>,
         share: LockShare,
-        by: &Actor,
+        holder: String,
         lane: &LaneId,
     ) -> PeerAnswer<PeerGuard>;
 

@@ -161,15 +161,23 @@ fn a_new_run_moves_the_folders_of_the_last_aside(server: &Server) {
     fs::remove_file(team.job.path("fail-1")).unwrap();
     all_exit(["d", "e"].map(|name| team.start(name, &[("LANEWAY_PROCESSES", "2")])), 0);
     team.job.laneway("merge reports --output all").exits(0);
-    let kept = |name| fs::read_dir(team.folder(name).join("earlier")).map_or(0, Iterator::count);
+    let kept = |name| Report::find(team.folder(name).join("earlier/1")).map_or(0, |all| all.len());
     assert_eq!(kept("d") + kept("e"), 3);
 
-    // A run that is not distributed takes the place of those too, and keeps what it is told to.
-    let alone = [("LANES", "1"), ("LANEWAY_KEEP_EARLIER", "4")];
-    end(team.job.start("work", &[], &alone)).exits(0);
+    // A process with a bad variable may be of the same run.
+    team.run("f", &[("LANEWAY_SLOTS", "x")]).exits(101);
+    assert!(team.merge(&["d", "e"]).passed());
+    fs::remove_dir_all(team.job.path("reports/temporal-fixtures/suite")).unwrap();
+
+    // A run that is not distributed takes their place too, and the one run that it keeps is whole.
+    end(team.job.start("work", &[], &[("LANES", "1"), ("LANEWAY_KEEP_EARLIER", "1")])).exits(0);
     team.job.laneway("merge reports --output alone").exits(0).says("1 lane: 1 passed");
     let earlier = fs::read_dir(team.job.path("reports/temporal-fixtures/suite/earlier")).unwrap();
-    assert_eq!(earlier.count(), 4);
+    let [last] = &earlier.map(|run| run.unwrap().path()).collect::<Vec<_>>()[..] else {
+        panic!("not one run")
+    };
+    let parts = Report::find(last).unwrap().into_iter().map(|folder| Report::load(folder).unwrap());
+    assert_eq!(Report::merge(parts).unwrap().count(Status::Passed), 6);
 }
 
 fn risk_rates_only_a_whole_run_and_counts_it_once(server: &Server) {

@@ -1,6 +1,6 @@
 //! The keys and concurrency slots of all the processes. Each serves its queue in order.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::notice::{Answers, MemberTicket};
 use crate::runtime::{LockName, LockShare};
@@ -107,8 +107,17 @@ impl SharedLocks {
         })
     }
 
-    pub(super) fn queued_lanes(&self) -> impl Iterator<Item = u32> {
-        self.queues.values().flat_map(|queue| queue.waiters.values()).filter_map(|claim| claim.lane)
+    /// Adds to `stuck` the lanes that are queued behind one of those, however indirectly.
+    pub(super) fn add_lanes_behind(&self, stuck: &mut BTreeSet<u32>) {
+        let lanes = |claims: &BTreeMap<u64, SharedClaim>| -> Vec<_> {
+            claims.values().filter_map(|claim| claim.lane).collect()
+        };
+        let mut queues: Vec<_> = self.queues.values().filter(|it| !it.waiters.is_empty()).collect();
+        while let Some(at) =
+            queues.iter().position(|it| lanes(&it.holders).iter().any(|lane| stuck.contains(lane)))
+        {
+            stuck.extend(lanes(&queues.swap_remove(at).waiters));
+        }
     }
 
     fn tickets_of(&self, member: usize) -> Vec<MemberTicket> {

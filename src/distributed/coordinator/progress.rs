@@ -63,7 +63,7 @@ impl Coordinator {
             && !self.members().any(is_coming)
             && {
                 // A lane at a barrier may be keeping the key that another is queued for.
-                waiting.extend(self.locks.queued_lanes());
+                self.locks.add_lanes_behind(&mut waiting);
                 self.lanes.running().all(|lane| waiting.contains(&lane))
             };
         if !is_stalled {

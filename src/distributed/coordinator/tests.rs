@@ -161,6 +161,15 @@ fn a_barrier_is_given_up_if_the_other_slots_are_queued_for_a_key_that_is_kept_th
 }
 
 #[test]
+fn a_lane_that_is_queued_for_a_key_in_use_will_free_its_slot() {
+    let barrier_groups = vec![BarrierGroup { lanes: 1..3, number: 0 }];
+    let mut script = with_members(2, &Layout { barrier_groups, ..lanes(3) });
+    script.send(2, [Message::Arrive { ticket: 3, lane: 1, step: 0 }]);
+    assert_eq!(answers(script.send(1, [acquire(0, 2), acquire(1, 2)])), [(1, 0, true)]);
+    assert_eq!(answers(script.wait(100, &[1, 2])), []);
+}
+
+#[test]
 fn a_refused_process_is_waited_for_and_its_loss_fails_nothing() {
     let mut script = with_members(1, &lanes(1));
     script.join(2, 1, &lanes(2));
