@@ -175,7 +175,12 @@ fn conclude(report: &Report, place: &TestFolder) -> Result<(), String> {
         return Ok(());
     }
     if report.lanes().iter().any(|lane| !lane.status().is_success()) {
-        text += &format!("\nTo run only the lanes that did not pass, set {RERUN} to the report.");
+        let earlier = if report.process().is_some() {
+            "a copy of every process's report"
+        } else {
+            "the report"
+        };
+        text += &format!("\nTo run only the lanes that did not pass, set {RERUN} to {earlier}.");
     }
     Err(text)
 }
