@@ -175,7 +175,7 @@ fn conclude(report: &Report, place: &TestFolder) -> Result<(), String> {
         return Ok(());
     }
     if report.lanes().iter().any(|lane| !lane.status().is_success()) {
-        let earlier = if report.process().is_some() {
+        let earlier = if report.process_name().is_some() {
             "a copy of every process's report"
         } else {
             "the report"

@@ -210,7 +210,7 @@ impl<'a> JournalLine<'a> {
             EventKind::LaneFinished(lane) => LineBody::LaneFinished {
                 status: lane.status(),
                 skip_reason: lane.skip_reason().map(Arc::from),
-                process: lane.process().map(Arc::from),
+                process: lane.process_name().map(Arc::from),
             },
             EventKind::Blocking { text } => LineBody::Warning { text: text.to_string() },
             &EventKind::Stopping(cause) => LineBody::Stopping { cause },

@@ -97,7 +97,7 @@ impl Replay {
         for ReplayedLane { mut lane, finished, left_out } in self.rows {
             // A process plans all of a distributed run's lanes, and others run some.
             let is_own = lane.kind != RowKind::Lane || lane.parent.is_some() || lane.attempts > 0;
-            if report.process().is_some() && !is_own && !finished {
+            if report.process_name().is_some() && !is_own && !finished {
                 continue;
             }
             left_out.iter().for_each(|(list, count)| lane.detail_mut().drop_oldest(list, *count));

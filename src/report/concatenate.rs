@@ -31,7 +31,7 @@ impl Report {
             merged.duration = merged.duration.max(part.duration);
             // A failure shows anyway, so any other cause says more.
             let rank = |report: &Report| report.stopped.map(|cause| !cause.is_failure());
-            let has_taken_part = part.process().is_none()
+            let has_taken_part = part.process_name().is_none()
                 || !part.processes().is_empty()
                 || merged.processes().is_empty();
             if has_taken_part && rank(&part) > rank(&merged) {

@@ -59,7 +59,7 @@ impl Report {
     /// Lanes come shard by shard, and times count from the earliest start. Artifacts stay in their
     /// shards' folders until [`save`](Self::save) gathers them.
     ///
-    /// It joins the reports of a distributed run's [processes](Self::process) too. If one of those is
+    /// It joins the reports of a distributed run's [processes](Self::process_name) too. If one of those is
     /// missing, as when its machine was lost, the result is a failed report that says so.
     ///
     /// # Errors

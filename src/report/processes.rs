@@ -60,19 +60,19 @@ impl Distribution {
 
 impl LaneReport {
     /// In a distributed run, the name of the process that ran it.
-    pub fn process(&self) -> Option<&str> {
+    pub fn process_name(&self) -> Option<&str> {
         self.detail.as_ref()?.process.as_deref()
     }
 
     /// Whether all that is known of it is that its process was lost.
     fn is_lost(&self) -> bool {
-        self.status == Status::Unknown && self.attempts == 0 && self.process().is_some()
+        self.status == Status::Unknown && self.attempts == 0 && self.process_name().is_some()
     }
 
     /// What to say of it if it [is lost](Self::is_lost).
     #[cfg(any(feature = "html", feature = "junit"))]
     pub(crate) fn lost_with(&self) -> Option<String> {
-        let process = self.process().filter(|_| self.is_lost())?;
+        let process = self.process_name().filter(|_| self.is_lost())?;
         Some(format!("lost with process '{}'", crate::text::Brief(process, 200)))
     }
 }
@@ -82,7 +82,7 @@ impl Report {
     ///
     /// It then has the verdict of the whole run, but not the lanes of the other processes.
     /// [`merge`](Self::merge) joins them.
-    pub fn process(&self) -> Option<&str> {
+    pub fn process_name(&self) -> Option<&str> {
         self.header.distribution.as_ref()?.process.as_deref()
     }
 
@@ -98,7 +98,7 @@ impl Report {
 
     /// What its times count from, on the clock that a merge goes by.
     pub(crate) fn shared_start(&self) -> Timestamp {
-        let own = self.processes().iter().find(|it| Some(&*it.name) == self.process());
+        let own = self.processes().iter().find(|it| Some(&*it.name) == self.process_name());
         own.map_or(self.header.started, |own| own.started)
     }
 
@@ -106,7 +106,7 @@ impl Report {
     pub(crate) fn part_name(&self) -> Option<String> {
         let shard =
             self.shard().filter(|&(_, of)| of > 1).map(|(index, _)| format!("shard {index}"));
-        shard.or_else(|| Some(format!("process {}", self.process()?)))
+        shard.or_else(|| Some(format!("process {}", self.process_name()?)))
     }
 
     /// Gives its process's name to every row that has started.
@@ -139,8 +139,8 @@ pub(super) fn join_processes(reports: Vec<Report>) -> Result<Vec<Report>, MergeE
 
 fn join(mut parts: Vec<Report>) -> Result<Report, MergeError> {
     let mismatch = |reason| Err(MergeError::Mismatch { reason });
-    parts.sort_by(|one, other| one.process().cmp(&other.process()));
-    if let Some(name) = first_repeat(parts.iter().filter_map(Report::process)) {
+    parts.sort_by(|one, other| one.process_name().cmp(&other.process_name()));
+    if let Some(name) = first_repeat(parts.iter().filter_map(Report::process_name)) {
         return mismatch(format!("two are of process {name:?}"));
     }
     let started = parts.iter().flat_map(Report::top_lanes).filter(|lane| lane.attempts > 0);
@@ -160,13 +160,14 @@ fn join(mut parts: Vec<Report>) -> Result<Report, MergeError> {
         (it.process, it.lanes, it.processes) = (None, lanes, processes.clone());
     });
     let present: HashSet<_> =
-        parts.iter().filter_map(|part| Some(part.process()?.to_owned())).collect();
+        parts.iter().filter_map(|part| Some(part.process_name()?.to_owned())).collect();
     let failed =
         parts.iter().filter(|part| part.primary_failures().any(|it| it.facts.in_process.is_none()));
-    let failed: HashSet<_> = failed.filter_map(|part| Some(part.process()?.to_owned())).collect();
+    let failed: HashSet<_> =
+        failed.filter_map(|part| Some(part.process_name()?.to_owned())).collect();
 
     for part in &mut parts {
-        match processes.iter().find(|record| Some(&*record.name) == part.process()) {
+        match processes.iter().find(|record| Some(&*record.name) == part.process_name()) {
             Some(record) => {
                 part.header.started = record.started;
                 // The others have seen the run to its end.

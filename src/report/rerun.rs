@@ -265,7 +265,7 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
         return Err(format!("one is of {:?}, the other of {:?}", first.name(), rerun.name()));
     } else if first.is_rehearsal() || rerun.is_rehearsal() {
         return Err("one is a rehearsal".to_owned());
-    } else if let Some(process) = first.process().or(rerun.process()) {
+    } else if let Some(process) = first.process_name().or(rerun.process_name()) {
         return Err(format!("one is only of process {process:?}: merge it with the others first"));
     } else if place != its_place {
         return Err(format!("one is of {}, the other of {}", describe(place), describe(its_place)));

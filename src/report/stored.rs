@@ -291,7 +291,7 @@ impl Serialize for LaneReport {
             setup: self.is_setup(),
             parent: self.parent.clone(),
             wave: self.wave,
-            process: self.process().map(Cow::from),
+            process: self.process_name().map(Cow::from),
             status: self.status,
             attempts: self.attempts,
             start_ns: self.start,

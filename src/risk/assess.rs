@@ -219,7 +219,7 @@ impl<'a> Tally<'a> {
 fn shortfall(report: &Report, ran: usize, usual: Option<usize>) -> Option<String> {
     let is_short = |count: usize, of: usize| 4 * (count as u128) < 3 * (of as u128);
     let (selected, offered) = (report.top_lanes().count(), report.lanes_offered());
-    let is_part = report.shard().is_some() || report.process().is_some() || report.is_rerun();
+    let is_part = report.shard().is_some() || report.process_name().is_some() || report.is_rerun();
     let (count, verb) =
         if is_part { (offered, "The whole run has only") } else { (ran, "It ran only") };
     match usual {
@@ -236,7 +236,7 @@ fn interruption(report: &Report) -> Option<String> {
     let is_unfinished =
         |lane: &&LaneReport| !lane.status().is_success() && lane.failure().is_none();
     let unfinished = report.lanes().iter().filter(is_unfinished).count();
-    if let Some(process) = report.process() {
+    if let Some(process) = report.process_name() {
         return Some(format!(
             "It is only the report of process '{}': merge it with the others first.",
             Plain(process)

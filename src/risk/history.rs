@@ -110,7 +110,7 @@ impl History {
         }
         let ran_out = matches!(report.verdict(), Verdict::Passed | Verdict::Failed)
             && report.stop_cause().is_none();
-        let size = match report.shard().is_some() || report.process().is_some() {
+        let size = match report.shard().is_some() || report.process_name().is_some() {
             _ if !ran_out || report.is_rerun() => None,
             true if report.is_filtered() => None,
             true => Some(report.lanes_offered()),

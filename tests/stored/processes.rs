@@ -13,13 +13,17 @@ fn load(path: &str) -> Report {
 }
 
 fn lanes(report: &Report) -> Vec<(&str, Status, &str)> {
-    report.lanes().iter().map(|it| (it.id().name(), it.status(), it.process().unwrap())).collect()
+    report
+        .lanes()
+        .iter()
+        .map(|it| (it.id().name(), it.status(), it.process_name().unwrap()))
+        .collect()
 }
 
 #[test]
 fn a_process_has_its_own_lanes_the_lost_ones_and_the_whole_verdict() {
     let report = load("a");
-    assert_eq!((report.process(), report.verdict()), (Some("a"), Verdict::Failed));
+    assert_eq!((report.process_name(), report.verdict()), (Some("a"), Verdict::Failed));
     assert_eq!(lanes(&report), [("pool-1", Status::Passed, "a"), ("pool-3", Status::Unknown, "c")]);
     let summary = report.to_string();
     assert!(summary.contains("pool-2: step 'scale up' timed out in process 'b'"), "{summary}");
@@ -42,7 +46,7 @@ fn a_merge_has_each_lane_and_each_failure_once() {
     ];
     assert_eq!(lanes(&merged), expected);
     assert_eq!(
-        (merged.process(), merged.verdict(), merged.run_failures().len()),
+        (merged.process_name(), merged.verdict(), merged.run_failures().len()),
         (None, Verdict::Failed, 1)
     );
     assert!(

@@ -242,6 +242,6 @@ fn a_run_needs_no_harness_no_folder_and_no_io_driver(server: &Server) {
         [(); 2].map(|()| scope.spawn(|| carry_out(run()))).map(|thread| thread.join().unwrap())
     });
     reports.iter().for_each(Report::assert_passed);
-    assert_ne!(reports[0].process(), reports[1].process());
+    assert_ne!(reports[0].process_name(), reports[1].process_name());
     assert_eq!(Report::merge(reports).unwrap().count(Status::Passed), 20);
 }

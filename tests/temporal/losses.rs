@@ -51,7 +51,7 @@ fn a_killed_process_fails_the_run_and_a_survivors_folder_is_enough_to_sweep(serv
             (report.verdict(), lanes_with(&report, Status::Unknown)),
             (Verdict::Failed, lost.clone())
         );
-        assert_eq!(report.lane("pools", "0").unwrap().process(), Some("a"));
+        assert_eq!(report.lane("pools", "0").unwrap().process_name(), Some("a"));
     }
     assert_has(&team.merge(&["b", "c"]).to_string(), "the report of process 'a' is missing");
     let merged = team.merge(&ALL);

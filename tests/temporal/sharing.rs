@@ -48,12 +48,12 @@ fn three_processes_share_a_key_a_steps_concurrency_and_barriers(server: &Server)
     let merged = team.merge(&ALL);
     assert_eq!((merged.passed(), merged.count(Status::Passed)), (true, 9));
     for line in team.traces("enter-two") {
-        assert_eq!(merged.lane("pools", &line.lane).unwrap().process(), Some(&*line.process));
+        assert_eq!(merged.lane("pools", &line.lane).unwrap().process_name(), Some(&*line.process));
     }
     for name in ALL {
         let report = team.report(name);
         assert_eq!(
-            (report.passed(), report.process(), report.lanes().len()),
+            (report.passed(), report.process_name(), report.lanes().len()),
             (true, Some(name), 3)
         );
     }
@@ -128,7 +128,7 @@ fn each_process_runs_the_setup_and_children_run_with_their_parent(server: &Serve
     assert_eq!((merged.passed(), merged.lanes().len()), (true, 36));
     for child in merged.lanes().iter().filter(|lane| lane.parent().is_some()) {
         let parent = merged.lane("pools", child.parent().unwrap().name()).unwrap();
-        assert_eq!(child.process().unwrap(), parent.process().unwrap());
+        assert_eq!(child.process_name().unwrap(), parent.process_name().unwrap());
     }
     let setups: Vec<_> = merged.setups().iter().map(|setup| setup.id().name()).collect();
     assert_eq!(setups, ALL.map(|name| format!("setup (process {name})")));

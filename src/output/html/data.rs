@@ -209,7 +209,8 @@ impl<'a> Tables<'a> {
 
         let remarks = &mut budgets.remarks;
         let mut text = |text: &str| remarks.show(&Block(text, 0));
-        let (skipped, process) = (lane.skip_reason().map(&mut text), lane.process().map(&mut text));
+        let (skipped, process) =
+            (lane.skip_reason().map(&mut text), lane.process_name().map(&mut text));
         let steps = lane.steps().zip(StepDetail::of(lane)).map(|(step, mut detail)| {
             detail.skipped = step.skip_reason().map(&mut text);
             let detail = (detail != StepDetail::default()).then_some(detail);

@@ -210,7 +210,7 @@ impl<'a> RowIndex<'a> {
         // One process has only some of each wave.
         let waves = waves
             .into_iter()
-            .filter(|_| report.process().is_none())
+            .filter(|_| report.process_name().is_none())
             .map(|(wave, rows)| (format!("Wave {wave}"), rows));
         self.by_status(("Waves", "wave"), !report.passed(), waves)
     }
@@ -222,10 +222,10 @@ impl<'a> RowIndex<'a> {
             .each()
             .filter(|(_, lane)| lane.parent().is_none() && !lane.is_setup() && !lane.is_monitor())
         {
-            rows.entry(lane.process()).or_default().push(row);
+            rows.entry(lane.process_name()).or_default().push(row);
         }
         let processes =
-            report.processes().iter().filter(|_| report.process().is_none()).map(|it| {
+            report.processes().iter().filter(|_| report.process_name().is_none()).map(|it| {
                 let rows = rows.remove(&Some(&*it.name)).unwrap_or_default();
                 let remark = match it.lanes.saturating_sub(rows.len()) {
                     _ if it.lost => ", which was lost",

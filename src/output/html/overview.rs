@@ -81,7 +81,7 @@ fn facts(report: &Report) -> Vec<String> {
     let started = format!("{:.0}", report.header.started).replace('T', " ").replace('Z', " UTC");
     let mut facts = vec![lanes, Time(report.duration()).to_string(), started];
     facts.extend(report.shard().map(|(index, of)| format!("shard {index} of {of}")));
-    facts.extend(report.process().map(|name| format!("process {name}")));
+    facts.extend(report.process_name().map(|name| format!("process {name}")));
     facts.extend(report.is_filtered().then(|| "filtered".to_owned()));
     facts.extend(report.is_rerun().then(|| "rerun".to_owned()));
     if let reruns @ 1.. = report.reruns.len() {

@@ -146,7 +146,7 @@ impl<'a> Identities<'a> {
     /// A suite that is no one lane's. Every shard has its own, which must not pass for another's.
     pub(super) fn run_suite(&self, what: &str) -> String {
         let shard = self.report.shard().map(|(index, of)| format!(", shard {index}/{of}"));
-        let part = shard.or_else(|| Some(format!(", process {}", self.report.process()?)));
+        let part = shard.or_else(|| Some(format!(", process {}", self.report.process_name()?)));
         trimmed(&format_args!("{} ({what}{})", self.report.name(), part.unwrap_or_default()))
     }
 

@@ -50,7 +50,7 @@ impl Report {
             if let Some((index, of)) = self.shard() {
                 write!(f, ", shard {index} of {of},")?;
             }
-            if let Some(process) = self.process() {
+            if let Some(process) = self.process_name() {
                 write!(f, ", in process '{}',", Plain(process))?;
             }
             write!(f, " after {}. {}", Time(self.duration()), Count(self.lanes.len(), "lane"))?;
@@ -110,7 +110,7 @@ impl Display for Report {
             write!(f, "\nStopped early: {cause}.")?;
         }
         // One process has only some of each wave.
-        if self.process().is_none() {
+        if self.process_name().is_none() {
             waves::describe(f, self)?;
         }
         if let Some(reason) = self.rerun_reason() {

@@ -9,7 +9,7 @@ pub(super) fn lines(report: &Report) -> Vec<String> {
     let mut processes: Vec<_> = report.processes().iter().collect();
     processes.sort_by_key(|process| !process.lost);
     let describe = |ProcessRecord { name, lanes, lost, .. }: &ProcessRecord| {
-        let own = if report.process() == Some(name) { " (this one)" } else { "" };
+        let own = if report.process_name() == Some(name) { " (this one)" } else { "" };
         format!(
             "{}{own}: {}{}",
             Plain(name),
