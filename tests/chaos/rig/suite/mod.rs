@@ -1,8 +1,9 @@
-//! Random suites: setups, child lanes, soft and known failures, and waves. The rest of the rig knows
-//! each moment within one lane, and this checks what must hold between lanes.
+//! Random suites: setups, child lanes, soft and known failures, waves and removals. The rest of the
+//! rig knows each moment within one lane, and this checks what must hold between lanes.
 
 mod check;
 mod play;
+mod resource;
 mod spec;
 mod trace;
 

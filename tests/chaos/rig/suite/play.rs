@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use laneway::{Cx, EventKind, Failure, Monitor, Plan, Retry, Run, StepError, StepResult};
 use tempfile::TempDir;
@@ -12,6 +13,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use super::resource::{Created, sweep};
 use super::spec::{Awaiting, Fault, LONG, PlanSpec, RunSpec, Suite, Work};
 use super::trace::{NEVER, Played, Row, RunSeen, Span, Tracer, What};
 use crate::rig::play::raise;
@@ -45,7 +47,11 @@ pub async fn drive(suite: &Suite, paused: bool) -> Played {
     sleep(span(1)).await;
     let tasks = || Handle::current().metrics().num_alive_tasks();
     let survivors = if paused { Arc::strong_count(&tracer.0) - 1 + tasks() } else { 0 };
-    Played { trace, has_ended, report, folder, survivors }
+    let mut sweeps = None;
+    if let Some(folder) = folder.as_ref().filter(|_| has_ended) {
+        sweeps = Some([sweep(folder.path()).await, sweep(folder.path()).await]);
+    }
+    Played { trace, has_ended, report, folder, sweeps, survivors }
 }
 
 /// A target that says which row of its run it is.
@@ -155,11 +161,17 @@ impl Site {
         let open = self.begin(&cx, row, What::Attempt(at));
         let (spec, owner) = (self.spec.clone(), open.number);
         let step = &spec.plan_of(row).steps[at];
-        if let Some(work) = step.cleanup {
-            let site = self.clone();
-            cx.defer(format!("#{owner}"), async move |cx| {
-                site.begin(&cx, row, What::Cleanup(owner)).work(&cx, work).await
-            });
+        let mut registered = None;
+        match step.cleanup.map(|work| (self.clone(), work)) {
+            Some((site, work)) if step.is_removal => {
+                let removal = move |cx| site.clean_up(cx, row, owner, work).boxed();
+                let created = Created { attempt: owner, removal: Some(Box::new(removal)) };
+                registered = Some(cx.defer_removal(created));
+            }
+            Some((site, work)) => {
+                cx.defer(format!("#{owner}"), move |cx| site.clean_up(cx, row, owner, work));
+            }
+            None => {}
         }
         if let Some(work) = step.task {
             let (site, watcher) = (self.clone(), cx.clone());
@@ -171,6 +183,9 @@ impl Site {
         }
         let (children, work) = (step.children.clone(), step.work);
         Box::pin(async move {
+            if let Some(registered) = registered {
+                registered.await?;
+            }
             if let Some((spec, awaiting)) = children {
                 let site = Self::new(&self.tracer, &spec, Some(owner));
                 let children = cx.run(site.run());
@@ -189,6 +204,16 @@ impl Site {
             }
             open.work(&cx, work).await
         })
+    }
+
+    async fn clean_up<T: Target>(
+        self,
+        cx: Cx<T>,
+        row: Row,
+        owner: usize,
+        work: Work,
+    ) -> StepResult {
+        self.begin(&cx, row, What::Cleanup(owner)).work(&cx, work).await
     }
 
     fn begin<T: Target>(&self, cx: &Cx<T>, row: Row, what: What) -> OpenSpan {

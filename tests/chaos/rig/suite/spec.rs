@@ -64,6 +64,8 @@ pub struct StepSpec {
     /// A key, and whether it is held alone.
     pub key: Option<(usize, bool)>,
     pub cleanup: Option<Work>,
+    /// Whether that cleanup is the removal of a resource.
+    pub is_removal: bool,
     /// If it ends well, it goes on until it is dropped.
     pub task: Option<Work>,
     pub children: Option<(Arc<RunSpec>, Awaiting)>,
@@ -108,7 +110,7 @@ impl Suite {
             cancel_at: dice.ticks(often, 30),
             abort_at: dice.ticks(seldom, 30),
             drop_at: dice.ticks(seldom, 30),
-            report_dir: dice.chance(5),
+            report_dir: dice.chance(10),
             run: run(&mut dice, 0),
         }
     }
@@ -146,6 +148,7 @@ fn plan(dice: &mut Dice<'_>, depth: u64, is_setup: bool, may_meet: bool) -> Plan
         known_failure: !is_setup && dice.chance(seldom),
         key: dice.maybe(often, |dice| (dice.pick(&[0, 0, 1]), dice.chance(70))),
         cleanup: dice.maybe(60, |dice| mild(dice)),
+        is_removal: dice.chance(40),
         task: dice.maybe(often, |dice| Work { takes: dice.number(0..=15), ..mild(dice) }),
         work: work(
             dice,

@@ -83,6 +83,8 @@ pub struct Played {
     /// `None` if the run was dropped, or hung.
     pub report: Option<Report>,
     pub folder: Option<TempDir>,
+    /// Two sweeps of that folder, one after the other.
+    pub sweeps: Option<[Report; 2]>,
     /// How many of its closures and of tokio's tasks were alive afterwards, where that can be told.
     pub survivors: usize,
 }

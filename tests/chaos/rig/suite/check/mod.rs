@@ -1,6 +1,7 @@
 //! Holds a suite's trace and report against the promises between lanes.
 
 mod order;
+mod sweeps;
 mod verdict;
 
 use laneway::LaneId;
@@ -24,6 +25,9 @@ pub fn check(suite: &Suite, played: &Played) -> Checked {
     order::check(suite, trace)?;
     if let Some(report) = &played.report {
         verdict::check(suite, trace, report)?;
+    }
+    if let Some(sweeps) = &played.sweeps {
+        sweeps::check(trace, played.report.as_ref(), sweeps)?;
     }
     stored::check(played.folder.as_ref(), played.report.as_ref(), trace.spans.len())
 }
