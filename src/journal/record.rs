@@ -212,7 +212,7 @@ impl<'a> JournalLine<'a> {
                 skip_reason: lane.skip_reason().map(Arc::from),
                 process: lane.process_name().map(Arc::from),
             },
-            EventKind::Blocking { text } => LineBody::Warning { text: text.to_string() },
+            EventKind::Blocking { text, .. } => LineBody::Warning { text: text.to_string() },
             &EventKind::Stopping(cause) => LineBody::Stopping { cause },
         };
         Some(Self { record, lane: row, index: event.index, at_ns: event.at })

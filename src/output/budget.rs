@@ -159,7 +159,7 @@ pub(super) fn artifacts_by_urgency(lane: &LaneReport) -> Vec<&Artifact> {
             snapshot.is_some()
                 && failure.is_some_and(|one| one.facts.snapshot == artifact.snapshot),
             failure.is_some_and(|one| one.by() == artifact.by()),
-            snapshot.is_some_and(|snapshot| snapshot.highlights(artifact)),
+            snapshot.is_some_and(|snapshot| snapshot.is_highlighted(artifact)),
         ))
     });
     artifacts

@@ -157,7 +157,8 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     ///
     /// The failure takes its snapshot, and the lane ends as [`Skipped`](crate::Status::Skipped)
     /// with `reason`. With [`keep_going`](Self::keep_going), only this step and those that need it
-    /// are skipped. If the step passes, a warning says so, since the fault may have been mended.
+    /// are skipped. If the step passes in any lane, a warning says so, since the fault may have been
+    /// mended.
     ///
     /// `matches` sees the error, panic or timeout of the step's last attempt. It never sees the
     /// passing of a lane's or run's timeout, or the failure of a child lane.

@@ -34,8 +34,8 @@ impl Process {
         self.group.id()
     }
 
-    /// The last 64 KiB of its standard output and error, with secrets masked.
-    pub fn output(&self) -> String {
+    /// The last 64 KiB of its standard output and error so far, with secrets masked.
+    pub fn recent_output(&self) -> String {
         String::from_utf8_lossy(&self.log.latest(usize::MAX)).into_owned()
     }
 

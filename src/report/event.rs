@@ -82,7 +82,7 @@ pub enum EventKind {
         /// How many more.
         lanes: usize,
     },
-    /// One of the run's [waves](crate::Run::waves) began.
+    /// One of the run's [waves](crate::Run::waves) began. Those of child lanes have no event.
     #[non_exhaustive]
     WaveStarted {
         /// Which, from 1.
@@ -144,7 +144,11 @@ pub enum EventKind {
     /// and as an event of the run.
     #[non_exhaustive]
     Blocking {
-        /// A sentence that names the lane, and the step if it is one.
+        /// The lane that it holds up. That may be the run's setup, or one of its monitors.
+        lane: LaneId,
+        /// The step's name, if it is a step.
+        step: Option<Arc<str>>,
+        /// A sentence for people.
         text: Arc<str>,
     },
     /// The run is stopping early, or stopping harder than it was.

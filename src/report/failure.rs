@@ -258,6 +258,12 @@ impl Failure {
         self.facts.is_final
     }
 
+    /// Whether a [rehearsal](crate::Plan::rehearse) made it on purpose, so that a hook that would
+    /// wake somebody can hold back.
+    pub fn is_rehearsed(&self) -> bool {
+        self.facts.rehearsed
+    }
+
     /// The reason given to [`known_failure`](crate::StepBuilder::known_failure), if that matched it.
     pub fn known_reason(&self) -> Option<&str> {
         self.facts.known.as_deref()

@@ -135,7 +135,8 @@ impl LaneReport {
         Some(&self.parent.as_ref()?.lane)
     }
 
-    /// Which of its run's [waves](crate::Run::waves) it was in, from 1, if the run had any.
+    /// Which of its run's [waves](crate::Run::waves) it was in, from 1, if the run had any. A
+    /// child lane's run is the inner one.
     pub fn wave(&self) -> Option<usize> {
         self.wave.map(|wave| wave.get().into())
     }
@@ -238,7 +239,8 @@ impl LaneReport {
         self.kind == RowKind::Monitor
     }
 
-    pub(crate) fn is_setup(&self) -> bool {
+    /// Whether it is the outermost run's [setup](crate::Run::setup), which is not among its lanes.
+    pub fn is_setup(&self) -> bool {
         self.kind == RowKind::Setup
     }
 

@@ -19,6 +19,7 @@ impl Report {
     /// Each lane that ran again replaces its earlier try, with its child lanes. That try is kept in
     /// [`superseded`](Self::superseded). One that failed and then passed is
     /// [`Flaky`](Status::Flaky), and lists the earlier failures as those of a retried lane attempt.
+    /// That passes, even under [`fail_on_flaky`](crate::Run::fail_on_flaky), which judges one run.
     /// Other lanes keep their status. A failure outside the lanes stands unless every lane ran
     /// again; the run's timeout stands until the lanes that it kept from starting have run.
     ///
@@ -46,7 +47,8 @@ impl Report {
     ///
     /// # Errors
     ///
-    /// If `rerun` is of another run or shard, or did not start later. Also if the two together
+    /// If `rerun` is of another run, shard or split, or did not start later, or if either is of a
+    /// rehearsal or of only one process of a distributed run. Also if the two together
     /// leave a lane unproven: it is in neither, or it ran only before the steps of its plan or of
     /// the setup changed, or a monitor was added.
     pub fn with_rerun(mut self, mut rerun: Report) -> Result<Report, MergeError> {

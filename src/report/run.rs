@@ -152,7 +152,8 @@ impl Report {
         self.header.rehearsal
     }
 
-    /// Why a [rerun](crate::Run::rerun) did not leave out all the lanes that had passed, if so.
+    /// Why a [rerun](crate::Run::rerun) took lanes that had already passed, or `None` if it had no
+    /// cause to.
     pub fn rerun_reason(&self) -> Option<&str> {
         self.header.selection.rerun_reason.as_deref()
     }

@@ -43,7 +43,7 @@ impl Snapshot {
     }
 
     /// Whether a hook gave this artifact's name to [`Cx::highlight`](crate::Cx::highlight).
-    pub fn highlights(&self, artifact: &Artifact) -> bool {
+    pub fn is_highlighted(&self, artifact: &Artifact) -> bool {
         self.highlights.contains(&artifact.name)
     }
 

@@ -104,21 +104,22 @@ pub enum StopCause {
     Timeout,
     /// One of the run's monitors failed.
     Monitor,
-    /// The run's [setup](crate::Run::setup) failed.
-    Setup,
-    /// A lane failed in one of the run's [waves](crate::Run::waves), so no later wave started.
-    Wave,
     /// The signal of [`Run::cancel_on`](crate::Run::cancel_on) came.
     Cancelled,
     /// The run's future was dropped.
     Dropped,
     /// The signal of [`Run::abort_on`](crate::Run::abort_on) came.
     Aborted,
+    /// The run's [setup](crate::Run::setup) failed.
+    Setup = 8,
+    /// A lane failed in one of the run's [waves](crate::Run::waves), so no later wave started.
+    Wave,
     /// This process of a distributed run lost touch with the others.
     CutOff,
     /// A later version wrote a cause that this one does not know.
+    // serde wants it last, and programs that cast a cause to a number want that to stay.
     #[serde(other)]
-    Unknown,
+    Unknown = 7,
 }
 
 impl StopCause {

@@ -45,6 +45,7 @@ pub(super) fn check_options(run: &mut Run) {
     let problems = [
         run.selector.check(),
         check_policy(run),
+        run.outputs.check(),
         run.waves.as_ref().map_or(Ok(()), Waves::check),
         run.setup.plan().map_or(Ok(()), check_setup),
         first_repeat(run.monitors.iter().map(RunMonitor::name))

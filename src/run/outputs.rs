@@ -35,7 +35,14 @@ impl Outputs {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.folder.is_none() && self.files.is_empty() && self.keep_earlier.is_none()
+        self.folder.is_none() && self.files.is_empty()
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        match (self.keep_earlier, &self.folder) {
+            (Some(_), None) => Err("keep_earlier is set, but the run has no report_dir".to_owned()),
+            _ => Ok(()),
+        }
     }
 
     /// The first option that was set, if any.
@@ -61,14 +68,8 @@ impl Outputs {
             Ok(journal) => (journal, Vec::new()),
             Err(error) => (None, vec![error]),
         };
-        match (self.keep_earlier, &self.folder) {
-            (Some(runs), Some(folder)) if journal.is_some() => {
-                errors.extend(prune(folder, runs).err())
-            }
-            (Some(_), None) => {
-                errors.push(io::Error::other("keep_earlier is set, but the run has no report_dir"))
-            }
-            _ => {}
+        if let Some((runs, journal)) = self.keep_earlier.zip(journal.as_ref()) {
+            errors.extend(prune(&journal.folder, runs).err());
         }
         if errors.iter().any(|error| error.kind() == io::ErrorKind::ResourceBusy) {
             let folder = self.folder.take().unwrap_or_default();

@@ -22,8 +22,10 @@ impl Split {
     }
 
     pub(super) fn by_duration(earlier: &Report) -> Self {
-        let ended =
-            |lane: &&LaneReport| matches!(lane.verdict(), Verdict::Passed | Verdict::Failed);
+        let ended = |lane: &&LaneReport| {
+            matches!(lane.verdict(), Verdict::Passed | Verdict::Failed)
+                && lane.skip_reason().is_none()
+        };
         let lanes = earlier.lanes().iter().filter(ended);
         Self::Even(lanes.map(|lane| (lane.id().clone(), lane.duration())).collect())
     }

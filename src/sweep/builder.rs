@@ -69,6 +69,10 @@ impl Sweep {
     ///
     /// The run has a lane for each lane that left something, and each removal is a cleanup of that
     /// lane. It passes if there is nothing to do, and fails if the folder is missing.
+    ///
+    /// As with any cleanups, a timeout or a cancellation of the run does not stop the removals of a
+    /// lane that has begun them. [`Run::abort_on`] does. A filter or a shard takes lanes out of the
+    /// order, so a setup's resources may then go before its lanes'.
     pub fn run(self) -> Run {
         #[cfg(all(unix, feature = "process"))]
         return self.kind::<crate::process::GroupIdentity>().into_run();

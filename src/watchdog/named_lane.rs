@@ -62,7 +62,8 @@ pub(super) fn announce(Sighting { lane, polled, .. }: Sighting) {
     let _ = thread::Builder::new().name("laneway-blocked".to_owned()).spawn(move || {
         if let Some((run, lane)) = &*lock(&name) {
             let text = format!("{}: {BLOCKS}", polled.describe(lane)).into();
-            run.sinks().announce(run.now(), EventKind::Blocking { text });
+            let step = polled.as_step().map(|step| lane.outline.step(step).clone().into());
+            run.sinks().announce(run.now(), EventKind::Blocking { lane: lane.clone(), step, text });
         }
     });
 }

@@ -72,7 +72,8 @@ fn observers_and_the_journal_are_told_while_it_still_blocks_the_only_thread() {
         Ok(())
     });
     let run = plan.lanes(1).report_dir(dir.path()).observe(move |event| {
-        if let EventKind::Blocking { text, .. } = event.kind() {
+        if let EventKind::Blocking { lane, step, text, .. } = event.kind() {
+            assert_eq!((lane.name(), step.as_deref()), ("1", Some("call")));
             told.send(text.to_string()).unwrap();
         }
     });

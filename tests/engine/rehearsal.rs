@@ -16,7 +16,7 @@ fn each_step_does_its_work_and_then_fails_once_in_a_lane_of_its_own() {
     plan.step("a", async |_| work("a", 1).await.map(|()| Watched("output"))).retry(retry(3, 1));
     plan.step("b", |_| say("b"));
     plan.snapshot("hook", async |cx, failure| {
-        ensure!(failure.is_final() && !failure.will_retry());
+        ensure!(failure.is_final() && failure.is_rehearsed() && !failure.will_retry());
         cx.attach("state", "seen");
         say(format!("hook for {}", failure.name())).await
     });

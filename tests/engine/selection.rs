@@ -206,6 +206,14 @@ fn a_split_by_duration_evens_out_the_time() {
     // Each new lane counts as the mean, which is 6 s.
     assert_eq!(split(&[2, 10, 50, 60], &earlier), [vec![2, 10], vec![50, 60]]);
     assert_eq!(split(&[1, 2, 3, 4], &Run::new("none").go()), [vec![1, 3], vec![2, 4]]);
+
+    // So does one that was skipped, which would otherwise weigh nothing.
+    let mut skipping = plan();
+    skipping.step("a", async |cx| match *cx.target() {
+        1 => pass(5).await,
+        _ => Err(StepError::skip_lane("not tonight")),
+    });
+    assert_eq!(split(&[1, 2, 3, 4], &skipping.lanes(4).go()), [vec![1, 3], vec![2, 4]]);
 }
 
 #[test]

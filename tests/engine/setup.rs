@@ -280,3 +280,26 @@ fn a_rerun_settles_nothing_that_it_did_not_run_under_its_setup() {
         &["the setup's steps have changed, and lane child/1"],
     );
 }
+
+#[test]
+fn an_observer_can_tell_its_end_from_a_lanes() {
+    let ran = within(setup(), with_cleanup(plan()), 1).observe(|event| {
+        if let EventKind::LaneFinished(lane) = event.kind() {
+            log(format!("setup? {}", lane.is_setup()));
+        }
+    });
+    let ran = ran.go();
+    assert!(ran.times("setup? false").len() == 1 && ran.trace.ends_with("setup? true"));
+}
+
+#[test]
+fn a_second_setup_is_refused() {
+    let [one, other] = ["db", "registry"].map(|name| {
+        let mut setup = Plan::builder(name);
+        setup.step("start", |_| say("start"));
+        setup.build().unwrap()
+    });
+    let ran = with_cleanup(plan()).lanes(1).setup(&one).setup(&other).go();
+    assert_says(ran.message(), &["two setups, 'db' and 'registry'"]);
+    assert_eq!((ran.stop_cause(), &*ran.trace), (Some(StopCause::Refused), ""));
+}

@@ -116,7 +116,7 @@ fn an_exit_that_was_asked_for_fails_nothing() {
     plan.step("a", async |cx| {
         let server = start(&cx, SERVER).await?;
         server.stop().await?;
-        assert_eq!(server.output(), "one\ntwo\nthree\nbye\n");
+        assert_eq!(server.recent_output(), "one\ntwo\nthree\nbye\n");
         fs::remove_file(cx.target().join("id"))?;
 
         let server = start(&cx, STUBBORN).await?;

@@ -74,4 +74,5 @@ fn only_numbered_folders_are_removed() {
 fn it_needs_a_report_folder() {
     let ran = with_cleanup(plan()).lanes(1).keep_earlier(3).go();
     assert_says(ran.message(), &["keep_earlier", "report_dir"]);
+    assert_eq!((ran.stop_cause(), &*ran.trace), (Some(StopCause::Refused), ""));
 }

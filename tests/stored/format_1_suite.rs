@@ -138,7 +138,7 @@ fn the_night_loads() {
 
         let soft = report.failure().unwrap();
         assert_eq!((soft.name(), &*evidence(soft, "hub.txt")), ("checks::quota", "healthy"));
-        assert!(soft.snapshot().unwrap().highlights(soft.artifact("events.txt").unwrap()));
+        assert!(soft.snapshot().unwrap().is_highlighted(soft.artifact("events.txt").unwrap()));
     }
     assert_says(Report::load(path("night")).unwrap(), &["Left behind", "cluster-3"]);
 }

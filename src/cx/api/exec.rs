@@ -18,7 +18,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// Runs a command to its end, and gives its whole output. That output is not recorded.
     ///
     /// The command gets a process group of its own, and whatever it leaves there is stopped. Its
-    /// standard input is empty, and a stream that is set on `command` is left as it is.
+    /// standard input is empty, and a stream that `command` sends elsewhere is left as it is.
     ///
     /// At a failure in its lane, such as its step's timeout, the command is still alive for the
     /// hooks, and its output so far is in the snapshot. Then it gets SIGTERM, and 5 s later SIGKILL.

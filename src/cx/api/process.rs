@@ -34,7 +34,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// it exits before the cleanups, and not because its [`Process`] asked, the lane fails at once.
     ///
     /// Its output is the artifact `<name>.log`, and the end of that is in every snapshot of the
-    /// lane. Its standard input is empty, and a stream that is set on `command` is left as it is.
+    /// lane. Its standard input is empty, and a stream that `command` sends elsewhere is left as it is.
     ///
     /// ```no_run
     /// use std::time::Duration;
@@ -43,7 +43,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// # let mut plan = laneway::Plan::<()>::builder("cache");
     /// plan.step("start", async |cx| {
     ///     let redis = cx.process("redis", Command::new("redis-server").args(["--port", "7000"])).await?;
-    ///     let is_ready = async || Ok(redis.output().contains("Ready to accept"));
+    ///     let is_ready = async || Ok(redis.recent_output().contains("Ready to accept"));
     ///     cx.wait("redis to listen", Duration::from_secs(10)).until(is_ready).await?;
     ///     Ok(redis)
     /// });

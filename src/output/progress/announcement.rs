@@ -39,7 +39,7 @@ impl AnnouncementFilter {
             EventKind::Stopping(cause) => {
                 Some(Announcement { label: "STOP", is_bad: false, text: cause.to_string() })
             }
-            EventKind::Blocking { text } if self.blocked < ALIKE => {
+            EventKind::Blocking { text, .. } if self.blocked < ALIKE => {
                 self.blocked += 1;
                 Some(Announcement { label: "WARN", is_bad: false, text: text.to_string() })
             }

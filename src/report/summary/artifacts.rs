@@ -17,7 +17,7 @@ const QUOTED_BYTES: u64 = 16 << 10;
 /// Names a snapshot's artifacts, the highlighted ones first, and quotes them in `lines` lines.
 pub(super) fn snapshot(f: &mut Formatter<'_>, snapshot: &Snapshot, lines: usize) -> fmt::Result {
     let (mut all, rest): (Vec<_>, Vec<_>) =
-        snapshot.artifacts().iter().partition(|artifact| snapshot.highlights(artifact));
+        snapshot.artifacts().iter().partition(|artifact| snapshot.is_highlighted(artifact));
     let is_missing = |name: &&SmolStr| all.iter().all(|artifact| artifact.name != **name);
     let missing: Vec<_> = snapshot.highlights.iter().filter(is_missing).take(NAMED).collect();
     let highlighted = all.len();

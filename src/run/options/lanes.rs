@@ -11,6 +11,7 @@ use crate::plan::Plan;
 use crate::run::builder::Run;
 use crate::run::lane_list::LaneList;
 use crate::run::monitor::RunMonitor;
+use crate::run::refusal;
 use crate::text::write_bounded;
 use crate::wait::Monitor;
 
@@ -47,7 +48,7 @@ impl Run {
     /// failure of a lane, its hooks add to that lane's snapshot.
     ///
     /// It is a lane named `setup` in [`Report::setups`](crate::Report::setups). Every shard runs it,
-    /// unless the shard is known to have no lane.
+    /// unless the shard is known to have no lane. A run that is given a second setup is refused.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
@@ -66,7 +67,15 @@ impl Run {
     /// # Ok(()) }
     /// ```
     pub fn setup(mut self, plan: &Plan<()>) -> Self {
-        self.setup.set_plan(plan.compiled.clone());
+        match self.setup.plan() {
+            Some(first) => {
+                let (first, second) = (&first.outline.plan, &plan.compiled.outline.plan);
+                self.refusals.push(refusal(format!(
+                    "the run has two setups, '{first}' and '{second}': put their steps in one plan"
+                )));
+            }
+            None => self.setup.set_plan(plan.compiled.clone()),
+        }
         self
     }
 

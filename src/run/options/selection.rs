@@ -56,8 +56,9 @@ impl Run {
     /// Gives each [`shard`](Self::shard) about the same total time, by how long the lanes took in
     /// `earlier`. See also [`split_by_count`](Self::split_by_count).
     ///
-    /// Every shard needs the same report, so give it a whole or a merged one. A lane that did not
-    /// run to its end there counts as the mean of those that did. If none did, the split is by count.
+    /// Every shard needs the same report, so give it a whole or a merged one. A lane that was
+    /// skipped there, or did not run to its end, counts as the mean of the others. With no others,
+    /// the split is by count.
     pub fn split_by_duration(mut self, earlier: &Report) -> Self {
         self.selector.set_split(Split::by_duration(earlier));
         self
