@@ -15,6 +15,8 @@ use crate::redact::Secrets;
 
 /// With no report folder, a larger copy goes to a temporary file.
 const IN_MEMORY: u64 = 64 << 10;
+/// So does every copy, once those of its folder hold this much memory.
+const IN_MEMORY_FOR_FOLDER: usize = 1 << 20;
 
 /// It stops after the file in hand if nobody listens any more.
 pub(crate) struct Copier {
@@ -23,6 +25,8 @@ pub(crate) struct Copier {
     cap: u64,
     secrets: Secrets,
     outcomes: mpsc::Sender<CopyOutcome>,
+    /// How many bytes of copies it has left in memory.
+    in_memory: usize,
 }
 
 pub(crate) enum CopyOutcome {
@@ -50,18 +54,19 @@ impl Copier {
         secrets: Secrets,
         outcomes: mpsc::Sender<CopyOutcome>,
     ) -> Self {
-        Self { place, cap: cap as u64, secrets, outcomes }
+        Self { place, cap: cap as u64, secrets, outcomes, in_memory: 0 }
     }
 
-    pub(crate) fn file(&self, path: &Path) {
+    pub(crate) fn file(mut self, path: &Path) {
         let source = SourceFile::file(path).map_err(CopyError::Read);
-        self.tell(match source.and_then(|source| self.copy(&source, self.place.clone())) {
+        let copy = source.and_then(|source| self.copy(&source, self.place.clone()));
+        self.tell(match copy {
             Ok((copied, body)) => CopyOutcome::Copied { below: String::new(), copied, body },
             Err(CopyError::Read(error) | CopyError::Write(error)) => CopyOutcome::Failed(error),
         });
     }
 
-    pub(crate) fn folder(&self, path: &Path) {
+    pub(crate) fn folder(mut self, path: &Path) {
         // Listing comes first, since the copies may be made inside the folder.
         let sources = match SourceFile::list(path) {
             Ok(sources) => sources,
@@ -95,13 +100,15 @@ impl Copier {
     }
 
     fn copy(
-        &self,
+        &mut self,
         source: &SourceFile,
         place: Option<FilePlace>,
     ) -> Result<(Copied, CopyBody), CopyError> {
-        if place.is_none() && source.size().min(self.cap) <= IN_MEMORY {
+        let is_small = source.size().min(self.cap) <= IN_MEMORY;
+        if place.is_none() && is_small && self.in_memory < IN_MEMORY_FOR_FOLDER {
             let mut bytes = Vec::new();
             let copied = source.copy_to(&mut bytes, self.cap, &self.secrets)?;
+            self.in_memory += bytes.len();
             return Ok((copied, CopyBody::Memory(bytes)));
         }
         let (draft, mut file) = Draft::create(place).map_err(CopyError::Write)?;

@@ -11,6 +11,9 @@ use super::excerpt::{CopyError, copy};
 use crate::file::cannot;
 use crate::redact::Secrets;
 
+/// The most files that are taken from one folder, since each keeps a name in memory.
+const MOST_FILES: usize = 100_000;
+
 /// A plain file, and how long it was when it was found. What is added later is not copied.
 #[derive(Debug)]
 pub(crate) struct SourceFile {
@@ -28,23 +31,30 @@ impl SourceFile {
         Ok(Self { path: path.to_owned(), size, below: String::new() })
     }
 
-    /// Every file under `folder` in the order of their names, or why it cannot be copied.
+    /// The files under `folder` in the order of their names, and why any cannot be copied.
     pub(crate) fn list(folder: &Path) -> io::Result<Vec<io::Result<Self>>> {
         let root = fs::read_dir(folder).and_then(|_| folder.canonicalize());
         let root = root.map_err(|error| cannot("read", folder, &error))?;
-        let entries = WalkDir::new(&root).min_depth(1).sort_by_file_name().into_iter();
+        let entries = WalkDir::new(&root).min_depth(1).into_iter();
         let source = |entry: walkdir::Result<walkdir::DirEntry>| match entry {
             Ok(entry) if entry.file_type().is_dir() => None,
-            Ok(entry) => {
-                let source = Self::inside(&root, entry.path());
-                Some(source.map_err(|error| cannot("read", entry.path(), &error)))
-            }
+            Ok(entry) => Some((entry.path().to_owned(), Self::inside(&root, entry.path()))),
             Err(error) => {
-                let path = error.path().unwrap_or(&root).to_owned();
-                Some(Err(cannot("read", &path, &error.into_io_error()?)))
+                Some((error.path().unwrap_or(&root).to_owned(), Err(error.into_io_error()?)))
             }
         };
-        Ok(entries.filter_map(source).collect())
+        // A sorted walk would hold all of a folder's names, however many there are.
+        let mut sources = entries.filter_map(source);
+        let mut taken: Vec<_> = sources.by_ref().take(MOST_FILES).collect();
+        taken.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        let rest = sources.next().map(|_| {
+            Err(io::Error::other(format!("all but {MOST_FILES} files, which is the limit")))
+        });
+        let taken = taken
+            .into_iter()
+            .map(|(path, source)| source.map_err(|error| cannot("read", &path, &error)));
+        // It comes first, so that it is told even if the copying is cut short.
+        Ok(rest.into_iter().chain(taken).collect())
     }
 
     fn inside(root: &Path, path: &Path) -> io::Result<Self> {

@@ -64,9 +64,7 @@ impl Matcher {
     pub(super) fn find(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
         self.prefixes.find_overlapping_iter(bytes).filter_map(|found| {
             let (start, alike) = (found.start(), self.candidates[found.pattern()].clone());
-            let longest =
-                self.strings[alike].iter().rfind(|one| bytes[start..].starts_with(one))?;
-            Some(start..start + longest.len())
+            Some(start..start + longest_at_start(&self.strings[alike], &bytes[start..])?)
         })
     }
 
@@ -82,5 +80,40 @@ impl Matcher {
             self.strings.get(next).is_some_and(|string| string.starts_with(end))
         };
         long.chain(short).filter(is_unfinished).min()
+    }
+}
+
+/// The length of the longest of the sorted `strings` that `bytes` start with.
+///
+/// It bisects, since thousands of tokens may share their prefix, as every JWT does.
+fn longest_at_start(mut strings: &[Box<[u8]>], mut bytes: &[u8]) -> Option<usize> {
+    loop {
+        let (last, earlier) =
+            strings[..strings.partition_point(|one| **one <= *bytes)].split_last()?;
+        if bytes.starts_with(last) {
+            return Some(last.len());
+        }
+        // What sorts before `last` can match only as far as `last` does.
+        let shared = last.iter().zip(bytes).take_while(|(one, other)| one == other).count();
+        (strings, bytes) = (earlier, &bytes[..shared]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn bisecting_finds_what_trying_every_string_does(
+            strings in prop::collection::btree_set("[abc]{1,5}", 0..40),
+            text in "[abc]{0,6}",
+        ) {
+            let expected = strings.iter().filter(|one| text.starts_with(*one)).map(String::len).max();
+            let strings = Vec::from_iter(strings.iter().map(|one| one.as_bytes().into()));
+            prop_assert_eq!(longest_at_start(&strings, text.as_bytes()), expected);
+        }
     }
 }

@@ -15,15 +15,14 @@ use crate::text::bounded;
 pub(crate) struct Secrets(Arc<SpellingSet>);
 
 impl Secrets {
-    /// The error says why it cannot be masked.
+    /// The error says why it cannot be masked, or not in every spelling.
     pub(crate) fn add(&self, secret: &str) -> Result<(), &'static str> {
-        let spellings = spellings(secret);
-        if spellings.is_empty() {
-            return Err("the secret is too short to mask: it needs 4 bytes");
+        let (spellings, completeness) = spellings(secret);
+        if !spellings.is_empty() {
+            panics::watch(&self.0);
+            self.0.add(spellings);
         }
-        panics::watch(&self.0);
-        self.0.add(spellings);
-        Ok(())
+        completeness
     }
 
     #[inline]

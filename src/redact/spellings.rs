@@ -6,6 +6,9 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
 
 /// A shorter secret would be found all over ordinary text, and the gaps would give it away.
 const SHORTEST: usize = 4;
+/// A longer secret is looked for only as it is written, since its other spellings can take a
+/// hundred times its memory.
+const LONGEST_ENCODED: usize = 1 << 20;
 /// Shorter lines of a secret, such as the braces of a JSON key, are not secrets by themselves.
 const SHORTEST_LINE: usize = 16;
 
@@ -14,16 +17,19 @@ const SHORTEST_LINE: usize = 16;
 const URL_SAFE: [&str; 7] =
     ["", "-._~", "-._~/", "-._~!*'()", "-._*", "-._~$&+,;=", "-._~!*'()$&+,%"];
 
-/// Every spelling to look for. There is none if the secret is too short.
-pub(super) fn spellings(secret: &str) -> BTreeSet<String> {
+/// Every spelling to look for, and why not all of them are there, if so.
+pub(super) fn spellings(secret: &str) -> (BTreeSet<String>, Result<(), &'static str>) {
     // A secret from a file ends in a line break, which its users drop.
     let secret = secret.trim();
     if secret.len() < SHORTEST {
-        return BTreeSet::new();
+        return (BTreeSet::new(), Err("the secret is too short to mask: it needs 4 bytes"));
     }
     // The lines of a key are often printed with an indent or a prefix between them.
     let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
     let mut all: BTreeSet<_> = lines.chain([secret]).map(str::to_owned).collect();
+    if secret.len() > LONGEST_ENCODED {
+        return (all, Err("the secret is over 1 MiB, so it is not masked where it is encoded"));
+    }
     for once in escaped(secret) {
         // As in a JSON log line that quotes a request's body.
         all.extend(escaped(&once));
@@ -31,7 +37,7 @@ pub(super) fn spellings(secret: &str) -> BTreeSet<String> {
     }
     all.extend(url_encoded(secret));
     all.extend(base64(secret));
-    all
+    (all, Ok(()))
 }
 
 /// Inside a string of Rust's `Debug`, and of JSON as Rust, Go, Python and PHP write it.
@@ -83,7 +89,7 @@ mod tests {
 
     #[test]
     fn a_secret_is_known_as_common_encoders_write_it() {
-        let all = spellings("a b/\"é<~*\n");
+        let (all, _) = spellings("a b/\"é<~*\n");
         for spelling in [
             "a b/\"é<~*",
             r#"a b/\"é<~*"#,
@@ -102,7 +108,7 @@ mod tests {
 
     #[test]
     fn base64_is_known_at_every_alignment() {
-        let all = spellings("hunter2???>>>");
+        let (all, _) = spellings("hunter2???>>>");
         for (before, after) in [("", ""), ("a", "z"), ("ab", "yz"), ("admin:", "\n")] {
             for alphabet in [BASE64_STANDARD, BASE64_URL_SAFE] {
                 let encoded = alphabet.encode(format!("{before}hunter2???>>>{after}"));
@@ -113,13 +119,13 @@ mod tests {
 
     #[test]
     fn the_long_lines_of_a_secret_are_secrets() {
-        let all = spellings("{\r\n  \"key\": \"0123456789\"\r\n}");
+        let (all, _) = spellings("{\r\n  \"key\": \"0123456789\"\r\n}");
         assert!(all.contains("\"key\": \"0123456789\"") && !all.contains("{"));
     }
 
     #[test]
     fn no_spelling_is_shorter_than_the_shortest_secret() {
-        assert!(spellings(" abc\n").is_empty());
-        assert_eq!(spellings("abcd").iter().map(String::len).min(), Some(SHORTEST));
+        assert!(spellings(" abc\n").0.is_empty());
+        assert_eq!(spellings("abcd").0.iter().map(String::len).min(), Some(SHORTEST));
     }
 }

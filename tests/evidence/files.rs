@@ -121,6 +121,31 @@ fn files_past_the_cap_on_entries_leave_nothing_in_the_folder() {
 }
 
 #[test]
+fn a_folder_past_the_limit_on_files_is_noted_even_in_a_snapshot() {
+    let dir = Scratch::new();
+    (0..100_002).for_each(|n| drop(File::create(dir.path(&n.to_string())).unwrap()));
+    let mut plan = plan();
+    plan.step("a", |_| fail(0));
+    plan.snapshot("all", async |cx, _| cx.attach_dir("all", cx.target()).await);
+    plan.snapshot_timeout(secs(600));
+    let ran = dir.run(plan).go();
+    assert_eq!(ran.first().artifacts().len(), 100_000);
+    assert_says(ran.notes(), &["left out of 'all': all but 100000 files"]);
+}
+
+#[test]
+fn many_small_files_do_not_all_stay_in_memory() {
+    let (dir, text) = (Scratch::new(), "x".repeat(64 << 10));
+    (0..40).for_each(|n| dir.write(&n.to_string(), &text));
+    let mut plan = plan();
+    plan.step("a", async |cx| cx.attach_dir("all", cx.target()).await);
+    let ran = dir.run(plan).go();
+    let artifacts = ran.first().artifacts();
+    assert_eq!(format!("{artifacts:?}").matches("in memory").count(), 16);
+    assert_eq!(artifacts.iter().filter(|one| one.read().unwrap() == text.as_bytes()).count(), 40);
+}
+
+#[test]
 fn what_is_missing_or_of_the_wrong_kind_is_an_error_at_the_line_of_the_call() {
     for (is_dir, path, cause) in [
         (false, "missing", "No such file"),

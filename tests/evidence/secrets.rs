@@ -224,6 +224,17 @@ fn a_secret_that_cannot_be_masked_gets_a_warning() {
 }
 
 #[test]
+fn a_secret_past_the_limit_is_masked_as_it_is_written_with_a_warning() {
+    let secret = format!("the first of its lines\n{}", "x".repeat(1 << 20));
+    let mut plan = plan();
+    let text = format!("<{secret}> <the first of its lines>");
+    plan.step("a", move |cx| std::future::ready(Ok(cx.note(&text))));
+    let ran = Scratch::new().run(plan).redact(secret).go();
+    assert_eq!(ran.notes(), "<***> <***>");
+    assert_says(list(ran.warnings()), &["over 1 MiB", file!()]);
+}
+
+#[test]
 fn a_named_variable_that_is_unset_or_short_gets_a_warning() {
     if in_child().is_none() {
         return drop(again("PIN=12 LANEWAY_REDACT=PIN,TYPO,hunter2", Path::new("")));

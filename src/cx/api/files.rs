@@ -53,7 +53,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// [`attach_file`](Self::attach_file) does. The report folder keeps the tree.
     ///
     /// A link that leads out of the folder, a pipe, a socket and a file that cannot be read each get
-    /// a note, and the rest are kept.
+    /// a note, and the rest are kept. At most 100,000 files are copied, and a note tells of any more.
     ///
     /// ```
     /// # let mut plan = laneway::Plan::<()>::builder("cluster");
@@ -82,7 +82,7 @@ async fn attach_copies(
     cx: &RawCx,
     name: SmolStr,
     path: PathBuf,
-    copy: fn(&Copier, &Path),
+    copy: fn(Copier, &Path),
     declared: &'static Location<'static>,
 ) -> StepResult {
     let copying = async {
@@ -90,7 +90,7 @@ async fn attach_copies(
         let (tell, mut outcomes) = mpsc::channel(AHEAD);
         let (place, cap) = (artifacts::new_place(cx, &name), cx.run().limits().artifact_bytes);
         let copier = Copier::new(place, cap, cx.run().secrets().clone(), tell);
-        thread::Builder::new().name("laneway-copy".into()).spawn(move || copy(&copier, &path))?;
+        thread::Builder::new().name("laneway-copy".into()).spawn(move || copy(copier, &path))?;
         while let Some(outcome) = outcomes.recv().await {
             match outcome {
                 CopyOutcome::Copied { below, copied, body } => {
