@@ -23,14 +23,27 @@ impl<'a> RowTree<'a> {
         let mut tree = Self { lists, above: HashMap::default(), failed_waves: HashMap::default() };
         tree.link_by_position();
         tree.link_superseded_by_id();
-        for (row, lane) in tree.all() {
-            let counts = lane.parent.is_some() || !tree.is_superseded(row);
-            if let (Some(wave), Status::Failed, true) = (lane.wave(), lane.status(), counts) {
-                let first = tree.failed_waves.entry(tree.parent(row)).or_insert(wave);
+        tree.find_failed_waves();
+        tree
+    }
+
+    fn find_failed_waves(&mut self) {
+        let mut last_begun = 0;
+        for (row, lane) in self.all() {
+            let (Some(wave), parent) = (lane.wave(), self.parent(row)) else { continue };
+            if parent.is_none() && (lane.parent.is_some() || self.is_superseded(row)) {
+                continue;
+            }
+            if lane.status() == Status::Failed {
+                let first = self.failed_waves.entry(parent).or_insert(wave);
                 *first = wave.min(*first);
             }
+            if parent.is_none() && lane.attempts > 0 {
+                last_begun = wave.max(last_begun);
+            }
         }
-        tree
+        // Each shard has its own waves, so in a merged report the failed one may be another's.
+        self.failed_waves.retain(|parent, failed| parent.is_some() || *failed >= last_begun);
     }
 
     /// A child follows its parent, unless a retry moved it alone to the superseded rows.
@@ -40,7 +53,9 @@ impl<'a> RowTree<'a> {
             let is_parent = |&(other, candidate): &(usize, &LaneReport)| {
                 lane.parent() == Some(candidate.id())
                     && (row < first_superseded
-                        || (other >= first_superseded && began_during(lane, candidate)))
+                        || (other >= first_superseded
+                            && began_during(lane, candidate)
+                            && may_descend(lane, candidate)))
             };
             match open.iter().take(MAX_DEPTH + 1).position(is_parent) {
                 Some(depth) => {
@@ -59,16 +74,13 @@ impl<'a> RowTree<'a> {
         let loose: Vec<_> = loose.collect();
         let mut by_id: HashMap<&LaneId, Vec<_>> =
             loose.iter().map(|(_, lane)| (wanted(lane), Vec::new())).collect();
-        // Leaving out superseded children rules out a circle.
         for (row, lane) in self.all() {
-            if let Some(rows) = by_id.get_mut(lane.id())
-                && (lane.parent.is_none() || !self.is_superseded(row))
-            {
-                rows.push(row);
-            }
+            by_id.get_mut(lane.id()).into_iter().for_each(|rows| rows.push(row));
         }
         for (row, lane) in loose {
-            let rows = || by_id[wanted(lane)].iter().copied();
+            let may_be_above =
+                |&it: &usize| !self.is_superseded(it) || may_descend(lane, self.get(it));
+            let rows = || by_id[wanted(lane)].iter().copied().filter(may_be_above);
             let then = rows().find(|&it| lane.parent.is_some() && began_during(lane, self.get(it)));
             let above = then.or_else(|| rows().find(|&it| !self.is_superseded(it)));
             self.above.extend(above.map(|above| (row, above)));
@@ -169,4 +181,10 @@ impl<'a> RowTree<'a> {
 /// Tells the tries of a parent apart. A child that never started fits any.
 fn began_during(child: &LaneReport, parent: &LaneReport) -> bool {
     child.attempts == 0 || (parent.start..=parent.end).contains(&child.start)
+}
+
+/// A child's name extends that of a parent which is a child too. Holding the superseded rows of a
+/// loaded report to that rules out a circle.
+fn may_descend(child: &LaneReport, parent: &LaneReport) -> bool {
+    parent.parent.is_none() || parent.id().name().len() < child.id().name().len()
 }

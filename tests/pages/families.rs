@@ -1,5 +1,6 @@
 //! A setup, child lanes and superseded tries, used in headless Chromium.
 
+use laneway::{Plan, Retry, Run, StepResult, bail};
 use serde_json::json;
 
 use crate::browser::{Browser, DOWN, END, ENTER, ESCAPE};
@@ -101,6 +102,34 @@ async fn only_a_family_with_a_failure_starts_open_and_the_address_holds_the_fold
     page.show(&suites::overdue().await);
     page.press(&["/", ENTER].concat());
     assert_eq!(tree(&page), ["1", " pools/b", " pools/c", " pools/a"]);
+
+    let first = suites::overdue().await;
+    let second = suites::overdue().rerun(&first).await;
+    page.show(&first.with_rerun(second).unwrap());
+    page.press(&["/", ENTER].concat());
+    assert_eq!(tree(&page)[..2], ["1", " pools/b"]);
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs Chromium"]
+async fn a_grandchild_that_a_retry_superseded_stays_with_its_parent_after_a_rerun() {
+    fn run(is_broken: bool) -> Run {
+        let mut node = Plan::<u8>::builder("node");
+        node.step("boot", async |_| -> StepResult { bail!("no disk") });
+        let (node, mut pool) = (node.build().unwrap(), Plan::<u8>::builder("pool"));
+        pool.step("nodes", move |cx| cx.run(node.run([1]))).retry(Retry::attempts(2));
+        let (pool, mut cluster) = (pool.build().unwrap(), Plan::<u8>::builder("cluster"));
+        cluster.step("pools", move |cx| cx.run(pool.run([if is_broken { 1 } else { 2 }])));
+        cluster.build().unwrap().run([1])
+    }
+    let first = run(true).await;
+    let second = run(false).rerun(&first).await;
+    let page = Browser::showing(&first.with_rerun(second).unwrap());
+    let parents = "JSON.parse(document.getElementById('data').textContent).lanes
+        .flatMap(({ name, above }, _, all) =>
+            name.includes('nodes') ? [all.find(({ row }) => row === above)?.name] : [])
+        .sort()";
+    assert_eq!(page.eval(parents), json!(["1/pools/1", "1/pools/1", "1/pools/2", "1/pools/2"]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use laneway::{Cx, Plan, Report, Retry, Run, StepResult, bail, ensure};
+use laneway::{Cx, Plan, Report, Retry, Run, StepResult, Wave, bail, ensure};
 
 use crate::junit::is_red;
 use crate::junit_systems::{Case, cases, count, distinct};
@@ -145,4 +145,21 @@ async fn what_a_rerun_superseded_is_told_once_and_fails_nothing() {
     has(case(&all, "nightly.api", "api"), "flakyFailure", "502 from the gateway");
     has(case(&all, "nightly.api", "api"), "system-out", "GET /healthz");
     assert!(xml.contains("superseded: run &apos;nightly&apos; failed"), "{xml}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_merged_report_blames_no_wave_of_another_shard() {
+    let shard = async |number, failing: u8| {
+        let mut plan = Plan::<u8>::builder("p");
+        plan.step("s", async move |cx| {
+            ensure!(*cx.target() != failing);
+            Ok(())
+        });
+        let run = plan.build().unwrap().run(0..6).split_by_count().shard(number, 2);
+        run.waves([Wave::Lanes(1); 2]).await
+    };
+    let (early, late) = (shard(1, 0).await, shard(2, 3).await);
+    assert!(junit(&early).contains("wave 1 had a") && junit(&late).contains("wave 2 had a"));
+    let xml = junit(&Report::merge([early, late]).unwrap());
+    assert!(!xml.contains("wave 1 had a"), "{xml}");
 }

@@ -1,6 +1,10 @@
 //! The address, the digest's links, zoom, the panel, small screens and paper.
 
+use std::time::Duration;
+
+use laneway::Plan;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use crate::browser::{Browser, DOWN, END, ENTER, TAB};
 use crate::{runs, scenes};
@@ -183,5 +187,22 @@ async fn the_focus_is_never_hidden() {
             }
             page.press(TAB);
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs Chromium"]
+async fn a_time_just_short_of_a_minute_or_an_hour_is_not_rounded_up_in_part() {
+    for (millis, shown) in [(3_599_998, "59m 59s"), (119_999, "1m 59s")] {
+        let mut plan = Plan::<u64>::builder("p");
+        plan.step("s", async |cx| {
+            sleep(Duration::from_millis(*cx.target())).await;
+            Ok(())
+        });
+        let page = Browser::showing(&plan.build().unwrap().run([millis]).await);
+        page.click(".row .label");
+        let panel = &page.texts("#panel")[0];
+        assert!(panel.contains(shown) && !panel.contains("1h 59m"), "{panel}");
+        assert!(!panel.contains("2m 59s") && !panel.contains("60s"), "{panel}");
     }
 }

@@ -44,6 +44,7 @@ async fn it_covers_kinds_levels_and_outages_and_says_why() {
         ("outage", &["pool-5"], "outage 'ingress' recovered: 503", "ingress"),
         ("503 from", &["pool-5"], "503 from the ingress", "ingress"),
         ("backoff", &["pool-2"], "backoff 'scale up'", "scale up"),
+        ("backoff 'scale up'", &["pool-2"], "backoff 'scale up'", "scale up"),
         ("conflict", &["pool-6"], "error: 409 Conflict", "restore size"),
         ("system pool", &["pool-4"], "skipped: a system pool", "scale to zero"),
         ("quota", &["pool-3", "pool-6", "pool-2"], "events.log: ", "scale up"),
@@ -136,4 +137,18 @@ async fn a_flaky_lane_says_where_its_log_stops() {
     page.show(&runs::logged().await);
     page.click("#first a");
     assert!(!page.texts("#panel")[0].contains("The log stops"));
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs Chromium"]
+async fn a_phrase_of_compact_json_is_marked_where_the_viewer_has_spaced_it() {
+    let mut plan = Plan::<u8>::builder("p");
+    plan.step("s", async |cx| {
+        cx.attach("state.json", r#"{"nodes":3,"ready":false}"#);
+        Ok(())
+    });
+    let page = Browser::showing(&plan.build().unwrap().run([1]).await);
+    assert_eq!(search(&page, r#""ready":false"#), ["1"]);
+    page.click(".row .label");
+    page.sees("#panel mark", r#""ready": false"#);
 }

@@ -10,7 +10,7 @@ pub(super) struct Reserve {
     below: u64,
     /// What is left for those of exactly that size.
     spare: u64,
-    /// How many bytes it may give out in all.
+    /// The size of the artifacts that it has room for, before escapes and base64.
     pub(super) size: u64,
 }
 

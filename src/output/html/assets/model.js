@@ -65,15 +65,15 @@ const badge = (status) => el("span", { class: "status", "data-status": status },
 
 /** Microseconds as people say them. On the axis, `digits` tells close ticks apart. */
 function time(micros, digits) {
-  const cut = (value, places) => Math.floor(value * 10 ** places + 1e-6) / 10 ** places;
+  const cut = (value, places) => Math.floor(value * 10 ** places + 1e-7) / 10 ** places;
   if (micros === 0) return "0s";
   if (micros < 1e3) return `${Math.round(micros)}µs`;
   if (micros < 1e6) return `${cut(micros / 1e3, digits ? 3 : 0)}ms`;
   const seconds = micros / 1e6;
   if (seconds < 60) return `${cut(seconds, digits ?? 2)}s`;
-  const parts = [[seconds / 3600, 0, "h"], [(seconds / 60) % 60, 0, "m"], [seconds % 60, digits ?? 0, "s"]];
-  const said = parts.map(([amount, places, unit]) => [cut(amount, places), unit]);
-  return said.filter(([amount]) => amount).map((part) => part.join("")).join(" ");
+  const minutes = Math.floor(micros / 60e6);
+  const parts = [[Math.floor(minutes / 60), "h"], [minutes % 60, "m"], [cut(Math.floor(micros % 60e6) / 1e6, digits ?? 0), "s"]];
+  return parts.filter(([amount]) => amount).map((part) => part.join("")).join(" ");
 }
 
 function size(bytes) {
@@ -103,7 +103,9 @@ const hasManyPlans = plans.filter((plan) => plan.lanes.length > 0).some((plan, _
 
 /** Whether it failed or never ended, or was cut short by its parent's own failure, such as a timeout. */
 function isTrouble({ status, superseded, parent, by }) {
-  const wasCutShort = status === "cancelled" && parent?.failures?.some((one) => one.by === by && one.role === "primary");
+  // A rerun renumbers the parent's attempts, so only the step is compared.
+  const isOfItsStep = (one) => actors[one.by].origin === actors[by].origin && actors[one.by].name === actors[by].name;
+  const wasCutShort = status === "cancelled" && parent?.failures?.some((one) => one.role === "primary" && isOfItsStep(one));
   return !superseded && (status === "failed" || status === "unknown" || wasCutShort);
 }
 

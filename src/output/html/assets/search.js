@@ -4,7 +4,8 @@
 /** Matches the phrase in any case and with any spacing, or is null if there is no phrase. */
 function phrasePattern(phrase) {
   const words = phrase.split(/\s+/).filter(Boolean).map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-  return words.length > 0 ? new RegExp(words.join("\\s+"), "i") : null;
+  // The viewer of a log puts spaces into compact JSON, where the phrase must still match.
+  return words.length > 0 ? new RegExp(words.join("\\s+").replace(/([:,])(?!\\s|$)/g, "$1\\s*"), "i") : null;
 }
 
 /** The text as nodes, with its first few hundred matches marked. */
@@ -36,6 +37,7 @@ function matcher(pattern) {
   const exact = new RegExp(`^${pattern.source}$`, "i");
   const has = (text) => text != null && pattern.test(text);
   const [words, names] = [data.words.map(has), actors.map(({ name }) => has(name))];
+  const spansParts = /\\s|'/.test(pattern.source);
   const found = (what, text, by) => (has(text) ? { what, text, by: actors[by] } : null);
   const first = (list, look) => {
     for (let position = 0; position < list?.length; position++) {
@@ -53,7 +55,7 @@ function matcher(pattern) {
     ?? found("at", place, by);
   const inBar = ([kind, by, , , status, , detail]) => {
     // Every lane has attempts of the same steps, so those tell no lane apart.
-    if (data.words[kind] === "attempt" || !(detail || words[kind] || words[status] || names[by])) return null;
+    if (data.words[kind] === "attempt" || !(spansParts || detail || words[kind] || words[status] || names[by])) return null;
     const text = `${data.words[kind]} '${actors[by].name}' ${data.words[status]}${detail ? `: ${detail}` : ""}`;
     return found(null, text, by);
   };

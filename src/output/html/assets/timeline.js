@@ -168,7 +168,7 @@ function drawAxis() {
   const unit = [3600e6, 60e6, 1e6].find((one) => least > one / 2) ?? 1;
   const tens = 10 ** Math.max(0, Math.floor(Math.log10(least / unit)));
   const factors = unit === 1e6 || unit === 60e6 ? [1, 2, 5, 10, 15, 30] : [1, 2, 5, 10].map((one) => one * tens);
-  const step = unit * (factors.find((factor) => factor * unit >= least) ?? 60);
+  const step = unit * factors.find((factor) => factor * unit >= least);
 
   const moment = firstFailureAt == null ? NaN : xOf(firstFailureAt);
   const isLate = (x) => x > view.width - 80;
