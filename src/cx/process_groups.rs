@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use smol_str::SmolStr;
 
-use super::api::cleanups::defer;
+use super::api::cleanups::{CleanupOptions, defer};
 use super::ledger_entry::LedgerEntry;
 use super::parts::hooks::LaneHook;
 use super::parts::processes::LiveGroup;
@@ -63,11 +63,12 @@ pub(super) fn add_cleanup<Fut: Future<Output = StepResult> + Send + 'static>(
     cx: &RawCx,
     title: String,
     declared: &'static Location<'static>,
+    options: CleanupOptions,
     cleanup: impl FnOnce(RawCx) -> Fut + Send + 'static,
 ) {
     let lane = cx.lane().clone();
     let start = Box::new(move |scope| Work::new(cleanup(RawCx::new(lane, scope))));
-    defer(cx, cx.name(title), declared, start, cx.run().sinks().journal.is_some());
+    defer(cx, cx.name(title), declared, start, options);
 }
 
 /// Adds a hook that attaches a group's output, and gives its number.

@@ -16,19 +16,28 @@ use crate::process::{GroupIdentity, ProcessGroup, TOKEN, program_name, stop_orph
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A group that is written down and has yet to start. Dropping this strikes it off.
-pub(super) struct AnnouncedGroup(Option<(LedgerEntry, GroupIdentity)>);
+#[derive(Default)]
+pub(super) struct AnnouncedGroup {
+    record: Option<(LedgerEntry, GroupIdentity)>,
+    is_written: bool,
+}
 
 impl AnnouncedGroup {
     pub(super) async fn new(cx: &RawCx, command: &Command) -> Self {
         if cx.run().sinks().journal.is_none() {
-            return Self(None);
+            return Self::default();
         }
         let (entry, identity) = (cx.new_ledger_entry(), GroupIdentity::new());
         let written = write(&entry, &identity, format!("process `{}`", program_name(command)));
-        let announced = Self(Some((entry, identity)));
+        let mut announced = Self { record: Some((entry, identity)), is_written: false };
         // A failure to write fails the run at its end.
-        let _ = tokio::time::timeout(PATIENCE, written).await;
+        announced.is_written = tokio::time::timeout(PATIENCE, written).await == Ok(Ok(()));
         announced
+    }
+
+    /// Whether a sweep is sure to learn of it.
+    pub(super) fn is_written(&self) -> bool {
+        self.is_written
     }
 
     /// Has `start` start the command with its token, and adds the group's id to the entry.
@@ -37,20 +46,20 @@ impl AnnouncedGroup {
         command: &mut Command,
         start: impl FnOnce(&mut Command) -> io::Result<ProcessGroup>,
     ) -> io::Result<(ProcessGroup, Option<LedgerEntry>)> {
-        let Some((entry, identity)) = &mut self.0 else { return Ok((start(command)?, None)) };
+        let Some((entry, identity)) = &mut self.record else { return Ok((start(command)?, None)) };
         let started = start(command.env(TOKEN, identity.token()));
         command.env_remove(TOKEN);
         let group = started?;
         let id = group.id();
         identity.set_id(id);
         drop(write(entry, identity, format!("process {id} (`{}`)", program_name(command))));
-        Ok((group, self.0.take().map(|(entry, _)| entry)))
+        Ok((group, self.record.take().map(|(entry, _)| entry)))
     }
 }
 
 impl Drop for AnnouncedGroup {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(entry, _)| entry.mark_removed());
+        self.record.iter().for_each(|(entry, _)| entry.mark_removed());
     }
 }
 
@@ -68,11 +77,12 @@ impl Resource for GroupIdentity {
 
     async fn remove(self, cx: Cx<()>) -> StepResult {
         let stop = move || {
-            self.find().into_iter().try_for_each(stop_orphan)?;
-            Ok(self.may_be_leaderless())
+            self.find()?.into_iter().try_for_each(stop_orphan)?;
+            self.may_be_leaderless()
         };
-        let stopped = on_thread(stop).await.unwrap_or_else(|| Err("stopping it panicked".into()));
-        if stopped.map_err(|why: String| StepError::new(why, Class::default()))? {
+        let panicked = || Err(io::Error::other("stopping it panicked"));
+        let stopped = on_thread(stop).await.unwrap_or_else(panicked);
+        if stopped.map_err(|why| StepError::new(why, Class::default()))? {
             let problem = "a group with its id is left alone, since nothing proves it the same";
             let subject = format!("{} of {}", cx.raw().actor(), cx.lane());
             cx.raw().run().warn(&subject, problem, std::panic::Location::caller());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
+use super::api::cleanups::CleanupOptions;
 use super::artifacts::attach;
 use super::awaiting::Awaiting;
 use super::parts::awaited::Awaited;
@@ -14,7 +15,7 @@ use super::raw::RawCx;
 use super::recorded_group::AnnouncedGroup;
 use crate::blocking::at_real_pace;
 use crate::error::{StepError, StepResult, Wording};
-use crate::process::{Captured, Executed, GRACE, HowItEnded, ProcessGroup, Streams};
+use crate::process::{Captured, Executed, GRACE, ProcessGroup, Streams};
 use crate::process::{command_line, program_name};
 use crate::redact::Secrets;
 use crate::report::{ActivityKind, Nanos, Status};
@@ -46,6 +47,7 @@ pub(super) async fn run_command(
 ) -> StepResult<Executed> {
     let output = Captured::new(max_output);
     let (announced, streams) = (AnnouncedGroup::new(cx, command).await, Streams::Apart { input });
+    let is_sweepable = announced.is_written();
     let owner = process_groups::start(cx, announced, command, streams, output.clone(), declared)?;
     let running = Arc::new(RunningCommand {
         line: bounded(&command_line(command, cx.run().secrets()), LONGEST_LINE),
@@ -63,7 +65,7 @@ pub(super) async fn run_command(
     let for_hook = running.clone();
     let hook = move |cx| for_hook.clone().attach_so_far(cx);
     let hook = process_groups::add_hook(cx, running.program.clone(), declared, hook);
-    let _registered = Registered { cx, running: &running, hook, owner: Some(owner) };
+    let _registered = Registered { cx, running: &running, hook, owner: Some(owner), is_sweepable };
 
     let Some(exit) = at_real_pace(cx.unless_cancelled(running.group.gone())).await else {
         running.group.stop(GRACE);
@@ -87,7 +89,7 @@ pub(super) async fn run_command(
                 }
                 return Ok(Executed::new(code, running.output.take()));
             }
-            None => HowItEnded(exit.status).to_string(),
+            None => running.group.how_it_ended(exit.status),
         },
         Err(why) => format!("failed: {why}"),
     };
@@ -153,11 +155,12 @@ struct Registered<'a> {
     running: &'a RunningCommand,
     hook: Option<u64>,
     owner: Option<KillOnDrop>,
+    is_sweepable: bool,
 }
 
 impl Drop for Registered<'_> {
     fn drop(&mut self) {
-        let Self { cx, running, .. } = *self;
+        let Self { cx, running, is_sweepable, .. } = *self;
         drop(cx.lane().if_any(|parts| parts.hooks.remove(self.hook?)));
         process_groups::forget_gone(cx.lane());
         // If it is the lane that drops it, the command gets its grace, and the cleanups wait.
@@ -167,7 +170,8 @@ impl Drop for Registered<'_> {
         let Some(owner) = self.owner.take().filter(|_| is_given_grace) else { return };
         running.group.stop(GRACE);
         let (title, declared) = (format!("wait for {} to stop", running.program), running.declared);
-        process_groups::add_cleanup(cx, title, declared, async move |cx| {
+        let options = CleanupOptions { is_sweepable, only_waits: true };
+        process_groups::add_cleanup(cx, title, declared, options, async move |cx| {
             let owner = owner;
             let exit = at_real_pace(owner.0.gone()).await;
             process_groups::forget_gone(cx.lane());

@@ -1,11 +1,10 @@
 //! Starting a command, and telling people what it is.
 
-use std::fmt;
 use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use crate::redact::Secrets;
 use crate::text::shell_word;
@@ -79,7 +78,7 @@ fn explain(command: &Command, error: io::Error) -> io::Error {
         _ if error.kind() == io::ErrorKind::NotFound
             && !program.as_encoded_bytes().contains(&b'/') =>
         {
-            format!("`{}` is not on the PATH", program.display())
+            format!("`{}` is not on the PATH, or its interpreter is missing", program.display())
         }
         _ => return error,
     };
@@ -98,18 +97,6 @@ pub(crate) fn command_line(command: &Command, secrets: &Secrets) -> String {
 pub(crate) fn program_name(command: &Command) -> String {
     let program = command.get_program();
     Path::new(program).file_name().unwrap_or(program).to_string_lossy().into_owned()
-}
-
-/// How a process ended, as the middle of a sentence.
-pub(crate) struct HowItEnded(pub(crate) ExitStatus);
-
-impl fmt::Display for HowItEnded {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0.code() {
-            Some(code) => write!(f, "exited with code {code}"),
-            None => write!(f, "was ended by {}", self.0),
-        }
-    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{oneshot, watch};
 
 use super::command::{Streams, spawn};
-use super::members::has_members;
+use super::members::Members;
 use super::pipes::{OutputSink, Pipes};
 use super::state::{GroupExit, GroupState};
 use crate::guard::lock;
@@ -92,6 +92,17 @@ impl ProcessGroup {
         lock(&self.shared.state).status()
     }
 
+    /// How the leader came to that status, as the middle of a sentence.
+    pub(crate) fn how_it_ended(&self, status: ExitStatus) -> String {
+        match status.code() {
+            Some(code) => format!("exited with code {code}"),
+            None if lock(&self.shared.state).wanted_terminal() => {
+                "was killed for trying to use the terminal, as a prompt for a password does".into()
+            }
+            None => format!("was ended by {status}"),
+        }
+    }
+
     /// The leader's exit is not [unasked](Self::unasked_exit), even if it has just happened.
     pub(crate) fn allow_exit(&self) {
         lock(&self.shared.state).allow_exit();
@@ -148,6 +159,7 @@ impl SharedGroup {
         ends_with_leader: bool,
     ) {
         let id = lock(&self.state).id();
+        let mut members = Members::of(id);
         let (mut patience, mut exited_at, mut had_open_output) = (LOOKS.0, None, false);
         let outcome = loop {
             patience = if pipes.pump(patience) { LOOKS.0 } else { LOOKS.1.min(2 * patience) };
@@ -157,9 +169,11 @@ impl SharedGroup {
                 pipes.catch_up();
             }
             drop(readers);
-            let is_empty = is_leaderless && !has_members(id);
+            let is_empty = is_leaderless && !members.any();
 
             let mut state = lock(&self.state);
+            #[cfg(target_os = "linux")]
+            state.kill_if_it_prompts();
             if let Some(outcome) = state.advance(is_empty) {
                 break Some(outcome.map(|exit| GroupExit { had_open_output, ..exit }));
             } else if state.is_released() {

@@ -5,14 +5,14 @@
 //! in its environment. All of this needs Linux's `/proc`.
 
 use std::collections::HashSet;
-use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
+use std::{fs, io};
 
 use rustix::process::{Pid, getpgrp};
 use serde::{Deserialize, Serialize};
 
-use super::members::ProcessStat;
+use super::members::{ProcessStat, read_proc};
 
 /// The variable that holds the token.
 pub(crate) const TOKEN: &str = "LANEWAY_PROCESS";
@@ -66,7 +66,8 @@ impl GroupIdentity {
 
     /// Adds the id, by which the group is known even if its leader changes its environment.
     pub(crate) fn set_id(&mut self, id: u32) {
-        (self.id, self.started) = (Some(id), ProcessStat::of(id).map(|stat| stat.started));
+        let stat = ProcessStat::of(id).unwrap_or_default();
+        (self.id, self.started) = (Some(id), stat.map(|stat| stat.started));
     }
 
     /// Why this process cannot tell whether the group is there, if it cannot.
@@ -85,22 +86,30 @@ impl GroupIdentity {
     }
 
     /// The group, if it provably is the one that was started. This blocks.
-    pub(crate) fn find(&self) -> HashSet<Pid> {
-        let is_proof = |process: &ProcessStat| {
+    pub(crate) fn find(&self) -> io::Result<HashSet<Pid>> {
+        let mut groups = HashSet::new();
+        for process in self.candidates()? {
             let is_leader = (Some(process.id), Some(process.started)) == (self.id, self.started);
-            self.id.is_none_or(|id| process.group == id) && (is_leader || self.is_in(process.id))
-        };
-        let processes = ProcessStat::all().filter(|_| self.is_of_this_boot()).into_iter().flatten();
-        let groups = processes.filter(is_proof).filter_map(|process| process.group.try_into().ok());
+            if is_leader || self.is_in(process.id)? {
+                groups.extend(process.group.try_into().ok().and_then(Pid::from_raw));
+            }
+        }
         // To signal group 1 is to signal every process.
-        groups.filter_map(Pid::from_raw).filter(|&it| !it.is_init() && it != getpgrp()).collect()
+        groups.retain(|&it| !it.is_init() && it != getpgrp());
+        Ok(groups)
     }
 
     /// Whether a group has its id and no leader, so that it may be this one or a later one.
-    pub(crate) fn may_be_leaderless(&self) -> bool {
-        let Some(id) = self.id.filter(|_| self.is_of_this_boot()) else { return false };
-        let mut processes = ProcessStat::all().into_iter().flatten();
-        ProcessStat::of(id).is_none() && processes.any(|it| it.group == id && !it.is_zombie)
+    pub(crate) fn may_be_leaderless(&self) -> io::Result<bool> {
+        let Some(id) = self.id else { return Ok(false) };
+        Ok(self.candidates()?.iter().any(|it| !it.is_zombie) && ProcessStat::of(id)?.is_none())
+    }
+
+    /// The processes that may be its members.
+    fn candidates(&self) -> io::Result<Vec<ProcessStat>> {
+        let mut all = if self.is_of_this_boot() { ProcessStat::all()? } else { Vec::new() };
+        all.retain(|process| self.id.is_none_or(|id| process.group == id));
+        Ok(all)
     }
 
     fn is_of_this_boot(&self) -> bool {
@@ -108,9 +117,9 @@ impl GroupIdentity {
         !now.boot.is_empty() && (&then.boot, &then.namespace) == (&now.boot, &now.namespace)
     }
 
-    fn is_in(&self, process: u32) -> bool {
+    fn is_in(&self, process: u32) -> io::Result<bool> {
         let wanted = format!("{TOKEN}={}", self.token);
-        let environment = fs::read(format!("/proc/{process}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(|variable| variable == wanted.as_bytes())
+        let environment = read_proc(process, "environ")?.unwrap_or_default();
+        Ok(environment.split(|&byte| byte == 0).any(|variable| variable == wanted.as_bytes()))
     }
 }

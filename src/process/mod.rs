@@ -13,7 +13,7 @@ mod pipes;
 mod state;
 
 pub(crate) use captured::Captured;
-pub(crate) use command::{HowItEnded, Streams, command_line, program_name};
+pub(crate) use command::{Streams, command_line, program_name};
 pub use executed::Executed;
 pub(crate) use group::{GRACE, ProcessGroup};
 pub use handle::Process;

@@ -12,6 +12,10 @@ use rustix::process::{Pid, Signal, kill_process_group};
 /// How long a group may take to go after SIGKILL. One that is stuck in the kernel never does.
 pub(super) const AFTER_KILL: Duration = Duration::from_secs(10);
 
+pub(super) fn outlives_kill(group: Pid) -> String {
+    format!("process group {group} is still there after SIGKILL: it is stuck, or another user's")
+}
+
 /// How a group ended.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct GroupExit {
@@ -32,6 +36,7 @@ pub(super) struct GroupState {
     /// Whether its leader's exit was asked for.
     exit_allowed: bool,
     overran_grace: bool,
+    wanted_terminal: bool,
     trouble: Option<io::Error>,
 }
 
@@ -55,6 +60,7 @@ impl GroupState {
             status: None,
             exit_allowed: false,
             overran_grace: false,
+            wanted_terminal: false,
             trouble: None,
         }
     }
@@ -108,6 +114,29 @@ impl GroupState {
         }
     }
 
+    /// Kills a group that the system has stopped for using the terminal. It is a background job,
+    /// so nothing would ever let it go on.
+    #[cfg(target_os = "linux")]
+    pub(super) fn kill_if_it_prompts(&mut self) {
+        use rustix::process::{WaitId, WaitIdOptions, waitid};
+
+        if self.phase != GroupPhase::Running || self.is_leaderless() {
+            return;
+        }
+        let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let stop = waitid(WaitId::Pid(self.id), options).ok().flatten();
+        let signal = stop.and_then(|stop| Signal::from_named_raw(stop.stopping_signal()?));
+        if let Some(Signal::TTIN | Signal::TTOU) = signal {
+            let exit_allowed = self.exit_allowed;
+            self.kill();
+            (self.exit_allowed, self.wanted_terminal) = (exit_allowed, true);
+        }
+    }
+
+    pub(super) fn wanted_terminal(&self) -> bool {
+        self.wanted_terminal
+    }
+
     /// Leaves it running, unless it is being stopped already.
     pub(super) fn release(&mut self) {
         self.ask_for_exit();
@@ -132,10 +161,9 @@ impl GroupState {
                 Ok(GroupExit { status, overran_grace: self.overran_grace, had_open_output: false })
             }
             (_, _, Some(error)) if is_empty => Err(format!("its exit status is lost: {error}")),
-            (GroupPhase::Killed(limit), ..) if Instant::now() >= limit => Err(format!(
-                "process group {} is still there after SIGKILL: it is stuck, or another user's",
-                self.id
-            )),
+            (GroupPhase::Killed(limit), ..) if Instant::now() >= limit => {
+                Err(outlives_kill(self.id))
+            }
             (GroupPhase::Stopping(Some(limit)), ..) if Instant::now() >= limit => {
                 self.overran_grace = true;
                 self.kill();

@@ -154,7 +154,11 @@ fn why_out_of_sight(resource: &Registration) -> Option<String> {
     let description =
         (resource.kind == GroupIdentity::KIND).then(|| resource.description.clone())?;
     let group: GroupIdentity = serde_json::from_value(description).ok()?;
-    let is_unproven = || group.find().is_empty() && group.may_be_leaderless();
+    // After an error, its removal looks again, and fails if it cannot tell either.
+    let is_unproven = || {
+        group.find().is_ok_and(|found| found.is_empty())
+            && group.may_be_leaderless().unwrap_or(false)
+    };
     let unproven = || is_unproven().then_some("a group has its id, but nothing proves it the same");
     group.why_out_of_sight().or_else(unproven).map(Into::into)
 }

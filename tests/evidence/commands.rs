@@ -133,6 +133,45 @@ fn at_a_timeout_it_is_alive_for_the_hooks_and_is_then_stopped_before_the_cleanup
 }
 
 #[test]
+fn it_has_its_whole_grace_though_the_cleanups_are_withheld() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.defer("kept", async |_| Ok(()));
+        let script = "trap 'sleep 2; echo saved >state' TERM; sleep 999 & echo $! >id; wait";
+        cx.exec(&mut sh(&cx, script)).await.map(drop)
+    })
+    .timeout(secs(2));
+    let dir = Scratch::new();
+    let ran = dir.run(plan).keep_on_failure().go();
+    assert_eq!(ran.cleanups(), "kept withheld, wait for sh to stop passed");
+    assert_eq!(dir.read("state"), "saved\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn one_that_is_stopped_for_using_the_terminal_is_killed_and_a_paused_one_is_not() {
+    // The system sends the first two when a background job reads the terminal or turns off echo.
+    for signal in ["TTIN", "TTOU"] {
+        let mut plan = plan();
+        let script = format!("exec env --default-signal sh -c 'kill -{signal} 0'");
+        let for_process = script.clone();
+        plan.step("command", async move |cx| cx.exec(&mut sh(&cx, &script)).await.map(drop))
+            .keep_going();
+        plan.step("process", async move |cx| {
+            cx.process("server", &mut sh(&cx, &for_process)).await?;
+            pass(999).await
+        });
+        let report = real(Scratch::new().run(plan));
+        let is_told = |one: &&Failure| one.message().contains("trying to use the terminal");
+        assert_eq!(report.lanes()[0].failures().filter(is_told).count(), 2, "{report}");
+    }
+    let mut plan = plan();
+    let script = "(sleep 0.3; kill -CONT $$) & kill -STOP $$";
+    plan.step("a", async move |cx| cx.exec(&mut sh(&cx, script)).await.map(drop));
+    Scratch::new().run(plan).go().assert_passed();
+}
+
+#[test]
 fn dropping_it_kills_the_group() {
     let mut plan = plan();
     plan.step("a", async |cx| {

@@ -173,6 +173,23 @@ fn groups_that_have_ended_or_never_started_leave_nothing() {
 }
 
 #[test]
+fn a_process_that_the_ledger_could_not_take_is_left_to_the_user() {
+    let dir = temp();
+    let (mut plan, file) = (creating(&["a"]), dir.path().join(LEDGER));
+    plan.step("start", async move |cx| {
+        fs::remove_file(&file)?;
+        cx.process("server", &mut Command::new("true")).await?.expect_exit().await?;
+        fail(0).await
+    });
+    let report = threaded({
+        let run = plan.lanes(1).keep_on_failure().report_dir(dir.path());
+        async || run.await
+    });
+    let stop = report.lanes()[0].cleanups().iter().find(|one| one.name() == "stop server");
+    assert_eq!(serde_json::to_value(stop.unwrap()).unwrap().get("sweepable"), None);
+}
+
+#[test]
 fn a_secret_in_a_programs_name_stays_out_of_the_ledger() {
     let dir = temp();
     let mut plan = plan();

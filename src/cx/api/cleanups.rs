@@ -44,7 +44,13 @@ impl<T: Send + Sync + 'static> Cx<T> {
     {
         let lane = self.raw().lane().clone();
         let start = Box::new(move |scope| Work::new(cleanup(Cx::new(RawCx::new(lane, scope)))));
-        defer(self.raw(), self.raw().name(name), Location::caller(), start, false);
+        defer(
+            self.raw(),
+            self.raw().name(name),
+            Location::caller(),
+            start,
+            CleanupOptions::default(),
+        );
     }
 
     /// Keeps a value alive past this step, so that hooks can still see it after a failure.
@@ -80,16 +86,23 @@ pub(in crate::cx) fn defer(
     name: SmolStr,
     declared: &'static Location<'static>,
     start: Start,
-    is_sweepable: bool,
+    CleanupOptions { is_sweepable, only_waits }: CleanupOptions,
 ) -> bool {
     let by = cx.lane().new_actor(Origin::Cleanup, name, cx.scope().attempt_number());
     let status = CleanupStatus::Pending;
     let report = CleanupReport { by: by.clone(), status, start: None, end: None, is_sweepable };
     let entry = cx.recorder().add(report);
-    let cleanup = Deferred::Cleanup(Cleanup { by: by.clone(), entry, declared, start });
+    let cleanup = Deferred::Cleanup(Cleanup { by: by.clone(), entry, declared, start, only_waits });
     let pushed = cx.lane().with(|parts| parts.cleanups.push(cx.scope().owner(), cleanup));
     if pushed.is_none() {
         cx.recorder().lose_cleanup(&by, declared);
     }
     pushed.is_some()
+}
+
+#[derive(Default)]
+pub(in crate::cx) struct CleanupOptions {
+    /// Whether the ledger has what a sweep needs to do it.
+    pub(in crate::cx) is_sweepable: bool,
+    pub(in crate::cx) only_waits: bool,
 }

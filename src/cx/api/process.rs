@@ -9,6 +9,7 @@ use futures::future::select;
 use smol_str::SmolStr;
 
 use super::background::Background;
+use super::cleanups::CleanupOptions;
 use super::context::Cx;
 use crate::blocking::at_real_pace;
 use crate::copy::{Copied, Draft};
@@ -19,7 +20,7 @@ use crate::cx::recorded_group::AnnouncedGroup;
 use crate::cx::task_control::TaskControl;
 use crate::error::{StepError, StepResult};
 use crate::process::command_line;
-use crate::process::{HowItEnded, LogEnd, LogFile, Process, ProcessGroup, Streams};
+use crate::process::{LogEnd, LogFile, Process, ProcessGroup, Streams};
 use crate::report::Origin;
 use crate::text::{Time, bounded};
 
@@ -70,6 +71,7 @@ async fn start(
     declared: &'static Location<'static>,
 ) -> StepResult<Process> {
     let announced = AnnouncedGroup::new(cx, command).await;
+    let options = CleanupOptions { is_sweepable: announced.is_written(), only_waits: false };
     let log_name = cx.name(format!("{title}.log"));
     let (draft, file) = Draft::create(artifacts::new_place(cx, &log_name))
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
@@ -85,7 +87,9 @@ async fn start(
     let server = Arc::new(Server { handle: handle.clone(), group, log, log_name, line, declared });
     let (for_hook, for_cleanup) = (server.clone(), server.clone());
     add_hook(cx, title.clone(), declared, move |cx| for_hook.clone().attach_end(cx));
-    add_cleanup(cx, format!("stop {title}"), declared, move |cx| for_cleanup.stop(cx, owner));
+    add_cleanup(cx, format!("stop {title}"), declared, options, move |cx| {
+        for_cleanup.stop(cx, owner)
+    });
     Background::start(cx, Origin::Task, title.into(), declared, |_, it| server.watch(it));
     Ok(handle)
 }
@@ -108,7 +112,8 @@ impl Server {
         let Some(status) = self.group.unasked_exit() else { return Ok(()) };
         at_real_pace(self.group.caught_up()).await;
         // A server's command line is long, and what follows it is cut from one-line accounts.
-        let mut message = format!("the process {}, unasked: `{}`", HowItEnded(status), self.line);
+        let ended = self.group.how_it_ended(status);
+        let mut message = format!("the process {ended}, unasked: `{}`", self.line);
         let output = self.log.last_lines(LAST_LINES);
         if !output.is_empty() {
             message += &format!("; its last output was:\n{output}");
@@ -122,7 +127,7 @@ impl Server {
         let mut end = self.log.latest(usize::MAX);
         if let Some(status) = status {
             let gap = if end.last().is_some_and(|&byte| byte != b'\n') { "\n" } else { "" };
-            end.extend(format!("{gap}[the process {}]\n", HowItEnded(status)).bytes());
+            end.extend(format!("{gap}[the process {}]\n", self.group.how_it_ended(status)).bytes());
         }
         artifacts::attach(&cx, self.log_name.clone(), end);
         Ok(())

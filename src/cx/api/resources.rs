@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::cleanups::defer;
+use super::cleanups::{CleanupOptions, defer};
 use super::context::Cx;
 use crate::cx::ledger_entry::{Durability, LedgerEntry};
 use crate::cx::raw::RawCx;
@@ -108,7 +108,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
             })
         });
         let name = cx.name(format!("remove {}", R::KIND));
-        let is_in_time = defer(cx, name, declared, start, is_sweepable);
+        let options = CleanupOptions { is_sweepable, only_waits: false };
+        let is_in_time = defer(cx, name, declared, start, options);
 
         async move {
             let outcome = match written {

@@ -22,4 +22,6 @@ pub(crate) struct Cleanup {
     pub(crate) entry: Option<u32>,
     pub(crate) declared: &'static Location<'static>,
     pub(crate) start: Start,
+    /// It removes nothing, so `keep_on_failure` does not withhold it.
+    pub(crate) only_waits: bool,
 }

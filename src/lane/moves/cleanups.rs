@@ -18,8 +18,7 @@ pub(super) fn are_frozen(lane: &Lane, of: Option<ScopeId>) -> bool {
 /// Says whether there was any.
 pub(super) fn release_next(lane: &mut Lane) -> bool {
     if lane.teardown.is_withholding() {
-        withhold(lane);
-        return false;
+        return withhold(lane);
     }
     let (owner, has_more) = lane.shared.if_any(|parts| {
         let is_rest_empty =
@@ -61,15 +60,24 @@ pub(super) fn keep_unused(lane: &Lane, attempt: ScopeId, output: Output) {
     }
 }
 
-/// Leaks all that the lane holds, so that nothing is deleted by a drop.
-fn withhold(lane: &mut Lane) {
+/// Leaks all that the lane holds, so that nothing is deleted by a drop. Says whether it has first
+/// started a cleanup that only waits.
+fn withhold(lane: &mut Lane) -> bool {
     while let Some(deferred) = lane.shared.if_any(|parts| parts.cleanups.pop(None)) {
-        if let Deferred::Cleanup(cleanup) = &deferred {
-            record_end(lane, cleanup.entry, CleanupStatus::Withheld);
+        match deferred {
+            Deferred::Cleanup(cleanup) if cleanup.only_waits && !lane.signals.aborted() => {
+                start(lane, cleanup, None);
+                return true;
+            }
+            Deferred::Cleanup(ref cleanup) => {
+                record_end(lane, cleanup.entry, CleanupStatus::Withheld)
+            }
+            Deferred::Kept(..) => {}
         }
         std::mem::forget(deferred);
     }
     lane.shared.if_any(|parts| std::mem::forget((parts.outputs.take(), parts.hooks.take(None))));
+    false
 }
 
 fn drop_outputs(lane: &mut Lane) -> bool {
@@ -106,7 +114,7 @@ pub(super) fn drop_hooks(lane: &mut Lane, of: Option<ScopeId>) -> bool {
 }
 
 fn start(lane: &mut Lane, cleanup: Cleanup, undoing: Option<Attempt>) {
-    let Cleanup { by, entry, declared, start } = cleanup;
+    let Cleanup { by, entry, declared, start, .. } = cleanup;
     let (id, now) = (lane.jobs.new_id(), lane.run().now());
     lane.recorder().update(entry, |report: &mut CleanupReport| {
         (report.status, report.start) = (CleanupStatus::Running, Some(now))
