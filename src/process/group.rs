@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{oneshot, watch};
 
 use super::command::{Streams, spawn};
-use super::members::Members;
+use super::members::GroupMembers;
 use super::pipes::{OutputSink, Pipes};
 use super::state::{GroupExit, GroupState};
 use crate::guard::lock;
@@ -159,7 +159,7 @@ impl SharedGroup {
         ends_with_leader: bool,
     ) {
         let id = lock(&self.state).id();
-        let mut members = Members::of(id);
+        let mut members = GroupMembers::of(id);
         let (mut patience, mut exited_at, mut had_open_output) = (LOOKS.0, None, false);
         let outcome = loop {
             patience = if pipes.pump(patience) { LOOKS.0 } else { LOOKS.1.min(2 * patience) };

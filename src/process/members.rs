@@ -8,13 +8,13 @@ use rustix::process::{Pid, test_kill_process_group};
 use crate::file::cannot;
 
 /// Tells, again and again, whether anything in a group still runs.
-pub(super) struct Members {
+pub(super) struct GroupMembers {
     group: Pid,
     /// One that ran at the last look. While it does, the other processes need not be read.
     live: Option<u32>,
 }
 
-impl Members {
+impl GroupMembers {
     pub(super) fn of(group: Pid) -> Self {
         Self { group, live: None }
     }

@@ -6,7 +6,7 @@ use std::{io, thread};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::group::GRACE;
-use super::members::Members;
+use super::members::GroupMembers;
 use super::state::{AFTER_KILL, outlives_kill};
 
 /// A group is never signalled after it was seen to be empty, since its id is then free.
@@ -14,7 +14,7 @@ const LOOK: Duration = Duration::from_millis(10);
 
 /// Stops it with the default grace, since the ledger records no other. This blocks.
 pub(crate) fn stop_orphan(group: Pid) -> io::Result<()> {
-    let mut members = Members::of(group);
+    let mut members = GroupMembers::of(group);
     let gently = [Signal::TERM, Signal::CONT];
     for (signals, patience) in [(&gently[..], GRACE), (&[Signal::KILL], AFTER_KILL)] {
         // If it refuses, that shows when it does not go.
