@@ -64,6 +64,6 @@ impl fmt::Display for ChildError {
 
 impl Error for ChildError {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
-        self.first.as_ref()?.facts.error.as_ref()?.chain().next()
+        self.first.as_ref()?.facts.original()?.chain().next()
     }
 }

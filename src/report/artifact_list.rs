@@ -15,11 +15,12 @@ pub(crate) enum ArtifactList {
 
 impl ArtifactList {
     pub(crate) fn push(&mut self, artifact: Artifact) {
-        let list = self.to_mut();
-        if list.is_empty() {
-            list.reserve_exact(1);
+        if self.is_empty() {
+            // A lane's first artifact is often its only one, which its snapshot then shares.
+            *self = Self::Shared(Arc::new([artifact]));
+        } else {
+            self.to_mut().push(artifact);
         }
-        list.push(artifact);
     }
 
     pub(super) fn share(&mut self) -> Arc<[Artifact]> {

@@ -71,7 +71,7 @@ impl fmt::Display for FailureKind {
 pub struct Failure {
     pub(crate) facts: Arc<Facts>,
     #[serde(skip)]
-    pub(crate) snapshot: Option<Arc<Snapshot>>,
+    pub(crate) snapshot: Option<Snapshot>,
     /// Whether an earlier failure had already failed its lane.
     #[serde(skip)]
     pub(super) follows_primary: bool,
@@ -79,7 +79,7 @@ pub struct Failure {
 
 /// The part of a failure that its clones share. Its lane and snapshot are stored around it, and
 /// joined to it again by `LaneReport::link`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Facts {
     pub(crate) kind: FailureKind,
     pub(crate) by: Actor,
@@ -116,7 +116,46 @@ pub(crate) struct Facts {
     #[serde(skip)]
     pub(crate) lane: Option<LaneId>,
     #[serde(skip)]
-    pub(crate) error: Option<Arc<Original>>,
+    pub(crate) error: Option<KeptError>,
+}
+
+/// Where the error behind a failure is. It cannot be cloned, and an `Arc` of its own would cost
+/// every failed lane an allocation.
+#[derive(Debug)]
+pub(crate) enum KeptError {
+    Here(Original),
+    In(Arc<Facts>),
+}
+
+impl Facts {
+    /// The error itself, which a failure that was loaded does not have.
+    pub(crate) fn original(&self) -> Option<&Original> {
+        match self.error.as_ref()? {
+            KeptError::Here(error) => Some(error),
+            KeptError::In(facts) => facts.original(),
+        }
+    }
+
+    /// A copy that refers to the error of these facts.
+    #[cold]
+    fn copy(self: &Arc<Self>) -> Self {
+        let error = self.error.as_ref().map(|error| match error {
+            KeptError::Here(_) => KeptError::In(self.clone()),
+            KeptError::In(facts) => KeptError::In(facts.clone()),
+        });
+        Self {
+            by: self.by.clone(),
+            message: self.message.clone(),
+            causes: self.causes.clone(),
+            incidental: self.incidental.clone(),
+            line: self.line.clone(),
+            known: self.known.clone(),
+            in_process: self.in_process.clone(),
+            lane: self.lane.clone(),
+            error,
+            ..**self
+        }
+    }
 }
 
 impl Failure {
@@ -166,7 +205,7 @@ impl Failure {
             rehearsed: false,
             in_process: None,
             lane: None,
-            error: Some(Arc::new(error)),
+            error: Some(KeptError::Here(error)),
         };
         Self { facts: Arc::new(facts), snapshot: None, follows_primary: false }
     }
@@ -183,7 +222,10 @@ impl Failure {
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {
-        Arc::make_mut(&mut self.facts)
+        if Arc::strong_count(&self.facts) > 1 {
+            self.facts = Arc::new(self.facts.copy());
+        }
+        Arc::get_mut(&mut self.facts).expect("nothing else has these facts")
     }
 
     /// A key that sorts failures as they happened.
@@ -271,14 +313,14 @@ impl Failure {
 
     /// The first error of type `E` in the chain of sources, or `None` once loaded from a file.
     pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
-        self.facts.error.as_ref()?.downcast_ref()
+        self.facts.original()?.downcast_ref()
     }
 
     /// Its snapshot, if the lane had hooks. It is not there yet in a hook or a failure's event.
     ///
     /// Failures that share a snapshot give the same reference, as [`std::ptr::eq`] can tell.
     pub fn snapshot(&self) -> Option<&Snapshot> {
-        self.snapshot.as_deref()
+        self.snapshot.as_ref()
     }
 
     /// The artifact of that name in its snapshot; the latest, if there are several.
@@ -330,5 +372,23 @@ impl Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.display_with(|text| text.into()).fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_changed_clone_keeps_the_error_and_leaves_the_others_alone() {
+        let by = Failure::sample().by().clone();
+        let first = Failure::new(fmt::Error.into(), by, Nanos(0), 100, &Secrets::default());
+        let mut second = first.clone();
+        second.facts_mut().is_final = false;
+        let mut third = second.clone();
+        third.facts_mut().will_retry = true;
+        assert!(first.is_final() && !second.will_retry());
+        drop((first, second));
+        assert!(third.downcast_ref::<fmt::Error>().is_some() && !third.is_final());
     }
 }

@@ -287,7 +287,6 @@ impl LaneReport {
                 snapshot.artifacts = Some(taken[before(at)..before(at + 1)].into());
             }
         }
-        let shared: SmallVec<[_; 1]> = detail.snapshots.iter().cloned().map(Arc::new).collect();
         let mut has_failed = false;
         for failure in &mut detail.failures {
             failure.follows_primary = has_failed;
@@ -296,7 +295,7 @@ impl LaneReport {
                 failure.facts_mut().lane = Some(self.id.clone());
             }
             failure.snapshot =
-                failure.facts.snapshot.and_then(|at| shared.get(at as usize).cloned());
+                failure.facts.snapshot.and_then(|at| detail.snapshots.get(at as usize).cloned());
         }
     }
 
