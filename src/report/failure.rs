@@ -70,8 +70,6 @@ impl fmt::Display for FailureKind {
 #[serde(transparent)]
 pub struct Failure {
     pub(crate) facts: Arc<Facts>,
-    #[serde(skip)]
-    pub(crate) snapshot: Option<Snapshot>,
     /// Whether an earlier failure had already failed its lane.
     #[serde(skip)]
     pub(super) follows_primary: bool,
@@ -114,6 +112,8 @@ pub(crate) struct Facts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<u32>,
     #[serde(skip)]
+    pub(super) linked: Option<LinkedSnapshot>,
+    #[serde(skip)]
     pub(crate) lane: Option<LaneId>,
     #[serde(skip)]
     pub(crate) error: Option<KeptError>,
@@ -125,6 +125,13 @@ pub(crate) struct Facts {
 pub(crate) enum KeptError {
     Here(Original),
     In(Arc<Facts>),
+}
+
+/// A failure's snapshot. The only failure of a lane shares it with none, and so needs no `Arc`.
+#[derive(Clone, Debug)]
+pub(super) enum LinkedSnapshot {
+    Own(Snapshot),
+    Shared(Arc<Snapshot>),
 }
 
 impl Facts {
@@ -151,6 +158,7 @@ impl Facts {
             line: self.line.clone(),
             known: self.known.clone(),
             in_process: self.in_process.clone(),
+            linked: self.linked.clone(),
             lane: self.lane.clone(),
             error,
             ..**self
@@ -204,10 +212,11 @@ impl Failure {
             snapshot: class.snapshot,
             rehearsed: false,
             in_process: None,
+            linked: None,
             lane: None,
             error: Some(KeptError::Here(error)),
         };
-        Self { facts: Arc::new(facts), snapshot: None, follows_primary: false }
+        Self { facts: Arc::new(facts), follows_primary: false }
     }
 
     #[cfg(test)]
@@ -320,7 +329,10 @@ impl Failure {
     ///
     /// Failures that share a snapshot give the same reference, as [`std::ptr::eq`] can tell.
     pub fn snapshot(&self) -> Option<&Snapshot> {
-        self.snapshot.as_ref()
+        Some(match self.facts.linked.as_ref()? {
+            LinkedSnapshot::Own(snapshot) => snapshot,
+            LinkedSnapshot::Shared(snapshot) => snapshot,
+        })
     }
 
     /// The artifact of that name in its snapshot; the latest, if there are several.

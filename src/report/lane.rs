@@ -14,7 +14,7 @@ use super::actor::{Actor, LaneId, Origin};
 use super::artifact::Artifact;
 use super::artifact_list::ArtifactList;
 use super::cleanup::CleanupReport;
-use super::failure::Failure;
+use super::failure::{Failure, LinkedSnapshot};
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
 use super::place::{Parent, RowKind, WaveNumber};
@@ -287,15 +287,21 @@ impl LaneReport {
                 snapshot.artifacts = Some(taken[before(at)..before(at + 1)].into());
             }
         }
+        let shared: Option<Vec<_>> = (detail.failures.len() > 1)
+            .then(|| detail.snapshots.iter().cloned().map(Arc::new).collect());
+        let linked = |at: u32| match &shared {
+            Some(shared) => shared.get(at as usize).cloned().map(LinkedSnapshot::Shared),
+            None => detail.snapshots.get(at as usize).cloned().map(LinkedSnapshot::Own),
+        };
         let mut has_failed = false;
         for failure in &mut detail.failures {
             failure.follows_primary = has_failed;
             has_failed |= failure.is_final();
-            if failure.lane().is_none() && !is_monitor {
-                failure.facts_mut().lane = Some(self.id.clone());
+            let facts = failure.facts_mut();
+            if facts.lane.is_none() && !is_monitor {
+                facts.lane = Some(self.id.clone());
             }
-            failure.snapshot =
-                failure.facts.snapshot.and_then(|at| detail.snapshots.get(at as usize).cloned());
+            facts.linked = facts.snapshot.and_then(linked);
         }
     }
 
