@@ -95,8 +95,11 @@ impl Execution {
     }
 
     pub(super) async fn carry_out(mut self) -> Ended {
+        if self.is_refused() {
+            return self.close();
+        }
         self.run.signals.during(&self.around.run, async {}).await;
-        if self.is_refused() || self.around.run.control().signals().cancelled() {
+        if self.around.run.control().signals().cancelled() {
             return self.close();
         }
         if self.report.setups.is_empty() {

@@ -135,6 +135,7 @@ fn a_run_that_is_set_up_wrongly_fails_with_nothing_started() {
         assert_eq!(ran.count(Status::NotRun), ran.lanes().len());
     }
     plan.run([]).allow_empty().go().assert_passed();
+    assert_eq!(plan.run([]).cancel_on(async {}).go().stop_cause(), Some(StopCause::Refused));
 }
 
 #[test]
