@@ -74,6 +74,11 @@ impl<F, P: FnMut(StepError)> Guarded<F, P> {
     pub(crate) fn new(future: F, on_drop_panic: P) -> Self {
         Self { future: Some(future), on_drop_panic }
     }
+
+    /// Drops the future before its end. A panic in that drop is a fatal error.
+    pub(crate) fn stop(self: Pin<&mut Self>) -> StepResult {
+        catch(|| self.project().future.set(None)).map_err(StepError::fatal)
+    }
 }
 
 impl<O, F: Future<Output = StepResult<O>>, P: FnMut(StepError)> Future for Guarded<F, P> {

@@ -108,6 +108,19 @@ fn a_panic_in_the_drop_of_a_task_fails_the_lane() {
 }
 
 #[test]
+fn a_panic_in_the_drop_of_a_task_that_is_finished_prevents_a_retry() {
+    let mut plan = plan();
+    plan.retry_lane(retry(3, 1));
+    plan.step("a", async |cx| {
+        cx.spawn("t", hang_with_bomb()).finish().await;
+        pass(1).await
+    });
+    let ran = plan.go();
+    assert_eq!((&*ran.statuses(), ran.first().attempts()), ("failed", 1));
+    assert_says(ran.message(), &["bang in a drop"]);
+}
+
+#[test]
 fn a_panic_in_the_drop_of_what_a_lane_held_is_a_failed_cleanup() {
     let kept = registering(|cx| drop(cx.keep(Bomb)));
     let hook = registering(|cx| {

@@ -15,6 +15,7 @@ use crate::cx::shared::LaneShared;
 use crate::cx::task_control::{TaskControl, TaskExit};
 use crate::cx::work::Work;
 use crate::error::{Class, StepError, StepResult};
+use crate::guard::Guarded;
 use crate::report::{Actor, Origin};
 use crate::runtime::Latch;
 
@@ -181,7 +182,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
             Origin::Task,
             name.into(),
             declared,
-            move |cx, control| async move { run_task(&cx, pin!(task), &control, declared).await },
+            move |cx, control| async move {
+                run_task(&cx, pin!(cx.guarded(task)), &control, declared).await
+            },
         )
     }
 }
@@ -196,7 +199,7 @@ async fn unless<F: Future>(latch: &Latch, task: Pin<&mut F>) -> Option<F::Output
 
 async fn run_task(
     cx: &RawCx,
-    mut task: Pin<&mut impl Future<Output = StepResult>>,
+    mut task: Pin<&mut Guarded<impl Future<Output = StepResult>, impl FnMut(StepError)>>,
     control: &TaskControl,
     declared: &'static Location<'static>,
 ) -> StepResult {
@@ -215,10 +218,10 @@ async fn run_task(
     // Unless its handle stopped it, the lane drops it, and never during a snapshot.
     if !control.stopped().is_open() {
         cx.lane().post(Mail::Drained(cx.scope().clone()));
-        if let Some(result) = unless(control.stopped(), task).await {
+        if let Some(result) = unless(control.stopped(), task.as_mut()).await {
             return result;
         }
     }
     control.note_stopped();
-    Ok(())
+    task.stop()
 }
