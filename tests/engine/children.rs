@@ -32,6 +32,27 @@ fn children_follow_their_parent_and_may_have_children() {
 }
 
 #[test]
+fn a_step_that_is_stopped_after_its_child_failed_has_failed() {
+    let ignoring = || {
+        let mut plan = plan();
+        plan.step("kids", async |cx| {
+            let _ = cx.run(child(|_| fail(0)).lanes(1)).await;
+            pass(100).await
+        });
+        plan
+    };
+    let mut skipping = ignoring();
+    skipping.step("skip", |_| end_with(10, StepError::skip_lane("no"))).needs_nothing();
+    let (cancelled, aborted) = (ignoring().lanes(1), ignoring().lanes(1));
+    for run in [skipping.lanes(1), cancelled.cancel_on(after(10)), aborted.abort_on(after(10))] {
+        let ran = run.go();
+        assert_eq!(ran.statuses(), "failed, failed");
+        assert_eq!(ran.first().step("kids").unwrap().status(), Status::Failed);
+        assert_eq!(ran.failure().unwrap().name(), "work");
+    }
+}
+
+#[test]
 fn a_child_does_not_take_the_name_of_a_top_level_lane() {
     let lookalike = child(|_| pass(0)).build().unwrap();
     let run = parent_of(|| child(|_| pass(0)).lanes(1)).lanes(1);

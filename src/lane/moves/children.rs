@@ -115,6 +115,16 @@ pub(super) fn ended(
     lane.later(Todo::Reply(reply, error));
 }
 
+/// A live attempt has been cancelled, so it will never return the failure of a child that has
+/// already ended.
+pub(super) fn attempt_cancelled(lane: &mut Lane, job: JobRef, attempt: Attempt) {
+    let Some(children) = lane.children_of(attempt.id) else { return };
+    if let Some(error) = children.error().filter(|error| error.first.is_some()).cloned() {
+        let (is_fatal, now) = (children.has_failed_cleanup(), lane.run().now());
+        failed_late(lane, job, attempt, error.into_step_error(), is_fatal, now);
+    }
+}
+
 /// A child has failed, and its attempt had failed or been cancelled before it could hear of that.
 /// `is_fatal` says that a cleanup failed.
 fn failed_late(

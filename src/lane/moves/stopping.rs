@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use super::{cleanups, failing, records, retries, snapshots};
+use super::{children, cleanups, failing, records, retries, snapshots};
 use crate::cx::{Attempt, Mail, Scope, ScopeId};
 use crate::error::{Class, StepError, StepResult};
 use crate::lane::call::Call;
@@ -68,6 +68,7 @@ pub(super) fn cancel(lane: &mut Lane, key: JobKey) {
     let Some(job) = lane.jobs.get_mut(key).filter(|job| job.stage() != JobStage::Cancelled) else {
         return;
     };
+    let was_live = job.is_live();
     job.set_stage(JobStage::Cancelled);
     job.scope().inspect(|scope| lane.shared.cancel(scope));
     if let Some(scope) = job.background() {
@@ -87,6 +88,9 @@ pub(super) fn cancel(lane: &mut Lane, key: JobKey) {
     match running.and_then(|step| lane.def(step).grace()) {
         Some(grace) => lane.jobs.set_deadline(key, lane.shared.run().now() + grace),
         None => lane.later(Todo::DropJob(JobRef(key, id))),
+    }
+    if let Some(attempt) = attempt.filter(|_| was_live) {
+        children::attempt_cancelled(lane, JobRef(key, id), attempt);
     }
 }
 
@@ -222,15 +226,18 @@ pub(in crate::lane) fn abort(lane: &mut Lane, can_wait: bool) {
     lane.halt(Halt::Hard);
     lane.shared.cancel_attempts(lane.jobs.next_id());
     lane.rare().children.calls().for_each(|call| call.stop(StopLevel::Abort, StopCause::Aborted));
-    for JobRef(key, _) in
+    for job_ref @ JobRef(key, _) in
         lane.jobs.select(|job| !(can_wait && job.is_of_guests())).into_iter().rev()
     {
         let Some(job) = lane.jobs.get_mut(key) else { continue };
+        let live_attempt = job.attempt().filter(|_| job.is_live());
         job.set_stage(JobStage::Cancelled);
         if let JobKind::Hook(scope) = job.kind() {
             let by = lane.shared.actor(scope);
             let error = StepError::new(StopCause::Aborted.to_string(), Class::default());
             snapshots::hook_failed(lane, by, error, Some(FailureKind::Cancelled));
+        } else if let Some(attempt) = live_attempt {
+            children::attempt_cancelled(lane, job_ref, attempt);
         }
         lane.call(Call::DropJob(key));
     }

@@ -66,13 +66,7 @@ pub fn holds<'a>(case: &Case<'a>) -> Vec<Hold<'a>> {
             let retried = lane.retry_of(call).is_some();
             let until = call.ended().max(failed_until).max(if retried { undone } else { 0 });
             let latest = match lane.may_retry(call) {
-                // Its retry was given up, so the hold ends with the lane's steps.
-                true if !retried => lane
-                    .calls
-                    .iter()
-                    .filter(|it| it.is_attempt() && it.lane_attempt == call.lane_attempt)
-                    .map(|it| it.dropped)
-                    .fold(undone, Moment::max),
+                true if !retried => end_of_steps(lane, call, undone),
                 true => undone,
                 false => call.dropped,
             };
@@ -101,6 +95,15 @@ pub fn holds<'a>(case: &Case<'a>) -> Vec<Hold<'a>> {
         }
     }
     holds
+}
+
+/// The hold of an attempt whose retry was given up ends with the lane's steps. Those wait for any
+/// cleanup that is then undoing another attempt.
+fn end_of_steps(lane: &Lane<'_>, attempt: &Call, undone: Moment) -> Moment {
+    let calls = || lane.calls.iter().filter(|it| it.lane_attempt == attempt.lane_attempt);
+    let end = calls().filter(|it| it.is_attempt()).map(|it| it.dropped).fold(undone, Moment::max);
+    let undoing = calls().filter(|it| it.is_cleanup() && it.began < end);
+    undoing.map(|it| it.ended()).fold(end, Moment::max)
 }
 
 /// The end of the snapshots that follow one another from that moment's time on.
