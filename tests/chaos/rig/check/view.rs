@@ -400,12 +400,17 @@ impl<'a> Fail<'a> {
 
     /// Whether it is the panic of a call that had already timed out or been told to stop.
     pub fn is_late(&self, lane: &Lane<'_>) -> bool {
-        match self.cause {
-            Cause::Outcome(call) | Cause::CallDrop(call) => {
-                call.timely_outcome().is_none() || lane.failures.iter().any(|it| it.overran(call))
+        let call = match self.cause {
+            Cause::Outcome(call) | Cause::CallDrop(call) => Some(call),
+            // An output that is dropped because its step panicked as it gave it.
+            Cause::ItemDrop(item) if self.report.origin() == Origin::Step => {
+                lane.lineage(item.by).next()
             }
-            _ => false,
-        }
+            _ => None,
+        };
+        call.is_some_and(|call| {
+            call.timely_outcome().is_none() || lane.failures.iter().any(|it| it.overran(call))
+        })
     }
 
     pub fn overran(&self, call: &Call) -> bool {
