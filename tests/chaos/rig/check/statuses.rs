@@ -88,6 +88,8 @@ fn lane_statuses(case: &Case<'_>, lane: &Lane<'_>) -> Vec<Status> {
             && fail.report.by().lane_attempt() == round
             && lane.step_retry(fail.report).is_none()
     });
+    // A step that is out of time for its own retries leaves the retry to its lane.
+    let due_a_retry = due_a_retry || report.steps().any(|step| step.status() == Status::Failed);
     let abandoned = report.cleanups().iter().any(|it| it.status() == CleanupStatus::Abandoned);
     let mut allowed = Vec::new();
     if done && !due_a_retry && !abandoned {
