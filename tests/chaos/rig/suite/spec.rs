@@ -41,6 +41,17 @@ pub struct RunSpec {
     pub monitor: Option<(usize, bool)>,
 }
 
+impl RunSpec {
+    /// How many lanes are in the first wave. The rest are the second.
+    pub fn first_wave(&self) -> usize {
+        match self.waves.first() {
+            Some(Wave::Lanes(lanes)) => *lanes,
+            Some(_) => self.lanes.div_ceil(2),
+            None => self.lanes,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct PlanSpec {
     pub steps: Vec<StepSpec>,

@@ -1,7 +1,5 @@
 //! What comes before what, by the trace alone.
 
-use laneway::Wave;
-
 use crate::rig::check::Checked;
 use crate::rig::suite::spec::Suite;
 use crate::rig::suite::trace::{Row, Span, Trace, What};
@@ -151,11 +149,7 @@ fn admission(trace: &Trace, run: usize) -> Checked {
         Some((lane, spans.clone().map(|it| it.start).min()?, spans.map(|it| it.end).max()?))
     };
     let lanes: Vec<_> = (0..spec.lanes).filter_map(extent).collect();
-    let first_wave = match spec.waves.first() {
-        Some(Wave::Lanes(lanes)) => *lanes,
-        Some(_) => spec.lanes.div_ceil(2),
-        None => spec.lanes,
-    };
+    let first_wave = spec.first_wave();
     for &(lane, start, _) in &lanes {
         let running = lanes.iter().filter(|&&(_, from, to)| (from..to).contains(&start)).count();
         require!(

@@ -75,6 +75,7 @@ pub fn check(suite: &Suite, trace: &Trace, report: &Report) -> Checked {
     }
     faults(trace, &rows)?;
     families(trace, &rows)?;
+    waves(trace, &rows)?;
     rows.all().try_for_each(|row| steps(suite, trace, row, report))?;
     setup(suite, trace, &rows)
 }
@@ -89,6 +90,24 @@ fn faults(trace: &Trace, rows: &Rows<'_>) -> Checked {
         let is_told =
             row.failures().any(tells) || row.notes().iter().any(|it| it.text().contains(&name));
         require!(!span.raised || is_told, "every fault is reported", "#{number}");
+    }
+    Ok(())
+}
+
+fn waves(trace: &Trace, rows: &Rows<'_>) -> Checked {
+    for (number, run) in trace.runs.iter().enumerate() {
+        let lanes =
+            trace.spans.iter().filter(|it| it.run == number).filter_map(|it| match it.row {
+                Row::Lane(lane) => Some((lane < run.spec.first_wave(), &it.lane)),
+                _ => None,
+            });
+        let (first, second): (Vec<_>, Vec<_>) = lanes.partition(|&(is_first, _)| is_first);
+        let has_failed = |lane| rows.find(lane).is_some_and(|row| row.status() == Status::Failed);
+        require!(
+            second.is_empty() || !first.iter().any(|&(_, lane)| has_failed(lane)),
+            "no wave follows a failed one",
+            "in run {number}"
+        );
     }
     Ok(())
 }
