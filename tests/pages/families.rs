@@ -125,11 +125,13 @@ async fn a_grandchild_that_a_retry_superseded_stays_with_its_parent_after_a_reru
     let first = run(true).await;
     let second = run(false).rerun(&first).await;
     let page = Browser::showing(&first.with_rerun(second).unwrap());
-    let parents = "JSON.parse(document.getElementById('data').textContent).lanes
-        .flatMap(({ name, above }, _, all) =>
-            name.includes('nodes') ? [all.find(({ row }) => row === above)?.name] : [])
-        .sort()";
-    assert_eq!(page.eval(parents), json!(["1/pools/1", "1/pools/1", "1/pools/2", "1/pools/2"]));
+    page.press(&["/", "nodes/1"].concat());
+    for pool in ["1/pools/1", "1/pools/2"] {
+        for node in ["nodes/1", "nodes/1 #2"] {
+            page.click(&format!("{} .label", row(&format!("node/{pool}/{node}"))));
+            page.sees("#panel", &format!("{pool}, from its step 'nodes'"));
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]
