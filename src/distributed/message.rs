@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::journal::Registration;
 use crate::redact::Secrets;
-use crate::report::{Digest, Failure, Nanos, StopCause, Verdict};
+use crate::report::{Checksum, Failure, Nanos, StopCause, Verdict};
 use crate::runtime::{LockShare, StopLevel};
 use crate::shape::StepIndex;
 
@@ -122,12 +122,12 @@ pub(crate) struct BarrierGroup {
 /// What every process must have alike.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Digests {
-    pub(crate) lanes: Digest,
-    pub(crate) order: Digest,
-    pub(crate) steps: Digest,
+    pub(crate) lanes: Checksum,
+    pub(crate) order: Checksum,
+    pub(crate) steps: Checksum,
     /// The setup and the run's monitors.
-    pub(crate) checks: Digest,
-    pub(crate) options: Digest,
+    pub(crate) checks: Checksum,
+    pub(crate) options: Checksum,
 }
 
 impl Layout {
@@ -137,7 +137,7 @@ impl Layout {
 
     /// How it differs from the `first` one, as what this process "has".
     pub(super) fn difference(&self, first: &Self) -> Option<String> {
-        let differs = |part: fn(&Digests) -> &Digest| part(&self.digests) != part(&first.digests);
+        let differs = |part: fn(&Digests) -> &Checksum| part(&self.digests) != part(&first.digests);
         Some(if self.lanes() != first.lanes() {
             format!("another number of lanes, {} against {}", self.lanes(), first.lanes())
         } else if differs(|it| &it.lanes) {

@@ -62,7 +62,7 @@ pub(crate) use rerun::apply_reruns;
 pub(crate) use role::Role;
 pub(crate) use run::Header;
 pub use run::Report;
-pub(crate) use selection::{Accepted, Digest, PlanDigest, Selection, Shard};
+pub(crate) use selection::{Accepted, Checksum, PlanDigest, Selection, Shard};
 pub use snapshot::Snapshot;
 pub use status::{Status, StopCause, Verdict};
 pub(crate) use step::StepRecord;

@@ -9,7 +9,7 @@ use super::lane::LaneReport;
 use super::merge::MergeError;
 use super::processes::join_processes;
 use super::run::Report;
-use super::selection::{Digest, PlanDigest, by_plan};
+use super::selection::{Checksum, PlanDigest, by_plan};
 use super::status::{Status, Verdict};
 use crate::text::{Count, Number};
 
@@ -295,7 +295,7 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
     }
     let has_changed = |lanes: &&[LaneReport]| {
         let outline = &lanes[0].id.outline;
-        steps.get(&*outline.plan).is_some_and(|now| !now.contains(&Digest::of_steps(outline)))
+        steps.get(&*outline.plan).is_some_and(|now| !now.contains(&Checksum::of_steps(outline)))
     };
     let mut outdated = by_plan(&first.lanes).filter(has_changed).flatten().map(LaneReport::id);
     match outdated.find(|id| !listed.contains(id)) {

@@ -31,7 +31,7 @@ pub(crate) struct Selection {
     pub(crate) accepted: Option<Accepted>,
     /// Which shard has which lane, unless the hash decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) split: Option<Digest>,
+    pub(crate) split: Option<Checksum>,
     /// Why a rerun took lanes that had passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rerun_reason: Option<String>,
@@ -62,9 +62,9 @@ pub(crate) struct Shard {
 /// It is text, because tools that read JSON numbers as floats would round it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Digest(String);
+pub(crate) struct Checksum(String);
 
-impl Digest {
+impl Checksum {
     fn of_hashes(hashes: impl Iterator<Item = u64>) -> Self {
         Self(format!("{:016x}", hashes.fold(0, u64::wrapping_add)))
     }
@@ -89,15 +89,15 @@ impl Digest {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Accepted {
     pub(crate) count: usize,
-    pub(crate) lanes: Digest,
+    pub(crate) lanes: Checksum,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PlanDigest {
     pub(super) plan: Arc<str>,
-    pub(super) lanes: Digest,
+    pub(super) lanes: Checksum,
     /// More than one only if different plans have this name.
-    pub(super) steps: BTreeSet<Digest>,
+    pub(super) steps: BTreeSet<Checksum>,
 }
 
 impl PlanDigest {
@@ -109,8 +109,8 @@ impl PlanDigest {
         }
         let digest = |(plan, batches): (&Arc<str>, Vec<&[LaneReport]>)| Self {
             plan: plan.clone(),
-            lanes: Digest::of_lanes(batches.iter().copied().flatten().map(|lane| (&lane.id, 0))),
-            steps: batches.iter().map(|batch| Digest::of_steps(&batch[0].id.outline)).collect(),
+            lanes: Checksum::of_lanes(batches.iter().copied().flatten().map(|lane| (&lane.id, 0))),
+            steps: batches.iter().map(|batch| Checksum::of_steps(&batch[0].id.outline)).collect(),
         };
         plans.into_iter().map(digest).collect()
     }

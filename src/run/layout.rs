@@ -6,7 +6,7 @@ use super::builder::Run;
 use super::waves::each_wave;
 use crate::distributed::{BarrierGroup, Digests, Layout, Temporal};
 use crate::plan::{Compiled, StepBody};
-use crate::report::{Digest, LaneReport, Report};
+use crate::report::{Checksum, LaneReport, Report};
 use crate::runtime::Stop;
 
 /// `batches` are the report's lanes in runs of one plan: its position, the plan, and how many.
@@ -42,11 +42,11 @@ pub(super) fn layout<'a>(
         .map(|row| (row.id.name(), row.id.outline.names()));
     let ids = || report.lanes.iter().map(LaneReport::id);
     let digests = Digests {
-        lanes: Digest::of_lanes(ids().map(|id| (id, 0))),
-        order: Digest::of_lanes(ids().zip(0..)),
-        steps: Digest::of(&steps),
-        checks: Digest::of(&checks.collect::<Vec<_>>()),
-        options: Digest::of(&options),
+        lanes: Checksum::of_lanes(ids().map(|id| (id, 0))),
+        order: Checksum::of_lanes(ids().zip(0..)),
+        steps: Checksum::of(&steps),
+        checks: Checksum::of(&checks.collect::<Vec<_>>()),
+        options: Checksum::of(&options),
     };
     Layout { waves, barrier_groups, concurrency, max_failures, digests }
 }

@@ -5,7 +5,7 @@ use super::refusal::refusal;
 use super::split::Split;
 use crate::error::StepResult;
 use crate::guard;
-use crate::report::{Accepted, Digest, LaneId, LaneReport, PlanDigest, Selection, Shard};
+use crate::report::{Accepted, Checksum, LaneId, LaneReport, PlanDigest, Selection, Shard};
 use crate::text::Count;
 
 type Filter = Box<dyn Fn(&LaneId) -> bool + Send>;
@@ -118,7 +118,7 @@ impl Selector {
         let ids = || lanes.iter().map(LaneReport::id);
         let shards = self.split.assign(lanes, of);
         if of > 1 && !matches!(self.split, Split::Hash) {
-            selection.split = Some(Digest::of_lanes(ids().zip(shards.iter().copied())));
+            selection.split = Some(Checksum::of_lanes(ids().zip(shards.iter().copied())));
         }
         // Its own lanes come first, for a filter that keeps count.
         let mut accepted = vec![false; lanes.len()];
@@ -138,7 +138,7 @@ impl Selector {
             let kept =
                 ids().zip(&accepted).filter(|(_, accepted)| **accepted).map(|(id, _)| (id, 0));
             selection.accepted =
-                Some(Accepted { count: kept.clone().count(), lanes: Digest::of_lanes(kept) });
+                Some(Accepted { count: kept.clone().count(), lanes: Checksum::of_lanes(kept) });
         }
         Ok(accepted.into_iter().zip(shards).map(|(kept, shard)| kept && shard == index).collect())
     }
