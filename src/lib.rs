@@ -60,6 +60,7 @@ mod runtime;
 mod shape;
 mod sweep;
 mod text;
+mod unchecked;
 #[cfg(any(feature = "harness", feature = "temporal"))]
 mod variables;
 mod wait;

@@ -100,3 +100,6 @@ impl Default for Limits {
         Self::new()
     }
 }
+
+/// How long a step's attempt, a test's builder or a listing of lanes may take if no limit is set.
+pub(crate) const DEFAULT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3600);

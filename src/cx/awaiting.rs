@@ -12,6 +12,8 @@ pub(crate) struct Awaiting<'a> {
     ticket: Option<Ticket>,
     activity: Option<u32>,
     status: Status,
+    /// Whether it keeps the default timeout of its scope from running.
+    stops_clock: bool,
 }
 
 impl<'a> Awaiting<'a> {
@@ -21,10 +23,18 @@ impl<'a> Awaiting<'a> {
         awaited: Arc<dyn Awaited>,
         detail: &str,
     ) -> Self {
-        let ticket = cx.lane().with(|parts| parts.awaited.begin(cx.scope().id(), awaited));
+        let (scope, now) = (cx.scope().id(), cx.run().now());
+        // A task may wait on a clone of the step's context, while the step itself hangs.
+        let stops_clock = awaited.is_bounded() && cx.lane().polled() == scope;
+        let ticket = cx.lane().with(|parts| {
+            if stops_clock {
+                parts.awaited.stopwatch(scope).start(now);
+            }
+            parts.awaited.begin(scope, awaited)
+        });
         let detail = cx.run().note_text(&detail).into();
         let activity = cx.recorder().begin_activity(kind, cx.actor(), cx.run().now(), Some(detail));
-        Self { cx, ticket, activity, status: Status::Cancelled }
+        Self { cx, ticket, activity, status: Status::Cancelled, stops_clock }
     }
 
     pub(crate) fn saw(&self, detail: &str) {
@@ -40,7 +50,12 @@ impl<'a> Awaiting<'a> {
 
 impl Drop for Awaiting<'_> {
     fn drop(&mut self) {
-        self.cx.lane().if_any(|parts| parts.awaited.end(self.ticket?));
+        self.cx.lane().if_any(|parts| {
+            if self.stops_clock {
+                parts.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now());
+            }
+            parts.awaited.end(self.ticket?)
+        });
         self.cx.recorder().end_activity(self.activity, self.status, self.cx.run().now());
     }
 }

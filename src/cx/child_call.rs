@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt;
 use std::panic::Location;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::{Class, StepError};
 use crate::report::{Failure, StopCause};
@@ -13,11 +13,13 @@ pub(crate) struct ChildCall {
     run: Arc<RunState>,
     /// Opens when the future is first polled, or when the call is stopped before that.
     begun: Latch,
+    /// Whether any of its lanes passed, once they have ended. Unset if it had none.
+    has_passed_lane: OnceLock<bool>,
 }
 
 impl ChildCall {
     pub(crate) fn new(run: Arc<RunState>) -> Arc<Self> {
-        Arc::new(Self { run, begun: Latch::default() })
+        Arc::new(Self { run, begun: Latch::default(), has_passed_lane: OnceLock::new() })
     }
 
     pub(crate) fn run(&self) -> &Arc<RunState> {
@@ -26,6 +28,10 @@ impl ChildCall {
 
     pub(crate) fn begun(&self) -> &Latch {
         &self.begun
+    }
+
+    pub(crate) fn has_passed_lane(&self) -> &OnceLock<bool> {
+        &self.has_passed_lane
     }
 
     /// Has each running child take a snapshot, for a failure outside them.

@@ -19,6 +19,8 @@ pub(crate) struct HostState {
     attempt: Option<Attempt>,
     has_plan_hooks: bool,
     has_attempts_left: bool,
+    /// Whether a time limit that the user set covers the guests.
+    is_limited: bool,
     has_failed_guest: AtomicBool,
     has_failed_cleanup: AtomicBool,
     has_withholding_guest: AtomicBool,
@@ -52,6 +54,7 @@ impl HostState {
         attempt: Option<Attempt>,
         has_plan_hooks: bool,
         has_attempts_left: bool,
+        is_limited: bool,
     ) -> Arc<Self> {
         let [has_failed_guest, has_failed_cleanup, has_withholding_guest, were_hooks_asked] =
             Default::default();
@@ -59,6 +62,7 @@ impl HostState {
             attempt,
             has_plan_hooks,
             has_attempts_left,
+            is_limited,
             has_failed_guest,
             has_failed_cleanup,
             has_withholding_guest,
@@ -75,6 +79,10 @@ impl HostState {
     /// Whether a guest's failure may yet be undone by a retry of this lane or its step.
     pub(crate) fn may_retry(&self) -> bool {
         self.has_attempts_left && !self.has_failed_cleanup()
+    }
+
+    pub(crate) fn is_limited(&self) -> bool {
+        self.is_limited
     }
 
     pub(crate) fn note_failed_guest(&self) {

@@ -27,6 +27,7 @@ mod recorder;
 mod running_command;
 mod scope;
 mod shared;
+mod stand_in;
 mod task_control;
 mod work;
 

@@ -26,6 +26,10 @@ impl Output {
         self.0.is_none()
     }
 
+    pub(crate) fn is_false(&self) -> bool {
+        self.0.as_ref().and_then(|value| value.downcast_ref()) == Some(&false)
+    }
+
     /// `None` for `()`.
     pub(crate) fn into_value(self) -> Option<Arc<dyn Any + Send + Sync>> {
         self.0

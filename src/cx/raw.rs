@@ -96,6 +96,14 @@ impl RawCx {
         }
     }
 
+    /// Fails the lane for good, whatever the code that has this context goes on to return. If the
+    /// lane has ended, the run fails instead.
+    pub(crate) fn fail(&self, error: StepError) {
+        if let Some(unread) = self.lane.try_post(Mail::Fail(self.scope.clone(), error)) {
+            self.recorder().lose_mail(unread);
+        }
+    }
+
     /// What to tell code whose wait was ended by cancellation.
     pub(crate) fn cancellation_hint(&self) -> String {
         format!(

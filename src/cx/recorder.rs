@@ -6,7 +6,9 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use super::parts::entries::LaneEntries;
+use super::parts::mail::Mail;
 use super::shared::LaneShared;
+use crate::error::StepError;
 use crate::report::{
     Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, Nanos, Note, Status, StepChange,
 };
@@ -117,7 +119,12 @@ impl<'a> Recorder<'a> {
     ) -> Option<u32> {
         let activity =
             Activity { kind, by: by.clone(), start, end: None, status: Status::Unknown, detail };
-        self.add_capped(&by, activity)
+        // The verdict rests on the attempts, so none is left out.
+        if kind == ActivityKind::Attempt {
+            self.add(activity)
+        } else {
+            self.add_capped(&by, activity)
+        }
     }
 
     #[inline]
@@ -149,18 +156,29 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    /// Warns of a monitor or task that came too late to start.
-    pub(crate) fn lose_background(self, by: &Actor, declared: &'static Location<'static>) {
-        let problem = "started on a context that had ended, so it never ran";
-        self.0.run().warn(&format!("{by} of {}", self.0.id()), problem, declared);
+    /// Fails the run for mail that came after the lane had ended, if that leaves a check unmade.
+    pub(crate) fn lose_mail(self, mail: Mail) {
+        let (scope, error) = match mail {
+            Mail::Spawn(spawn) => (spawn.scope.clone(), spawn.too_late()),
+            Mail::Fail(scope, error) => (scope, error),
+            _ => return,
+        };
+        if scope.hook().is_none() {
+            let (by, id) = (self.0.actor(&scope), self.0.id());
+            self.0
+                .run()
+                .fail(error.context(format_args!("{by} of {id} came after that lane had ended")));
+        }
     }
 
-    /// Warns of a cleanup that came too late. By now the run may be over too, so stderr is told.
+    /// Fails the run for a cleanup that came too late. The run may be over too, so stderr is told.
     pub(crate) fn lose_cleanup(self, cleanup: &Actor, declared: &'static Location<'static>) {
         self.warn_lost(cleanup, "it was registered after its lane had ended");
-        let problem =
-            "registered after its lane had ended, so it never ran and something may be left";
-        self.0.run().warn(&format!("{cleanup} of {}", self.0.id()), problem, declared);
+        let message = format!(
+            "{cleanup} of {} was registered after its lane had ended, so it never ran and something may be left: register it before the step returns",
+            self.0.id()
+        );
+        self.0.run().fail(StepError::at(declared, message));
     }
 
     /// Names on stderr a cleanup that no report will tell of.

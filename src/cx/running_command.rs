@@ -144,6 +144,10 @@ impl Awaited for RunningCommand {
         Wording::from(doing).then(output)
     }
 
+    fn is_bounded(&self) -> bool {
+        false
+    }
+
     fn location(&self) -> Option<&'static Location<'static>> {
         Some(self.declared)
     }

@@ -42,6 +42,8 @@ pub(crate) struct Support {
     declared: &'static Location<'static>,
     owner: ScopeId,
     parent: ScopeId,
+    /// The step that it stems from.
+    step: Option<StepIndex>,
     shielded: bool,
     /// The hook that this is or came from, and the snapshot that this is part of.
     hook: Option<(Actor, Option<u32>)>,
@@ -58,6 +60,7 @@ impl Support {
             declared,
             owner,
             parent,
+            step: None,
             shielded: true,
             hook: None,
             control: None,
@@ -90,10 +93,11 @@ impl Scope {
         id: ScopeId,
         by: Actor,
         declared: &'static Location<'static>,
+        step: Option<StepIndex>,
         undoing: Option<Attempt>,
     ) -> Self {
         let owner = undoing.map_or(id, |attempt| attempt.id);
-        Self::Support(Arc::new(Support { owner, ..Support::new(id, by, declared) }))
+        Self::Support(Arc::new(Support { owner, step, ..Support::new(id, by, declared) }))
     }
 
     /// For a monitor or task. `from` is the scope that started it, and a run's monitor has none.
@@ -107,6 +111,7 @@ impl Scope {
         Self::Support(Arc::new(Support {
             owner: from.map_or(id, Self::owner),
             parent: from.map_or(id, Self::parent),
+            step: from.and_then(Self::step),
             shielded: from.is_some_and(Self::is_shielded),
             hook: from.and_then(|from| from.support()?.hook.clone()),
             control: Some(control),
@@ -128,6 +133,14 @@ impl Scope {
         match self {
             Self::Attempt(attempt) => Some(*attempt),
             Self::Support(_) => None,
+        }
+    }
+
+    /// The step that this is an attempt of, or stems from.
+    pub(crate) fn step(&self) -> Option<StepIndex> {
+        match self {
+            Self::Attempt(attempt) => Some(attempt.step),
+            Self::Support(support) => support.step,
         }
     }
 

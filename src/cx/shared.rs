@@ -7,7 +7,7 @@
 
 use std::any::Any;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
 use smol_str::SmolStr;
@@ -68,6 +68,11 @@ pub(crate) struct LaneShared {
     units: UnitOutputs,
     /// Every attempt with a lower id is cancelled.
     cancelled_below: AtomicU64,
+    next_id: AtomicU64,
+    /// The job that the lane polled last.
+    polled: AtomicU64,
+    /// Whether a lane within this one, which might have read its outputs, left a step out.
+    lacks_reader: AtomicBool,
     parts: Mutex<Option<Box<SharedParts>>>,
 }
 
@@ -81,6 +86,9 @@ impl LaneShared {
             units: UnitOutputs::new(identity.id.outline.steps.len()),
             identity,
             cancelled_below: AtomicU64::new(0),
+            next_id: AtomicU64::new(0),
+            polled: AtomicU64::new(0),
+            lacks_reader: AtomicBool::new(false),
             parts: Mutex::new(None),
         })
     }
@@ -116,6 +124,32 @@ impl LaneShared {
     /// Notes that it has failed for good, or is sure to, and says whether that is news.
     pub(crate) fn note_failed(&self) -> bool {
         self.flags.fetch_or(HAS_FAILED, SeqCst) & HAS_FAILED == 0
+    }
+
+    /// The id for a new job or scope.
+    pub(crate) fn new_id(&self) -> ScopeId {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    /// Every id so far is less than this.
+    pub(crate) fn next_id(&self) -> ScopeId {
+        self.next_id.load(Relaxed)
+    }
+
+    pub(crate) fn set_polled(&self, job: ScopeId) {
+        self.polled.store(job, Relaxed);
+    }
+
+    pub(crate) fn polled(&self) -> ScopeId {
+        self.polled.load(Relaxed)
+    }
+
+    pub(crate) fn note_missing_reader(&self) {
+        self.lacks_reader.store(true, SeqCst);
+    }
+
+    pub(crate) fn lacks_reader(&self) -> bool {
+        self.lacks_reader.load(SeqCst)
     }
 
     pub(crate) fn note_run_called(&self) {
@@ -233,16 +267,30 @@ impl LaneShared {
 /// Mail.
 impl LaneShared {
     pub(crate) fn post(&self, mail: Mail) {
+        drop(self.try_post(mail));
+    }
+
+    /// Gives the mail back if the lane has ended.
+    pub(crate) fn try_post(&self, mail: Mail) -> Option<Mail> {
+        let mut mail = Some(mail);
         self.with(|parts| {
-            parts.mail.push(mail);
+            parts.mail.extend(mail.take());
             self.flags.fetch_or(HAS_MAIL, SeqCst);
         });
         self.row().wake();
+        mail
     }
 
     #[inline]
     pub(crate) fn has_mail(&self) -> bool {
         self.flags.load(Acquire) & HAS_MAIL != 0
+    }
+
+    /// Whether any tells of a failure, which came before whatever the lane has in hand.
+    pub(crate) fn has_urgent_mail(&self) -> bool {
+        let is_urgent =
+            |mail: &Mail| matches!(mail, Mail::Breach(..) | Mail::Fail(..) | Mail::MonitorEnded(_));
+        self.if_any(|parts| parts.mail.iter().any(is_urgent))
     }
 
     pub(crate) fn take_mail(&self) -> Vec<Mail> {
@@ -280,10 +328,10 @@ impl LaneShared {
         }
     }
 
-    /// Cancels every attempt that has started so far, `next` being the id of the next scope.
+    /// Cancels every attempt that has started so far.
     #[inline]
-    pub(crate) fn cancel_attempts(&self, next: ScopeId) {
-        self.cancelled_below.store(next, SeqCst);
+    pub(crate) fn cancel_attempts(&self) {
+        self.cancelled_below.store(self.next_id(), SeqCst);
         if let Some(latches) = self.if_any(|parts| parts.cancellations.take_latches()) {
             latches.values().for_each(|latch| latch.open());
         }

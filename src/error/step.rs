@@ -91,7 +91,7 @@ pub(crate) enum Skip {
 }
 
 /// A place in the user's source.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SourceLine {
     pub(crate) file: Cow<'static, str>,
     pub(crate) line: u32,
@@ -132,7 +132,8 @@ impl StepError {
         Self::skip(Skip::Step, reason.into())
     }
 
-    /// Ends the whole lane as skipped. Its cleanups still run.
+    /// Ends the whole lane as skipped. No more steps start, but those under way finish, and a
+    /// failure of theirs still fails it. Its cleanups still run.
     #[track_caller]
     pub fn skip_lane(reason: impl Into<String>) -> Self {
         Self::skip(Skip::Lane, reason.into())

@@ -85,12 +85,14 @@ pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
             FAILED
         })
     }
+    // A sweep has the kinds of all the tests.
+    let kinds: Vec<_> = sweep::stand_in(&tests).kinds.names().collect();
     line.order(&mut tests);
     let (arguments, file) = (line.arguments(&tests), Location::caller().file());
     let to_run = tests.iter().filter(|test| is_to_run(&arguments, test));
     let to_run: Vec<_> = to_run.map(|test| test.name.clone()).collect();
     // Started by the first test, so that listing tests starts nothing.
-    let suite = LazyLock::new(move || Suite::start(file, &to_run));
+    let suite = LazyLock::new(move || Suite::start(file, &to_run, kinds));
     let runner = TestRunner::new(tests, line.fail_fast, Box::new(move |test| suite.run(test)));
     process::exit(if runner.run_all(arguments) { 0 } else { FAILED })
 }

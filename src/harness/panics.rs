@@ -4,8 +4,10 @@ use std::cell::RefCell;
 use std::panic::{self, PanicHookInfo};
 use std::sync::{Arc, Mutex, Once, Weak};
 
+use crate::error::{Class, SourceLine, StepError};
 use crate::guard::{self, lock};
 use crate::redact::{install_panic_hook, mask_for_all};
+use crate::runtime::RunState;
 use crate::text::{Number, bounded};
 
 /// The logs of the tests that are running.
@@ -21,7 +23,7 @@ thread_local! {
 pub(super) struct PanicLog(Mutex<Vec<UncaughtPanic>>);
 
 struct UncaughtPanic {
-    line: String,
+    line: Option<SourceLine>,
     /// What the first one there said.
     message: String,
     times: usize,
@@ -56,19 +58,24 @@ impl PanicLog {
         move || OWNER.set(Some(log.clone()))
     }
 
-    pub(super) fn warnings(&self) -> Vec<String> {
-        let describe = |panic: &UncaughtPanic| {
-            let UncaughtPanic { line, message, .. } = panic;
-            let whose = if panic.is_unattributed { ", perhaps another test's," } else { "" };
-            let often = match panic.times {
-                1 => String::new(),
-                times => format!(" {} times", Number(times)),
-            };
-            format!(
-                "a thread or task{whose} panicked{often} outside any step: {message} (at {line})"
-            )
-        };
-        lock(&self.0).iter().map(describe).collect()
+    /// Fails `run` for each panic, or only warns of them if they `are_allowed`.
+    pub(super) fn add_to(&self, run: &RunState, are_allowed: bool) {
+        // Observers hear of a failure, and their own threads may panic.
+        let panics = std::mem::take(&mut *lock(&self.0));
+        for UncaughtPanic { line, message, times, is_unattributed } in panics {
+            let whose = if is_unattributed { ", perhaps another test's," } else { "" };
+            let often = if times > 1 { format!(" {} times", Number(times)) } else { String::new() };
+            let text =
+                format!("a thread or task{whose} panicked{often} outside any step: {message}");
+            let class = Class { line, panic: true, ..Class::default() };
+            match are_allowed {
+                true => run.warn_of(&format!("{:?}", StepError::new(text, class))),
+                false => run.fail(StepError::new(
+                    format!("{text}\nIf the test expects that, say so with `Test::allow_panics`."),
+                    class,
+                )),
+            }
+        }
     }
 }
 
@@ -77,7 +84,11 @@ fn note(info: &PanicHookInfo<'_>) {
     let owner = OWNER.try_with(|owner| owner.borrow().clone()).ok().flatten();
     let logs = owner.map_or_else(|| lock(&RUNNING).clone(), |owner| vec![owner]);
     let logs: Vec<_> = logs.iter().filter_map(Weak::upgrade).collect();
-    let line = info.location().map_or("an unknown line".to_owned(), ToString::to_string);
+    let line = info.location().map(|at| SourceLine {
+        file: at.file().to_owned().into(),
+        line: at.line(),
+        column: at.column(),
+    });
     for log in &logs {
         let mut panics = lock(&log.0);
         match panics.iter_mut().find(|known| known.line == line) {

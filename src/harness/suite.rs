@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
@@ -18,12 +18,14 @@ use super::signals::SignalCount;
 use super::stderr::say;
 use super::test::{BuildFn, Test};
 use super::unfinished::UnfinishedTests;
-use crate::error::StepResult;
+use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::Report;
 use crate::run::{Run, StrayRuns, refusal};
+use crate::text::Time;
+use tokio::time::timeout;
 
 /// How long a test's runtime is given for blocking tasks that outlive the run.
 pub(super) const SHUTDOWN: Duration = Duration::from_secs(2);
@@ -37,11 +39,15 @@ pub(super) struct Suite {
     /// Those of the environment, for what goes wrong while a run is built.
     secrets: Secrets,
     unfinished: Arc<UnfinishedTests>,
+    /// The kinds of resource that a sweep by this binary knows.
+    kinds: Vec<&'static str>,
+    /// A test that allows panics holds this alone, so that none of them is taken for another's.
+    turns: RwLock<()>,
 }
 
 impl Suite {
     /// Starts to listen for signals. `tests` are the names of those that are to run.
-    pub(super) fn start(file: &str, tests: &[String]) -> Self {
+    pub(super) fn start(file: &str, tests: &[String], kinds: Vec<&'static str>) -> Self {
         let (name, settings) = (folder::suite_name(file), EnvSettings::from_env());
         let root = settings.report_dir.clone().unwrap_or_else(root::default_root);
         let places = tests.iter().map(|test| TestFolder::new(&root, &name, test, &settings));
@@ -49,9 +55,9 @@ impl Suite {
         let stuck = unfinished.clone();
         let signals = SignalCount::listen(move || stuck.write_and_exit());
         let secrets = Secrets::default();
-        // Each run gives the same warnings.
+        // Each run tells of any that cannot be masked.
         secrets.add_from_environment();
-        Self { name, root, settings, signals, secrets, unfinished }
+        Self { name, root, settings, signals, secrets, unfinished, kinds, turns: RwLock::default() }
     }
 
     /// The error is what the runner prints for a failed test.
@@ -62,6 +68,8 @@ impl Suite {
             self.unfinished.finish(&place);
             return Err("a distributed test is not retried: see its first attempt".to_owned());
         }
+        let _alone = test.allows_panics.then(|| self.turns.write());
+        let _shared = (!test.allows_panics).then(|| self.turns.read());
         let report = self.report(test, &place);
         self.unfinished.finish(&place);
         conclude(&report?, &place)
@@ -119,15 +127,17 @@ impl Suite {
         let runtime = runtime(&panics, &strays)?;
         let program = env::current_exe().ok().map(|path| path.display().to_string());
         guard::install_hook();
-        let built = guard::catch(|| runtime.block_on(built(test.build, signals.clone())));
+        let built = guard::catch(|| {
+            runtime.block_on(built(test.build, test.build_timeout, signals.clone()))
+        });
         let report = built.flatten().and_then(|run| {
             let run = earlier.apply(self.settings.apply(run).renamed(&place.run), &self.settings);
             let run = run
                 .report_dir(&place.folder)
-                .swept_by(program, test.kinds.names().collect())
+                .swept_by(program, self.kinds.clone())
                 .html(place.page())
                 .junit(place.junit())
-                .warnings_from(move || panics.warnings())
+                .findings_from(move |run| panics.add_to(run, test.allows_panics))
                 .snapshot_on_cancel()
                 .cancel_on(signals.clone().first())
                 .abort_on(signals.clone().second());
@@ -152,13 +162,21 @@ pub(super) fn runtime(panics: &Arc<PanicLog>, strays: &StrayRuns) -> StepResult<
     built.map_err(|error| refusal(format!("cannot start a runtime: {error}")))
 }
 
-/// The builder's run, unless a signal comes first.
-async fn built(build: BuildFn, signals: SignalCount) -> StepResult<Run> {
+/// The builder's run, unless a signal or the limit comes first.
+async fn built(build: BuildFn, limit: Duration, signals: SignalCount) -> StepResult<Run> {
     // The signal is polled first, so a test that comes after one is not even built.
-    match select(pin!(signals.first()), build()).await {
-        Either::Left(_) => Err(refusal("interrupted before the run started".to_owned())),
-        Either::Right((run, _)) => run.map_err(|error| error.context("cannot build the run")),
-    }
+    let built = match select(pin!(signals.first()), pin!(timeout(limit, build()))).await {
+        Either::Left(_) => return Err(refusal("interrupted before the run started".to_owned())),
+        Either::Right((built, _)) => built,
+    };
+    let timed_out = |_| {
+        let message = format!(
+            "it timed out after {}; if it needs longer, set `Test::build_timeout`",
+            Time(limit)
+        );
+        StepError::new(message, Class { timeout: true, ..Class::default() })
+    };
+    built.map_err(timed_out).flatten().map_err(|error| error.context("cannot build the run"))
 }
 
 fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {

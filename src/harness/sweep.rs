@@ -42,7 +42,7 @@ pub(super) fn run(folder: &Path, kinds: Kinds) -> Result<(), String> {
     let run = settings
         .apply_to_sweep(Sweep::new(folder).with_kinds(kinds).run())
         .progress()
-        .warnings_from(move || panics.warnings())
+        .findings_from(move |run| panics.add_to(run, false))
         .cancel_on(signals.clone().first())
         .abort_on(signals.second());
     let report = runtime.block_on(async { run.await });

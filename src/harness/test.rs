@@ -6,8 +6,10 @@ use futures::future::LocalBoxFuture;
 
 use crate::cx::Resource;
 use crate::error::StepResult;
+use crate::limits::DEFAULT_TIMEOUT;
 use crate::run::Run;
 use crate::sweep::Kinds;
+use std::time::Duration;
 
 pub(super) type BuildFn = Box<dyn FnOnce() -> LocalBoxFuture<'static, StepResult<Run>> + Send>;
 
@@ -18,6 +20,8 @@ pub struct Test {
     pub(super) ignored: bool,
     pub(super) build: BuildFn,
     pub(super) kinds: Kinds,
+    pub(super) build_timeout: Duration,
+    pub(super) allows_panics: bool,
 }
 
 impl Test {
@@ -31,7 +35,14 @@ impl Test {
         Fut: Future<Output = StepResult<Run>> + 'static,
     {
         let build: BuildFn = Box::new(|| Box::pin(async { build().await }));
-        Self { name: name.into(), ignored: false, build, kinds: Kinds::default() }
+        Self {
+            name: name.into(),
+            ignored: false,
+            build,
+            kinds: Kinds::default(),
+            build_timeout: DEFAULT_TIMEOUT,
+            allows_panics: false,
+        }
     }
 
     /// Leaves it out unless ignored tests are asked for, as `#[ignore]` does.
@@ -40,8 +51,24 @@ impl Test {
         self
     }
 
+    /// Bounds the function that builds its run. The default is an hour, and [`Duration::MAX`] means no
+    /// limit.
+    pub fn build_timeout(mut self, limit: Duration) -> Self {
+        self.build_timeout = limit;
+        self
+    }
+
+    /// Says that threads or tasks are expected to panic. Each such panic is then a warning, where it
+    /// would otherwise fail the test. A panic in a step still fails its lane.
+    ///
+    /// A plain thread does not say which test started it, so this test runs alone in its process.
+    pub fn allow_panics(mut self) -> Self {
+        self.allows_panics = true;
+        self
+    }
+
     /// Names a kind of resource that its run gives to [`defer_removal`](crate::Cx::defer_removal).
-    /// Each call adds one, and a kind that is not named gets a warning.
+    /// Each call adds one. For a kind that no test of the binary names, `defer_removal` gives an error.
     ///
     /// With `LANEWAY_SWEEP=FOLDER`, the binary builds no test. It runs a [`Sweep`](crate::Sweep) of
     /// that folder, with the kinds of all its tests.

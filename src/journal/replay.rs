@@ -103,8 +103,8 @@ impl Replay {
             left_out.iter().for_each(|(list, count)| lane.detail_mut().drop_oldest(list, *count));
             if !finished && lane.attempts > 0 {
                 lane.end = report.duration;
-                lane.status =
-                    if lane.failure().is_some() { Status::Failed } else { Status::Unknown };
+                lane.status = Status::Unknown;
+                lane.judge();
                 let running = lane.steps.iter_mut().filter(|step| step.status == Status::Unknown);
                 running.for_each(|step| step.end = report.duration);
             }
@@ -185,11 +185,7 @@ fn step_named<'a>(
     let step = outline
         .position(name)
         .ok_or_else(|| format!("plan {:?} has no step {name:?}", outline.plan))?;
-    let position = step as usize;
-    if lane.steps.len() <= position {
-        lane.steps.resize(position + 1, StepRecord::NOT_RUN);
-    }
-    Ok((step, &mut lane.steps[position]))
+    Ok((step, lane.step_record_mut(step)))
 }
 
 fn put<E: Entry>(

@@ -3,7 +3,7 @@
 use smol_str::SmolStr;
 
 use super::decide::Recovery;
-use super::parts::job::JobKey;
+use super::parts::job::{JobKey, JobRef};
 use crate::cx::{Attempt, LaneHook, ScopeId, Start};
 use crate::error::Class;
 use crate::report::{Actor, Failure, Nanos};
@@ -51,6 +51,7 @@ pub(super) struct Fault {
 }
 
 pub(super) struct FailedStep {
+    pub(super) job: JobRef,
     pub(super) attempt: Attempt,
     pub(super) started: Nanos,
     /// The activity of its attempt or backoff, if it has one.

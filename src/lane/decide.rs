@@ -67,47 +67,56 @@ impl Decision {
         Self { sequel: Sequel::Final, halts: true, refusals: Vec::new() };
 }
 
-/// `accepts` gives the answer of a retry's `only_if`, or its panic. `known` gives the position of
-/// the step's known failure that matches.
+/// `accepts` gives the answer of a retry's `only_if`, and `known` the position of the step's known
+/// failure that matches. A panic of either makes the failure final.
 pub(super) fn decide(
     failure: &Failure,
     class: &Class,
     recovery: Recovery,
     situation: Situation<'_>,
     mut accepts: impl FnMut(&Retry) -> StepResult<bool>,
-    known: impl FnOnce() -> Option<usize>,
+    known: impl FnOnce() -> StepResult<Option<usize>>,
 ) -> Decision {
     if recovery == Recovery::None {
         return Decision::FINAL;
     }
     let mut refusals = Vec::new();
-    let mut delay_of = |budget: Option<RetryBudget<'_>>| {
-        let RetryBudget { retry, attempt, limit } = budget?;
-        if attempt >= retry.attempts || class.fatal || situation.is_cancelled {
-            return None;
+    let mut delay_of = |budget: Option<RetryBudget<'_>>| -> Result<_, String> {
+        let Some(RetryBudget { retry, attempt, limit }) = budget else { return Ok(None) };
+        let is_open = attempt < retry.attempts && !class.fatal && !situation.is_cancelled;
+        if !is_open || !accepts(retry).map_err(|panic| format!("only_if panicked: {panic:?}"))? {
+            return Ok(None);
         }
-        refusals.push(match accepts(retry) {
-            Ok(false) => return None,
-            Ok(true) => {
-                let hash = jitter_hash(failure, attempt, situation.seed);
-                let delay = retry.delay(attempt, class.delay, hash);
-                match limit.filter(|limit| failure.facts.at + delay >= limit.at()) {
-                    Some(limit) => {
-                        format!("the next attempt could not start before {limit} passed")
-                    }
-                    None => return Some(delay),
-                }
-            }
-            Err(panic) => format!("only_if panicked: {panic:?}"),
-        });
-        None
+        let delay =
+            retry.delay(attempt, class.delay, jitter_hash(failure, attempt, situation.seed));
+        let in_the_way = limit.filter(|limit| failure.facts.at + delay >= limit.at());
+        refusals.extend(
+            in_the_way
+                .map(|limit| format!("the next attempt could not start before {limit} passed")),
+        );
+        Ok(in_the_way.is_none().then_some(delay))
     };
-    let of_step = situation.step.filter(|_| recovery == Recovery::Step && !situation.is_halted);
-    let of_lane = situation.lane.filter(|_| !situation.has_failed);
-    let sequel = (delay_of(of_step).map(Sequel::RetryStep))
-        .or_else(|| (recovery == Recovery::Step).then(known).flatten().map(Sequel::Known))
-        .or_else(|| delay_of(of_lane).map(Sequel::RetryLane))
-        .unwrap_or(Sequel::Final);
+    let choose = || {
+        let is_of_step = recovery == Recovery::Step;
+        if let Some(delay) =
+            delay_of(situation.step.filter(|_| is_of_step && !situation.is_halted))?
+        {
+            return Ok(Sequel::RetryStep(delay));
+        }
+        let known = is_of_step.then(known).transpose();
+        if let Some(at) = known
+            .map_err(|panic| format!("the matcher of its known failure panicked: {panic:?}"))?
+            .flatten()
+        {
+            return Ok(Sequel::Known(at));
+        }
+        Ok(delay_of(situation.lane.filter(|_| !situation.has_failed))?
+            .map_or(Sequel::Final, Sequel::RetryLane))
+    };
+    let sequel = choose().unwrap_or_else(|panic| {
+        refusals.push(panic);
+        Sequel::Final
+    });
     let halts = matches!(sequel, Sequel::RetryLane(_) | Sequel::Final)
         && recovery != Recovery::LaneAfterSteps
         && !situation.keeps_going;
@@ -142,7 +151,7 @@ mod tests {
         let mut situation =
             Situation { step: budget(&step), lane: budget(&lane), ..Situation::default() };
         change(&mut situation);
-        decide(&Failure::sample(), &class, recovery, situation, accepts, || None)
+        decide(&Failure::sample(), &class, recovery, situation, accepts, || Ok(None))
     }
 
     fn plainly(recovery: Recovery, change: impl FnOnce(&mut Situation<'_>)) -> (Sequel, bool) {
@@ -176,7 +185,7 @@ mod tests {
             let situation =
                 Situation { step: budget(attempt), lane: budget(1), ..Situation::default() };
             let (failure, class) = (Failure::sample(), Class::default());
-            decide(&failure, &class, recovery, situation, |_| Ok(true), || Some(3)).sequel
+            decide(&failure, &class, recovery, situation, |_| Ok(true), || Ok(Some(3))).sequel
         };
         assert_eq!(sequel(Recovery::Step, 1), Sequel::RetryStep(SECOND));
         assert_eq!(sequel(Recovery::Step, 2), Sequel::Known(3));

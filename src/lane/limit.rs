@@ -12,6 +12,8 @@ pub(super) enum LimitKind {
     LaneRetries,
     Retries,
     Attempt,
+    /// That of an attempt which no other covers.
+    Default,
     Hook,
     Cleanup,
 }
@@ -70,6 +72,7 @@ impl fmt::Display for Limit {
             LimitKind::LaneRetries => "the lane's retry limit (within)",
             LimitKind::Retries => "the step's retry limit (within)",
             LimitKind::Attempt => "the step's timeout",
+            LimitKind::Default => "the default timeout",
             LimitKind::Hook => "the snapshot timeout",
             LimitKind::Cleanup => "the cleanup timeout",
         };

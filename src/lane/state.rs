@@ -19,7 +19,7 @@ use super::parts::snapshot::SnapshotState;
 use super::parts::soft::SoftFailures;
 use super::parts::span::LaneSpan;
 use super::parts::steps::LaneSteps;
-use super::parts::teardown::{Halt, Teardown};
+use super::parts::teardown::Teardown;
 use super::shared_plan::SharedPlan;
 use crate::cx::{LaneShared, Recorder, ScopeId};
 use crate::plan::{Settings, StepDef};
@@ -139,6 +139,17 @@ impl Lane {
         self.rare.take()
     }
 
+    /// Whether it has been skipped, and so starts no more steps.
+    pub(super) fn is_skipped(&self) -> bool {
+        self.rare_if_any().is_some_and(|rare| rare.outcome.skip_reason.is_some())
+    }
+
+    /// Whether no step is left to start, or to be retried.
+    pub(super) fn starts_no_more(&self) -> bool {
+        let is_retrying = || self.rare_if_any().is_some_and(|rare| rare.step_retries.is_any_due());
+        self.steps.are_done() || (self.is_skipped() && !is_retrying())
+    }
+
     /// How far it has got, if it is a setup.
     #[inline]
     pub(super) fn setup_stage(&self) -> Option<SetupStage> {
@@ -163,10 +174,10 @@ impl Lane {
     }
 
     /// Lets no more steps start. What is under way is stopped once no snapshot is.
-    pub(super) fn halt(&mut self, halt: Halt) {
+    pub(super) fn halt(&mut self) {
         // Only a lane that has its rare parts looks for a halt to carry out.
         self.rare();
-        self.teardown.ask_to_halt(halt);
+        self.teardown.ask_to_halt();
         self.steps.set_deadline(Nanos::NEVER);
     }
 }

@@ -1,14 +1,14 @@
 //! Handing events to the journal and to observers.
 
-use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError, RwLock};
 
 use super::sweeping::Sweeping;
 use crate::error::StepError;
 use crate::guard;
 use crate::journal::Journal;
-use crate::redact::mask_for_all;
+
 use crate::report::{Event, EventKind, LaneReport, Nanos, RowKind};
-use crate::text::bounded;
 
 pub(crate) type Observer = Box<dyn Fn(&Event) + Send + Sync>;
 
@@ -19,7 +19,9 @@ pub(crate) struct Sinks {
     pub(crate) journal: Option<Journal>,
     pub(crate) sweeping: Sweeping,
     observers: RwLock<Vec<Observer>>,
-    panic: OnceLock<String>,
+    /// The first panic of an observer, until the run takes it.
+    panic: Mutex<Option<StepError>>,
+    has_panicked: AtomicBool,
     stopped_at: Mutex<Option<Nanos>>,
 }
 
@@ -36,7 +38,8 @@ impl Sinks {
             journal,
             sweeping,
             observers: RwLock::new(observers),
-            panic: OnceLock::new(),
+            panic: Mutex::default(),
+            has_panicked: AtomicBool::new(false),
             stopped_at: Mutex::default(),
         }
     }
@@ -55,7 +58,7 @@ impl Sinks {
         }
         for observer in &*self.observers.read().unwrap_or_else(PoisonError::into_inner) {
             if let Err(panic) = guard::catch(|| observer(event)) {
-                self.panicked(&panic);
+                self.panicked(panic);
             }
         }
     }
@@ -93,9 +96,9 @@ impl Sinks {
         *guard::lock(&self.stopped_at)
     }
 
-    /// The warning for the first panic of an observer, if there was one.
-    pub(crate) fn warning(&self) -> Option<String> {
-        self.panic.get().cloned()
+    /// The first panic of an observer, if there was one and it has not been taken.
+    pub(crate) fn take_panic(&self) -> Option<StepError> {
+        guard::lock(&self.panic).take()
     }
 
     /// Drops the observers, which a context that outlives the run must not keep alive.
@@ -103,12 +106,14 @@ impl Sinks {
         let observers =
             std::mem::take(&mut *self.observers.write().unwrap_or_else(PoisonError::into_inner));
         for panic in observers.into_iter().filter_map(|observer| guard::discard(observer).err()) {
-            self.panicked(&panic);
+            self.panicked(panic);
         }
     }
 
-    fn panicked(&self, panic: &StepError) {
-        let text = || mask_for_all(&format!("an observer panicked: {panic:?}"));
-        self.panic.get_or_init(|| bounded(&text(), 4096));
+    fn panicked(&self, panic: StepError) {
+        if !self.has_panicked.swap(true, Ordering::SeqCst) {
+            let message = format!("an observer panicked: {panic}");
+            *guard::lock(&self.panic) = Some(StepError::new(message, panic.class().clone()));
+        }
     }
 }

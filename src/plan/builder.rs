@@ -21,6 +21,7 @@ use crate::limits::MAX_STEPS;
 use crate::report::Failure;
 use crate::shape::{Handle, Outline, StepIndex, first_repeat};
 use crate::text::{Number, Plain, bounded};
+use crate::unchecked::Unchecked;
 
 /// Why [`PlanBuilder::build`] refused a plan. It names the plan, and the step or hook at fault.
 #[derive(Clone, PartialEq, Eq, thiserror::Error)]
@@ -169,6 +170,7 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     }
 
     /// Sets the [`timeout`](StepBuilder::timeout) of each step that has none of its own.
+    /// [`Duration::MAX`] means no limit.
     pub fn step_timeout(&mut self, limit: Duration) -> &mut Self {
         self.settings.step_timeout = Some(limit);
         self
@@ -205,7 +207,8 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     ///
     /// If it has no steps or over 1,000,000; a name that is empty, repeated, longer than 1,024
     /// bytes or holds `::`; a handle of another plan; zero attempts; a zero concurrency; or a
-    /// step whose output is a `Result` and has no handle, which is a forgotten `?`.
+    /// step with no handle whose output holds a `bool`, `Result`, `ExitStatus`, future or `Report`,
+    /// which nothing could check.
     pub fn build(mut self) -> Result<Plan<T>, PlanError> {
         let refuse = |problem| PlanError { plan: bounded(&self.name, 200), problem };
         self.validate().map_err(refuse)?;
@@ -226,11 +229,11 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     #[track_caller]
     fn add<O>(&mut self, name: String, body: StepBody) -> StepBuilder<'_, T, O> {
         let handle = Handle::new(self.id, self.steps.defs.len() as StepIndex);
-        let returns_result = std::any::type_name::<O>().starts_with("core::result::Result<");
+
         let is_grouped = self.groups.is_inside();
         self.steps.names.push(self.groups.qualify("step", name).into());
-        let unread_warning = super::verdict::unread_warning::<O>;
-        let def = StepDef { returns_result, is_grouped, unread_warning, ..StepDef::new(body) };
+        let output_type = std::any::type_name::<O>();
+        let def = StepDef { output_type, is_grouped, ..StepDef::new(body) };
         self.steps.defs.push(def);
         StepBuilder::new(&mut self.steps, handle)
     }
@@ -258,10 +261,13 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
             check_name(name, !def.is_grouped).map_err(|problem| blame(&problem))?;
             if self.steps.needs_other_plan == Some(step) {
                 return Err(blame("needs a handle of another plan"));
-            } else if def.returns_result && !def.has_handle {
-                return Err(blame(
-                    "returns a `Result` that nothing reads, so its error would pass: is a `?` missing?",
-                ));
+            } else if !def.has_handle
+                && let Some(held) = Unchecked::held_by(def.output_type).next()
+            {
+                let (problem, at) = (held.problem(), def.declared);
+                return Err(blame(&format!(
+                    "returns {problem} (at {at}; if there is nothing to check, return `()`)"
+                )));
             } else if no_attempts(def.retry()) {
                 return Err(blame("has a retry that allows zero attempts"));
             } else if def.policy.as_ref().is_some_and(|policy| policy.concurrency == Some(0)) {

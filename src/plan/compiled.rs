@@ -98,12 +98,11 @@ pub(crate) struct StepDef {
     pub(crate) timeout: Option<Nanos>,
     /// Whether a handle to it exists, so that even a `()` must be kept for `Cx::get`.
     pub(crate) has_handle: bool,
-    /// Whether its output is a `Result`, which something must then read.
-    pub(super) returns_result: bool,
+    /// The name of its output's type.
+    pub(crate) output_type: &'static str,
     /// Whether its name begins with a group's.
     pub(super) is_grouped: bool,
-    /// Gives the warning for an output that nothing read, if its type deserves one.
-    pub(crate) unread_warning: fn() -> Option<&'static str>,
+
     pub(crate) declared: &'static Location<'static>,
     /// Absent for a plain step, which then pays for none of it.
     pub(crate) policy: Option<Box<StepPolicy>>,
@@ -116,18 +115,12 @@ impl StepDef {
             body,
             timeout: None,
             has_handle: false,
-            returns_result: false,
+            output_type: "()",
             is_grouped: false,
-            unread_warning: || None,
+
             declared: Location::caller(),
             policy: None,
         }
-    }
-
-    /// When the timeout passes for an attempt that starts at `start`.
-    #[inline]
-    pub(crate) fn deadline(&self, start: Nanos) -> Nanos {
-        self.timeout.map_or(Nanos::NEVER, |timeout| start + timeout)
     }
 
     /// How long a cancelled attempt has to end by itself, if any time at all.

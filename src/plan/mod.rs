@@ -8,7 +8,6 @@ mod names;
 mod retry;
 mod service;
 mod step;
-mod verdict;
 
 pub use builder::{PlanBuilder, PlanError};
 pub use compiled::Plan;

@@ -110,6 +110,9 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// Bounds each attempt, not counting the time queued for its keys and slot.
     ///
     /// An attempt that times out is kept alive until the hooks have seen it.
+    ///
+    /// An attempt that no limit of its step, lane or run covers gets an hour, not counting its time
+    /// in a [wait](Cx::wait), a queue or [child lanes](Cx::run). [`Duration::MAX`] means no limit.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.def().timeout = Some(limit.into());
         self
@@ -124,7 +127,8 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// Tries the step again when it fails. A step that passes on a later attempt is
     /// [`Flaky`](crate::Status::Flaky).
     ///
-    /// Before a retry, the failed attempt gets its snapshot, and its cleanups run.
+    /// Before a retry, the failed attempt gets its snapshot, and its cleanups run. A retry that skips
+    /// does not answer the failure, which then fails the lane.
     pub fn retry(self, retry: Retry) -> Self {
         self.set(|policy| policy.retry = Some(retry))
     }
@@ -156,12 +160,13 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// adds one.
     ///
     /// The failure takes its snapshot, and the lane ends as [`Skipped`](crate::Status::Skipped)
-    /// with `reason`. With [`keep_going`](Self::keep_going), only this step and those that need it
-    /// are skipped. If the step passes in any lane, a warning says so, since the fault may have been
-    /// mended.
+    /// with `reason` once its other steps under way have finished. With
+    /// [`keep_going`](Self::keep_going), only this step and those that need it are skipped. If the
+    /// step passes in every lane, a warning says so, since the fault may have been mended.
     ///
     /// `matches` sees the error, panic or timeout of the step's last attempt. It never sees the
-    /// passing of a lane's or run's timeout, or the failure of a child lane.
+    /// passing of a lane's or run's timeout, or the failure of a child lane. If it panics, the
+    /// failure is final.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {

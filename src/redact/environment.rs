@@ -7,24 +7,32 @@ use super::secrets::Secrets;
 const VARIABLE: &str = "LANEWAY_REDACT";
 
 impl Secrets {
-    /// Adds the values of the variables that `LANEWAY_REDACT` lists, and gives the warnings.
-    pub(crate) fn add_from_environment(&self) -> Vec<String> {
-        let Some(names) = env::var_os(VARIABLE) else { return Vec::new() };
+    /// Adds the values of the variables that `LANEWAY_REDACT` lists. Gives the warnings for those that
+    /// are not set, and then why any others cannot be masked.
+    pub(crate) fn add_from_environment(&self) -> (Vec<String>, Vec<String>) {
+        let (mut warnings, mut errors) = (Vec::new(), Vec::new());
+        let names = env::var_os(VARIABLE).unwrap_or_default();
         let names = names.to_string_lossy();
         let names = names.split(|c: char| c == ',' || c.is_whitespace());
-        let add = |(name, number): (&str, usize)| {
-            let problem = match env::var(name) {
-                Ok(value) => self.add(&value).err()?,
-                Err(VarError::NotUnicode(_)) => "the secret is not UTF-8, so it is not masked",
-                // It is not shown, since it may be a value that was given in place of a name.
-                Err(VarError::NotPresent) => {
-                    return Some(format!(
+        for (name, number) in names.filter(|name| !name.is_empty()).zip(1..) {
+            let added = match env::var(name) {
+                Ok(value) if !value.trim().is_empty() => self.add(&value),
+                Err(VarError::NotUnicode(_)) => {
+                    Err("the secret is not UTF-8, so it cannot be masked")
+                }
+                // CI systems leave a secret empty where a job may not have it. The name is not shown,
+                // since it may be a value that was given in place of one.
+                Ok(_) | Err(VarError::NotPresent) => {
+                    warnings.push(format!(
                         "entry {number} of {VARIABLE} names no variable that is set"
                     ));
+                    continue;
                 }
             };
-            Some(format!("{name}, which {VARIABLE} names: {problem}"))
-        };
-        names.filter(|name| !name.is_empty()).zip(1..).filter_map(add).collect()
+            errors.extend(
+                added.err().map(|problem| format!("{name}, which {VARIABLE} names: {problem}")),
+            );
+        }
+        (warnings, errors)
     }
 }

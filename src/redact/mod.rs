@@ -12,3 +12,6 @@ mod spellings;
 pub(crate) use masker::Masker;
 pub(crate) use panics::{install_panic_hook, mask_for_all};
 pub(crate) use secrets::Secrets;
+
+/// The warning for a secret with nothing in it, which is what a variable that is not set gives.
+pub(crate) const EMPTY_SECRET: &str = "the secret is empty, so nothing is masked";

@@ -22,13 +22,18 @@ pub(super) fn spellings(secret: &str) -> (BTreeSet<String>, Result<(), &'static 
     // A secret from a file ends in a line break, which its users drop.
     let secret = secret.trim();
     if secret.len() < SHORTEST {
-        return (BTreeSet::new(), Err("the secret is too short to mask: it needs 4 bytes"));
+        return (BTreeSet::new(), Err("the secret is too short to mask: give it at least 4 bytes"));
     }
     // The lines of a key are often printed with an indent or a prefix between them.
     let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
     let mut all: BTreeSet<_> = lines.chain([secret]).map(str::to_owned).collect();
     if secret.len() > LONGEST_ENCODED {
-        return (all, Err("the secret is over 1 MiB, so it is not masked where it is encoded"));
+        return (
+            all,
+            Err(
+                "the secret is over 1 MiB, so it cannot be masked where it is encoded: name its parts instead",
+            ),
+        );
     }
     for once in escaped(secret) {
         // As in a JSON log line that quotes a request's body.

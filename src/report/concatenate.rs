@@ -16,7 +16,10 @@ impl Report {
         merged.header.rehearsal = parts.iter().any(Report::is_rehearsal);
         let earliest = parts.iter().map(|part| part.header.started).min();
         merged.header.started = earliest.unwrap_or(merged.header.started);
+        merged.header.selection.unanswered.clear();
         for mut part in parts {
+            let mut open = part.inherited_failures();
+            merged.header.selection.unanswered.append(&mut open);
             part.count_from(merged.header.started);
             // Every part runs the setup and every monitor, and their rows must be told apart.
             if let Some(suffix) = part.part_name().map(|name| format!(" ({name})")) {
@@ -43,6 +46,7 @@ impl Report {
                 all.offered = all.offered.max(its.offered);
                 all.filtered |= its.filtered;
                 all.rerun |= its.rerun;
+                all.has_earlier_pass |= its.has_earlier_pass;
                 all.rerun_reason = all.rerun_reason.take().or(its.rerun_reason);
             }
             merged.leftovers.append(&mut part.leftovers);

@@ -105,6 +105,15 @@ pub(crate) struct Facts {
     /// Whether a rehearsal made it on purpose.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) rehearsed: bool,
+    /// For a monitor, task or cleanup, the step that started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) started_by: Option<SmolStr>,
+    /// Whether something answered it in a run whose attempts a joined report does not have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) answered: bool,
+    /// Whether it is a run's, and says only what the rest of the report lacks for a pass.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) derived: bool,
     /// The other process of a distributed run whose failure this one tells of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) in_process: Option<Arc<str>>,
@@ -157,6 +166,7 @@ impl Facts {
             incidental: self.incidental.clone(),
             line: self.line.clone(),
             known: self.known.clone(),
+            started_by: self.started_by.clone(),
             in_process: self.in_process.clone(),
             linked: self.linked.clone(),
             lane: self.lane.clone(),
@@ -211,6 +221,9 @@ impl Failure {
             known: None,
             snapshot: class.snapshot,
             rehearsed: false,
+            started_by: None,
+            answered: false,
+            derived: false,
             in_process: None,
             linked: None,
             lane: None,
@@ -302,7 +315,7 @@ impl Failure {
 
     /// Whether it fails its lane or run.
     ///
-    /// A failure that was retried does not, nor does a known one, nor a hook's, nor one that stands
+    /// A failure that a retry answered does not, nor does a known one, nor a hook's, nor one that stands
     /// for a snapshot which the run asked of the lane. A [rehearsed](crate::Plan::rehearse) one is
     /// final only as its hooks see it.
     pub fn is_final(&self) -> bool {

@@ -179,7 +179,7 @@ impl LaneReport {
         self.id.outline.position(name).map(|step| self.step_at(step))
     }
 
-    /// The primary failure: the first that no retry followed.
+    /// The primary failure: the first that is [final](Failure::is_final).
     #[must_use]
     pub fn failure(&self) -> Option<&Failure> {
         self.failures().find(|failure| failure.is_final())
@@ -256,6 +256,13 @@ impl LaneReport {
 
     pub(crate) fn detail_mut(&mut self) -> &mut Detail {
         self.detail.get_or_insert_default()
+    }
+
+    pub(crate) fn step_record_mut(&mut self, step: StepIndex) -> &mut StepRecord {
+        if self.steps.len() <= step as usize {
+            self.steps.resize(step as usize + 1, StepRecord::NOT_RUN);
+        }
+        &mut self.steps[step as usize]
     }
 
     pub(crate) fn artifacts_mut(&mut self) -> &mut [Artifact] {

@@ -7,6 +7,7 @@ use super::children::families;
 use super::lane::LaneReport;
 use super::processes::join_processes;
 use super::run::Report;
+use super::selection::ChildPlans;
 use super::selection::PlanDigest;
 use super::status::{StopCause, Verdict};
 use crate::shape::first_repeat;
@@ -54,7 +55,8 @@ pub enum MergeError {
 }
 
 impl Report {
-    /// Joins the reports of all of a run's shards into one, which passes if each of them did.
+    /// Joins the reports of all of a run's shards into one. It passes if each of them did, and
+    /// together they tested something.
     ///
     /// Lanes come shard by shard, and times count from the earliest start. Artifacts stay in their
     /// shards' folders until [`save`](Self::save) gathers them.
@@ -65,7 +67,7 @@ impl Report {
     /// # Errors
     ///
     /// If a shard is missing or repeated, or belongs to another run. Also if the shards differ in
-    /// the lanes, steps, monitors or setup that they were given, in the lanes that their filters accept,
+    /// the lanes, steps, child plans, monitors or setup that they had, in the lanes that their filters accept,
     /// or in how they split the lanes, since some lane may then have run in none.
     pub fn merge(shards: impl IntoIterator<Item = Report>) -> Result<Report, MergeError> {
         let mut shards = join_processes(shards.into_iter().collect())?;
@@ -77,7 +79,12 @@ impl Report {
             header.selection = fullest.header.selection.clone();
         }
         (header.selection.shard, header.selection.split) = (None, None);
-        Ok(Self::concatenate(header, shards))
+        let is_split = shards.len() > 1;
+        let mut merged = Self::concatenate(header, shards);
+        if is_split {
+            merged.judge(merged.verdict, false);
+        }
+        Ok(merged)
     }
 
     /// False if it failed before that, as a test does whose run cannot be built.
@@ -175,6 +182,7 @@ fn check_lanes(shards: &[Report]) -> Result<(), String> {
     let listed = picked.filter(|shard| shard.verdict != Verdict::Incomplete);
     compare(listed.clone(), other_monitors)?;
     compare(listed.clone(), other_setups)?;
+    check_child_plans(shards)?;
 
     if let Some(lane) = first_repeat(shards.iter().flat_map(Report::top_lanes).map(LaneReport::id))
     {
@@ -234,4 +242,20 @@ fn other_setups<'a>(one: &'a Report, other: &'a Report) -> Option<String> {
         |shard: &'a Report| families(&shard.setups).last().map(|it| it[0].id.outline.names());
     (steps(one) != steps(other))
         .then(|| "have different setups: check that they ran the same code".to_owned())
+}
+
+/// Any two may be the only ones that ran a child plan, so every pair is compared.
+fn check_child_plans(shards: &[Report]) -> Result<(), String> {
+    let plans: Vec<_> = shards.iter().map(|shard| ChildPlans::of(shard.rows())).collect();
+    for (at, one) in plans.iter().enumerate() {
+        for (its_at, other) in plans.iter().enumerate().skip(at + 1) {
+            if let Some(plan) = one.changed(other).next() {
+                let (one, other) = (at + 1, its_at + 1);
+                return Err(format!(
+                    "shards {one} and {other} have different steps in child plan {plan:?}: check that they ran the same code, and give plans that differ different names"
+                ));
+            }
+        }
+    }
+    Ok(())
 }

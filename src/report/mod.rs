@@ -30,6 +30,7 @@ mod status;
 mod step;
 mod stored;
 mod summary;
+mod unanswered;
 mod upgrade;
 mod verdict;
 
@@ -62,10 +63,14 @@ pub(crate) use rerun::apply_reruns;
 pub(crate) use role::Role;
 pub(crate) use run::Header;
 pub use run::Report;
-pub(crate) use selection::{Accepted, Checksum, PlanDigest, Selection, Shard};
+pub(crate) use selection::{Accepted, Checksum, ChildPlans, PlanDigest, Selection, Shard};
 pub use snapshot::Snapshot;
 pub use status::{Status, StopCause, Verdict};
 pub(crate) use step::StepRecord;
 pub use step::StepReport;
 pub(crate) use stored::{FORMAT, Format};
 pub use summary::RunFailed;
+pub(crate) use unanswered::Unanswered;
+#[cfg(feature = "temporal")]
+pub(crate) use verdict::has_tested;
+pub(crate) use verdict::{Judgement, LaneEnding, LaneRecords};

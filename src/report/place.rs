@@ -10,7 +10,7 @@ use super::actor::{Actor, LaneId};
 use crate::graph::Graph;
 use crate::shape::Outline;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum RowKind {
     Lane,
     /// A monitor of the whole run.

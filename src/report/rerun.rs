@@ -4,22 +4,28 @@ use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
 use super::actor::LaneId;
+use super::children::families;
 use super::children::{rename_setup, take_families};
+use super::failure::{Failure, FailureKind};
 use super::lane::LaneReport;
 use super::merge::MergeError;
 use super::processes::join_processes;
 use super::run::Report;
+use super::selection::ChildPlans;
 use super::selection::{Checksum, PlanDigest, by_plan};
+use super::status::StopCause;
 use super::status::{Status, Verdict};
+use super::unanswered::Unanswered;
+use crate::text::Plain;
 use crate::text::{Count, Number};
 
 impl Report {
     /// Joins this report with that of a later [rerun](crate::Run::rerun), for a verdict on both.
     ///
     /// Each lane that ran again replaces its earlier try, with its child lanes. That try is kept in
-    /// [`superseded`](Self::superseded). One that failed and then passed is
-    /// [`Flaky`](Status::Flaky), and lists the earlier failures as those of a retried lane attempt.
-    /// That passes, even under [`fail_on_flaky`](crate::Run::fail_on_flaky), which judges one run.
+    /// [`superseded`](Self::superseded), and the lane lists its failures as those of a retried lane
+    /// attempt. If the rerun answered them the lane is [`Flaky`](Status::Flaky); a skip answers none.
+    /// A flaky lane passes, even under [`fail_on_flaky`](crate::Run::fail_on_flaky), which judges one run.
     /// Other lanes keep their status. A failure outside the lanes stands unless every lane ran
     /// again; the run's timeout stands until the lanes that it kept from starting have run.
     ///
@@ -54,7 +60,18 @@ impl Report {
     pub fn with_rerun(mut self, mut rerun: Report) -> Result<Report, MergeError> {
         let refuse = |reason| MergeError::NotARerun { reason };
         check(&self, &rerun).map_err(refuse)?;
+        self.reopen();
+        rerun.reopen();
         rerun.count_from(self.header.started);
+        // The joined lanes have their own earlier failures, but a setup or monitor is replaced.
+        let mut open = self.inherited_failures();
+        if !rerun.lanes.is_empty() {
+            open.extend(self.open_failures().into_iter().filter(|it| !it.is_of_lane()));
+        }
+        let is_joined: HashSet<_> =
+            self.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
+        let is_news = |it: &Unanswered| !is_joined.contains(&(&*it.plan, &*it.lane));
+        open.extend(rerun.inherited_failures().into_iter().filter(is_news));
 
         let ran: HashSet<_> = started(&rerun.lanes).collect();
         let all_ran_again = self.top_lanes().all(|lane| ran.contains(&lane.id))
@@ -74,6 +91,7 @@ impl Report {
         self.superseded_failures.append(&mut rerun.superseded_failures);
         self.header.plans.add(rerun.header.plans.outlines());
         self.join_selection(&rerun);
+        self.header.selection.unanswered = open;
         let has_new_checks = new_checks(&self, &rerun).is_some();
         // With no lane to run, they were not started, and have nothing to add.
         let is_passed_over = |row: &LaneReport| row.attempts == 0 && row.status == Status::Skipped;
@@ -91,7 +109,7 @@ impl Report {
         self.reruns.push(rerun.header.started);
         self.reruns.append(&mut rerun.reruns);
         self.duration = self.duration.max(rerun.duration);
-        self.verdict = self.verdict_of_contents().or_worse(rerun.verdict).or_worse(floor);
+        self.judge(rerun.verdict.or_worse(floor), false);
         let is_cut_short = self.lanes.iter().any(|lane| lane.verdict() == Verdict::Cancelled);
         if rerun.stopped.is_some() || !(stands || is_cut_short) {
             (self.stopped, self.stopped_at) = (rerun.stopped, rerun.stopped_at);
@@ -127,6 +145,7 @@ impl Report {
         }
         let was_given_lanes = self.was_given_lanes();
         let (earlier, mut joined) = (&self.header.selection, rerun.header.selection.clone());
+        joined.has_earlier_pass &= earlier.has_earlier_pass;
         if was_given_lanes {
             joined.rerun = earlier.rerun && (joined.rerun || joined.filtered);
             joined.filtered &= earlier.filtered;
@@ -168,7 +187,9 @@ impl Report {
 
     fn join_lanes(&mut self, mut again: Vec<LaneReport>, has_new_checks: bool) {
         let failed = self.superseded.iter().chain(&self.lanes);
-        let failed = failed.filter(|lane| !lane.is_monitor() && lane.verdict() == Verdict::Failed);
+        let has_failed =
+            |lane: &LaneReport| lane.verdict() == Verdict::Failed || !lane.unanswered().is_empty();
+        let failed = failed.filter(|lane| !lane.is_monitor() && has_failed(lane));
         let failed: HashSet<_> = failed.map(|lane| lane.id.clone()).collect();
         let mut families = take_families(&mut self.lanes);
         let positions: HashMap<_, _> =
@@ -293,6 +314,16 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
     {
         return Err(format!("{change}, and lane {} did not run again", lane.id));
     }
+    let (before, now) = (ChildPlans::of(&first.lanes), ChildPlans::of(&rerun.lanes));
+    for plan in before.changed(&now) {
+        let has_run_it = |family: &&[LaneReport]| family[1..].iter().any(|it| it.id.plan() == plan);
+        let mut parents = families(&first.lanes).filter(has_run_it).map(|family| &family[0].id);
+        if let Some(id) = parents.find(|id| !listed.contains(id)) {
+            return Err(format!(
+                "the steps of child plan {plan:?} have changed, and lane {id} did not run again"
+            ));
+        }
+    }
     let has_changed = |lanes: &&[LaneReport]| {
         let outline = &lanes[0].id.outline;
         steps.get(&*outline.plan).is_some_and(|now| !now.contains(&Checksum::of_steps(outline)))
@@ -307,19 +338,12 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
     }
 }
 
-/// Makes `lane` a later attempt of `earlier`, with its failures and their evidence, so that every
-/// output tells of them as it does after `retry_lane`.
+/// Makes `lane` a later attempt of `earlier`, with its failures and their evidence, so that it is
+/// judged and shown as it would be after `retry_lane`.
 fn continue_from(earlier: &LaneReport, lane: &mut LaneReport) {
     lane.attempts = lane.attempts.saturating_add(earlier.attempts);
-    if lane.status == Status::Passed {
-        lane.status = Status::Flaky;
-    }
-    for (record, name) in lane.steps.iter_mut().zip(&lane.id.outline.steps) {
-        let had_failed = earlier.step(name).is_some_and(|step| step.status() == Status::Failed);
-        if had_failed && record.status == Status::Passed {
-            record.status = Status::Flaky;
-        }
-    }
+    // A child's failure has failed its parent's step, which answers for it.
+    let open = if earlier.parent.is_none() { earlier.unanswered() } else { Vec::new() };
     let detail = lane.detail_mut();
     for by in detail.actors_mut() {
         by.lane_attempt = by.lane_attempt.saturating_add(earlier.attempts);
@@ -329,13 +353,66 @@ fn continue_from(earlier: &LaneReport, lane: &mut LaneReport) {
     for position in of_failures.chain(of_artifacts).flatten() {
         *position = position.saturating_add(earlier.snapshots().len() as u32);
     }
-    let retried = earlier.failures().cloned().map(|mut failure| {
+    let retried = earlier.failures().cloned().enumerate().map(|(at, mut failure)| {
         let facts = failure.facts_mut();
         facts.will_retry |= take(&mut facts.is_final);
+        facts.answered = facts.will_retry && open.binary_search(&at).is_err();
         failure
     });
     detail.failures.insert_many(0, retried);
     detail.snapshots.insert_many(0, earlier.snapshots().iter().cloned());
     detail.artifacts.to_mut().splice(..0, earlier.artifacts().iter().cloned());
-    lane.link();
+    lane.judge();
+}
+
+impl Report {
+    /// What went wrong that running only the lanes that did not pass would leave unsettled.
+    pub(crate) fn trouble_outside_lanes(&self) -> Option<String> {
+        let is_down = |monitor: &&LaneReport| {
+            matches!(monitor.verdict(), Verdict::Failed | Verdict::Unknown)
+                || (!self.passed() && monitor.outages().iter().any(|one| !one.recovered()))
+        };
+        Some(if self.verdict == Verdict::Incomplete {
+            "the earlier run did not reach its end".to_owned()
+        } else if self.setups.iter().any(|row| is_down(&row)) {
+            "the setup of the earlier run did not pass".to_owned()
+        } else if let Some(monitor) = self.monitors.iter().find(is_down) {
+            format!("monitor '{}' of the earlier run did not pass", Plain(monitor.id.name()))
+        } else if !self
+            .failures
+            .iter()
+            .all(|it| it.facts.derived || self.is_about_unstarted_lanes(it))
+        {
+            "the earlier run had a failure outside its lanes".to_owned()
+        } else if self.is_verdict_unexplained() {
+            "the earlier run did not pass, and its lanes do not say why".to_owned()
+        } else {
+            return None;
+        })
+    }
+
+    /// Whether a setup ran, and skipped the lanes.
+    fn is_skipped_by_setup(&self) -> bool {
+        self.setups
+            .iter()
+            .any(|row| row.is_setup() && row.attempts > 0 && row.skip_reason().is_some())
+    }
+
+    /// The run's timeout stands only for the lanes that it kept from starting.
+    fn is_about_unstarted_lanes(&self, failure: &Failure) -> bool {
+        failure.kind() == FailureKind::Timeout
+            && self.stopped == Some(StopCause::Timeout)
+            && self.lanes.iter().any(|lane| lane.status == Status::NotRun)
+    }
+
+    /// Whether the verdict is worse than its lanes and its own failures account for.
+    fn is_verdict_unexplained(&self) -> bool {
+        let has = |verdict| self.lanes.iter().any(|lane| lane.verdict() == verdict);
+        match self.verdict {
+            Verdict::Passed => false,
+            Verdict::Failed => self.failures.is_empty() && !has(Verdict::Failed),
+            Verdict::Cancelled => !has(Verdict::Cancelled),
+            Verdict::Incomplete | Verdict::Unknown => true,
+        }
+    }
 }

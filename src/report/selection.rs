@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::actor::LaneId;
 use super::lane::LaneReport;
+use super::unanswered::Unanswered;
 use crate::hash;
 use crate::shape::Outline;
 
@@ -35,6 +36,15 @@ pub(crate) struct Selection {
     /// Why a rerun took lanes that had passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rerun_reason: Option<String>,
+    /// Whether the run may pass without testing anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) allow_empty: bool,
+    /// Whether a rerun left out a lane that had passed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_earlier_pass: bool,
+    /// What a rerun took over from the earlier run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unanswered: Vec<Unanswered>,
 }
 
 impl Selection {
@@ -131,4 +141,36 @@ pub(super) fn by_plan(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport
             && one.parent.is_none() == other.parent.is_none()
     });
     alike.filter(|lanes| lanes[0].parent.is_none())
+}
+
+/// The steps that child lanes had, for each name of a plan.
+#[derive(Default)]
+pub(crate) struct ChildPlans(BTreeMap<Arc<str>, BTreeSet<Checksum>>);
+
+impl ChildPlans {
+    pub(crate) fn of<'a>(rows: impl IntoIterator<Item = &'a LaneReport>) -> Self {
+        let (mut plans, mut latest) = (Self::default(), None);
+        for outline in rows.into_iter().filter(|it| it.parent.is_some()).map(|it| &it.id.outline) {
+            if latest.replace(outline).is_none_or(|latest| !Arc::ptr_eq(latest, outline)) {
+                plans
+                    .0
+                    .entry(outline.plan.clone())
+                    .or_default()
+                    .insert(Checksum::of_steps(outline));
+            }
+        }
+        plans
+    }
+
+    /// The plans whose steps differ. A step may build its children's plan for what it finds, so one
+    /// run may have more forms of a plan than the other.
+    pub(crate) fn changed<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let differ =
+            |one: &BTreeSet<_>, its: &BTreeSet<_>| !one.is_subset(its) && !its.is_subset(one);
+        let changed = self
+            .0
+            .iter()
+            .filter(move |(plan, one)| other.0.get(*plan).is_some_and(|its| differ(one, its)));
+        changed.map(|(plan, _)| &**plan)
+    }
 }

@@ -11,16 +11,16 @@ use serde::{Deserialize, Serialize};
 pub enum Status {
     /// It passed at the first attempt.
     Passed,
-    /// A step that passed after a failed attempt, or a lane that had one and then passed or was
-    /// skipped.
+    /// A step that passed after a failed attempt, or a lane in which a retry or rerun answered every
+    /// failure.
     Flaky,
-    /// It failed, and no retry followed.
+    /// It failed, and no retry or rerun answered that.
     Failed,
     /// It chose not to run, which is no failure.
     Skipped,
     /// It was stopped while under way.
     Cancelled,
-    /// It never started.
+    /// It never started, or is a lane that began no step before the run had too many failures.
     NotRun,
     /// It was still under way when the process died, or a later version wrote a status that this
     /// one does not know.
@@ -66,7 +66,8 @@ impl fmt::Display for Status {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// Every lane passed, was flaky or was skipped, and the run had no failure of its own.
+    /// Something was tested, every lane passed, was flaky or was skipped, and the run had no failure
+    /// of its own.
     Passed,
     /// A lane, a monitor or the run itself failed.
     Failed,

@@ -17,6 +17,10 @@ impl StepRecord {
     pub(crate) const NOT_RUN: Self =
         Self { start: Nanos(0), end: Nanos(0), attempts: 0, status: Status::NotRun };
 
+    pub(crate) fn has_passed(&self) -> bool {
+        matches!(self.status, Status::Passed | Status::Flaky)
+    }
+
     #[inline]
     pub(crate) fn begin(&mut self, attempt: u32, at: Nanos) {
         if self.attempts == 0 {

@@ -13,11 +13,12 @@ use super::waves::Waves;
 use crate::error::StepError;
 use crate::limits::{Limits, MAX_NAME};
 use crate::output::{Observer, Sweeping};
-use crate::runtime::Rules;
+use crate::report::ChildPlans;
+use crate::runtime::{Rules, RunState};
 use crate::text::bounded;
 
-/// Gives the warnings that were gathered around the run.
-type OutsideWarnings = Box<dyn FnOnce() -> Vec<String> + Send>;
+/// Adds the failures and warnings that were gathered around the run, once its lanes have ended.
+pub(super) type OutsideFindings = Box<dyn FnOnce(&RunState) + Send>;
 
 /// A set of lanes and the policy between them. Await it for its [`Report`](crate::Report).
 ///
@@ -57,7 +58,9 @@ pub struct Run {
     pub(super) concurrency: Option<usize>,
     pub(super) rules: Rules,
     pub(super) strictness: Strictness,
-    pub(super) outside_warnings: Vec<OutsideWarnings>,
+    pub(super) outside_findings: Vec<OutsideFindings>,
+    /// In a rerun, the child plans that passed under the lanes which it leaves out.
+    pub(super) relied_on: ChildPlans,
     pub(super) seed: Option<u64>,
     pub(super) limits: Limits,
     pub(super) secrets: GivenSecrets,
@@ -88,7 +91,8 @@ impl Run {
             concurrency: None,
             rules: Rules::default(),
             strictness: Strictness::default(),
-            outside_warnings: Vec::new(),
+            outside_findings: Vec::new(),
+            relied_on: ChildPlans::default(),
             seed: None,
             limits: Limits::new(),
             secrets: GivenSecrets::default(),

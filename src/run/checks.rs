@@ -61,7 +61,10 @@ pub(super) fn select_and_check(run: &mut Run) -> Selection {
     let checked = check_lanes(run, selector.allows_empty()).map_err(refusal);
     if selector.check().is_ok() {
         match checked.and_then(|()| selector.select(run.rerun_context(), &mut selection)) {
-            Ok(Some(keep)) => run.refusals.extend(run.lanes.retain(&keep)),
+            Ok(Some((keep, relied_on))) => {
+                run.relied_on = relied_on;
+                run.refusals.extend(run.lanes.retain(&keep));
+            }
             Ok(None) => {}
             Err(error) => run.refusals.push(error),
         }
@@ -87,6 +90,16 @@ fn check_lanes(run: &Run, allow_empty: bool) -> Result<(), String> {
     let setup = run.setup.plan().map(setup::id_of);
     if run.lanes.reports().is_empty() && !allow_empty && run.refusals.is_empty() {
         Err("the run has no lanes; `allow_empty` lets such a run pass".to_owned())
+    } else if let Some(batch) = run
+        .lanes
+        .batches()
+        .iter()
+        .find(|it| it.targets.len() == 0 && !allow_empty && run.refusals.is_empty())
+    {
+        Err(format!(
+            "a list of the lanes of plan '{}' is empty, so nothing there is tested; `allow_empty` lets such a run pass",
+            batch.plan.outline.plan
+        ))
     } else if let Some(id) = ids().find(|id| id.name().len() > MAX_NAME) {
         Err(format!(
             "a lane's name is over the limit of {} bytes: {}",

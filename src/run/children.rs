@@ -13,7 +13,7 @@ use super::execution::{Ended, Execution, plan_rows};
 use super::refusal::refusal;
 use super::register;
 use super::supervisor::{blank_report, span_of};
-use super::verdict::{own_failures, verdict};
+use super::verdict::own_failures;
 use crate::cx::{
     Awaited, Awaiting, ChildCall, ChildError, ChildRequest, Cx, Host, Mail, RawCx, Work,
 };
@@ -30,6 +30,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// name>`. A child can [`get`](Self::get) what this step can, and is lent the keys that it holds.
     /// At the first child's failure, this lane's hooks run beside the child's. However this step
     /// ends, the children clean up before this lane retries, unlocks or cleans up.
+    ///
+    /// If the step's children were all skipped, so is the step.
     ///
     /// The policy of `children`, such as its concurrency, timeout, waves, monitors and setup, holds
     /// among them. Outputs, shards and the like can only be the outermost run's.
@@ -84,7 +86,9 @@ fn request(cx: &RawCx, mut run: Run, line: &'static Location<'static>) -> Option
     let (lane, attempt) = (cx.lane().clone(), cx.scope().attempt().filter(|_| !cx.is_cancelled())?);
     let parent = Parent { lane: lane.id().clone(), by: cx.actor() };
     let state = lane.run().nest(parent, run.name.as_str().into(), run.seed, run.rules.clone());
-    run.secrets.move_into(&state);
+    let (warnings, unmasked) = run.secrets.move_to(state.secrets());
+    warnings.iter().for_each(|text| state.warn_of(text));
+    run.refusals.extend(unmasked);
     run.refusals.extend(check(&run, &state).err().map(refusal));
     let (call, span) = (ChildCall::new(state.clone()), span_of(&run));
     let supervised = call.clone();
@@ -201,7 +205,12 @@ async fn supervise(
     for error in run.refusals.into_iter().chain(run.failures).chain(panics).chain(own) {
         report.fail(error, state.now(), state.limits().message_bytes, state.secrets());
     }
-    let error = (verdict(&report) != Verdict::Passed || state.skip_reason().is_some())
+    if !report.lanes.is_empty()
+        || report.setups.iter().any(|setup| setup.attempts > 0 && setup.skip_reason().is_some())
+    {
+        let _ = call.has_passed_lane().set(report.lanes.iter().any(LaneReport::has_passed));
+    }
+    let error = (report.verdict_of_contents() != Verdict::Passed || state.skip_reason().is_some())
         .then(|| explain(&report, state, line));
     let lists = [&mut report.monitors, &mut report.setups, &mut report.lanes].map(take);
     lists

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::monitor::RunMonitor;
 use super::strictness::Strictness;
+use crate::report::{ChildPlans, Selection, Unanswered};
 use crate::report::{LaneId, LaneReport, Report, Status, Verdict, families};
 use crate::shape::Outline;
 use crate::text::Plain;
@@ -17,8 +18,24 @@ pub(super) struct Earlier {
     is_rehearsal: bool,
     monitors: HashSet<String>,
     setups: Vec<Arc<Outline>>,
-    /// Each id holds the steps that its lane had then.
-    succeeded: HashMap<LaneId, Status>,
+    /// Its top-level lanes. Each id holds the steps that its lane had then.
+    lanes: HashMap<LaneId, EarlierLane>,
+    unanswered: Vec<Unanswered>,
+}
+
+struct EarlierLane {
+    /// That of a lane that passed, with all its descendants, or that was only skipped.
+    success: Option<Status>,
+    /// One child lane of each plan that ran under it.
+    children: Vec<LaneReport>,
+}
+
+/// What shards, filters and a rerun decide for one of the lanes that a run was given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pick {
+    Runs,
+    LeftOut,
+    InOtherShard,
 }
 
 /// The lanes that need not run again.
@@ -42,11 +59,24 @@ pub(super) struct RerunContext<'a> {
 
 impl Earlier {
     pub(super) fn new(earlier: &Report) -> Self {
-        let has_passed = |lane: &LaneReport| lane.verdict() == Verdict::Passed;
-        let succeeded = families(earlier.lanes()).filter(|family| family.iter().all(has_passed));
-        let status = |family: &[LaneReport]| {
-            let is_flaky = family.iter().any(|lane| lane.status == Status::Flaky);
-            (family[0].id.clone(), if is_flaky { Status::Flaky } else { family[0].status })
+        let unanswered = earlier.open_failures();
+        let is_open: HashSet<_> = unanswered.iter().map(|it| (&*it.plan, &*it.lane)).collect();
+        let describe = |family: &[LaneReport]| {
+            let lane = &family[0];
+            let success = match family.iter().any(|it| it.status == Status::Flaky) {
+                _ if family.iter().any(|it| it.verdict() != Verdict::Passed) => None,
+                _ if is_open.contains(&(lane.id.plan(), lane.id.name())) => None,
+                _ if !lane.has_passed() => Some(Status::Skipped),
+                true => Some(Status::Flaky),
+                false => Some(Status::Passed),
+            };
+            let plans =
+                family[1..].chunk_by(|one, other| Arc::ptr_eq(&one.id.outline, &other.id.outline));
+            let children = plans.map(|it| LaneReport {
+                parent: it[0].parent.clone(),
+                ..LaneReport::not_run(it[0].id.clone(), it[0].kind)
+            });
+            (lane.id.clone(), EarlierLane { success, children: children.collect() })
         };
         Self {
             name: earlier.header.name.clone(),
@@ -55,7 +85,8 @@ impl Earlier {
             had_warnings: earlier.warnings().len() > 0,
             monitors: earlier.monitors().iter().map(|one| one.monitor_name().to_owned()).collect(),
             setups: families(earlier.setups()).map(|setup| setup[0].id.outline.clone()).collect(),
-            succeeded: succeeded.map(status).collect(),
+            lanes: families(earlier.lanes()).map(describe).collect(),
+            unanswered,
         }
     }
 
@@ -65,14 +96,18 @@ impl Earlier {
         }
         let mut doubt = None;
         let is_proven = |lane: &LaneReport| {
-            let Some((then, &status)) = self.succeeded.get_key_value(lane.id()) else {
+            let Some((
+                then,
+                EarlierLane { success: Some(status @ (Status::Passed | Status::Flaky)), .. },
+            )) = self.lanes.get_key_value(lane.id())
+            else {
                 return false;
             };
             if then.outline.steps != lane.id.outline.steps {
                 let plan = Plain(then.plan());
                 doubt.get_or_insert_with(|| format!("the steps of plan '{plan}' have changed"));
                 false
-            } else if run.strictness.flaky && status == Status::Flaky {
+            } else if run.strictness.flaky && *status == Status::Flaky {
                 doubt.get_or_insert_with(|| "fail_on_flaky is set, and they were flaky".to_owned());
                 false
             } else {
@@ -80,6 +115,58 @@ impl Earlier {
             }
         };
         Proven { lanes: run.lanes.iter().map(is_proven).collect(), doubt }
+    }
+
+    /// Leaves out the lanes that need not run again, and has `selection` take over what is still
+    /// open. Gives the child plans that passed under those lanes.
+    pub(super) fn apply(
+        self,
+        run: RerunContext<'_>,
+        picks: &mut [Pick],
+        selection: &mut Selection,
+    ) -> ChildPlans {
+        let Proven { lanes: proven, doubt } = self.proven(run);
+        let is_in_doubt = self.doubt_of_all(run).is_some();
+        selection.rerun_reason = doubt;
+        if !self.is_of_same_run(run) {
+            return ChildPlans::default();
+        }
+        let mut relied_on = Vec::new();
+        let mut fates = HashMap::new();
+        for ((lane, pick), is_proven) in run.lanes.iter().zip(picks).zip(proven) {
+            if is_proven {
+                selection.has_earlier_pass = true;
+                relied_on.extend(&self.lanes[&lane.id].children);
+            }
+            if is_proven && *pick == Pick::Runs {
+                *pick = Pick::LeftOut;
+            }
+            fates.insert((lane.id.plan(), lane.id.name()), (*pick, is_proven));
+        }
+
+        // A lane that is not listed at all is in no shard, so each must tell of it.
+        let needs_to_run = |(id, then): &(&LaneId, &EarlierLane)| match fates
+            .get(&(id.plan(), id.name()))
+        {
+            Some((Pick::Runs | Pick::InOtherShard, _) | (_, true)) => false,
+            Some((Pick::LeftOut, false)) => is_in_doubt || then.success != Some(Status::Skipped),
+            None => is_in_doubt || then.success.is_none(),
+        };
+        let mut missing: Vec<_> =
+            self.lanes.iter().filter(needs_to_run).map(|(id, _)| id).collect();
+        missing.sort_unstable();
+        let is_own = |it: &&Unanswered| {
+            fates.get(&(&*it.plan, &*it.lane)).is_none_or(|it| it.0 != Pick::InOtherShard)
+        };
+        selection.unanswered = self.unanswered.iter().filter(is_own).cloned().collect();
+        selection
+            .unanswered
+            .extend(missing.into_iter().map(|id| Unanswered::left_out(id.plan(), id.name())));
+        ChildPlans::of(relied_on)
+    }
+
+    fn is_of_same_run(&self, run: RerunContext<'_>) -> bool {
+        *self.name == *run.name && !self.is_rehearsal && !run.is_rehearsal
     }
 
     fn doubt_of_all(&self, run: RerunContext<'_>) -> Option<String> {

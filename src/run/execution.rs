@@ -145,8 +145,10 @@ impl Execution {
         match setup.skip_reason().filter(|_| setup.status.is_success()).map(str::to_owned) {
             _ if was_ready => {}
             Some(reason) => {
+                // The setup listed nothing, which is no reason for a refusal. The verdict still needs a pass.
+                let allow_empty = self.report.header.selection.allow_empty;
                 self.run.selector.allow_empty();
-                self.add_listed_lanes();
+                self.add_listed_lanes(allow_empty);
                 return Some(reason);
             }
             None if setup.failure().is_some() => {
@@ -163,15 +165,25 @@ impl Execution {
         (setup, _release): Handover,
         guests: impl AsyncFnOnce(&mut Self),
     ) {
-        self.add_listed_lanes();
+        self.add_listed_lanes(self.report.header.selection.allow_empty);
+        if self.report.lanes.len() < self.report.lanes_offered()
+            || self.around.run.peers().is_some()
+        {
+            setup.lane.note_missing_reader();
+        }
         self.monitors.set_host(Some(setup.clone()));
-        self.lanes.set_host(Some(setup));
+        self.lanes.set_host(Some(setup.clone()));
         if !self.is_refused() {
             guests(self).await;
         }
+        if self.report.lanes.iter().all(|lane| lane.attempts == 0)
+            || self.around.run.control().stop_cause().is_some()
+        {
+            setup.lane.note_missing_reader();
+        }
     }
 
-    fn add_listed_lanes(&mut self) {
+    fn add_listed_lanes(&mut self, allow_empty: bool) {
         let Self { run, report, around, .. } = self;
         if !run.setup.is_yet_to_list() {
             return;
@@ -180,6 +192,7 @@ impl Execution {
         run.refusals.extend(panics);
         check_for_secrets(run, around.run.secrets());
         let batches = select_lanes(run, report);
+        report.header.selection.allow_empty = allow_empty;
         register::selection(&around.run, &report.header.selection);
         let first_row = register::add(&around.run, &mut report.lanes).unwrap_or_else(|problem| {
             run.refusals.push(refusal(problem));
@@ -320,8 +333,7 @@ impl Execution {
     /// Drops what never started. A panic there is a failure of the run.
     fn close(self) -> Ended {
         let Self { mut run, mut report, around, monitors, setups, lanes, .. } = self;
-        let warnings = run.outside_warnings.drain(..).flat_map(|collect| collect());
-        warnings.for_each(|text| around.run.warn_of(&text));
+        run.outside_findings.drain(..).for_each(|add| add(&around.run));
         let first_rows = [&monitors, &setups, &lanes].map(Admission::first_row);
         if let Some(reason) = around.run.skip_reason() {
             let lists = [&mut report.monitors, &mut report.setups, &mut report.lanes];

@@ -6,15 +6,15 @@ use std::sync::Arc;
 use super::execution::Ended;
 use super::outputs::Outputs;
 use super::refusal::refusal;
-use super::secrets::late_name_warning;
+use super::secrets::check_late_names;
 use super::stop_signals::StopSignals;
 use super::strictness::Strictness;
-use super::verdict::{is_unfinished, own_failures, verdict};
+use super::verdict::{is_unfinished, own_failures};
 use crate::blocking::on_thread;
 use crate::error::StepError;
-use crate::report::{EventKind, LaneReport, Nanos, Report, StopCause};
+use crate::report::{ChildPlans, EventKind, Nanos, Report, StopCause, Verdict};
 use crate::runtime::RunState;
-use crate::text::Count;
+use crate::text::{Count, Plain};
 
 pub(super) struct Ending {
     run: Arc<RunState>,
@@ -36,9 +36,16 @@ impl Ending {
         state.registry().finish(&mut report);
         report.name_process();
         let now = state.now();
+        let children = ChildPlans::of(&report.lanes);
+        let outdated = run.relied_on.changed(&children).map(|plan| refusal(format!("the steps of child plan '{}' have changed, and the rerun left out lanes that passed with the old ones", Plain(plan))));
+        let outdated: Vec<_> = outdated.collect();
         let mut this =
             Self { run: state, report, outputs, write_errors, strictness: run.strictness };
-        run.refusals.into_iter().chain(run.failures).for_each(|error| this.fail(error, now));
+        run.refusals
+            .into_iter()
+            .chain(run.failures)
+            .chain(outdated)
+            .for_each(|error| this.fail(error, now));
         (this, run.signals)
     }
 
@@ -56,24 +63,45 @@ impl Ending {
             .close(self.report.duration)
             .into_iter()
             .for_each(|(at, panic)| self.fail(panic, at));
-        if !self.outputs.is_empty() || !self.write_errors.is_empty() {
-            let write = move || {
-                self.write();
-                self
-            };
-            self = on_thread(write).await?;
+        self.take_late_failures();
+        self = self.write_on_thread().await?;
+        let run = self.run.clone();
+        run.sinks().announce(
+            self.report.duration,
+            EventKind::RunFinished { verdict: self.report.verdict },
+        );
+        run.sinks().close();
+        // An observer's last call or its drop may have panicked, and the files must not say "passed".
+        if self.take_late_failures() {
+            self = self.write_on_thread().await?;
         }
-        let (sinks, report) = (self.run.sinks(), &mut self.report);
-        sinks.announce(report.duration, EventKind::RunFinished { verdict: report.verdict });
-        sinks.close();
-        // An observer's last call, or its drop, comes too late for the files.
-        if let Some(warning) = sinks.warning().filter(|text| !report.warnings.contains(text)) {
-            report.warnings.push(warning);
-            if self.report.passed() {
-                self.judge_warnings(self.report.duration);
-            }
-        }
+        run.sinks().journal.iter().for_each(|journal| journal.release());
         Some(self.report)
+    }
+
+    /// Adds the failures that have come from outside the lanes, and says whether there were any.
+    fn take_late_failures(&mut self) -> bool {
+        let before = self.report.failures.len();
+        self.report.failures.extend(self.run.take_failures());
+        if let Some(panic) = self.run.sinks().take_panic() {
+            self.fail(panic, self.run.now());
+        }
+        let has_failed = self.report.failures.len() > before;
+        if has_failed {
+            self.report.verdict = Verdict::Failed;
+        }
+        has_failed
+    }
+
+    async fn write_on_thread(mut self) -> Option<Self> {
+        if self.outputs.is_empty() && self.write_errors.is_empty() {
+            return Some(self);
+        }
+        on_thread(move || {
+            self.write();
+            self
+        })
+        .await
     }
 
     /// Gives the report the verdict of all the processes, after [`judge`](Self::judge).
@@ -95,18 +123,6 @@ impl Ending {
         }
     }
 
-    fn gather_warnings(&mut self, has_checked_elsewhere: bool) {
-        let (run, report) = (&self.run, &mut self.report);
-        report.warnings.extend(run.warnings().into_iter().chain(run.sinks().warning()));
-        report.warnings.extend(late_name_warning(run.secrets(), report));
-        if (!report.lanes.is_empty() || report.is_skipped_by_setup())
-            && report.lanes.iter().all(LaneReport::checked_nothing)
-            && !has_checked_elsewhere
-        {
-            report.warnings.push("every lane was skipped, so the run proves nothing".to_owned());
-        }
-    }
-
     fn judge_warnings(&mut self, now: Nanos) {
         if let Some(first) = self.report.warnings.first().filter(|_| self.strictness.warnings) {
             let count = Count(self.report.warnings.len(), "warning");
@@ -123,7 +139,15 @@ impl Ending {
         for error in own_failures(&self.run, &self.report, self.strictness) {
             self.fail(error, now);
         }
-        self.gather_warnings(has_checked_elsewhere);
+        if let Err(error) = check_late_names(self.run.secrets(), &self.report) {
+            self.fail(error, now);
+        }
+        self.take_late_failures();
+        // Only a run that has all its lanes can tell that a step passed in every one.
+        if self.report.top_lanes().count() == self.report.lanes_offered() {
+            self.run.warn_of_mended(&self.report.lanes);
+        }
+        self.report.warnings.extend(self.run.warnings());
         self.judge_warnings(now);
         let report = &mut self.report;
         report.duration = now;
@@ -134,7 +158,9 @@ impl Ending {
         };
         report.stopped = cause.filter(|cause| !late(cause));
         report.stopped_at = report.stopped.and(self.run.sinks().stopped_at());
-        report.verdict = verdict(report);
+        if let Some(lack) = report.judge(Verdict::Passed, has_checked_elsewhere) {
+            self.run.sinks().announce(now, EventKind::Failure(lack.clone()));
+        }
     }
 
     /// This blocks.
@@ -165,7 +191,6 @@ impl Ending {
             self.fail_to_write(errors);
             self.outputs.write(&self.report, journal);
         }
-        journal.into_iter().for_each(|journal| journal.release());
     }
 
     fn fail_to_write(&mut self, errors: Vec<io::Error>) {

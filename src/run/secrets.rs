@@ -6,9 +6,9 @@ use std::sync::Arc;
 use super::refusal::refusal;
 use crate::error::StepError;
 use crate::plan::Compiled;
+use crate::redact::EMPTY_SECRET;
 use crate::redact::Secrets;
 use crate::report::{LaneReport, Report};
-use crate::runtime::RunState;
 
 /// What [`Run::redact`](crate::Run::redact) was given, and where.
 #[derive(Default)]
@@ -20,21 +20,16 @@ impl GivenSecrets {
         self.0.push((secret, Location::caller()));
     }
 
-    /// Adds them to those of a run that is under way.
-    pub(super) fn move_into(&mut self, run: &RunState) {
-        for (secret, at) in self.0.drain(..) {
-            if let Err(problem) = run.secrets().add(&secret) {
-                run.warn(&format!("run '{}'", run.name()), problem, at);
-            }
-        }
-    }
-
-    /// Moves them to `secrets`, and gives the warnings.
-    pub(super) fn move_to(&mut self, secrets: &Secrets) -> Vec<String> {
+    /// Moves them to `secrets`. Gives the warnings for empty ones, and an error for each that cannot be
+    /// masked whole.
+    pub(super) fn move_to(&mut self, secrets: &Secrets) -> (Vec<String>, Vec<StepError>) {
+        let (empty, given): (Vec<_>, Vec<_>) =
+            self.0.drain(..).partition(|(it, _)| it.trim().is_empty());
         let add = |(secret, at): (String, _)| {
-            secrets.add(&secret).err().map(|problem| format!("{problem} (at {at})"))
+            secrets.add(&secret).err().map(|problem| StepError::at(at, problem))
         };
-        self.0.drain(..).filter_map(add).collect()
+        let warnings = empty.into_iter().map(|(_, at)| format!("{EMPTY_SECRET} (at {at})"));
+        (warnings.collect(), given.into_iter().filter_map(add).collect())
     }
 }
 
@@ -73,10 +68,10 @@ pub(super) fn check_names<'a>(
     }
 }
 
-/// The warning for a name that turned out to hold a secret when the run was under way.
-pub(super) fn late_name_warning(secrets: &Secrets, report: &Report) -> Option<String> {
+/// The error for a name that turned out to hold a secret when the run was under way.
+pub(super) fn check_late_names(secrets: &Secrets, report: &Report) -> Result<(), StepError> {
     let names = [("run", report.name())].into_iter().chain(lane_names(report.rows()));
-    first_with_secret(secrets, names).map(|found| format!("{found}, which the report shows there"))
+    check_names(secrets, names)
 }
 
 fn first_with_secret<'a>(

@@ -1,10 +1,11 @@
 //! Picking the lanes that run.
 
-use super::earlier::{Earlier, Proven, RerunContext};
+use super::earlier::{Earlier, Pick, RerunContext};
 use super::refusal::refusal;
 use super::split::Split;
 use crate::error::StepResult;
 use crate::guard;
+use crate::report::ChildPlans;
 use crate::report::{Accepted, Checksum, LaneId, LaneReport, PlanDigest, Selection, Shard};
 use crate::text::Count;
 
@@ -70,7 +71,8 @@ impl Selector {
     }
 
     /// `None` unless this is a rerun.
-    pub(super) fn proven(&self, run: RerunContext<'_>) -> Option<Proven> {
+    #[cfg(feature = "harness")]
+    pub(super) fn proven(&self, run: RerunContext<'_>) -> Option<super::earlier::Proven> {
         Some(self.earlier.as_ref()?.proven(run))
     }
 
@@ -81,6 +83,7 @@ impl Selector {
             shard: self.shard,
             filtered: !self.filters.is_empty(),
             rerun: self.earlier.is_some(),
+            allow_empty: self.allow_empty,
             ..Selection::default()
         };
         if !self.keeps_all() {
@@ -89,23 +92,22 @@ impl Selector {
         selection
     }
 
-    /// Whether each lane runs, or `None` if all do. `selection` gets the rest of its story.
+    /// Whether each lane runs, and the child plans of those that a rerun leaves out. `None` if all
+    /// run. `selection` gets the rest of its story.
     pub(super) fn select(
-        self,
+        mut self,
         run: RerunContext<'_>,
         selection: &mut Selection,
-    ) -> StepResult<Option<Vec<bool>>> {
+    ) -> StepResult<Option<(Vec<bool>, ChildPlans)>> {
         if self.keeps_all() {
             return Ok(None);
         }
-        let proven = self.proven(run);
+        let earlier = self.earlier.take();
         // It goes under the guard itself, since its filters are the user's to drop.
-        let mut keep = guard::catch(|| { self }.pick(run.lanes, selection)).flatten()?;
-        if let Some(proven) = proven {
-            keep.iter_mut().zip(proven.lanes).for_each(|(keep, proven)| *keep &= !proven);
-            selection.rerun_reason = proven.doubt;
-        }
-        Ok(Some(keep))
+        let mut picks = guard::catch(|| { self }.pick(run.lanes, selection)).flatten()?;
+        let relied_on = earlier.map(|earlier| earlier.apply(run, &mut picks, selection));
+        let keep = picks.into_iter().map(|pick| pick == Pick::Runs).collect();
+        Ok(Some((keep, relied_on.unwrap_or_default())))
     }
 
     fn keeps_all(&self) -> bool {
@@ -113,7 +115,7 @@ impl Selector {
     }
 
     /// Whether each lane is in the shard and passes the filters. `selection` gets the digests.
-    fn pick(&self, lanes: &[LaneReport], selection: &mut Selection) -> StepResult<Vec<bool>> {
+    fn pick(&self, lanes: &[LaneReport], selection: &mut Selection) -> StepResult<Vec<Pick>> {
         let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
         let ids = || lanes.iter().map(LaneReport::id);
         let shards = self.split.assign(lanes, of);
@@ -140,6 +142,11 @@ impl Selector {
             selection.accepted =
                 Some(Accepted { count: kept.clone().count(), lanes: Checksum::of_lanes(kept) });
         }
-        Ok(accepted.into_iter().zip(shards).map(|(kept, shard)| kept && shard == index).collect())
+        let pick = |(is_accepted, shard)| match is_accepted {
+            _ if shard != index => Pick::InOtherShard,
+            true => Pick::Runs,
+            false => Pick::LeftOut,
+        };
+        Ok(accepted.into_iter().zip(shards).map(pick).collect())
     }
 }

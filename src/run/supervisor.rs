@@ -42,12 +42,14 @@ pub(super) async fn supervise(mut run: Run, span: Option<Span>) -> Option<Report
         guard::install_hook();
     }
     let secrets = Arc::new(Secrets::default());
-    let warnings = [secrets.add_from_environment(), run.secrets.move_to(&secrets)].concat();
+    let ((unset, of_variables), (empty, unmasked)) =
+        (secrets.add_from_environment(), run.secrets.move_to(&secrets));
+    run.refusals.extend(of_variables.into_iter().map(refusal).chain(unmasked));
     #[cfg(feature = "temporal")]
     let distributed = super::distribution::prepare(&mut run, clock, &secrets);
     check_for_secrets(&mut run, &secrets);
     let mut report = blank_report(&run);
-    report.warnings = warnings;
+    report.warnings = [unset, empty].concat();
     #[cfg_attr(not(feature = "temporal"), allow(unused_mut))]
     let mut peers: Option<Arc<dyn Peers>> = None;
     #[cfg(feature = "temporal")]

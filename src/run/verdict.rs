@@ -3,7 +3,7 @@
 use super::refusal::refusal;
 use super::strictness::Strictness;
 use crate::error::StepError;
-use crate::report::{LaneReport, Report, Status, StopCause, Verdict};
+use crate::report::{LaneReport, Report, Status, StopCause};
 use crate::runtime::RunState;
 use crate::text::{Count, Time};
 
@@ -42,14 +42,4 @@ pub(super) fn own_failures(
 /// Whether any row neither succeeded nor failed.
 pub(super) fn is_unfinished(report: &Report) -> bool {
     report.rows().any(|row| !row.status.is_success() && row.status != Status::Failed)
-}
-
-pub(super) fn verdict(report: &Report) -> Verdict {
-    if !report.failures.is_empty() || report.rows().any(|row| row.status == Status::Failed) {
-        Verdict::Failed
-    } else if is_unfinished(report) {
-        Verdict::Cancelled
-    } else {
-        Verdict::Passed
-    }
 }

@@ -52,7 +52,9 @@ impl Control {
     pub(super) fn stop(&self, level: StopLevel, cause: StopCause) -> bool {
         let mut reasons = lock(&self.reasons);
         let rose = reasons.raise(level, cause);
-        if rose && level > StopLevel::Drain {
+        if rose && cause == StopCause::MaxFailures {
+            self.publish(reasons, Signals::with_held_back);
+        } else if rose && level > StopLevel::Drain {
             self.publish(reasons, |signals| signals);
         }
         rose

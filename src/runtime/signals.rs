@@ -23,8 +23,9 @@ impl Signals {
     const ABORTED: u32 = 2;
     const FROZEN: u32 = 4;
     const LANES_ENDED: u32 = 8;
+    const HELD_BACK: u32 = 16;
     /// The bits from here up count the snapshots that the run has asked for.
-    const REQUEST: u32 = 16;
+    const REQUEST: u32 = 32;
 
     #[inline]
     pub(super) fn from_bits(bits: u32) -> Self {
@@ -52,6 +53,15 @@ impl Signals {
     /// Whether every lane has cleaned up.
     pub(crate) fn lanes_ended(self) -> bool {
         self.0 & Self::LANES_ENDED != 0
+    }
+
+    /// Whether a lane that has begun no step must begin none.
+    pub(crate) fn held_back(self) -> bool {
+        self.0 & Self::HELD_BACK != 0
+    }
+
+    pub(super) fn with_held_back(self) -> Self {
+        Self(self.0 | Self::HELD_BACK)
     }
 
     /// How many times the run has asked its lanes for a snapshot.

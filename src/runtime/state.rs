@@ -25,6 +25,7 @@ use crate::limits::Limits;
 use crate::output::Sinks;
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, Role, RowKind, StopCause};
+use crate::report::{LaneReport, Origin, Status};
 
 /// What a [`RunState`] is made from.
 pub(crate) struct RunConfig {
@@ -60,6 +61,8 @@ pub(crate) struct RunState {
     control: Arc<Control>,
     keys: Arc<KeyTable>,
     warnings: Warnings,
+    /// Those of the run itself that came up as it went, one for each source line.
+    failures: Mutex<Vec<Failure>>,
     finished: FinishedRows,
     counts: FailureCounts,
     registry: Registry,
@@ -96,6 +99,7 @@ impl RunState {
             control,
             keys,
             warnings,
+            failures: Mutex::default(),
             finished,
             counts,
             registry,
@@ -266,6 +270,45 @@ impl RunState {
             self.root().warnings.add(Warning { problem, at }, &self.secrets().mask(subject));
         if let (Some(text), Some(journal)) = (first, &self.sinks().journal) {
             journal.warn(self.now(), text);
+        }
+    }
+
+    /// Fails the outermost run, for something that no lane can answer for. The lanes go on.
+    pub(crate) fn fail(&self, error: StepError) {
+        let root = self.root();
+        let by = Actor {
+            origin: Origin::Run,
+            name: root.name().clone().into(),
+            attempt: 1,
+            lane_attempt: 1,
+        };
+        let failure = self.new_failure(by, error, self.now());
+        let mut failures = lock(&root.failures);
+        if failures.iter().all(|other| other.location() != failure.location()) {
+            failures.push(failure.clone());
+            drop(failures);
+            self.sinks().announce(self.now(), EventKind::Failure(failure));
+        }
+    }
+
+    pub(crate) fn take_failures(&self) -> Vec<Failure> {
+        std::mem::take(&mut lock(&self.failures))
+    }
+
+    /// Notes that a step with a known failure has passed in one lane.
+    pub(crate) fn note_known_pass(&self, plan: &str, step: &str, at: &'static Location<'static>) {
+        self.root().warnings.note_known_pass(plan, step, at);
+    }
+
+    /// Warns of the known failures whose step passed in every one of `lanes` that has it.
+    pub(crate) fn warn_of_mended(&self, lanes: &[LaneReport]) {
+        for ((plan, step), at) in self.warnings.take_known_passes() {
+            let mut steps =
+                lanes.iter().filter(|it| it.id.plan() == plan).filter_map(|it| it.step(&step));
+            if steps.all(|it| it.status() == Status::Passed) {
+                let problem = "it passed in every lane, so its known failure is perhaps mended";
+                self.warn(&format!("step '{step}' of '{plan}'"), problem, at);
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! Trouble that fails nothing, told once for a run however many lanes meet it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::panic::Location;
 use std::sync::Mutex;
@@ -25,7 +25,11 @@ pub(crate) struct Warnings {
     by_line: Mutex<HashMap<Warning, Subjects>>,
     /// Those that have no line, which come first.
     others: Mutex<Vec<String>>,
+    /// The steps with a known failure that have passed in some lane, by plan and name.
+    known_passes: Mutex<KnownPasses>,
 }
+
+type KnownPasses = BTreeMap<(String, String), &'static Location<'static>>;
 
 /// Who met a warning.
 #[derive(Debug, Default)]
@@ -55,6 +59,14 @@ impl Warnings {
             subjects.more += 1;
         }
         is_first.then(|| subjects.describe(warning))
+    }
+
+    pub(crate) fn note_known_pass(&self, plan: &str, step: &str, at: &'static Location<'static>) {
+        lock(&self.known_passes).insert((plan.to_owned(), step.to_owned()), at);
+    }
+
+    pub(crate) fn take_known_passes(&self) -> KnownPasses {
+        std::mem::take(&mut lock(&self.known_passes))
     }
 
     pub(crate) fn add_text(&self, text: String) {

@@ -88,7 +88,8 @@ impl Sweep {
         let Survey { runs, errors, warnings } = Survey::of(&self.folder);
         let kinds = Arc::new(self.kinds);
         let mut plan = Plan::builder("sweep");
-        plan.cleanup_timeout(self.cleanup_timeout);
+        // A lane's turn comes when the removals before it have ended, which have limits of their own.
+        plan.cleanup_timeout(self.cleanup_timeout).step_timeout(Duration::MAX);
         plan.step("take its turn", async move |cx: Cx<SweptLane>| {
             let lane = cx.target();
             cx.keep(lane.take_stage());
@@ -97,7 +98,9 @@ impl Sweep {
             Ok(())
         });
         let plan = plan.build().expect("the plan is valid");
-        run.named_lanes(&plan, lanes(runs)).failing_with(errors).warnings_from(|| warnings)
+        run.named_lanes(&plan, lanes(runs))
+            .failing_with(errors)
+            .findings_from(move |run| warnings.iter().for_each(|text| run.warn_of(text)))
     }
 }
 

@@ -16,6 +16,7 @@ use crate::error::{Class, StepError, StepResult, WaitError};
 use crate::guard::{catch, long_text};
 use crate::report::Nanos;
 use crate::text::Time;
+use crate::unchecked::Unchecked;
 
 /// How long a target may keep differing after an update before that counts as swallowed.
 const SETTLE: Duration = Duration::from_secs(2);
@@ -118,8 +119,9 @@ impl<'a> Wait<'a> {
 
     /// Probes until a probe succeeds, and gives its value. An error means "not yet".
     ///
-    /// **`Ok(false)` is a success like any other**, so a probe that gives a `bool` gets a warning
-    /// in the report. Use [`until`](Self::until) for that, or check the condition with
+    /// `Ok(false)` would be a success like any other, so a probe that gives a `bool` fails the lane,
+    /// as does one whose value holds a `Result`, `ExitStatus`, future or `Report`.
+    /// Use [`until`](Self::until) for a `bool`, or check the condition with
     /// [`ensure!`](crate::ensure), whose message also tells a timeout what was seen.
     ///
     /// # Errors
@@ -129,11 +131,7 @@ impl<'a> Wait<'a> {
     where
         Fut: Future<Output = StepResult<O>>,
     {
-        if type_name::<O>() == "bool" {
-            let problem = "`eventually` takes `Ok(false)` for a success; use `until`";
-            let WaitOptions { cx, declared, .. } = self.options;
-            cx.run().warn(&format!("the wait for {}", self.what), problem, declared);
-        }
+        self.refuse_unchecked(type_name::<O>())?;
         let mut poller =
             Poller::new(self.options, format!("waiting for {}", self.what), Some(self.within));
         let mut streak = Streak::new(self.in_a_row, &mut poller);
@@ -149,6 +147,22 @@ impl<'a> Wait<'a> {
         };
         let outcome = outcome.await;
         poller.finish(outcome)
+    }
+
+    /// Fails the lane if the probe's value says whether it went well, since any value ends the wait.
+    fn refuse_unchecked(&self, type_name: &str) -> Result<(), WaitError> {
+        let problem = match Unchecked::other_than_bool(type_name) {
+            Some(held) => held.problem(),
+            None if type_name == "bool" => {
+                "a `bool`, so `false` would end the wait: use `until`, or check it with `ensure!`"
+            }
+            None => return Ok(()),
+        };
+        let message =
+            format!("in the wait for {}, the probe of `eventually` gives {problem}", self.what);
+        let error = || StepError::fatal(StepError::at(self.options.declared, message.clone()));
+        self.options.cx.fail(error());
+        Err(WaitError::new(error()))
     }
 
     /// Probes until a probe gives `true`. `Ok(false)` and an error both mean "not yet".

@@ -26,7 +26,8 @@ const RECOVERY_PAUSE: Duration = Duration::from_secs(10);
 ///
 /// An outage runs from the start of a failed probe to the start of the next good one. When the
 /// outages add up to more than the budget, the monitor fails there and then. A probe's panic, skip
-/// or fatal error fails it whatever the budget.
+/// or fatal error fails it whatever the budget. Silence is an outage too: a probe that alone outlasts
+/// the budget has spent it, whatever it would have answered.
 ///
 /// A monitor never ends in an outage. If its last probe fails, it goes on probing until one
 /// succeeds. When the budget is spent or a minute has passed, it fails as "never recovered".
@@ -194,11 +195,15 @@ impl Watch {
         }
         let called = guard::catch(|| call(self.cx.clone()));
         let mut delay = self.monitor.every;
-        match probe(&self.cx, Some(self.monitor.probe_timeout), called).await {
+        let Monitor { probe_timeout, budget, .. } = self.monitor;
+        let is_held_to_budget = !budget.is_zero() && budget < probe_timeout;
+        let limit = if is_held_to_budget { budget } else { probe_timeout };
+        match probe(&self.cx, Some(limit), called).await {
             Ok(()) => self.close(start, true),
             Err(error) => {
                 delay = error.class().delay.unwrap_or(delay);
-                self.failed(start, error)?;
+                let was_silent = !budget.is_zero() && clock.now() >= start + budget;
+                self.failed(start, error, was_silent)?;
             }
         }
         Ok(delay)
@@ -219,7 +224,8 @@ impl Watch {
         Ok(())
     }
 
-    fn failed(&mut self, start: Nanos, error: StepError) -> StepResult {
+    /// `was_silent` says that the probe alone took the whole budget.
+    fn failed(&mut self, start: Nanos, error: StepError, was_silent: bool) -> StepResult {
         let (run, recorder) = (self.cx.run(), self.cx.recorder());
         let (now, decisive) = (run.now(), is_decisive(&error));
         let open = self.open.get_or_insert_with(|| {
@@ -236,7 +242,7 @@ impl Watch {
                 (outage.end, outage.probes) = (now, open.probes)
             });
         }
-        if decisive || self.monitor.budget.is_zero() || now > self.spent_at() {
+        if decisive || was_silent || self.monitor.budget.is_zero() || now > self.spent_at() {
             self.overspend()
         } else {
             Ok(())

@@ -95,7 +95,7 @@ fn the_step_fails_whatever_it_returns() {
     ignores.step("a", move |cx| cx.run(failing()).map(|_| Ok(Watched("output"))));
     skips.step("a", move |cx| cx.run(failing()).map(|_| Err::<(), _>(StepError::skip_lane("no"))));
     drops.step("a", async |cx| {
-        Ok(tokio::time::timeout(secs(1), cx.run(child(|_| hang("c")).lanes(1))).await.is_ok())
+        Ok(drop(tokio::time::timeout(secs(1), cx.run(child(|_| hang("c")).lanes(1))).await))
     });
     never_polls.step("a", async move |cx| Ok(drop(cx.run(failing()))));
     leaks.step("a", async move |cx| Ok(std::mem::forget(cx.run(failing()))));

@@ -144,3 +144,20 @@ fn a_lane_report_is_whole_by_itself_in_serde() {
     assert_eq!(lane.failure().unwrap().lane(), Some(lane.id()));
     assert_eq!(lane.failure().unwrap().artifact("binary").unwrap().read().unwrap(), [0xff, 0]);
 }
+
+#[test]
+fn ensure_eq_shows_both_values_evaluates_them_once_and_has_its_line() {
+    let mut plan = plan();
+    let line = line!() + 3;
+    plan.step("a", async |_| {
+        ensure_eq!(tally("left"), 1);
+        ensure_eq!(String::from("{a}"), "b", "in lane {}", 1);
+        pass(0).await
+    });
+    let ran = plan.go();
+    assert_eq!(
+        (&*ran.trace, &*ran.message()),
+        ("0 left", r#"in lane 1 (left: "{a}", right: "b")"#)
+    );
+    assert_eq!(ran.failure().unwrap().location().unwrap().1, line);
+}

@@ -128,7 +128,7 @@ fn a_wait_tells_what_it_last_saw_as_it_goes() {
 }
 
 #[test]
-fn an_observers_panic_is_a_warning_and_disturbs_no_other() {
+fn an_observers_panic_fails_the_run_and_disturbs_no_other() {
     let mut plan = with_cleanup(plan());
     plan.step("a", |_| pass(1));
     let run = plan.lanes(50).observe(|_| panic!("bang")).observe(|event| {
@@ -137,9 +137,8 @@ fn an_observers_panic_is_a_warning_and_disturbs_no_other() {
         }
     });
     let ran = run.go();
-    ran.assert_passed();
-    assert_eq!((ran.times("passed, passed").len(), ran.warnings().len()), (50, 1));
-    assert_says(&*ran, &["observer", "bang"]);
+    assert_eq!((ran.times("passed, passed").len(), ran.run_failures().len()), (50, 1));
+    assert_says(&*ran, &["FAILED", "an observer panicked: bang", "tests/engine/events.rs:"]);
 }
 
 #[test]

@@ -64,24 +64,31 @@ fn it_never_sees_an_outer_limit_a_condition_or_a_childs_failure() {
 }
 
 #[test]
-fn a_matcher_that_panics_is_no_match() {
-    let mut plan = plan();
-    plan.step("a", |_| fail(0)).known_failure("k", |_| panic!("oops"));
-    let ran = plan.go();
-    assert_eq!(ran.message(), "boom");
-    assert_says(list(ran.warnings()), &["the matcher of its known failure panicked"]);
+fn a_matcher_that_panics_makes_the_failure_final() {
+    let [mut known, mut only_if] = [plan(), plan()];
+    let once = async |cx: Cx| Ok(ensure!(cx.lane_attempt() > 1, "boom"));
+    known.step("a", once).known_failure("k", |_| panic!("oops"));
+    only_if.step("a", once).retry(retry(2, 1).only_if(|_| panic!("oops")));
+    for mut plan in [known, only_if] {
+        plan.retry_lane(retry(2, 1));
+        let ran = plan.go();
+        assert_eq!((&*ran.statuses(), ran.first().attempts()), ("failed", 1));
+        assert_says(ran.message(), &["boom", "panicked: oops, at tests/engine/known_failures.rs:"]);
+    }
 }
 
 #[test]
-fn a_pass_is_warned_of_once() {
-    let mut plan = plan();
-    plan.step("a", |_| pass(0)).known_failure("k", any);
-    let ran = plan.lanes(3).go();
+fn it_is_perhaps_mended_only_if_its_step_passed_in_every_lane() {
+    let run = |broken| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| Ok(ensure!(*cx.target() != broken))).known_failure("k", any);
+        plan.lanes(3)
+    };
+    let ran = run(0).go();
     assert_eq!((ran.passed(), ran.warnings().len()), (true, 1));
-    assert_says(
-        list(ran.warnings()),
-        &["step 'a' of 'plan': it passed, though it has a known failure"],
-    );
+    assert_says(list(ran.warnings()), &["step 'a' of 'plan': ", "perhaps mended"]);
+    assert_eq!(run(2).go().warnings().len(), 0);
+    assert_eq!(run(2).filter(|lane| lane.name() == "1").go().warnings().len(), 0);
 }
 
 #[test]
@@ -94,18 +101,14 @@ fn a_setup_with_one_is_refused() {
 }
 
 #[test]
-fn children_that_a_known_failure_or_a_skip_cuts_short_are_skipped() {
+fn children_that_their_steps_known_failure_cuts_short_are_skipped() {
     let hung =
         |cx: Cx| cx.run(child(|cx| cx.run(child(|_| hang("c")).lanes(1))).lanes(2).concurrency(1));
-    let [mut known, mut skips] = [plan(), plan()];
-    known.step("kids", hung).timeout(secs(1)).known_failure("why", any);
-    skips.step("kids", hung);
-    skips.step("b", |_| end_with(1, StepError::skip_lane("why"))).needs_nothing();
-    for plan in [known, skips] {
-        let ran = plan.go();
-        assert_eq!((ran.passed(), &*ran.statuses()), (true, "skipped, skipped, skipped, skipped"));
-        assert!(ran.lanes().iter().all(|lane| lane.skip_reason() == Some("why")));
-    }
+    let mut plan = plan();
+    plan.step("kids", hung).timeout(secs(1)).known_failure("why", any);
+    let ran = plan.go();
+    assert_eq!((ran.passed(), &*ran.statuses()), (true, "skipped, skipped, skipped, skipped"));
+    assert!(ran.lanes().iter().all(|lane| lane.skip_reason() == Some("why")));
 }
 
 #[test]

@@ -106,27 +106,27 @@ fn a_skipped_step_is_no_failure_and_lets_the_next_run() {
 }
 
 #[test]
-fn skipping_a_lane_stops_its_steps_and_runs_its_cleanups() {
+fn skipping_a_lane_starts_no_more_steps_and_runs_its_cleanups() {
     let mut plan = with_cleanup(plan());
-    plan.step("sibling", |_| hang("sibling"));
+    plan.step("sibling", |_| pass(5));
     plan.step("skip", |_| end_with(1, StepError::skip_lane("no gpu"))).needs_nothing();
     plan.step("later", |_| say("later"));
     plan.snapshot("h", |_, _| say("hook")).retry_lane(retry(2, 1));
-    let ran = plan.go();
+    let ran = plan.lanes(1).allow_empty().go();
     ran.assert_passed();
-    assert_eq!(ran.steps(), "passed, cancelled, skipped, not run");
+    assert_eq!(ran.steps(), "passed, passed, skipped, not run");
     assert_eq!((&*ran.statuses(), ran.first().skip_reason()), ("skipped", Some("no gpu")));
-    assert_eq!(ran.trace, "1 sibling dropped, 1 cleanup");
+    assert_eq!(ran.trace, "5 cleanup");
 }
 
 #[test]
-fn a_step_that_failed_and_then_skipped_never_passed_and_its_lane_is_flaky() {
+fn a_step_that_failed_and_then_skipped_has_failed() {
     for skip in [|| StepError::skip_step("gone"), || StepError::skip_lane("gone")] {
         let mut plan = plan();
         plan.step("a", async move |cx| flake(cx, 0).await.and(Err::<(), _>(skip())))
             .retry(retry(2, 1));
         let ran = plan.go();
-        assert_eq!((&*ran.statuses(), &*ran.steps()), ("flaky", "skipped"));
+        assert_eq!((&*ran.statuses(), &*ran.steps()), ("failed", "failed"));
     }
 }
 
@@ -213,12 +213,12 @@ fn a_value_that_is_not_json_is_an_error_that_names_the_artifact() {
 }
 
 #[test]
-fn a_skip_of_the_lane_cancels_a_siblings_retry_and_is_flaky() {
+fn a_skip_of_the_lane_leaves_a_sibling_its_retry() {
     let mut plan = plan();
     plan.step("a", |_| fail(0)).retry(retry(2, 9));
     plan.step("b", |_| end_with(1, StepError::skip_lane("no"))).needs_nothing();
     let ran = plan.go();
-    assert_eq!((&*ran.statuses(), &*ran.steps(), ran.secs()), ("flaky", "cancelled, skipped", 1.0));
+    assert_eq!((&*ran.statuses(), &*ran.steps(), ran.secs()), ("failed", "failed, skipped", 9.0));
 }
 
 #[test]

@@ -40,6 +40,7 @@ mod summary;
 mod support;
 mod task_ends;
 mod timeouts;
+mod unchecked;
 mod waits;
 mod warnings;
 mod waves;

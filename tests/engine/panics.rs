@@ -40,7 +40,9 @@ fn a_panic_has_its_message_and_line() {
 #[test]
 fn a_panic_that_was_caught_by_the_step_lends_no_line_to_a_later_one() {
     let mut plan = plan();
-    plan.step("catches", async |_| Ok(std::panic::catch_unwind(|| panic!("caught")).is_err()));
+    plan.step("catches", async |_| {
+        Ok(ensure!(std::panic::catch_unwind(|| panic!("caught")).is_err()))
+    });
     plan.step::<(), _, _>("resumes", async |_| std::panic::resume_unwind(Box::new(7)));
     let ran = plan.go();
     assert_eq!(ran.failures(), "0 step 'resumes' panic");

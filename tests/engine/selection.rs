@@ -89,7 +89,7 @@ fn a_filter_fails_the_run_only_if_it_matches_nothing_in_any_shard() {
 }
 
 #[test]
-fn a_rerun_picks_every_lane_not_known_to_have_succeeded() {
+fn a_rerun_picks_every_lane_not_known_to_have_passed() {
     let mut plan = plan();
     plan.step("a", async |cx| match cx.target() {
         1 => pass(0).await,
@@ -102,7 +102,7 @@ fn a_rerun_picks_every_lane_not_known_to_have_succeeded() {
     let earlier = plan.lanes(6).concurrency(1).cancel_on(after(9)).go();
     assert_eq!(earlier.statuses(), "passed, flaky, skipped, failed, cancelled, not run");
     let ran = numbers(7).rerun(&earlier).go();
-    assert_eq!((picked(&ran), ran.is_rerun()), (vec![4, 5, 6, 7], true));
+    assert_eq!((picked(&ran), ran.is_rerun()), (vec![3, 4, 5, 6, 7], true));
 }
 
 #[test]

@@ -131,8 +131,8 @@ fn its_skip_skips_every_lane() {
         (&*ran.statuses(), ran.first().skip_reason()),
         ("skipped, skipped", Some("no quota"))
     );
-    assert_eq!((ran.passed(), &*ran.trace), (true, "1 task dropped, 2 setup cleaned"));
-    assert_says(list(ran.warnings()), &["every lane was skipped"]);
+    assert_eq!((ran.passed(), &*ran.trace), (false, "1 task dropped, 2 setup cleaned"));
+    assert_says(ran.message(), &["every lane was skipped (no quota)"]);
 }
 
 #[test]

@@ -77,10 +77,11 @@ fn what_a_hanging_step_has_done_reaches_the_disk_without_a_failure() {
             let report = Report::load(&folder)?;
             // A note does not wait for an artifact's file, so either may come first.
             ensure!(report.lanes().iter().any(|it| it.notes().len() + it.artifacts().len() == 2));
-            Ok(report)
+            Ok(())
         };
         let wait = cx.wait("the journal", secs(170)).every(Duration::from_millis(10));
-        let report = wait.eventually(noted).await?;
+        wait.eventually(noted).await?;
+        let report = Report::load(&folder)?;
         let lane = &report.lanes()[0];
         assert_eq!((lane.status(), &*steps(lane)), (Status::Unknown, "passed, unknown"));
         Ok(assert_eq!(lane.artifacts()[0].read()?, b"bytes"))

@@ -102,12 +102,12 @@ fn a_rerun_that_did_not_pass_never_gives_a_pass() {
 }
 
 #[test]
-fn a_lane_that_failed_and_then_skipped_is_not_called_flaky() {
+fn a_lane_that_failed_and_then_skipped_has_still_failed() {
     let mut skips = plan();
     skips.step("a", |_| end_with(0, StepError::skip_lane("no quota")));
     let both = joined(night(&[1], "broken").go().report, skips.lanes(3)).unwrap();
-    assert_eq!(statuses(both.lanes()), "1 skipped, 2 passed, 3 passed");
-    assert_says(&both, &["broken", "no quota"]);
+    assert_eq!(statuses(both.lanes()), "1 failed, 2 passed, 3 passed");
+    assert_eq!(both.failure().unwrap().message(), "broken");
 }
 
 #[test]

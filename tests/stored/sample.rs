@@ -1,4 +1,4 @@
-//! A run that fills every stored field. The committed folder came from it.
+//! A run that fills every stored field. The committed folder came from one like it.
 
 use crate::support::*;
 
@@ -19,7 +19,7 @@ pub fn sample() -> Run {
         .fail_on_flaky()
         .limits(Limits::new().artifact_bytes(32))
         .monitor(api, async |_| Ok(ensure!(now() != 1.0, "connection refused")))
-        .observe(|event| assert!(!matches!(event.kind(), EventKind::Mark(_)), "no marks, please"))
+        .redact("")
         .cancel_on(after(30))
 }
 

@@ -12,6 +12,7 @@ use crate::cx::parts::mail::{Mail, Spawn};
 use crate::cx::raw::RawCx;
 use crate::cx::scope::Scope;
 use crate::cx::shared::LaneShared;
+use crate::cx::stand_in::with_stand_in;
 use crate::cx::task_control::{TaskControl, TaskExit};
 use crate::cx::work::Work;
 use crate::error::{Class, StepError, StepResult};
@@ -97,17 +98,29 @@ impl Background {
         Fut: Future<Output = StepResult> + Send + 'static,
     {
         let (lane, control) = (lane.clone(), Arc::<TaskControl>::default());
-        let end = EndGuard { control: control.clone(), started: false };
-        let start = Box::new(move |scope| {
+        let scope = Scope::of_background(
+            lane.new_id(),
+            by.clone(),
+            declared,
+            from.as_ref(),
+            control.clone(),
+        );
+        let is_late = from.as_ref().is_some_and(|from| lane.is_cancelled(from));
+        let (cx, end) = (
+            RawCx::new(lane, scope.clone()),
+            EndGuard { control: control.clone(), started: false },
+        );
+        let stand_in =
+            (by.origin() == Origin::Monitor && from.is_some() && !is_late).then(|| cx.clone());
+        let mut work = Work::new(async move {
             let mut end = end;
             end.started = true;
-            Work::new(async move {
-                let end = end;
-                body(RawCx::new(lane, scope), end.control.clone()).await
-            })
+            body(cx, end.control.clone()).await
         });
-        let handle = Self { by: by.clone(), control: control.clone() };
-        (handle, Spawn { from, by, declared, control, start })
+        if let Some(cx) = stand_in {
+            work = with_stand_in(work, cx);
+        }
+        (Self { by, control }, Spawn { from, scope, is_late, start: Box::new(move |_| work) })
     }
 
     /// Has the lane of `cx` run `body`, with a context of its own.
@@ -122,12 +135,12 @@ impl Background {
         Fut: Future<Output = StepResult> + Send + 'static,
     {
         let by = cx.lane().new_actor(origin, cx.name(title), cx.scope().attempt_number());
-        if cx.is_cancelled() {
-            cx.recorder().lose_background(&by, declared);
-        }
+
         let (handle, spawn) =
             Self::prepare(cx.lane(), Some(cx.scope().clone()), by, declared, body);
-        cx.lane().post(Mail::Spawn(spawn));
+        if let Some(unread) = cx.lane().try_post(Mail::Spawn(spawn)) {
+            cx.recorder().lose_mail(unread);
+        }
         handle
     }
 }
@@ -211,7 +224,7 @@ async fn run_task(
         Drained::Ended(result) => return result,
         Drained::Idle => {}
         Drained::StillBusy => {
-            let problem = "still busy when it was stopped, so it may have left a failure unread";
+            let problem = "still busy long after it was asked to end, so it was dropped: let it wait for something";
             cx.run().warn(&cx.actor().to_string(), problem, declared);
         }
     }

@@ -92,7 +92,14 @@ pub(in crate::cx) fn defer(
     let status = CleanupStatus::Pending;
     let report = CleanupReport { by: by.clone(), status, start: None, end: None, is_sweepable };
     let entry = cx.recorder().add(report);
-    let cleanup = Deferred::Cleanup(Cleanup { by: by.clone(), entry, declared, start, only_waits });
+    let cleanup = Deferred::Cleanup(Cleanup {
+        by: by.clone(),
+        entry,
+        declared,
+        step: cx.scope().step(),
+        start,
+        only_waits,
+    });
     let pushed = cx.lane().with(|parts| parts.cleanups.push(cx.scope().owner(), cleanup));
     if pushed.is_none() {
         cx.recorder().lose_cleanup(&by, declared);

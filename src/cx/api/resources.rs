@@ -78,18 +78,19 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// # Errors
     ///
     /// If the description holds a [secret](Self::redact), cannot be written to the disk, or cannot be
-    /// read back from JSON. The cleanup still runs. Also if the lane has ended.
+    /// read back from JSON, or under the harness if no test names its kind in `Test::sweeps`. The
+    /// cleanup still runs. Also if the lane has ended.
     #[track_caller]
     pub fn defer_removal<R: Resource>(
         &self,
         resource: R,
     ) -> impl Future<Output = StepResult> + Send + use<R, T> {
         let (cx, declared) = (self.raw(), Location::caller());
-        if !cx.run().sinks().sweeping.knows(R::KIND) {
-            let problem = "its test does not name this kind in `Test::sweeps`, so a sweep could not remove it";
-            cx.run().warn(&format!("resource '{}'", R::KIND), problem, declared);
-        }
-        let registered = describe(&resource, cx.run().secrets()).map(|description| {
+        let described = match cx.run().sinks().sweeping.knows(R::KIND) {
+            true => describe(&resource, cx.run().secrets()),
+            false => Err("no sweep knows this kind: name it with `Test::sweeps`".to_owned()),
+        };
+        let registered = described.map(|description| {
             let entry = cx.new_ledger_entry();
             let written = entry.write(R::KIND, description, None, Durability::Synced);
             (entry, written)

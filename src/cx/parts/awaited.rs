@@ -8,6 +8,8 @@ use crate::cx::scope::{ScopeId, Ticket, tickets_of};
 use crate::error::Wording;
 use crate::report::Nanos;
 use crate::runtime::{Barrier, Lock};
+use foldhash::HashMap;
+use std::time::Duration;
 
 /// How many waits inside each other a timeout tells of.
 const DEPTH: usize = 3;
@@ -16,6 +18,12 @@ const DEPTH: usize = 3;
 pub(crate) trait Awaited: Send + Sync {
     /// How the wait stands, as the end of a sentence that begins "timed out while".
     fn describe(&self, now: Nanos) -> Wording;
+
+    /// Whether time spent on it is left out of a step's default timeout, because it has a limit of its
+    /// own or depends on other steps that do.
+    fn is_bounded(&self) -> bool {
+        true
+    }
 
     /// Where the user's code began to wait.
     fn location(&self) -> Option<&'static Location<'static>> {
@@ -39,6 +47,8 @@ impl Awaited for Barrier {
 pub(crate) struct AwaitedList {
     waits: BTreeMap<Ticket, Arc<dyn Awaited>>,
     begun: u64,
+    /// The time that each attempt has spent in bounded waits.
+    waited: HashMap<ScopeId, Stopwatch>,
 }
 
 impl AwaitedList {
@@ -52,9 +62,41 @@ impl AwaitedList {
         self.waits.remove(&ticket)
     }
 
+    pub(crate) fn stopwatch(&mut self, attempt: ScopeId) -> &mut Stopwatch {
+        self.waited.entry(attempt).or_default()
+    }
+
+    pub(crate) fn waited(&self, attempt: ScopeId, now: Nanos) -> Duration {
+        self.waited.get(&attempt).map_or(Duration::ZERO, |it| it.total(now))
+    }
+
     /// What a scope is waiting for, the latest first.
     pub(crate) fn by(&self, scope: ScopeId) -> Vec<Arc<dyn Awaited>> {
         let waits = self.waits.range(tickets_of(scope)).rev().take(DEPTH);
         waits.map(|(_, awaited)| awaited.clone()).collect()
+    }
+}
+
+/// The time during which at least one of several things was under way.
+#[derive(Default)]
+pub(crate) struct Stopwatch {
+    ended: Duration,
+    running: u32,
+    since: Nanos,
+}
+
+impl Stopwatch {
+    pub(crate) fn start(&mut self, now: Nanos) {
+        (self.ended, self.since) = (self.total(now), now);
+        self.running += 1;
+    }
+
+    pub(crate) fn stop(&mut self, now: Nanos) {
+        (self.ended, self.since) = (self.total(now), now);
+        self.running -= 1;
+    }
+
+    fn total(&self, now: Nanos) -> Duration {
+        self.ended + if self.running > 0 { now.since(self.since) } else { Duration::ZERO }
     }
 }

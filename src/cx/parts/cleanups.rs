@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::owned_stack::OwnedStack;
 use crate::cx::work::Start;
 use crate::report::Actor;
+use crate::shape::StepIndex;
 
 pub(crate) type CleanupStack = OwnedStack<Deferred>;
 
@@ -21,6 +22,8 @@ pub(crate) struct Cleanup {
     /// Its position in the lane's report.
     pub(crate) entry: Option<u32>,
     pub(crate) declared: &'static Location<'static>,
+    /// The step that registered it.
+    pub(crate) step: Option<StepIndex>,
     pub(crate) start: Start,
     /// It removes nothing, so `keep_on_failure` does not withhold it.
     pub(crate) only_waits: bool,

@@ -1,6 +1,5 @@
 //! What a context can ask of its lane.
 
-use std::panic::Location;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
@@ -8,10 +7,10 @@ use tokio::sync::oneshot;
 use crate::cx::child_call::{ChildCall, ChildError};
 use crate::cx::host::{GuestsWaiting, HostState};
 use crate::cx::scope::{Attempt, Scope, Ticket};
-use crate::cx::task_control::TaskControl;
+
 use crate::cx::work::{Start, Work};
-use crate::error::StepError;
-use crate::report::{Actor, Failure};
+use crate::error::{Class, StepError};
+use crate::report::Failure;
 
 pub(crate) enum Mail {
     Spawn(Spawn),
@@ -23,6 +22,10 @@ pub(crate) enum Mail {
     Drained(Scope),
     /// User code panicked as it was dropped, where no result could tell of that.
     DropPanicked(Scope, StepError),
+    /// A context was used in a way that leaves a check unmade.
+    Fail(Scope, StepError),
+    /// A monitor has ended while its lane was blocked.
+    MonitorEnded(Scope),
     RunChildren(ChildRequest),
     /// The future of `Cx::run` was dropped before its end.
     StopChildren(Arc<ChildCall>),
@@ -43,8 +46,20 @@ pub(crate) struct ChildRequest {
 pub(crate) struct Spawn {
     /// The scope that started it. A run's monitor has none.
     pub(crate) from: Option<Scope>,
-    pub(crate) by: Actor,
-    pub(crate) declared: &'static Location<'static>,
-    pub(crate) control: Arc<TaskControl>,
+    pub(crate) scope: Scope,
+    /// Whether `from` had been cancelled already.
+    pub(crate) is_late: bool,
     pub(crate) start: Start,
+}
+
+impl Spawn {
+    /// The error for one that its context had no time left for.
+    pub(crate) fn too_late(&self) -> StepError {
+        let mut error = StepError::new(
+            "it was started on a context that had ended, so it never ran: start it before the step returns, or on a cleanup's own context",
+            Class::default(),
+        );
+        self.scope.declared().inspect(|declared| error.default_line(declared));
+        error
+    }
 }

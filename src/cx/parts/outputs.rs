@@ -30,15 +30,26 @@ impl StepOutputs {
         slot.clone()
     }
 
+    /// The outputs that nothing has read, which from now on count as read.
+    pub(crate) fn take_unread(&mut self) -> Vec<(StepIndex, Output)> {
+        let unread = self.0.iter_mut().zip(0..).filter_map(|((slot, is_read), step)| match slot {
+            OutputSlot::Passed(output) if !std::mem::replace(is_read, true) => {
+                Some((step, output.clone()))
+            }
+            _ => None,
+        });
+        unread.collect()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    /// Empties it. Gives the outputs, the last step's first, each with whether it was read.
-    pub(crate) fn take(&mut self) -> Vec<(StepIndex, Output, bool)> {
+    /// Empties it. Gives the outputs, the last step's first.
+    pub(crate) fn take(&mut self) -> Vec<(StepIndex, Output)> {
         let slots = std::mem::take(&mut self.0).into_iter().enumerate().rev();
-        let kept = slots.filter_map(|(step, (slot, is_read))| match slot {
-            OutputSlot::Passed(output) => Some((step as StepIndex, output, is_read)),
+        let kept = slots.filter_map(|(step, (slot, _))| match slot {
+            OutputSlot::Passed(output) => Some((step as StepIndex, output)),
             _ => None,
         });
         kept.collect()

@@ -12,7 +12,7 @@ use crate::guard;
 use crate::lane::call::{Call, DueHook, Fault, FirstPoll};
 use crate::lane::decide::decide;
 use crate::lane::moves::attempts::{self, Preparation};
-use crate::lane::moves::{backgrounds, blocking, failing, records, results, snapshots, stopping};
+use crate::lane::moves::{backgrounds, blocking, failing, results, snapshots, stopping};
 use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::state::Lane;
 use crate::plan::{Retry, StepBody};
@@ -96,13 +96,9 @@ fn decide_on(lane: &mut Lane, fault: Fault) {
     let situation = failing::situation(lane, &fault);
     let accepts = |retry: &Retry| guard::catch(|| retry.accepts(failure));
     let known = || {
-        let step = fault.step.as_ref().filter(|step| step.is_own)?.attempt.step;
-        lane.def(step).known_failures().iter().position(|known| {
-            guard::catch(|| (known.matches)(failure)).unwrap_or_else(|_| {
-                records::warn(lane, step, "the matcher of its known failure panicked");
-                false
-            })
-        })
+        let step = fault.step.as_ref().filter(|step| step.is_own);
+        let known = step.map_or(&[][..], |step| lane.def(step.attempt.step).known_failures());
+        guard::catch(|| known.iter().position(|known| (known.matches)(failure)))
     };
     let decision = decide(failure, class, *recovery, situation, accepts, known);
     failing::apply(lane, fault, decision);
@@ -191,6 +187,7 @@ pub(super) fn poll_job(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
     lane.reading.forget();
     let Some((job, waker)) = lane.jobs.with_waker(key, task.waker()) else { return };
     let who = blocking::polled(job);
+    lane.shared.set_polled(job.id());
     let Some(work) = job.work() else { return };
     let thread = ThreadSlot::own();
     thread.set_polled(who);
@@ -205,6 +202,7 @@ pub(super) fn poll_job(lane: &mut Lane, key: JobKey, task: &mut Context<'_>) {
     thread.set_polled(Polled::OTHER);
     let now = lane.run().now();
     let result = match result {
+        Ok(output) if lane.shared.has_mail() => Ok(output),
         Ok(output) => match results::pass_if_in_time(lane, key, output, now) {
             Some(output) => Ok(output),
             None => return,
@@ -234,7 +232,9 @@ fn job_ended(
     let mail_comes_first = |job: &Job| match job.kind() {
         JobKind::Monitor(_) | JobKind::Task(_) => job.is_live(),
         JobKind::Cleanup(..) | JobKind::Listing(_) => job.is_live() && result.is_ok(),
-        JobKind::Attempt(_) => job.is_live() && lane.shared.has_called_run(),
+        JobKind::Attempt(_) => {
+            job.is_live() && (lane.shared.has_called_run() || lane.shared.has_urgent_mail())
+        }
         _ => false,
     };
     if lane.shared.has_mail() && lane.jobs.get(key).is_some_and(mail_comes_first) {

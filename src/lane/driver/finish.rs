@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::cx::{Deferred, LaneIdentity, LaneShared, Mail, Recorder};
+use crate::cx::{Deferred, LaneIdentity, LaneShared, Recorder};
 use crate::error::StepError;
 use crate::guard;
+use crate::lane::moves::failing;
+use crate::lane::parts::outcome::LaneOutcome;
 use crate::lane::shared_plan::SharedPlan;
 use crate::lane::state::Lane;
 use crate::report::{Actor, Detail, Event, EventKind, LaneReport, Origin, Status};
+use crate::report::{LaneEnding, StepRecord};
 use crate::runtime::{Row, RunState};
 
 /// What a lane's task gives.
@@ -27,19 +30,7 @@ impl FinishedLane {
 /// Drops the target, and tells the run that the report is coming.
 #[inline]
 pub(super) fn finish(mut lane: Lane) -> FinishedLane {
-    let (status, skip_reason) = match lane.take_rare() {
-        Some(mut rare) => {
-            // One that was due a retry has failed and never passed, which no skip excuses.
-            if let Some(reason) = lane.run().skip_reason()
-                && !lane.signals.aborted()
-                && lane.steps.records().iter().all(|step| step.status != Status::Failed)
-            {
-                rare.outcome.skip_with_parent(reason);
-            }
-            (rare.outcome.status(), rare.outcome.take_skip())
-        }
-        None => (Status::Passed, None),
-    };
+    let (status, skip_reason) = conclude(&mut lane);
     if status == Status::Failed {
         lane.recorder().keep_logs();
     }
@@ -87,11 +78,7 @@ fn close(shared: &LaneShared) -> Option<Box<Detail>> {
             recorder.lose_cleanup(&cleanup.by, cleanup.declared);
         }
     }
-    for mail in &parts.mail {
-        if let Mail::Spawn(spawn) = mail {
-            recorder.lose_background(&spawn.by, spawn.declared);
-        }
-    }
+    let _ = guard::catch(|| parts.mail.drain(..).for_each(|mail| recorder.lose_mail(mail)));
     let detail = parts.entries.take();
     let _ = guard::discard(parts);
     detail
@@ -115,4 +102,34 @@ fn target_panicked(run: &Arc<RunState>, row: &Row, report: &mut LaneReport, pani
         run.row_failed(row.kind(), &failure).carry_out();
     }
     report.detail_mut().failures.push(failure);
+}
+
+/// Gives the steps their last statuses, and returns the lane's with the reason for its skip.
+fn conclude(lane: &mut Lane) -> (Status, Option<Arc<str>>) {
+    let LaneOutcome { mut ending, mut skip_reason, .. } =
+        lane.take_rare().map(|rare| rare.outcome).unwrap_or_default();
+    // One that only its parent's skip cut short is skipped too, unless that would hide a failure.
+    if let Some(reason) = lane
+        .run()
+        .skip_reason()
+        .filter(|_| ending == LaneEnding::Cancelled && !lane.signals.aborted())
+        && failing::judge(lane, LaneEnding::Finished, true).status.is_success()
+    {
+        (ending, skip_reason) = (LaneEnding::Finished, Some(reason.clone()));
+    }
+    let judgement = failing::judge(lane, ending, skip_reason.is_some());
+    for (step, status) in judgement.steps {
+        let now = lane.run().now();
+        let end = if lane.steps.record(step).status == Status::NotRun {
+            now
+        } else {
+            lane.steps.record(step).end
+        };
+        lane.steps.finish(step, status, end);
+        lane.recorder().step_finished(step, status, None, end);
+    }
+    if !lane.steps.records().iter().all(StepRecord::has_passed) {
+        lane.shared.hosts().for_each(|host| host.lane.note_missing_reader());
+    }
+    (judgement.status, skip_reason)
 }

@@ -1,13 +1,14 @@
 //! Choosing the lane's next move: the snapshot's end, then the agenda, then what its phase asks.
 
 use super::{
-    attempts, children, cleanups, hosts, records, retries, run_monitor, setup, snapshots, stopping,
+    attempts, children, cleanups, failing, hosts, records, retries, run_monitor, setup, snapshots,
+    stopping,
 };
 use crate::lane::call::{Advance, Call};
 use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKind, JobStage};
 use crate::lane::parts::setup::SetupStage;
-use crate::lane::parts::teardown::{Halt, Phase, UnderWay};
+use crate::lane::parts::teardown::{Phase, UnderWay};
 use crate::lane::state::Lane;
 use crate::report::{Nanos, Status, StopCause};
 use crate::runtime::{AfterSnapshot, StopLevel};
@@ -22,10 +23,14 @@ pub(in crate::lane) fn advance(lane: &mut Lane) -> Advance {
         return moved.into();
     }
     let teardown = &lane.teardown;
-    if teardown.phase() != Phase::Steps || teardown.is_halted() || lane.steps.are_done() {
+    if teardown.phase() != Phase::Steps || teardown.is_halted() || lane.starts_no_more() {
         return after_steps(lane).into();
     }
     match (&lane.settings().monitor, lane.steps.next()) {
+        (None, Some(step)) if lane.is_skipped() && lane.steps.record(step).attempts == 0 => {
+            lane.steps.take_next();
+            Advance::Moved
+        }
         (None, Some(step)) => attempts::start(lane, step),
         (None, None) => Advance::Idle,
         (Some(start), _) => {
@@ -72,8 +77,8 @@ fn before_phase(lane: &mut Lane) -> Option<bool> {
         stopping::leave_barriers(lane);
     } else if lane.signals.snapshot_requests() > 0 && rare.monitor_freeze.is_some() {
         lane.rare().monitor_freeze = None;
-    } else if may_halt && let Some(halt) = lane.teardown.take_due_halt() {
-        stopping::carry_out(lane, halt);
+    } else if may_halt && lane.teardown.take_due_halt() {
+        stopping::carry_out(lane);
     } else {
         let (is_frozen, agenda) = (lane.signals.frozen(), &mut lane.rare().agenda);
         if !is_frozen {
@@ -100,6 +105,8 @@ fn carry_out(lane: &mut Lane, todo: Todo) {
         {
             attempts::begin_queued(lane, job.0);
         }
+        Todo::CancelAfterLastLook(job) => stopping::cancel_after_last_look(lane, job),
+        Todo::StopWaiting => stopping::stop_waiting(lane),
         Todo::Cancel(_) | Todo::DropJob(_) | Todo::Begin(_) => {}
         Todo::UnlockDeclared(attempt) => lane.shared.unlock_declared(Some(attempt)),
         Todo::Unlock(ticket) => drop(lane.shared.if_any(|parts| parts.keys.remove(ticket))),
@@ -128,7 +135,7 @@ fn wind_up(lane: &mut Lane) -> bool {
         None => return false,
         Some(Phase::LastProbes) => {
             lane.steps.set_deadline(Nanos::NEVER);
-            if lane.backgrounds.len() > 0 && lane.teardown.halt() < Halt::Hard {
+            if lane.backgrounds.len() > 0 && !lane.teardown.is_halted() {
                 ask_to_end(lane, |job| matches!(job.kind(), JobKind::Monitor(_)));
             }
         }
@@ -145,7 +152,7 @@ fn ask_to_end(lane: &Lane, pick: fn(&Job) -> bool) {
 /// Drops the tasks, which have nothing left to read, and gives every step its status.
 #[inline(never)]
 fn end_steps(lane: &mut Lane) {
-    lane.shared.cancel_attempts(lane.jobs.next_id());
+    lane.shared.cancel_attempts();
     if lane.backgrounds.len() > 0 {
         for job in lane.jobs.select(|_| true).into_iter().rev() {
             lane.jobs.get_mut(job.0).into_iter().for_each(|job| job.set_stage(JobStage::Cancelled));
@@ -166,6 +173,7 @@ fn end_steps(lane: &mut Lane) {
 
 /// Releases the steps' locks, and decides on `keep_on_failure`, before the first cleanup.
 fn conclude_steps(lane: &mut Lane) {
+    failing::settle(lane);
     lane.shared.unlock_declared(None);
     stopping::leave_barriers(lane);
     if !lane.run().rules().keep_on_failure {
@@ -173,7 +181,7 @@ fn conclude_steps(lane: &mut Lane) {
     }
     let setup = lane.rare().setup.as_ref().and_then(|setup| setup.host());
     if setup.is_some_and(|host| host.has_withholding_guest())
-        || (lane.rare().outcome.has_failed() && !hosts::may_be_superseded(lane))
+        || (lane.rare().outcome.has_failed && !hosts::may_be_superseded(lane))
     {
         lane.teardown.withhold();
         lane.shared.hosts().for_each(|host| host.state.note_withholding_guest());

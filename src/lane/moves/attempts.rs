@@ -29,6 +29,9 @@ pub(in crate::lane) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
     {
         return moved.into();
     }
+    if lane.def(step).is_gated() && super::stopping::hold_back(lane) {
+        return Advance::Moved;
+    }
     let now = lane.now();
     if now >= lane.steps.deadline() && timeouts::lane_expired(lane, now) {
         return Advance::Moved;
@@ -36,10 +39,10 @@ pub(in crate::lane) fn start(lane: &mut Lane, step: StepIndex) -> Advance {
     lane.jobs.reserve(|| lane.steps.in_line());
     lane.steps.take_next();
     let attempt =
-        Attempt { id: lane.jobs.new_id(), step, number: lane.steps.record(step).attempts + 1 };
+        Attempt { id: lane.shared.new_id(), step, number: lane.steps.record(step).attempts + 1 };
     let def = lane.def(step);
     let key = if def.policy.is_none() {
-        add_job(lane, attempt, def.deadline(now), now)
+        add_job(lane, attempt, limits::deadline(lane, step, now), now)
     } else if def.needs_preparing() {
         if !leave_out(lane, step, now) {
             lane.call(Call::Prepare(attempt));
@@ -126,7 +129,8 @@ fn queue(lane: &mut Lane, attempt: Attempt, mut keys: Vec<(String, Access)>, now
 /// Starts an attempt that has come through its queue.
 pub(super) fn begin_queued(lane: &mut Lane, key: JobKey) {
     let (Some(job), now) = (lane.jobs.get(key), lane.now()) else { return };
-    if let Some(limit) = limits::passed(lane, job, now) {
+    if lane.is_skipped() && job.attempt().is_some_and(|attempt| attempt.number == 1) { // The skip is about to stop it.
+    } else if let Some(limit) = limits::passed(lane, job, now) {
         timeouts::time_out(lane, key, limit, None, now);
     } else if let Some(attempt) = job.attempt() {
         lane.jobs.clear(key);
@@ -139,7 +143,7 @@ pub(super) fn begin_queued(lane: &mut Lane, key: JobKey) {
 #[inline(never)]
 fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
     let Attempt { step, number, .. } = attempt;
-    let key = add_job(lane, attempt, lane.def(step).deadline(now), now);
+    let key = add_job(lane, attempt, limits::deadline(lane, step, now), now);
     if let Some(limit) = limits::of_step_retries(lane, step, now)
         && lane.jobs.get(key).is_some_and(|job| limit.at() < job.deadline())
     {
@@ -212,8 +216,9 @@ pub(super) fn pass(lane: &mut Lane, key: JobKey, attempt: Attempt, output: Outpu
     end_job(lane, key, Status::Passed, now);
     let def = lane.def(attempt.step);
     lane.shared.set_output(attempt, output, def.has_handle);
-    if def.policy.as_ref().is_some_and(|it| !it.known_failures.is_empty()) {
-        records::warn(lane, attempt.step, "it passed, though it has a known failure");
+    if !def.known_failures().is_empty() {
+        let id = lane.shared.id();
+        lane.run().note_known_pass(id.plan(), id.outline.step(attempt.step), def.declared);
     }
     // A key is either declared, or taken by hand and so among the parts.
     if def.policy.is_some() || lane.shared.has_parts() {
@@ -221,6 +226,21 @@ pub(super) fn pass(lane: &mut Lane, key: JobKey, attempt: Attempt, output: Outpu
     }
     records::finish_step(lane, attempt.step, Status::Passed, None, now);
     lane.remember(now);
+}
+
+/// Ends an attempt that returned well, but whose child lanes were all skipped. Later steps can still
+/// read its output.
+pub(super) fn skip_with_children(
+    lane: &mut Lane,
+    key: JobKey,
+    attempt: Attempt,
+    output: Output,
+    now: Nanos,
+) {
+    end_job(lane, key, Status::Skipped, now);
+    records::skip_step(lane, attempt.step, "its child lanes were all skipped".into(), false, now);
+    lane.shared.set_output(attempt, output, lane.def(attempt.step).has_handle);
+    release(lane, attempt);
 }
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! Monitors and tasks, and the rest of what contexts ask of their lane.
 
-use super::{children, cleanups, failing, snapshots, stopping};
+use super::{children, failing, snapshots, stopping};
 use crate::cx::{Mail, Scope, Spawn};
 use crate::error::{StepError, StepResult};
 use crate::lane::call::{Call, Dropped, FirstPoll};
@@ -18,9 +18,13 @@ pub(in crate::lane) fn receive(lane: &mut Lane, mail: Mail, first_poll: FirstPol
         Mail::Breach(scope, error) => breached(lane, &scope, error),
         Mail::Drained(scope) => {
             lane.backgrounds.stop_awaiting(&scope);
-            cleanups::resume(lane, scope.parent());
+            stopping::last_look_ended(lane, scope.parent());
         }
         Mail::DropPanicked(scope, panic) => failing::panicked(lane, &scope, panic),
+        Mail::Fail(scope, error) => failing::misused(lane, &scope, error),
+        Mail::MonitorEnded(scope) => {
+            lane.backgrounds.key_of(&scope).into_iter().for_each(|key| lane.call(Call::Poll(key)))
+        }
         Mail::RunChildren(request) => children::start(lane, request),
         Mail::StopChildren(call) => lane.later(Todo::StopChildren(call)),
         Mail::GuestFailed(failure, host, guests) => {
@@ -30,30 +34,47 @@ pub(in crate::lane) fn receive(lane: &mut Lane, mail: Mail, first_poll: FirstPol
 }
 
 pub(super) fn spawn(lane: &mut Lane, spawn: Spawn, first_poll: FirstPoll) {
-    let Spawn { from, by, declared, control, start } = spawn;
-    if from.as_ref().is_some_and(|from| lane.shared.is_cancelled(from)) || lane.signals.aborted() {
-        let dropped = Dropped::Unstarted(by, from.as_ref().and_then(Scope::hook).cloned());
-        return lane.call(Call::DropValue(Box::new(start), dropped, None));
+    if spawn.from.as_ref().is_some_and(|from| lane.shared.is_cancelled(from))
+        || lane.signals.aborted()
+    {
+        return refuse(lane, spawn);
     }
-    let (id, now, is_monitor) =
-        (lane.jobs.new_id(), lane.run().now(), by.origin() == Origin::Monitor);
-    let scope = Scope::of_background(id, by.clone(), declared, from.as_ref(), control.clone());
+    let Spawn { scope, start, .. } = spawn;
+    let (by, now) = (lane.shared.actor(&scope), lane.run().now());
+    let is_monitor = by.origin() == Origin::Monitor;
     let (kind, activity) = match is_monitor {
         true => (JobKind::Monitor(scope.clone()), ActivityKind::Monitor),
         false => (JobKind::Task(scope.clone()), ActivityKind::Task),
     };
     let entry = lane.recorder().begin_activity(activity, by, now, None);
-    let key = lane.jobs.insert(Job::new(id, kind, now).recorded_at(entry));
+    let key = lane.jobs.insert(Job::new(scope.id(), kind, now).recorded_at(entry));
     let is_due_to_end = match lane.teardown.phase() {
-        _ if scope.is_shielded() => lane.backgrounds.has_cleanup_passed(scope.parent()),
+        _ if (scope.is_shielded() || !is_monitor) && lane.backgrounds.join_last_looks(&scope) => {
+            true
+        }
+        _ if scope.is_shielded() => false,
         Phase::LastProbes => is_monitor,
         phase => phase == Phase::Draining,
     };
     if is_due_to_end {
-        control.ask_to_end();
+        scope.control().inspect(|control| control.ask_to_end());
     }
     lane.backgrounds.add(&scope, key, is_monitor);
     lane.call(Call::Start(key, start, first_poll));
+}
+
+/// Drops one whose context has ended. That is a check unmade, unless what started it was being
+/// stopped anyway.
+fn refuse(lane: &mut Lane, spawn: Spawn) {
+    let is_starter = |job: &Job| spawn.from.as_ref().is_some_and(|from| from.id() == job.id());
+    let is_stopping = lane.signals.aborted()
+        || (lane.teardown.is_halted() && lane.teardown.phase() != Phase::Cleanups)
+        || lane.jobs.iter().any(|(_, job)| is_starter(job));
+    if spawn.is_late && !is_stopping {
+        failing::panicked(lane, &spawn.scope, spawn.too_late());
+    }
+    let dropped = Dropped::Unstarted(lane.shared.actor(&spawn.scope), spawn.scope.hook().cloned());
+    lane.call(Call::DropValue(Box::new(spawn.start), dropped, None));
 }
 
 /// A live monitor or task has ended.
@@ -103,8 +124,8 @@ fn failed(lane: &mut Lane, scope: &Scope, mut error: StepError, recovery: Recove
         snapshots::hook_failed(lane, hook.clone(), error.context(format!("its {by} failed")), None);
     } else if scope.is_shielded() {
         failing::forbid_retry(lane, scope.owner());
-        failing::fail_finally(lane, by, error, lane.run().now());
+        failing::fail_scope(lane, scope, error, Recovery::None);
     } else {
-        failing::fail_lane(lane, by, error, recovery);
+        failing::fail_scope(lane, scope, error, recovery);
     }
 }

@@ -1,7 +1,7 @@
 //! The child lanes of an attempt. It neither passes nor goes before they have ended, and it fails
 //! if they did.
 
-use super::{attempts, failing};
+use super::{attempts, failing, limits};
 use crate::cx::{Attempt, ChildError, ChildRequest, HostState, Output, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::lane::call::{Call, Dropped};
@@ -24,8 +24,13 @@ pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
     };
     let ChildRequest { call, start, reply, .. } = request;
     let has_plan_hooks = !lane.settings().hooks.is_empty();
-    let host = HostState::new(Some(attempt), has_plan_hooks, has_attempts_left(lane, attempt));
-    let mut job = Job::new(lane.jobs.new_id(), JobKind::Children(attempt), lane.run().now());
+    let host = HostState::new(
+        Some(attempt),
+        has_plan_hooks,
+        has_attempts_left(lane, attempt),
+        limits::is_set(lane, attempt.step),
+    );
+    let mut job = Job::new(lane.shared.new_id(), JobKind::Children(attempt), lane.run().now());
     *job.work() = Some(start(host.clone()));
     lane.shared.with(|parts| parts.keys.begin_hosting(Some(attempt.id)));
     lane.rare().children.add(caller, job.id(), ChildRun { call, host, reply });
@@ -57,7 +62,16 @@ pub(super) fn attempt_returned(
             Some(error) => {
                 children.keep_result(std::mem::replace(&mut result, Err(error.into_step_error())))
             }
-            None => drop(lane.rare().children.forget(attempt.id)),
+            None => {
+                let are_all_skipped = children.are_all_skipped();
+                drop(lane.rare().children.forget(attempt.id));
+                result = match result {
+                    Ok(output) if are_all_skipped => {
+                        return attempts::skip_with_children(lane, key, attempt, output, now);
+                    }
+                    result => result,
+                };
+            }
         }
     }
     attempts::ended(lane, key, attempt, result, now);

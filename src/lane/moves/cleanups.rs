@@ -1,13 +1,17 @@
 //! Running cleanups, and letting go of what the lane holds: kept values, outputs and hooks.
 
-use super::{failing, records};
+use super::failing;
 use crate::cx::{Attempt, Cleanup, Deferred, Output, Scope, ScopeId};
+use crate::error::StepError;
 use crate::error::StepResult;
 use crate::lane::call::{Call, Dropped, FirstPoll};
+use crate::lane::decide::Recovery;
 use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef};
 use crate::lane::state::Lane;
 use crate::report::{CleanupReport, CleanupStatus, Nanos};
+use crate::shape::StepIndex;
+use crate::unchecked::Unchecked;
 
 /// Whether the freeze holds up the cleanups of one attempt, or of the lane.
 pub(super) fn are_frozen(lane: &Lane, of: Option<ScopeId>) -> bool {
@@ -29,7 +33,7 @@ pub(super) fn release_next(lane: &mut Lane) -> bool {
         lane.rare().hook_scopes.next_is_of(owner);
     }
     (owner.is_some() && pop(lane, None))
-        || (has_more && (drop_outputs(lane) || drop_hooks(lane, None)))
+        || (has_more && (check_outputs(lane) || drop_outputs(lane) || drop_hooks(lane, None)))
 }
 
 /// Runs or drops the newest entry of the stack, or of one failed attempt, and says whether there
@@ -80,24 +84,40 @@ fn withhold(lane: &mut Lane) -> bool {
     false
 }
 
+/// Fails the lane for each output that holds a verdict and was not read. Says whether it did.
+fn check_outputs(lane: &mut Lane) -> bool {
+    if lane.teardown.is_halted() || lane.shared.lacks_reader() {
+        return false;
+    }
+    let mut has_failed = false;
+    for (step, output) in lane.shared.if_any(|parts| parts.outputs.take_unread()) {
+        let held = Unchecked::other_than_bool(lane.def(step).output_type);
+        let held = held.or(output.is_false().then_some(Unchecked::Bool));
+        if let Some(held) = held.filter(|_| have_later_steps_run(lane, step)) {
+            let message = format!("it returns {}", held.problem());
+            let error = StepError::at(lane.def(step).declared, message);
+            let by = lane.shared.step_actor(step, lane.steps.record(step).attempts);
+            failing::fail_finally(lane, by, error, lane.run().now());
+            has_failed = true;
+        }
+    }
+    has_failed
+}
+
+/// Whether every step that could read this one's output has had its chance.
+fn have_later_steps_run(lane: &Lane, step: StepIndex) -> bool {
+    let graph = &lane.shared.id().outline.graph;
+    (step + 1..graph.len())
+        .all(|later| lane.steps.record(later).has_passed() || !graph.is_ancestor(step, later))
+}
+
 fn drop_outputs(lane: &mut Lane) -> bool {
     let outputs = lane.shared.if_any(|parts| parts.outputs.take());
     let any = !outputs.is_empty();
-    for (step, output, is_read) in outputs {
-        if !is_read
-            && !may_have_lost_readers(lane)
-            && let Some(problem) = (lane.def(step).unread_warning)()
-        {
-            records::warn(lane, step, problem);
-        }
+    for (step, output) in outputs {
         lane.call(Call::DropValue(Box::new(output), Dropped::Output(step), None));
     }
     any
-}
-
-/// Whether a step that would have read an output may not have had its turn.
-fn may_have_lost_readers(lane: &Lane) -> bool {
-    lane.teardown.is_halted() || lane.rare_if_any().is_some_and(|rare| rare.soft.has_any())
 }
 
 /// Forgets the marks of one attempt, or of all, and drops its hooks. Says whether it had any hook.
@@ -114,47 +134,34 @@ pub(super) fn drop_hooks(lane: &mut Lane, of: Option<ScopeId>) -> bool {
 }
 
 fn start(lane: &mut Lane, cleanup: Cleanup, undoing: Option<Attempt>) {
-    let Cleanup { by, entry, declared, start, .. } = cleanup;
-    let (id, now) = (lane.jobs.new_id(), lane.run().now());
+    let Cleanup { by, entry, declared, step, start, .. } = cleanup;
+    let (id, now) = (lane.shared.new_id(), lane.run().now());
     lane.recorder().update(entry, |report: &mut CleanupReport| {
         (report.status, report.start) = (CleanupStatus::Running, Some(now))
     });
     lane.rare().hook_scopes.cleanup_started(id);
-    let scope = Scope::of_cleanup(id, by, declared, undoing);
+    let scope = Scope::of_cleanup(id, by, declared, step, undoing);
     let kind = JobKind::Cleanup(scope, undoing.map(|attempt| attempt.step));
     let deadline = now + lane.settings().cleanup_timeout;
     let key = lane.jobs.insert(Job::new(id, kind, now).until(deadline).recorded_at(entry));
     lane.call(Call::Start(key, start, FirstPoll::Now));
 }
 
-pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos) {
+pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult) {
     let Some(scope) = lane.jobs.get(key).and_then(Job::scope) else { return };
     let Err(error) = result else { return passed(lane, JobRef(key, scope.id())) };
     let entry = failing::set_aside(lane, key);
     record_end(lane, entry, CleanupStatus::Failed);
     failing::forbid_retry(lane, scope.owner());
-    failing::fail_finally(lane, lane.shared.actor(&scope), error, now);
+    failing::fail_scope(lane, &scope, error, Recovery::None);
 }
 
 /// Its job stays until its monitors and tasks have had their last look.
-fn passed(lane: &mut Lane, cleanup @ JobRef(key, id): JobRef) {
+fn passed(lane: &mut Lane, cleanup @ JobRef(key, _): JobRef) {
     lane.jobs.set_deadline(key, Nanos::NEVER);
     let entry = lane.jobs.get_mut(key).and_then(Job::take_entry);
     record_end(lane, entry, CleanupStatus::Passed);
-    let theirs = lane.backgrounds.of(id);
-    if theirs.is_empty() {
-        return lane.later(Todo::Cancel(cleanup));
-    }
-    theirs.into_iter().for_each(|job| lane.jobs.ask_to_end(job));
-    lane.backgrounds.cleanup_passed(cleanup);
-    resume(lane, id);
-}
-
-/// Lets a cleanup that has passed go, if none of its monitors and tasks is still busy.
-pub(super) fn resume(lane: &mut Lane, cleanup: ScopeId) {
-    if let Some(job) = lane.backgrounds.take_cleanup(cleanup) {
-        lane.later(Todo::Cancel(job));
-    }
+    lane.later(Todo::CancelAfterLastLook(cleanup));
 }
 
 pub(super) fn record_end(lane: &mut Lane, entry: Option<u32>, status: CleanupStatus) {

@@ -9,12 +9,13 @@ use crate::guard;
 use crate::lane::call::{Call, Dropped, FailedStep, Fault};
 use crate::lane::decide::{Decision, Recovery, RetryBudget, Sequel, Situation};
 use crate::lane::parts::agenda::Todo;
+use crate::lane::parts::job::Job;
 use crate::lane::parts::job::{JobKey, JobRef, JobStage};
 use crate::lane::parts::retry::Recorded;
 use crate::lane::parts::setup::SetupStage;
-use crate::lane::parts::teardown::Halt;
 use crate::lane::state::Lane;
 use crate::report::{ActivityKind, Actor, Failure, Nanos, Origin, Status, StopCause};
+use crate::report::{Detail, Judgement, LaneEnding, LaneRecords};
 use crate::runtime::StopLevel;
 
 /// Fails a step's attempt, queue or backoff, which is left as it is until the snapshot is done.
@@ -29,12 +30,12 @@ pub(super) fn fail_step(
 ) {
     let Some(job) = lane.jobs.get(key) else { return };
     let (Some(attempt), started) = (job.attempt(), job.started()) else { return };
-    let entry = set_aside(lane, key);
+    let (job, entry) = (JobRef(key, job.id()), take_out_of_account(lane, key));
     error.default_line(lane.def(attempt.step).declared);
     let by = lane.shared.step_actor(attempt.step, attempt.number);
     let have_children_failed = heed_children(lane, attempt, &mut error);
     let is_own = is_cleared && !have_children_failed;
-    let step = Some(FailedStep { attempt, started, entry, is_cleared, is_own });
+    let step = Some(FailedStep { job, attempt, started, entry, is_cleared, is_own });
     let fault = Fault { step, ..fault(lane, by, error, recovery, now) };
     lane.call(Call::Decide(Box::new(fault)));
 }
@@ -80,12 +81,77 @@ fn fault(lane: &Lane, by: Actor, error: StepError, recovery: Recovery, now: Nano
 /// Takes a failed job's result out of account, and has it cancelled after the snapshot. Gives its
 /// entry in the report.
 pub(super) fn set_aside(lane: &mut Lane, key: JobKey) -> Option<u32> {
+    lane.later(Todo::Cancel(JobRef(key, lane.jobs.get(key)?.id())));
+    take_out_of_account(lane, key)
+}
+
+fn take_out_of_account(lane: &mut Lane, key: JobKey) -> Option<u32> {
     lane.jobs.set_deadline(key, Nanos::NEVER);
     let job = lane.jobs.get_mut(key)?;
     job.set_stage(JobStage::Failed);
-    let (id, entry) = (job.id(), job.take_entry());
-    lane.later(Todo::Cancel(JobRef(key, id)));
-    entry
+    job.take_entry()
+}
+
+/// Fails the lane for the code that has `scope`.
+pub(super) fn fail_scope(lane: &mut Lane, scope: &Scope, error: StepError, recovery: Recovery) {
+    let mut fault = fault(lane, lane.shared.actor(scope), error, recovery, lane.run().now());
+    let step = scope.step().filter(|_| scope.attempt().is_none());
+    fault.failure.facts_mut().started_by =
+        step.map(|step| lane.shared.id().outline.step(step).clone());
+    match recovery {
+        Recovery::None => apply(lane, fault, Decision::FINAL),
+        _ => lane.call(Call::Decide(Box::new(fault))),
+    }
+}
+
+/// A context was used in a way that leaves a check unmade, which no retry or known failure excuses.
+pub(super) fn misused(lane: &mut Lane, scope: &Scope, error: StepError) {
+    let is_its_attempt =
+        |job: &Job| job.is_live() && job.id() == scope.id() && job.attempt().is_some();
+    match lane.jobs.select(is_its_attempt).pop() {
+        Some(JobRef(key, _)) => fail_step(lane, key, error, Recovery::None, true, lane.run().now()),
+        None => panicked(lane, scope, error),
+    }
+}
+
+/// What the lane's records say of it, if its present attempt were to end so.
+pub(in crate::lane) fn judge(lane: &Lane, ending: LaneEnding, is_skipped: bool) -> Judgement {
+    let records = LaneRecords {
+        outline: &lane.shared.id().outline,
+        attempts: lane.shared.lane_attempt(),
+        steps: lane.steps.records(),
+        activities: &[],
+        failures: &[],
+        is_skipped,
+        ending,
+    };
+    let with_lists = |detail: &mut Detail| {
+        LaneRecords { activities: &detail.activities, failures: &detail.failures, ..records }
+            .judge()
+    };
+    let judged = lane.shared.has_parts().then(|| lane.recorder().detail(with_lists));
+    judged.flatten().unwrap_or_else(|| records.judge())
+}
+
+/// Makes final the failures that no retry has answered, once none is left to come.
+pub(super) fn settle(lane: &mut Lane) {
+    if lane.rare().lane_retry.is_due() {
+        return;
+    }
+    for at in judge(
+        lane,
+        lane.rare_if_any().map(|it| it.outcome.ending).unwrap_or_default(),
+        lane.is_skipped(),
+    )
+    .standing
+    {
+        let mut made_final = None;
+        lane.recorder().update(Some(at as u32), |failure: &mut Failure| {
+            failure.facts_mut().is_final = true;
+            made_final = Some(failure.clone());
+        });
+        made_final.into_iter().for_each(|failure| hosts::tell_runs(lane, failure, true));
+    }
 }
 
 /// What the decision about a fault depends on.
@@ -110,7 +176,7 @@ pub(super) fn situation_of(lane: &Lane, attempt: Option<Attempt>, now: Nanos) ->
         lane: of_lane,
         keeps_going: attempt.is_some_and(|attempt| lane.def(attempt.step).keeps_going()),
         is_halted: lane.teardown.is_halted(),
-        has_failed: lane.rare_if_any().is_some_and(|rare| rare.outcome.has_failed()),
+        has_failed: lane.rare_if_any().is_some_and(|rare| rare.outcome.has_failed),
         is_cancelled: lane.signals.cancelled(),
         seed: lane.run().seed(),
     }
@@ -138,9 +204,8 @@ pub(in crate::lane) fn apply(
         (Sequel::Known(at), Some(FailedStep { attempt, .. })) => {
             let reason = &lane.def(attempt.step).known_failures()[at].reason;
             facts.known = Some(lane.run().secrets().mask(reason).into());
-            lane.rare().outcome.excuse_flakes(attempt.number - 1);
         }
-        _ => lane.rare().outcome.flake(),
+        _ => {}
     }
     let known = facts.known.clone();
     let now = failure.facts.at;
@@ -154,7 +219,7 @@ pub(in crate::lane) fn apply(
         _ => hosts::tell_runs(lane, recorded.failure, halts),
     }
     if halts {
-        lane.halt(Halt::Hard);
+        lane.halt();
     }
     if let Some(step) = step {
         end_attempt(lane, step, sequel, known, now);
@@ -169,7 +234,8 @@ fn end_attempt(
     known: Option<Arc<str>>,
     now: Nanos,
 ) {
-    let FailedStep { attempt, started, mut entry, .. } = failed;
+    let FailedStep { job, attempt, started, mut entry, .. } = failed;
+    lane.later(if known.is_some() { Todo::CancelAfterLastLook(job) } else { Todo::Cancel(job) });
     if matches!(sequel, Sequel::RetryStep(_) | Sequel::RetryLane(_)) {
         lane.rare().step_retries.note_flake(attempt.step);
     }
@@ -184,7 +250,7 @@ fn end_attempt(
         return;
     }
     let (step, keeps_going) = (attempt.step, lane.def(attempt.step).keeps_going());
-    if keeps_going {
+    if keeps_going || known.is_some() {
         lane.rare().soft.begin_stopping(step);
     }
     match known {
@@ -236,7 +302,7 @@ pub(super) fn panicked(lane: &mut Lane, scope: &Scope, panic: StepError) {
         Some(hook) => snapshots::hook_failed(lane, hook.clone(), panic, None),
         None => {
             forbid_retry(lane, scope.owner());
-            fail_finally(lane, lane.shared.actor(scope), panic, lane.run().now());
+            fail_scope(lane, scope, panic, Recovery::None);
         }
     }
 }

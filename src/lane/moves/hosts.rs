@@ -24,7 +24,7 @@ fn concerned(lane: &LaneShared) -> impl Iterator<Item = &Host> {
 
 /// Counts a final failure in the lane's run, and in those of the ancestors that it is sure to fail.
 pub(super) fn tell_runs(lane: &mut Lane, failure: Failure, halts: bool) {
-    lane.rare().outcome.fail();
+    lane.rare().outcome.has_failed = true;
     let shared = &lane.shared;
     let after = match shared.row().kind() {
         RowKind::Monitor => {
@@ -84,7 +84,7 @@ pub(super) fn wait_for_snapshots(lane: &mut Lane) {
 
 fn wait(lane: &mut Lane, snapshot: Arc<HostSnapshot>, into: Option<u32>) {
     let (shared, now) = (lane.shared.clone(), lane.run().now());
-    let mut job = Job::new(lane.jobs.new_id(), JobKind::HostSnapshot, now);
+    let mut job = Job::new(lane.shared.new_id(), JobKind::HostSnapshot, now);
     *job.work() = Some(Work::new(async move {
         if let (Some(taken), Some(into)) = (snapshot.wait().await, into) {
             add_to_snapshot(Recorder::new(&shared), taken, into);

@@ -29,7 +29,7 @@ pub(super) fn hold_back(lane: &mut Lane) -> Option<bool> {
 
 /// Starts a job that ends once the journal holds all that it has been given, and gives its id.
 pub(super) fn wait(lane: &mut Lane, kind: JobKind, deadline: Nanos) -> ScopeId {
-    let (id, run) = (lane.jobs.new_id(), lane.shared.run().clone());
+    let (id, run) = (lane.shared.new_id(), lane.shared.run().clone());
     let mut job = Job::new(id, kind, lane.now()).until(deadline);
     *job.work() = Some(Work::new(async move {
         if let Some(journal) = &run.sinks().journal {

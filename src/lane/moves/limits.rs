@@ -5,6 +5,8 @@ use std::time::Duration;
 use crate::lane::limit::{Limit, LimitKind};
 use crate::lane::parts::job::{Job, JobKind};
 use crate::lane::state::Lane;
+use crate::limits::DEFAULT_TIMEOUT;
+use crate::plan::StepBody;
 use crate::report::Nanos;
 use crate::shape::StepIndex;
 
@@ -46,6 +48,8 @@ pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
                 true => unfrozen(lane, LimitKind::Attempt, job.started(), length, now),
                 false => from_start(LimitKind::Attempt, length),
             });
+            let own =
+                own.or_else(|| (!is_set(lane, attempt.step)).then(|| by_default(lane, job, now)));
             Limit::nearest(own, of_step_retries(lane, attempt.step, now))
         }
         JobKind::Queue(attempt) | JobKind::Backoff(attempt) => {
@@ -57,7 +61,9 @@ pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
             Some(pauses.map_or(limit, |pauses| limit.postponed_to(limit.at() + pauses.total(now))))
         }
         JobKind::Listing(_) => {
-            lane.settings().step_timeout.map(|length| from_start(LimitKind::Attempt, length))
+            let own =
+                lane.settings().step_timeout.map(|length| from_start(LimitKind::Attempt, length));
+            own.or_else(|| (!covers_lane(lane)).then(|| by_default(lane, job, now)))
         }
         JobKind::Cleanup(..) => {
             Some(from_start(LimitKind::Cleanup, lane.settings().cleanup_timeout))
@@ -79,5 +85,36 @@ fn unfrozen(lane: &Lane, kind: LimitKind, start: Nanos, length: Duration, now: N
     match run.rules().freeze_on_failure {
         true => limit.postponed_to(run.control().without_freeze(start, limit.at(), now)),
         false => limit,
+    }
+}
+
+/// Whether the user has set a limit that covers this step, so that it needs no default.
+pub(super) fn is_set(lane: &Lane, step: StepIndex) -> bool {
+    let def = lane.def(step);
+    def.timeout.is_some()
+        || def.retry().is_some_and(|retry| retry.within.is_some())
+        || matches!(def.body, StepBody::Barrier)
+        || covers_lane(lane)
+}
+
+fn covers_lane(lane: &Lane) -> bool {
+    let settings = lane.settings();
+    settings.lane_timeout.is_some()
+        || settings.retry.as_ref().is_some_and(|retry| retry.within.is_some())
+        || lane.run().rules().timeout.is_some()
+        || lane.shared.hosts().any(|host| host.state.is_limited())
+}
+
+fn by_default(lane: &Lane, job: &Job, now: Nanos) -> Limit {
+    let limit = Limit::new(LimitKind::Default, job.started(), DEFAULT_TIMEOUT);
+    limit.postponed_to(limit.at() + lane.shared.if_any(|parts| parts.awaited.waited(job.id(), now)))
+}
+
+/// When the own or the default timeout passes, for an attempt that starts `now`.
+pub(super) fn deadline(lane: &Lane, step: StepIndex, now: Nanos) -> Nanos {
+    match lane.def(step).timeout {
+        Some(timeout) => now + timeout,
+        None if is_set(lane, step) => Nanos::NEVER,
+        None => now + DEFAULT_TIMEOUT,
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::lane::parts::teardown::Halt;
+use crate::lane::parts::agenda::Todo;
 use crate::lane::state::Lane;
 use crate::report::{Nanos, Status};
 use crate::shape::StepIndex;
@@ -57,19 +57,11 @@ pub(super) fn skip_step(
     if whole_lane || lane.shared.rehearses(step) {
         // During the snapshot of a cancellation the lane is halted, but results still count.
         let (is_halted, rare) = (lane.teardown.is_halted(), lane.rare());
-        let is_decided =
-            rare.outcome.is_skipped() || rare.outcome.has_failed() || rare.lane_retry.is_due();
-        if !(is_halted && is_decided) {
-            rare.outcome.skip(reason.clone());
-            lane.halt(Halt::Skip);
+        let has_failed = is_halted && (rare.outcome.has_failed || rare.lane_retry.is_due());
+        if !has_failed && rare.outcome.skip_reason.is_none() {
+            rare.outcome.skip_reason = Some(reason.clone());
+            lane.later(Todo::StopWaiting);
         }
     }
     finish_step(lane, step, Status::Skipped, Some(reason), now);
-}
-
-/// Adds a warning about a step to the run's report.
-pub(in crate::lane) fn warn(lane: &Lane, step: StepIndex, problem: &'static str) {
-    let id = lane.shared.id();
-    let subject = format!("step '{}' of '{}'", id.outline.step(step), id.plan());
-    lane.run().warn(&subject, problem, lane.def(step).declared);
 }

@@ -4,7 +4,6 @@ use super::{cleanups, failing, records, snapshots};
 use crate::cx::{Attempt, Output};
 use crate::error::StepError;
 use crate::lane::parts::job::JobKey;
-use crate::lane::parts::teardown::Halt;
 use crate::lane::state::Lane;
 use crate::report::{Nanos, Status};
 
@@ -22,8 +21,8 @@ pub(super) fn fail(lane: &mut Lane, key: JobKey, attempt: Attempt, output: Outpu
     match lane.def(step).keeps_going() {
         true => lane.rare().soft.begin_stopping(step),
         false => {
-            lane.rare().outcome.rehearse();
-            lane.halt(Halt::Hard);
+            lane.rare().outcome.is_rehearsed = true;
+            lane.halt();
         }
     }
     lane.recorder().end_activity(entry, Status::Passed, now);

@@ -61,7 +61,7 @@ pub(in crate::lane) fn job_ended(
             Err(refusal) => failing::fail_step(lane, key, refusal, Recovery::None, false, now),
         },
         JobKind::Hook(_) => snapshots::hook_ended(lane, key, result.map(drop), now),
-        JobKind::Cleanup(..) => cleanups::ended(lane, key, result.map(drop), now),
+        JobKind::Cleanup(..) => cleanups::ended(lane, key, result.map(drop)),
         JobKind::Monitor(_) | JobKind::Task(_) => {
             backgrounds::ended(lane, key, result.map(drop), now)
         }

@@ -37,7 +37,7 @@ pub(super) fn undo(lane: &mut Lane, step: StepIndex) {
         let by = lane.shared.step_actor(step, failed.number);
         let entry = lane.recorder().begin_activity(ActivityKind::Backoff, by, now, None);
         let deadline = Limit::deadline(limits::of_step_retries(lane, step, now)).min(now + delay);
-        let job = Job::new(lane.jobs.new_id(), JobKind::Backoff(failed), now);
+        let job = Job::new(lane.shared.new_id(), JobKind::Backoff(failed), now);
         lane.jobs.insert(job.until(deadline).recorded_at(entry));
     }
 }
@@ -51,11 +51,11 @@ pub(super) fn back_off_lane(lane: &mut Lane) {
     let now = lane.run().now();
     let entry =
         lane.recorder().begin_activity(ActivityKind::Backoff, failure.by().clone(), now, None);
-    lane.rare().outcome.take_skip();
+    lane.rare().outcome.skip_reason.take();
     lane.rare().journal_wait = JournalWait::No;
     lane.teardown.back_off();
     lane.steps.set_deadline(Limit::deadline(limits::of_lane(lane, now)));
-    let job = Job::new(lane.jobs.new_id(), JobKind::LaneBackoff, now);
+    let job = Job::new(lane.shared.new_id(), JobKind::LaneBackoff, now);
     lane.jobs.insert(job.until(now + delay).recorded_at(entry));
 }
 
@@ -76,7 +76,7 @@ pub(super) fn restart_lane(lane: &mut Lane, now: Nanos) {
         lone_attempts(id, attempt, lane.steps.records(), &detail.activities)
     });
     for activity in attempts.into_iter().flatten() {
-        lane.recorder().add_capped(&activity.by.clone(), activity);
+        lane.recorder().add(activity);
     }
     lane.steps.reset(&id.outline.graph);
     lane.rare().lane_retry = LaneRetry::None;

@@ -2,15 +2,21 @@
 
 use super::{snapshots, stopping};
 use crate::lane::parts::setup::SetupStage;
-use crate::lane::parts::teardown::{Halt, Phase};
+use crate::lane::parts::teardown::Phase;
 use crate::lane::state::Lane;
 use crate::report::{FailureKind, Origin, StopCause};
+
 use crate::runtime::Signals;
 
 pub(in crate::lane) fn changed(lane: &mut Lane, signals: Signals) {
     let before = std::mem::replace(&mut lane.signals, signals);
     if signals.aborted() && !before.aborted() {
         return stopping::abort(lane, true);
+    }
+    // Lanes that were admitted together begin together, whichever of them is polled first.
+    let has_waited = lane.shared.next_id() > 0 || before.frozen() || signals.frozen();
+    if has_waited && !before.held_back() {
+        stopping::hold_back(lane);
     }
     let is_monitor = lane.shared.row().is_monitor();
     // A monitor of the run first watches the lanes clean up.
@@ -26,15 +32,15 @@ pub(in crate::lane) fn changed(lane: &mut Lane, signals: Signals) {
         take_requested_snapshots(lane, before, is_cancelled);
     }
     if is_cancelled && lane.teardown.phase() != Phase::Cleanups {
-        lane.halt(Halt::Hard);
+        lane.halt();
     }
 }
 
 /// Whether it has started something that is still to be seen.
 fn is_under_way(lane: &Lane) -> bool {
-    lane.teardown.halt() < Halt::Hard
+    !lane.teardown.is_halted()
         && lane.teardown.phase() != Phase::Backoff
-        && lane.jobs.next_id() > 0
+        && lane.shared.next_id() > 0
         && (stopping::has_work(lane) || lane.setup_stage() == Some(SetupStage::Hosting))
 }
 

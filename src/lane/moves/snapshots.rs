@@ -6,7 +6,6 @@ use crate::error::{Class, StepError, StepResult};
 use crate::lane::call::{Call, DueHook};
 use crate::lane::parts::job::{Job, JobKey, JobKind};
 use crate::lane::parts::retry::Recorded;
-use crate::lane::parts::teardown::Halt;
 use crate::lane::state::Lane;
 use crate::report::{
     ActivityKind, Actor, Detail, Failure, FailureKind, Nanos, Origin, Role, Snapshot, Status,
@@ -144,7 +143,7 @@ pub(in crate::lane) fn begin_hook(
         }
         DueHook::OfLane(hook) => (hook.name.clone(), hook.declared),
     };
-    let (id, now) = (lane.jobs.new_id(), lane.run().now());
+    let (id, now) = (lane.shared.new_id(), lane.run().now());
     lane.rare().hook_scopes.add_hook(id);
     let by = lane.shared.new_actor(Origin::Snapshot, name, failure.attempt());
     let entry = lane.recorder().begin_activity(ActivityKind::Hook, by.clone(), now, None);
@@ -176,7 +175,7 @@ pub(super) fn hook_failed(lane: &mut Lane, by: Actor, error: StepError, kind: Op
     if counts {
         lane.rare().lane_retry.abandon();
         hosts::tell_runs(lane, failure, true);
-        lane.halt(Halt::Hard);
+        lane.halt();
     }
 }
 

@@ -10,18 +10,22 @@ use crate::lane::parts::agenda::Todo;
 use crate::lane::parts::job::{Job, JobKey, JobKind, JobRef, JobStage};
 use crate::lane::parts::journal_wait::JournalWait;
 use crate::lane::parts::setup::SetupStage;
-use crate::lane::parts::teardown::{Halt, Phase};
+use crate::lane::parts::teardown::Phase;
 use crate::lane::state::Lane;
+use crate::plan::StepBody;
 use crate::report::{CleanupStatus, FailureKind, Status, StopCause};
+use crate::report::{LaneEnding, RowKind};
 use crate::runtime::StopLevel;
 
 /// Whether stopping now would cut a step, a monitor or a task short.
 pub(super) fn has_work(lane: &Lane) -> bool {
-    let is_skipped = lane.rare_if_any().is_some_and(|rare| rare.outcome.is_skipped());
+    let is_running =
+        |(_, job): (_, &Job)| job.is_live() && job.attempt().is_some() && !only_waits(lane, job);
     let is_spawn = |mail: &Mail| matches!(mail, Mail::Spawn(_));
     let is_yet_to_host = lane.setup_stage().is_some_and(|stage| stage < SetupStage::Hosting);
     match lane.teardown.phase() {
-        Phase::Steps if (!lane.steps.are_done() || is_yet_to_host) && !is_skipped => true,
+        Phase::Steps if !lane.starts_no_more() || lane.jobs.iter().any(is_running) => true,
+        Phase::Steps if is_yet_to_host && !lane.is_skipped() => true,
         Phase::Steps | Phase::LastProbes | Phase::Draining => {
             lane.backgrounds.is_busy()
                 || lane.shared.if_any(|parts| parts.mail.iter().any(is_spawn))
@@ -31,33 +35,68 @@ pub(super) fn has_work(lane: &Lane) -> bool {
 }
 
 /// Carries out a halt, now that no snapshot is under way.
-pub(super) fn carry_out(lane: &mut Lane, halt: Halt) {
+pub(super) fn carry_out(lane: &mut Lane) {
     if lane.signals.cancelled() && has_work(lane) {
         lane.rare().outcome.cancel();
     }
     // Nothing starts any more, so the thaw need not be awaited to give up.
     lane.rare().agenda.thaw();
     leave_barriers(lane);
-    if halt == Halt::Hard {
-        lane.shared.cancel_attempts(lane.jobs.next_id());
-    }
-    let stops = |job: &Job| {
-        job.is_of_steps()
-            || (halt == Halt::Hard && job.background().is_some_and(|it| !it.is_shielded()))
-    };
+    lane.shared.cancel_attempts();
+    let stops =
+        |job: &Job| job.is_of_steps() || job.background().is_some_and(|it| !it.is_shielded());
     // All are told before any is dropped: a drop that panics starts a snapshot.
     for JobRef(key, _) in lane.jobs.select(stops) {
         cancel(lane, key);
     }
 }
 
+/// Whether it is a step that has done nothing but wait, in its first queue or at a barrier.
+fn only_waits(lane: &Lane, job: &Job) -> bool {
+    match job.kind() {
+        JobKind::Queue(attempt) => attempt.number == 1,
+        JobKind::Attempt(attempt) => matches!(lane.def(attempt.step).body, StepBody::Barrier),
+        _ => false,
+    }
+}
+
+/// Carries out a skip. The steps that are at work go on.
+pub(super) fn stop_waiting(lane: &mut Lane) {
+    leave_barriers(lane);
+    for JobRef(key, _) in lane.jobs.select(|job| only_waits(lane, job)) {
+        cancel(lane, key);
+    }
+}
+
+/// Has the monitors and tasks that end with a job take their last look, and then cancels it.
+pub(super) fn cancel_after_last_look(lane: &mut Lane, job: JobRef) {
+    let Some(attempt) = lane.jobs.find(job).map(Job::attempt) else { return };
+    let theirs = ending_with(lane, job.1, attempt);
+    theirs.iter().for_each(|&job| lane.jobs.ask_to_end(job));
+    if theirs.is_empty() {
+        return lane.later(Todo::Cancel(job));
+    }
+    lane.backgrounds.begin_last_looks(job, theirs.iter().map(|job| job.1));
+    last_look_ended(lane, job.1);
+}
+
+/// Cancels the job `parent` if it waited for last looks, and they have all been taken.
+pub(super) fn last_look_ended(lane: &mut Lane, parent: ScopeId) {
+    if let Some(job) = lane.backgrounds.end_last_looks(parent) {
+        lane.later(Todo::Cancel(job));
+    }
+}
+
 /// Stops the barriers from awaiting this lane, if it is certain to start no more steps.
 pub(super) fn leave_barriers(lane: &mut Lane) {
     // After a skip, a monitor's last probe may yet fail and bring a retry.
-    let is_settled = lane.teardown.halt() == Halt::Hard
+    let is_settled = lane.teardown.is_halted()
         || lane.teardown.phase() == Phase::Cleanups
         || lane.settings().retry.is_none();
-    if lane.teardown.is_halted() && is_settled && !lane.rare().lane_retry.is_due() {
+    if (lane.teardown.is_halted() || lane.is_skipped())
+        && is_settled
+        && !lane.rare().lane_retry.is_due()
+    {
         lane.plan.leave_barriers(lane.member);
     }
 }
@@ -110,13 +149,11 @@ fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) -> Vec<JobRef
 }
 
 fn cancel_children(lane: &mut Lane, attempt: Attempt) {
-    let (is_cancelled, halt) = (lane.signals.cancelled(), lane.teardown.halt());
+    let is_cancelled = lane.signals.cancelled();
     let cause = lane.run().control().stop_cause().filter(|_| is_cancelled);
     let (inherited, rare) = (lane.run().skip_reason().cloned(), lane.rare());
-    let own =
-        rare.soft.known(attempt.step).or(rare.outcome.skip_reason().filter(|_| halt == Halt::Skip));
-    let rehearsed =
-        || rare.outcome.is_rehearsed().then(|| "its parent was failed on purpose".into());
+    let own = rare.soft.known(attempt.step);
+    let rehearsed = || rare.outcome.is_rehearsed.then(|| "its parent was failed on purpose".into());
     let skip_reason = own.cloned().or(inherited).or_else(rehearsed);
     for call in lane.children_of(attempt.id).into_iter().flat_map(|children| children.calls()) {
         skip_reason.iter().for_each(|reason| call.run().skip(reason.clone()));
@@ -204,7 +241,7 @@ pub(in crate::lane) fn job_gone(lane: &mut Lane, mut job: Job, dropped: StepResu
             // A failure is told of only after its snapshot.
             scope.control().filter(|it| !it.has_failed()).inspect(|it| it.let_join());
             lane.shared.scope_ended(id, || false);
-            cleanups::resume(lane, scope.parent());
+            last_look_ended(lane, scope.parent());
         }
     }
 }
@@ -223,8 +260,8 @@ pub(in crate::lane) fn abort(lane: &mut Lane, can_wait: bool) {
     if has_work(lane) {
         lane.rare().outcome.cancel();
     }
-    lane.halt(Halt::Hard);
-    lane.shared.cancel_attempts(lane.jobs.next_id());
+    lane.halt();
+    lane.shared.cancel_attempts();
     lane.rare().children.calls().for_each(|call| call.stop(StopLevel::Abort, StopCause::Aborted));
     for job_ref @ JobRef(key, _) in
         lane.jobs.select(|job| !(can_wait && job.is_of_guests())).into_iter().rev()
@@ -241,4 +278,19 @@ pub(in crate::lane) fn abort(lane: &mut Lane, can_wait: bool) {
         }
         lane.call(Call::DropJob(key));
     }
+}
+
+/// Ends a lane that has begun no step, if the run has had too many failures. Says whether it did.
+pub(super) fn hold_back(lane: &mut Lane) -> bool {
+    let is_held = lane.signals.held_back()
+        && lane.shared.row().kind() == RowKind::Lane
+        && lane.shared.lane_attempt() == 1
+        && !lane.teardown.is_halted()
+        && !lane.starts_no_more()
+        && lane.steps.records().iter().all(|step| step.attempts == 0);
+    if is_held {
+        lane.rare().outcome.ending = LaneEnding::HeldBack;
+        lane.halt();
+    }
+    is_held
 }

@@ -66,7 +66,7 @@ pub(super) fn lane_expired(lane: &mut Lane, now: Nanos) -> bool {
     let live = lane.jobs.iter().filter(|(_, job)| job.is_live());
     match live.filter_map(|(key, job)| Some((rank(job)?, job.id(), key))).min() {
         Some((.., key)) => time_out(lane, key, limit, None, now),
-        None if lane.teardown.phase() == Phase::Steps && lane.steps.are_done() => return false,
+        None if lane.teardown.phase() == Phase::Steps && lane.starts_no_more() => return false,
         None => time_out_between_steps(lane, limit, now),
     }
     true
@@ -120,6 +120,10 @@ pub(super) fn time_out(
     for (depth, wait) in awaited.iter().enumerate() {
         message = message.then(if depth == 0 { "" } else { ", inside " }).then(wait.describe(now));
     }
+    if limit.kind() == LimitKind::Default {
+        message = message
+            .then("\nIf it needs longer, set `timeout` on the step or `step_timeout` on the plan.");
+    }
     if limit.kind() <= LimitKind::LaneRetries {
         message = message.then(other_steps(lane, job.id(), now));
     }
@@ -133,8 +137,8 @@ pub(super) fn time_out(
     let recovery = match limit.kind() {
         _ if is_listing => return failing::fail_listing(lane, key, error, now),
         LimitKind::Hook => return snapshots::hook_ended(lane, key, Err(error), now),
-        LimitKind::Cleanup => return cleanups::ended(lane, key, Err(error), now),
-        LimitKind::Attempt => Recovery::Step,
+        LimitKind::Cleanup => return cleanups::ended(lane, key, Err(error)),
+        LimitKind::Attempt | LimitKind::Default => Recovery::Step,
         LimitKind::Retries => Recovery::Lane,
         LimitKind::LaneRetries | LimitKind::Lane | LimitKind::Run => Recovery::None,
     };

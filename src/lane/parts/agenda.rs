@@ -12,6 +12,10 @@ use crate::shape::StepIndex;
 pub(in crate::lane) enum Todo {
     /// Signal cancellation to a job.
     Cancel(JobRef),
+    /// The same, once the tasks that end with it have had their last look.
+    CancelAfterLastLook(JobRef),
+    /// Stop the steps of a skipped lane that only wait: in their first queue, or at a barrier.
+    StopWaiting,
     DropJob(JobRef),
     /// Start an attempt that has its keys and slot.
     Begin(JobRef),

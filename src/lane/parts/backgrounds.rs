@@ -15,12 +15,12 @@ struct BackgroundIndex {
     keys: BTreeMap<(ScopeId, ScopeId), JobKey>,
     /// The monitors whose last probes the lane must wait for.
     watching: BTreeSet<ScopeId>,
-    /// Those that may yet find a failure, by parent and then by their own scope.
-    busy: BTreeSet<(ScopeId, ScopeId)>,
+    /// Those that may yet find a failure.
+    busy: BTreeSet<ScopeId>,
     /// How many of those belong to steps.
     busy_of_steps: usize,
-    /// The cleanups that have passed, and wait for their monitors and tasks.
-    passed_cleanups: Vec<JobRef>,
+    /// The jobs that wait for last looks, each with whose those are.
+    last_looks: BTreeMap<ScopeId, (JobRef, BTreeSet<ScopeId>)>,
 }
 
 impl Backgrounds {
@@ -32,7 +32,7 @@ impl Backgrounds {
     pub(in crate::lane) fn add(&mut self, scope: &Scope, key: JobKey, is_monitor: bool) {
         let index = self.0.get_or_insert_default();
         index.keys.insert((scope.parent(), scope.id()), key);
-        index.busy.insert((scope.parent(), scope.id()));
+        index.busy.insert(scope.id());
         index.busy_of_steps += usize::from(!scope.is_shielded());
         if is_monitor && !scope.is_shielded() {
             index.watching.insert(scope.id());
@@ -43,7 +43,11 @@ impl Backgrounds {
     pub(in crate::lane) fn stop_awaiting(&mut self, scope: &Scope) {
         if let Some(index) = &mut self.0 {
             index.watching.remove(&scope.id());
-            let was_busy = index.busy.remove(&(scope.parent(), scope.id()));
+            let was_busy = index.busy.remove(&scope.id());
+            index
+                .last_looks
+                .entry(scope.parent())
+                .and_modify(|(_, awaited)| _ = awaited.remove(&scope.id()));
             index.busy_of_steps -= usize::from(was_busy && !scope.is_shielded());
         }
     }
@@ -74,21 +78,27 @@ impl Backgrounds {
         self.0.as_ref().is_some_and(|index| index.busy_of_steps > 0)
     }
 
-    /// Notes that a cleanup has passed. [`take_cleanup`](Self::take_cleanup) gives it back.
-    pub(in crate::lane) fn cleanup_passed(&mut self, cleanup: JobRef) {
-        self.0.get_or_insert_default().passed_cleanups.push(cleanup);
+    pub(in crate::lane) fn begin_last_looks(
+        &mut self,
+        parent: JobRef,
+        of: impl Iterator<Item = ScopeId>,
+    ) {
+        let index = self.0.get_or_insert_default();
+        let awaited = of.filter(|id| index.busy.contains(id)).collect();
+        index.last_looks.insert(parent.1, (parent, awaited));
     }
 
-    pub(in crate::lane) fn has_cleanup_passed(&self, cleanup: ScopeId) -> bool {
-        self.0.iter().flat_map(|index| &index.passed_cleanups).any(|job| job.1 == cleanup)
+    /// Has its parent wait for this one too, and says so, if that waits for last looks.
+    pub(in crate::lane) fn join_last_looks(&mut self, scope: &Scope) -> bool {
+        let parent = self.0.as_mut().and_then(|index| index.last_looks.get_mut(&scope.parent()));
+        parent.map(|(_, awaited)| awaited.insert(scope.id())).is_some()
     }
 
-    /// The job of that cleanup, if it has passed and none of its monitors and tasks is busy.
-    pub(in crate::lane) fn take_cleanup(&mut self, cleanup: ScopeId) -> Option<JobRef> {
+    /// The job `parent`, if it waited for last looks and they have all been taken.
+    pub(in crate::lane) fn end_last_looks(&mut self, parent: ScopeId) -> Option<JobRef> {
         let index = self.0.as_mut()?;
-        let at = index.passed_cleanups.iter().position(|job| job.1 == cleanup)?;
-        let is_busy = index.busy.range((cleanup, 0)..=(cleanup, ScopeId::MAX)).next().is_some();
-        (!is_busy).then(|| index.passed_cleanups.swap_remove(at))
+        index.last_looks.get(&parent).filter(|(_, awaited)| awaited.is_empty())?;
+        Some(index.last_looks.remove(&parent)?.0)
     }
 
     #[inline]

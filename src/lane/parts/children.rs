@@ -22,6 +22,8 @@ pub(in crate::lane) struct AttemptsChildren {
     /// What the attempt returned while some were running.
     result: Option<StepResult<Output>>,
     is_drop_due: bool,
+    /// Whether any child lane has passed. `None` while there has been none.
+    has_passed_lane: Option<bool>,
 }
 
 pub(in crate::lane) struct ChildRun {
@@ -39,6 +41,7 @@ impl ChildRuns {
             failed: Vec::new(),
             result: None,
             is_drop_due: false,
+            has_passed_lane: None,
         };
         self.0.entry(attempt.1).or_insert_with(new).running.insert(supervisor, run);
     }
@@ -82,6 +85,7 @@ impl AttemptsChildren {
         error: Option<ChildError>,
     ) -> Option<ChildRun> {
         let run = self.running.remove(&supervisor)?;
+        self.has_passed_lane = self.has_passed_lane.max(run.call.has_passed_lane().get().copied());
         self.failed.extend(error.map(|error| (error, run.host.clone())));
         Some(run)
     }
@@ -89,6 +93,10 @@ impl AttemptsChildren {
     /// What the attempt fails with, whatever it returns. A child's failure says most.
     pub(in crate::lane) fn error(&self) -> Option<&ChildError> {
         self.failed.iter().map(|(error, _)| error).min_by_key(|error| error.first.is_none())
+    }
+
+    pub(in crate::lane) fn are_all_skipped(&self) -> bool {
+        self.has_passed_lane == Some(false)
     }
 
     pub(in crate::lane) fn has_failed_child(&self) -> bool {

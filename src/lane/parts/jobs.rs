@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::job::{Job, JobKey, JobRef};
 use super::job_slab::JobSlab;
-use crate::cx::ScopeId;
+
 use crate::report::Nanos;
 
 pub(in crate::lane) const FIRST: JobKey = 0;
@@ -21,23 +21,9 @@ pub(in crate::lane) struct Jobs {
     /// Whether the task has been woken since the woken jobs were last made due.
     woken: bool,
     others: Option<Box<JobSlab>>,
-    next_id: ScopeId,
 }
 
 impl Jobs {
-    /// The id for a new job or scope.
-    #[inline]
-    pub(in crate::lane) fn new_id(&mut self) -> ScopeId {
-        self.next_id += 1;
-        self.next_id - 1
-    }
-
-    /// Every id so far is less than this.
-    #[inline]
-    pub(in crate::lane) fn next_id(&self) -> ScopeId {
-        self.next_id
-    }
-
     #[inline]
     pub(in crate::lane) fn len(&self) -> usize {
         usize::from(self.first.is_some()) + self.others.as_ref().map_or(0, |others| others.len())

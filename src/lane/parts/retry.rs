@@ -82,6 +82,10 @@ impl StepRetries {
         self.due.values().find(|retry| retry.failed.id == attempt).map(|retry| retry.failed.step)
     }
 
+    pub(in crate::lane) fn is_any_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
     pub(in crate::lane) fn first_step(&self) -> Option<StepIndex> {
         self.due.keys().min().copied()
     }

@@ -19,10 +19,6 @@ impl SoftFailures {
         self.stopping.get_or_insert_default().insert(step);
     }
 
-    pub(in crate::lane) fn has_any(&self) -> bool {
-        self.stopping.is_some()
-    }
-
     pub(in crate::lane) fn is_stopping(&self, step: StepIndex) -> bool {
         self.stopping.as_ref().is_some_and(|stopping| stopping.contains(&step))
     }

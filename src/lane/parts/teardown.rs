@@ -16,17 +16,6 @@ pub(in crate::lane) enum Phase {
     Done,
 }
 
-/// How far a lane's steps are being stopped. Within one attempt of the lane it only rises.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::lane) enum Halt {
-    #[default]
-    No,
-    /// By `skip_lane`: steps stop, and monitors end as usual.
-    Skip,
-    /// By a failure or a cancellation: monitors and tasks stop too.
-    Hard,
-}
-
 /// What keeps a lane from its cleanups.
 #[derive(Clone, Copy, Debug, Default)]
 pub(in crate::lane) struct UnderWay {
@@ -41,9 +30,9 @@ pub(in crate::lane) struct UnderWay {
 #[derive(Debug, Default)]
 pub(in crate::lane) struct Teardown {
     phase: Phase,
-    halt: Halt,
-    /// How much of `halt` has been carried out.
-    halted: Halt,
+    /// Whether a failure or a cancellation is stopping all that it has under way.
+    is_halted: bool,
+    is_halt_due: bool,
     is_withholding: bool,
 }
 
@@ -54,22 +43,17 @@ impl Teardown {
     }
 
     #[inline]
-    pub(in crate::lane) fn halt(&self) -> Halt {
-        self.halt
-    }
-
-    #[inline]
     pub(in crate::lane) fn is_halted(&self) -> bool {
-        self.halt != Halt::No
+        self.is_halted
     }
 
-    pub(in crate::lane) fn ask_to_halt(&mut self, halt: Halt) {
-        self.halt = self.halt.max(halt);
+    pub(in crate::lane) fn ask_to_halt(&mut self) {
+        self.is_halt_due |= !std::mem::replace(&mut self.is_halted, true);
     }
 
-    /// The halt that is now to be carried out. Each is given once.
-    pub(in crate::lane) fn take_due_halt(&mut self) -> Option<Halt> {
-        (std::mem::replace(&mut self.halted, self.halt) < self.halt).then_some(self.halt)
+    /// Whether the halt is now to be carried out.
+    pub(in crate::lane) fn take_due_halt(&mut self) -> bool {
+        std::mem::take(&mut self.is_halt_due)
     }
 
     pub(in crate::lane) fn start_steps(&mut self) {
@@ -129,19 +113,5 @@ mod tests {
         assert_eq!(phases(under_way), [Phase::Draining]);
         under_way.backgrounds = false;
         assert_eq!(phases(under_way), [Phase::Cleanups]);
-    }
-
-    #[test]
-    fn a_halt_only_rises_until_the_lane_is_retried() {
-        let mut teardown = Teardown::default();
-        teardown.ask_to_halt(Halt::Skip);
-        assert_eq!([teardown.take_due_halt(), teardown.take_due_halt()], [Some(Halt::Skip), None]);
-        teardown.ask_to_halt(Halt::Hard);
-        teardown.ask_to_halt(Halt::Skip);
-        assert_eq!(teardown.take_due_halt(), Some(Halt::Hard));
-        teardown.back_off();
-        assert_eq!((teardown.phase(), teardown.halt()), (Phase::Backoff, Halt::No));
-        teardown.ask_to_halt(Halt::Hard);
-        assert_eq!(teardown.take_due_halt(), Some(Halt::Hard));
     }
 }

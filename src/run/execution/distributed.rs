@@ -6,6 +6,7 @@ use std::mem::take;
 
 use super::Execution;
 use crate::distributed::{LaneEnd, Membership};
+use crate::report::has_tested;
 use crate::report::{Event, EventKind, LaneReport, Nanos, Status};
 use crate::run::layout::layout;
 use crate::run::register;
@@ -138,7 +139,7 @@ impl Execution {
 
 fn end_of(lane: &LaneReport) -> LaneEnd {
     match lane.status.is_success() {
-        true if lane.checked_nothing() => LaneEnd::Skipped,
+        true if !has_tested(std::slice::from_ref(lane)) => LaneEnd::Skipped,
         true => LaneEnd::Passed,
         false => LaneEnd::NotPassed,
     }

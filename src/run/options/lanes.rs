@@ -83,7 +83,8 @@ impl Run {
     /// [setup](Self::setup) have passed.
     ///
     /// It gets a context of the setup, and is held to that plan's
-    /// [`step_timeout`](crate::PlanBuilder::step_timeout). Its error fails the setup, with no retry.
+    /// [`step_timeout`](crate::PlanBuilder::step_timeout), or else to the default of an hour. Its error
+    /// fails the setup, with no retry, and an empty list fails the run.
     /// Shards, filters and reruns then pick from what it lists.
     ///
     /// ```

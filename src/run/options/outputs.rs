@@ -33,8 +33,8 @@ impl Run {
     /// that `LANEWAY_REDACT` lists are secrets of every run, and [`Cx::redact`](crate::Cx::redact)
     /// adds one later.
     ///
-    /// A secret of under 4 bytes is not masked, and gets a warning. The run is refused if its name, or
-    /// that of a plan, step, hook, lane or monitor, holds one.
+    /// The run is refused if a secret cannot be masked whole, since it has under 4 bytes or over 1 MiB.
+    /// So it is if its name, or that of a plan, step, hook, lane or monitor, holds one.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {

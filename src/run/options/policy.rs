@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::limits::Limits;
 use crate::run::builder::Run;
 use crate::run::waves::{Wave, Waves};
-use crate::runtime::Stop;
+use crate::runtime::{RunState, Stop};
 
 impl Run {
     /// Runs at most this many lanes at once. The default is all of them.
@@ -38,9 +38,9 @@ impl Run {
     /// Admits no more lanes once this many have failed finally. By default every lane runs to its
     /// own end.
     ///
-    /// A lane counts at its failure, not after its cleanups. Without a
-    /// [`concurrency`](Self::concurrency) all lanes are admitted at the start, so only
-    /// [`Stop::Cancel`] stops any.
+    /// A lane counts at its failure, not after its cleanups. From then on, a lane that waits to
+    /// begin its first step, as for a key or a [slot](Self::concurrency), is
+    /// [`NotRun`](crate::Status::NotRun). Lanes that wait for nothing all begin at the start.
     pub fn max_failures(mut self, lanes: usize, then: Stop) -> Self {
         self.rules.max_failures = Some((lanes, then));
         self
@@ -98,7 +98,7 @@ impl Run {
 
     /// Fails the run if its report has any [warning](crate::Report::warnings).
     ///
-    /// Most warnings tell of a check that could not have failed, or of a cleanup that was lost.
+    /// A warning is advice, such as of a step that blocks its thread.
     pub fn fail_on_warnings(self) -> Self {
         self.failing_on_warnings(true)
     }
@@ -108,12 +108,9 @@ impl Run {
         self
     }
 
-    /// Adds to the report the warnings that `collect` gives when the lanes have ended.
-    pub(crate) fn warnings_from(
-        mut self,
-        collect: impl FnOnce() -> Vec<String> + Send + 'static,
-    ) -> Self {
-        self.outside_warnings.push(Box::new(collect));
+    /// Has `add` give the run failures or warnings from outside it, when the lanes have ended.
+    pub(crate) fn findings_from(mut self, add: impl FnOnce(&RunState) + Send + 'static) -> Self {
+        self.outside_findings.push(Box::new(add));
         self
     }
 

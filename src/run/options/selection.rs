@@ -12,7 +12,8 @@ impl Run {
     /// By default a lane's shard follows from its plan's name and its own, by a hash that never
     /// changes; [`split_by_count`](Self::split_by_count) and
     /// [`split_by_duration`](Self::split_by_duration) are more even. Locks and barriers hold within
-    /// a shard. An empty shard passes, and an index out of range fails the run.
+    /// a shard. A shard that tested nothing is judged when it is merged, and an index out of range
+    /// fails the run.
     pub fn shard(mut self, index: usize, of: usize) -> Self {
         self.selector.set_shard(Shard { index, of });
         self
@@ -28,7 +29,8 @@ impl Run {
         self
     }
 
-    /// Lets the run pass when it is given no lanes, or its filter accepts none.
+    /// Lets the run pass though it tested nothing: a list of its lanes is empty, its filter accepts
+    /// none, or every lane is skipped.
     pub fn allow_empty(mut self) -> Self {
         self.selector.allow_empty();
         self
@@ -70,8 +72,11 @@ impl Run {
         self
     }
 
-    /// Leaves out the lanes that `earlier` shows as passed, flaky or skipped. If none is left, the
-    /// run passes. [`Report::with_rerun`] joins the two reports.
+    /// Leaves out the lanes that `earlier` shows as passed or flaky. Skipped ones run again.
+    /// [`Report::with_rerun`] joins the two reports.
+    ///
+    /// The rerun passes only if the joined report would. So it fails if a step that had failed is
+    /// skipped, or a lane that had not passed is not listed or is filtered out.
     ///
     /// A pass that proves too little does not count, and [`Report::rerun_reason`] then says why:
     ///
