@@ -5,7 +5,6 @@ use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::report_json;
 use crate::file::{cannot, create, list, write_atomically};
 use crate::report::{Artifact, LaneId, LaneReport, Report};
 use crate::text::slug;
@@ -144,7 +143,10 @@ fn lost(path: &Path, error: &io::Error) -> io::Error {
 }
 
 pub(crate) fn write_report(report: &Report, folder: &Path) -> io::Result<()> {
-    write_atomically(&folder.join(REPORT), |out| report_json::write(report, out))
+    write_atomically(&folder.join(REPORT), |out| {
+        serde_json::to_writer(&mut *out, report)?;
+        out.write_all(b"\n")
+    })
 }
 
 fn cannot_copy(path: &Path, folder: &Path, error: &io::Error) -> io::Error {

@@ -2,7 +2,6 @@
 
 mod artifacts;
 mod backlog;
-mod encode;
 pub(crate) mod find;
 pub(crate) mod folder;
 mod ledger;
@@ -11,7 +10,6 @@ mod load;
 mod prune;
 mod record;
 mod replay;
-mod report_json;
 mod throttle;
 mod writer;
 

@@ -160,7 +160,11 @@ impl<'a> JournalLine<'a> {
         Self { record, lane: None, index: None, at_ns: at }
     }
 
-    #[inline]
+    /// The line as it is stored.
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        json_line(self)
+    }
+
     pub(super) fn of_step(row: u32, step: &'a str, change: &StepChange, at: Nanos) -> Self {
         let step = Cow::Borrowed(step);
         let record = match *change {
@@ -217,4 +221,11 @@ impl<'a> JournalLine<'a> {
         };
         Some(Self { record, lane: row, index: event.index, at_ns: event.at })
     }
+}
+
+/// A line of the journal or the ledger as JSON, with its line end.
+pub(super) fn json_line(line: &impl Serialize) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec(line).expect("a line has only text for keys");
+    bytes.push(b'\n');
+    bytes
 }

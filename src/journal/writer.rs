@@ -77,7 +77,7 @@ impl Journal {
     pub(crate) fn append(&self, event: &Event, row: Option<u32>) {
         if let EventKind::Artifact(artifact) = &event.kind {
             if let Some(line) = JournalLine::of(event, row) {
-                self.artifacts.push(artifact, line.with_bytes(<[u8]>::to_vec));
+                self.artifacts.push(artifact, line.to_bytes());
             }
         } else if Throttle::concerns(event) {
             lock(&self.throttle).pass(event, row, |event, row| push(&self.lines, event, row));
@@ -88,7 +88,7 @@ impl Journal {
 
     /// Does as [`append`](Self::append) would with the change's event.
     pub(crate) fn append_step(&self, row: u32, step: &str, change: &StepChange, at: Nanos) {
-        JournalLine::of_step(row, step, change, at).with_bytes(|line| self.lines.push(line));
+        self.lines.push(&JournalLine::of_step(row, step, change, at).to_bytes());
     }
 
     /// Hands a warning to the writer, without blocking.
@@ -123,7 +123,7 @@ impl Journal {
     /// Says that the report of a lane lacks the `count` oldest entries of a list, without blocking.
     pub(crate) fn left_out(&self, row: u32, list: &str, count: usize, at: Nanos) {
         let line = JournalLine::new(LineBody::LeftOut { list: list.into(), count }, at);
-        JournalLine { lane: Some(row), ..line }.with_bytes(|line| self.lines.push(line));
+        self.lines.push(&JournalLine { lane: Some(row), ..line }.to_bytes());
     }
 
     /// Whether lanes should wait for [`caught_up`](Self::caught_up) before they make more.
@@ -177,7 +177,7 @@ impl Journal {
             failures: report.failures.clone(),
             warnings: report.warnings.clone(),
         };
-        JournalLine::new(body, report.duration).with_bytes(|line| self.lines.write_last(line))
+        self.lines.write_last(&JournalLine::new(body, report.duration).to_bytes())
     }
 
     /// Lets another run use the folder.
@@ -186,7 +186,7 @@ impl Journal {
     }
 
     fn push_body(&self, body: LineBody<'_>, at: Nanos) {
-        JournalLine::new(body, at).with_bytes(|line| self.lines.push(line));
+        self.lines.push(&JournalLine::new(body, at).to_bytes());
     }
 
     fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
@@ -220,13 +220,13 @@ impl Drop for Journal {
 
 fn push(lines: &LineQueue, event: &Event, row: Option<u32>) {
     if let Some(line) = JournalLine::of(event, row) {
-        line.with_bytes(|line| lines.push(line));
+        lines.push(&line.to_bytes());
     }
 }
 
 /// Writes the lines that come before any lane starts.
 fn write_opening(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let mut write = |body| JournalLine::new(body, Nanos(0)).with_bytes(|line| out.write_all(line));
+    let mut write = |body| out.write_all(&JournalLine::new(body, Nanos(0)).to_bytes());
     write(LineBody::RunStarted { format: FORMAT, run: report.header.clone() })?;
     let rows = [report.monitors(), report.setups(), report.lanes()];
     rows.into_iter().flat_map(LineBody::planning).try_for_each(write)

@@ -77,19 +77,13 @@ struct StoredReport<'a> {
     superseded: Cow<'a, [LaneReport]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     superseded_failures: Cow<'a, [Failure]>,
-    /// These stay last, for [`Report::without_lanes`].
     #[serde(deserialize_with = "lanes_sharing_names")]
     lanes: Cow<'a, [LaneReport]>,
 }
 
-impl Report {
-    /// The stored form, which ends in an empty list where the lanes go.
-    pub(crate) fn without_lanes(&self) -> impl Serialize {
-        StoredReport { lanes: Cow::Borrowed(&[]), ..self.stored() }
-    }
-
-    fn stored(&self) -> StoredReport<'_> {
-        StoredReport {
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let stored = StoredReport {
             format: FORMAT,
             run: Cow::Borrowed(&self.header),
             verdict: self.verdict,
@@ -104,13 +98,8 @@ impl Report {
             reruns: self.reruns.as_slice().into(),
             superseded: self.superseded().into(),
             superseded_failures: self.superseded_failures().into(),
-        }
-    }
-}
-
-impl Serialize for Report {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.stored().serialize(serializer)
+        };
+        stored.serialize(serializer)
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::journal::record::json_line;
 use crate::report::Format;
 use crate::text::Brief;
 
@@ -54,8 +55,6 @@ impl fmt::Display for Registration {
 
 impl LedgerLine {
     pub(super) fn to_bytes(&self) -> Vec<u8> {
-        let mut bytes = serde_json::to_vec(self).expect("a line has only text for keys");
-        bytes.push(b'\n');
-        bytes
+        json_line(self)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::path::Path;
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -86,7 +85,7 @@ impl<'a> JunitDocument<'a> {
                     xml.open_suite(&name, stated.brief, Duration::ZERO)?;
                 }
                 counts.brief += CaseCounts::of(&cases);
-                xml.cases(&class, &cases)?;
+                cases.iter().try_for_each(|case| xml.case(&class, case))?;
                 continue;
             }
             let cases = names.of_plain_pass(lane).filter(|_| earlier.is_empty());
@@ -107,7 +106,7 @@ impl<'a> JunitDocument<'a> {
             }
             let suite = CaseCounts::of(&cases);
             xml.open_suite(&identities.suite(row), suite, lane.duration())?;
-            xml.cases(&class, &cases)?;
+            cases.iter().try_for_each(|case| xml.case(&class, case))?;
             xml.close_suite("")?;
             counts.all += suite;
             listed += 1;
@@ -130,7 +129,7 @@ impl<'a> JunitDocument<'a> {
         warnings.extend(folding.warning());
         if !own.is_empty() || !warnings.is_empty() {
             xml.open_suite(&identities.run_suite("run"), count(&own), Duration::ZERO)?;
-            own.iter().try_for_each(|(class, case)| xml.cases(class, slice::from_ref(case)))?;
+            own.iter().try_for_each(|(class, case)| xml.case(class, case))?;
             xml.close_suite(&warnings)?;
             counts.all += count(&own);
         }

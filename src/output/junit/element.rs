@@ -6,10 +6,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use quick_xml::Writer;
-use quick_xml::escape::escape;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
+use smol_str::{SmolStr, ToSmolStr, format_smolstr};
 
-use super::tag::Tag;
 use super::xml;
 use crate::report::Report;
 
@@ -38,6 +37,12 @@ pub(super) struct ResultElement {
     pub(super) kind: String,
     pub(super) message: String,
     pub(super) text: String,
+}
+
+impl ResultElement {
+    fn attributes(&self) -> [(&str, &str); 2] {
+        [("message", &self.message), ("type", &self.kind)]
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -88,8 +93,10 @@ impl AddAssign for CaseCounts {
 pub(super) struct ElementWriter<W> {
     xml: Writer<W>,
     timestamp: String,
+    /// Those of the run, which every suite repeats.
     properties: Vec<BytesStart<'static>>,
-    tag: Tag,
+    /// The start tag of the latest case. Its buffer is used again, as a file may have millions.
+    testcase: BytesStart<'static>,
 }
 
 impl<W: Write> ElementWriter<W> {
@@ -105,7 +112,7 @@ impl<W: Write> ElementWriter<W> {
             xml: Writer::new_with_indent(out, b' ', 2),
             timestamp: format!("{:.3}", report.header.started).replace('Z', "+00:00"),
             properties: always.into_iter().chain(shard).map(property).collect(),
-            tag: Tag::default(),
+            testcase: BytesStart::new("testcase"),
         };
         this.xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         let CaseCounts { tests, skipped, failures, errors } = counts;
@@ -131,40 +138,40 @@ impl<W: Write> ElementWriter<W> {
         let counts =
             [("tests", tests), ("skipped", skipped), ("errors", errors), ("failures", failures)];
         self.start_group("testsuite", name, counts, time)?;
-        self.tag.begin("properties");
-        self.start()?;
-        for property in &self.properties {
-            self.xml.write_event(Event::Empty(property.borrow()))?;
-        }
-        self.end("properties")
+        self.xml.create_element("properties").write_inner_content(|xml| {
+            self.properties.iter().try_for_each(|one| xml.write_event(Event::Empty(one.borrow())))
+        })?;
+        Ok(())
     }
 
     pub(super) fn close_suite(&mut self, err: &str) -> io::Result<()> {
-        self.text_element("system-err", err)?;
+        write_text(&mut self.xml, "system-err", err)?;
         self.end("testsuite")
     }
 
-    pub(super) fn cases(&mut self, class: &str, cases: &[CaseElement]) -> io::Result<()> {
-        let class = escape(class);
-        cases.iter().try_for_each(|case| self.case(&class, case))
-    }
-
-    fn case(&mut self, class: &str, case: &CaseElement) -> io::Result<()> {
-        self.tag
-            .begin("testcase")
-            .text("name", &case.name)
-            .escaped("classname", class)
-            .time(case.time);
+    pub(super) fn case(&mut self, class: &str, case: &CaseElement) -> io::Result<()> {
+        let (xml, start) = (&mut self.xml, self.testcase.clear_attributes());
+        let time = seconds(case.time);
+        start.extend_attributes([("name", &*case.name), ("classname", class), ("time", &time)]);
         if let Some((file, line)) = &case.location {
-            self.tag.text("file", file).number("line", *line as usize);
+            start.extend_attributes([("file", &**file), ("line", &line.to_smolstr())]);
         }
         let has_output = !case.out.is_empty() || !case.err.is_empty();
         if case.result.is_none() && case.earlier_attempts.is_empty() && !has_output {
-            return self.xml.write_event(Event::Empty(self.tag.event()));
+            return xml.write_event(Event::Empty(start.borrow()));
         }
-        self.start()?;
+        xml.write_event(Event::Start(start.borrow()))?;
         if let Some(result) = &case.result {
-            self.result(result)?;
+            let name = match result.tag {
+                ResultTag::Failure => "failure",
+                ResultTag::Error => "error",
+                ResultTag::Skipped => "skipped",
+            };
+            let element = xml.create_element(name).with_attributes(result.attributes());
+            match &*result.text {
+                "" => element.write_empty()?,
+                text => element.write_text_content(BytesText::new(text))?,
+            };
         }
         for attempt in &case.earlier_attempts {
             let name = match (&case.result, attempt.tag) {
@@ -173,27 +180,12 @@ impl<W: Write> ElementWriter<W> {
                 (Some(_), ResultTag::Failure) => "rerunFailure",
                 (Some(_), _) => "rerunError",
             };
-            self.begin_result(name, attempt);
-            self.start()?;
-            self.text_element("stackTrace", &attempt.text)?;
-            self.end(name)?;
+            let element = xml.create_element(name).with_attributes(attempt.attributes());
+            element.write_inner_content(|xml| write_text(xml, "stackTrace", &attempt.text))?;
         }
-        self.text_element("system-out", &case.out)?;
-        self.text_element("system-err", &case.err)?;
+        write_text(xml, "system-out", &case.out)?;
+        write_text(xml, "system-err", &case.err)?;
         self.end("testcase")
-    }
-
-    fn result(&mut self, result: &ResultElement) -> io::Result<()> {
-        let name = match result.tag {
-            ResultTag::Failure => "failure",
-            ResultTag::Error => "error",
-            ResultTag::Skipped => "skipped",
-        };
-        self.begin_result(name, result);
-        if result.text.is_empty() {
-            return self.xml.write_event(Event::Empty(self.tag.event()));
-        }
-        self.enclose(name, &result.text)
     }
 
     fn start_group(
@@ -203,37 +195,29 @@ impl<W: Write> ElementWriter<W> {
         counts: [(&str, usize); 4],
         time: Duration,
     ) -> io::Result<()> {
-        self.tag.begin(tag).text("name", name);
+        let mut start = BytesStart::new(tag).with_attributes([("name", name)]);
         for (attribute, count) in counts {
-            self.tag.number(attribute, count);
+            start.push_attribute((attribute, &*count.to_smolstr()));
         }
-        self.tag.escaped("timestamp", &self.timestamp).time(time);
-        self.start()
-    }
-
-    fn text_element(&mut self, name: &str, text: &str) -> io::Result<()> {
-        if text.is_empty() {
-            return Ok(());
-        }
-        self.tag.begin(name);
-        self.enclose(name, text)
-    }
-
-    fn begin_result(&mut self, name: &str, result: &ResultElement) {
-        self.tag.begin(name).text("message", &result.message).text("type", &result.kind);
-    }
-
-    fn start(&mut self) -> io::Result<()> {
-        self.xml.write_event(Event::Start(self.tag.event()))
-    }
-
-    fn enclose(&mut self, name: &str, text: &str) -> io::Result<()> {
-        self.start()?;
-        self.xml.write_event(Event::Text(BytesText::new(text)))?;
-        self.end(name)
+        start.extend_attributes([("timestamp", &*self.timestamp), ("time", &seconds(time))]);
+        self.xml.write_event(Event::Start(start))
     }
 
     fn end(&mut self, name: &str) -> io::Result<()> {
         self.xml.write_event(Event::End(BytesEnd::new(name)))
     }
+}
+
+/// Writes an element that holds only `text`, unless that is empty.
+fn write_text(xml: &mut Writer<impl Write>, name: &str, text: &str) -> io::Result<()> {
+    if !text.is_empty() {
+        xml.create_element(name).write_text_content(BytesText::new(text))?;
+    }
+    Ok(())
+}
+
+/// In seconds, to the nearest millisecond.
+fn seconds(time: Duration) -> SmolStr {
+    let time = time.saturating_add(Duration::from_micros(500));
+    format_smolstr!("{}.{:03}", time.as_secs(), time.subsec_millis())
 }

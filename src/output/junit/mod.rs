@@ -13,7 +13,6 @@ mod lane;
 mod names;
 mod run;
 mod superseded;
-mod tag;
 mod xml;
 
 use std::io;
