@@ -30,6 +30,7 @@
 #![forbid(unsafe_code)]
 #![warn(missing_docs, unreachable_pub)]
 
+mod analysis;
 mod backoff;
 mod blocking;
 mod copy;
@@ -65,6 +66,7 @@ mod variables;
 mod wait;
 mod watchdog;
 
+pub use analysis::FailureGroup;
 #[cfg(feature = "capture")]
 pub use cx::CaptureLayer;
 #[cfg(all(unix, feature = "process"))]
@@ -75,13 +77,14 @@ pub use distributed::Temporal;
 pub use error::{BoxError, StepError, StepResult, WaitError};
 pub use journal::LoadError;
 pub use limits::Limits;
+pub use output::RunFailed;
 pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
 #[cfg(all(unix, feature = "process"))]
 pub use process::{Executed, Process};
 pub use report::{
     Activity, ActivityKind, Actor, Artifact, CleanupReport, CleanupStatus, Event, EventKind,
-    Failure, FailureGroup, FailureKind, LaneId, LaneReport, LogLine, Mark, MergeError, Note,
-    Origin, Outage, Report, RunFailed, Snapshot, Status, StepReport, StopCause, Verdict,
+    Failure, FailureKind, LaneId, LaneReport, LogLine, Mark, MergeError, Note, Origin, Outage,
+    Report, Snapshot, Status, StepReport, StopCause, Verdict,
 };
 pub use run::{Run, RunFuture, Wave};
 pub use runtime::Stop;

@@ -1,4 +1,5 @@
-//! Showing events and reports: observers, progress, the page and JUnit. They never see the engine.
+//! Showing events and reports: observers, progress, the summary, the page and JUnit. They never see
+//! the engine.
 
 #[cfg(any(feature = "html", feature = "junit"))]
 mod budget;
@@ -13,11 +14,11 @@ mod links;
 #[cfg(feature = "progress")]
 pub(crate) mod progress;
 mod render;
-#[cfg(any(feature = "html", feature = "junit"))]
-mod rows;
 mod sinks;
+mod summary;
 mod sweeping;
 
 pub(crate) use render::{Renderer, render_all};
 pub(crate) use sinks::{Observer, Sinks};
+pub use summary::RunFailed;
 pub(crate) use sweeping::Sweeping;

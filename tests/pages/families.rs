@@ -158,7 +158,8 @@ async fn space_folds_and_paper_says_what_is_folded() {
     page.sees(".row[aria-selected=true][aria-expanded=false]", "west");
     page.press(" ");
     assert_eq!(tree(&page), AT_FIRST);
-    assert_eq!(page.print(), json!([8, "Not printed: 9 lanes folded under others."]));
+    let unprinted = "Not printed: 6 lanes and 3 other rows folded under others.";
+    assert_eq!(page.print(), json!([8, unprinted]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,9 +6,9 @@ use foldhash::{HashMap, HashSet};
 
 use super::artifact::{Base, Body};
 use super::reserve::Reserve;
+use crate::analysis::rows::RowTree;
 use crate::output::budget::{Budget, snapshot_owners};
 use crate::output::identity::FileIdentity;
-use crate::output::rows::RowTree;
 use crate::report::{Artifact, LaneReport, Report, Role};
 
 pub(super) struct PageFiles<'a> {

@@ -7,10 +7,10 @@
 mod artifact;
 mod bars;
 mod data;
-mod digest;
 mod files;
 mod overview;
 mod reserve;
+mod sections;
 mod steps;
 mod words;
 
@@ -21,8 +21,8 @@ use askama::Template;
 
 use self::data::Data;
 use self::overview::Overview;
+use crate::analysis::digest::{Digest, SweepCommand};
 use crate::file::write_atomically;
-use crate::output::rows::RowTree;
 use crate::report::Report;
 
 const STYLE: &str = concat!(
@@ -77,9 +77,9 @@ impl Report {
     pub fn write_html(&self, file: impl AsRef<Path>) -> io::Result<()> {
         let file = file.as_ref();
         write_atomically(file, |out| {
-            let tree = RowTree::new(self);
-            let data = Data::new(self, &tree, file);
-            Page { report: self, top: Overview::new(self, &tree), data }.write_into(out)
+            let digest = Digest::new(self);
+            let data = Data::new(self, &digest.tree, file);
+            Page { report: self, top: Overview::new(&digest), data }.write_into(out)
         })
     }
 }

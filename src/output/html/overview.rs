@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::digest::{RowIndex, Section};
+use super::sections::{Section, SectionBuilder};
 use super::words::{Remark, headline, name, place};
+use crate::analysis::digest::{Digest, LaneCounts};
 use crate::limits::MAX_NAME;
-use crate::output::rows::RowTree;
-use crate::report::{Comparison, Failure, Report, Status, StopCause, Verdict};
+use crate::output::summary;
+use crate::report::{Report, Status, StopCause, Verdict};
 use crate::text::{Block, Count, Number, Plain, Time, bounded};
 
 pub(super) struct Overview {
@@ -19,11 +20,11 @@ pub(super) struct Overview {
     /// When it was told to stop, and a word for the timeline.
     pub(super) stop: Option<(Duration, &'static str)>,
     pub(super) counts: Vec<(Status, usize)>,
-    pub(super) first: Option<First>,
+    pub(super) first: Option<FirstFailure>,
     pub(super) sections: Vec<Section>,
 }
 
-pub(super) struct First {
+pub(super) struct FirstFailure {
     /// Its row in the timeline, and that row's name.
     pub(super) lane: Option<(usize, String)>,
     /// Its parent and so on up: each one's row and name, and the step that ran the child.
@@ -39,9 +40,9 @@ pub(super) struct First {
 }
 
 impl Overview {
-    pub(super) fn new(report: &Report, tree: &RowTree<'_>) -> Self {
-        let rows = RowIndex::new(report, tree);
-        let counts = Status::ALL.map(|status| (status, report.count(status)));
+    pub(super) fn new(digest: &Digest<'_>) -> Self {
+        let (report, counts) = (digest.report, digest.lane_counts());
+        let sections = SectionBuilder::new(digest);
         let mut alerts = Vec::new();
         if report.verdict() == Verdict::Incomplete {
             alerts.push("The run has no recorded end: it was killed, or is still going.".into());
@@ -49,34 +50,31 @@ impl Overview {
         let stop = stop(report);
         let when = stop.map(|(at, _)| format!(", {} into the run", Time(at))).unwrap_or_default();
         alerts.extend(report.stop_cause().map(|cause| format!("Stopped early{when}: {cause}.")));
-        if report.stop_cause() != Some(StopCause::Setup)
-            && report.setups().iter().any(|row| row.status() == Status::Failed)
-        {
+        if report.stop_cause() != Some(StopCause::Setup) && digest.has_setup_failed() {
             alerts.push("The setup failed.".into());
         }
         let rerun_reason = report.rerun_reason().map(|reason| bounded(&Plain(reason), 4 << 10));
         Self {
-            headline: bounded(&report.headline(), 2 * MAX_NAME),
+            headline: bounded(&summary::headline(digest), 2 * MAX_NAME),
             name: name(report.name()),
-            facts: facts(report),
+            facts: facts(report, &counts),
             alerts,
             rerun_reason,
             stop,
-            counts: counts.into_iter().filter(|(_, count)| *count > 0).collect(),
-            first: report.failure().map(|failure| First::new(report, tree, &rows, failure)),
-            sections: rows.sections(report),
+            counts: counts.by_status,
+            first: FirstFailure::of(digest, &sections),
+            sections: sections.all(),
         }
     }
 }
 
-fn facts(report: &Report) -> Vec<String> {
-    let own = report.top_lanes().count();
-    let mut lanes = Count(own, "lane").to_string();
-    if report.lanes_offered() > own {
+fn facts(report: &Report, counts: &LaneCounts) -> Vec<String> {
+    let mut lanes = Count(counts.top, "lane").to_string();
+    if report.lanes_offered() > counts.top {
         lanes += &format!(" of {}", Number(report.lanes_offered()));
     }
-    if let children @ 1.. = report.lanes().len() - own {
-        lanes += &format!(" and {}", Count(children, "child lane"));
+    if counts.children > 0 {
+        lanes += &format!(" and {}", Count(counts.children, "child lane"));
     }
     let started = format!("{:.0}", report.header.started).replace('T', " ").replace('Z', " UTC");
     let mut facts = vec![lanes, Time(report.duration()).to_string(), started];
@@ -91,12 +89,13 @@ fn facts(report: &Report) -> Vec<String> {
     facts
 }
 
-impl First {
-    fn new(report: &Report, tree: &RowTree<'_>, rows: &RowIndex<'_>, failure: &Failure) -> Self {
+impl FirstFailure {
+    fn of(digest: &Digest<'_>, sections: &SectionBuilder<'_>) -> Option<Self> {
+        let ((failure, row), tree) = (digest.first_failure()?, &digest.tree);
         let text = |text, cap| bounded(&Block(text, 0), cap);
-        let (row, id) = (rows.holder(failure), |row| bounded(tree.get(row).id(), 2 * MAX_NAME));
+        let id = |row| bounded(tree.get(row).id(), 2 * MAX_NAME);
         let ancestors = row.into_iter().flat_map(|row| tree.ancestors(row));
-        Self {
+        Some(Self {
             lane: row.map(|row| (row, id(row))),
             ancestors: ancestors
                 .map(|(row, by)| (row, id(row), Remark::about(by, name(by.name()))))
@@ -106,9 +105,9 @@ impl First {
             message: text(failure.message(), 256 << 10),
             causes: failure.causes().map(|cause| text(cause, 16 << 10)).collect(),
             place: place(failure),
-            comparison: Comparison::of(report, failure).map(|one| one.to_string()),
-            meanwhile: rows.meanwhile(failure),
-        }
+            comparison: digest.comparison(failure),
+            meanwhile: sections.meanwhile(failure),
+        })
     }
 }
 

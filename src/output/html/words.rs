@@ -7,10 +7,10 @@ use crate::report::{ActivityKind, Actor, Failure, LaneReport, Origin, Status};
 use crate::text::{Plain, bounded};
 
 /// Something true of a lane.
-#[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Remark {
     pub(super) text: String,
-    /// What a link to the lane opens.
+    /// The key by which the scripts know the step, cleanup, monitor, task or hook that a link opens.
     pub(super) subject: Option<String>,
     /// More about it, on lines of their own.
     pub(super) detail: Option<String>,
@@ -18,17 +18,16 @@ pub(super) struct Remark {
 
 impl Remark {
     pub(super) fn about(by: &Actor, text: String) -> Self {
-        Self { text, subject: Some(subject(by.origin(), by.name())), detail: None }
+        Self::about_named(by.origin(), by.name(), text)
+    }
+
+    pub(super) fn about_named(origin: Origin, called: &str, text: String) -> Self {
+        Self { text, subject: Some(format!("{origin}:{}", name(called))), detail: None }
     }
 
     pub(super) fn plain(text: impl ToString) -> Self {
         Self { text: text.to_string(), subject: None, detail: None }
     }
-}
-
-/// The key by which the scripts know a step, cleanup, monitor, task or hook of a lane.
-pub(super) fn subject(origin: Origin, called: &str) -> String {
-    format!("{origin}:{}", name(called))
 }
 
 /// What a lane was doing at a moment.
@@ -72,11 +71,10 @@ pub(super) fn where_it_stopped(lane: &LaneReport) -> Remark {
         }
         Status::NotRun => Remark::plain(Status::NotRun),
         status => match lane.steps().find(|step| step.status() == status) {
-            Some(step) => Remark {
-                text: format!("{status} at '{}'", name(step.name())),
-                subject: Some(subject(Origin::Step, step.name())),
-                detail: None,
-            },
+            Some(step) => {
+                let text = format!("{status} at '{}'", name(step.name()));
+                Remark::about_named(Origin::Step, step.name(), text)
+            }
             None => Remark::plain(status),
         },
     }

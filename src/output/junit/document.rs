@@ -13,13 +13,12 @@ use super::lane::{Cases, StepNames};
 use super::names::Identities;
 use super::run;
 use super::superseded::EarlierFailures;
-use crate::output::rows::RowTree;
-use crate::report::{LaneReport, Report, RowKind};
+use crate::analysis::digest::Digest;
+use crate::report::{LaneReport, RowKind};
 use crate::shape::Outline;
 
 pub(super) struct JunitDocument<'a> {
-    report: &'a Report,
-    tree: &'a RowTree<'a>,
+    digest: &'a Digest<'a>,
     identities: Identities<'a>,
     earlier: EarlierFailures<'a>,
     rows: Vec<(usize, &'a LaneReport)>,
@@ -34,12 +33,13 @@ struct DocumentCounts {
 }
 
 impl<'a> JunitDocument<'a> {
-    pub(super) fn new(report: &'a Report, tree: &'a RowTree<'a>, beside: &[&Path]) -> Self {
+    pub(super) fn new(digest: &'a Digest<'a>, beside: &[&Path]) -> Self {
+        let Digest { report, tree, .. } = digest;
         let identities = Identities::new(report, tree);
         let earlier = EarlierFailures::new(tree, &identities.lanes);
         let mut rows = tree.by_urgency();
         rows.retain(|&(row, _)| !tree.is_superseded(row));
-        Self { report, tree, identities, earlier, rows, attachments: Attachments::new(beside) }
+        Self { digest, identities, earlier, rows, attachments: Attachments::new(beside) }
     }
 
     pub(super) fn write(&self, out: impl Write) -> io::Result<()> {
@@ -61,7 +61,8 @@ impl<'a> JunitDocument<'a> {
         folding: Folding,
         stated: DocumentCounts,
     ) -> io::Result<DocumentCounts> {
-        let (report, tree, identities) = (self.report, self.tree, &self.identities);
+        let (digest, identities) = (self.digest, &self.identities);
+        let Digest { report, tree, .. } = digest;
         let mut xml = ElementWriter::open(out, report, stated.all)?;
         let mut evidence = EvidenceWriter::new(report, &self.attachments);
         let failures = run::failures(report, &mut evidence.budgets.failures);
@@ -122,7 +123,7 @@ impl<'a> JunitDocument<'a> {
         let mut others = counts.all;
         others += count(&own);
         evidence.budgets.next_lane();
-        own.extend(run::verdict(report, others, &mut evidence.budgets.failures).map(of_the_run));
+        own.extend(run::verdict(digest, others, &mut evidence.budgets.failures).map(of_the_run));
         let mut warnings = run::warnings(report, &mut evidence.budgets.remarks);
         let remarks = &mut evidence.budgets.remarks;
         warnings += &run::superseded(report, &self.earlier.without_case, remarks);

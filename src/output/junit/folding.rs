@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::case::{Case, CaseResult};
 use super::element::CaseElement;
 use super::names::{Identities, UniqueNames};
-use crate::report::{CleanupStatus, LaneReport, Role, RowKind, Status};
+use crate::analysis::digest::incomplete_cleanups;
+use crate::report::{LaneReport, Role, RowKind, Status};
 use crate::text::Count;
 
 /// GitLab refuses a file of 30 MB.
@@ -43,7 +44,7 @@ impl Folding {
             && !matches!(lane.status(), Status::Failed | Status::Unknown)
             && lane.steps().all(|step| !matches!(step.status(), Status::Failed | Status::Unknown))
             && lane.failures().all(|failure| failure.role() == Role::Witnessed)
-            && lane.cleanups().iter().all(|cleanup| cleanup.status() == CleanupStatus::Passed)
+            && incomplete_cleanups(lane).next().is_none()
     }
 
     /// What the reader is told of it.

@@ -10,8 +10,9 @@ use super::case::{Case, CaseResult};
 use super::element::CaseElement;
 use super::names::UniqueNames;
 use super::superseded::EarlierFailure;
+use crate::analysis::digest::incomplete_cleanups;
+use crate::analysis::rows::RowTree;
 use crate::output::budget::Budget;
-use crate::output::rows::RowTree;
 use crate::report::{
     Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport, StopCause,
 };
@@ -167,11 +168,10 @@ impl<'a> Cases<'a> {
     }
 
     fn add_cleanups(&mut self) {
-        for cleanup in self.lane.cleanups() {
+        for cleanup in incomplete_cleanups(self.lane) {
             let status = cleanup.status().to_string();
             let why = format!("{status}, so something may be left");
             let outcome = match cleanup.status() {
-                CleanupStatus::Passed => continue,
                 CleanupStatus::Withheld | CleanupStatus::Pending => {
                     CaseResult::Skipped(status, why)
                 }

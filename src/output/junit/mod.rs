@@ -19,8 +19,8 @@ use std::io;
 use std::path::Path;
 
 use self::document::JunitDocument;
+use crate::analysis::digest::Digest;
 use crate::file::write_atomically;
-use crate::output::rows::RowTree;
 use crate::report::Report;
 
 impl Report {
@@ -46,8 +46,6 @@ impl Report {
 
     /// The page may be among the files `beside`, which are still being written.
     pub(crate) fn write_junit_beside(&self, file: &Path, beside: &[&Path]) -> io::Result<()> {
-        write_atomically(file, |out| {
-            JunitDocument::new(self, &RowTree::new(self), beside).write(out)
-        })
+        write_atomically(file, |out| JunitDocument::new(&Digest::new(self), beside).write(out))
     }
 }

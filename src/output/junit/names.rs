@@ -9,8 +9,8 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::Display;
 
 use super::xml;
+use crate::analysis::rows::RowTree;
 use crate::hash;
-use crate::output::rows::RowTree;
 use crate::report::Report;
 
 /// Hands out names that differ even after cleaning, since CI systems merge cases that are alike.

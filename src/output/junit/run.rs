@@ -4,8 +4,10 @@ use super::case::{Case, CaseResult};
 use super::element::{CaseCounts, CaseElement};
 use super::names::UniqueNames;
 use super::xml;
+use crate::analysis::digest::{Digest, incomplete_cleanups};
 use crate::output::budget::Budget;
-use crate::report::{CleanupStatus, Failure, Report, Verdict};
+use crate::output::summary::headline;
+use crate::report::{Failure, Report, Verdict};
 use crate::text::{Block, Count, Plain};
 
 pub(super) fn failures(report: &Report, budget: &mut Budget) -> Vec<CaseElement> {
@@ -20,11 +22,11 @@ pub(super) fn failures(report: &Report, budget: &mut Budget) -> Vec<CaseElement>
 
 /// A case for the verdict, unless the `others` tell it.
 pub(super) fn verdict(
-    report: &Report,
+    digest: &Digest<'_>,
     others: CaseCounts,
     budget: &mut Budget,
 ) -> Option<CaseElement> {
-    let outcome = match (report.verdict(), report.stop_cause()) {
+    let outcome = match (digest.report.verdict(), digest.report.stop_cause()) {
         // Some CI systems fail a job whose file has no case, as an empty shard's would.
         (Verdict::Passed, _) if others.tests == 0 => CaseResult::Passed,
         (Verdict::Passed, _) => return None,
@@ -35,7 +37,7 @@ pub(super) fn verdict(
                 (_, Some(cause)) => format!(" Stopped early: {cause}."),
                 _ => String::new(),
             };
-            CaseResult::Broken(verdict.to_string(), format!("{}{why}", report.headline()))
+            CaseResult::Broken(verdict.to_string(), format!("{}{why}", headline(digest)))
         }
     };
     Some(Case::new("verdict".into(), outcome).finish(None, budget))
@@ -51,8 +53,7 @@ pub(super) fn superseded(
     let failures = report.superseded_failures().iter().chain(without_case.iter().copied());
     let (mut lines, failures_left_out) = budget.latest(failures, Budget::show_failure);
     let cleanups = report.superseded().iter().flat_map(|lane| {
-        let left = lane.cleanups().iter().filter(|one| one.status() != CleanupStatus::Passed);
-        left.map(move |one| (lane.id(), Plain(one.name()), one.status()))
+        incomplete_cleanups(lane).map(move |one| (lane.id(), Plain(one.name()), one.status()))
     });
     let (cleanups, cleanups_left_out) = budget.latest(cleanups, |budget, (lane, name, status)| {
         budget.show(&format_args!("{lane}: cleanup '{name}' {status}, so something may be left"))

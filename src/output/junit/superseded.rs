@@ -4,7 +4,7 @@
 use foldhash::{HashMap, HashSet};
 
 use super::names::LaneNames;
-use crate::output::rows::RowTree;
+use crate::analysis::rows::RowTree;
 use crate::report::{Actor, Artifact, Failure, LaneReport, Role};
 
 /// A failure of a superseded row, as an earlier attempt of a current row's case.

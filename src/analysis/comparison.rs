@@ -3,18 +3,14 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use super::activity::{Activity, ActivityKind};
-use super::actor::Origin;
-use super::failure::Failure;
-use super::lane::LaneReport;
-use super::run::Report;
-use super::status::Status;
-use super::step::StepReport;
+use crate::report::{
+    Activity, ActivityKind, Failure, LaneReport, Origin, Report, Status, StepReport,
+};
 use crate::text::{Count, Time};
 
 /// It displays as `this step passed in 480 lanes, taking 12s at the median and 15s at most; here
 /// it timed out after 5m`.
-pub(crate) struct Comparison<'a> {
+pub(super) struct Comparison<'a> {
     failure: &'a Failure,
     /// How long the attempt that failed had run, if it had started.
     here: Option<Duration>,
@@ -25,7 +21,7 @@ pub(crate) struct Comparison<'a> {
 
 impl<'a> Comparison<'a> {
     /// `None` unless a step failed that passed somewhere. This looks at every lane.
-    pub(crate) fn of(report: &Report, failure: &'a Failure) -> Option<Self> {
+    pub(super) fn of(report: &Report, failure: &'a Failure) -> Option<Self> {
         let id = failure.lane().filter(|_| failure.origin() == Origin::Step)?;
         let rows = report.setups().iter().chain(report.lanes());
         let peers = rows.filter(|lane| lane.id.outline.names() == id.outline.names());

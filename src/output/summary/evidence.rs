@@ -1,35 +1,99 @@
-//! Artifacts in the summary. It quotes their text, since a CI log may be all that its reader has.
+//! The evidence under a failure. It quotes artifacts, since a CI log may be all that its reader has.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::{self, Formatter};
 use std::path::{Path, PathBuf};
 
 use smol_str::SmolStr;
 
-use crate::report::artifact::Artifact;
-use crate::report::snapshot::Snapshot;
-use crate::text::{Brief, Count, Number, Plain};
+use crate::report::{Actor, Artifact, Failure, LaneReport, Snapshot, Status};
+use crate::text::{Brief, Count, Number, Plain, bounded, few_lines, names, uncoloured};
 
+/// How many lines a message has, and how many are quoted of a snapshot.
+const SCREEN: usize = 40;
+/// How many lines are quoted of what the failed code attached.
+const ATTACHED_LINES: usize = 8;
+/// How many of a lane's latest notes, and of its log lines, are given.
+const LATEST: usize = 5;
 /// How many artifacts are named before the rest are counted.
 const NAMED: usize = 16;
 /// How much of an artifact is read.
 const QUOTED_BYTES: u64 = 16 << 10;
 
+/// About a screen of a message or cause, so that a long one hides nothing that follows it.
+pub(super) fn abridged(text: &str) -> Cow<'_, str> {
+    bounded(&uncoloured(&few_lines(text, SCREEN)), 8 << 10).into()
+}
+
+/// What else the lane of the first failure knows.
+pub(super) fn write_evidence(
+    f: &mut Formatter<'_>,
+    lane: &LaneReport,
+    failure: &Failure,
+) -> fmt::Result {
+    match failure.snapshot() {
+        Some(snapshot) if snapshot.is_left_out() => {
+            f.write_str("\n    snapshot: left out, past max_snapshots")?;
+        }
+        Some(snapshot) => write_snapshot(f, snapshot, SCREEN)?,
+        None => {}
+    }
+    // A process's hook has its name, and gives the log as it was at the failure. The whole log ends
+    // with the process's shutdown instead.
+    let ends = failure.snapshot().into_iter().flat_map(|snapshot| snapshot.artifacts());
+    let ends = ends.filter(|end| end.name().strip_suffix(".log") == Some(end.by().name()));
+    let quoted: BTreeSet<_> = ends.map(|end| end.name()).collect();
+    let attached = lane
+        .artifacts()
+        .iter()
+        .filter(|one| one.by() == failure.by() && !quoted.contains(one.name()));
+    write_artifacts(f, "attached", attached.collect(), 0, ATTACHED_LINES)?;
+    let is_of_another_attempt = |by: &Actor| {
+        let failed = failure.by();
+        let is_same_step = (by.origin(), by.name()) == (failed.origin(), failed.name());
+        by.lane_attempt() != failed.lane_attempt() || (is_same_step && by != failed)
+    };
+    let notes = lane.notes();
+    for note in &notes[notes.len().saturating_sub(LATEST)..] {
+        let when = if is_of_another_attempt(note.by()) { ", in another attempt" } else { "" };
+        write!(f, "\n    note from {}{when}: {}", note.by(), Brief(note.text(), 300))?;
+    }
+    let logs = &lane.logs()[..lane.logs().partition_point(|line| line.at() <= failure.at())];
+    let own = logs.iter().rev().take(LATEST).take_while(|line| !is_of_another_attempt(line.by()));
+    for line in &logs[logs.len() - own.count()..] {
+        write!(f, "\n    log: {} {}", Plain(line.level()), Brief(line.text(), 300))?;
+    }
+    for status in [Status::Cancelled, Status::NotRun] {
+        let steps = lane.steps().filter(|step| step.status() == status);
+        let steps: Vec<_> = steps.map(|step| format!("'{}'", step.name())).collect();
+        if !steps.is_empty() && !lane.is_monitor() {
+            write!(f, "\n    {status}: {}", names(&steps))?;
+        }
+    }
+    Ok(())
+}
+
 /// Names a snapshot's artifacts, the highlighted ones first, and quotes them in `lines` lines.
-pub(super) fn snapshot(f: &mut Formatter<'_>, snapshot: &Snapshot, lines: usize) -> fmt::Result {
+pub(super) fn write_snapshot(
+    f: &mut Formatter<'_>,
+    snapshot: &Snapshot,
+    lines: usize,
+) -> fmt::Result {
     let (mut all, rest): (Vec<_>, Vec<_>) =
         snapshot.artifacts().iter().partition(|artifact| snapshot.is_highlighted(artifact));
     let is_missing = |name: &&SmolStr| all.iter().all(|artifact| artifact.name != **name);
     let missing: Vec<_> = snapshot.highlights.iter().filter(is_missing).take(NAMED).collect();
     let highlighted = all.len();
     all.extend(rest);
-    list(f, "snapshot", all, highlighted, lines)?;
+    write_artifacts(f, "snapshot", all, highlighted, lines)?;
     let say = |name: &SmolStr| write!(f, "\n      {} (highlighted, but not attached)", Plain(name));
     missing.into_iter().try_for_each(say)
 }
 
 /// Names the artifacts, and quotes them in at most `lines` lines together. Half of those go to the
 /// first `highlighted` ones alone.
-pub(super) fn list(
+fn write_artifacts(
     f: &mut Formatter<'_>,
     label: &str,
     all: Vec<&Artifact>,

@@ -1,14 +1,11 @@
 //! Telling which failures are alike.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
+use std::fmt::{self, Display};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::actor::Origin;
-use super::failure::{Failure, FailureKind};
-use super::run::Report;
-use super::upgrade::incidental_phrases;
+use crate::report::{Failure, FailureKind, LaneId, Origin, Report};
 use crate::text::{Count, Plain, bounded, uncoloured};
 
 /// Failures of one kind, at one place in one plan, whose messages differ only in numbers, ids and
@@ -47,28 +44,38 @@ impl<'a> FailureGroup<'a> {
         }
         groups
     }
+
+    /// The lanes that they name, each once. The failures of a run and of its monitors name none.
+    pub(crate) fn lanes(&self) -> Vec<&'a LaneId> {
+        let mut seen = HashSet::new();
+        self.failures.iter().filter_map(|one| one.lane()).filter(|&id| seen.insert(id)).collect()
+    }
+
+    /// The line that it displays as, with `count` in place of the number of its lanes.
+    pub(crate) fn display_with(&self, count: impl Display) -> impl Display {
+        fmt::from_fn(move |f| {
+            let first = self.first();
+            let verb = if first.kind() == FailureKind::Panic { "panicked" } else { "failed" };
+            match first.origin() {
+                _ if first.lane().is_none() => write!(f, "{} {verb}", first.by())?,
+                Origin::Step => write!(f, "{count} {verb} at '{}'", Plain(first.name()))?,
+                _ => write!(f, "{} {verb} in {count}", first.by())?,
+            }
+            let root = first.causes().last().map(|cause| format!(": {cause}")).unwrap_or_default();
+            let text = bounded(&uncoloured(&format!("{}{root}", first.message())), 300);
+            let text = text.lines().map(str::trim).collect::<Vec<_>>().join(" / ");
+            write!(f, ": {}", Plain(&text))?;
+            if self.failures.iter().any(|other| other.message() != first.message()) {
+                f.write_str(" (and similar)")?;
+            }
+            Ok(())
+        })
+    }
 }
 
-impl fmt::Display for FailureGroup<'_> {
+impl Display for FailureGroup<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let first = self.first();
-        let verb = if first.kind() == FailureKind::Panic { "panicked" } else { "failed" };
-        let mut lanes: Vec<_> = self.failures.iter().filter_map(|one| one.lane()).collect();
-        lanes.sort_by_key(|lane| lane.name());
-        lanes.dedup();
-        let count = Count(lanes.len(), "lane");
-        match first.origin() {
-            _ if lanes.is_empty() => write!(f, "{} {verb}", first.by())?,
-            Origin::Step => write!(f, "{count} {verb} at '{}'", Plain(first.name()))?,
-            _ => write!(f, "{} {verb} in {count}", first.by())?,
-        }
-        let root = first.causes().last().map(|cause| format!(": {cause}")).unwrap_or_default();
-        let text = bounded(&uncoloured(&format!("{}{root}", first.message())), 300);
-        write!(f, ": {}", Plain(&text.lines().map(str::trim).collect::<Vec<_>>().join(" / ")))?;
-        if self.failures.iter().any(|other| other.message() != first.message()) {
-            f.write_str(" (and similar)")?;
-        }
-        Ok(())
+        self.display_with(Count(self.lanes().len(), "lane")).fmt(f)
     }
 }
 
@@ -140,5 +147,46 @@ impl Report {
     /// The group that holds the first failure comes first.
     pub fn failure_groups(&self) -> Vec<FailureGroup<'_>> {
         FailureGroup::of(self.primary_failures())
+    }
+}
+
+/// Reports of 0.1.0 did not store a timeout's `incidental` phrases, so they are found in its text.
+/// They read `; 3 probes ran`, and go on up to the colon before what was seen.
+fn incidental_phrases(failure: &Failure) -> Vec<String> {
+    let is_loaded = failure.facts.error.is_none();
+    if !is_loaded || failure.kind() != FailureKind::Timeout {
+        return Vec::new();
+    }
+    let phrases_of = |text: &str| -> Vec<String> {
+        let phrase = |(at, _)| {
+            let rest: &str = &text[at..];
+            let counted = rest[2..].trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
+            let ends = [": ", ", inside ", " (not retried", "\n"].map(|end| rest.find(end));
+            (counted.starts_with(" probe ran") || counted.starts_with(" probes ran"))
+                .then(|| rest[..ends.into_iter().flatten().min().unwrap_or(rest.len())].to_owned())
+        };
+        text.match_indices("; ").filter_map(phrase).collect()
+    };
+    std::iter::once(failure.message()).chain(failure.causes().last()).flat_map(phrases_of).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_released_timeout_is_alike_to_one_that_lists_its_phrases() {
+        let timeout = |probes: &str, is_released: bool| {
+            let mut failure = Failure::sample();
+            let facts = failure.facts_mut();
+            facts.message = format!("timed out after 5s waiting for a; b{probes}: 2 ready").into();
+            (facts.kind, facts.error) = (FailureKind::Timeout, None);
+            facts.incidental.extend((!is_released).then(|| probes.to_owned()));
+            failure
+        };
+        let hung = "; 1,200 probes ran; the last had no answer after 1s, and the one before saw";
+        assert_eq!(incidental_phrases(&timeout(hung, true)), [hung]);
+        let answered = timeout("; 1 probe ran; the last saw", false);
+        assert_eq!(timeout(hung, true).signature(), answered.signature());
     }
 }

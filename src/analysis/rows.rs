@@ -9,7 +9,7 @@ use crate::limits::MAX_DEPTH;
 use crate::report::{Actor, Failure, LaneId, LaneReport, Report, Status};
 
 /// The setups, the monitors, the lanes, and last the superseded rows.
-pub(super) struct RowTree<'a> {
+pub(crate) struct RowTree<'a> {
     lists: [&'a [LaneReport]; 4],
     /// A child stands under its parent, and an earlier try under the one that replaced it.
     above: HashMap<usize, usize>,
@@ -18,7 +18,7 @@ pub(super) struct RowTree<'a> {
 }
 
 impl<'a> RowTree<'a> {
-    pub(super) fn new(report: &'a Report) -> Self {
+    pub(crate) fn new(report: &'a Report) -> Self {
         let lists = [report.setups(), report.monitors(), report.lanes(), report.superseded()];
         let mut tree = Self { lists, above: HashMap::default(), failed_waves: HashMap::default() };
         tree.link_by_position();
@@ -87,18 +87,18 @@ impl<'a> RowTree<'a> {
         }
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = (usize, &'a LaneReport)> + Clone + use<'a> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = (usize, &'a LaneReport)> + Clone + use<'a> {
         self.lists.into_iter().flatten().enumerate()
     }
 
     /// The rows that decide the verdict.
-    pub(super) fn current(
+    pub(crate) fn current(
         &self,
     ) -> impl Iterator<Item = (usize, &'a LaneReport)> + Clone + use<'a> {
         self.all().take(self.standing())
     }
 
-    pub(super) fn superseded(
+    pub(crate) fn superseded(
         &self,
     ) -> impl Iterator<Item = (usize, &'a LaneReport)> + Clone + use<'a> {
         (self.standing()..).zip(self.lists[3])
@@ -109,7 +109,7 @@ impl<'a> RowTree<'a> {
         self.lists[..3].iter().map(|list| list.len()).sum()
     }
 
-    pub(super) fn get(&self, mut row: usize) -> &'a LaneReport {
+    pub(crate) fn get(&self, mut row: usize) -> &'a LaneReport {
         for list in self.lists {
             match list.get(row) {
                 Some(lane) => return lane,
@@ -119,33 +119,31 @@ impl<'a> RowTree<'a> {
         unreachable!("a row's number comes from this tree")
     }
 
-    pub(super) fn is_superseded(&self, row: usize) -> bool {
+    pub(crate) fn is_superseded(&self, row: usize) -> bool {
         row >= self.standing()
     }
 
     /// Whether it is a current setup, or descends from one.
-    #[cfg(feature = "html")]
-    pub(super) fn is_of_setup(&self, row: usize) -> bool {
+    pub(crate) fn is_of_setup(&self, row: usize) -> bool {
         row < self.lists[0].len()
     }
 
-    pub(super) fn above(&self, row: usize) -> Option<usize> {
+    pub(crate) fn above(&self, row: usize) -> Option<usize> {
         self.above.get(&row).copied()
     }
 
     /// The row of a child's parent, and the attempt that started the child.
-    pub(super) fn parent(&self, row: usize) -> Option<(usize, &'a Actor)> {
+    pub(crate) fn parent(&self, row: usize) -> Option<(usize, &'a Actor)> {
         Some((self.above(row)?, &self.get(row).parent.as_ref()?.by))
     }
 
     /// Its parent, then that one's, and so on.
-    pub(super) fn ancestors(&self, row: usize) -> impl Iterator<Item = (usize, &'a Actor)> {
+    pub(crate) fn ancestors(&self, row: usize) -> impl Iterator<Item = (usize, &'a Actor)> {
         successors(self.parent(row), |&(parent, _)| self.parent(parent))
     }
 
     /// What a child's name adds to its parent's: `<step>/<its own name>`.
-    #[cfg(feature = "junit")]
-    pub(super) fn short_name(&self, row: usize) -> Option<&'a str> {
+    pub(crate) fn short_name(&self, row: usize) -> Option<&'a str> {
         let (parent, name) = (self.get(self.parent(row)?.0), self.get(row).id().name());
         match name.strip_prefix(parent.id().name()).and_then(|rest| rest.strip_prefix('/')) {
             // A merge renames a setup, but not its children.
@@ -155,7 +153,7 @@ impl<'a> RowTree<'a> {
     }
 
     /// The wave whose failure kept the lane from starting.
-    pub(super) fn held_back_by(&self, row: usize) -> Option<usize> {
+    pub(crate) fn held_back_by(&self, row: usize) -> Option<usize> {
         let lane = self.get(row);
         let own = lane.wave().filter(|_| lane.status() == Status::NotRun)?;
         self.failed_waves.get(&self.parent(row)).copied().filter(|&failed| failed < own)
@@ -163,7 +161,7 @@ impl<'a> RowTree<'a> {
 
     /// The rows in the order in which budgets are spent: by their primary failure, then by any
     /// other, then those that did not succeed, then the superseded ones likewise, then the rest.
-    pub(super) fn by_urgency(&self) -> Vec<(usize, &'a LaneReport)> {
+    pub(crate) fn by_urgency(&self) -> Vec<(usize, &'a LaneReport)> {
         let is_quiet = |lane: &LaneReport| lane.failures().len() == 0 && lane.status().is_success();
         // Most rows need no sorting, nor the memory for a key.
         let mut rows: Vec<_> = self.all().filter(|(_, lane)| !is_quiet(lane)).collect();
