@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::backlog::BacklogLimits;
 use super::folder;
-use super::lines::{LineQueue, WriteWaiter};
+use super::lines::{BacklogLimits, LineQueue, WriteWaiter};
 use crate::guard::lock;
 use crate::report::Artifact;
 

@@ -1,13 +1,14 @@
-//! Finding reports in a tree of folders, such as a CI job's downloaded artifacts.
+//! Finding reports in a tree of folders, such as a CI job's downloaded artifacts, and pruning the
+//! old ones.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use super::folder::{ARTIFACTS, EARLIER, JOURNAL, LEDGER, REPORT, earlier_runs};
 use crate::file::{cannot, list};
-use crate::report::Report;
+use crate::report::{CleanupReport, CleanupStatus, Leftovers, Report, Verdict};
 
 /// Between a test's folder name and the number of a nextest retry.
 pub(crate) const ATTEMPT: &str = ".attempt-";
@@ -121,4 +122,30 @@ fn walk(
 
 fn is_report_file(path: &Path) -> bool {
     [REPORT, JOURNAL].iter().any(|name| path.ends_with(name))
+}
+
+/// Removes all but the latest `keep` earlier runs, except those that may have left something.
+pub(crate) fn prune(folder: &Path, keep: usize) -> io::Result<()> {
+    let mut old = earlier_runs(folder).into_iter().skip(keep).filter(|run| is_disposable(run));
+    old.try_for_each(|run| fs::remove_dir_all(&run).map_err(|error| cannot("remove", &run, &error)))
+}
+
+/// A retry's folder may hold earlier runs of its own. What cannot be read is kept.
+fn is_disposable(run: &Path) -> bool {
+    let is_settled =
+        |path: &PathBuf| Report::load(path).is_ok_and(|report| !may_have_left_something(&report));
+    let found = run_folders(run).ok().filter(|found| found.unreadable.is_empty());
+    run.is_dir() && found.is_some_and(|found| found.reports.iter().all(is_settled))
+}
+
+/// Whether the report may be the only record of a resource that still exists.
+fn may_have_left_something(report: &Report) -> bool {
+    let mut cleanups = report.rows().chain(report.superseded()).flat_map(|lane| lane.cleanups());
+    let was_killed = matches!(report.verdict(), Verdict::Incomplete | Verdict::Unknown);
+    let is_done = |cleanup: &CleanupReport| {
+        cleanup.status() == CleanupStatus::Passed || report.has_swept(cleanup)
+    };
+    (was_killed && report.rows().next().is_some())
+        || !report.leftovers.iter().all(Leftovers::is_empty)
+        || !cleanups.all(is_done)
 }

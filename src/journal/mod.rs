@@ -1,19 +1,18 @@
 //! The report folder: writing it as a run goes, finding it, and loading it again.
 
 mod artifacts;
-mod backlog;
+mod decode;
 pub(crate) mod find;
 pub(crate) mod folder;
 mod ledger;
 mod lines;
 mod load;
-mod prune;
 mod record;
 mod replay;
 mod throttle;
 mod writer;
 
+pub use decode::LoadError;
+pub(crate) use find::prune;
 pub(crate) use ledger::{LedgerClaim, LedgerContents, Registration};
-pub use load::LoadError;
-pub(crate) use prune::prune;
 pub(crate) use writer::Journal;

@@ -1,11 +1,9 @@
 //! Keeping a rendered file small, at the expense of its least urgent lanes.
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::fmt::Display;
 use std::io;
 
-use crate::report::{Artifact, Failure, LaneReport};
+use crate::report::Artifact;
 use crate::text::{Block, bounded, last, split};
 
 /// What a text keeps once its budget is spent.
@@ -92,7 +90,7 @@ impl Budget {
 
     /// A failure as it displays. Its long texts are cut one by one, so that each keeps its end.
     #[cfg(feature = "junit")]
-    pub(super) fn show_failure(&mut self, failure: &Failure) -> String {
+    pub(super) fn show_failure(&mut self, failure: &crate::report::Failure) -> String {
         let texts = std::iter::once(failure.message()).chain(failure.causes());
         let long = texts.filter(|text| text.len() > SHORTEST).count();
         let share = self.left.min(LONGEST) / long.max(1);
@@ -147,26 +145,4 @@ impl Budget {
         self.spend(text.len());
         Ok(Excerpt::Text { text, is_whole })
     }
-}
-
-/// A lane's artifacts: those of its primary failure first, and then those that are highlighted.
-pub(super) fn artifacts_by_urgency(lane: &LaneReport) -> Vec<&Artifact> {
-    let mut artifacts: Vec<_> = lane.artifacts().iter().collect();
-    let failure = lane.failure();
-    artifacts.sort_by_key(|artifact| {
-        let snapshot = artifact.snapshot.and_then(|at| lane.snapshots().get(at as usize));
-        Reverse((
-            snapshot.is_some()
-                && failure.is_some_and(|one| one.facts.snapshot == artifact.snapshot),
-            failure.is_some_and(|one| one.by() == artifact.by()),
-            snapshot.is_some_and(|snapshot| snapshot.is_highlighted(artifact)),
-        ))
-    });
-    artifacts
-}
-
-/// Which failure each snapshot is shown with, by its position: the first that has it.
-pub(super) fn snapshot_owners(lane: &LaneReport) -> HashMap<u32, &Failure> {
-    let failures = lane.failures().rev();
-    failures.filter_map(|failure| Some((failure.facts.snapshot?, failure))).collect()
 }

@@ -2,15 +2,13 @@
 //! the engine.
 
 #[cfg(any(feature = "html", feature = "junit"))]
+mod artifacts;
+#[cfg(any(feature = "html", feature = "junit"))]
 mod budget;
 #[cfg(feature = "html")]
 mod html;
-#[cfg(any(feature = "html", feature = "junit"))]
-mod identity;
 #[cfg(feature = "junit")]
 mod junit;
-#[cfg(any(feature = "html", feature = "junit"))]
-mod links;
 #[cfg(feature = "progress")]
 pub(crate) mod progress;
 mod render;

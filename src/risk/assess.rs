@@ -7,8 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::history::{History, Outcome, PastRun, Subject, outcomes};
-use super::level::Level;
-use super::rating::{Rating, Record, Sightings};
+use super::rating::{Level, Rating, Record, Sightings};
 use crate::report::{Failure, LaneReport, Report, Role, StopCause, Verdict};
 use crate::text::{Count, Number, Plain};
 

@@ -28,11 +28,9 @@
 
 mod assess;
 mod history;
-mod level;
 mod rating;
 mod render;
 
 pub use assess::Risk;
 pub use history::History;
-pub use level::Level;
-pub use rating::Rating;
+pub use rating::{Level, Rating};

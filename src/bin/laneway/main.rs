@@ -1,7 +1,6 @@
 //! The `laneway` program: reads, merges, converts and rates report folders.
 
 mod args;
-mod commands;
 mod markdown;
 mod merge;
 mod reports;
@@ -9,32 +8,22 @@ mod reports;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use anyhow::{Result, ensure};
 use clap::Parser;
+use laneway::risk::{History, Level};
 
-use crate::args::{Args, Command};
+use crate::args::{Args, Command, Convert, RiskArgs, Show};
 use crate::markdown::Comment;
-
-/// How a command that did its job came out.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Exit {
-    Passed,
-    NotPassed,
-}
-
-impl Exit {
-    fn passed_if(passed: bool) -> Self {
-        if passed { Self::Passed } else { Self::NotPassed }
-    }
-}
+use crate::reports::{Exit, FileKind, print};
 
 fn main() -> ExitCode {
     let mut comment = Comment::default();
     let outcome = match Args::parse().command {
-        Command::Show(show) => commands::show(&show, &mut comment),
-        Command::Merge(merge) => merge::merge(&merge, &mut comment),
-        Command::Html(convert) => commands::convert(&convert, reports::HTML),
-        Command::Junit(convert) => commands::convert(&convert, reports::JUNIT),
-        Command::Risk(risk) => commands::risk(&risk, &mut comment),
+        Command::Show(args) => show(&args, &mut comment),
+        Command::Merge(args) => merge::merge(&args, &mut comment),
+        Command::Html(args) => convert(&args, reports::HTML),
+        Command::Junit(args) => convert(&args, reports::JUNIT),
+        Command::Risk(args) => risk(&args, &mut comment),
     };
     // Or a comment would show only the runs that could be read, which may all have passed.
     if let (Err(error), false) = (&outcome, comment.is_empty()) {
@@ -52,12 +41,48 @@ fn main() -> ExitCode {
     }
 }
 
-/// Writes a line of output. A reader that left early, as `head` does, changes no exit code.
-fn print(line: impl std::fmt::Display) -> anyhow::Result<()> {
-    match writeln!(io::stdout(), "{line}") {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(anyhow::Error::new(error).context("cannot write the output"))
+fn show(args: &Show, comment: &mut Comment) -> Result<Exit> {
+    let paths = reports::find(&args.inputs)?;
+    reports::each(&paths, |path, report| reports::describe(report, path, &args.format, comment))
+}
+
+fn convert(args: &Convert, output: FileKind) -> Result<Exit> {
+    let paths = reports::find(&args.inputs)?;
+    ensure!(
+        args.output.is_none() || paths.len() == 1,
+        "--output names one file, but there are {} reports: name one, or merge them if they are shards",
+        paths.len()
+    );
+    ensure!(
+        args.output.as_ref().is_none_or(|file| file != "-"),
+        "--output takes a file; for standard output, give /dev/stdout"
+    );
+    reports::each(&paths, |path, report| {
+        let file = args.output.clone().unwrap_or_else(|| output.beside(path));
+        (output.write)(report, &file)?;
+        // A file that the user named may be standard output itself.
+        if args.output.is_none() {
+            print(file.display())?;
         }
-        _ => Ok(()),
+        Ok(Exit::passed_if(report.passed()))
+    })
+}
+
+fn risk(args: &RiskArgs, comment: &mut Comment) -> Result<Exit> {
+    let paths = reports::find(&args.inputs)?;
+    let mut history = History::load(&args.history)?;
+    if let Some(window) = args.window {
+        history = history.window(window);
     }
+    reports::each(&paths, |_, report| {
+        let risk = history.assess(report);
+        if args.format.json {
+            print(serde_json::to_string(&risk)?)?;
+        } else if args.format.markdown {
+            comment.add_markdown(risk.to_markdown(), risk.level() == Level::None);
+        } else {
+            print(format_args!("{risk}\n"))?;
+        }
+        Ok(Exit::passed_if(risk.level() <= Level::from(args.allow)))
+    })
 }

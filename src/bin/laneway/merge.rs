@@ -7,10 +7,9 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use laneway::Report;
 
-use crate::Exit;
 use crate::args::Merge;
 use crate::markdown::Comment;
-use crate::reports::{self, HTML, JOURNAL, JUNIT};
+use crate::reports::{self, Exit, HTML, JOURNAL, JUNIT};
 
 pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Exit> {
     let mut runs = BTreeMap::<String, Vec<Report>>::new();

@@ -1,7 +1,7 @@
 //! Reading, printing and converting reports, as every command does.
 
 use std::collections::HashSet;
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -9,10 +9,22 @@ use laneway::{Report, Verdict};
 
 use crate::args::{FormatArgs, Inputs};
 use crate::markdown::Comment;
-use crate::{Exit, print};
 
 const REPORT: &str = "report.json";
 pub const JOURNAL: &str = "events.jsonl";
+
+/// How a command that did its job came out.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Exit {
+    Passed,
+    NotPassed,
+}
+
+impl Exit {
+    pub fn passed_if(passed: bool) -> Self {
+        if passed { Self::Passed } else { Self::NotPassed }
+    }
+}
 
 /// A file that is made from a report.
 #[derive(Clone, Copy)]
@@ -98,4 +110,14 @@ pub fn describe(
 
 pub fn folder_of(report: &Path) -> &Path {
     report.parent().filter(|_| report.is_file()).unwrap_or(report)
+}
+
+/// Writes a line of output. A reader that left early, as `head` does, changes no exit code.
+pub fn print(line: impl std::fmt::Display) -> Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(anyhow::Error::new(error).context("cannot write the output"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::time::Duration;
 
-use crate::output::budget::snapshot_owners;
+use crate::output::artifacts::snapshot_owners;
 use crate::report::{Activity, ActivityKind, Actor, CleanupStatus, LaneReport, Status};
 
 /// How many tracks a band has. Past that, bars share the last.
@@ -12,7 +12,7 @@ const MOST_TRACKS: usize = 6;
 
 /// A stretch of time, or a moment.
 pub(super) struct Bar<'a> {
-    pub(super) kind: Kind,
+    pub(super) kind: BarKind,
     pub(super) by: &'a Actor,
     pub(super) start: Duration,
     /// `None` if it never ended.
@@ -24,7 +24,7 @@ pub(super) struct Bar<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum BarKind {
     Activity(ActivityKind),
     Cleanup,
     Snapshot,
@@ -32,7 +32,7 @@ pub(super) enum Kind {
     Mark,
 }
 
-impl Display for Kind {
+impl Display for BarKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Activity(kind) => kind.fmt(f),
@@ -47,7 +47,7 @@ impl Display for Kind {
 /// A word that recurs in every lane, and so is not spelled out each time.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Label {
-    Kind(Kind),
+    Kind(BarKind),
     Status(Status),
     Cleanup(CleanupStatus),
     Text(&'static str),
@@ -79,16 +79,18 @@ impl<'a> Bars<'a> {
         let (mut wide, mut thin, mut watchers) = (Band::default(), Band::default(), HashMap::new());
         for bar in &mut all {
             bar.track = match bar.kind {
-                Kind::Activity(ActivityKind::Wait | ActivityKind::Hook) => None,
-                Kind::Activity(ActivityKind::Monitor | ActivityKind::Task) => {
+                BarKind::Activity(ActivityKind::Wait | ActivityKind::Hook) => None,
+                BarKind::Activity(ActivityKind::Monitor | ActivityKind::Task) => {
                     let track = thin.place(bar);
                     watchers.insert(bar.by, track);
                     Some(track)
                 }
-                Kind::Activity(_) | Kind::Cleanup | Kind::Snapshot => Some(wide.place(bar)),
+                BarKind::Activity(_) | BarKind::Cleanup | BarKind::Snapshot => {
+                    Some(wide.place(bar))
+                }
                 // An outage lies on its monitor's line.
-                Kind::Outage => Some(watchers.get(bar.by).copied().unwrap_or(0)),
-                Kind::Mark => Some(0),
+                BarKind::Outage => Some(watchers.get(bar.by).copied().unwrap_or(0)),
+                BarKind::Mark => Some(0),
             };
         }
         let has_outage = !lane.outages().is_empty();
@@ -124,7 +126,7 @@ fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> 
     };
     let mut all = Vec::with_capacity(activities.len());
     for one in activities {
-        let kind = Kind::Activity(one.kind());
+        let kind = BarKind::Activity(one.kind());
         all.push(bar(
             kind,
             one.by(),
@@ -143,20 +145,34 @@ fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> 
         let by = by.or_else(|| Some(activities.iter().find(is_its_hook)?.by()));
         if let Some(by) = by.filter(|_| !one.is_left_out()) {
             let status = if one.end().is_some() { Status::Passed } else { Status::Unknown };
-            all.push(bar(Kind::Snapshot, by, one.start(), one.end(), Label::Status(status), None));
+            all.push(bar(
+                BarKind::Snapshot,
+                by,
+                one.start(),
+                one.end(),
+                Label::Status(status),
+                None,
+            ));
         }
     }
     for one in lane.cleanups().iter().rev() {
         if let Some(start) = one.start() {
             let end = one.end.map(|end| end.duration());
-            all.push(bar(Kind::Cleanup, one.by(), start, end, Label::Cleanup(one.status()), None));
+            all.push(bar(
+                BarKind::Cleanup,
+                one.by(),
+                start,
+                end,
+                Label::Cleanup(one.status()),
+                None,
+            ));
         }
     }
     for one in lane.outages() {
         let status = if one.recovered() { "recovered" } else { "not recovered" };
         let end = Some(one.start() + one.duration());
         all.push(bar(
-            Kind::Outage,
+            BarKind::Outage,
             one.by(),
             one.start(),
             end,
@@ -166,7 +182,7 @@ fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> 
     }
     for one in lane.marks() {
         let (at, name) = (one.at(), Some(one.name()));
-        all.push(bar(Kind::Mark, one.by(), at, Some(at), Label::Status(Status::Passed), name));
+        all.push(bar(BarKind::Mark, one.by(), at, Some(at), Label::Status(Status::Passed), name));
     }
     all
 }

@@ -13,13 +13,13 @@ use std::time::Duration;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::artifact::Body;
 use super::bars::{Bars, Label};
-use super::files::PageFiles;
+use super::files::{ArtifactBody, PageFiles};
 use super::steps::{PlanNames, StepDetail, plans};
 use super::words::{headline, micros, name, place};
 use crate::analysis::rows::RowTree;
-use crate::output::budget::{Budget, Budgets, artifacts_by_urgency};
+use crate::output::artifacts::artifacts_by_urgency;
+use crate::output::budget::{Budget, Budgets};
 use crate::report::{Actor, Failure, LaneReport, Report, Role, Status};
 use crate::shape::Outline;
 use crate::text::{Block, Plain};
@@ -28,23 +28,23 @@ use crate::text::{Block, Plain};
 const ARTIFACTS: u64 = 8 << 20;
 
 /// Displays as JSON that is safe inside a `<script>` element.
-pub(super) struct Data<'a> {
+pub(super) struct PageData<'a> {
     report: &'a Report,
     tree: &'a RowTree<'a>,
     page: &'a Path,
 }
 
-impl<'a> Data<'a> {
+impl<'a> PageData<'a> {
     pub(super) fn new(report: &'a Report, tree: &'a RowTree<'a>, page: &'a Path) -> Self {
         Self { report, tree, page }
     }
 }
 
-impl Display for Data<'_> {
+impl Display for PageData<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tree = self.tree;
         let mut files = PageFiles::new(self.report, tree, self.page, ARTIFACTS / 2);
-        let mut budgets = Budgets::new(4 << 20, 8 << 20, (ARTIFACTS - files.reserve.size) as usize);
+        let mut budgets = Budgets::new(4 << 20, 8 << 20, (ARTIFACTS - files.reserved()) as usize);
         let mut tables = Tables { end: self.report.duration(), ..Tables::default() };
         f.write_str("{\"lanes\":[")?;
         let mut gap = "\n";
@@ -89,7 +89,7 @@ struct PageLane {
     took: u64,
     /// How many wide and thin tracks it has.
     tracks: (usize, usize),
-    steps: Vec<Step>,
+    steps: Vec<PageStep>,
     bars: Vec<PageBar>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     monitor: bool,
@@ -116,12 +116,12 @@ struct PageLane {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     failures: Vec<PageFailure>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    artifacts: Vec<File>,
+    artifacts: Vec<PageArtifact>,
     /// Actor and status.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     cleanups: Vec<(usize, usize)>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    lines: Vec<Line>,
+    lines: Vec<PageLine>,
     /// When its log ends, if the lane went on after that.
     #[serde(skip_serializing_if = "Option::is_none")]
     log_stops: Option<u64>,
@@ -132,7 +132,12 @@ struct PageLane {
 
 /// Status, attempts, duration, and anything else.
 #[derive(Serialize)]
-struct Step(usize, u32, u64, #[serde(skip_serializing_if = "Option::is_none")] Option<StepDetail>);
+struct PageStep(
+    usize,
+    u32,
+    u64,
+    #[serde(skip_serializing_if = "Option::is_none")] Option<StepDetail>,
+);
 
 /// Kind, actor, start, duration, status, track and detail.
 #[derive(Serialize)]
@@ -148,7 +153,7 @@ struct PageBar(
 
 /// A note or a log line: time, actor, label and text.
 #[derive(Serialize)]
-struct Line(u64, usize, usize, String);
+struct PageLine(u64, usize, usize, String);
 
 #[derive(Serialize)]
 struct PageFailure {
@@ -169,7 +174,7 @@ struct PageFailure {
 }
 
 #[derive(Serialize)]
-struct File {
+struct PageArtifact {
     name: String,
     by: usize,
     at: u64,
@@ -180,7 +185,7 @@ struct File {
     #[serde(skip_serializing_if = "Option::is_none")]
     taker: Option<usize>,
     link: Option<Vec<String>>,
-    body: Body,
+    body: ArtifactBody,
 }
 
 #[derive(Default)]
@@ -201,7 +206,7 @@ impl<'a> Tables<'a> {
         &mut self,
         tree: &RowTree<'a>,
         row: usize,
-        artifacts: Vec<File>,
+        artifacts: Vec<PageArtifact>,
         budgets: &mut Budgets,
     ) -> PageLane {
         let lane = tree.get(row);
@@ -214,7 +219,7 @@ impl<'a> Tables<'a> {
         let steps = lane.steps().zip(StepDetail::of(lane)).map(|(step, mut detail)| {
             detail.skipped = step.skip_reason().map(&mut text);
             let detail = (detail != StepDetail::default()).then_some(detail);
-            Step(
+            PageStep(
                 self.label(Label::Status(step.status())),
                 step.attempts(),
                 micros(step.duration()),
@@ -236,7 +241,7 @@ impl<'a> Tables<'a> {
 
         let (mut lines, notes_omitted) = remarks.latest(lane.notes().iter(), |budget, note| {
             let text = budget.show(&Block(note.text(), 0));
-            Line(
+            PageLine(
                 micros(note.at()),
                 position(&mut self.actors, note.by()),
                 self.label(Label::Text("note")),
@@ -247,7 +252,7 @@ impl<'a> Tables<'a> {
             let (target, text) = (Plain(log.target()), Block(log.text(), 0));
             let text = budget.show(&format_args!("{target}: {text}"));
             let level = self.word(&name(log.level()));
-            Line(micros(log.at()), position(&mut self.actors, log.by()), level, text)
+            PageLine(micros(log.at()), position(&mut self.actors, log.by()), level, text)
         });
         lines.extend(logs);
         lines.sort_by_key(|line| line.0);
@@ -298,7 +303,7 @@ impl<'a> Tables<'a> {
     /// Every final failure, the primary one first, then every known one, and then the others that
     /// there is room for.
     fn failures(&mut self, lane: &LaneReport, budget: &mut Budget) -> (Vec<PageFailure>, usize) {
-        let mut fault = |budget: &mut Budget, failure: &Failure| PageFailure {
+        let mut page_failure = |budget: &mut Budget, failure: &Failure| PageFailure {
             by: position(&mut self.actors, failure.by()),
             at: self.time(failure.at()),
             role: match failure.role() {
@@ -320,9 +325,10 @@ impl<'a> Tables<'a> {
         };
         let finals = lane.failures().filter(|failure| failure.is_final());
         let known = lane.failures().filter(|failure| failure.role() == Role::Known);
-        let mut all: Vec<_> = finals.chain(known).map(|failure| fault(budget, failure)).collect();
+        let mut all: Vec<_> =
+            finals.chain(known).map(|failure| page_failure(budget, failure)).collect();
         let others = lane.failures().filter(|one| !one.is_final() && one.role() != Role::Known);
-        let (others, omitted) = budget.latest(others, fault);
+        let (others, omitted) = budget.latest(others, page_failure);
         all.extend(others);
         (all, omitted)
     }
@@ -333,10 +339,10 @@ impl<'a> Tables<'a> {
         row: usize,
         files: &mut PageFiles<'a>,
         budget: &mut Budget,
-    ) -> Vec<File> {
+    ) -> Vec<PageArtifact> {
         let file = |(at, artifact)| {
             let (link, body) = files.show(artifact, (row, at), budget);
-            File {
+            PageArtifact {
                 name: name(artifact.name()),
                 by: position(&mut self.actors, artifact.by()),
                 at: micros(artifact.at()),

@@ -4,12 +4,10 @@
 //! by the scripts, a screenful at a time, from the JSON of `data`. They put users' text into text
 //! nodes and nowhere else.
 
-mod artifact;
 mod bars;
 mod data;
 mod files;
 mod overview;
-mod reserve;
 mod sections;
 mod steps;
 mod words;
@@ -19,7 +17,7 @@ use std::path::Path;
 
 use askama::Template;
 
-use self::data::Data;
+use self::data::PageData;
 use self::overview::Overview;
 use crate::analysis::digest::{Digest, SweepCommand};
 use crate::file::write_atomically;
@@ -33,7 +31,6 @@ const STYLE: &str = concat!(
 );
 const SCRIPT: &str = concat!(
     include_str!("assets/model.js"),
-    include_str!("assets/groups.js"),
     include_str!("assets/family.js"),
     include_str!("assets/search.js"),
     include_str!("assets/steps.js"),
@@ -52,7 +49,7 @@ const SCRIPT: &str = concat!(
 struct Page<'a> {
     report: &'a Report,
     top: Overview,
-    data: Data<'a>,
+    data: PageData<'a>,
 }
 
 impl Report {
@@ -78,7 +75,7 @@ impl Report {
         let file = file.as_ref();
         write_atomically(file, |out| {
             let digest = Digest::new(self);
-            let data = Data::new(self, &digest.tree, file);
+            let data = PageData::new(self, &digest.tree, file);
             Page { report: self, top: Overview::new(&digest), data }.write_into(out)
         })
     }

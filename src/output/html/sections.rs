@@ -6,7 +6,7 @@ use super::words::{Remark, doing, name, where_it_stopped};
 use crate::analysis::FailureGroup;
 use crate::analysis::digest::{Digest, RowsBy, Superseded, SweepCommand, count_by_status};
 use crate::limits::MAX_NAME;
-use crate::output::budget::snapshot_owners;
+use crate::output::artifacts::snapshot_owners;
 use crate::report::{Failure, Origin};
 use crate::text::{Block, Count, Number, bounded};
 

@@ -3,8 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::element::{CaseElement, ResultElement, ResultTag};
-use super::xml;
+use super::xml::{self, CaseElement, ResultElement, ResultTag};
 use crate::output::budget::Budget;
 use crate::report::{Failure, Origin, Role};
 use crate::text::{Brief, Count, bounded};

@@ -1,19 +1,21 @@
 //! What a lane recorded, as the output of its cases.
 
 use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
-use super::attachments::Attachments;
 use super::case::Case;
-use super::lane::Cases;
+use super::lane::LaneCases;
 use super::superseded::EarlierFailure;
 use super::xml;
-use crate::output::budget::{Budgets, Excerpt, artifacts_by_urgency, snapshot_owners};
-use crate::output::identity::FileIdentity;
+use crate::output::artifacts::{FileIdentity, RealPaths, artifacts_by_urgency, snapshot_owners};
+use crate::output::budget::{Budgets, Excerpt};
 use crate::report::{Actor, Artifact, LaneId, LaneReport, Report, Role, Snapshot};
 use crate::text::{Block, Count, Plain, Time, bounded};
 
+const PAGE: &str = "report.html";
 /// How many cases link the page. Jenkins keeps a copy of it for each.
 const PAGE_LINKS: usize = 20;
 
@@ -40,7 +42,7 @@ impl<'e> EvidenceWriter<'e> {
     pub(super) fn add_to<'a>(
         &mut self,
         lane: &'e LaneReport,
-        cases: &mut Cases<'a>,
+        cases: &mut LaneCases<'a>,
         earlier: &[EarlierFailure<'e>],
     ) where
         'e: 'a,
@@ -59,7 +61,7 @@ impl<'e> EvidenceWriter<'e> {
         }
     }
 
-    fn add_own<'a>(&mut self, lane: &'e LaneReport, cases: &mut Cases<'a>)
+    fn add_own<'a>(&mut self, lane: &'e LaneReport, cases: &mut LaneCases<'a>)
     where
         'e: 'a,
     {
@@ -67,7 +69,7 @@ impl<'e> EvidenceWriter<'e> {
         // Code that has no case of its own speaks through the one that a reader opens first.
         let failed = lane.failure().into_iter().chain(lane.failures());
         let home = failed.filter_map(|failure| cases.find(failure.by())).next().unwrap_or(last);
-        let place = |cases: &Cases<'a>, by: &'a Actor| cases.find(by).unwrap_or(home);
+        let place = |cases: &LaneCases<'a>, by: &'a Actor| cases.find(by).unwrap_or(home);
 
         let owners = snapshot_owners(lane);
         let mut artifacts = BTreeMap::<_, Vec<_>>::new();
@@ -175,5 +177,46 @@ impl<'e> EvidenceWriter<'e> {
             Ok(Excerpt::OverBudget) => "[left out, to keep this file small]".to_owned(),
             Err(error) => format!("[its file cannot be read: {}]", error.kind()),
         }
+    }
+}
+
+/// Makes the lines by which Jenkins and GitLab link a case to a file. They look a path up from the
+/// root of the checkout.
+pub(super) struct Attachments {
+    root: Option<PathBuf>,
+    /// Files that are being written, and so may not exist yet.
+    coming: Vec<PathBuf>,
+    files: RealPaths,
+}
+
+impl Attachments {
+    pub(super) fn new(coming: &[&Path]) -> Self {
+        // GitLab's root, then Jenkins's. Cargo runs a test in its package, which may be deeper.
+        let named = ["CI_PROJECT_DIR", "WORKSPACE"].into_iter().filter_map(env::var_os);
+        let mut roots = named.map(PathBuf::from).chain(env::current_dir());
+        Self {
+            root: roots.find_map(|root| root.canonicalize().ok()),
+            coming: coming.iter().map(PathBuf::from).collect(),
+            files: RealPaths::default(),
+        }
+    }
+
+    fn line(&self, artifact: &Artifact) -> Option<String> {
+        Some(self.link(&self.files.of(artifact)?))
+    }
+
+    /// Links the page in the artifact's report folder, if there is one.
+    fn page_line(&self, artifact: &Artifact) -> Option<String> {
+        let folder = artifact.folder.as_ref()?;
+        let page = folder.canonicalize().ok()?.join(PAGE);
+        // A symbolic link could make a CI server publish any file.
+        let is_file = || page.symlink_metadata().is_ok_and(|found| found.is_file());
+        (self.coming.contains(&folder.join(PAGE)) || is_file()).then(|| self.link(&page))
+    }
+
+    fn link(&self, path: &Path) -> String {
+        let inside = |root: &Path| path.strip_prefix(root).ok();
+        let path = self.root.as_deref().and_then(inside).unwrap_or(path).to_string_lossy();
+        format!("[[ATTACHMENT|{}]]\n", xml::clean(&Plain(&path).to_string()))
     }
 }

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use super::case::{Case, CaseResult};
-use super::element::CaseElement;
-use super::names::{Identities, UniqueNames};
+use super::names::{SuiteNames, UniqueNames};
+use super::xml::CaseElement;
 use crate::analysis::digest::incomplete_cleanups;
 use crate::report::{LaneReport, Role, RowKind, Status};
 use crate::text::Count;
@@ -81,7 +81,7 @@ impl<'a> FoldedLanes<'a> {
     }
 
     /// A class and a case for each plan and status.
-    pub(super) fn into_cases(self, identities: &Identities<'_>) -> Vec<(String, CaseElement)> {
+    pub(super) fn into_cases(self, suites: &SuiteNames<'_>) -> Vec<(String, CaseElement)> {
         let (mut cases, mut names) = (Vec::new(), UniqueNames::default());
         for (plan, totals) in self.plans {
             let totals = Status::ALL.iter().zip(totals).filter(|(_, (lanes, _))| *lanes > 0);
@@ -94,7 +94,7 @@ impl<'a> FoldedLanes<'a> {
                 // The count is kept out of the name, by which CI systems follow a case over time.
                 let name = names.unique(&format_args!("{status} lanes of {plan}"));
                 let case = Case::new(name.into(), outcome).finish_briefly();
-                let class = identities.class_in(plan, "(folded)");
+                let class = suites.class_in(plan, "(folded)");
                 cases.push((class, CaseElement { time, out: count, ..case }));
             }
         }

@@ -7,9 +7,9 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use super::case::{Case, CaseResult};
-use super::element::CaseElement;
 use super::names::UniqueNames;
 use super::superseded::EarlierFailure;
+use super::xml::CaseElement;
 use crate::analysis::digest::incomplete_cleanups;
 use crate::analysis::rows::RowTree;
 use crate::output::budget::Budget;
@@ -48,14 +48,14 @@ impl StepNames {
 }
 
 /// A lane's cases: its steps, then whatever else needs telling.
-pub(super) struct Cases<'a> {
+pub(super) struct LaneCases<'a> {
     pub(super) lane: &'a LaneReport,
     pub(super) all: Vec<Case<'a>>,
     others: HashMap<(Origin, &'a str), usize>,
     names: Cow<'a, UniqueNames>,
 }
 
-impl<'a> Cases<'a> {
+impl<'a> LaneCases<'a> {
     pub(super) fn new(
         report: &Report,
         tree: &RowTree<'a>,

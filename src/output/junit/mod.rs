@@ -3,10 +3,7 @@
 //! It is made one lane at a time, and at least twice. A first pass that writes nothing finds the
 //! counts that the file must begin with, and whether it would be too large.
 
-mod attachments;
 mod case;
-mod document;
-mod element;
 mod evidence;
 mod folding;
 mod lane;
@@ -15,13 +12,21 @@ mod run;
 mod superseded;
 mod xml;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
 
-use self::document::JunitDocument;
+use self::evidence::{Attachments, EvidenceWriter};
+use self::folding::{DETAILED_LANES, FoldedLanes, Folding, MAX_BYTES};
+use self::lane::{LaneCases, StepNames};
+use self::names::SuiteNames;
+use self::superseded::EarlierFailures;
+use self::xml::{CaseCounts, CaseElement, ElementWriter};
 use crate::analysis::digest::Digest;
 use crate::file::write_atomically;
-use crate::report::Report;
+use crate::report::{LaneReport, Report, RowKind};
+use crate::shape::Outline;
 
 impl Report {
     /// Writes the report as JUnit XML: a suite for each lane, and a case for each of its planned
@@ -47,5 +52,161 @@ impl Report {
     /// The page may be among the files `beside`, which are still being written.
     pub(crate) fn write_junit_beside(&self, file: &Path, beside: &[&Path]) -> io::Result<()> {
         write_atomically(file, |out| JunitDocument::new(&Digest::new(self), beside).write(out))
+    }
+}
+
+/// The file's suites in their order: the lanes, the earliest failure first, and then the run's own.
+struct JunitDocument<'a> {
+    digest: &'a Digest<'a>,
+    suites: SuiteNames<'a>,
+    earlier: EarlierFailures<'a>,
+    rows: Vec<(usize, &'a LaneReport)>,
+    attachments: Attachments,
+}
+
+/// The counts that stand before their cases, and so must come from an earlier pass.
+#[derive(Clone, Copy, Default)]
+struct DocumentCounts {
+    all: CaseCounts,
+    brief: CaseCounts,
+}
+
+impl<'a> JunitDocument<'a> {
+    fn new(digest: &'a Digest<'a>, beside: &[&Path]) -> Self {
+        let Digest { report, tree, .. } = digest;
+        let suites = SuiteNames::new(report, tree);
+        let earlier = EarlierFailures::new(tree, &suites.lanes);
+        let mut rows = tree.by_urgency();
+        rows.retain(|&(row, _)| !tree.is_superseded(row));
+        Self { digest, suites, earlier, rows, attachments: Attachments::new(beside) }
+    }
+
+    fn write(&self, out: impl Write) -> io::Result<()> {
+        let mut folding = Folding::Nothing;
+        let counts = loop {
+            let room = if folding.next().is_some() { MAX_BYTES } else { usize::MAX };
+            match self.pass(SizeLimit(room), folding, DocumentCounts::default()) {
+                Ok(counts) => break counts,
+                Err(error) => folding = folding.next().ok_or(error)?,
+            }
+        };
+        self.pass(out, folding, counts).map(drop)
+    }
+
+    /// Writes the document with the counts that are `stated`, and gives the true ones.
+    fn pass(
+        &self,
+        out: impl Write,
+        folding: Folding,
+        stated: DocumentCounts,
+    ) -> io::Result<DocumentCounts> {
+        let (digest, suites) = (self.digest, &self.suites);
+        let Digest { report, tree, .. } = digest;
+        let mut xml = ElementWriter::open(out, report, stated.all)?;
+        let mut evidence = EvidenceWriter::new(report, &self.attachments);
+        let failures = run::failures(report, &mut evidence.budgets.failures);
+
+        let (mut counts, mut folded) = (DocumentCounts::default(), FoldedLanes::default());
+        let (mut own, mut listed, mut names) = (Vec::new(), 0, StepNameCache::default());
+        for &(row, lane) in &self.rows {
+            let earlier = self.earlier.of(row);
+            if folding.folds(lane) && earlier.is_empty() {
+                folded.add(lane);
+                continue;
+            }
+            let class = suites.class(row);
+            let names = names.of(lane);
+            if lane.kind == RowKind::Lane && folding == Folding::Texts && listed >= DETAILED_LANES {
+                let cases = LaneCases::new(report, tree, row, names).finish_briefly();
+                if cases.is_empty() {
+                    folded.add(lane);
+                } else if counts.brief.tests == 0 {
+                    let name = suites.run_suite("further failures");
+                    xml.open_suite(&name, stated.brief, Duration::ZERO)?;
+                }
+                counts.brief += CaseCounts::of(&cases);
+                cases.iter().try_for_each(|case| xml.case(&class, case))?;
+                continue;
+            }
+            let cases = names.of_plain_pass(lane).filter(|_| earlier.is_empty());
+            let cases = cases.unwrap_or_else(|| {
+                let mut cases = LaneCases::new(report, tree, row, names);
+                cases.add_earlier(earlier);
+                evidence.add_to(lane, &mut cases, earlier);
+                let every_step = lane.is_monitor() || folding < Folding::Steps;
+                cases.finish(&mut evidence.budgets.failures, every_step)
+            });
+            if lane.is_monitor() {
+                own.extend(cases.into_iter().map(|case| (class.clone(), case)));
+                continue;
+            }
+            // A setup that only lists lanes has no steps.
+            if cases.is_empty() && lane.steps().len() == 0 {
+                continue;
+            }
+            let suite = CaseCounts::of(&cases);
+            xml.open_suite(&suites.suite(row), suite, lane.duration())?;
+            cases.iter().try_for_each(|case| xml.case(&class, case))?;
+            xml.close_suite("")?;
+            counts.all += suite;
+            listed += 1;
+        }
+        if counts.brief.tests > 0 {
+            xml.close_suite("")?;
+            counts.all += counts.brief;
+        }
+
+        let of_the_run = |case| (suites.run_class(), case);
+        own.extend(failures.into_iter().map(of_the_run));
+        own.extend(folded.into_cases(suites));
+        let mut others = counts.all;
+        others += count(&own);
+        evidence.budgets.next_lane();
+        own.extend(run::verdict(digest, others, &mut evidence.budgets.failures).map(of_the_run));
+        let mut warnings = run::warnings(report, &mut evidence.budgets.remarks);
+        let remarks = &mut evidence.budgets.remarks;
+        warnings += &run::superseded(report, &self.earlier.without_case, remarks);
+        warnings.extend(folding.warning());
+        if !own.is_empty() || !warnings.is_empty() {
+            xml.open_suite(&suites.run_suite("run"), count(&own), Duration::ZERO)?;
+            own.iter().try_for_each(|(class, case)| xml.case(class, case))?;
+            xml.close_suite(&warnings)?;
+            counts.all += count(&own);
+        }
+        xml.close().map(|()| counts)
+    }
+}
+
+fn count(cases: &[(String, CaseElement)]) -> CaseCounts {
+    CaseCounts::of(cases.iter().map(|(_, case)| case))
+}
+
+/// The step names of the latest plan, since a plan's lanes mostly come together.
+#[derive(Default)]
+struct StepNameCache {
+    plan: Option<Arc<Outline>>,
+    names: StepNames,
+}
+
+impl StepNameCache {
+    fn of(&mut self, lane: &LaneReport) -> &StepNames {
+        if !self.plan.as_ref().is_some_and(|plan| Arc::ptr_eq(plan, &lane.id.outline)) {
+            *self = Self { plan: Some(lane.id.outline.clone()), names: StepNames::of(lane) };
+        }
+        &self.names
+    }
+}
+
+/// Discards so many bytes, and fails at any more.
+struct SizeLimit(usize);
+
+impl Write for SizeLimit {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 = self.0.checked_sub(bytes.len()).ok_or(io::ErrorKind::FileTooLarge)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -92,7 +92,7 @@ impl<'a> LaneNames<'a> {
 }
 
 /// The suites and classes of one report.
-pub(super) struct Identities<'a> {
+pub(super) struct SuiteNames<'a> {
     report: &'a Report,
     tree: &'a RowTree<'a>,
     pub(super) lanes: LaneNames<'a>,
@@ -101,7 +101,7 @@ pub(super) struct Identities<'a> {
     classes: HashMap<usize, String>,
 }
 
-impl<'a> Identities<'a> {
+impl<'a> SuiteNames<'a> {
     /// Names are settled in the order given, so that they do not depend on what failed.
     pub(super) fn new(report: &'a Report, tree: &'a RowTree<'a>) -> Self {
         let (lanes, suites, classes) = (LaneNames::new(report), HashMap::new(), HashMap::new());

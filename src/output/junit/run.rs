@@ -1,9 +1,8 @@
 //! The cases and warnings of the run itself.
 
 use super::case::{Case, CaseResult};
-use super::element::{CaseCounts, CaseElement};
 use super::names::UniqueNames;
-use super::xml;
+use super::xml::{self, CaseCounts, CaseElement};
 use crate::analysis::digest::{Digest, incomplete_cleanups};
 use crate::output::budget::Budget;
 use crate::output::summary::headline;

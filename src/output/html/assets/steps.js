@@ -80,6 +80,22 @@ function comparison(lane, failure) {
     `; here it ${data.words[failure.kind[1]]}`, attempt && ` after ${time(Math.max(failure.at - attempt.at, 0))}`);
 }
 
+/** The groups that a step is in, outermost first, and its own name: `after upgrade::verify`. */
+function splitStep(name) {
+  const groups = name.split("::");
+  return groups.includes("") ? { groups: [], own: name } : { own: groups.pop(), groups };
+}
+
+/** The groups that begin at a step of a list, each with its depth. At the top of a page they all do. */
+function groupsBegun(name, previous) {
+  const [{ groups }, before] = [splitStep(name), previous == null ? [] : splitStep(previous).groups];
+  const first = groups.findIndex((group, depth) => group !== before[depth]);
+  return first < 0 ? [] : groups.map((group, depth) => ({ group, depth })).slice(first);
+}
+
+/** A style that indents an entry of a list. */
+const indent = (depth) => (depth > 0 ? `--depth:${Math.min(depth, 8)}` : null);
+
 function groupRow({ group, depth }) {
   return el("div", { role: "row", class: "group" }, el("div", { role: "rowheader", style: indent(depth) }, group), el("div", { role: "cell" }));
 }
