@@ -2,11 +2,12 @@
 
 use std::fs;
 
-use laneway::{Monitor, Plan, Report, StepResult, bail};
+use laneway::{Cx, Monitor, Plan, Report, Resource, Run, StepResult, Sweep, bail};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::runs::{self, edited, html};
-use crate::suites;
+use crate::{scenes, suites};
 
 const DATA: &str = r#"<script id="data" type="application/json">"#;
 
@@ -188,4 +189,91 @@ async fn the_children_of_merged_setups_fold_under_their_own() {
     let parent = |child: &Value| rows.iter().find(|row| row["row"] == child["above"]).unwrap();
     let parents: Vec<_> = children.map(|child| &parent(child)["name"]).collect();
     assert_eq!(parents, ["setup (shard 1)", "setup (shard 2)"]);
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bucket(String);
+
+impl Resource for Bucket {
+    const KIND: &'static str = "bucket";
+
+    async fn remove(self, _: Cx<()>) -> StepResult {
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_left_behind_is_listed_with_its_command_until_it_is_swept() {
+    let dir = tempfile::tempdir().unwrap();
+    let (folder, file) = (dir.path().join("it's run"), dir.path().join("report.html"));
+    let mut plan = Plan::<u8>::builder("p");
+    plan.step("create", async |cx| -> StepResult {
+        cx.defer_removal(Bucket("<img>".into())).await?;
+        bail!("boom")
+    });
+    let _ = plan.build().unwrap().run([1]).keep_on_failure().report_dir(&folder).html(&file).await;
+    let expected = [
+        "1 lane with 'remove bucket' withheld",
+        "<h2>Left behind</h2>",
+        "bucket &#34;&#60;img&#62;&#34; of p/1",
+        "To remove it, run <code>laneway::Sweep::new(",
+        "it's run&#34;)</code> with each kind.",
+    ];
+    in_order(&top(&fs::read_to_string(&file).unwrap()), &expected);
+
+    // Under the harness, the ledger names the test binary.
+    let ledger = folder.join("resources.jsonl");
+    let opening = r#""format":1,"program":"/deps/<e2e>""#;
+    let lines = fs::read_to_string(&ledger).unwrap().replacen(r#""format":1"#, opening, 1);
+    fs::write(&ledger, lines).unwrap();
+    let report = Report::load(&folder).unwrap();
+    let summary = report.to_string();
+    let command = summary.split_once("To remove it, run: ").unwrap().1.lines().next().unwrap();
+    assert!(command.starts_with("LANEWAY_SWEEP=") && command.contains("<e2e>"), "{command}");
+    let escaped = command.replace('<', "&#60;").replace('>', "&#62;");
+    in_order(&top(&html(&report)), &["Left behind", &format!("run: <code>{escaped}</code>")]);
+
+    Sweep::new(&folder).kind::<Bucket>().run().await.assert_passed();
+    let top = top(&html(&Report::load(&folder).unwrap()));
+    assert!(!top.contains("Left behind") && !top.contains("may be left"), "{top}");
+}
+
+/// What a section's heading says that it covers.
+#[track_caller]
+fn reach(top: &str, title: &str) -> String {
+    let (_, rest) = top.split_once(&format!(r#"{title}</h2> <span class="count">"#)).expect(top);
+    rest.split_once('<').unwrap().0.to_owned()
+}
+
+#[tokio::test(start_paused = true)]
+async fn monitors_and_setups_are_not_counted_as_lanes() {
+    let cancelled = top(&html(&scenes::cancelled().await));
+    assert_eq!(reach(&cancelled, "Unfinished"), "3 lanes and 1 monitor");
+
+    let leaky = |name| {
+        let mut plan = Plan::<()>::builder(name);
+        plan.step("create", async |cx| {
+            cx.defer("delete", async |_| bail!("409 Conflict"));
+            Ok(())
+        });
+        plan.build().unwrap()
+    };
+    let lanes = [("east", ()), ("west", ())];
+    let run = Run::new("nightly").setup(&leaky("hub")).named_lanes(&leaky("pool"), lanes);
+    let leaked = top(&html(&run.await));
+    assert_eq!(reach(&leaked, "All failures"), "2 lanes and 1 setup");
+    in_order(&leaked, &["failed in 2 lanes", "failed in 1 setup", "may be left"]);
+    assert_eq!(reach(&leaked, "may be left"), "2 lanes and 1 setup");
+
+    let run = runs::many(2, 9).setup(&suites::hub()).cancel_on(tokio::time::sleep(runs::secs(50)));
+    let in_setup = top(&html(&run.await));
+    assert_eq!(reach(&in_setup, "Unfinished"), "2 lanes, 1 setup and 1 child lane of the setup");
+}
+
+#[tokio::test(start_paused = true)]
+async fn skipped_lanes_are_listed_with_their_reason() {
+    let mut plan = Plan::<u8>::builder("p");
+    plan.step("s", async |_| -> StepResult { Err(laneway::StepError::skip_lane("no GPUs here")) });
+    let top = top(&html(&plan.build().unwrap().run([1, 2]).await));
+    in_order(&top, &["Skipped lanes", "2 lanes skipped", "no GPUs here"]);
 }
