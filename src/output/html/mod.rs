@@ -4,13 +4,11 @@
 //! by the scripts, a screenful at a time, from the JSON of `data`. They put users' text into text
 //! nodes and nowhere else.
 
-mod artifact;
 mod bars;
 mod data;
-mod digest;
 mod files;
 mod overview;
-mod reserve;
+mod sections;
 mod steps;
 mod words;
 
@@ -19,10 +17,10 @@ use std::path::Path;
 
 use askama::Template;
 
-use self::data::Data;
+use self::data::PageData;
 use self::overview::Overview;
+use crate::analysis::digest::{Digest, SweepCommand};
 use crate::file::write_atomically;
-use crate::output::rows::RowTree;
 use crate::report::Report;
 
 const STYLE: &str = concat!(
@@ -33,7 +31,6 @@ const STYLE: &str = concat!(
 );
 const SCRIPT: &str = concat!(
     include_str!("assets/model.js"),
-    include_str!("assets/groups.js"),
     include_str!("assets/family.js"),
     include_str!("assets/search.js"),
     include_str!("assets/steps.js"),
@@ -52,7 +49,7 @@ const SCRIPT: &str = concat!(
 struct Page<'a> {
     report: &'a Report,
     top: Overview,
-    data: Data<'a>,
+    data: PageData<'a>,
 }
 
 impl Report {
@@ -77,9 +74,9 @@ impl Report {
     pub fn write_html(&self, file: impl AsRef<Path>) -> io::Result<()> {
         let file = file.as_ref();
         write_atomically(file, |out| {
-            let tree = RowTree::new(self);
-            let data = Data::new(self, &tree, file);
-            Page { report: self, top: Overview::new(self, &tree), data }.write_into(out)
+            let digest = Digest::new(self);
+            let data = PageData::new(self, &digest.tree, file);
+            Page { report: self, top: Overview::new(&digest), data }.write_into(out)
         })
     }
 }

@@ -7,11 +7,12 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use super::case::{Case, CaseResult};
-use super::element::CaseElement;
 use super::names::UniqueNames;
 use super::superseded::EarlierFailure;
+use super::xml::CaseElement;
+use crate::analysis::digest::incomplete_cleanups;
+use crate::analysis::rows::RowTree;
 use crate::output::budget::Budget;
-use crate::output::rows::RowTree;
 use crate::report::{
     Actor, CleanupStatus, LaneReport, Origin, Report, Role, Status, StepReport, StopCause,
 };
@@ -47,14 +48,14 @@ impl StepNames {
 }
 
 /// A lane's cases: its steps, then whatever else needs telling.
-pub(super) struct Cases<'a> {
+pub(super) struct LaneCases<'a> {
     pub(super) lane: &'a LaneReport,
     pub(super) all: Vec<Case<'a>>,
     others: HashMap<(Origin, &'a str), usize>,
     names: Cow<'a, UniqueNames>,
 }
 
-impl<'a> Cases<'a> {
+impl<'a> LaneCases<'a> {
     pub(super) fn new(
         report: &Report,
         tree: &RowTree<'a>,
@@ -167,11 +168,10 @@ impl<'a> Cases<'a> {
     }
 
     fn add_cleanups(&mut self) {
-        for cleanup in self.lane.cleanups() {
+        for cleanup in incomplete_cleanups(self.lane) {
             let status = cleanup.status().to_string();
             let why = format!("{status}, so something may be left");
             let outcome = match cleanup.status() {
-                CleanupStatus::Passed => continue,
                 CleanupStatus::Withheld | CleanupStatus::Pending => {
                     CaseResult::Skipped(status, why)
                 }
