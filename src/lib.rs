@@ -55,7 +55,6 @@ mod plan;
 mod process;
 mod redact;
 mod report;
-pub mod risk;
 mod run;
 mod runtime;
 mod shape;
@@ -67,7 +66,7 @@ mod variables;
 mod wait;
 mod watchdog;
 
-pub use analysis::FailureGroup;
+pub use analysis::{FailureGroup, MergeError, risk};
 #[cfg(feature = "capture")]
 pub use cx::CaptureLayer;
 #[cfg(all(unix, feature = "process"))]
@@ -84,8 +83,8 @@ pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
 pub use process::{Executed, Process};
 pub use report::{
     Activity, ActivityKind, Actor, Artifact, CleanupReport, CleanupStatus, Event, EventKind,
-    Failure, FailureKind, LaneId, LaneReport, LogLine, Mark, MergeError, Note, Origin, Outage,
-    Report, Snapshot, Status, StepReport, StopCause, Verdict,
+    Failure, FailureKind, LaneId, LaneReport, LogLine, Mark, Note, Origin, Outage, Report,
+    Snapshot, Status, StepReport, StopCause, Verdict,
 };
 pub use run::{Run, RunFuture, Wave};
 pub use runtime::Stop;

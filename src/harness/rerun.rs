@@ -6,10 +6,11 @@ use std::path::Path;
 use super::folder::TestFolder;
 use super::settings::{EnvSettings, RERUN, SPLIT, SplitBy};
 use super::stderr::say;
+use crate::analysis::apply_reruns;
 use crate::error::{BoxError, StepResult};
 use crate::journal::LoadError;
 use crate::journal::folder::earlier_runs;
-use crate::report::{Report, apply_reruns};
+use crate::report::Report;
 use crate::run::{Run, refusal};
 use crate::text::Count;
 

@@ -89,7 +89,7 @@ impl ArtifactQueue {
             return;
         }
         // A file that was copied into place needs only its line.
-        let size = artifact.content.get().map_or(0, |bytes| bytes.as_ref().len());
+        let size = artifact.content.get().map_or(0, |bytes| bytes.len());
         let backlog = self.backlog();
         let fits = self.limits.check(backlog + size, &self.folder);
         let artifact = fits.is_ok().then(|| artifact.clone());

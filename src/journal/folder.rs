@@ -94,7 +94,7 @@ pub(super) fn write_artifact(artifact: &Artifact, progress: impl Fn()) -> io::Re
     };
     let mut file = create(&path).map_err(|error| cannot("write", &path, &error))?;
     let write = |chunk| file.write_all(chunk).inspect(|()| progress());
-    bytes.as_ref().chunks(1 << 20).try_for_each(write).map_err(|error| {
+    bytes.chunks(1 << 20).try_for_each(write).map_err(|error| {
         // Half a file would pass for the evidence, and on a full disk it takes the journal's room.
         let _ = fs::remove_file(&path);
         cannot("write", &path, &error)

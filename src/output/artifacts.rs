@@ -59,7 +59,7 @@ impl<'a> FileIdentity<'a> {
         };
         // A loaded report has a copy of the bytes for each listing, so those are compared.
         let bytes = path.is_none().then(|| artifact.content.get()).flatten();
-        use_key((artifact.name(), artifact.at.0, path, bytes.as_ref().map(AsRef::as_ref)))
+        use_key((artifact.name(), artifact.at.0, path, bytes.as_deref().map(Vec::as_slice)))
     }
 }
 

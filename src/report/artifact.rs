@@ -1,10 +1,10 @@
-//! Attached files, in memory or in a report folder.
+//! Attached files, in memory or in a report folder, and the snapshots that group them.
 
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fmt, fs};
 
@@ -12,11 +12,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, ser};
 use smol_str::SmolStr;
+use tempfile::TempPath;
 
 use super::actor::Actor;
-use super::content::Content;
 use super::nanos::Nanos;
 use crate::file::cannot;
+use crate::guard::lock;
 use crate::text::{SNIFFED, is_text};
 
 /// The endings of texts that are read from the top. Any other text is taken for a log.
@@ -89,7 +90,6 @@ impl Artifact {
     /// At most the last `cap` bytes.
     pub(crate) fn read_end(&self, cap: u64) -> io::Result<Vec<u8>> {
         if let Some(bytes) = self.content.get() {
-            let bytes = bytes.as_ref();
             return Ok(bytes[(bytes.len() as u64).saturating_sub(cap) as usize..].to_vec());
         }
         let (mut file, mut end) = (self.open()?, Vec::new());
@@ -110,7 +110,7 @@ impl Artifact {
 
     pub(crate) fn reader(&self) -> io::Result<Box<dyn Read>> {
         Ok(match self.content.get() {
-            Some(bytes) => Box::new(io::Cursor::new(bytes)),
+            Some(bytes) => Box::new(io::Cursor::new(SharedBytes(bytes))),
             None => Box::new(self.open()?),
         })
     }
@@ -135,6 +135,59 @@ impl Artifact {
             File::open(&path)
         };
         checked().map_err(|error| cannot("read", &path, &error))
+    }
+}
+
+/// Where an artifact's bytes are.
+#[derive(Clone, Default)]
+pub(crate) enum Content {
+    #[default]
+    OnDisk,
+    Kept(Arc<Vec<u8>>),
+    /// In a file outside any report folder, which goes with the last clone.
+    Temporary(Arc<TempPath>),
+    /// Due to be written, which frees them for every clone.
+    Unwritten(Arc<Mutex<Option<Arc<Vec<u8>>>>>),
+}
+
+impl Content {
+    pub(crate) fn new(mut bytes: Vec<u8>) -> Self {
+        // What was cut to fit the limits must not hold on to its whole buffer.
+        bytes.shrink_to_fit();
+        Self::Kept(Arc::new(bytes))
+    }
+
+    pub(crate) fn unwritten(bytes: Vec<u8>) -> Self {
+        Self::Unwritten(Arc::new(Mutex::new(Self::new(bytes).get())))
+    }
+
+    pub(crate) fn get(&self) -> Option<Arc<Vec<u8>>> {
+        match self {
+            Self::OnDisk | Self::Temporary(_) => None,
+            Self::Kept(bytes) => Some(bytes.clone()),
+            Self::Unwritten(bytes) => lock(bytes).clone(),
+        }
+    }
+
+    pub(crate) fn mark_written(&self) {
+        if let Self::Unwritten(bytes) = self {
+            lock(bytes).take();
+        }
+    }
+}
+
+impl fmt::Debug for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if self.get().is_some() { "in memory" } else { "on disk" })
+    }
+}
+
+/// Lets a `Cursor` read bytes that are shared.
+struct SharedBytes(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for SharedBytes {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
     }
 }
 
@@ -164,7 +217,7 @@ impl Serialize for Artifact {
             Content::Temporary(_) => Some(self.read().map_err(ser::Error::custom)?.into()),
             _ => self.content.get(),
         };
-        let text = inline.as_ref().and_then(|bytes| str::from_utf8(bytes.as_ref()).ok());
+        let text = inline.as_ref().and_then(|bytes| str::from_utf8(bytes).ok());
         let binary = inline.as_ref().filter(|_| text.is_none());
         let stored = Stored {
             name: self.name().into(),
@@ -175,7 +228,7 @@ impl Serialize for Artifact {
             snapshot: self.snapshot,
             path: self.path.as_deref().map(Cow::from),
             text: text.map(Cow::from),
-            base64: binary.map(|bytes| BASE64_STANDARD.encode(bytes)),
+            base64: binary.map(|bytes| BASE64_STANDARD.encode(&**bytes)),
         };
         stored.serialize(serializer)
     }
@@ -217,4 +270,49 @@ impl<'de> Deserialize<'de> for Artifact {
 fn stays_inside(path: &str) -> bool {
     !path.contains(['\\', ':', '\0'])
         && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// The evidence that a lane's hooks took at a failure. Failures that overlap share one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    #[serde(rename = "start_ns")]
+    pub(crate) start: Nanos,
+    #[serde(rename = "end_ns", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) end: Option<Nanos>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) left_out: bool,
+    /// The names of the artifacts that matter most.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) highlights: Vec<SmolStr>,
+    /// Stored with the lane's other artifacts, and gathered here for its event and when the lane ends
+    /// or loads.
+    #[serde(skip)]
+    pub(crate) artifacts: Option<Arc<[Artifact]>>,
+}
+
+impl Snapshot {
+    /// When the hooks started, since the run began.
+    pub fn start(&self) -> Duration {
+        self.start.duration()
+    }
+
+    /// When the last hook ended, or `None` while one is under way.
+    pub fn end(&self) -> Option<Duration> {
+        self.end.map(Nanos::duration)
+    }
+
+    /// Whether no hook ran, because [`Run::max_snapshots`](crate::Run::max_snapshots) was used up.
+    pub fn is_left_out(&self) -> bool {
+        self.left_out
+    }
+
+    /// Whether a hook gave this artifact's name to [`Cx::highlight`](crate::Cx::highlight).
+    pub fn is_highlighted(&self, artifact: &Artifact) -> bool {
+        self.highlights.contains(&artifact.name)
+    }
+
+    /// What the hooks attached, in order.
+    pub fn artifacts(&self) -> &[Artifact] {
+        self.artifacts.as_deref().unwrap_or_default()
+    }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::actor::Actor;
+use super::failure::Role;
 use super::lane::LaneReport;
-use super::role::Role;
 use super::run::Report;
 
 impl Report {
@@ -46,7 +46,7 @@ impl Report {
 
 impl LaneReport {
     /// Whether that attempt of a step gave way to a retry, of the step or of this lane.
-    fn was_retried(&self, by: &Actor) -> bool {
+    pub(crate) fn was_retried(&self, by: &Actor) -> bool {
         let failures = || self.failures().filter(|one| one.by() == by);
         // A retry that was due may not have come, because of a cancellation or a limit.
         let was_due = failures().any(|one| one.role() == Role::Retried)
@@ -63,7 +63,7 @@ pub(crate) fn families(rows: &[LaneReport]) -> impl Iterator<Item = &[LaneReport
 }
 
 /// Empties `rows` into each top-level row and its descendants.
-pub(super) fn take_families(rows: &mut Vec<LaneReport>) -> Vec<(LaneReport, Vec<LaneReport>)> {
+pub(crate) fn take_families(rows: &mut Vec<LaneReport>) -> Vec<(LaneReport, Vec<LaneReport>)> {
     let mut families: Vec<(_, Vec<_>)> = Vec::new();
     for row in take(rows) {
         match families.last_mut().filter(|_| row.parent.is_some()) {
@@ -75,7 +75,7 @@ pub(super) fn take_families(rows: &mut Vec<LaneReport>) -> Vec<(LaneReport, Vec<
 }
 
 /// Adds `suffix` to the name of a setup, which every shard or try has alike.
-pub(super) fn rename_setup(family: &mut [LaneReport], suffix: &str) {
+pub(crate) fn rename_setup(family: &mut [LaneReport], suffix: &str) {
     let Some((setup, descendants)) = family.split_first_mut() else { return };
     let old = setup.id.clone();
     setup.id.name = format!("{}{suffix}", old.name).into();

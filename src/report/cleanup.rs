@@ -1,4 +1,7 @@
+//! How a lane's cleanups went, and what a run has left for a sweep.
+
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -80,5 +83,24 @@ impl CleanupReport {
     /// How long it ran, or zero if it did not end.
     pub fn duration(&self) -> Duration {
         self.start.zip(self.end).map_or(Duration::ZERO, |(start, end)| end.since(start))
+    }
+}
+
+/// What a report folder's ledger listed when the run ended, or when its report was loaded. It is
+/// no part of the stored report, since a sweep changes it.
+#[derive(Clone, Debug)]
+pub(crate) struct Leftovers {
+    pub(crate) folder: PathBuf,
+    /// The test binary that can sweep it.
+    pub(crate) program: Option<String>,
+    /// Each with its lane, and safe for a terminal.
+    pub(crate) resources: Vec<String>,
+    /// Why some of the ledger could not be read.
+    pub(crate) damage: Option<String>,
+}
+
+impl Leftovers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.resources.is_empty() && self.damage.is_none()
     }
 }

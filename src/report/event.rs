@@ -1,17 +1,16 @@
-//! What observers are told as a run goes.
+//! What observers are told as a run goes, and which event tells of which of a lane's lists.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::activity::{Activity, Outage};
 use super::actor::LaneId;
-use super::artifact::Artifact;
+use super::artifact::{Artifact, Snapshot};
 use super::cleanup::CleanupReport;
 use super::failure::Failure;
-use super::lane::LaneReport;
+use super::lane::{Detail, LaneReport};
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
-use super::snapshot::Snapshot;
 use super::status::{Status, StopCause, Verdict};
 
 /// Something that just happened, as [`Run::observe`](crate::Run::observe) is told of it.
@@ -162,4 +161,56 @@ pub enum EventKind {
         /// How it ended.
         verdict: Verdict,
     },
+}
+
+/// An item of one of a lane's lists.
+pub(crate) trait Entry: Clone {
+    /// The list's name, for messages.
+    const LIST: &'static str;
+
+    fn list(detail: &mut Detail) -> &mut [Self];
+
+    fn push(self, detail: &mut Detail);
+
+    /// The event that tells of its being added.
+    fn added(self) -> EventKind;
+
+    /// The event that tells of its being changed.
+    fn changed(self) -> EventKind;
+}
+
+macro_rules! entries {
+    ($($entry:ty: $list:ident, $added:ident, $changed:ident;)+) => {$(
+        impl Entry for $entry {
+            const LIST: &'static str = stringify!($list);
+
+            fn list(detail: &mut Detail) -> &mut [Self] {
+                &mut detail.$list
+            }
+
+            fn push(self, detail: &mut Detail) {
+                detail.$list.push(self);
+            }
+
+            fn added(self) -> EventKind {
+                EventKind::$added(self)
+            }
+
+            fn changed(self) -> EventKind {
+                EventKind::$changed(self)
+            }
+        }
+    )+};
+}
+
+entries! {
+    Failure: failures, Failure, RetryAbandoned;
+    Snapshot: snapshots, SnapshotStarted, SnapshotFinished;
+    Artifact: artifacts, Artifact, Artifact;
+    CleanupReport: cleanups, Cleanup, Cleanup;
+    Activity: activities, Activity, Activity;
+    Outage: outages, Outage, Outage;
+    Note: notes, Note, Note;
+    Mark: marks, Mark, Mark;
+    LogLine: logs, Log, Log;
 }

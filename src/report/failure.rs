@@ -1,4 +1,4 @@
-//! One thing that went wrong.
+//! One thing that went wrong, and what it means for its lane.
 
 use std::borrow::Cow;
 use std::error::Error;
@@ -7,14 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
 use smol_str::SmolStr;
-use thin_vec::ThinVec;
 
 use super::actor::{Actor, LaneId, Origin};
-use super::artifact::Artifact;
+use super::artifact::{Artifact, Snapshot};
 use super::nanos::Nanos;
-use super::snapshot::Snapshot;
 use crate::error::{Original, SourceLine, StepError, Wording, quotes};
 use crate::guard;
 use crate::redact::Secrets;
@@ -63,6 +60,26 @@ impl fmt::Display for FailureKind {
     }
 }
 
+/// What a failure means for its lane or run. Every output asks for this, so that they all agree.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The first failure that fails its lane, or any of the run's own.
+    Primary,
+    /// It fails a lane that had already failed, or only passes on a child lane's failure.
+    Secondary,
+    /// A retry of the step or the lane was due after it.
+    Retried,
+    /// The plan expected it, so it skips its step or lane and fails nothing.
+    Known,
+    /// A rehearsal made it on purpose, and it fails nothing.
+    Rehearsed,
+    /// A snapshot hook did not finish, which changes no verdict.
+    Hook,
+    /// The lane did nothing wrong. It took a snapshot because the run was cancelled, or because a
+    /// monitor of the run failed.
+    Witnessed,
+}
+
 /// One thing that went wrong: where, when and why, and the snapshot taken then.
 ///
 /// It is cheap to clone. It displays as a few lines for people.
@@ -77,7 +94,7 @@ pub struct Failure {
 
 /// The part of a failure that its clones share. Its lane and snapshot are stored around it, and
 /// joined to it again by `LaneReport::link`.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Facts {
     pub(crate) kind: FailureKind,
     pub(crate) by: Actor,
@@ -86,11 +103,11 @@ pub(crate) struct Facts {
     /// Its rank among the run's failures, which orders those of one instant.
     pub(crate) sequence: u64,
     pub(crate) message: SmolStr,
-    #[serde(default, skip_serializing_if = "ThinVec::is_empty")]
-    pub(crate) causes: ThinVec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) causes: Vec<String>,
     /// The phrases of its texts that are down to luck.
-    #[serde(default, skip_serializing_if = "ThinVec::is_empty")]
-    pub(crate) incidental: ThinVec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) incidental: Vec<String>,
     #[serde(rename = "location", default, skip_serializing_if = "Option::is_none")]
     pub(crate) line: Option<SourceLine>,
     pub(crate) will_retry: bool,
@@ -121,58 +138,17 @@ pub(crate) struct Facts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<u32>,
     #[serde(skip)]
-    pub(super) linked: Option<LinkedSnapshot>,
+    pub(super) linked: Option<Arc<Snapshot>>,
     #[serde(skip)]
     pub(crate) lane: Option<LaneId>,
     #[serde(skip)]
-    pub(crate) error: Option<KeptError>,
-}
-
-/// Where the error behind a failure is. It cannot be cloned, and an `Arc` of its own would cost
-/// every failed lane an allocation.
-#[derive(Debug)]
-pub(crate) enum KeptError {
-    Here(Original),
-    In(Arc<Facts>),
-}
-
-/// A failure's snapshot. The only failure of a lane shares it with none, and so needs no `Arc`.
-#[derive(Clone, Debug)]
-pub(super) enum LinkedSnapshot {
-    Own(Snapshot),
-    Shared(Arc<Snapshot>),
+    pub(crate) error: Option<Arc<Original>>,
 }
 
 impl Facts {
     /// The error itself, which a failure that was loaded does not have.
     pub(crate) fn original(&self) -> Option<&Original> {
-        match self.error.as_ref()? {
-            KeptError::Here(error) => Some(error),
-            KeptError::In(facts) => facts.original(),
-        }
-    }
-
-    /// A copy that refers to the error of these facts.
-    #[cold]
-    fn copy(self: &Arc<Self>) -> Self {
-        let error = self.error.as_ref().map(|error| match error {
-            KeptError::Here(_) => KeptError::In(self.clone()),
-            KeptError::In(facts) => KeptError::In(facts.clone()),
-        });
-        Self {
-            by: self.by.clone(),
-            message: self.message.clone(),
-            causes: self.causes.clone(),
-            incidental: self.incidental.clone(),
-            line: self.line.clone(),
-            known: self.known.clone(),
-            started_by: self.started_by.clone(),
-            in_process: self.in_process.clone(),
-            linked: self.linked.clone(),
-            lane: self.lane.clone(),
-            error,
-            ..**self
-        }
+        self.error.as_deref()
     }
 }
 
@@ -186,7 +162,7 @@ impl Failure {
         secrets: &Secrets,
     ) -> Self {
         let (error, class) = error.into_parts();
-        let mut texts = SmallVec::<[String; 2]>::new();
+        let mut texts = Vec::<String>::new();
         let rendered = guard::catch(|| {
             for link in error.chain() {
                 let text = secrets.bounded(link, cap);
@@ -213,7 +189,7 @@ impl Failure {
             sequence: 0,
             message: texts.next().unwrap_or_default().into(),
             causes: texts.collect(),
-            incidental: class.incidental.into(),
+            incidental: class.incidental,
             line: class.line,
             will_retry: false,
             is_final: true,
@@ -227,7 +203,7 @@ impl Failure {
             in_process: None,
             linked: None,
             lane: None,
-            error: Some(KeptError::Here(error)),
+            error: Some(Arc::new(error)),
         };
         Self { facts: Arc::new(facts), follows_primary: false }
     }
@@ -244,10 +220,21 @@ impl Failure {
     }
 
     pub(crate) fn facts_mut(&mut self) -> &mut Facts {
-        if Arc::strong_count(&self.facts) > 1 {
-            self.facts = Arc::new(self.facts.copy());
+        Arc::make_mut(&mut self.facts)
+    }
+
+    /// A secondary failure is known as such once its lane has ended or been loaded. In an event it
+    /// counts as primary.
+    pub(crate) fn role(&self) -> Role {
+        match (self.is_final(), self.origin()) {
+            (true, _) if self.follows_primary || self.facts.of_child => Role::Secondary,
+            (true, _) => Role::Primary,
+            (false, _) if self.will_retry() => Role::Retried,
+            (false, _) if self.facts.known.is_some() => Role::Known,
+            (false, _) if self.facts.rehearsed => Role::Rehearsed,
+            (false, Origin::Snapshot) => Role::Hook,
+            (false, _) => Role::Witnessed,
         }
-        Arc::get_mut(&mut self.facts).expect("nothing else has these facts")
     }
 
     /// A key that sorts failures as they happened.
@@ -342,10 +329,7 @@ impl Failure {
     ///
     /// Failures that share a snapshot give the same reference, as [`std::ptr::eq`] can tell.
     pub fn snapshot(&self) -> Option<&Snapshot> {
-        Some(match self.facts.linked.as_ref()? {
-            LinkedSnapshot::Own(snapshot) => snapshot,
-            LinkedSnapshot::Shared(snapshot) => snapshot,
-        })
+        self.facts.linked.as_deref()
     }
 
     /// The artifact of that name in its snapshot; the latest, if there are several.

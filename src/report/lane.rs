@@ -1,24 +1,17 @@
 //! How one lane went.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
-use thin_vec::ThinVec;
-
 use super::activity::{Activity, ActivityKind, Outage};
-use super::actor::{Actor, LaneId, Origin};
-use super::artifact::Artifact;
-use super::artifact_list::ArtifactList;
+use super::actor::{Actor, LaneId, Origin, Parent, RowKind, WaveNumber};
+use super::artifact::{Artifact, Snapshot};
 use super::cleanup::CleanupReport;
-use super::failure::{Failure, LinkedSnapshot};
+use super::failure::Failure;
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
-use super::place::{Parent, RowKind, WaveNumber};
-use super::snapshot::Snapshot;
 use super::status::Status;
 use super::step::{StepRecord, StepReport};
 use crate::shape::StepIndex;
@@ -44,27 +37,25 @@ pub struct LaneReport {
 }
 
 /// What a lane records beside its steps. A plain passing lane has none.
-///
-/// The one entry that a plain failure adds to each of four lists is held inline.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Detail {
     pub(crate) skip_reason: Option<Arc<str>>,
     pub(crate) process: Option<Arc<str>>,
     pub(crate) step_skips: BTreeMap<StepIndex, Arc<str>>,
-    pub(crate) failures: SmallVec<[Failure; 1]>,
-    pub(crate) snapshots: SmallVec<[Snapshot; 1]>,
-    pub(crate) artifacts: ArtifactList,
-    pub(crate) cleanups: ThinVec<CleanupReport>,
-    pub(crate) activities: SmallVec<[Activity; 1]>,
-    pub(crate) outages: ThinVec<Outage>,
-    pub(crate) notes: ThinVec<Note>,
-    pub(crate) marks: ThinVec<Mark>,
-    pub(crate) logs: ThinVec<LogLine>,
+    pub(crate) failures: Vec<Failure>,
+    pub(crate) snapshots: Vec<Snapshot>,
+    pub(crate) artifacts: Vec<Artifact>,
+    pub(crate) cleanups: Vec<CleanupReport>,
+    pub(crate) activities: Vec<Activity>,
+    pub(crate) outages: Vec<Outage>,
+    pub(crate) notes: Vec<Note>,
+    pub(crate) marks: Vec<Mark>,
+    pub(crate) logs: Vec<LogLine>,
 }
 
 impl Detail {
     /// Whose each entry is.
-    pub(super) fn actors_mut(&mut self) -> impl Iterator<Item = &mut Actor> {
+    pub(crate) fn actors_mut(&mut self) -> impl Iterator<Item = &mut Actor> {
         (self.failures.iter_mut().map(|one| &mut one.facts_mut().by))
             .chain(self.artifacts.iter_mut().map(|one| &mut one.by))
             .chain(self.cleanups.iter_mut().map(|one| &mut one.by))
@@ -77,7 +68,7 @@ impl Detail {
 
     /// Drops the first `count` entries of the list of that name, if it is one that keeps its newest.
     pub(crate) fn drop_oldest(&mut self, list: &str, count: usize) {
-        fn drop_first<E>(list: &mut ThinVec<E>, count: usize) {
+        fn drop_first<E>(list: &mut Vec<E>, count: usize) {
             list.drain(..count.min(list.len()));
         }
         match list {
@@ -244,6 +235,23 @@ impl LaneReport {
         self.kind == RowKind::Setup
     }
 
+    /// In a distributed run, the name of the process that ran it.
+    pub fn process_name(&self) -> Option<&str> {
+        self.detail.as_ref()?.process.as_deref()
+    }
+
+    /// Whether all that is known of it is that its process was lost.
+    pub(crate) fn is_lost(&self) -> bool {
+        self.status == Status::Unknown && self.attempts == 0 && self.process_name().is_some()
+    }
+
+    /// What to say of it if it [is lost](Self::is_lost).
+    #[cfg(any(feature = "html", feature = "junit"))]
+    pub(crate) fn lost_with(&self) -> Option<String> {
+        let process = self.process_name().filter(|_| self.is_lost())?;
+        Some(format!("lost with process '{}'", crate::text::Brief(process, 200)))
+    }
+
     /// A run monitor's name as it was declared. A merge adds to the name of its row, but not to
     /// that of its one step.
     pub(crate) fn monitor_name(&self) -> &str {
@@ -270,36 +278,20 @@ impl LaneReport {
     }
 
     /// Gives each snapshot its artifacts, and each failure its lane, role and snapshot.
-    #[inline]
     pub(crate) fn link(&mut self) {
-        if self.detail.is_some() {
-            self.link_detail();
-        }
-    }
-
-    fn link_detail(&mut self) {
         let is_monitor = self.is_monitor();
         let Some(detail) = &mut self.detail else { return };
-        if let [only] = &mut *detail.snapshots
-            && detail.artifacts.iter().all(|artifact| artifact.snapshot == Some(0))
-        {
-            only.artifacts = Some(detail.artifacts.share());
-        } else {
-            let mut taken = Cow::Borrowed(&*detail.artifacts);
-            if !taken.is_sorted_by_key(|artifact| artifact.snapshot) {
-                taken.to_mut().sort_by_key(|artifact| artifact.snapshot);
-            }
-            let before = |end| taken.partition_point(|artifact| artifact.snapshot < Some(end));
-            for (snapshot, at) in detail.snapshots.iter_mut().zip(0..) {
-                snapshot.artifacts = Some(taken[before(at)..before(at + 1)].into());
+        let mut taken = vec![Vec::new(); detail.snapshots.len()];
+        for artifact in &detail.artifacts {
+            if let Some(list) = artifact.snapshot.and_then(|at| taken.get_mut(at as usize)) {
+                list.push(artifact.clone());
             }
         }
-        let shared: Option<Vec<_>> = (detail.failures.len() > 1)
-            .then(|| detail.snapshots.iter().cloned().map(Arc::new).collect());
-        let linked = |at: u32| match &shared {
-            Some(shared) => shared.get(at as usize).cloned().map(LinkedSnapshot::Shared),
-            None => detail.snapshots.get(at as usize).cloned().map(LinkedSnapshot::Own),
-        };
+        for (snapshot, artifacts) in detail.snapshots.iter_mut().zip(taken) {
+            snapshot.artifacts = Some(artifacts.into());
+        }
+        // One `Arc` for each, so that failures which share a snapshot give the same reference.
+        let snapshots: Vec<_> = detail.snapshots.iter().cloned().map(Arc::new).collect();
         let mut has_failed = false;
         for failure in &mut detail.failures {
             failure.follows_primary = has_failed;
@@ -308,7 +300,7 @@ impl LaneReport {
             if facts.lane.is_none() && !is_monitor {
                 facts.lane = Some(self.id.clone());
             }
-            facts.linked = facts.snapshot.and_then(linked);
+            facts.linked = facts.snapshot.and_then(|at| snapshots.get(at as usize).cloned());
         }
     }
 

@@ -1,3 +1,5 @@
+//! Times within a run.
+
 use std::ops::{Add, AddAssign};
 use std::time::Duration;
 

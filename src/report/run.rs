@@ -1,20 +1,15 @@
 //! How a whole run went.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::actor::{Actor, Origin};
-use super::failure::Failure;
+use super::cleanup::{CleanupReport, Leftovers};
+use super::failure::{Failure, Role};
+use super::header::{Header, ProcessRecord};
 use super::lane::LaneReport;
-use super::leftovers::Leftovers;
 use super::nanos::Nanos;
-use super::plans::Plans;
-use super::processes::Distribution;
-use super::role::Role;
-use super::selection::Selection;
 use super::status::{Status, StopCause, Verdict};
 use crate::error::StepError;
 use crate::redact::Secrets;
@@ -62,21 +57,6 @@ pub struct Report {
     pub(crate) superseded_failures: Vec<Failure>,
     /// One for each of its folders that has a ledger.
     pub(crate) leftovers: Vec<Leftovers>,
-}
-
-/// What is known of a run when it starts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Header {
-    pub(crate) name: Arc<str>,
-    pub(crate) started: Timestamp,
-    pub(crate) seed: u64,
-    pub(crate) selection: Selection,
-    #[serde(default, skip_serializing_if = "Plans::is_empty")]
-    pub(crate) plans: Plans,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) rehearsal: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) distribution: Option<Distribution>,
 }
 
 impl Report {
@@ -241,6 +221,18 @@ impl Report {
         of_rows.filter(|failure| failure.role() == Role::Primary).chain(&self.failures)
     }
 
+    /// The failures that play this role, in every lane and monitor.
+    pub(crate) fn lane_failures(&self, role: Role) -> impl Iterator<Item = &Failure> {
+        self.rows().flat_map(|lane| lane.failures()).filter(move |failure| failure.role() == role)
+    }
+
+    /// Whether a cleanup that did not pass is known to have been finished since.
+    pub(crate) fn has_swept(&self, cleanup: &CleanupReport) -> bool {
+        cleanup.is_sweepable
+            && !self.leftovers.is_empty()
+            && self.leftovers.iter().all(Leftovers::is_empty)
+    }
+
     /// Fails the run for a reason of its own.
     pub(crate) fn fail(
         &mut self,
@@ -256,5 +248,48 @@ impl Report {
         failure.facts_mut().sequence = u32::MAX.into();
         self.verdict = Verdict::Failed;
         self.failures.push_mut(failure)
+    }
+}
+
+// The reports of a distributed run.
+impl Report {
+    /// The name of its process, if it is one process's report of a distributed run.
+    ///
+    /// It then has the verdict of the whole run, but not the lanes of the other processes.
+    /// [`merge`](Self::merge) joins them.
+    pub fn process_name(&self) -> Option<&str> {
+        self.header.distribution.as_ref()?.process.as_deref()
+    }
+
+    pub(crate) fn processes(&self) -> &[ProcessRecord] {
+        self.header.distribution.as_ref().map_or(&[], |distribution| &distribution.processes)
+    }
+
+    /// How many lanes a merged report lacks because a process's report was missing.
+    pub(crate) fn lanes_missing(&self) -> usize {
+        let whole = self.header.distribution.as_ref().filter(|it| it.process.is_none());
+        whole.map_or(0, |whole| whole.lanes.saturating_sub(self.top_lanes().count()))
+    }
+
+    /// What its times count from, on the clock that a merge goes by.
+    pub(crate) fn shared_start(&self) -> Timestamp {
+        let own = self.processes().iter().find(|it| Some(&*it.name) == self.process_name());
+        own.map_or(self.header.started, |own| own.started)
+    }
+
+    /// Which shard or process it is of, if it has only some of its run's lanes.
+    pub(crate) fn part_name(&self) -> Option<String> {
+        let shard =
+            self.shard().filter(|&(_, of)| of > 1).map(|(index, _)| format!("shard {index}"));
+        shard.or_else(|| Some(format!("process {}", self.process_name()?)))
+    }
+
+    /// Gives its process's name to every row that has started.
+    pub(crate) fn name_process(&mut self) {
+        let Some(name) = self.header.distribution.as_ref().and_then(|it| it.process.clone()) else {
+            return;
+        };
+        let started = self.tries_mut().filter(|row| row.attempts > 0);
+        started.for_each(|row| row.detail_mut().process = Some(name.clone()));
     }
 }

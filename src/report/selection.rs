@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
-use super::actor::LaneId;
+use super::actor::{Actor, LaneId};
 use super::lane::LaneReport;
-use super::unanswered::Unanswered;
 use crate::hash;
 use crate::shape::Outline;
 
@@ -49,7 +49,7 @@ pub(crate) struct Selection {
 
 impl Selection {
     /// How many lanes all the shards should have together, if that is known.
-    pub(super) fn expected(&self) -> Option<usize> {
+    pub(crate) fn expected(&self) -> Option<usize> {
         match (self.rerun, self.filtered) {
             (true, _) => None,
             (false, true) => self.accepted.as_ref().map(|accepted| accepted.count),
@@ -58,9 +58,32 @@ impl Selection {
     }
 
     /// The shard and the number of shards. A run without shards is shard 1 of 1.
-    pub(super) fn place(&self) -> (usize, usize) {
+    pub(crate) fn place(&self) -> (usize, usize) {
         self.shard.map_or((1, 1), |shard| (shard.index, shard.of))
     }
+}
+
+/// What an earlier run left for its rerun to answer. `unanswered.rs` has the rules.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Unanswered {
+    pub(crate) plan: Arc<str>,
+    pub(crate) lane: SmolStr,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) monitor: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) setup: bool,
+    /// Absent for a lane that has only to run again and succeed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) failure: Option<EarlierFailure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct EarlierFailure {
+    /// Its attempt of the lane is 0, which comes before any of the rerun's.
+    pub(super) by: Actor,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) started_by: Option<SmolStr>,
+    pub(super) message: String,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -91,7 +114,7 @@ impl Checksum {
         Self::of_hashes([hash::stable(0, &[&json])].into_iter())
     }
 
-    pub(super) fn of_steps(outline: &Outline) -> Self {
+    pub(crate) fn of_steps(outline: &Outline) -> Self {
         Self::of_hashes(outline.steps.iter().map(|step| hash::stable(0, &[step])))
     }
 }
@@ -104,10 +127,10 @@ pub(crate) struct Accepted {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PlanDigest {
-    pub(super) plan: Arc<str>,
-    pub(super) lanes: Checksum,
+    pub(crate) plan: Arc<str>,
+    pub(crate) lanes: Checksum,
     /// More than one only if different plans have this name.
-    pub(super) steps: BTreeSet<Checksum>,
+    pub(crate) steps: BTreeSet<Checksum>,
 }
 
 impl PlanDigest {
@@ -126,7 +149,7 @@ impl PlanDigest {
     }
 
     /// The name of a plan that has other lanes in `one` than in `other`.
-    pub(super) fn other_lanes<'a>(one: &'a [Self], other: &'a [Self]) -> Option<&'a str> {
+    pub(crate) fn other_lanes<'a>(one: &'a [Self], other: &'a [Self]) -> Option<&'a str> {
         let lanes = |plans: &'a [Self]| -> BTreeSet<_> {
             plans.iter().map(|one| (&*one.plan, &one.lanes)).collect()
         };
@@ -135,7 +158,7 @@ impl PlanDigest {
 }
 
 /// Stretches of neighbouring top-level lanes that share a plan.
-pub(super) fn by_plan(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport]> {
+pub(crate) fn by_plan(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport]> {
     let alike = lanes.chunk_by(|one, other| {
         Arc::ptr_eq(&one.id.outline, &other.id.outline)
             && one.parent.is_none() == other.parent.is_none()

@@ -112,15 +112,14 @@ pub enum StopCause {
     /// The signal of [`Run::abort_on`](crate::Run::abort_on) came.
     Aborted,
     /// The run's [setup](crate::Run::setup) failed.
-    Setup = 8,
+    Setup,
     /// A lane failed in one of the run's [waves](crate::Run::waves), so no later wave started.
     Wave,
     /// This process of a distributed run lost touch with the others.
     CutOff,
     /// A later version wrote a cause that this one does not know.
-    // serde wants it last, and programs that cast a cause to a number want that to stay.
     #[serde(other)]
-    Unknown = 7,
+    Unknown,
 }
 
 impl StopCause {

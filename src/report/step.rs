@@ -1,3 +1,5 @@
+//! How one step went.
+
 use std::fmt;
 use std::time::Duration;
 

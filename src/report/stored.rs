@@ -12,17 +12,15 @@ use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::activity::{Activity, Outage};
-use super::actor::LaneId;
-use super::artifact::Artifact;
-use super::artifact_list::ArtifactList;
+use super::actor::{LaneId, Parent, RowKind, WaveNumber};
+use super::artifact::{Artifact, Snapshot};
 use super::cleanup::CleanupReport;
 use super::failure::Failure;
+use super::header::Header;
 use super::lane::{Detail, LaneReport};
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
-use super::place::{Parent, RowKind, WaveNumber};
-use super::run::{Header, Report};
-use super::snapshot::Snapshot;
+use super::run::Report;
 use super::status::{Status, StopCause, Verdict};
 use super::step::StepRecord;
 use crate::graph::Graph;
@@ -226,15 +224,15 @@ impl StoredLane<'_> {
             step_skips: skips
                 .filter_map(|(step, at)| Some((at, step.skip_reason.as_deref()?.into())))
                 .collect(),
-            failures: self.failures.into_owned().into_iter().collect(),
-            snapshots: self.snapshots.into_owned().into_iter().collect(),
-            artifacts: ArtifactList::Own(self.artifacts.into_owned()),
-            cleanups: self.cleanups.into_owned().into(),
-            activities: self.activities.into_owned().into_iter().collect(),
-            outages: self.outages.into_owned().into(),
-            notes: self.notes.into_owned().into(),
-            marks: self.marks.into_owned().into(),
-            logs: self.logs.into_owned().into(),
+            failures: self.failures.into_owned(),
+            snapshots: self.snapshots.into_owned(),
+            artifacts: self.artifacts.into_owned(),
+            cleanups: self.cleanups.into_owned(),
+            activities: self.activities.into_owned(),
+            outages: self.outages.into_owned(),
+            notes: self.notes.into_owned(),
+            marks: self.marks.into_owned(),
+            logs: self.logs.into_owned(),
         };
         let record = |step: &StoredStep<'_>| StepRecord {
             start: step.start_ns,

@@ -3,43 +3,17 @@
 //! A rerun stores these in its own report. So it can be judged alone, and a rerun of it, which may
 //! never see the first report, takes over those that are still open.
 
-use std::sync::Arc;
-
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
 
-use super::actor::{Actor, Origin};
+use super::actor::{Actor, Origin, RowKind};
 use super::lane::LaneReport;
-use super::place::RowKind;
 use super::run::Report;
+use super::selection::{EarlierFailure, Unanswered};
 use super::status::Verdict;
 use crate::text::{Brief, Number, Plain};
 
 /// How many a message tells of before it counts the rest.
 const TOLD: usize = 3;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct Unanswered {
-    pub(crate) plan: Arc<str>,
-    pub(crate) lane: SmolStr,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    monitor: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    setup: bool,
-    /// Absent for a lane that has only to run again and succeed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    failure: Option<EarlierFailure>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-struct EarlierFailure {
-    /// Its attempt of the lane is 0, which comes before any of the rerun's.
-    by: Actor,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    started_by: Option<SmolStr>,
-    message: String,
-}
 
 /// What a row is known by in every run. A merge adds to the names of setups and monitors.
 type RowKey<'a> = (RowKind, &'a str, &'a str);

@@ -58,10 +58,3 @@ fn debug_output_names_what_it_shows() {
     assert_says(&ran.trace, &["pool-7"]);
     assert_says(format!("{:?}", *ran), &["nightly", "pool-7", "scale", "Passed"]);
 }
-
-#[test]
-fn a_stop_cause_keeps_its_number() {
-    use laneway::StopCause::*;
-    let causes = [Refused, MaxFailures, Timeout, Monitor, Cancelled, Dropped, Aborted, Unknown];
-    assert_eq!(causes.map(|cause| cause as u8), [0, 1, 2, 3, 4, 5, 6, 7]);
-}

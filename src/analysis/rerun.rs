@@ -3,21 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::take;
 
-use super::actor::LaneId;
-use super::children::families;
-use super::children::{rename_setup, take_families};
-use super::failure::{Failure, FailureKind};
-use super::lane::LaneReport;
-use super::merge::MergeError;
+use super::join::MergeError;
 use super::processes::join_processes;
-use super::run::Report;
-use super::selection::ChildPlans;
-use super::selection::{Checksum, PlanDigest, by_plan};
-use super::status::StopCause;
-use super::status::{Status, Verdict};
-use super::unanswered::Unanswered;
-use crate::text::Plain;
-use crate::text::{Count, Number};
+use crate::report::{
+    Checksum, ChildPlans, Failure, FailureKind, LaneId, LaneReport, PlanDigest, Report, Status,
+    StopCause, Unanswered, Verdict, by_plan, families, rename_setup, take_families,
+};
+use crate::text::{Count, Number, Plain};
 
 impl Report {
     /// Joins this report with that of a later [rerun](crate::Run::rerun), for a verdict on both.
@@ -359,9 +351,9 @@ fn continue_from(earlier: &LaneReport, lane: &mut LaneReport) {
         facts.answered = facts.will_retry && open.binary_search(&at).is_err();
         failure
     });
-    detail.failures.insert_many(0, retried);
-    detail.snapshots.insert_many(0, earlier.snapshots().iter().cloned());
-    detail.artifacts.to_mut().splice(..0, earlier.artifacts().iter().cloned());
+    detail.failures.splice(..0, retried);
+    detail.snapshots.splice(..0, earlier.snapshots().iter().cloned());
+    detail.artifacts.splice(..0, earlier.artifacts().iter().cloned());
     lane.judge();
 }
 

@@ -1,15 +1,53 @@
-//! Putting the parts of a run one after the other, on one clock.
+//! What every joining of reports needs: its error, and putting them on one clock.
 
 use jiff::Timestamp;
 
-use super::children::rename_setup;
-use super::lane::LaneReport;
-use super::nanos::Nanos;
-use super::run::{Header, Report};
-use super::status::{Status, Verdict};
+use crate::report::{Header, LaneReport, Nanos, Report, Status, Verdict, rename_setup};
+
+/// Why reports could not be merged.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum MergeError {
+    /// No report was given.
+    #[error("there are no reports to merge")]
+    Empty,
+    /// A shard's report is absent.
+    #[error("shard {index} of {of} is missing")]
+    #[non_exhaustive]
+    MissingShard {
+        /// The first absent shard, from 1.
+        index: usize,
+        /// How many shards there should be.
+        of: usize,
+    },
+    /// A shard's report was given twice. A run without shards is shard 1 of 1.
+    #[error("shard {index} of {of} is repeated")]
+    #[non_exhaustive]
+    RepeatedShard {
+        /// The repeated shard, from 1.
+        index: usize,
+        /// How many shards there should be.
+        of: usize,
+    },
+    /// The reports are not shards of one run.
+    #[error("the reports are not shards of one run: {reason}")]
+    #[non_exhaustive]
+    Mismatch {
+        /// How they differ.
+        reason: String,
+    },
+    /// The reports are not a run and a rerun of it.
+    #[error("the reports are not a run and its rerun: {reason}")]
+    #[non_exhaustive]
+    NotARerun {
+        /// How they differ.
+        reason: String,
+    },
+}
 
 impl Report {
-    /// A report with `header` and all that the parts have, which passes if each of them did.
+    /// A report with `header` and all that `parts` have, which passes if each of them did. A part
+    /// is the report of one shard or process.
     pub(super) fn concatenate(header: Header, parts: Vec<Report>) -> Self {
         let mut merged = Report::new(header);
         merged.verdict = Verdict::Passed;

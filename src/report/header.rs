@@ -1,16 +1,75 @@
-//! The graphs of a run's plans, which a report stores once and not with each lane.
+//! What is known of a run when it starts, such as the graphs of its plans, which a report stores
+//! once and not with each lane.
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use foldhash::HashSet;
+use jiff::Timestamp;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::SmolStr;
 
+use super::selection::Selection;
 use crate::graph::Graph;
 use crate::shape::{Outline, StepIndex};
+
+/// What is known of a run when it starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) name: Arc<str>,
+    pub(crate) started: Timestamp,
+    pub(crate) seed: u64,
+    pub(crate) selection: Selection,
+    #[serde(default, skip_serializing_if = "Plans::is_empty")]
+    pub(crate) plans: Plans,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) rehearsal: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) distribution: Option<Distribution>,
+}
+
+/// The processes of a distributed run.
+///
+/// A process's report lists the lanes that it was given. It also lists those that no process was
+/// given, and those that a lost one was running, so several reports may have those.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Distribution {
+    pub(crate) run_id: Arc<str>,
+    /// Whose report this is. A merged one has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) process: Option<Arc<str>>,
+    /// How many lanes the whole run has.
+    #[serde(default)]
+    pub(crate) lanes: usize,
+    /// Those that it knows of. It is empty if this process took no part.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) processes: Vec<ProcessRecord>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ProcessRecord {
+    pub(crate) name: Arc<str>,
+    /// By the server's clock, which all share.
+    pub(crate) started: Timestamp,
+    /// How many it was given.
+    pub(crate) lanes: usize,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) lost: bool,
+}
+
+impl Distribution {
+    #[cfg(feature = "temporal")]
+    pub(crate) fn new(run_id: &str, process: &str) -> Self {
+        Self {
+            run_id: run_id.into(),
+            process: Some(process.into()),
+            lanes: 0,
+            processes: Vec::new(),
+        }
+    }
+}
 
 /// Distinct plans. A report of 0.1.0 lists none, so its graphs are unknown.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

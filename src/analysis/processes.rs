@@ -1,123 +1,15 @@
-//! The processes of a distributed run, and joining their reports.
-//!
-//! A process's report lists the lanes that it was given. It also lists those that no process was
-//! given, and those that a lost one was running, so several reports may have those.
+//! Joining the reports of a distributed run's processes. Several of them may list one lane.
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::take;
-use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
-use super::children::take_families;
-use super::lane::LaneReport;
-use super::merge::MergeError;
-use super::run::Report;
-use super::status::{Status, Verdict};
+use super::join::MergeError;
 use crate::error::{Class, StepError};
 use crate::redact::Secrets;
+use crate::report::{LaneReport, ProcessRecord, Report, Status, Verdict, take_families};
 use crate::shape::first_repeat;
 use crate::text::{Count, Number, Plain};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Distribution {
-    pub(crate) run_id: Arc<str>,
-    /// Whose report this is. A merged one has none.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) process: Option<Arc<str>>,
-    /// How many lanes the whole run has.
-    #[serde(default)]
-    pub(crate) lanes: usize,
-    /// Those that it knows of. It is empty if this process took no part.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) processes: Vec<ProcessRecord>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ProcessRecord {
-    pub(crate) name: Arc<str>,
-    /// By the server's clock, which all share.
-    pub(crate) started: Timestamp,
-    /// How many it was given.
-    pub(crate) lanes: usize,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) lost: bool,
-}
-
-impl Distribution {
-    #[cfg(feature = "temporal")]
-    pub(crate) fn new(run_id: &str, process: &str) -> Self {
-        Self {
-            run_id: run_id.into(),
-            process: Some(process.into()),
-            lanes: 0,
-            processes: Vec::new(),
-        }
-    }
-}
-
-impl LaneReport {
-    /// In a distributed run, the name of the process that ran it.
-    pub fn process_name(&self) -> Option<&str> {
-        self.detail.as_ref()?.process.as_deref()
-    }
-
-    /// Whether all that is known of it is that its process was lost.
-    fn is_lost(&self) -> bool {
-        self.status == Status::Unknown && self.attempts == 0 && self.process_name().is_some()
-    }
-
-    /// What to say of it if it [is lost](Self::is_lost).
-    #[cfg(any(feature = "html", feature = "junit"))]
-    pub(crate) fn lost_with(&self) -> Option<String> {
-        let process = self.process_name().filter(|_| self.is_lost())?;
-        Some(format!("lost with process '{}'", crate::text::Brief(process, 200)))
-    }
-}
-
-impl Report {
-    /// The name of its process, if it is one process's report of a distributed run.
-    ///
-    /// It then has the verdict of the whole run, but not the lanes of the other processes.
-    /// [`merge`](Self::merge) joins them.
-    pub fn process_name(&self) -> Option<&str> {
-        self.header.distribution.as_ref()?.process.as_deref()
-    }
-
-    pub(crate) fn processes(&self) -> &[ProcessRecord] {
-        self.header.distribution.as_ref().map_or(&[], |distribution| &distribution.processes)
-    }
-
-    /// How many lanes a merged report lacks because a process's report was missing.
-    pub(crate) fn lanes_missing(&self) -> usize {
-        let whole = self.header.distribution.as_ref().filter(|it| it.process.is_none());
-        whole.map_or(0, |whole| whole.lanes.saturating_sub(self.top_lanes().count()))
-    }
-
-    /// What its times count from, on the clock that a merge goes by.
-    pub(crate) fn shared_start(&self) -> Timestamp {
-        let own = self.processes().iter().find(|it| Some(&*it.name) == self.process_name());
-        own.map_or(self.header.started, |own| own.started)
-    }
-
-    /// What tells it from the other parts of its run, if it is a part.
-    pub(crate) fn part_name(&self) -> Option<String> {
-        let shard =
-            self.shard().filter(|&(_, of)| of > 1).map(|(index, _)| format!("shard {index}"));
-        shard.or_else(|| Some(format!("process {}", self.process_name()?)))
-    }
-
-    /// Gives its process's name to every row that has started.
-    pub(crate) fn name_process(&mut self) {
-        let Some(name) = self.header.distribution.as_ref().and_then(|it| it.process.clone()) else {
-            return;
-        };
-        let started = self.tries_mut().filter(|row| row.attempts > 0);
-        started.for_each(|row| row.detail_mut().process = Some(name.clone()));
-    }
-}
 
 /// Replaces the reports of each distributed run's processes with one of the whole run.
 pub(super) fn join_processes(reports: Vec<Report>) -> Result<Vec<Report>, MergeError> {

@@ -3,56 +3,11 @@
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
-use super::children::families;
-use super::lane::LaneReport;
+use super::join::MergeError;
 use super::processes::join_processes;
-use super::run::Report;
-use super::selection::ChildPlans;
-use super::selection::PlanDigest;
-use super::status::{StopCause, Verdict};
+use crate::report::{ChildPlans, LaneReport, PlanDigest, Report, StopCause, Verdict, families};
 use crate::shape::first_repeat;
 use crate::text::{Count, Number};
-
-/// Why reports could not be merged.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-pub enum MergeError {
-    /// No report was given.
-    #[error("there are no reports to merge")]
-    Empty,
-    /// A shard's report is absent.
-    #[error("shard {index} of {of} is missing")]
-    #[non_exhaustive]
-    MissingShard {
-        /// The first absent shard, from 1.
-        index: usize,
-        /// How many shards there should be.
-        of: usize,
-    },
-    /// A shard's report was given twice. A run without shards is shard 1 of 1.
-    #[error("shard {index} of {of} is repeated")]
-    #[non_exhaustive]
-    RepeatedShard {
-        /// The repeated shard, from 1.
-        index: usize,
-        /// How many shards there should be.
-        of: usize,
-    },
-    /// The reports are not shards of one run.
-    #[error("the reports are not shards of one run: {reason}")]
-    #[non_exhaustive]
-    Mismatch {
-        /// How they differ.
-        reason: String,
-    },
-    /// The reports are not a run and a rerun of it.
-    #[error("the reports are not a run and its rerun: {reason}")]
-    #[non_exhaustive]
-    NotARerun {
-        /// How they differ.
-        reason: String,
-    },
-}
 
 impl Report {
     /// Joins the reports of all of a run's shards into one. It passes if each of them did, and
