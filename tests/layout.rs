@@ -60,7 +60,7 @@ fn in_circles(mut edges: BTreeMap<&str, BTreeSet<&str>>) -> Vec<String> {
 fn no_files_of_the_engine_import_each_other_in_a_circle() {
     let modules = modules();
     let is_of_engine = |module: &&String| {
-        ["lane::", "cx::", "run::", "runtime::", "harness::"]
+        ["lane::", "cx::", "run::", "runtime::", "harness::", "report::", "analysis::"]
             .iter()
             .any(|it| module.starts_with(it))
     };

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::mem::take;
 
 use super::join::MergeError;
-use crate::error::{Class, StepError};
+use crate::error::StepError;
 use crate::redact::Secrets;
 use crate::report::{LaneReport, ProcessRecord, Report, Status, Verdict, take_families};
 use crate::shape::first_repeat;
@@ -103,7 +103,7 @@ fn join(mut parts: Vec<Report>) -> Result<Report, MergeError> {
         ));
     }
     for problem in problems {
-        let error = StepError::new(problem, Class::default());
+        let error = StepError::without_line(problem);
         merged.fail(error, merged.duration, usize::MAX, &Secrets::default());
     }
     Ok(merged)

@@ -168,6 +168,11 @@ impl StepError {
         Self(Box::new(Inner { error: Original(Repr::Boxed(error.into())), class }))
     }
 
+    /// An error that the library finds by itself, and that no line of the user's source stands for.
+    pub(crate) fn without_line(message: String) -> Self {
+        Self::new(message, Class::default())
+    }
+
     /// An error of a method of `Cx`, with the line of the user's call.
     pub(crate) fn at(line: &'static Location<'static>, error: impl Into<BoxError>) -> Self {
         Self::new(error, Class { line: Some(line.into()), ..Class::default() })

@@ -7,11 +7,11 @@ use super::folder::TestFolder;
 use super::settings::{EnvSettings, RERUN, SPLIT, SplitBy};
 use super::stderr::say;
 use crate::analysis::apply_reruns;
-use crate::error::{BoxError, StepResult};
+use crate::error::{BoxError, StepError, StepResult};
 use crate::journal::LoadError;
 use crate::journal::folder::earlier_runs;
 use crate::report::Report;
-use crate::run::{Run, refusal};
+use crate::run::Run;
 use crate::text::Count;
 
 /// What the environment's folders hold of one test.
@@ -22,7 +22,8 @@ pub(super) struct EarlierReports {
 
 impl EarlierReports {
     pub(super) fn read(settings: &EnvSettings, place: &TestFolder) -> StepResult<Self> {
-        let unusable = |name| move |error| refusal(format!("{name} cannot be used: {error}"));
+        let unusable =
+            |name| move |error| StepError::without_line(format!("{name} cannot be used: {error}"));
         let rerun = settings.rerun.as_ref().map(|tree| to_rerun_from(tree, place));
         let rerun = rerun.transpose().map_err(unusable(RERUN))?.flatten();
         let durations = match &settings.split {

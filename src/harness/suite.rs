@@ -23,7 +23,7 @@ use crate::guard;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::Report;
-use crate::run::{Run, StrayRuns, refusal};
+use crate::run::{Run, StrayRuns};
 use crate::text::Time;
 use tokio::time::timeout;
 
@@ -89,7 +89,8 @@ impl Suite {
         say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
 
         let outcome = earlier.and_then(|earlier| {
-            let cannot_listen = |error| refusal(format!("cannot listen for signals: {error}"));
+            let cannot_listen =
+                |error| StepError::without_line(format!("cannot listen for signals: {error}"));
             self.drive(test, place, earlier, signals.as_ref().map_err(cannot_listen)?)
         });
         let report = match outcome {
@@ -109,7 +110,7 @@ impl Suite {
     /// Refuses bad settings, and reads the earlier reports that they name.
     fn earlier(&self, place: &TestFolder) -> StepResult<EarlierReports> {
         if !self.settings.problems.is_empty() {
-            return Err(refusal(self.settings.problems.join("\n")));
+            return Err(StepError::without_line(self.settings.problems.join("\n")));
         }
         EarlierReports::read(&self.settings, place)
     }
@@ -159,14 +160,16 @@ pub(super) fn runtime(panics: &Arc<PanicLog>, strays: &StrayRuns) -> StepResult<
         strays.claim_thread();
     };
     let built = Builder::new_multi_thread().enable_all().on_thread_start(claim_thread).build();
-    built.map_err(|error| refusal(format!("cannot start a runtime: {error}")))
+    built.map_err(|error| StepError::without_line(format!("cannot start a runtime: {error}")))
 }
 
 /// The builder's run, unless a signal or the limit comes first.
 async fn built(build: BuildFn, limit: Duration, signals: SignalCount) -> StepResult<Run> {
     // The signal is polled first, so a test that comes after one is not even built.
     let built = match select(pin!(signals.first()), pin!(timeout(limit, build()))).await {
-        Either::Left(_) => return Err(refusal("interrupted before the run started".to_owned())),
+        Either::Left(_) => {
+            return Err(StepError::without_line("interrupted before the run started".to_owned()));
+        }
         Either::Right((built, _)) => built,
     };
     let timed_out = |_| {

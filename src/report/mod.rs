@@ -45,6 +45,6 @@ pub use status::{Status, StopCause, Verdict};
 pub(crate) use step::StepRecord;
 pub use step::StepReport;
 pub(crate) use stored::{FORMAT, Format};
-#[cfg(feature = "temporal")]
+#[cfg(any(test, feature = "temporal"))]
 pub(crate) use verdict::has_tested;
 pub(crate) use verdict::{Judgement, LaneEnding, LaneRecords};

@@ -7,17 +7,16 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::admission::Surroundings;
-use super::builder::Run;
-use super::checks::check_for_secrets;
-use super::execution::{Ended, Execution, plan_rows};
-use super::refusal::refusal;
-use super::register;
-use super::supervisor::{blank_report, span_of};
-use super::verdict::own_failures;
+use super::execute::{Ended, Execution};
+use super::outputs::Outputs;
+use super::prepare::{add_rows, blank_report, plan_rows, row_lists, span_of};
+use super::select::{Picker, Selector, Split};
+use super::{RootOptions, Run, RunSpec, policy, secrets};
 use crate::cx::{
     Awaited, Awaiting, ChildCall, ChildError, ChildRequest, Cx, Host, Mail, RawCx, Work,
 };
 use crate::error::{StepResult, Wording};
+use crate::guard;
 use crate::limits::{Limits, MAX_DEPTH};
 use crate::report::{ActivityKind, LaneReport, Nanos, Parent, Report, Status, StopCause, Verdict};
 use crate::runtime::RunState;
@@ -82,14 +81,17 @@ impl<T: Send + Sync + 'static> Cx<T> {
 }
 
 /// Asks the lane to start the children. It knows of them from now on, even if nobody awaits them.
-fn request(cx: &RawCx, mut run: Run, line: &'static Location<'static>) -> Option<PendingChildren> {
+fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<PendingChildren> {
     let (lane, attempt) = (cx.lane().clone(), cx.scope().attempt().filter(|_| !cx.is_cancelled())?);
+    let Run { spec: mut run, root } = run;
     let parent = Parent { lane: lane.id().clone(), by: cx.actor() };
-    let state = lane.run().nest(parent, run.name.as_str().into(), run.seed, run.rules.clone());
-    let (warnings, unmasked) = run.secrets.move_to(state.secrets());
+    let state =
+        lane.run().nest(parent, run.name.as_str().into(), run.options.seed, run.options.rules);
+    let (warnings, unmasked) = run.options.secrets.move_to(state.secrets());
     warnings.iter().for_each(|text| state.warn_of(text));
     run.refusals.extend(unmasked);
-    run.refusals.extend(check(&run, &state).err().map(refusal));
+    run.require(check(&root, &state));
+    run.refusals.extend(guard::discard(root).err());
     let (call, span) = (ChildCall::new(state.clone()), span_of(&run));
     let supervised = call.clone();
     let start = Box::new(move |host| {
@@ -103,27 +105,8 @@ fn request(cx: &RawCx, mut run: Run, line: &'static Location<'static>) -> Option
     Some(PendingChildren { cx: cx.clone(), call: Some(call), replied })
 }
 
-fn check(run: &Run, state: &RunState) -> Result<(), String> {
-    #[cfg(feature = "progress")]
-    let shows_progress = run.shows_progress;
-    #[cfg(not(feature = "progress"))]
-    let shows_progress = false;
-    let options = [
-        (shows_progress, "progress"),
-        #[cfg(feature = "temporal")]
-        (run.temporal.is_some(), "distribute"),
-        (!run.observers.is_empty(), "observe"),
-        (run.limits != Limits::new(), "limits"),
-        (run.rules.keep_on_failure, "keep_on_failure"),
-        (run.rules.freeze_on_failure, "freeze_on_failure"),
-        (run.rules.max_snapshots.is_some(), "max_snapshots"),
-        (run.rules.without_panic_hook, "without_panic_hook"),
-        (run.rules.is_rehearsal(), "rehearse"),
-        (run.strictness.warnings, "fail_on_warnings"),
-        (run.signals.has(StopCause::Aborted), "abort_on"),
-    ];
-    let other = || options.into_iter().find_map(|(is_set, option)| is_set.then_some(option));
-    match run.outputs.first_option().or(run.selector.picking_option()).or_else(other) {
+fn check(root: &RootOptions, state: &RunState) -> Result<(), String> {
+    match first_set(root) {
         Some(option) => Err(format!(
             "{option} cannot take effect among child lanes: set it on the outermost run"
         )),
@@ -132,6 +115,51 @@ fn check(run: &Run, state: &RunState) -> Result<(), String> {
         }
         None => Ok(()),
     }
+}
+
+/// The name of the first of these options that is set. The pattern lists every field, so that a
+/// new option does not compile until it is named here.
+fn first_set(root: &RootOptions) -> Option<&'static str> {
+    let RootOptions {
+        outputs: Outputs { folder, keep_earlier, files },
+        // This only describes the report folder.
+        sweeping: _,
+        observers,
+        shows_progress,
+        selector: Selector { shard, filters, split, earlier },
+        #[cfg(feature = "temporal")]
+        temporal,
+        limits,
+        keep_on_failure,
+        freeze_on_failure,
+        max_snapshots,
+        without_panic_hook,
+        rehearsed,
+        fail_on_warnings,
+        abort_signals,
+    } = root;
+    let options = [
+        folder.is_some().then_some("report_dir"),
+        keep_earlier.is_some().then_some("keep_earlier"),
+        files.first().map(|(kind, ..)| *kind),
+        shard.is_some().then_some("shard"),
+        (!filters.is_empty()).then_some("filter"),
+        earlier.is_some().then_some("rerun"),
+        (!matches!(split, Split::Hash)).then_some("a split"),
+        shows_progress.then_some("progress"),
+        #[cfg(feature = "temporal")]
+        temporal.is_some().then_some("distribute"),
+        (!observers.is_empty()).then_some("observe"),
+        (*limits != Limits::new()).then_some("limits"),
+        keep_on_failure.then_some("keep_on_failure"),
+        freeze_on_failure.then_some("freeze_on_failure"),
+        max_snapshots.is_some().then_some("max_snapshots"),
+        without_panic_hook.then_some("without_panic_hook"),
+        (!rehearsed.is_empty()).then_some("rehearse"),
+        fail_on_warnings.then_some("fail_on_warnings"),
+        (!abort_signals.is_empty()).then_some("abort_on"),
+    ];
+    options.into_iter().flatten().next()
 }
 
 /// Cancels the children if it is dropped before they have ended.
@@ -177,7 +205,7 @@ impl Awaited for AwaitedChildren {
 
 /// Sees the children through, and says why they did not pass, if so.
 async fn supervise(
-    mut run: Run,
+    mut run: RunSpec,
     around: Surroundings,
     call: &ChildCall,
     line: &'static Location<'static>,
@@ -185,24 +213,27 @@ async fn supervise(
     call.begun().opened().await;
     let state = call.run();
     state.start();
-    check_for_secrets(&mut run, state.secrets());
-    let mut report = blank_report(&run);
-    let rows = plan_rows(&mut run, &mut report);
-    let first_rows = [&mut report.monitors, &mut report.setups, &mut report.lanes].map(|rows| {
-        let added = run.refusals.is_empty().then(|| register::add(state, rows));
-        let first_row =
-            added.and_then(|added| added.map_err(|why| run.refusals.push(refusal(why))).ok());
-        first_row.unwrap_or_else(|| {
-            rows.clear();
-            0
-        })
+    let mut picker = Picker::default();
+    secrets::check_names(&mut run, &mut picker.selector, state.secrets());
+    let mut report = blank_report(&run, false);
+    let rows = plan_rows(&mut run, &mut picker, &mut report);
+    // The rows of a refused run never join the outermost run's report.
+    let first_rows = row_lists(&mut report).map(|rows| {
+        if run.refusals.is_empty() {
+            match add_rows(state, rows) {
+                Ok(first_row) => return first_row,
+                Err(problem) => run.refuse(problem),
+            }
+        }
+        rows.clear();
+        0
     });
-    let Ended { run, mut report, first_rows } =
-        Execution::new(run, report, around, rows, first_rows).carry_out().await;
+    let Ended { mut report, first_rows, failures, signals, fail_on_flaky, .. } =
+        Execution::new(run, picker, report, around, rows, first_rows).carry_out().await;
 
-    let panics = run.signals.close(state.now()).into_iter().map(|(_, panic)| panic);
-    let own = own_failures(state, &report, run.strictness);
-    for error in run.refusals.into_iter().chain(run.failures).chain(panics).chain(own) {
+    let panics = signals.close(state.now()).into_iter().map(|(_, panic)| panic);
+    let of_policy = policy::failures(state, &report, fail_on_flaky);
+    for error in failures.into_iter().chain(panics).chain(of_policy) {
         report.fail(error, state.now(), state.limits().message_bytes, state.secrets());
     }
     if !report.lanes.is_empty()
@@ -212,11 +243,9 @@ async fn supervise(
     }
     let error = (report.verdict_of_contents() != Verdict::Passed || state.skip_reason().is_some())
         .then(|| explain(&report, state, line));
-    let lists = [&mut report.monitors, &mut report.setups, &mut report.lanes].map(take);
-    lists
-        .into_iter()
-        .zip(first_rows)
-        .for_each(|(rows, first)| state.registry().keep_children(first, rows));
+    for (rows, first) in row_lists(&mut report).into_iter().zip(first_rows) {
+        state.registry().keep_children(first, take(rows));
+    }
     error
 }
 
@@ -225,22 +254,22 @@ fn explain(report: &Report, state: &RunState, line: &'static Location<'static>) 
     let prefix = state.parent().map_or(0, |parent| parent.prefix().len());
     let failed = || report.rows().filter(|row| row.status == Status::Failed);
     let all = Count(report.rows().count(), "child lane");
-    let mut parts = Vec::new();
+    let mut phrases = Vec::new();
     let own_names: Vec<_> = failed().map(|row| &row.id.name()[prefix..]).collect();
     if !own_names.is_empty() {
-        parts.push(format!("{} of {all} failed: {}", Number(own_names.len()), names(&own_names)));
+        phrases.push(format!("{} of {all} failed: {}", Number(own_names.len()), names(&own_names)));
     }
-    parts.extend(report.failures.iter().map(|failure| failure.message().to_owned()));
-    if let Some(reason) = state.skip_reason().filter(|_| parts.is_empty()) {
-        parts.push(format!("the child lanes were skipped with their parent: {reason}"));
-    } else if parts.is_empty() {
+    phrases.extend(report.failures.iter().map(|failure| failure.message().to_owned()));
+    if let Some(reason) = state.skip_reason().filter(|_| phrases.is_empty()) {
+        phrases.push(format!("the child lanes were skipped with their parent: {reason}"));
+    } else if phrases.is_empty() {
         let count = Number(report.rows().filter(|row| !row.status.is_success()).count());
         let why = match state.control().stop_cause() {
             Some(StopCause::Dropped) => "the step did not await `cx.run` to its end".to_owned(),
             cause => cause.unwrap_or(StopCause::Unknown).to_string(),
         };
-        parts.push(format!("{count} of {all} did not finish, because {why}"));
+        phrases.push(format!("{count} of {all} did not finish, because {why}"));
     }
     let first = failed().filter_map(LaneReport::failure).min_by_key(|failure| failure.order());
-    ChildError { message: parts.join("; "), first: first.cloned(), line }
+    ChildError { message: phrases.join("; "), first: first.cloned(), line }
 }

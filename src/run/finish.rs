@@ -1,18 +1,16 @@
-//! The verdict, and writing it down.
+//! The end of the outermost run: its verdict, and writing that down.
 
 use std::io;
 use std::sync::Arc;
 
-use super::execution::Ended;
+use super::execute::Ended;
 use super::outputs::Outputs;
-use super::refusal::refusal;
+use super::policy;
 use super::secrets::check_late_names;
-use super::stop_signals::StopSignals;
-use super::strictness::Strictness;
-use super::verdict::{is_unfinished, own_failures};
+use super::signals::StopSignals;
 use crate::blocking::on_thread;
 use crate::error::StepError;
-use crate::report::{ChildPlans, EventKind, Nanos, Report, StopCause, Verdict};
+use crate::report::{ChildPlans, EventKind, Nanos, Report, Status, StopCause, Verdict};
 use crate::runtime::RunState;
 use crate::text::{Count, Plain};
 
@@ -22,31 +20,31 @@ pub(super) struct Ending {
     outputs: Outputs,
     /// They are recorded last, so that a lane's failure stays the first one.
     write_errors: Vec<io::Error>,
-    strictness: Strictness,
+    fail_on_flaky: bool,
+    fail_on_warnings: bool,
 }
 
 impl Ending {
     /// Completes the report of a run that has ended, and gives the signals that have yet to come.
     pub(super) fn new(
-        state: Arc<RunState>,
-        Ended { run, mut report, .. }: Ended,
+        run: Arc<RunState>,
+        Ended { mut report, mut failures, signals, relied_on, fail_on_flaky, .. }: Ended,
         outputs: Outputs,
         write_errors: Vec<io::Error>,
+        fail_on_warnings: bool,
     ) -> (Self, StopSignals) {
-        state.registry().finish(&mut report);
+        run.registry().finish(&mut report);
         report.name_process();
-        let now = state.now();
-        let children = ChildPlans::of(&report.lanes);
-        let outdated = run.relied_on.changed(&children).map(|plan| refusal(format!("the steps of child plan '{}' have changed, and the rerun left out lanes that passed with the old ones", Plain(plan))));
-        let outdated: Vec<_> = outdated.collect();
-        let mut this =
-            Self { run: state, report, outputs, write_errors, strictness: run.strictness };
-        run.refusals
-            .into_iter()
-            .chain(run.failures)
-            .chain(outdated)
-            .for_each(|error| this.fail(error, now));
-        (this, run.signals)
+        let now = run.now();
+        for plan in relied_on.changed(&ChildPlans::of(&report.lanes)) {
+            failures.push(StepError::without_line(format!(
+                "the steps of child plan '{}' have changed, and the rerun left out lanes that passed with the old ones",
+                Plain(plan)
+            )));
+        }
+        let mut this = Self { run, report, outputs, write_errors, fail_on_flaky, fail_on_warnings };
+        failures.into_iter().for_each(|error| this.fail(error, now));
+        (this, signals)
     }
 
     /// Adds a failure of the run itself.
@@ -124,19 +122,22 @@ impl Ending {
     }
 
     fn judge_warnings(&mut self, now: Nanos) {
-        if let Some(first) = self.report.warnings.first().filter(|_| self.strictness.warnings) {
+        if let Some(first) = self.report.warnings.first().filter(|_| self.fail_on_warnings) {
             let count = Count(self.report.warnings.len(), "warning");
             self.fail(
-                refusal(format!("fail_on_warnings is set, and the run has {count}: {first}")),
+                StepError::without_line(format!(
+                    "fail_on_warnings is set, and the run has {count}: {first}"
+                )),
                 now,
             );
         }
     }
 
-    /// `has_checked_elsewhere` says that another process has run a lane that it did not skip.
-    pub(super) fn judge(&mut self, has_checked_elsewhere: bool) {
+    /// Gives the report its verdict. `has_tested_elsewhere` says that another process has run a lane
+    /// that tested something.
+    pub(super) fn judge(&mut self, has_tested_elsewhere: bool) {
         let (now, cause) = (self.run.now(), self.run.control().stop_cause());
-        for error in own_failures(&self.run, &self.report, self.strictness) {
+        for error in policy::failures(&self.run, &self.report, self.fail_on_flaky) {
             self.fail(error, now);
         }
         if let Err(error) = check_late_names(self.run.secrets(), &self.report) {
@@ -158,7 +159,7 @@ impl Ending {
         };
         report.stopped = cause.filter(|cause| !late(cause));
         report.stopped_at = report.stopped.and(self.run.sinks().stopped_at());
-        if let Some(lack) = report.judge(Verdict::Passed, has_checked_elsewhere) {
+        if let Some(lack) = report.judge(Verdict::Passed, has_tested_elsewhere) {
             self.run.sinks().announce(now, EventKind::Failure(lack.clone()));
         }
     }
@@ -198,4 +199,9 @@ impl Ending {
             self.fail(StepError::new(error, Default::default()), self.report.duration);
         }
     }
+}
+
+/// Whether any row neither succeeded nor failed.
+fn is_unfinished(report: &Report) -> bool {
+    report.rows().any(|row| !row.status.is_success() && row.status != Status::Failed)
 }

@@ -1,35 +1,133 @@
-//! The files that a run writes.
+//! Where a run's events and report go: observers, the report folder and the files.
 
 use std::io;
 use std::path::PathBuf;
 
+use super::Run;
 use crate::file;
 use crate::journal::folder::{REPORT, write_report};
 use crate::journal::{Journal, prune};
 use crate::limits::Limits;
 use crate::output::{Renderer, render_all};
-use crate::report::Report;
+use crate::report::{Event, Report};
 
+impl Run {
+    /// Calls `observer` with each event as it happens. Each call adds one.
+    ///
+    /// It is called from the lanes' tasks, several at once, so it must be quick and must not
+    /// block. A lane's events come in order. Its panic is a warning in the report.
+    ///
+    /// ```
+    /// use laneway::{EventKind, Run};
+    ///
+    /// let run = Run::new("nightly").observe(|event| {
+    ///     if let EventKind::Failure(failure) = event.kind() {
+    ///         eprintln!("{failure}");
+    ///     }
+    /// });
+    /// ```
+    pub fn observe(mut self, observer: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.root.observers.push(Box::new(observer));
+        self
+    }
+
+    /// Keeps the evidence in a folder, from which [`Report::load`] reads it even if the process is
+    /// killed.
+    ///
+    /// `events.jsonl` and `artifacts/` are written as the run goes, and `report.json` at its end.
+    /// An earlier run's files move to `earlier/N`. A failure to write fails the run, but the lanes
+    /// still finish and clean up.
+    pub fn report_dir(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.root.outputs.folder = Some(absolute(dir.into()));
+        self.root.sweeping.has_folder = true;
+        self
+    }
+
+    /// Keeps only the latest `runs` of the earlier runs in the [`report_dir`](Self::report_dir). By
+    /// default all are kept.
+    ///
+    /// Older ones are removed as this run starts, except any that may be the only record of a
+    /// resource: one that was killed, has a cleanup that did not pass and that no
+    /// [`Sweep`](crate::Sweep) has finished, or cannot be read. The run fails if it has no report
+    /// folder, or if one cannot be removed.
+    ///
+    /// ```
+    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").keep_earlier(10);
+    /// ```
+    pub fn keep_earlier(mut self, runs: usize) -> Self {
+        self.root.outputs.keep_earlier = Some(runs);
+        self
+    }
+
+    /// Writes the report as an HTML page when the run ends: see [`Report::write_html`].
+    ///
+    /// A failure to write fails the run.
+    ///
+    /// ```
+    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").html("target/e2e/report.html");
+    /// ```
+    #[cfg(feature = "html")]
+    pub fn html(mut self, file: impl Into<PathBuf>) -> Self {
+        self.root.outputs.add_file("html", file.into(), |report, file, _| report.write_html(file));
+        self
+    }
+
+    /// Writes the report as JUnit XML when the run ends: see [`Report::write_junit`].
+    ///
+    /// A failure to write fails the run.
+    ///
+    /// ```
+    /// let run = laneway::Run::new("nightly").report_dir("target/e2e").junit("target/e2e/junit.xml");
+    /// ```
+    #[cfg(feature = "junit")]
+    pub fn junit(mut self, file: impl Into<PathBuf>) -> Self {
+        self.root.outputs.add_file("junit", file.into(), Report::write_junit_beside);
+        self
+    }
+
+    /// Shows how the run is going on standard error: lanes by status, the longest-running steps
+    /// with what they wait for, and failures as they happen.
+    ///
+    /// A terminal is redrawn in place, in colour unless `NO_COLOR` is set. Anything else, such as
+    /// a CI log, gets plain, occasional lines.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// let mut plan = laneway::Plan::<&str>::builder("regions");
+    /// plan.step("ping", async |_cx| Ok(()));
+    /// plan.build()?.run(["east", "west"]).progress().await.assert_passed();
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "progress")]
+    pub fn progress(mut self) -> Self {
+        if std::mem::replace(&mut self.root.shows_progress, true) {
+            return self;
+        }
+        let progress = crate::output::progress::ProgressObserver::default();
+        self.observe(move |event| progress.observe(event))
+    }
+
+    /// Tells it which program would sweep its folder, and with which kinds of resource.
+    #[cfg(feature = "harness")]
+    pub(crate) fn swept_by(mut self, program: Option<String>, kinds: Vec<&'static str>) -> Self {
+        (self.root.sweeping.program, self.root.sweeping.kinds) = (program, Some(kinds));
+        self
+    }
+}
+
+/// The files that a run writes.
 #[derive(Default)]
 pub(super) struct Outputs {
-    folder: Option<PathBuf>,
-    keep_earlier: Option<usize>,
+    pub(super) folder: Option<PathBuf>,
+    pub(super) keep_earlier: Option<usize>,
     /// Each with the name of its kind, of which there is one at most.
-    files: Vec<(&'static str, PathBuf, Renderer)>,
+    pub(super) files: Vec<(&'static str, PathBuf, Renderer)>,
 }
 
 impl Outputs {
-    pub(super) fn set_folder(&mut self, folder: PathBuf) {
-        self.folder = Some(absolute(folder));
-    }
-
-    pub(super) fn keep_earlier(&mut self, runs: usize) {
-        self.keep_earlier = Some(runs);
-    }
-
     /// Has `renderer` write `file` when the run ends, in place of any earlier file of that `kind`.
     #[cfg(any(feature = "html", feature = "junit"))]
-    pub(super) fn add_file(&mut self, kind: &'static str, file: PathBuf, renderer: Renderer) {
+    fn add_file(&mut self, kind: &'static str, file: PathBuf, renderer: Renderer) {
         self.files.retain(|(other, ..)| *other != kind);
         self.files.push((kind, absolute(file), renderer));
     }
@@ -43,14 +141,6 @@ impl Outputs {
             (Some(_), None) => Err("keep_earlier is set, but the run has no report_dir".to_owned()),
             _ => Ok(()),
         }
-    }
-
-    /// The first option that was set, if any.
-    pub(super) fn first_option(&self) -> Option<&'static str> {
-        let of_folder = self.folder.as_ref().map(|_| "report_dir");
-        of_folder
-            .or(self.keep_earlier.map(|_| "keep_earlier"))
-            .or(self.files.first().map(|file| file.0))
     }
 
     /// Starts the journal, and clears away what an earlier run wrote. This blocks.

@@ -1,24 +1,141 @@
 //! A run's setup, and the lanes that it is to list.
 
+use std::fmt::Display;
 use std::mem::take;
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
+use smol_str::SmolStr;
 use tokio::sync::oneshot;
 
-use super::lane_list::LaneList;
-use super::targets::Batch;
+use super::Run;
+use super::lanes::{LaneGroup, LaneList, by_display, by_name};
 use crate::cx::{Cx, Work};
 use crate::error::{StepError, StepResult};
 use crate::graph::Graph;
 use crate::guard::{self, lock};
 use crate::lane::{Handover, Lister, Listers, SetupPart};
-use crate::plan::{Compiled, Settings};
+use crate::plan::{Compiled, Plan, Settings};
 use crate::report::{LaneId, LaneReport, RowKind};
 use crate::shape::Outline;
 
 /// The name of a setup's lane.
 const NAME: &str = "setup";
+
+impl Run {
+    /// Runs `plan` once, around all the lanes, to make what they share.
+    ///
+    /// Its steps end before any lane or monitor of the run starts, and if they fail none does. Any
+    /// code in the run can [`get`](Cx::get) its outputs. Its monitors, tasks and processes go on
+    /// until the last lane has cleaned up, and only then do its own cleanups run. At the first
+    /// failure of a lane, its hooks add to that lane's snapshot.
+    ///
+    /// It is a lane named `setup` in [`Report::setups`](crate::Report::setups). Every shard runs it,
+    /// unless the shard is known to have no lane. A run that is given a second setup is refused.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// use laneway::{Plan, ensure};
+    ///
+    /// let mut setup = Plan::<()>::builder("registry");
+    /// let address = setup.step("start", async |cx| {
+    ///     cx.defer("stop", async |_cx| Ok(()));
+    ///     Ok("127.0.0.1:5000")
+    /// }).handle();
+    ///
+    /// let mut push = Plan::<&str>::builder("push");
+    /// push.step("push", async move |cx| Ok(ensure!(cx.get(address)?.ends_with(":5000"))));
+    ///
+    /// push.build()?.run(["amd64", "arm64"]).setup(&setup.build()?).await.assert_passed();
+    /// # Ok(()) }
+    /// ```
+    pub fn setup(mut self, plan: &Plan<()>) -> Self {
+        match self.spec.setup.plan() {
+            Some(first) => {
+                let (first, second) = (&first.outline.plan, &plan.compiled.outline.plan);
+                self.spec.refuse(format!(
+                    "the run has two setups, '{first}' and '{second}': put their steps in one plan"
+                ));
+            }
+            None => self.spec.setup.plan = Some(plan.compiled.clone()),
+        }
+        self
+    }
+
+    /// Adds a lane of `plan` for each target that `targets` lists, once the steps of the
+    /// [setup](Self::setup) have passed.
+    ///
+    /// It gets a context of the setup, and is held to that plan's
+    /// [`step_timeout`](crate::PlanBuilder::step_timeout), or else to the default of an hour. Its error
+    /// fails the setup, with no retry, and an empty list fails the run.
+    /// Shards, filters and reruns then pick from what it lists.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// use laneway::{Plan, Run};
+    ///
+    /// let mut setup = Plan::<()>::builder("hub");
+    /// let versions = setup.step("ask", async |_cx| Ok(vec!["1.33", "1.34"])).handle();
+    /// let mut upgrade = Plan::<&str>::builder("upgrade");
+    /// upgrade.step("upgrade", async |_cx| Ok(()));
+    ///
+    /// let report = Run::new("nightly")
+    ///     .setup(&setup.build()?)
+    ///     .lanes_from(&upgrade.build()?, async move |cx| Ok(cx.get(versions)?.to_vec()))
+    ///     .await;
+    /// assert_eq!(report.lanes().len(), 2);
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn lanes_from<T, I, F, Fut>(self, plan: &Plan<T>, targets: F) -> Self
+    where
+        T: Display + Send + Sync + 'static,
+        I: IntoIterator<Item = T>,
+        F: FnOnce(Cx<()>) -> Fut + Send + 'static,
+        Fut: Future<Output = StepResult<I>> + Send + 'static,
+    {
+        self.add_from(plan, targets, |target| by_display(target))
+    }
+
+    /// Adds a lane of `plan` for each name and target that `targets` lists. See
+    /// [`lanes_from`](Self::lanes_from).
+    #[track_caller]
+    pub fn named_lanes_from<T, N, I, F, Fut>(self, plan: &Plan<T>, targets: F) -> Self
+    where
+        T: Send + Sync + 'static,
+        N: Into<String>,
+        I: IntoIterator<Item = (N, T)>,
+        F: FnOnce(Cx<()>) -> Fut + Send + 'static,
+        Fut: Future<Output = StepResult<I>> + Send + 'static,
+    {
+        self.add_from(plan, targets, |item| by_name(item))
+    }
+
+    #[track_caller]
+    fn add_from<T: Send + Sync + 'static, I: IntoIterator, Fut>(
+        mut self,
+        plan: &Plan<T>,
+        items: impl FnOnce(Cx<()>) -> Fut + Send + 'static,
+        split: impl FnMut(I::Item) -> StepResult<(SmolStr, T)> + Send + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = StepResult<I>> + Send + 'static,
+    {
+        let listed = plan.clone();
+        self.spec.setup.add_lister(plan.name(), self.spec.lanes.groups().len(), async move |cx| {
+            let mut lanes = LaneList::default();
+            let items = items(cx).await?;
+            lanes.add(&listed, items, split).map(|()| lanes)
+        });
+        self
+    }
+
+    /// Whether its setup is to list some of its lanes.
+    #[cfg(feature = "harness")]
+    pub(crate) fn lists_lanes(&self) -> bool {
+        self.spec.setup.is_yet_to_list()
+    }
+}
 
 #[derive(Default)]
 pub(super) struct RunSetup {
@@ -30,22 +147,34 @@ pub(super) struct RunSetup {
 #[derive(Default)]
 struct Listing {
     listers: Listers,
-    /// In the order asked for, each with how many batches of lanes were given before it.
+    /// In the order asked for, each with how many groups of lanes were given before it.
     lists: Arc<Mutex<Vec<(usize, LaneList)>>>,
 }
 
 impl RunSetup {
-    pub(super) fn set_plan(&mut self, plan: Arc<Compiled>) {
-        self.plan = Some(plan);
-    }
-
     pub(super) fn plan(&self) -> Option<&Compiled> {
         self.plan.as_deref()
     }
 
-    /// Has the setup call `list`, for lanes of `plan` that come after `position` batches.
+    /// The id of its lane, if it was given a plan.
+    pub(super) fn id(&self) -> Option<LaneId> {
+        self.plan().map(id_of)
+    }
+
+    pub(super) fn check(&self) -> Result<(), String> {
+        let Some(setup) = self.plan() else { return Ok(()) };
+        match setup.steps.iter().position(|def| !def.known_failures().is_empty()) {
+            Some(step) => Err(format!(
+                "step '{}' of the setup has a known failure, which would skip every lane in silence",
+                setup.outline.steps[step]
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// Has the setup call `list`, for lanes of `plan` that come after `position` groups.
     #[track_caller]
-    pub(super) fn add_lister<Fut: Future<Output = StepResult<LaneList>> + Send + 'static>(
+    fn add_lister<Fut: Future<Output = StepResult<LaneList>> + Send + 'static>(
         &mut self,
         plan: &str,
         position: usize,
@@ -71,18 +200,18 @@ impl RunSetup {
 
     /// Its row in the report of the run named `run`, and what runs there, if it has one. A run that
     /// only lists its lanes gets a setup with no steps.
-    pub(super) fn row(&self, run: &Arc<str>) -> Option<(LaneReport, Batch)> {
+    pub(super) fn row(&self, run: &Arc<str>) -> Option<(LaneReport, LaneGroup)> {
         let bare = || {
             let outline = Outline::new(run.clone(), [].into(), Graph::default()).ok()?;
             Some(Arc::new(Compiled { outline, steps: Vec::new(), settings: Settings::default() }))
         };
         let plan = self.plan.clone().or_else(|| self.listing.as_ref().and_then(|_| bare()))?;
         let report = LaneReport::not_run(id_of(&plan), RowKind::Setup);
-        Some((report, Batch { plan, targets: Box::new(vec![()].into_iter()) }))
+        Some((report, LaneGroup::single(plan)))
     }
 
-    /// What its lane needs, and where that hands itself to the run.
-    pub(super) fn part(&self) -> (Box<SetupPart>, oneshot::Receiver<Handover>) {
+    /// What makes a lane this setup, and where that lane says that its steps have passed.
+    pub(super) fn for_lane(&self) -> (Box<SetupPart>, oneshot::Receiver<Handover>) {
         let (handover, handed) = oneshot::channel();
         let listers = self.listing.as_ref().map(|listing| listing.listers.clone());
         (SetupPart::new(listers.unwrap_or_default(), handover), handed)
@@ -98,6 +227,6 @@ impl RunSetup {
     }
 }
 
-pub(super) fn id_of(setup: &Compiled) -> LaneId {
+fn id_of(setup: &Compiled) -> LaneId {
     LaneId { outline: setup.outline.clone(), name: NAME.into() }
 }

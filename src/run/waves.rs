@@ -1,5 +1,6 @@
 //! Cutting a run's lanes into waves.
 
+use super::Run;
 use crate::report::{LaneReport, WaveNumber};
 use crate::text::Number;
 
@@ -15,11 +16,32 @@ pub enum Wave {
     Percent(u8),
 }
 
+impl Run {
+    /// Runs the selected lanes in waves of these sizes, in order. What is left is one last wave.
+    ///
+    /// A wave starts when the one before has cleaned up. After a wave with a failed lane, the rest
+    /// are [`NotRun`](crate::Status::NotRun). A barrier spans one wave. A size of zero or over 100%
+    /// fails the run, and so do more than 65,535 waves.
+    ///
+    /// ```
+    /// use laneway::{Run, Wave};
+    ///
+    /// // One canary, then a quarter, then the rest.
+    /// let run = Run::new("rollout").waves([Wave::Lanes(1), Wave::Percent(25)]);
+    /// // Ten at a time.
+    /// let run = Run::new("rollout").waves(std::iter::repeat(Wave::Lanes(10)));
+    /// ```
+    pub fn waves(mut self, sizes: impl IntoIterator<Item = Wave>) -> Self {
+        self.spec.options.waves = Some(Waves::new(sizes));
+        self
+    }
+}
+
 pub(super) struct Waves(Vec<Wave>);
 
 impl Waves {
     /// `sizes` may be endless.
-    pub(super) fn new(sizes: impl IntoIterator<Item = Wave>) -> Self {
+    fn new(sizes: impl IntoIterator<Item = Wave>) -> Self {
         Self(sizes.into_iter().take(MAX_WAVES).collect())
     }
 
@@ -55,9 +77,5 @@ impl Waves {
 
 /// The lanes of each wave. Without waves, that is all of them.
 pub(super) fn each_wave(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport]> {
-    let mut left = lanes;
-    std::iter::from_fn(move || {
-        let wave = left.first()?.wave;
-        left.split_off(..left.partition_point(|lane| lane.wave == wave))
-    })
+    lanes.chunk_by(|one, next| one.wave == next.wave)
 }

@@ -26,7 +26,7 @@ pub(crate) use locks::{Access, Claim, Holder, Lock, Permit};
 pub(crate) use peers::{LockName, LockShare, PeerAnswer, PeerGuard};
 pub(crate) use peers::{PeerPlan, Peers};
 pub(crate) use rows::{NewRows, Row};
-pub(crate) use rules::Rules;
 pub use rules::Stop;
+pub(crate) use rules::{OwnRules, Rules};
 pub(crate) use signals::{Signals, StopLevel};
 pub(crate) use state::{AfterSnapshot, RunConfig, RunState};

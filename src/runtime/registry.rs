@@ -24,8 +24,8 @@ struct RegisteredRows {
     known_plans: HashSet<PlanGraph>,
     /// The same, in order.
     plans: Vec<PlanGraph>,
-    /// Consecutive child lanes, with the number of the first.
-    children: Vec<(u32, Vec<LaneReport>)>,
+    /// By their parent, lists of consecutive child lanes, each with the number of its first.
+    children: HashMap<LaneId, Vec<(u32, Vec<LaneReport>)>>,
 }
 
 impl Registry {
@@ -68,15 +68,35 @@ impl Registry {
 
     /// Keeps the reports of child lanes that have ended, of which the first has that number.
     pub(crate) fn keep_children(&self, first_row: u32, children: Vec<LaneReport>) {
-        lock(&self.0).children.push((first_row, children));
+        if let Some(parent) = children.first().and_then(LaneReport::parent).cloned() {
+            lock(&self.0).children.entry(parent).or_default().push((first_row, children));
+        }
+    }
+
+    /// Whether a lane that has ended has tested something, by itself or through its descendants.
+    /// As in the run's report, those of an attempt that was retried do not count.
+    #[cfg(any(test, feature = "temporal"))]
+    pub(crate) fn has_tested(&self, lane: &LaneReport) -> bool {
+        let all = lock(&self.0);
+        let (mut family, mut pending) = (Vec::new(), vec![lane]);
+        while let Some(lane) = pending.pop() {
+            let children = all.children.get(&lane.id).into_iter().flatten().flat_map(|it| &it.1);
+            let counts = |child: &&LaneReport| {
+                child.parent.as_ref().is_some_and(|it| !lane.was_retried(&it.by))
+            };
+            pending.extend(children.filter(counts));
+            family.push(lane.clone());
+        }
+        crate::report::has_tested(&family)
     }
 
     /// Moves the child lanes and the added plans into the run's report.
     pub(crate) fn finish(&self, report: &mut Report) {
-        let RegisteredRows { plans, mut children, .. } = std::mem::take(&mut *lock(&self.0));
+        let RegisteredRows { plans, children, .. } = std::mem::take(&mut *lock(&self.0));
         if !plans.is_empty() {
             report.header.plans.add(plans.iter().map(|plan| &plan.0));
         }
+        let mut children: Vec<_> = children.into_values().flatten().collect();
         children.sort_unstable_by_key(|(first_row, _)| *first_row);
         report.place_children(children.into_iter().map(|(_, lanes)| lanes).collect());
     }
@@ -110,4 +130,39 @@ impl RegisteredRows {
 
 fn steps_of(rows: &[LaneReport]) -> usize {
     rows.iter().map(|row| row.id.outline.steps.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::Graph;
+    use crate::report::{Actor, Failure, Parent, RowKind, Status};
+    use crate::shape::Outline;
+
+    fn skipped(name: &str, parent: Option<(&LaneReport, u32)>) -> LaneReport {
+        let outline = Outline::new("plan".into(), [].into(), Graph::default()).unwrap();
+        let parent = parent.map(|(parent, lane_attempt)| {
+            let by = Actor { lane_attempt, ..Failure::sample().by().clone() };
+            Arc::new(Parent { lane: parent.id.clone(), by })
+        });
+        let lane = LaneReport::not_run(LaneId { outline, name: name.into() }, RowKind::Lane);
+        LaneReport { status: Status::Skipped, attempts: 2, parent, ..lane }
+    }
+
+    #[test]
+    fn a_descendants_known_failure_is_a_test_unless_its_attempt_was_retried() {
+        for (lane_attempt, counts) in [(1, false), (2, true)] {
+            let (lane, other) = (skipped("lane", None), skipped("other", None));
+            let child = skipped("child", Some((&lane, lane_attempt)));
+            let mut grandchild = skipped("grandchild", Some((&child, 2)));
+            let failure = grandchild.detail_mut().failures.push_mut(Failure::sample());
+            failure.facts_mut().known = Some("a known bug".into());
+
+            let registry = Registry::default();
+            registry.keep_children(2, vec![child]);
+            assert!(!registry.has_tested(&lane));
+            registry.keep_children(3, vec![grandchild]);
+            assert_eq!((registry.has_tested(&lane), registry.has_tested(&other)), (counts, false));
+        }
+    }
 }

@@ -13,7 +13,15 @@ pub enum Stop {
     Cancel,
 }
 
-/// The options of a run that its lanes act on.
+/// The rules that each run sets for itself, even one of child lanes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct OwnRules {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) max_failures: Option<(usize, Stop)>,
+    pub(crate) snapshot_on_cancel: bool,
+}
+
+/// The options that a run's lanes act on: its [`OwnRules`], and those of the outermost run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rules {
     pub(crate) timeout: Option<Duration>,
@@ -33,13 +41,10 @@ impl Rules {
         !self.rehearsed.is_empty()
     }
 
-    /// The rules for child lanes that were given these, inside a run that has `outer`.
-    pub(super) fn within(self, outer: &Self) -> Self {
-        Self {
-            timeout: self.timeout,
-            max_failures: self.max_failures,
-            snapshot_on_cancel: self.snapshot_on_cancel || outer.snapshot_on_cancel,
-            ..outer.clone()
-        }
+    /// The rules for a run of child lanes inside this one.
+    pub(super) fn for_children(&self, own: OwnRules) -> Self {
+        let OwnRules { timeout, max_failures, snapshot_on_cancel } = own;
+        let snapshot_on_cancel = snapshot_on_cancel || self.snapshot_on_cancel;
+        Self { timeout, max_failures, snapshot_on_cancel, ..self.clone() }
     }
 }

@@ -16,7 +16,7 @@ use super::freeze::Freeze;
 use super::locks::KeyTable;
 use super::peers::{PeerGuard, Peers};
 use super::registry::Registry;
-use super::rules::{Rules, Stop};
+use super::rules::{OwnRules, Rules, Stop};
 use super::signals::StopLevel;
 use super::warnings::{Warning, Warnings};
 use crate::error::StepError;
@@ -113,7 +113,7 @@ impl RunState {
         parent: Parent,
         name: Arc<str>,
         seed: Option<u64>,
-        rules: Rules,
+        rules: OwnRules,
     ) -> Arc<Self> {
         let root = self.config.nesting.as_ref().map_or(self, |nesting| &nesting.root);
         let (parent, depth, start) = (Arc::new(parent), self.depth() + 1, OnceLock::new());
@@ -122,7 +122,7 @@ impl RunState {
             seed: seed.unwrap_or(self.seed()),
             clock: self.clock(),
             limits: self.limits().clone(),
-            rules: rules.within(self.rules()),
+            rules: self.rules().for_children(rules),
             sinks: self.config.sinks.clone(),
             secrets: self.config.secrets.clone(),
             is_watched: false,

@@ -7,8 +7,9 @@ use super::order::{SweptLane, lanes};
 use super::removal::Kinds;
 use super::survey::Survey;
 use crate::cx::{Cx, Resource};
+use crate::error::StepError;
 use crate::plan::Plan;
-use crate::run::{Run, refusal};
+use crate::run::Run;
 
 /// Removes what killed, aborted and kept runs have left, and what their cleanups failed to remove.
 ///
@@ -83,7 +84,7 @@ impl Sweep {
     fn into_run(self) -> Run {
         let run = Run::new("sweep").allow_empty();
         if let Some(problem) = self.kinds.clash() {
-            return run.refused(refusal(problem));
+            return run.refused(StepError::without_line(problem));
         }
         let Survey { runs, errors, warnings } = Survey::of(&self.folder);
         let kinds = Arc::new(self.kinds);

@@ -8,9 +8,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use crate::cx::{Cx, Resource};
-use crate::error::StepResult;
+use crate::error::{StepError, StepResult};
 use crate::journal::{LedgerClaim, Registration};
-use crate::run::refusal;
 
 /// The types of resource that a sweep can remove.
 #[derive(Clone, Default)]
@@ -76,11 +75,14 @@ impl Removal {
         let unknown = format!(
             "the sweep was not given the kind '{name}': name it in `Sweep::kind` or `Test::sweeps`"
         );
-        let kind = kind.ok_or_else(|| refusal(unknown))?;
+        let kind = kind.ok_or_else(|| StepError::without_line(unknown))?;
         let _alone = self.alone.lock().await;
-        let unreadable = |error| refusal(format!("this is no description of a '{name}': {error}"));
+        let unreadable = |error| {
+            StepError::without_line(format!("this is no description of a '{name}': {error}"))
+        };
         (kind.remove)(description, cx).map_err(unreadable)?.await?;
-        let unrecorded = |error| refusal(format!("it is removed, but not recorded so: {error}"));
+        let unrecorded =
+            |error| StepError::without_line(format!("it is removed, but not recorded so: {error}"));
         self.ledger.mark_removed(self.id).map_err(unrecorded)
     }
 }

@@ -17,7 +17,6 @@ use crate::journal::find::run_folders;
 use crate::journal::folder::{EARLIER, is_live};
 use crate::journal::{LedgerClaim, LedgerContents, Registration};
 use crate::report::{CleanupStatus, Report};
-use crate::run::refusal;
 use crate::text::{Count, Plain};
 
 /// How long a lock may outlast a killed run, in a child that the run was just starting.
@@ -142,7 +141,7 @@ impl Survey {
     }
 
     fn fail(&mut self, problem: &dyn ToString) {
-        self.errors.push(refusal(problem.to_string()));
+        self.errors.push(StepError::without_line(problem.to_string()));
     }
 }
 

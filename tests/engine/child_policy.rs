@@ -55,8 +55,13 @@ fn they_can_have_a_setup_listed_lanes_and_monitors() {
 #[test]
 fn an_option_that_cannot_take_effect_is_named() {
     type Set = fn(Run) -> Run;
-    let options: [(Set, &str); 8] = [
+    let options: [(Set, &str); 13] = [
         (|run| run.report_dir("unused"), "report_dir"),
+        (|run| run.keep_earlier(1), "keep_earlier"),
+        (Run::split_by_count, "a split"),
+        (|run| run.max_snapshots(1), "max_snapshots"),
+        (Run::without_panic_hook, "without_panic_hook"),
+        (Run::fail_on_warnings, "fail_on_warnings"),
         (|run| run.observe(|_| {}), "observe"),
         (|run| run.shard(1, 2), "shard"),
         (|run| run.filter(|_| true), "filter"),

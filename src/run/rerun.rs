@@ -3,12 +3,46 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::monitor::RunMonitor;
-use super::strictness::Strictness;
-use crate::report::{ChildPlans, Selection, Unanswered};
-use crate::report::{LaneId, LaneReport, Report, Status, Verdict, families};
+use super::{Run, RunSpec};
+use crate::report::{
+    ChildPlans, LaneId, LaneReport, Report, Selection, Status, Unanswered, Verdict, families,
+};
 use crate::shape::Outline;
 use crate::text::Plain;
+
+impl Run {
+    /// Leaves out the lanes that `earlier` shows as passed or flaky. Skipped ones run again.
+    /// [`Report::with_rerun`] joins the two reports.
+    ///
+    /// The rerun passes only if the joined report would. So it fails if a step that had failed is
+    /// skipped, or a lane that had not passed is not listed or is filtered out.
+    ///
+    /// A pass that proves too little does not count, and [`Report::rerun_reason`] then says why:
+    ///
+    /// - Every lane runs if `earlier` is of another run, was killed, lacks a monitor or the setup that
+    ///   this run has, or had a failure outside its lanes, such as a monitor's, the setup's or that of
+    ///   [`fail_on_flaky`](Self::fail_on_flaky). The run's timeout is no such failure. So it
+    ///   does if `earlier` had warnings and this run fails on those.
+    /// - A lane runs if the names or the order of its plan's steps have changed, or if it was
+    ///   flaky and this run fails on that. A change to a step's code cannot be seen.
+    pub fn rerun(mut self, earlier: &Report) -> Self {
+        self.root.selector.earlier = Some(Earlier::new(earlier));
+        self
+    }
+
+    /// `None` unless this is a rerun.
+    #[cfg(feature = "harness")]
+    pub(crate) fn proven(&self) -> Option<Proven> {
+        Some(self.root.selector.earlier.as_ref()?.proven(&self.spec, self.rerun_terms()))
+    }
+
+    pub(super) fn rerun_terms(&self) -> RerunTerms {
+        RerunTerms {
+            is_rehearsal: !self.root.rehearsed.is_empty(),
+            fail_on_warnings: self.root.fail_on_warnings,
+        }
+    }
+}
 
 /// What a rerun keeps of the earlier report.
 pub(super) struct Earlier {
@@ -46,19 +80,15 @@ pub(crate) struct Proven {
     pub(crate) doubt: Option<String>,
 }
 
-/// The run that would leave lanes out.
-#[derive(Clone, Copy)]
-pub(super) struct RerunContext<'a> {
-    pub(super) name: &'a str,
-    pub(super) lanes: &'a [LaneReport],
-    pub(super) monitors: &'a [RunMonitor],
-    pub(super) setup: Option<&'a Outline>,
-    pub(super) strictness: Strictness,
-    pub(super) is_rehearsal: bool,
+/// The options of the outermost run that decide whether an earlier pass counts.
+#[derive(Clone, Copy, Default)]
+pub(super) struct RerunTerms {
+    is_rehearsal: bool,
+    fail_on_warnings: bool,
 }
 
 impl Earlier {
-    pub(super) fn new(earlier: &Report) -> Self {
+    fn new(earlier: &Report) -> Self {
         let unanswered = earlier.open_failures();
         let is_open: HashSet<_> = unanswered.iter().map(|it| (&*it.plan, &*it.lane)).collect();
         let describe = |family: &[LaneReport]| {
@@ -90,8 +120,8 @@ impl Earlier {
         }
     }
 
-    pub(super) fn proven(&self, run: RerunContext<'_>) -> Proven {
-        if let Some(doubt) = self.doubt_of_all(run) {
+    fn proven(&self, run: &RunSpec, terms: RerunTerms) -> Proven {
+        if let Some(doubt) = self.doubt_of_all(run, terms) {
             return Proven { lanes: vec![false; run.lanes.len()], doubt: Some(doubt) };
         }
         let mut doubt = None;
@@ -107,33 +137,34 @@ impl Earlier {
                 let plan = Plain(then.plan());
                 doubt.get_or_insert_with(|| format!("the steps of plan '{plan}' have changed"));
                 false
-            } else if run.strictness.flaky && *status == Status::Flaky {
+            } else if run.options.fail_on_flaky && *status == Status::Flaky {
                 doubt.get_or_insert_with(|| "fail_on_flaky is set, and they were flaky".to_owned());
                 false
             } else {
                 true
             }
         };
-        Proven { lanes: run.lanes.iter().map(is_proven).collect(), doubt }
+        Proven { lanes: run.lanes.reports().iter().map(is_proven).collect(), doubt }
     }
 
     /// Leaves out the lanes that need not run again, and has `selection` take over what is still
     /// open. Gives the child plans that passed under those lanes.
     pub(super) fn apply(
         self,
-        run: RerunContext<'_>,
+        run: &RunSpec,
+        terms: RerunTerms,
         picks: &mut [Pick],
         selection: &mut Selection,
     ) -> ChildPlans {
-        let Proven { lanes: proven, doubt } = self.proven(run);
-        let is_in_doubt = self.doubt_of_all(run).is_some();
+        let Proven { lanes: proven, doubt } = self.proven(run, terms);
+        let is_in_doubt = self.doubt_of_all(run, terms).is_some();
         selection.rerun_reason = doubt;
-        if !self.is_of_same_run(run) {
+        if !self.is_of_same_run(run, terms) {
             return ChildPlans::default();
         }
         let mut relied_on = Vec::new();
         let mut fates = HashMap::new();
-        for ((lane, pick), is_proven) in run.lanes.iter().zip(picks).zip(proven) {
+        for ((lane, pick), is_proven) in run.lanes.reports().iter().zip(picks).zip(proven) {
             if is_proven {
                 selection.has_earlier_pass = true;
                 relied_on.extend(&self.lanes[&lane.id].children);
@@ -165,21 +196,23 @@ impl Earlier {
         ChildPlans::of(relied_on)
     }
 
-    fn is_of_same_run(&self, run: RerunContext<'_>) -> bool {
-        *self.name == *run.name && !self.is_rehearsal && !run.is_rehearsal
+    fn is_of_same_run(&self, run: &RunSpec, terms: RerunTerms) -> bool {
+        *self.name == *run.name && !self.is_rehearsal && !terms.is_rehearsal
     }
 
-    fn doubt_of_all(&self, run: RerunContext<'_>) -> Option<String> {
+    /// Why no earlier pass counts, if so.
+    fn doubt_of_all(&self, run: &RunSpec, terms: RerunTerms) -> Option<String> {
         if *self.name != *run.name {
             return Some(format!("the earlier report is of another run, '{}'", Plain(&self.name)));
         }
-        if self.is_rehearsal || run.is_rehearsal {
+        if self.is_rehearsal || terms.is_rehearsal {
             return Some("one of the two runs is a rehearsal".to_owned());
         }
-        if run.strictness.warnings && self.had_warnings {
+        if terms.fail_on_warnings && self.had_warnings {
             return Some("fail_on_warnings is set, and the earlier run had warnings".to_owned());
         }
-        if run.setup.is_some_and(|now| self.setups.iter().all(|then| then.names() != now.names())) {
+        let setup = run.setup.plan().map(|plan| &plan.outline);
+        if setup.is_some_and(|now| self.setups.iter().all(|then| then.names() != now.names())) {
             return Some("the earlier run had no setup with these steps".to_owned());
         }
         self.trouble.clone().or_else(|| {

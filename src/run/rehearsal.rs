@@ -1,9 +1,9 @@
 //! Trying a plan's hooks and cleanups before a real failure does.
 
+use super::Run;
 use crate::cx::Cx;
 use crate::error::StepResult;
 use crate::plan::Plan;
-use crate::run::builder::Run;
 
 impl<T: Send + Sync + 'static> Plan<T> {
     /// A run that fails at each step in turn, to test the hooks and cleanups that a failure there
@@ -33,7 +33,7 @@ impl<T: Send + Sync + 'static> Plan<T> {
         let steps = self.compiled.outline.steps.iter();
         let mut run =
             Run::new(self.name()).named_lanes(self, steps.map(|step| (&**step, target(step))));
-        run.rules.rehearsed.push(self.compiled.outline.clone());
+        run.root.rehearsed.push(self.compiled.outline.clone());
         run
     }
 }
@@ -67,7 +67,7 @@ impl Run {
         Fut: Future<Output = StepResult<T>> + Send + 'static,
     {
         let outline = plan.compiled.outline.clone();
-        self.rules.rehearsed.push(outline.clone());
+        self.root.rehearsed.push(outline.clone());
         self.named_lanes_from(plan, async move |cx| {
             let mut lanes = Vec::new();
             for step in &outline.steps {

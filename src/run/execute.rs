@@ -1,92 +1,69 @@
 //! Carrying out a run, whether it is the outermost or one of child lanes: its setup, then its
 //! monitors and its lanes wave by wave, then the end of the monitors and of the setup.
 
-#[cfg(feature = "temporal")]
-mod distributed;
-
 use std::future::poll_fn;
 use std::mem::take;
 use std::ops::Range;
 
 use tokio::task::unconstrained;
 
-use super::admission::{Admission, Surroundings};
-use super::builder::Run;
-use super::checks::{check_for_secrets, check_options, select_and_check};
-use super::pace::Pace;
-use super::refusal::refusal;
-use super::register::{self, PlannedRows};
-use super::targets::Batch;
+use super::admission::{Admission, BATCH, Pace, Surroundings};
+use super::prepare::{FirstRows, PlannedRows, add_rows, plan_lanes, row_lists, skip_rows};
+use super::select::Picker;
+use super::signals::StopSignals;
 use super::waves::each_wave;
+use super::{RunSpec, secrets};
+use crate::error::StepError;
 use crate::guard;
 use crate::lane::Handover;
-use crate::report::{EventKind, LaneReport, Report, RowKind, StopCause};
+use crate::report::{ChildPlans, EventKind, LaneReport, Report, RowKind, StopCause};
 use crate::runtime::StopLevel;
 
-/// How many lanes are started, or reports gathered, between two looks at the signals.
-const BATCH: usize = 256;
-
-/// Checks the run and puts its rows in `report`, but for lanes that its setup has yet to list.
-pub(super) fn plan_rows(run: &mut Run, report: &mut Report) -> PlannedRows {
-    check_options(run);
-    let lanes = if run.setup.is_yet_to_list() {
-        report.header.selection = run.selector.describe(&[]);
-        Vec::new()
-    } else {
-        select_lanes(run, report)
-    };
-    let name = &report.header.name;
-    let (monitors, setups): (Vec<_>, Vec<_>);
-    (report.monitors, monitors) = run.monitors.iter().map(|monitor| monitor.row(name)).unzip();
-    (report.setups, setups) = run.setup.row(name).into_iter().unzip();
-    report.header.plans.add(setups.iter().chain(&lanes).map(|batch| &batch.plan.outline));
-    PlannedRows { monitors, setups, lanes }
-}
-
-fn select_lanes(run: &mut Run, report: &mut Report) -> Vec<Batch> {
-    report.header.selection = select_and_check(run);
-    let batches;
-    (report.lanes, batches) = take(&mut run.lanes).into_parts();
-    batches
-}
-
 pub(super) struct Execution {
-    run: Run,
-    report: Report,
-    around: Surroundings,
-    monitors: Admission,
+    pub(super) run: RunSpec,
+    pub(super) report: Report,
+    pub(super) around: Surroundings,
+    pub(super) signals: StopSignals,
+    pub(super) monitors: Admission,
     setups: Admission,
-    lanes: Admission,
+    pub(super) lanes: Admission,
+    picker: Picker,
     pace: Pace,
-    ended: Vec<u32>,
+    /// The numbers of the rows that have ended, and whose reports are yet to be taken.
+    pub(super) ended: Vec<u32>,
 }
 
 /// A run of which nothing is alive any more.
 pub(super) struct Ended {
-    /// What is left of its description. Its refusals are the failures that it has of its own.
-    pub(super) run: Run,
     pub(super) report: Report,
-    /// The numbers of the first of its monitors, setups and lanes.
-    pub(super) first_rows: [u32; 3],
+    pub(super) first_rows: FirstRows,
+    /// The run's own, which the report does not have yet. Its refusals come first.
+    pub(super) failures: Vec<StepError>,
+    /// Those that have yet to come.
+    pub(super) signals: StopSignals,
+    /// In a rerun, the child plans that passed under the lanes which it left out.
+    pub(super) relied_on: ChildPlans,
+    pub(super) fail_on_flaky: bool,
 }
 
 impl Execution {
-    /// `first_rows` number the monitors, setups and lanes that [`plan_rows`] put in `report`.
+    /// `rows` and their numbers are those that `plan_rows` put in `report`.
     pub(super) fn new(
-        run: Run,
+        mut run: RunSpec,
+        picker: Picker,
         report: Report,
         around: Surroundings,
         rows: PlannedRows,
-        first_rows: [u32; 3],
+        [first_monitor, first_setup, first_lane]: FirstRows,
     ) -> Self {
-        let admission = |kind, at: usize, batches| {
-            Admission::new(around.clone(), kind, first_rows[at], batches)
-        };
+        let admission = |kind, first, groups| Admission::new(around.clone(), kind, first, groups);
         Self {
-            monitors: admission(RowKind::Monitor, 0, rows.monitors),
-            setups: admission(RowKind::Setup, 1, rows.setups),
-            lanes: admission(RowKind::Lane, 2, rows.lanes),
+            monitors: admission(RowKind::Monitor, first_monitor, rows.monitors),
+            setups: admission(RowKind::Setup, first_setup, rows.setups),
+            lanes: admission(RowKind::Lane, first_lane, rows.lanes),
+            signals: take(&mut run.options.signals),
             run,
+            picker,
             report,
             around,
             pace: Pace::default(),
@@ -98,20 +75,14 @@ impl Execution {
         if self.is_refused() {
             return self.close();
         }
-        self.run.signals.during(&self.around.run, async {}).await;
-        if self.around.run.control().signals().cancelled() {
+        if self.is_cancelled_already().await {
             return self.close();
         }
         if self.report.setups.is_empty() {
             self.run_lanes().await;
         } else if self.report.lanes.is_empty() && !self.run.setup.is_yet_to_list() {
             let reason = "the run has no lane to run";
-            register::skip(
-                &self.around.run,
-                &mut self.report.setups,
-                self.setups.first_row(),
-                reason,
-            );
+            skip_rows(&self.around.run, &mut self.report.setups, self.setups.first_row(), reason);
             self.skip_the_rest(reason);
         } else if let Some(reason) = self.run_within_setup(Self::run_lanes).await {
             self.skip_the_rest(&reason);
@@ -120,7 +91,7 @@ impl Execution {
     }
 
     /// Stops the run if something is wrong with it, and says whether so.
-    fn is_refused(&self) -> bool {
+    pub(super) fn is_refused(&self) -> bool {
         let is_refused = !self.run.refusals.is_empty();
         if is_refused {
             self.around.run.stop(StopLevel::Drain, StopCause::Refused);
@@ -128,15 +99,24 @@ impl Execution {
         is_refused
     }
 
-    /// Runs the setup, and `guests` between its steps and its cleanups. Gives the reason if it skips.
-    async fn run_within_setup(&mut self, guests: impl AsyncFnOnce(&mut Self)) -> Option<String> {
-        let (part, handed) = self.run.setup.part();
-        self.setups.admit(&self.report.setups, Some(part));
+    /// Heeds the signals that came before the start, and says whether one did.
+    pub(super) async fn is_cancelled_already(&mut self) -> bool {
+        self.signals.during(&self.around.run, async {}).await;
+        self.around.run.control().signals().cancelled()
+    }
+
+    /// Runs the setup, and `inner` between its steps and its cleanups. Gives the reason if it skips.
+    pub(super) async fn run_within_setup(
+        &mut self,
+        inner: impl AsyncFnOnce(&mut Self),
+    ) -> Option<String> {
+        let (as_setup, handed) = self.run.setup.for_lane();
+        self.setups.admit(&self.report.setups, Some(as_setup));
         self.setups.spawn();
-        let handover = self.run.signals.during(&self.around.run, handed).await.ok();
+        let handover = self.signals.during(&self.around.run, handed).await.ok();
         let was_ready = handover.is_some();
         if let Some(handover) = handover {
-            self.run_as_guests(handover, guests).await;
+            self.run_after_setup_steps(handover, inner).await;
         }
         while self.setups.running() > 0 {
             self.gather(1, false).await;
@@ -146,9 +126,8 @@ impl Execution {
             _ if was_ready => {}
             Some(reason) => {
                 // The setup listed nothing, which is no reason for a refusal. The verdict still needs a pass.
-                let allow_empty = self.report.header.selection.allow_empty;
-                self.run.selector.allow_empty();
-                self.add_listed_lanes(allow_empty);
+                self.run.options.allow_empty = true;
+                self.add_listed_lanes();
                 return Some(reason);
             }
             None if setup.failure().is_some() => {
@@ -159,13 +138,15 @@ impl Execution {
         None
     }
 
-    /// The setup goes on to its cleanups when this returns.
-    async fn run_as_guests(
+    /// Runs `inner` once the setup's steps have passed. The setup goes on to its cleanups when this
+    /// returns.
+    async fn run_after_setup_steps(
         &mut self,
         (setup, _release): Handover,
-        guests: impl AsyncFnOnce(&mut Self),
+        inner: impl AsyncFnOnce(&mut Self),
     ) {
-        self.add_listed_lanes(self.report.header.selection.allow_empty);
+        self.add_listed_lanes();
+        // The lanes that would read an output of the setup may run elsewhere, or not at all.
         if self.report.lanes.len() < self.report.lanes_offered()
             || self.around.run.peers().is_some()
         {
@@ -174,7 +155,7 @@ impl Execution {
         self.monitors.set_host(Some(setup.clone()));
         self.lanes.set_host(Some(setup.clone()));
         if !self.is_refused() {
-            guests(self).await;
+            inner(self).await;
         }
         if self.report.lanes.iter().all(|lane| lane.attempts == 0)
             || self.around.run.control().stop_cause().is_some()
@@ -183,29 +164,34 @@ impl Execution {
         }
     }
 
-    fn add_listed_lanes(&mut self, allow_empty: bool) {
-        let Self { run, report, around, .. } = self;
+    /// Selects and numbers the lanes of a run whose setup has listed some.
+    fn add_listed_lanes(&mut self) {
+        let Self { run, picker, report, around, .. } = self;
         if !run.setup.is_yet_to_list() {
             return;
         }
         let panics = run.setup.finish_listing(&mut run.lanes);
         run.refusals.extend(panics);
-        check_for_secrets(run, around.run.secrets());
-        let batches = select_lanes(run, report);
+        secrets::check_names(run, &mut picker.selector, around.run.secrets());
+        // The report has the user's choice, which a skipped setup overrides for the checks alone.
+        let allow_empty = report.header.selection.allow_empty;
+        let groups = plan_lanes(run, picker, report);
         report.header.selection.allow_empty = allow_empty;
-        register::selection(&around.run, &report.header.selection);
-        let first_row = register::add(&around.run, &mut report.lanes).unwrap_or_else(|problem| {
-            run.refusals.push(refusal(problem));
+        if let (None, Some(journal)) = (around.run.parent(), &around.run.sinks().journal) {
+            journal.select(around.run.now(), report.header.selection.clone());
+        }
+        let first_row = add_rows(&around.run, &mut report.lanes).unwrap_or_else(|problem| {
+            run.refuse(problem);
             report.lanes.clear();
             0
         });
-        self.lanes = Admission::new(around.clone(), RowKind::Lane, first_row, batches);
+        self.lanes = Admission::new(around.clone(), RowKind::Lane, first_row, groups);
     }
 
     fn skip_the_rest(&mut self, reason: &str) {
         let Self { report, around, monitors, lanes, .. } = self;
-        register::skip(&around.run, &mut report.monitors, monitors.first_row(), reason);
-        register::skip(&around.run, &mut report.lanes, lanes.first_row(), reason);
+        skip_rows(&around.run, &mut report.monitors, monitors.first_row(), reason);
+        skip_rows(&around.run, &mut report.lanes, lanes.first_row(), reason);
     }
 
     /// Runs the monitors and the waves of lanes, until none is running.
@@ -217,7 +203,7 @@ impl Execution {
             if wave > 1 && !self.may_go_on() {
                 break;
             }
-            if self.run.waves.is_some() && state.parent().is_none() {
+            if self.run.options.waves.is_some() && state.parent().is_none() {
                 state
                     .sinks()
                     .announce(state.now(), EventKind::WaveStarted { wave, of: waves.len(), lanes });
@@ -233,17 +219,16 @@ impl Execution {
         self.end_monitors().await;
     }
 
-    fn start_monitors(&mut self) {
+    pub(super) fn start_monitors(&mut self) {
         if !self.around.run.control().signals().cancelled() {
-            self.report
-                .monitors
-                .iter()
-                .for_each(|_| self.monitors.admit(&self.report.monitors, None));
+            for _ in 0..self.report.monitors.len() {
+                self.monitors.admit(&self.report.monitors, None);
+            }
             self.monitors.spawn();
         }
     }
 
-    async fn end_monitors(&mut self) {
+    pub(super) async fn end_monitors(&mut self) {
         if self.monitors.running() > 0 {
             self.around.run.control().end_lanes();
         }
@@ -253,7 +238,7 @@ impl Execution {
     }
 
     /// Whether more lanes may be admitted.
-    fn may_go_on(&self) -> bool {
+    pub(super) fn may_go_on(&self) -> bool {
         let run = &self.around.run;
         if run.rules().timeout.is_some_and(|limit| run.now() >= run.deadline(limit, run.now())) {
             run.stop(StopLevel::Drain, StopCause::Timeout);
@@ -263,7 +248,7 @@ impl Execution {
 
     /// Admits those lanes and gathers their reports, until none is running.
     async fn run_wave(&mut self, wave: Range<usize>) {
-        let concurrency = self.run.concurrency.unwrap_or(usize::MAX);
+        let concurrency = self.run.options.concurrency.unwrap_or(usize::MAX);
         // The first are admitted together, so that a quick failure does not decide which of them run.
         let may_admit = |this: &Self| {
             !this.around.run.control().signals().cancelled()
@@ -277,6 +262,7 @@ impl Execution {
             self.lanes.spawn();
             let is_stopping = || self.around.run.control().stop_cause().is_some();
             let more = self.lanes.next() < wave.end && (!is_stopping() || may_admit(self));
+            // With lanes waiting, one free slot is worth waking for. Otherwise a whole batch is.
             let wanted = match (more, self.lanes.running()) {
                 (true, running) => usize::from(running >= concurrency),
                 (false, 0) => return,
@@ -301,12 +287,12 @@ impl Execution {
             tokio::task::consume_budget().await;
             poll_fn(|task| run.finished().poll_collect(wanted, ended, task)).await;
         };
-        self.run.signals.during(run, gather).await;
+        self.signals.during(run, gather).await;
         self.take_reports().await;
     }
 
     /// Moves the reports of the rows that have ended into the run's.
-    async fn take_reports(&mut self) {
+    pub(super) async fn take_reports(&mut self) {
         let Self { report, around: Surroundings { run, .. }, pace, ended, .. } = self;
         for row in ended.drain(..) {
             let lists = [
@@ -323,7 +309,8 @@ impl Execution {
             match unconstrained(task).await {
                 Ok(finished) => *slot = finished.into_report(),
                 Err(error) => {
-                    let problem = refusal(format!("lane {} broke down: {error}", slot.id));
+                    let problem =
+                        StepError::without_line(format!("lane {} broke down: {error}", slot.id));
                     report.fail(problem, run.now(), run.limits().message_bytes, run.secrets());
                 }
             }
@@ -331,23 +318,24 @@ impl Execution {
     }
 
     /// Drops what never started. A panic there is a failure of the run.
-    fn close(self) -> Ended {
-        let Self { mut run, mut report, around, monitors, setups, lanes, .. } = self;
+    pub(super) fn close(self) -> Ended {
+        let Self { mut run, picker, mut report, around, signals, monitors, setups, lanes, .. } =
+            self;
         run.outside_findings.drain(..).for_each(|add| add(&around.run));
         let first_rows = [&monitors, &setups, &lanes].map(Admission::first_row);
         if let Some(reason) = around.run.skip_reason() {
-            let lists = [&mut report.monitors, &mut report.setups, &mut report.lanes];
-            lists
-                .into_iter()
-                .zip(first_rows)
-                .for_each(|(rows, first)| register::skip(&around.run, rows, first, reason));
+            for (rows, first) in row_lists(&mut report).into_iter().zip(first_rows) {
+                skip_rows(&around.run, rows, first, reason);
+            }
         }
-        let mut panics = run.setup.finish_listing(&mut run.lanes);
-        panics.append(&mut run.lanes.retain(&[]));
-        let unstarted = (take(&mut run.lanes), take(&mut run.monitors), take(&mut run.setup));
-        panics.extend([monitors, setups, lanes].into_iter().flat_map(Admission::close));
-        panics.extend(guard::discard(unstarted).err());
-        run.refusals.append(&mut panics);
-        Ended { run, report, first_rows }
+        let mut failures = run.refusals;
+        failures.extend(run.setup.finish_listing(&mut run.lanes));
+        failures.extend(run.lanes.retain(&[]));
+        failures.extend([monitors, setups, lanes].into_iter().flat_map(Admission::close));
+        failures
+            .extend(guard::discard((run.lanes, run.monitors, run.setup, picker.selector)).err());
+        failures.extend(run.failures);
+        let (relied_on, fail_on_flaky) = (picker.relied_on, run.options.fail_on_flaky);
+        Ended { report, first_rows, failures, signals, relied_on, fail_on_flaky }
     }
 }
