@@ -140,19 +140,12 @@ impl Admission {
                 plan: number,
                 lane: position as u32,
             });
-            (
-                Arc::new(SharedPlan::new(
-                    plan.compiled.clone(),
-                    span.clone(),
-                    *wave,
-                    place,
-                    at_barriers,
-                )),
-                0,
-            )
+            let compiled = plan.compiled.clone();
+            (Arc::new(SharedPlan::new(compiled, span.clone(), *wave, place, at_barriers)), 0)
         });
         let identity = LaneIdentity { id: id.clone(), row, run: run.clone(), host: host.clone() };
-        // Barriers know a lane by its position in its wave and plan, but other processes in the run.
+        // A barrier knows a lane by its position among those of its plan in the wave. One that spans
+        // processes knows it by its position in the run.
         let at_barrier = if peers.is_some() { position as u32 } else { *admitted };
         self.admitted.push(LaneStart::new(identity, shared.clone(), at_barrier, setup));
         *admitted += 1;
@@ -175,7 +168,7 @@ impl Admission {
         panics
     }
 
-    /// Each plan that has lanes yet to start: its position among the plans, and how many in a row.
+    /// Each group of lanes that are yet to start: its plan's position, its plan, and its size.
     #[cfg(feature = "temporal")]
     pub(super) fn groups(&self) -> impl Iterator<Item = (usize, &Compiled, usize)> {
         let groups = self.groups.iter().filter(|(_, targets)| targets.len() > 0);
