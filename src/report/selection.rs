@@ -74,11 +74,11 @@ pub(crate) struct Unanswered {
     pub(super) setup: bool,
     /// Absent for a lane that has only to run again and succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) failure: Option<EarlierFailure>,
+    pub(super) failure: Option<OpenFailure>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct EarlierFailure {
+pub(super) struct OpenFailure {
     /// Its attempt of the lane is 0, which comes before any of the rerun's.
     pub(super) by: Actor,
     #[serde(default, skip_serializing_if = "Option::is_none")]

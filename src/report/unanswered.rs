@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::actor::{Actor, Origin, RowKind};
 use super::lane::LaneReport;
 use super::run::Report;
-use super::selection::{EarlierFailure, Unanswered};
+use super::selection::{OpenFailure, Unanswered};
 use super::status::Verdict;
 use crate::text::{Brief, Number, Plain};
 
@@ -44,7 +44,7 @@ impl Unanswered {
     fn of_row(row: &LaneReport) -> impl Iterator<Item = Self> {
         row.unanswered().into_iter().map(|at| {
             let ((_, plan, lane), failure) = (key_of(row), &row.records().failures[at]);
-            let failure = Some(EarlierFailure {
+            let failure = Some(OpenFailure {
                 by: Actor { attempt: 1, lane_attempt: 0, ..failure.by().clone() },
                 started_by: failure.facts.started_by.clone(),
                 message: Brief(failure.message(), 200).to_string(),

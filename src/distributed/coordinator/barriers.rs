@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::notice::{Answers, MemberTicket};
+use super::notice::{MemberTicket, TicketAnswers};
 use crate::distributed::message::BarrierGroup;
 use crate::shape::StepIndex;
 
@@ -39,7 +39,12 @@ impl SharedBarriers {
         Self { layout, groups, waiting: BTreeMap::new() }
     }
 
-    pub(super) fn arrive(&mut self, ticket: MemberTicket, lane: u32, step: StepIndex) -> Answers {
+    pub(super) fn arrive(
+        &mut self,
+        ticket: MemberTicket,
+        lane: u32,
+        step: StepIndex,
+    ) -> TicketAnswers {
         self.waiting.insert(ticket, (lane, step));
         self.change(lane, |group| _ = group.here.entry(step).or_default().insert(lane, ticket))
     }
@@ -54,7 +59,7 @@ impl SharedBarriers {
     }
 
     /// Stops waiting for a lane that will not come.
-    pub(super) fn leave(&mut self, lane: u32) -> Answers {
+    pub(super) fn leave(&mut self, lane: u32) -> TicketAnswers {
         self.change(lane, |group| {
             group.here.values_mut().for_each(|here| _ = here.remove(&lane));
             group.gone.insert(lane);
@@ -62,7 +67,7 @@ impl SharedBarriers {
     }
 
     /// A lost lane may still be at work, so no barrier that it could come to may open.
-    pub(super) fn lose(&mut self, lane: u32, process: &str) -> Answers {
+    pub(super) fn lose(&mut self, lane: u32, process: &str) -> TicketAnswers {
         self.waiting.retain(|_, (waiter, _)| *waiter != lane);
         self.change(lane, |group| {
             group.here.values_mut().for_each(|here| _ = here.remove(&lane));
@@ -77,7 +82,11 @@ impl SharedBarriers {
     }
 
     /// Fails the barriers at which lanes wait for one from `unstarted` on. `why` is given the size of a group.
-    pub(super) fn give_up(&mut self, unstarted: u32, why: impl Fn(usize) -> String) -> Answers {
+    pub(super) fn give_up(
+        &mut self,
+        unstarted: u32,
+        why: impl Fn(usize) -> String,
+    ) -> TicketAnswers {
         let waiting: Vec<_> = self.waiting.values().copied().collect();
         let fail = |(lane, step)| {
             self.change(lane, |group| {
@@ -107,7 +116,7 @@ impl SharedBarriers {
     }
 
     /// Changes the group of `lane`, if it has one, and answers those who need wait no longer.
-    fn change(&mut self, lane: u32, change: impl FnOnce(&mut Meetings)) -> Answers {
+    fn change(&mut self, lane: u32, change: impl FnOnce(&mut Meetings)) -> TicketAnswers {
         let group = self.number_of(lane).and_then(|number| self.groups.get_mut(&number));
         let Some(group) = group else { return Vec::new() };
         change(group);
@@ -118,7 +127,7 @@ impl SharedBarriers {
 }
 
 impl Meetings {
-    fn settle(&mut self) -> Answers {
+    fn settle(&mut self) -> TicketAnswers {
         let mut answers = Vec::new();
         for (step, here) in &mut self.here {
             if let Some(process) = self.lost.values().next() {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::notice::{Answers, MemberTicket};
+use super::notice::{MemberTicket, TicketAnswers};
 use crate::runtime::{LockName, LockShare};
 
 #[derive(Debug, Default)]
@@ -37,7 +37,7 @@ impl SharedLocks {
         share: LockShare,
         holder: String,
         lane: Option<u32>,
-    ) -> Answers {
+    ) -> TicketAnswers {
         let queue = self.queues.entry(share.lock).or_default();
         if let Some(why) = queue.why_never(share) {
             return vec![(ticket, Err(why))];
@@ -49,7 +49,7 @@ impl SharedLocks {
     }
 
     /// Lets go, or leaves the queue.
-    pub(super) fn release(&mut self, ticket: MemberTicket) -> Answers {
+    pub(super) fn release(&mut self, ticket: MemberTicket) -> TicketAnswers {
         let Some((lock, place)) = self.claims.remove(&ticket) else { return Vec::new() };
         let Some(queue) = self.queues.get_mut(&lock) else { return Vec::new() };
         queue.waiters.remove(&place);
@@ -61,13 +61,13 @@ impl SharedLocks {
         answers
     }
 
-    pub(super) fn release_all(&mut self, member: usize) -> Answers {
+    pub(super) fn release_all(&mut self, member: usize) -> TicketAnswers {
         self.tickets_of(member).into_iter().flat_map(|ticket| self.release(ticket)).collect()
     }
 
     /// Keeps for good what a lost member holds, since it may still be using that. Those who cannot
     /// do without it fail.
-    pub(super) fn lose(&mut self, member: usize) -> Answers {
+    pub(super) fn lose(&mut self, member: usize) -> TicketAnswers {
         let claims = self.claims.extract_if((member, 0)..=(member, u64::MAX), |_, _| true);
         let mut locks = Vec::new();
         for (_, (lock, place)) in claims {
@@ -126,7 +126,7 @@ impl SharedLocks {
 }
 
 impl SharedQueue {
-    fn serve(&mut self) -> Answers {
+    fn serve(&mut self) -> TicketAnswers {
         let mut answers = Vec::new();
         while let Some(next) = self.waiters.first_entry()
             && self.held + next.get().share.permits <= next.get().share.of

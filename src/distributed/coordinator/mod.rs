@@ -20,7 +20,7 @@ use self::lanes::LaneQueue;
 use self::locks::SharedLocks;
 pub(super) use self::member::{HEARTBEATS, Member, MemberStage, between};
 pub(super) use self::notice::Notice;
-use self::notice::{Answers, MemberTicket};
+use self::notice::{MemberTicket, TicketAnswers};
 use super::message::{Envelope, FailureNews, Joining, LaneEnd, Layout, Message, ProcessId};
 use crate::report::{StopCause, Verdict};
 use crate::runtime::{LockName, StopLevel};
@@ -271,7 +271,7 @@ impl Coordinator {
         self.lanes.wave().map(|(wave, of, lanes)| Notice::WaveStarted { wave, of, lanes })
     }
 
-    fn answer(&mut self, answers: Answers) {
+    fn answer(&mut self, answers: TicketAnswers) {
         for ((member, ticket), answer) in answers {
             self.tell(member, Notice::Answer { ticket, answer });
         }

@@ -51,4 +51,4 @@ pub(in crate::distributed) enum Notice {
 pub(super) type MemberTicket = (usize, u64);
 
 /// The answers that a change has brought about.
-pub(super) type Answers = Vec<(MemberTicket, Result<(), String>)>;
+pub(super) type TicketAnswers = Vec<(MemberTicket, Result<(), String>)>;
