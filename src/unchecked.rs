@@ -15,12 +15,24 @@ pub(crate) enum Unchecked {
 impl Unchecked {
     /// All that a value holds whose type has that name, outermost first.
     pub(crate) fn held_by(type_name: &str) -> impl Iterator<Item = Self> {
-        type_name.split(|c: char| "<>,;()[]&+= ".contains(c)).filter_map(Self::at_path)
+        paths(type_name).filter_map(Self::at_path)
     }
 
     /// The first that it holds, other than a `bool`, which may well be plain data.
     pub(crate) fn other_than_bool(type_name: &str) -> Option<Self> {
         Self::held_by(type_name).find(|&held| held != Self::Bool)
+    }
+
+    /// What such a value is, seen through std's own wrappers such as `Option` and `Box`. A client or a
+    /// stream that only has one among its parameters is none.
+    pub(crate) fn given_as(type_name: &str) -> Option<Self> {
+        let is_of_std = |path: &str| {
+            !path.contains("::") || ["core::", "alloc::"].iter().any(|it| path.starts_with(it))
+        };
+        let found = paths(type_name).find(|path| {
+            !is_of_std(path) || Self::at_path(path).is_some_and(|it| it != Self::Bool)
+        });
+        found.and_then(Self::at_path).or((type_name == "bool").then_some(Self::Bool))
     }
 
     fn at_path(path: &str) -> Option<Self> {
@@ -59,6 +71,10 @@ impl Unchecked {
     }
 }
 
+fn paths(type_name: &str) -> impl Iterator<Item = &str> {
+    type_name.split(|c: char| "<>,;()[]&+= ".contains(c))
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;
@@ -84,6 +100,18 @@ mod tests {
         assert_eq!(held(None::<Vec<BoxFuture<'static, ()>>>), Some(Unchecked::Future));
         assert_eq!(held(Some(async {})), Some(Unchecked::Future));
         assert_eq!(held(Some(std::future::ready(1))), Some(Unchecked::Future));
+    }
+
+    #[test]
+    fn a_wait_may_give_what_only_has_one_among_its_parameters() {
+        fn given<O>() -> Option<Unchecked> {
+            Unchecked::given_as(std::any::type_name::<O>())
+        }
+        assert_eq!(given::<Option<io::Result<()>>>(), Some(Unchecked::Result));
+        assert_eq!(given::<BoxFuture<'static, ()>>(), Some(Unchecked::Future));
+        assert_eq!(given::<std::process::Output>(), Some(Unchecked::ExitStatus));
+        assert_eq!(given::<tokio::sync::mpsc::Receiver<io::Result<()>>>(), None);
+        assert_eq!(given::<Option<bool>>(), None);
     }
 
     #[test]

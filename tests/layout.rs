@@ -74,7 +74,7 @@ fn no_files_of_the_engine_import_each_other_in_a_circle() {
             (module.as_str(), paths.iter().filter_map(|path| file_of(path)).collect())
         })
         .collect();
-    assert!(edges["lane::moves::failing"].contains("lane::moves::snapshots"));
+    assert!(edges["lane::failure"].contains("lane::snapshot"));
     assert_eq!(in_circles(edges), [""; 0]);
 }
 

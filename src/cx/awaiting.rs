@@ -1,9 +1,17 @@
-use std::sync::Arc;
+//! What each scope is waiting for, so that timeouts, the timeline and progress can say it.
 
-use super::parts::awaited::Awaited;
-use super::raw::RawCx;
-use super::scope::Ticket;
-use crate::report::{Activity, ActivityKind, Status};
+use std::collections::BTreeMap;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::context::RawCx;
+use super::scope::{ScopeId, Ticket, tickets_of};
+use crate::error::Wording;
+use crate::report::{Activity, ActivityKind, Nanos, Status};
+use crate::runtime::{Barrier, Lock};
 
 /// A wait in progress, which timeouts, the timeline and progress tell of. Dropping it ends its
 /// activity, as cancelled unless told otherwise.
@@ -25,12 +33,13 @@ impl<'a> Awaiting<'a> {
     ) -> Self {
         let (scope, now) = (cx.scope().id(), cx.run().now());
         // A task may wait on a clone of the step's context, while the step itself hangs.
-        let stops_clock = awaited.is_bounded() && cx.lane().polled() == scope;
-        let ticket = cx.lane().with(|parts| {
+        let stops_clock =
+            awaited.is_bounded() && cx.lane().polled() == scope && cx.scope().hook().is_none();
+        let ticket = cx.lane().with(|state| {
             if stops_clock {
-                parts.awaited.stopwatch(scope).start(now);
+                state.awaited.stopwatch(scope).start(now);
             }
-            parts.awaited.begin(scope, awaited)
+            state.awaited.begin(scope, awaited)
         });
         let detail = cx.run().note_text(&detail).into();
         let activity = cx.recorder().begin_activity(kind, cx.actor(), cx.run().now(), Some(detail));
@@ -50,12 +59,119 @@ impl<'a> Awaiting<'a> {
 
 impl Drop for Awaiting<'_> {
     fn drop(&mut self) {
-        self.cx.lane().if_any(|parts| {
+        self.cx.lane().if_any(|state| {
             if self.stops_clock {
-                parts.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now());
+                state.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now());
             }
-            parts.awaited.end(self.ticket?)
+            state.awaited.end(self.ticket?)
         });
         self.cx.recorder().end_activity(self.activity, self.status, self.cx.run().now());
+    }
+}
+
+/// How many waits inside each other a timeout tells of.
+const DEPTH: usize = 3;
+
+impl RawCx {
+    /// Waits until the journal has room for more artifacts. A hook's timeout leaves that time out.
+    pub(crate) async fn wait_for_disk(self) {
+        let (Some(journal), hook) = (&self.run().sinks().journal, self.scope().id()) else {
+            return;
+        };
+        self.lane().with(|state| state.awaited.stopwatch(hook).start(self.run().now()));
+        journal.room().await;
+        self.lane().with(|state| state.awaited.stopwatch(hook).stop(self.run().now()));
+    }
+}
+
+/// Something that can be waited for.
+pub(crate) trait Awaited: Send + Sync {
+    /// How the wait stands, as the end of a sentence that begins "timed out while".
+    fn describe(&self, now: Nanos) -> Wording;
+
+    /// Whether time spent on it is left out of a step's default timeout, because it has a limit of its
+    /// own or depends on other steps that do.
+    fn is_bounded(&self) -> bool {
+        true
+    }
+
+    /// Where the user's code began to wait.
+    fn location(&self) -> Option<&'static Location<'static>> {
+        None
+    }
+}
+
+impl Awaited for Lock {
+    fn describe(&self, _: Nanos) -> Wording {
+        Lock::describe(self).into()
+    }
+}
+
+impl Awaited for Barrier {
+    fn describe(&self, _: Nanos) -> Wording {
+        Barrier::describe(self).into()
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct AwaitedList {
+    waits: BTreeMap<Ticket, Arc<dyn Awaited>>,
+    begun: u64,
+    /// The time that each attempt has spent in bounded waits, and each hook in waiting for the disk.
+    waited: HashMap<ScopeId, Stopwatch>,
+}
+
+impl AwaitedList {
+    pub(crate) fn begin(&mut self, scope: ScopeId, awaited: Arc<dyn Awaited>) -> Ticket {
+        self.begun += 1;
+        self.waits.insert((scope, self.begun), awaited);
+        (scope, self.begun)
+    }
+
+    pub(crate) fn end(&mut self, ticket: Ticket) -> Option<Arc<dyn Awaited>> {
+        self.waits.remove(&ticket)
+    }
+
+    /// Forgets the time that an attempt has waited so far, since its timeout starts only now.
+    pub(crate) fn restart(&mut self, attempt: ScopeId) {
+        self.waited.remove(&attempt);
+    }
+
+    fn stopwatch(&mut self, attempt: ScopeId) -> &mut Stopwatch {
+        self.waited.entry(attempt).or_default()
+    }
+
+    pub(crate) fn waited(&self, attempt: ScopeId, now: Nanos) -> Duration {
+        self.waited.get(&attempt).map_or(Duration::ZERO, |it| it.total(now))
+    }
+
+    /// What a scope is waiting for, the latest first.
+    pub(crate) fn by(&self, scope: ScopeId) -> Vec<Arc<dyn Awaited>> {
+        let waits = self.waits.range(tickets_of(scope)).rev().take(DEPTH);
+        waits.map(|(_, awaited)| awaited.clone()).collect()
+    }
+}
+
+/// The time during which at least one of several things was under way.
+#[derive(Default)]
+struct Stopwatch {
+    ended: Duration,
+    running: u32,
+    since: Nanos,
+}
+
+impl Stopwatch {
+    fn start(&mut self, now: Nanos) {
+        (self.ended, self.since) = (self.total(now), now);
+        self.running += 1;
+    }
+
+    fn stop(&mut self, now: Nanos) {
+        (self.ended, self.since) = (self.total(now), now);
+        self.running -= 1;
+    }
+
+    fn total(&self, now: Nanos) -> Duration {
+        self.ended + if self.running > 0 { now.since(self.since) } else { Duration::ZERO }
     }
 }

@@ -3,6 +3,9 @@
 //! Those other lanes are its *guests*. They read its outputs, borrow its keys and have its hooks run
 //! at their first failure, and it cleans up only after them. A host may be a guest in turn.
 
+use std::error::Error;
+use std::fmt;
+use std::panic::Location;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,8 +13,10 @@ use std::sync::{Arc, Mutex, OnceLock};
 use tokio::sync::SetOnce;
 
 use super::scope::Attempt;
+use crate::error::{Class, StepError};
 use crate::guard::lock;
-use crate::report::Snapshot;
+use crate::report::{Failure, Snapshot, StopCause};
+use crate::runtime::{Latch, RunState, StopLevel};
 
 /// What passes between a host and its guests.
 pub(crate) struct HostState {
@@ -111,11 +116,11 @@ impl HostState {
         self.has_withholding_guest.load(SeqCst)
     }
 
-    pub(super) fn has_plan_hooks(&self) -> bool {
+    pub(crate) fn has_plan_hooks(&self) -> bool {
         self.has_plan_hooks
     }
 
-    pub(super) fn were_hooks_asked(&self) -> bool {
+    pub(crate) fn were_hooks_asked(&self) -> bool {
         self.were_hooks_asked.load(SeqCst)
     }
 
@@ -144,5 +149,70 @@ impl HostState {
 
     pub(crate) fn entry(&self) -> Option<u32> {
         self.entry.get().copied()
+    }
+}
+
+pub(crate) struct ChildCall {
+    run: Arc<RunState>,
+    /// Opens when the future is first polled, or when the call is stopped before that.
+    begun: Latch,
+    /// Whether any of its lanes passed or met a known failure, once they have ended. Unset if it had none.
+    has_tested: OnceLock<bool>,
+}
+
+impl ChildCall {
+    pub(crate) fn new(run: Arc<RunState>) -> Arc<Self> {
+        Arc::new(Self { run, begun: Latch::default(), has_tested: OnceLock::new() })
+    }
+
+    pub(crate) fn run(&self) -> &Arc<RunState> {
+        &self.run
+    }
+
+    pub(crate) fn begun(&self) -> &Latch {
+        &self.begun
+    }
+
+    pub(crate) fn has_tested(&self) -> &OnceLock<bool> {
+        &self.has_tested
+    }
+
+    /// Has each running child take a snapshot, for a failure outside them.
+    pub(crate) fn request_snapshots(&self, cause: Failure) {
+        self.run.request_snapshots(cause, None).carry_out();
+    }
+
+    pub(crate) fn stop(&self, level: StopLevel, cause: StopCause) {
+        self.run.stop(level, cause);
+        if level > StopLevel::Drain {
+            self.begun.open();
+        }
+    }
+}
+
+/// Why a run of child lanes did not pass. Its source is the error of the first child that failed.
+#[derive(Clone, Debug)]
+pub(crate) struct ChildError {
+    pub(crate) message: String,
+    pub(crate) first: Option<Failure>,
+    pub(crate) line: &'static Location<'static>,
+}
+
+impl ChildError {
+    pub(crate) fn into_step_error(self) -> StepError {
+        let class = Class { line: Some(self.line.into()), ..Class::default() };
+        StepError::new(self, class)
+    }
+}
+
+impl fmt::Display for ChildError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl Error for ChildError {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.first.as_ref()?.facts.original()?.chain().next()
     }
 }

@@ -1,64 +1,85 @@
-//! What user code can reach: its lane's target, outputs, cleanups, locks and records.
+//! What user code can reach: its lane's target, outputs, cleanups, keys and records.
 //!
-//! User code drives nothing from here. It leaves things in the [`parts`] of its [`LaneShared`], and
-//! the lane picks them up. The public methods of [`Cx`] are in [`api`], a file for each topic.
+//! Each file is one topic, with its methods of [`Cx`] and its state. User code drives nothing from
+//! here: it leaves things in the [`SharedState`], or sends [`mail`], and the lane picks them up.
 //!
-//! A `Cx` is a typed view of a [`RawCx`], so the engine is compiled once for every target type.
+//! A `Cx` is a typed view of a [`RawCx`], so the engine is compiled once for every type of target.
 
-mod acquire;
-mod api;
-mod artifacts;
 mod awaiting;
-mod caps;
-mod child_call;
+mod background;
+#[cfg(feature = "capture")]
+mod capture;
+mod cleanups;
+mod context;
 mod drain;
+mod entries;
+mod evidence;
+#[cfg(all(unix, feature = "process"))]
+mod exec;
+mod files;
+mod held_keys;
 mod host;
-mod ledger_entry;
-mod lock_error;
-mod output;
-mod parts;
+mod keys;
+mod mail;
+mod marks;
+mod outputs;
+mod owned_stack;
+#[cfg(all(unix, feature = "process"))]
+mod process;
 #[cfg(all(unix, feature = "process"))]
 mod process_groups;
-mod raw;
-#[cfg(all(unix, feature = "process"))]
-mod recorded_group;
 mod recorder;
-#[cfg(all(unix, feature = "process"))]
-mod running_command;
+mod resources;
 mod scope;
 mod shared;
 mod stand_in;
 mod task_control;
 mod work;
 
-pub(crate) use acquire::acquire_declared;
-pub use api::background::Background;
+pub(crate) use awaiting::{Awaited, Awaiting};
+pub use background::Background;
 #[cfg(feature = "capture")]
-pub use api::capture::CaptureLayer;
+pub use capture::CaptureLayer;
 #[cfg(feature = "capture")]
-pub(crate) use api::capture::capturing;
-pub use api::context::Cx;
-pub use api::evidence::AttachError;
+pub(crate) use capture::capturing;
+pub(crate) use cleanups::{Cleanup, Deferred};
+pub use context::Cx;
+pub(crate) use context::RawCx;
+pub use evidence::AttachError;
+pub(crate) use evidence::LaneHook;
 #[cfg(all(unix, feature = "process"))]
-pub use api::exec::Exec;
-pub use api::keys::KeyGuard;
-pub use api::marks::OrderError;
-pub use api::outputs::OutputError;
-pub use api::resources::Resource;
-pub(crate) use awaiting::Awaiting;
-pub(crate) use child_call::{ChildCall, ChildError};
-pub(crate) use host::{GuestsWaiting, HostSnapshot, HostState};
-pub use lock_error::LockError;
-pub(crate) use output::Output;
-pub(crate) use parts::awaited::Awaited;
-pub(crate) use parts::cleanups::{Cleanup, Deferred};
-pub(crate) use parts::hooks::LaneHook;
-pub(crate) use parts::mail::{ChildRequest, Mail, Spawn};
+pub use exec::Exec;
+pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
+pub(crate) use keys::acquire_declared;
+pub use keys::{KeyGuard, LockError};
+pub(crate) use mail::{ChildRequest, Mail, Spawn};
+pub use marks::OrderError;
+pub use outputs::OutputError;
 #[cfg(all(unix, feature = "process"))]
 pub(crate) use process_groups::end_process_groups;
-pub(crate) use raw::RawCx;
 pub(crate) use recorder::Recorder;
+pub use resources::Resource;
 pub(crate) use scope::{Attempt, Scope, ScopeId, Ticket};
 pub(crate) use shared::{Host, LaneIdentity, LaneShared};
 pub(crate) use task_control::TaskControl;
-pub(crate) use work::{Start, Work};
+pub(crate) use work::{Output, Start, Work};
+
+/// The state of every topic, as it lies behind the one lock of a [`LaneShared`].
+#[derive(Default)]
+pub(crate) struct SharedState {
+    pub(crate) awaited: awaiting::AwaitedList,
+    pub(crate) cleanups: cleanups::CleanupStack,
+    pub(crate) hooks: evidence::LaneHooks,
+    pub(crate) keys: held_keys::HeldKeys,
+    pub(crate) marks: marks::MarkOrder,
+    pub(crate) outputs: outputs::StepOutputs,
+    entries: entries::LaneEntries,
+    mail: Vec<Mail>,
+    cancellations: shared::Cancellations,
+    #[cfg(feature = "capture")]
+    logs: capture::RecentLogs,
+    #[cfg(all(unix, feature = "process"))]
+    processes: Vec<process_groups::LiveGroup>,
+    /// How often the tasks that are being drained were woken.
+    task_wakes: Option<std::sync::Arc<std::sync::atomic::AtomicU64>>,
+}

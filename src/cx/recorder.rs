@@ -1,16 +1,21 @@
 //! Adding to a lane's report, and telling the journal and observers of it.
+//!
+//! Most lists have a cap. Notes, marks, log lines and outages keep their newest, which are nearest to a
+//! failure. Activities and artifacts keep their first.
 
 use std::fmt::Display;
 use std::io::Write;
 use std::panic::Location;
 use std::sync::Arc;
 
-use super::parts::entries::LaneEntries;
-use super::parts::mail::Mail;
+use super::entries::{Frequent, FullList, LaneEntries};
+use super::mail::Mail;
 use super::shared::LaneShared;
 use crate::error::StepError;
+use crate::guard;
 use crate::report::{
-    Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, Nanos, Note, Status, StepChange,
+    Activity, ActivityKind, Actor, Detail, Entry, Event, EventKind, LogLine, Mark, Nanos, Note,
+    Outage, Status, StepChange,
 };
 use crate::shape::StepIndex;
 
@@ -19,20 +24,17 @@ use crate::shape::StepIndex;
 pub(crate) struct Recorder<'a>(&'a LaneShared);
 
 impl<'a> Recorder<'a> {
-    #[inline]
     pub(crate) fn new(lane: &'a LaneShared) -> Self {
         Self(lane)
     }
 
     /// Tells of the lane's progress, which is kept outside the lists.
-    #[inline]
     pub(crate) fn emit(self, at: Nanos, kind: impl FnOnce() -> EventKind) {
         if self.0.run().sinks().active {
             self.emit_built(at, kind());
         }
     }
 
-    #[cold]
     fn emit_built(self, at: Nanos, kind: EventKind) {
         let event = self.store(at, None, kind);
         if event.lane.is_some() {
@@ -40,14 +42,12 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    #[inline(always)]
     pub(crate) fn step_started(self, step: StepIndex, attempt: u32, at: Nanos) {
         if self.0.run().sinks().active {
             self.emit_step(step, StepChange::Started { attempt }, at);
         }
     }
 
-    #[inline(always)]
     pub(crate) fn step_finished(
         self,
         step: StepIndex,
@@ -61,7 +61,6 @@ impl<'a> Recorder<'a> {
     }
 
     /// Most events are of steps, so one is built only if there is an observer to see it.
-    #[cold]
     fn emit_step(self, step: StepIndex, change: StepChange, at: Nanos) {
         let (sinks, row, id) = (self.0.run().sinks(), self.0.row(), self.0.id());
         let name = id.outline.step(step);
@@ -92,7 +91,6 @@ impl<'a> Recorder<'a> {
     }
 
     /// Changes the entry at `index`, unless it was left out.
-    #[inline(never)]
     pub(crate) fn update<E: Entry>(self, index: Option<u32>, update: impl FnOnce(&mut E)) {
         self.change(E::changed, |entries| {
             update(entries.get(index?)?);
@@ -102,7 +100,23 @@ impl<'a> Recorder<'a> {
 
     /// Reads or changes what has been recorded, with no event.
     pub(crate) fn detail<R>(self, visit: impl FnOnce(&mut Detail) -> R) -> Option<R> {
-        self.0.with(|parts| visit(parts.entries.detail()))
+        self.0.with(|state| visit(state.entries.detail()))
+    }
+
+    /// Reads what has been recorded, if anything has.
+    pub(crate) fn read<R>(self, visit: impl FnOnce(&Detail) -> R) -> Option<R> {
+        self.0.if_any(|state| state.entries.recorded().map(visit))
+    }
+
+    /// Ends the lane for its contexts, and gives what they recorded.
+    pub(crate) fn close(self) -> Option<Box<Detail>> {
+        self.close_lists();
+        let mut state = self.0.close()?;
+        // Another thread may have registered these just as the lane ended.
+        state.cleanups.pending().for_each(|(by, declared)| self.lose_cleanup(by, declared));
+        let detail = state.entries.take();
+        let _ = guard::catch(|| { state }.mail.drain(..).for_each(|mail| self.lose_mail(mail)));
+        detail
     }
 
     pub(crate) fn note(self, by: Actor, text: &dyn Display) {
@@ -127,7 +141,6 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    #[inline]
     pub(crate) fn end_activity(self, index: Option<u32>, status: Status, end: Nanos) {
         if index.is_some() {
             self.update(index, move |activity: &mut Activity| {
@@ -139,14 +152,13 @@ impl<'a> Recorder<'a> {
     /// Moves the captured log lines into the report.
     pub(crate) fn keep_logs(self) {
         #[cfg(feature = "capture")]
-        if let Some(logs) = self.0.if_any(|parts| parts.logs.take()) {
+        if let Some(logs) = self.0.if_any(|state| state.logs.take()) {
             self.add_logs(logs);
         }
     }
 
     #[cfg(feature = "capture")]
-    #[inline(never)]
-    fn add_logs(self, logs: super::parts::logs::RecentLogs) {
+    fn add_logs(self, logs: super::capture::RecentLogs) {
         for mut line in logs.into_lines() {
             // A secret may have become known since the line was captured.
             if let std::borrow::Cow::Owned(masked) = self.0.run().secrets().mask(&line.text) {
@@ -165,6 +177,7 @@ impl<'a> Recorder<'a> {
         };
         if scope.hook().is_none() {
             let (by, id) = (self.0.actor(&scope), self.0.id());
+            self.warn_lost(&by, "it came after its lane had ended");
             self.0
                 .run()
                 .fail(error.context(format_args!("{by} of {id} came after that lane had ended")));
@@ -181,9 +194,9 @@ impl<'a> Recorder<'a> {
         self.0.run().fail(StepError::at(declared, message));
     }
 
-    /// Names on stderr a cleanup that no report will tell of.
-    pub(crate) fn warn_lost(self, cleanup: &Actor, why: &str) {
-        let line = format!("laneway: {cleanup} of {} was lost: {why}\n", self.0.id());
+    /// Names on stderr something that no report may tell of.
+    pub(crate) fn warn_lost(self, by: &Actor, why: &str) {
+        let line = format!("laneway: {by} of {} was lost: {why}\n", self.0.id());
         let _ = std::io::stderr().write_all(line.as_bytes());
     }
 
@@ -196,10 +209,10 @@ impl<'a> Recorder<'a> {
     ) -> Option<u32> {
         // Large, and mostly absent, so it is not passed up with the index.
         let mut event = None;
-        let index = self.0.with(|parts| {
-            let index = change(&mut parts.entries)?;
+        let index = self.0.with(|state| {
+            let index = change(&mut state.entries)?;
             if self.0.run().sinks().active
-                && let Some(entry) = parts.entries.get::<E>(index)
+                && let Some(entry) = state.entries.get::<E>(index)
             {
                 event = Some(self.store(self.0.run().now(), Some(index), kind(entry.clone())));
             }
@@ -215,5 +228,112 @@ impl<'a> Recorder<'a> {
         let event = Event { at, lane: self.0.reported_id().cloned(), index, kind };
         self.0.run().sinks().store(&event, Some(self.0.row().number()));
         event
+    }
+}
+
+impl Recorder<'_> {
+    /// Adds an entry unless its list is full.
+    pub(crate) fn add_capped<E: Entry>(self, by: &Actor, entry: E) -> Option<u32> {
+        self.add_capped_with(by, || entry)
+    }
+
+    /// Like [`add_capped`](Self::add_capped), but makes the entry only if it is added.
+    pub(super) fn add_capped_with<E: Entry>(
+        self,
+        by: &Actor,
+        make: impl FnOnce() -> E,
+    ) -> Option<u32> {
+        let added = self.add_if(|entries| entries.has_room::<E>(self.cap()).then(make));
+        if added.is_none() {
+            self.mark_full::<E>(by, false);
+        }
+        added
+    }
+
+    /// Adds an entry, in place of the oldest if its list is full.
+    pub(crate) fn add_newest<E: Entry>(self, by: &Actor, entry: E) -> Option<u32> {
+        let index = self.add(entry)?;
+        if index as usize >= self.cap() {
+            self.mark_full::<E>(by, true);
+            // Dropping many at a time keeps this cheap. The lane's end drops the rest.
+            if (index as usize).is_multiple_of(self.cap().max(1)) {
+                self.lane().with(|state| state.entries.trim::<E>(self.cap()));
+            }
+        }
+        Some(index)
+    }
+
+    /// Adds an entry, or holds it for [`add_held`](Self::add_held) if its list is full.
+    pub(crate) fn add_or_hold<E: Frequent>(self, by: &Actor, entry: E) {
+        let added = self.add_if(|entries| {
+            if entries.has_room::<E>(self.cap()) {
+                return Some(entry);
+            }
+            entries.full_mut().hold(entry, self.cap());
+            None
+        });
+        if added.is_none() {
+            self.mark_full::<E>(by, true);
+        }
+    }
+
+    /// Moves the notes and marks that are held into the report, and says whether any list is full.
+    pub(crate) fn add_held(self) -> bool {
+        let any_is_full = self.lane().if_any(|state| state.entries.full().is_some());
+        if any_is_full {
+            self.add_held_of::<Note>();
+            self.add_held_of::<Mark>();
+        }
+        any_is_full
+    }
+
+    /// Brings each list to its cap as the lane ends, and has the journal say what that dropped.
+    fn close_lists(self) {
+        if !self.add_held() {
+            return;
+        }
+        let trim = |entries: &mut LaneEntries| {
+            entries.trim::<LogLine>(self.cap());
+            entries.trim::<Outage>(self.cap());
+            (entries.full_mut().all().to_vec(), entries.dropped::<Note>())
+        };
+        let (lists, dropped_notes) = self.lane().if_any(|state| trim(&mut state.entries));
+        let (run, row) = (self.lane().run(), self.lane().row().number());
+        for list in lists {
+            if list.note.is_some_and(|note| (note as usize) < dropped_notes) {
+                self.tell_of_cut(&list);
+            }
+            if let Some(journal) = run.sinks().journal.as_ref().filter(|_| list.dropped > 0) {
+                journal.left_out(row, list.name, list.dropped, run.now());
+            }
+        }
+    }
+
+    fn add_held_of<E: Frequent>(self) {
+        let held = self.lane().if_any(|state| std::mem::take(E::held(state.entries.full_mut())));
+        for entry in held {
+            self.add(entry);
+        }
+        self.lane().with(|state| state.entries.trim::<E>(self.cap()));
+    }
+
+    /// Says, once, that entries of this kind are being left out.
+    fn mark_full<E: Entry>(self, by: &Actor, keeps_newest: bool) {
+        let new = self.lane().if_any(|state| state.entries.full_mut().add::<E>(by, keeps_newest));
+        if let Some(list) = new {
+            let note = self.tell_of_cut(&list);
+            self.lane().with(|state| state.entries.full_mut().get::<E>().map(|it| it.note = note));
+        }
+    }
+
+    fn tell_of_cut(self, FullList { name, by, keeps_newest, .. }: &FullList) -> Option<u32> {
+        let (cap, which) = (self.cap(), if *keeps_newest { "the oldest" } else { "further ones" });
+        let text =
+            format!("[cut: the lane has {cap} {name}, and {which} are left out (Limits::entries)]");
+        self.add(Note { at: self.lane().run().now(), by: by.clone(), text: text.into() })
+    }
+
+    fn cap(self) -> usize {
+        self.lane().run().limits().entries
     }
 }

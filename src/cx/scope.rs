@@ -23,7 +23,7 @@ pub(super) fn tickets_of(scope: ScopeId) -> RangeInclusive<Ticket> {
 pub(crate) enum Scope {
     Attempt(Attempt),
     /// A hook, a cleanup, a monitor or a task.
-    Support(Arc<Support>),
+    Other(Arc<OtherScope>),
 }
 
 /// One attempt of a step. It needs no allocation.
@@ -36,7 +36,7 @@ pub(crate) struct Attempt {
 }
 
 #[derive(Debug)]
-pub(crate) struct Support {
+pub(crate) struct OtherScope {
     id: ScopeId,
     by: Actor,
     declared: &'static Location<'static>,
@@ -51,7 +51,7 @@ pub(crate) struct Support {
     cancelled: AtomicBool,
 }
 
-impl Support {
+impl OtherScope {
     fn new(id: ScopeId, by: Actor, declared: &'static Location<'static>) -> Self {
         let (owner, parent, cancelled) = (id, id, AtomicBool::new(false));
         Self {
@@ -85,7 +85,7 @@ impl Scope {
         snapshot: Option<u32>,
     ) -> Self {
         let hook = Some((by.clone(), snapshot));
-        Self::Support(Arc::new(Support { hook, ..Support::new(id, by, declared) }))
+        Self::Other(Arc::new(OtherScope { hook, ..OtherScope::new(id, by, declared) }))
     }
 
     /// `undoing` is the failed attempt, if the cleanup runs before its retry.
@@ -97,7 +97,7 @@ impl Scope {
         undoing: Option<Attempt>,
     ) -> Self {
         let owner = undoing.map_or(id, |attempt| attempt.id);
-        Self::Support(Arc::new(Support { owner, step, ..Support::new(id, by, declared) }))
+        Self::Other(Arc::new(OtherScope { owner, step, ..OtherScope::new(id, by, declared) }))
     }
 
     /// For a monitor or task. `from` is the scope that started it, and a run's monitor has none.
@@ -108,31 +108,29 @@ impl Scope {
         from: Option<&Self>,
         control: Arc<TaskControl>,
     ) -> Self {
-        Self::Support(Arc::new(Support {
+        Self::Other(Arc::new(OtherScope {
             owner: from.map_or(id, Self::owner),
             parent: from.map_or(id, Self::parent),
             step: from.and_then(Self::step),
             shielded: from.is_some_and(Self::is_shielded),
-            hook: from.and_then(|from| from.support()?.hook.clone()),
+            hook: from.and_then(|from| from.other()?.hook.clone()),
             control: Some(control),
-            ..Support::new(id, by, declared)
+            ..OtherScope::new(id, by, declared)
         }))
     }
 
-    #[inline]
     pub(crate) fn id(&self) -> ScopeId {
         match self {
             Self::Attempt(attempt) => attempt.id,
-            Self::Support(support) => support.id,
+            Self::Other(other) => other.id,
         }
     }
 
     /// The attempt that this is, if it is one.
-    #[inline]
     pub(crate) fn attempt(&self) -> Option<Attempt> {
         match self {
             Self::Attempt(attempt) => Some(*attempt),
-            Self::Support(_) => None,
+            Self::Other(_) => None,
         }
     }
 
@@ -140,7 +138,7 @@ impl Scope {
     pub(crate) fn step(&self) -> Option<StepIndex> {
         match self {
             Self::Attempt(attempt) => Some(attempt.step),
-            Self::Support(support) => support.step,
+            Self::Other(other) => other.step,
         }
     }
 
@@ -148,49 +146,49 @@ impl Scope {
     pub(crate) fn attempt_number(&self) -> u32 {
         match self {
             Self::Attempt(attempt) => attempt.number,
-            Self::Support(support) => support.by.attempt(),
+            Self::Other(other) => other.by.attempt(),
         }
     }
 
     /// Where the user registered it, unless it is an attempt.
     pub(crate) fn declared(&self) -> Option<&'static Location<'static>> {
-        Some(self.support()?.declared)
+        Some(self.other()?.declared)
     }
 
     /// The attempt whose retry undoes what this registers, or else the scope itself.
     pub(crate) fn owner(&self) -> ScopeId {
-        self.support().map_or(self.id(), |support| support.owner)
+        self.other().map_or(self.id(), |other| other.owner)
     }
 
     /// For a monitor or task, the attempt, hook or cleanup that it came from. Else the scope itself.
     pub(crate) fn parent(&self) -> ScopeId {
-        self.support().map_or(self.id(), |support| support.parent)
+        self.other().map_or(self.id(), |other| other.parent)
     }
 
     /// Whether the lane's cancellation passes it by: a hook, a cleanup, or what one of them started.
     pub(crate) fn is_shielded(&self) -> bool {
-        self.support().is_some_and(|support| support.shielded)
+        self.other().is_some_and(|other| other.shielded)
     }
 
     /// The hook that this is, or that it came from.
     pub(crate) fn hook(&self) -> Option<&Actor> {
-        Some(&self.support()?.hook.as_ref()?.0)
+        Some(&self.other()?.hook.as_ref()?.0)
     }
 
     /// The snapshot that its artifacts belong to.
     pub(crate) fn snapshot(&self) -> Option<u32> {
-        self.support()?.hook.as_ref()?.1
+        self.other()?.hook.as_ref()?.1
     }
 
     /// Present for a monitor or task.
     pub(crate) fn control(&self) -> Option<&Arc<TaskControl>> {
-        self.support()?.control.as_ref()
+        self.other()?.control.as_ref()
     }
 
-    fn support(&self) -> Option<&Support> {
+    fn other(&self) -> Option<&OtherScope> {
         match self {
             Self::Attempt(_) => None,
-            Self::Support(support) => Some(support),
+            Self::Other(other) => Some(other),
         }
     }
 }

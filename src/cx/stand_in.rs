@@ -16,10 +16,9 @@ use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tracing::Span;
 
-use super::output::Output;
-use super::parts::mail::Mail;
-use super::raw::RawCx;
-use super::work::Work;
+use super::context::RawCx;
+use super::mail::Mail;
+use super::work::{Output, Work};
 use crate::error::StepResult;
 use crate::guard::{self, lock};
 

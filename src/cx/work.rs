@@ -1,7 +1,10 @@
+//! User code and its output, without their types.
+
+use std::any::{Any, TypeId};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use super::output::Output;
 use super::scope::Scope;
 use crate::error::StepResult;
 
@@ -24,29 +27,55 @@ impl<O: Send + Sync + 'static, F: Future<Output = StepResult<O>> + Send> Erased 
 pub(crate) type Start = Box<dyn FnOnce(Scope) -> Work + Send>;
 
 impl Work {
-    #[inline]
     pub(crate) fn new<O: Send + Sync + 'static>(
         future: impl Future<Output = StepResult<O>> + Send + 'static,
     ) -> Self {
         Self(Box::pin(future))
-    }
-
-    /// Allocates first, so that the future can be built in place. A step's may be kilobytes.
-    #[inline(always)]
-    pub(crate) fn build<O, F>(make: impl FnOnce() -> F) -> Self
-    where
-        O: Send + Sync + 'static,
-        F: Future<Output = StepResult<O>> + Send + 'static,
-    {
-        Self(Box::<F>::into_pin(Box::write(Box::new_uninit(), make())))
     }
 }
 
 impl Future for Work {
     type Output = StepResult<Output>;
 
-    #[inline]
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Self::Output> {
         self.0.as_mut().poll_erased(task)
+    }
+}
+
+/// A step's output without its type. `()` takes no allocation.
+#[derive(Clone)]
+pub(crate) struct Output(Option<Arc<dyn Any + Send + Sync>>);
+
+impl Output {
+    pub(super) const UNIT: Self = Self(None);
+
+    pub(super) fn new<O: Send + Sync + 'static>(value: O) -> Self {
+        if TypeId::of::<O>() == TypeId::of::<()>() {
+            return Self::UNIT;
+        }
+        let mut value = Some(value);
+        // Work that wraps other work has an output that is erased already.
+        if let Some(erased) = (&mut value as &mut dyn Any).downcast_mut::<Option<Self>>() {
+            return erased.take().unwrap_or(Self(None));
+        }
+        Self(value.map(|value| Arc::new(value) as _))
+    }
+
+    pub(crate) fn is_unit(&self) -> bool {
+        self.0.is_none()
+    }
+
+    pub(crate) fn is_false(&self) -> bool {
+        self.0.as_ref().and_then(|value| value.downcast_ref()) == Some(&false)
+    }
+
+    /// `None` for `()`.
+    pub(crate) fn into_value(self) -> Option<Arc<dyn Any + Send + Sync>> {
+        self.0
+    }
+
+    pub(crate) fn typed<O: Send + Sync + 'static>(self) -> Arc<O> {
+        let value = self.0.unwrap_or_else(|| Arc::new(()));
+        value.downcast().expect("a handle has the type of its step's output")
     }
 }

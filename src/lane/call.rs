@@ -1,14 +1,20 @@
-//! What moves ask of the driver, because it means running user code.
+//! What the files of a lane ask of each other: calls, which the driver makes at once, and things to
+//! do later, which wait until no snapshot is under way.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
 
 use smol_str::SmolStr;
+use tokio::sync::oneshot;
 
 use super::decide::Recovery;
-use super::parts::job::{JobKey, JobRef};
-use crate::cx::{Attempt, LaneHook, ScopeId, Start};
+use super::jobs::{JobKey, JobRef};
+use crate::cx::{Attempt, ChildCall, ChildError, LaneHook, ScopeId, Start, TaskControl, Ticket};
 use crate::error::Class;
 use crate::report::{Actor, Failure, Nanos};
 use crate::shape::StepIndex;
 
+/// Something that means running user code.
 pub(super) enum Call {
     /// Ask a step's conditions and keys.
     Prepare(Attempt),
@@ -17,14 +23,20 @@ pub(super) enum Call {
     /// Call a cleanup, monitor or task.
     Start(JobKey, Start, FirstPoll),
     /// Call a hook, and poll it once.
-    StartHook(DueHook, Failure),
+    StartHook(Box<DueHook>, Failure),
     /// Poll a job that has its work already.
     Poll(JobKey),
-    /// Ask `only_if` what follows a failure.
-    Decide(Box<Fault>),
+    /// Ask `only_if` and `known_failure` about a failure, and then record it.
+    Record(Box<Fault>),
     DropJob(JobKey),
-    /// The last is the failed attempt that is being undone, if one is.
-    DropValue(Box<dyn Send>, Dropped, Option<ScopeId>),
+    DropValue(Box<dyn Send>, Box<Dropped>),
+}
+
+impl Call {
+    /// `undoing` is the failed attempt that is being cleaned up before its retry, if one is.
+    pub(super) fn drop(value: impl Send + 'static, what: Held, undoing: Option<ScopeId>) -> Self {
+        Self::DropValue(Box::new(value), Box::new(Dropped { what, undoing }))
+    }
 }
 
 /// When work is first polled.
@@ -36,34 +48,40 @@ pub(super) enum FirstPoll {
 }
 
 pub(super) enum DueHook {
-    /// By position, since lanes that cloned it would fight over its count.
+    /// By its position among the plan's.
     OfPlan(usize),
     OfLane(LaneHook),
 }
 
-/// A failure that has yet to be decided on and recorded.
+/// A failure that has yet to be recorded.
 pub(super) struct Fault {
     pub(super) failure: Failure,
     pub(super) class: Class,
     pub(super) recovery: Recovery,
-    /// Present if it is a step's.
-    pub(super) step: Option<FailedStep>,
+    /// The job that failed, which is left as it is until the snapshot is done.
+    pub(super) job: Option<JobRef>,
+    pub(super) attempt: Option<FailedAttempt>,
 }
 
-pub(super) struct FailedStep {
-    pub(super) job: JobRef,
+pub(super) struct FailedAttempt {
     pub(super) attempt: Attempt,
     pub(super) started: Nanos,
-    /// The activity of its attempt or backoff, if it has one.
+    /// The activity of the attempt or backoff, if it has one.
     pub(super) entry: Option<u32>,
-    /// Whether its conditions have held, and so are not asked again at a retry.
+    /// Whether its step's conditions have held, and so are not asked again at a retry.
     pub(super) is_cleared: bool,
     /// Whether the attempt itself went wrong, so that it may be a known failure.
     pub(super) is_own: bool,
 }
 
-/// What a dropped value was, for blaming its panic.
-pub(super) enum Dropped {
+/// Whom to blame if a drop panics.
+pub(super) struct Dropped {
+    pub(super) what: Held,
+    pub(super) undoing: Option<ScopeId>,
+}
+
+/// Something of the user's that a lane holds.
+pub(super) enum Held {
     /// With the name of its type.
     Kept(&'static str),
     Cleanup(Actor),
@@ -73,17 +91,58 @@ pub(super) enum Dropped {
     Unstarted(Actor, Option<Actor>),
 }
 
-/// What came of an attempt to advance the lane.
-pub(super) enum Advance {
-    Idle,
-    Moved,
-    /// [`Call::StartAttempt`], which is too common to go through the queue of calls.
-    StartAttempt(JobKey, Attempt),
+/// Something that could disturb what a snapshot is looking at.
+pub(super) enum Todo {
+    /// Signal cancellation to a job.
+    Cancel(JobRef),
+    /// The same, once the monitors and tasks that end with it have had their last look.
+    CancelAfterLastLook(JobRef),
+    /// Stop the steps of a skipped lane that only wait: in their first queue, or at a barrier.
+    StopWaiting,
+    DropJob(JobRef),
+    /// Start an attempt that has its keys and slot.
+    Begin(JobRef),
+    /// Release what an attempt declared.
+    UnlockDeclared(ScopeId),
+    /// Release a key that was taken by hand.
+    Unlock(Ticket),
+    /// Clean up the next thing that a step's failed attempt has left, before its retry.
+    Undo(StepIndex),
+    /// The steps, monitors and tasks are all gone.
+    ConcludeSteps,
+    /// Let `join` tell of a task's failure.
+    LetJoin(Arc<TaskControl>),
+    /// Cancel child lanes that nobody awaits any more.
+    StopChildren(Arc<ChildCall>),
+    /// The same, for all those of an attempt that has returned.
+    StopChildrenOf(ScopeId),
+    /// Let `Cx::run` return.
+    Reply(oneshot::Sender<Option<ChildError>>, Option<ChildError>),
 }
 
-impl From<bool> for Advance {
-    #[inline]
-    fn from(moved: bool) -> Self {
-        if moved { Self::Moved } else { Self::Idle }
+#[derive(Default)]
+pub(super) struct TodoList {
+    due: VecDeque<Todo>,
+    after_thaw: Vec<Todo>,
+}
+
+impl TodoList {
+    pub(super) fn push(&mut self, todo: Todo) {
+        self.due.push_back(todo);
+    }
+
+    /// Sets something aside until the run's freeze is over.
+    pub(super) fn push_after_thaw(&mut self, todo: Todo) {
+        self.after_thaw.push(todo);
+    }
+
+    pub(super) fn thaw(&mut self) {
+        if !self.after_thaw.is_empty() {
+            self.due.extend(self.after_thaw.drain(..));
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Todo> {
+        self.due.pop_front()
     }
 }

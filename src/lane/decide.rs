@@ -1,8 +1,11 @@
-//! What follows a failure. This is a pure function: it reads no lane and changes nothing.
+//! What follows a failure. These are pure functions: they read no lane and change nothing.
+//!
+//! Hooks are told whether a retry is coming, so the plan is asked what it [intends](intend) before the
+//! snapshot. What is done is [decided](decide) after it.
 
 use std::time::Duration;
 
-use super::limit::Limit;
+use super::limits::Limit;
 use crate::error::{Class, StepResult};
 use crate::hash;
 use crate::plan::Retry;
@@ -28,7 +31,7 @@ pub(super) struct RetryBudget<'a> {
     pub(super) limit: Option<Limit>,
 }
 
-/// All that a decision depends on, beside the failure.
+/// All that an intent depends on, beside the failure.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Situation<'a> {
     pub(super) step: Option<RetryBudget<'a>>,
@@ -36,14 +39,14 @@ pub(super) struct Situation<'a> {
     /// Whether it is the failure of a step that has `keep_going`.
     pub(super) keeps_going: bool,
     pub(super) is_halted: bool,
-    pub(super) has_failed: bool,
+
     pub(super) is_cancelled: bool,
     /// The run's, for jitter.
     pub(super) seed: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Decision {
+pub(super) struct Intent {
     pub(super) sequel: Sequel,
     /// Whether the lane's other steps are stopped.
     pub(super) halts: bool,
@@ -61,24 +64,24 @@ pub(super) enum Sequel {
     Final,
 }
 
-impl Decision {
-    /// What [`decide`] gives for [`Recovery::None`].
+impl Intent {
+    /// What [`intend`] gives for [`Recovery::None`].
     pub(super) const FINAL: Self =
         Self { sequel: Sequel::Final, halts: true, refusals: Vec::new() };
 }
 
 /// `accepts` gives the answer of a retry's `only_if`, and `known` the position of the step's known
 /// failure that matches. A panic of either makes the failure final.
-pub(super) fn decide(
+pub(super) fn intend(
     failure: &Failure,
     class: &Class,
     recovery: Recovery,
     situation: Situation<'_>,
     mut accepts: impl FnMut(&Retry) -> StepResult<bool>,
     known: impl FnOnce() -> StepResult<Option<usize>>,
-) -> Decision {
+) -> Intent {
     if recovery == Recovery::None {
-        return Decision::FINAL;
+        return Intent::FINAL;
     }
     let mut refusals = Vec::new();
     let mut delay_of = |budget: Option<RetryBudget<'_>>| -> Result<_, String> {
@@ -89,7 +92,7 @@ pub(super) fn decide(
         }
         let delay =
             retry.delay(attempt, class.delay, jitter_hash(failure, attempt, situation.seed));
-        let in_the_way = limit.filter(|limit| failure.facts.at + delay >= limit.at());
+        let in_the_way = limit.filter(|limit| failure.facts.at + delay >= limit.at);
         refusals.extend(
             in_the_way
                 .map(|limit| format!("the next attempt could not start before {limit} passed")),
@@ -110,8 +113,7 @@ pub(super) fn decide(
         {
             return Ok(Sequel::Known(at));
         }
-        Ok(delay_of(situation.lane.filter(|_| !situation.has_failed))?
-            .map_or(Sequel::Final, Sequel::RetryLane))
+        Ok(delay_of(situation.lane)?.map_or(Sequel::Final, Sequel::RetryLane))
     };
     let sequel = choose().unwrap_or_else(|panic| {
         refusals.push(panic);
@@ -120,7 +122,27 @@ pub(super) fn decide(
     let halts = matches!(sequel, Sequel::RetryLane(_) | Sequel::Final)
         && recovery != Recovery::LaneAfterSteps
         && !situation.keeps_going;
-    Decision { sequel, halts, refusals }
+    Intent { sequel, halts, refusals }
+}
+
+/// What is done about a failure once its snapshot is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    /// Stop all the steps, monitors and tasks. The cleanups follow, and then any retry of the lane.
+    StopLane,
+    /// Stop only what failed. If its step is due a retry, it is then cleaned up and tried again.
+    StopJob,
+    /// The same, once its tasks have read what is ready, since nothing else would tell of their failure.
+    StopJobAfterLastLook,
+}
+
+/// `halts` says that this failure has halted its lane, and `is_halted` that anything has by now.
+pub(super) fn decide(intended: Sequel, halts: bool, is_halted: bool) -> Action {
+    match intended {
+        _ if halts => Action::StopLane,
+        Sequel::Known(_) if !is_halted => Action::StopJobAfterLastLook,
+        _ => Action::StopJob,
+    }
 }
 
 fn jitter_hash(failure: &Failure, attempt: u32, seed: u64) -> u64 {
@@ -133,30 +155,30 @@ fn jitter_hash(failure: &Failure, attempt: u32, seed: u64) -> u64 {
 mod tests {
     use super::*;
     use crate::error::StepError;
-    use crate::lane::limit::LimitKind;
+    use crate::lane::limits::LimitKind;
     use crate::report::Nanos;
 
     const SECOND: Duration = Duration::from_secs(1);
     const MINUTE: Duration = Duration::from_secs(60);
 
-    /// Decides with a step that may be tried twice, and a lane that may too.
-    fn decided(
+    /// Asks with a step that may be tried twice, and a lane that may too.
+    fn intended(
         recovery: Recovery,
         class: Class,
         change: impl FnOnce(&mut Situation<'_>),
         accepts: impl FnMut(&Retry) -> StepResult<bool>,
-    ) -> Decision {
+    ) -> Intent {
         let (step, lane) = (Retry::attempts(2).fixed(SECOND), Retry::attempts(2).fixed(MINUTE));
         let budget = |retry| Some(RetryBudget { retry, attempt: 1, limit: None });
         let mut situation =
             Situation { step: budget(&step), lane: budget(&lane), ..Situation::default() };
         change(&mut situation);
-        decide(&Failure::sample(), &class, recovery, situation, accepts, || Ok(None))
+        intend(&Failure::sample(), &class, recovery, situation, accepts, || Ok(None))
     }
 
     fn plainly(recovery: Recovery, change: impl FnOnce(&mut Situation<'_>)) -> (Sequel, bool) {
-        let decision = decided(recovery, Class::default(), change, |_| Ok(true));
-        (decision.sequel, decision.halts)
+        let intent = intended(recovery, Class::default(), change, |_| Ok(true));
+        (intent.sequel, intent.halts)
     }
 
     #[test]
@@ -185,7 +207,7 @@ mod tests {
             let situation =
                 Situation { step: budget(attempt), lane: budget(1), ..Situation::default() };
             let (failure, class) = (Failure::sample(), Class::default());
-            decide(&failure, &class, recovery, situation, |_| Ok(true), || Ok(Some(3))).sequel
+            intend(&failure, &class, recovery, situation, |_| Ok(true), || Ok(Some(3))).sequel
         };
         assert_eq!(sequel(Recovery::Step, 1), Sequel::RetryStep(SECOND));
         assert_eq!(sequel(Recovery::Step, 2), Sequel::Known(3));
@@ -194,16 +216,15 @@ mod tests {
     }
 
     #[test]
-    fn nothing_is_retried_past_a_fatal_error_a_cancellation_or_a_final_failure() {
+    fn nothing_is_retried_past_a_fatal_error_or_a_cancellation() {
         let unasked = |_: &Retry| panic!("only_if is not asked");
         let fatal = Class { fatal: true, ..Class::default() };
-        for decision in [
-            decided(Recovery::Step, fatal, |_| {}, unasked),
-            decided(Recovery::Step, Class::default(), |it| it.is_cancelled = true, unasked),
-            decided(Recovery::Lane, Class::default(), |it| it.has_failed = true, unasked),
-            decided(Recovery::None, Class::default(), |_| {}, unasked),
+        for intent in [
+            intended(Recovery::Step, fatal, |_| {}, unasked),
+            intended(Recovery::Step, Class::default(), |it| it.is_cancelled = true, unasked),
+            intended(Recovery::None, Class::default(), |_| {}, unasked),
         ] {
-            assert_eq!(decision, Decision::FINAL);
+            assert_eq!(intent, Intent::FINAL);
         }
     }
 
@@ -213,19 +234,26 @@ mod tests {
         let asks_for_long = Class { delay: Some(MINUTE), ..Class::default() };
         let change =
             |it: &mut Situation<'_>| (it.step.as_mut().unwrap().limit, it.lane) = (limit, None);
-        let decision = decided(Recovery::Step, asks_for_long, change, |_| Ok(true));
-        assert_eq!(decision.sequel, Sequel::Final);
-        assert!(decision.refusals[0].contains("before the step's retry limit"), "{decision:?}");
+        let intent = intended(Recovery::Step, asks_for_long, change, |_| Ok(true));
+        assert_eq!(intent.sequel, Sequel::Final);
+        assert!(intent.refusals[0].contains("before the step's retry limit"), "{intent:?}");
+    }
+
+    #[test]
+    fn a_known_failure_gets_a_last_look_unless_its_lane_has_been_halted_meanwhile() {
+        assert_eq!(decide(Sequel::Known(0), false, false), Action::StopJobAfterLastLook);
+        assert_eq!(decide(Sequel::Known(0), false, true), Action::StopJob);
+        assert_eq!(decide(Sequel::Final, true, true), Action::StopLane);
     }
 
     #[test]
     fn only_if_declines_in_silence_unless_it_panics() {
         assert_eq!(
-            decided(Recovery::Step, Class::default(), |_| {}, |_| Ok(false)),
-            Decision::FINAL
+            intended(Recovery::Step, Class::default(), |_| {}, |_| Ok(false)),
+            Intent::FINAL
         );
         let panics = |_: &Retry| Err(StepError::new("oops", Class::default()));
-        let decision = decided(Recovery::Lane, Class::default(), |_| {}, panics);
-        assert_eq!(decision.refusals, ["only_if panicked: oops"]);
+        let intent = intended(Recovery::Lane, Class::default(), |_| {}, panics);
+        assert_eq!(intent.refusals, ["only_if panicked: oops"]);
     }
 }

@@ -1,36 +1,145 @@
 //! Running one lane.
 //!
 //! A lane is one tokio task. Whatever it has under way, such as an attempt, a backoff, a hook or a
-//! monitor, is a *job*, which that task polls inline. The code is in three layers:
+//! monitor, is a [job](jobs), which that task polls inline. Each file is one feature, with its state
+//! and its rules, and [`Lane`] is the sum of those states.
 //!
-//! - [`parts`] hold the state. Each is one type that knows nothing of the others, and
-//!   [`Lane`](state::Lane) is the sum of them.
-//! - [`moves`] are the rules, as plain functions on a `Lane`. Some *react* to a result, a deadline,
-//!   a signal or mail: they record it, and put the rest on the [agenda](parts::agenda). The others
-//!   *advance* the lane: they start, cancel, unlock and clean up.
-//! - The [`driver`] is the loop. It alone calls, polls and drops user code, which a move asks of it
-//!   with a [`Call`](call::Call). The exceptions are an error's `Display` and the observers, which
-//!   cannot reach the lane and have guards of their own.
+//! A lane *reacts* at any time, to a result, a deadline, a signal or mail: it records what happened,
+//! and leaves the rest for [later](call::Todo). It *advances*, by starting, cancelling, unlocking or
+//! cleaning up, only while no snapshot is under way. These rules give the order at a failure:
 //!
-//! These invariants give the order at the point of failure:
-//!
-//! 1. The lane does not advance while a snapshot is under way, but it goes on reacting.
-//! 2. It advances only after polling all that was woken, so failures of one instant share a snapshot.
-//! 3. Deadlines are looked at before any job is polled.
-//! 4. The calls that a move asks for are made before anything else happens.
-//! 5. Whatever runs user code forgets the lane's last clock reading, so no stale time is recorded.
-//! 6. A job that stands for other lanes is never cancelled or dropped. It ends when they have, and
+//! 1. Deadlines are looked at before any job is polled.
+//! 2. The lane advances only after polling all that was woken, so failures of one instant share a
+//!    snapshot.
+//! 3. Only the [`driver`] calls, polls and drops user code. The other files ask for that with a
+//!    [`Call`], which is made before anything else happens. An error's `Display` and the observers are
+//!    exceptions: they cannot reach the lane, and have guards of their own.
+//! 4. A job that stands for other lanes is never cancelled or dropped. It ends when they have, and
 //!    until then neither does its attempt go nor the lane clean up.
 
+mod advance;
+mod attempt;
+mod background;
 mod call;
+mod children;
+mod cleanup;
 mod decide;
 mod driver;
-mod limit;
-mod moves;
-mod parts;
+mod failure;
+mod hosts;
+mod jobs;
+mod limits;
+mod react;
+mod retry;
+mod setup;
 mod shared_plan;
-mod state;
+mod snapshot;
+mod steps;
+mod stop;
+mod task;
+mod timeout;
 
-pub(crate) use driver::{FinishedLane, LaneStart};
-pub(crate) use parts::setup::{Handover, Lister, Listers, SetupPart};
-pub(crate) use shared_plan::SharedPlan;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use self::call::{Call, Todo};
+pub(crate) use self::setup::{Handover, Lister, Listers, SetupPart};
+pub(crate) use self::shared_plan::SharedPlan;
+pub(crate) use self::task::LaneStart;
+use crate::cx::{LaneShared, Recorder};
+use crate::plan::{Settings, StepDef};
+use crate::report::{LaneEnding, Nanos};
+use crate::runtime::{RunState, Signals};
+use crate::shape::StepIndex;
+
+struct Lane {
+    shared: Arc<LaneShared>,
+    plan: Arc<SharedPlan>,
+    /// Its position among its plan's lanes, by which barriers know it.
+    position: u32,
+    /// When its first attempt started.
+    started: Nanos,
+    /// The run's signals, as last acted on.
+    signals: Signals,
+    phase: Phase,
+    /// Whether a failure or a cancellation has ended this attempt of the lane, so that nothing more
+    /// starts.
+    is_halted: bool,
+    /// Whether what is under way is to be stopped, once no snapshot is.
+    is_stop_due: bool,
+    ending: LaneEnding,
+    journal_wait: attempt::JournalWait,
+    calls: VecDeque<Call>,
+    todo: call::TodoList,
+    jobs: jobs::Jobs,
+    steps: steps::Steps,
+    failures: failure::Failures,
+    snapshots: snapshot::Snapshots,
+    retries: retry::Retries,
+    backgrounds: background::Backgrounds,
+    children: children::ChildRuns,
+    setup: Option<Box<SetupPart>>,
+}
+
+/// Each attempt of a lane goes through these in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Phase {
+    Steps,
+    /// The steps have ended, and the monitors take their last probes.
+    LastProbes,
+    /// The tasks read what is ready for them.
+    Draining,
+    Cleanups,
+    /// The delay before the next attempt, if a retry is due.
+    Backoff,
+    Done,
+}
+
+impl Lane {
+    fn run(&self) -> &RunState {
+        self.shared.run()
+    }
+
+    fn now(&self) -> Nanos {
+        self.run().now()
+    }
+
+    fn recorder(&self) -> Recorder<'_> {
+        Recorder::new(&self.shared)
+    }
+
+    fn def(&self, step: StepIndex) -> &StepDef {
+        &self.plan.compiled().steps[step as usize]
+    }
+
+    fn settings(&self) -> &Settings {
+        &self.plan.compiled().settings
+    }
+
+    /// Has the driver do this as soon as the present reaction or advance ends.
+    fn call(&mut self, call: Call) {
+        self.calls.push_back(call);
+    }
+
+    /// Has this done once no snapshot is under way.
+    fn later(&mut self, todo: Todo) {
+        self.todo.push(todo);
+    }
+
+    /// Lets nothing more start, and has what is under way stopped once no snapshot is.
+    fn halt(&mut self) {
+        self.is_stop_due |= !std::mem::replace(&mut self.is_halted, true);
+    }
+
+    /// Notes that a cancellation has cut something short.
+    fn note_cancelled(&mut self) {
+        if self.ending == LaneEnding::Finished {
+            self.ending = LaneEnding::Cancelled;
+        }
+    }
+
+    /// Whether no step is left to start, or to be retried.
+    fn starts_no_more(&self) -> bool {
+        self.steps.are_done() || (self.steps.is_skipped() && !self.retries.is_any_step_due())
+    }
+}

@@ -9,8 +9,6 @@ use crate::runtime::{Barrier, Lock, PeerPlan};
 use crate::shape::StepIndex;
 
 /// What the lanes of one plan share within one run, or within one of its waves.
-// Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
-#[repr(align(128))]
 pub(crate) struct SharedPlan {
     compiled: Arc<Compiled>,
     run_span: Option<Span>,
@@ -20,16 +18,16 @@ pub(crate) struct SharedPlan {
 }
 
 impl SharedPlan {
-    /// `members` gives the plan's lanes in order, and is called only if the plan has a barrier.
+    /// `lanes` gives the plan's lanes in order, and is called only if the plan has a barrier.
     /// With a `place` in a distributed run, its slots and barriers are those of all the processes.
     pub(crate) fn new(
         compiled: Arc<Compiled>,
         run_span: Option<Span>,
         wave: Option<WaveNumber>,
         place: Option<PeerPlan>,
-        members: impl FnOnce() -> Arc<[LaneId]>,
+        lanes: impl FnOnce() -> Arc<[LaneId]>,
     ) -> Self {
-        let members = std::cell::LazyCell::new(members);
+        let lanes = std::cell::LazyCell::new(lanes);
         let (mut slots, mut barriers) = (HashMap::new(), HashMap::new());
         for ((def, name), step) in compiled.steps.iter().zip(&compiled.outline.steps).zip(0..) {
             if let Some(at_once) = def.policy.as_ref().and_then(|policy| policy.concurrency) {
@@ -38,7 +36,7 @@ impl SharedPlan {
             if matches!(def.body, StepBody::Barrier) {
                 let barrier = match &place {
                     Some(place) => Barrier::distributed(name.clone().into(), place.clone(), step),
-                    None => Barrier::local(name.clone().into(), Arc::clone(&members)),
+                    None => Barrier::local(name.clone().into(), Arc::clone(&lanes)),
                 };
                 barriers.insert(step, Arc::new(barrier));
             }
@@ -46,17 +44,14 @@ impl SharedPlan {
         Self { compiled, run_span, wave, slots, barriers }
     }
 
-    #[inline]
     pub(super) fn compiled(&self) -> &Compiled {
         &self.compiled
     }
 
-    #[inline]
     pub(super) fn run_span(&self) -> Option<&Span> {
         self.run_span.as_ref()
     }
 
-    #[inline]
     pub(crate) fn wave(&self) -> Option<WaveNumber> {
         self.wave
     }
@@ -66,15 +61,16 @@ impl SharedPlan {
         self.slots.get(&step)
     }
 
+    pub(super) fn has_barrier_at(&self, step: StepIndex) -> bool {
+        self.barriers.contains_key(&step)
+    }
+
     pub(super) fn barrier(&self, step: StepIndex) -> &Arc<Barrier> {
         &self.barriers[&step]
     }
 
     /// Tells the barriers that a lane will reach no more of them.
-    #[inline]
-    pub(super) fn leave_barriers(&self, member: u32) {
-        if !self.barriers.is_empty() {
-            self.barriers.values().for_each(|barrier| barrier.leave(member));
-        }
+    pub(super) fn leave_barriers(&self, position: u32) {
+        self.barriers.values().for_each(|barrier| barrier.leave(position));
     }
 }

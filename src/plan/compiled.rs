@@ -177,7 +177,7 @@ impl StepBody {
         F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
         Fut: Future<Output = StepResult<O>> + Send + 'static,
     {
-        Self::Run(Arc::new(move |raw| Work::build(|| step.clone()(Cx::new(raw)))))
+        Self::Run(Arc::new(move |raw| Work::new(step.clone()(Cx::new(raw)))))
     }
 }
 

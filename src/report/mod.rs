@@ -63,6 +63,5 @@ pub(crate) use step::StepRecord;
 pub use step::StepReport;
 pub(crate) use stored::{FORMAT, Format};
 pub(crate) use unanswered::Unanswered;
-#[cfg(feature = "temporal")]
 pub(crate) use verdict::has_tested;
 pub(crate) use verdict::{Judgement, LaneEnding, LaneRecords};

@@ -11,7 +11,7 @@ use super::targets::{Batch, Targets};
 use crate::cx::{Host, LaneIdentity};
 use crate::error::StepError;
 use crate::guard;
-use crate::lane::{FinishedLane, LaneStart, SetupPart, SharedPlan};
+use crate::lane::{LaneStart, SetupPart, SharedPlan};
 use crate::plan::Compiled;
 use crate::report::{LaneId, LaneReport, RowKind, WaveNumber};
 use crate::runtime::{NewRows, PeerPlan, RunState};
@@ -41,7 +41,7 @@ pub(super) struct Admission {
     /// Lanes of the first batch that are admitted and not yet spawned.
     admitted: Vec<LaneStart>,
     /// A `JoinSet` would abort them on drop, and lose their cleanups.
-    tasks: Vec<Option<JoinHandle<FinishedLane>>>,
+    tasks: Vec<Option<JoinHandle<LaneReport>>>,
     running: usize,
     /// The subscriber where the run was awaited, which worker threads may not have.
     dispatch: Option<Dispatch>,
@@ -183,7 +183,7 @@ impl Admission {
     }
 
     /// The position and the task of a row that has finished, if it is one of these.
-    pub(super) fn collect(&mut self, row: u32) -> Option<(usize, JoinHandle<FinishedLane>)> {
+    pub(super) fn collect(&mut self, row: u32) -> Option<(usize, JoinHandle<LaneReport>)> {
         let position = row.checked_sub(self.first_row)? as usize;
         let task = self.tasks.get_mut(position)?.take()?;
         self.running -= 1;

@@ -19,6 +19,7 @@ use crate::cx::{
 };
 use crate::error::{StepResult, Wording};
 use crate::limits::{Limits, MAX_DEPTH};
+use crate::report::has_tested;
 use crate::report::{ActivityKind, LaneReport, Nanos, Parent, Report, Status, StopCause, Verdict};
 use crate::runtime::RunState;
 use crate::text::{Count, Number, names};
@@ -98,7 +99,7 @@ fn request(cx: &RawCx, mut run: Run, line: &'static Location<'static>) -> Option
         Work::new(async move { Ok(supervise(run, around, &supervised, line).await) })
     });
     let (reply, replied) = oneshot::channel();
-    cx.lane().note_run_called();
+
     cx.lane().post(Mail::RunChildren(ChildRequest { attempt, call: call.clone(), start, reply }));
     Some(PendingChildren { cx: cx.clone(), call: Some(call), replied })
 }
@@ -208,7 +209,7 @@ async fn supervise(
     if !report.lanes.is_empty()
         || report.setups.iter().any(|setup| setup.attempts > 0 && setup.skip_reason().is_some())
     {
-        let _ = call.has_passed_lane().set(report.lanes.iter().any(LaneReport::has_passed));
+        let _ = call.has_tested().set(report.lanes.chunks(1).any(has_tested));
     }
     let error = (report.verdict_of_contents() != Verdict::Passed || state.skip_reason().is_some())
         .then(|| explain(&report, state, line));

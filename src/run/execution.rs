@@ -321,7 +321,7 @@ impl Execution {
             pace.lane_ended();
             // The task is a few instructions from its end, if it is not there already.
             match unconstrained(task).await {
-                Ok(finished) => *slot = finished.into_report(),
+                Ok(finished) => *slot = finished,
                 Err(error) => {
                     let problem = refusal(format!("lane {} broke down: {error}", slot.id));
                     report.fail(problem, run.now(), run.limits().message_bytes, run.secrets());

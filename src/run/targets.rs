@@ -8,8 +8,9 @@ use tracing::instrument::WithSubscriber;
 
 use crate::error::StepError;
 use crate::guard;
-use crate::lane::{FinishedLane, LaneStart};
+use crate::lane::LaneStart;
 use crate::plan::Compiled;
+use crate::report::LaneReport;
 
 /// Consecutive lanes of one plan.
 pub(super) struct Batch {
@@ -22,11 +23,7 @@ pub(super) trait Targets: Send {
     fn len(&self) -> usize;
 
     /// Starts a lane on the next target, under `subscriber` if there is one.
-    fn spawn(
-        &mut self,
-        start: LaneStart,
-        subscriber: Option<&Dispatch>,
-    ) -> JoinHandle<FinishedLane>;
+    fn spawn(&mut self, start: LaneStart, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport>;
 
     /// Drops the next target. The error is the panic of that drop.
     #[cfg(feature = "temporal")]
@@ -41,11 +38,7 @@ impl<T: Send + Sync + 'static> Targets for std::vec::IntoIter<T> {
         ExactSizeIterator::len(self)
     }
 
-    fn spawn(
-        &mut self,
-        start: LaneStart,
-        subscriber: Option<&Dispatch>,
-    ) -> JoinHandle<FinishedLane> {
+    fn spawn(&mut self, start: LaneStart, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport> {
         let task = start.into_task(self.next().expect("every lane has a target"));
         match subscriber {
             Some(subscriber) => tokio::spawn(task.with_subscriber(subscriber.clone())),

@@ -12,7 +12,7 @@ mod peers;
 mod registry;
 mod rows;
 mod rules;
-mod shared_timer;
+
 mod signals;
 mod state;
 mod warnings;

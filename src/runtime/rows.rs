@@ -6,12 +6,10 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
-use std::task::{Wake, Waker};
+use std::task::Waker;
 
-use super::clock::Clock;
-use super::shared_timer::SharedTimer;
 use crate::guard::lock;
-use crate::report::{Nanos, RowKind};
+use crate::report::RowKind;
 
 const BLOCK: usize = 256;
 
@@ -25,7 +23,6 @@ pub(crate) struct Rows {
 struct RowBlock {
     /// One for each row, so that lanes never contend to register.
     wakers: Box<[Mutex<Option<Waker>>]>,
-    timer: SharedTimer,
 }
 
 impl Rows {
@@ -37,8 +34,7 @@ impl Rows {
         if new.free_slots.is_empty() {
             let wakers: Box<[_]> = (0..left.min(BLOCK)).map(|_| Mutex::default()).collect();
             new.free_slots = 0..wakers.len() as u16;
-            let block =
-                new.block.insert(Arc::new(RowBlock { wakers, timer: SharedTimer::default() }));
+            let block = new.block.insert(Arc::new(RowBlock { wakers }));
             lock(&self.blocks).push(Arc::downgrade(block));
         }
         let slot = new.free_slots.next()?;
@@ -107,17 +103,6 @@ impl Row {
     pub(crate) fn wake(&self) {
         wake(&self.block.wakers[usize::from(self.slot)]);
     }
-
-    /// When the timer that it shares will wake it, if that is by `deadline`. Its waker must be set.
-    pub(crate) fn share_timer(&self, clock: Clock, deadline: Nanos) -> Option<Nanos> {
-        let waker = || Arc::new(BlockWaker(Arc::downgrade(&self.block))).into();
-        self.block.timer.cover(clock, deadline, waker)
-    }
-
-    #[inline]
-    pub(crate) fn shared_timer_has_fired(&self) -> bool {
-        self.block.timer.has_fired()
-    }
 }
 
 impl RowBlock {
@@ -132,18 +117,11 @@ fn wake(slot: &Mutex<Option<Waker>>) {
     }
 }
 
-/// Weak, since the block owns the timer that holds this.
-struct BlockWaker(Weak<RowBlock>);
-
-impl Wake for BlockWaker {
-    fn wake(self: Arc<Self>) {
-        self.0.upgrade().inspect(|block| block.wake_all());
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use std::task::Wake;
 
     use super::*;
 

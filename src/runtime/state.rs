@@ -255,6 +255,13 @@ impl RunState {
         self.root().control.stop_cause() == Some(StopCause::CutOff)
     }
 
+    /// Waits until the journal, if there is one, holds all that it has been given.
+    pub(crate) async fn journal_caught_up(&self) {
+        if let Some(journal) = &self.sinks().journal {
+            journal.caught_up().await;
+        }
+    }
+
     pub(crate) fn finished(&self) -> &FinishedRows {
         &self.finished
     }

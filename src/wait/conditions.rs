@@ -120,7 +120,7 @@ impl<'a> Wait<'a> {
     /// Probes until a probe succeeds, and gives its value. An error means "not yet".
     ///
     /// `Ok(false)` would be a success like any other, so a probe that gives a `bool` fails the lane,
-    /// as does one whose value holds a `Result`, `ExitStatus`, future or `Report`.
+    /// as does one that gives a `Result`, `ExitStatus`, future or `Report`.
     /// Use [`until`](Self::until) for a `bool`, or check the condition with
     /// [`ensure!`](crate::ensure), whose message also tells a timeout what was seen.
     ///
@@ -151,11 +151,11 @@ impl<'a> Wait<'a> {
 
     /// Fails the lane if the probe's value says whether it went well, since any value ends the wait.
     fn refuse_unchecked(&self, type_name: &str) -> Result<(), WaitError> {
-        let problem = match Unchecked::other_than_bool(type_name) {
-            Some(held) => held.problem(),
-            None if type_name == "bool" => {
+        let problem = match Unchecked::given_as(type_name) {
+            Some(Unchecked::Bool) => {
                 "a `bool`, so `false` would end the wait: use `until`, or check it with `ensure!`"
             }
+            Some(given) => given.problem(),
             None => return Ok(()),
         };
         let message =

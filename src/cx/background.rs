@@ -1,0 +1,239 @@
+//! Work that goes on beside a lane's steps.
+
+use std::panic::Location;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+
+use futures::future::{Either, select};
+
+use super::context::{Cx, RawCx};
+use super::drain::{Drained, drain};
+use super::mail::{Mail, Spawn};
+use super::scope::Scope;
+use super::shared::LaneShared;
+use super::stand_in::with_stand_in;
+use super::task_control::{TaskControl, TaskExit};
+use super::work::Work;
+use crate::error::{Class, StepError, StepResult};
+use crate::guard::Guarded;
+use crate::report::{Actor, Origin};
+use crate::runtime::Latch;
+
+/// A running monitor or task. Dropping this leaves it running.
+#[derive(Clone, Debug)]
+pub struct Background {
+    by: Actor,
+    control: Arc<TaskControl>,
+}
+
+impl Background {
+    /// Asks it to end, without waiting.
+    ///
+    /// A task reads what is ready for it, and is then dropped. A monitor finishes the probe in
+    /// flight and takes a last one; if that fails, it probes on until the target recovers.
+    pub fn stop(&self) {
+        self.control.stop();
+    }
+
+    /// [Stops](Self::stop) it, and waits until it has ended. To let a task run to its own end, use
+    /// [`join`](Self::join).
+    ///
+    /// Use this before breaking on purpose what a monitor watches, so that its last probe is over.
+    pub async fn finish(&self) {
+        self.stop();
+        self.control.gone().opened().await;
+    }
+
+    /// Waits for a task to come to its own end.
+    ///
+    /// If the task failed, this does not return before the lane's snapshot is done, so the caller
+    /// cannot disturb the evidence.
+    ///
+    /// ```
+    /// # async fn write_rows() -> laneway::StepResult { Ok(()) }
+    /// # async fn fail_over() -> laneway::StepResult { Ok(()) }
+    /// # let mut plan = laneway::Plan::<()>::builder("failover");
+    /// plan.step("fail over under load", async |cx| {
+    ///     let writer = cx.spawn("writer", write_rows());
+    ///     fail_over().await?;
+    ///     writer.join().await
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the task failed, or was stopped or dropped first. A monitor has no end of its own, so it
+    /// gives an error at once.
+    ///
+    /// # Cancel safety
+    ///
+    /// It can be dropped and awaited again, and by many clones at once.
+    #[track_caller]
+    pub fn join(&self) -> impl Future<Output = StepResult> + Send {
+        let class = Class { line: Some(Location::caller().into()), ..Class::default() };
+        async move {
+            let by = &self.by;
+            let problem = match by.origin() {
+                Origin::Monitor => format!("{by} has no end of its own to wait for: use `finish`"),
+                _ => match self.control.join().await {
+                    Some(TaskExit::Passed) => return Ok(()),
+                    Some(TaskExit::Failed(said)) => format!("{by} failed: {said}"),
+                    Some(TaskExit::Stopped) | None => format!("{by} was stopped before it ended"),
+                },
+            };
+            Err(StepError::new(problem, class))
+        }
+    }
+
+    /// A monitor or task of `lane` that will run `body`, and what the lane needs in order to start it.
+    pub(crate) fn prepare<Fut>(
+        lane: &Arc<LaneShared>,
+        from: Option<Scope>,
+        by: Actor,
+        declared: &'static Location<'static>,
+        body: impl FnOnce(RawCx, Arc<TaskControl>) -> Fut + Send + 'static,
+    ) -> (Self, Spawn)
+    where
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        let (lane, control) = (lane.clone(), Arc::<TaskControl>::default());
+        let scope = Scope::of_background(
+            lane.new_id(),
+            by.clone(),
+            declared,
+            from.as_ref(),
+            control.clone(),
+        );
+        let is_late = from.as_ref().is_some_and(|from| lane.is_cancelled(from));
+        let (cx, end) = (
+            RawCx::new(lane, scope.clone()),
+            EndGuard { control: control.clone(), started: false },
+        );
+        let stand_in =
+            (by.origin() == Origin::Monitor && from.is_some() && !is_late).then(|| cx.clone());
+        let mut work = Work::new(async move {
+            let mut end = end;
+            end.started = true;
+            body(cx, end.control.clone()).await
+        });
+        if let Some(cx) = stand_in {
+            work = with_stand_in(work, cx);
+        }
+        (Self { by, control }, Spawn { from, scope, is_late, start: Box::new(move |_| work) })
+    }
+
+    /// Has the lane of `cx` run `body`, with a context of its own.
+    pub(crate) fn start<Fut>(
+        cx: &RawCx,
+        origin: Origin,
+        title: String,
+        declared: &'static Location<'static>,
+        body: impl FnOnce(RawCx, Arc<TaskControl>) -> Fut + Send + 'static,
+    ) -> Self
+    where
+        Fut: Future<Output = StepResult> + Send + 'static,
+    {
+        let by = cx.lane().new_actor(origin, cx.name(title), cx.scope().attempt_number());
+
+        let (handle, spawn) =
+            Self::prepare(cx.lane(), Some(cx.scope().clone()), by, declared, body);
+        if let Some(unread) = cx.lane().try_post(Mail::Spawn(spawn)) {
+            cx.recorder().lose_mail(unread);
+        }
+        handle
+    }
+}
+
+/// Tells the handle of the end, even if the work is dropped unstarted.
+struct EndGuard {
+    control: Arc<TaskControl>,
+    started: bool,
+}
+
+impl Drop for EndGuard {
+    fn drop(&mut self) {
+        self.control.gone().open();
+        if !self.started {
+            self.control.let_join();
+        }
+    }
+}
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// Starts a task beside the steps, for a watch or a check with state.
+    ///
+    /// Its error or panic fails the lane. When the steps end, it reads what is ready for it and is
+    /// then dropped; use [`Background::join`] to wait for more than that. It is dropped at once if
+    /// the lane fails or this attempt is retried. A task that a cleanup or hook started ends with
+    /// that, and a hook's cannot fail the lane. It is polled by the lane's own tokio task, so it
+    /// must not block.
+    ///
+    /// ```
+    /// # use tokio::sync::broadcast;
+    /// # struct Cluster { changes: broadcast::Sender<String> }
+    /// # let mut plan = laneway::Plan::<Cluster>::builder("members");
+    /// plan.step("watch", async |cx| {
+    ///     let (watcher, mut changes) = (cx.clone(), cx.target().changes.subscribe());
+    ///     cx.spawn("membership", async move {
+    ///         loop {
+    ///             watcher.mark(changes.recv().await?);
+    ///         }
+    ///     });
+    ///     Ok(())
+    /// });
+    /// ```
+    #[track_caller]
+    pub fn spawn(
+        &self,
+        name: impl Into<String>,
+        task: impl Future<Output = StepResult> + Send + 'static,
+    ) -> Background {
+        let declared = Location::caller();
+        Background::start(
+            self.raw(),
+            Origin::Task,
+            name.into(),
+            declared,
+            move |cx, control| async move {
+                run_task(&cx, pin!(cx.guarded(task)), &control, declared).await
+            },
+        )
+    }
+}
+
+/// Runs `task` to its end, or gives `None` once the latch opens.
+async fn unless<F: Future>(latch: &Latch, task: Pin<&mut F>) -> Option<F::Output> {
+    match select(pin!(latch.opened()), task).await {
+        Either::Left(_) => None,
+        Either::Right((output, _)) => Some(output),
+    }
+}
+
+async fn run_task(
+    cx: &RawCx,
+    mut task: Pin<&mut Guarded<impl Future<Output = StepResult>, impl FnMut(StepError)>>,
+    control: &TaskControl,
+    declared: &'static Location<'static>,
+) -> StepResult {
+    if let Some(result) = unless(control.ending(), task.as_mut()).await {
+        return result;
+    }
+    let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
+    match drain(task.as_mut(), wakes.unwrap_or_default()).await {
+        Drained::Ended(result) => return result,
+        Drained::Idle => {}
+        Drained::StillBusy => {
+            let problem = "still busy long after it was asked to end, so it was dropped: let it wait for something";
+            cx.run().warn(&cx.actor().to_string(), problem, declared);
+        }
+    }
+    // Unless its handle stopped it, the lane drops it, and never during a snapshot.
+    if !control.stopped().is_open() {
+        cx.lane().post(Mail::Drained(cx.scope().clone()));
+        if let Some(result) = unless(control.stopped(), task.as_mut()).await {
+            return result;
+        }
+    }
+    control.note_stopped();
+    task.stop()
+}

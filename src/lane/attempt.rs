@@ -1,0 +1,278 @@
+//! One attempt of a step, from its conditions and its queue to its result.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures::future::poll_immediate;
+
+use super::call::{Call, Todo};
+use super::decide::Recovery;
+use super::jobs::{JobKey, JobKind, JobRef};
+use super::{Lane, cleanup, failure, limits, steps, timeout};
+use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
+use crate::error::{Class, Skip, StepError, StepResult};
+use crate::guard;
+use crate::report::{ActivityKind, Nanos, Status};
+use crate::runtime::{Access, Claim};
+use crate::shape::StepIndex;
+
+/// Whether the lane's next step is held back because the journal is behind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum JournalWait {
+    #[default]
+    No,
+    Waiting,
+    /// The next step starts however far behind the journal is, so that every lane makes progress.
+    Done,
+}
+
+/// What a step's conditions and key functions said.
+pub(super) enum Preparation {
+    Keys(Vec<(String, Access)>),
+    ConditionFalse,
+    ConditionFailed(StepError),
+    KeyPanicked(StepError),
+}
+
+/// Starts the step that is first in line, unless something holds it back. Says whether it did anything.
+pub(super) fn start_next(lane: &mut Lane) -> bool {
+    let Some(step) = lane.steps.next() else { return false };
+    let number = lane.steps.record(step).attempts + 1;
+    if lane.steps.is_skipped() && number == 1 {
+        lane.steps.take_next();
+        return true;
+    } else if lane.signals.frozen() || lane.journal_wait == JournalWait::Waiting {
+        return false;
+    }
+    let now = lane.now();
+    if wait_for_journal(lane, now)
+        || (lane.def(step).is_gated() && steps::hold_back(lane))
+        || timeout::check_lane(lane, now)
+    {
+        return true;
+    }
+    lane.steps.take_next();
+    let attempt = Attempt { id: lane.shared.new_id(), step, number };
+    if !lane.def(step).needs_preparing() {
+        run(lane, attempt, now);
+    } else if !leave_out(lane, step, now) {
+        lane.call(Call::Prepare(attempt));
+    }
+    true
+}
+
+/// Starts a job that holds the next step back, if the journal is behind. Says whether it did.
+fn wait_for_journal(lane: &mut Lane, now: Nanos) -> bool {
+    let has_waited = std::mem::take(&mut lane.journal_wait) == JournalWait::Done;
+    if has_waited || !lane.run().sinks().journal.as_ref().is_some_and(|journal| journal.is_behind())
+    {
+        return false;
+    }
+    let run = lane.shared.run().clone();
+    let (key, job) = lane.jobs.insert(lane.shared.new_id(), JobKind::JournalCatchUp, now);
+    job.work = Some(Work::new(async move {
+        run.journal_caught_up().await;
+        Ok(())
+    }));
+    lane.journal_wait = JournalWait::Waiting;
+    lane.call(Call::Poll(key));
+    true
+}
+
+/// Moves past a step if one of its `needs` did not pass and kept going. Says whether it did.
+fn leave_out(lane: &mut Lane, step: StepIndex, now: Nanos) -> bool {
+    let needs = || lane.def(step).soft_needs().iter().copied();
+    let has_failed = |need| match lane.steps.record(need).status {
+        Status::Passed | Status::Flaky => steps::is_rehearsed(lane, need),
+        status => !status.is_success(),
+    };
+    if needs().any(has_failed) {
+        steps::move_past(lane, step);
+    } else if let Some(reason) = needs().find_map(|need| lane.steps.known(need).cloned()) {
+        lane.steps.note_known(step, reason.clone());
+        let reason = format!("it needs a step that has a known failure: {reason}");
+        steps::skip(lane, step, reason.into(), false, now);
+    } else {
+        return false;
+    }
+    true
+}
+
+/// Queues for the step's slot and keys, or starts, skips or fails it.
+pub(super) fn prepared(lane: &mut Lane, attempt: Attempt, preparation: Preparation) {
+    let now = lane.now();
+    let (error, is_cleared) = match preparation {
+        Preparation::Keys(keys) => return queue(lane, attempt, keys, now),
+        Preparation::ConditionFalse => (StepError::skip_step("its condition was false"), false),
+        Preparation::ConditionFailed(error) => (error, false),
+        Preparation::KeyPanicked(panic) => (panic, true),
+    };
+    if error.class().skip.is_some() {
+        return skip(lane, attempt, &error, now);
+    }
+    let key = begin(lane, attempt, now);
+    failure::of_attempt(lane, key, error, Recovery::Step, is_cleared, now);
+}
+
+/// Takes the slot, then the keys in sorted order. Every step does so, which rules out a cycle.
+fn queue(lane: &mut Lane, attempt: Attempt, mut keys: Vec<(String, Access)>, now: Nanos) {
+    // Exclusive sorts first, and so wins.
+    keys.sort_unstable();
+    keys.dedup_by(|later, earlier| later.0 == earlier.0);
+    let slot = lane.plan.slots(attempt.step).cloned().map(Claim::slot);
+    let keys = keys.into_iter().map(|(key, access)| lane.run().keys().claim(key.into(), access));
+    let claims: Vec<_> = slot.into_iter().chain(keys).collect();
+    if claims.is_empty() {
+        return run(lane, attempt, now);
+    }
+    let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
+    let (key, job) = lane.jobs.insert(attempt.id, JobKind::Queue(attempt), now);
+    job.work = Some(Work::new(async move {
+        for claim in claims {
+            acquire_declared(&cx, claim)
+                .await
+                .map_err(|why| StepError::new(why, Class::default()))?;
+        }
+        Ok(())
+    }));
+    limits::set_deadline(lane, key, now);
+    lane.call(Call::Poll(key));
+}
+
+/// Starts an attempt that has come through its queue, unless it is about to be stopped.
+pub(super) fn begin_queued(lane: &mut Lane, queued: JobRef) {
+    let (Some(job), now) = (lane.jobs.find(queued), lane.now()) else { return };
+    let Some(attempt) = job.attempt().filter(|_| job.is_live() && !lane.is_halted) else { return };
+    if lane.steps.is_skipped() && attempt.number == 1 {
+        return;
+    }
+    match limits::passed(lane, job, now) {
+        Some(limit) => timeout::time_out(lane, queued.key, limit, None, now),
+        None => {
+            lane.jobs.remove(queued.key);
+            lane.shared.if_any(|state| state.awaited.restart(attempt.id));
+            run(lane, attempt, now);
+        }
+    }
+}
+
+fn run(lane: &mut Lane, attempt: Attempt, now: Nanos) {
+    let key = begin(lane, attempt, now);
+    lane.call(Call::StartAttempt(key, attempt));
+}
+
+/// Records the start of an attempt, and makes its job.
+fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
+    let Attempt { id, step, number } = attempt;
+    steps::begin(lane, step, number, now);
+    // A first attempt gets its activity only if a second follows.
+    let activity = || {
+        lane.recorder().begin_activity(
+            ActivityKind::Attempt,
+            lane.shared.step_actor(step, number),
+            now,
+            None,
+        )
+    };
+    let entry = (number > 1).then(activity).flatten();
+    let (key, job) = lane.jobs.insert(id, JobKind::Attempt(attempt), now);
+    job.entry = entry;
+    limits::set_deadline(lane, key, now);
+    key
+}
+
+/// The work of a step that is a barrier.
+pub(super) fn meet(lane: &Lane, attempt: Attempt) -> Work {
+    let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
+    let (barrier, position) = (lane.plan.barrier(attempt.step).clone(), lane.position);
+    Work::new(async move {
+        let mut opened = pin!(barrier.meet(position));
+        let met = match poll_immediate(&mut opened).await {
+            Some(met) => met,
+            None => {
+                let awaiting =
+                    Awaiting::begin(&cx, ActivityKind::Queue, barrier.clone(), &barrier.describe());
+                let met = opened.await;
+                if met.is_err() && cx.run().is_cut_off() {
+                    // The lane is about to cancel the step, which has not failed.
+                    return std::future::pending().await;
+                }
+                awaiting.end(if met.is_ok() { Status::Passed } else { Status::Failed });
+                met
+            }
+        };
+        met.map_err(|why| StepError::new(why, Class::default()))
+    })
+}
+
+/// A live attempt has ended in time, and so have its child lanes.
+pub(super) fn ended(
+    lane: &mut Lane,
+    key: JobKey,
+    attempt: Attempt,
+    result: StepResult<Output>,
+    now: Nanos,
+) {
+    match result {
+        Ok(output) if steps::is_rehearsed(lane, attempt.step) => {
+            cleanup::keep_unused(lane, attempt.id, output);
+            failure::rehearse(lane, key, attempt, now);
+        }
+        Ok(output) => {
+            end_job(lane, key, Status::Passed, now);
+            keep_output(lane, attempt, output);
+            let (id, def) = (lane.shared.id(), lane.def(attempt.step));
+            if !def.known_failures().is_empty() {
+                lane.run().note_known_pass(id.plan(), id.outline.step(attempt.step), def.declared);
+            }
+            steps::finish(lane, attempt.step, Status::Passed, None, now);
+        }
+        Err(error) if error.class().skip.is_some() => {
+            end_job(lane, key, Status::Skipped, now);
+            skip(lane, attempt, &error, now);
+        }
+        Err(error) => failure::of_attempt(lane, key, error, Recovery::Step, true, now),
+    }
+}
+
+/// Ends an attempt that returned well, but whose child lanes were all skipped. Later steps can still
+/// read its output.
+pub(super) fn skip_with_children(
+    lane: &mut Lane,
+    key: JobKey,
+    attempt: Attempt,
+    output: Output,
+    now: Nanos,
+) {
+    end_job(lane, key, Status::Skipped, now);
+    steps::skip(lane, attempt.step, "its child lanes were all skipped".into(), false, now);
+    keep_output(lane, attempt, output);
+}
+
+fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
+    let entry = lane.jobs.remove(key).and_then(|job| job.entry);
+    lane.recorder().end_activity(entry, status, now);
+}
+
+fn skip(lane: &mut Lane, attempt: Attempt, skip: &StepError, now: Nanos) {
+    let reason: Arc<str> =
+        guard::long_text(skip, lane.run().limits().message_bytes, lane.run().secrets()).into();
+    release_keys(lane, attempt);
+    steps::skip(lane, attempt.step, reason, skip.class().skip == Some(Skip::Lane), now);
+}
+
+/// The output comes first, since it may hold the guard of a key.
+fn keep_output(lane: &mut Lane, attempt: Attempt, output: Output) {
+    if !output.is_unit() || lane.def(attempt.step).has_handle {
+        lane.shared.set_output(attempt, output);
+    }
+    release_keys(lane, attempt);
+}
+
+fn release_keys(lane: &mut Lane, attempt: Attempt) {
+    let has_tasks = || lane.shared.has_mail() || !lane.backgrounds.of(attempt.id).is_empty();
+    lane.shared.scope_ended(attempt.id, has_tasks);
+    if lane.def(attempt.step).is_gated() {
+        lane.later(Todo::UnlockDeclared(attempt.id));
+    }
+}

@@ -1,0 +1,224 @@
+//! Monitors and tasks, which run beside the steps: their start, their last look and their end.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::call::{Call, FirstPoll, Held, Todo};
+use super::decide::Recovery;
+use super::jobs::{Job, JobKey, JobKind, JobRef};
+use super::{Lane, Phase, failure, steps};
+use crate::cx::{Attempt, Scope, ScopeId, Spawn};
+use crate::error::{StepError, StepResult};
+use crate::plan::MonitorStart;
+use crate::report::{ActivityKind, Nanos, Origin, Status};
+use crate::shape::StepIndex;
+
+/// Which of a lane's jobs are monitors and tasks, so that finding them takes no search.
+#[derive(Default)]
+pub(super) struct Backgrounds {
+    /// By the attempt, hook or cleanup that started each, and then by its own scope.
+    keys: BTreeMap<(ScopeId, ScopeId), JobKey>,
+    /// Those that may yet find a failure.
+    busy: BTreeSet<ScopeId>,
+    /// How many of those the steps have started, and how many of these are monitors.
+    busy_of_steps: u32,
+    busy_monitors: u32,
+    /// The jobs that wait for last looks, each with whose those are.
+    last_looks: BTreeMap<ScopeId, (JobRef, BTreeSet<ScopeId>)>,
+}
+
+impl Backgrounds {
+    pub(super) fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Whether any that a step started may yet find a failure.
+    pub(super) fn is_busy(&self) -> bool {
+        self.busy_of_steps > 0
+    }
+
+    /// Whether any of those is a monitor.
+    pub(super) fn is_monitoring(&self) -> bool {
+        self.busy_monitors > 0
+    }
+
+    pub(super) fn key_of(&self, scope: &Scope) -> Option<JobKey> {
+        self.keys.get(&(scope.parent(), scope.id())).copied()
+    }
+
+    /// Those that an attempt, hook or cleanup started, oldest first.
+    pub(super) fn of(&self, parent: ScopeId) -> Vec<JobRef> {
+        let theirs = self.keys.range((parent, 0)..=(parent, ScopeId::MAX));
+        theirs.map(|(&(_, id), &key)| JobRef { key, id }).collect()
+    }
+}
+
+pub(super) fn spawn(lane: &mut Lane, spawn: Spawn, first_poll: FirstPoll) {
+    if spawn.from.as_ref().is_some_and(|from| lane.shared.is_cancelled(from))
+        || lane.signals.aborted()
+    {
+        return refuse(lane, spawn);
+    }
+    let Spawn { scope, start, .. } = spawn;
+    let (by, now) = (lane.shared.actor(&scope), lane.now());
+    let is_monitor = by.origin() == Origin::Monitor;
+    let (kind, activity) = match is_monitor {
+        true => (JobKind::Monitor(scope.clone()), ActivityKind::Monitor),
+        false => (JobKind::Task(scope.clone()), ActivityKind::Task),
+    };
+    let entry = lane.recorder().begin_activity(activity, by, now, None);
+    let (key, job) = lane.jobs.insert(scope.id(), kind, now);
+    job.entry = entry;
+
+    let all = &mut lane.backgrounds;
+    all.keys.insert((scope.parent(), scope.id()), key);
+    all.busy.insert(scope.id());
+    all.busy_of_steps += u32::from(!scope.is_shielded());
+    all.busy_monitors += u32::from(!scope.is_shielded() && is_monitor);
+    // If the others of its kind are taking their last look, so does this one.
+    let is_due_to_end = match all.last_looks.get_mut(&scope.parent()) {
+        Some((_, awaited)) if scope.is_shielded() || !is_monitor => awaited.insert(scope.id()),
+        _ if scope.is_shielded() => false,
+        _ => lane.phase == Phase::Draining || (lane.phase == Phase::LastProbes && is_monitor),
+    };
+    if is_due_to_end {
+        ask_to_end(lane, JobRef { key, id: scope.id() });
+    }
+    lane.call(Call::Start(key, start, first_poll));
+}
+
+/// Drops one whose context has ended. That is a check unmade, unless what started it was being stopped
+/// anyway.
+fn refuse(lane: &mut Lane, spawn: Spawn) {
+    let is_starter = |job: JobRef| spawn.from.as_ref().is_some_and(|from| from.id() == job.id);
+    let is_stopping = lane.signals.aborted()
+        || (lane.is_halted && lane.phase != Phase::Cleanups)
+        || lane.jobs.iter().any(|(job, _)| is_starter(job));
+    if spawn.is_late && !is_stopping {
+        failure::beyond_retry(lane, &spawn.scope, spawn.too_late());
+    }
+    let held = Held::Unstarted(lane.shared.actor(&spawn.scope), spawn.scope.hook().cloned());
+    lane.call(Call::drop(spawn.start, held, None));
+}
+
+/// Asks a monitor for its last probe, or a task to read what is ready for it.
+pub(super) fn ask_to_end(lane: &Lane, job: JobRef) {
+    lane.jobs.find(job).and_then(|job| job.background()?.control()).inspect(|it| it.ask_to_end());
+}
+
+/// Those that end with the scope `id`. What a step has set watching outlasts its failure if the lane
+/// goes on, since later steps could pass over what it would see.
+pub(super) fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) -> Vec<JobRef> {
+    let mut theirs = lane.backgrounds.of(id);
+    if attempt.is_some_and(|attempt| lane.steps.is_stopping(attempt.step)) {
+        let watches = |job: &Job| match &job.kind {
+            JobKind::Task(scope) => scope.control().is_some_and(|it| it.is_watching()),
+            _ => true,
+        };
+        theirs.retain(|&job| !lane.jobs.find(job).is_some_and(watches));
+    }
+    theirs
+}
+
+/// Has those that end with a job take their last look, and then has that job cancelled.
+pub(super) fn cancel_after_last_look(lane: &mut Lane, parent: JobRef) {
+    let Some(attempt) = lane.jobs.find(parent).map(Job::attempt) else { return };
+    let theirs = ending_with(lane, parent.id, attempt);
+    theirs.iter().for_each(|&job| ask_to_end(lane, job));
+    let busy = theirs.iter().map(|job| job.id).filter(|id| lane.backgrounds.busy.contains(id));
+    match BTreeSet::from_iter(busy) {
+        awaited if awaited.is_empty() => lane.later(Todo::Cancel(parent)),
+        awaited => _ = lane.backgrounds.last_looks.insert(parent.id, (parent, awaited)),
+    }
+}
+
+/// Notes that one can find no more failures, so nothing need wait for it.
+pub(super) fn stop_awaiting(lane: &mut Lane, scope: &Scope) {
+    let all = &mut lane.backgrounds;
+    if all.busy.remove(&scope.id()) && !scope.is_shielded() {
+        all.busy_of_steps -= 1;
+        all.busy_monitors -= u32::from(lane.shared.actor(scope).origin() == Origin::Monitor);
+    }
+    if let Some((parent, awaited)) = all.last_looks.get_mut(&scope.parent())
+        && awaited.remove(&scope.id())
+        && awaited.is_empty()
+    {
+        lane.todo.push(Todo::Cancel(*parent));
+        all.last_looks.remove(&scope.parent());
+    }
+}
+
+/// A live one has ended by itself.
+pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos) {
+    let Some(job) = lane.jobs.remove(key) else { return };
+    let Some(scope) = job.background() else { return };
+    lane.shared.cancel(scope);
+    let control = scope.control().cloned().unwrap_or_default();
+    let status = match &result {
+        Ok(()) if control.was_stopped() => Status::Cancelled,
+        Ok(()) => Status::Passed,
+        Err(_) => Status::Failed,
+    };
+    lane.recorder().end_activity(job.entry, status, now);
+    match &result {
+        Ok(()) => control.passed(),
+        Err(error) => {
+            control.failed(error, lane.run().secrets());
+            // A hook may be waiting for its own task, and the snapshot for that hook.
+            match scope.hook() {
+                Some(_) => control.let_join(),
+                None => lane.later(Todo::LetJoin(control)),
+            }
+        }
+    }
+    gone(lane, scope);
+    result.unwrap_or_else(|error| failed(lane, scope, error, Recovery::Lane));
+}
+
+/// One has ended or been dropped.
+pub(super) fn gone(lane: &mut Lane, scope: &Scope) {
+    stop_awaiting(lane, scope);
+    lane.backgrounds.keys.remove(&(scope.parent(), scope.id()));
+    // A failure is told of only after its snapshot.
+    scope.control().filter(|it| !it.has_failed()).inspect(|it| it.let_join());
+    lane.shared.scope_ended(scope.id(), || false);
+}
+
+/// A monitor with `keep_going` has failed.
+pub(super) fn breached(lane: &mut Lane, scope: &Scope, error: StepError) {
+    if let Some(job) = lane.backgrounds.key_of(scope).and_then(|key| lane.jobs.get_mut(key)) {
+        if !job.is_live() {
+            return failure::note_late(lane, scope, error);
+        }
+        let entry = job.entry.take();
+        lane.recorder().end_activity(entry, Status::Failed, lane.now());
+    }
+    failed(lane, scope, error, Recovery::LaneAfterSteps);
+}
+
+fn failed(lane: &mut Lane, scope: &Scope, mut error: StepError, recovery: Recovery) {
+    scope.declared().inspect(|declared| error.default_line(declared));
+    if scope.hook().is_some() {
+        error = error.context(format!("its {} failed", lane.shared.actor(scope)));
+    }
+    match scope.is_shielded() {
+        true => failure::beyond_retry(lane, scope, error),
+        false => failure::of_scope(lane, scope, None, error, recovery),
+    }
+}
+
+/// Advances the row of a monitor of the whole run, and says whether it could. It has no steps: it starts
+/// the monitor, and winds up as a lane does once the run's lanes have cleaned up.
+pub(super) fn advance_run_monitor(lane: &mut Lane, start: &MonitorStart) -> bool {
+    /// The report gives the time for which the monitor watched in the form of one step.
+    const WATCH: StepIndex = 0;
+    if lane.steps.next().is_some() && !lane.signals.frozen() {
+        lane.steps.take_next();
+        steps::begin(lane, WATCH, 1, lane.now());
+        spawn(lane, start(&lane.shared), FirstPoll::Now);
+    } else if lane.steps.next().is_none() && lane.signals.lanes_ended() {
+        steps::finish(lane, WATCH, Status::Passed, None, lane.now());
+    } else {
+        return false;
+    }
+    true
+}

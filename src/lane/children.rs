@@ -1,0 +1,248 @@
+//! The child lanes of an attempt. It neither passes nor goes before they have ended, and it fails if
+//! they did.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::call::{Call, Held, Todo};
+use super::decide::Recovery;
+use super::jobs::{Job, JobKey, JobKind, JobRef};
+use super::{Lane, attempt, failure, limits, retry};
+use crate::cx::{Attempt, ChildCall, ChildError, ChildRequest, HostState, Output, ScopeId};
+use crate::error::{StepError, StepResult};
+use crate::report::{Nanos, Status, StopCause};
+use crate::runtime::StopLevel;
+
+/// By attempt, from its first call of `Cx::run` until its job is gone.
+#[derive(Default)]
+pub(super) struct ChildRuns(BTreeMap<ScopeId, AttemptsChildren>);
+
+struct AttemptsChildren {
+    attempt: JobRef,
+    /// By the id of the job that supervises each.
+    running: BTreeMap<ScopeId, ChildRun>,
+    /// Those that did not pass, in the order that they ended.
+    failed: Vec<(ChildError, Arc<HostState>)>,
+    /// Whether any child lane has passed or met a known failure. `None` while there has been none.
+    has_tested: Option<bool>,
+    /// What the attempt returned, if that does not count yet or at all.
+    result: Option<StepResult<Output>>,
+    is_drop_due: bool,
+}
+
+struct ChildRun {
+    call: Arc<ChildCall>,
+    host: Arc<HostState>,
+    reply: oneshot::Sender<Option<ChildError>>,
+}
+
+impl ChildRuns {
+    pub(super) fn has(&self, attempt: ScopeId) -> bool {
+        self.0.contains_key(&attempt)
+    }
+
+    /// The calls that are under way.
+    pub(super) fn calls(&self) -> impl Iterator<Item = &ChildCall> {
+        self.0.keys().flat_map(|&attempt| self.calls_of(attempt))
+    }
+
+    pub(super) fn calls_of(&self, attempt: ScopeId) -> impl Iterator<Item = &ChildCall> {
+        self.0.get(&attempt).into_iter().flat_map(|it| it.running.values().map(|run| &*run.call))
+    }
+
+    /// Says whether the attempt's drop must wait, since its children may need what it holds.
+    pub(super) fn put_off_drop(&mut self, attempt: ScopeId) -> bool {
+        self.0.get_mut(&attempt).is_some_and(|children| {
+            children.is_drop_due = true;
+            !children.running.is_empty()
+        })
+    }
+
+    /// Forgets an attempt that has none running, and gives the output that it had returned.
+    pub(super) fn forget(&mut self, attempt: ScopeId) -> Option<Output> {
+        self.0.get(&attempt).filter(|children| children.running.is_empty())?;
+        self.0.remove(&attempt)?.result?.ok()
+    }
+
+    /// Admits no more of a failed attempt's child lanes, and has `error` say what they did. Says
+    /// whether they had gone wrong.
+    pub(super) fn heed(&self, attempt: ScopeId, error: &mut StepError) -> bool {
+        let Some(children) = self.0.get(&attempt) else { return false };
+        self.calls_of(attempt).for_each(|call| call.stop(StopLevel::Drain, StopCause::Cancelled));
+        let of_child =
+            error.downcast_ref::<ChildError>().is_some_and(|error| error.first.is_some());
+        let class = error.class_mut();
+        class.of_child = of_child;
+        class.snapshot = children.hosts().find_map(HostState::entry).filter(|_| of_child);
+        class.fatal |= children.has_failed_cleanup();
+        children.hosts().any(HostState::has_failed_guest) || children.error().is_some()
+    }
+}
+
+impl AttemptsChildren {
+    /// What the attempt fails with, whatever it returns. A child's failure says most.
+    fn error(&self) -> Option<&ChildError> {
+        self.failed.iter().map(|(error, _)| error).min_by_key(|error| error.first.is_none())
+    }
+
+    fn has_failed_cleanup(&self) -> bool {
+        self.hosts().any(HostState::has_failed_cleanup)
+    }
+
+    fn hosts(&self) -> impl Iterator<Item = &HostState> {
+        let running = self.running.values().map(|run| &run.host);
+        self.failed.iter().map(|(_, host)| host).chain(running).map(|host| &**host)
+    }
+}
+
+/// Starts the supervisor of the child lanes, unless their attempt is over.
+pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
+    let attempt = request.attempt;
+    let known = lane.children.0.get(&attempt.id).map(|children| children.attempt);
+    let caller = known.or_else(|| lane.jobs.select(|job| job.id == attempt.id).pop());
+    let Some(caller) = caller.filter(|&job| lane.jobs.find(job).is_some_and(Job::is_live)) else {
+        let by = lane.shared.step_actor(attempt.step, attempt.number);
+        return lane.call(Call::drop(request, Held::Unstarted(by, None), None));
+    };
+    let ChildRequest { call, start, reply, .. } = request;
+    let (may_retry, is_limited) =
+        (retry::has_attempts_left(lane, attempt), limits::is_set(lane, attempt.step));
+    let host =
+        HostState::new(Some(attempt), !lane.settings().hooks.is_empty(), may_retry, is_limited);
+    let (id, now) = (lane.shared.new_id(), lane.now());
+    let (key, job) = lane.jobs.insert(id, JobKind::Children(attempt), now);
+    job.work = Some(start(host.clone()));
+    lane.jobs.make_due(key);
+    lane.shared.with(|state| state.keys.begin_hosting(Some(attempt.id)));
+    let children = lane.children.0.entry(attempt.id).or_insert_with(|| AttemptsChildren {
+        attempt: caller,
+        running: BTreeMap::new(),
+        failed: Vec::new(),
+        has_tested: None,
+        result: None,
+        is_drop_due: false,
+    });
+    children.running.insert(id, ChildRun { call, host, reply });
+}
+
+/// A live attempt has returned in time. Unless it has failed, its child lanes have their say.
+pub(super) fn attempt_returned(
+    lane: &mut Lane,
+    key: JobKey,
+    attempt: Attempt,
+    result: StepResult<Output>,
+    now: Nanos,
+) {
+    let is_error = result.as_ref().is_err_and(|error| error.class().skip.is_none());
+    let Some(children) = lane.children.0.get_mut(&attempt.id).filter(|_| !is_error) else {
+        return attempt::ended(lane, key, attempt, result, now);
+    };
+    if !children.running.is_empty() {
+        children.result = Some(result);
+        return lane.later(Todo::StopChildrenOf(attempt.id));
+    } else if let Some(error) = children.error().cloned() {
+        children.result = Some(result);
+        return attempt::ended(lane, key, attempt, Err(error.into_step_error()), now);
+    }
+    let are_all_skipped = children.has_tested == Some(false);
+    lane.children.forget(attempt.id);
+    match result {
+        Ok(output) if are_all_skipped => {
+            attempt::skip_with_children(lane, key, attempt, output, now)
+        }
+        result => attempt::ended(lane, key, attempt, result, now),
+    }
+}
+
+/// The supervisor of some child lanes has ended.
+pub(super) fn ended(
+    lane: &mut Lane,
+    key: JobKey,
+    attempt: Attempt,
+    result: StepResult<Output>,
+    now: Nanos,
+) {
+    let Some(supervisor) = lane.jobs.remove(key) else { return };
+    let error = match result {
+        Ok(output) => Option::clone(&output.typed::<Option<ChildError>>()),
+        Err(panic) => {
+            let message = format!("the run of its child lanes broke down: {panic}");
+            Some(ChildError { message, first: None, line: lane.def(attempt.step).declared })
+        }
+    };
+    let returned = lane.shared.if_any(|state| state.keys.end_hosting(Some(attempt.id)));
+    returned.into_iter().for_each(|ticket| lane.later(Todo::Unlock(ticket)));
+    let Some(children) = lane.children.0.get_mut(&attempt.id) else { return };
+    let Some(ChildRun { call, reply, host }) = children.running.remove(&supervisor.id) else {
+        return;
+    };
+    children.has_tested = children.has_tested.max(call.has_tested().get().copied());
+    children.failed.extend(error.clone().map(|error| (error, host.clone())));
+    // It stops nothing unless the supervisor broke down.
+    call.stop(StopLevel::Cancel, StopCause::Dropped);
+
+    let (job, is_last) = (children.attempt, children.running.is_empty());
+    let is_drop_due = is_last && children.is_drop_due;
+    if lane.jobs.find(job).is_none_or(|job| !job.is_live()) {
+        if let Some(error) = error.clone().filter(|error| error.first.is_some()) {
+            failed_late(lane, job, attempt, error.into_step_error(), host.has_failed_cleanup());
+        }
+    } else if let Some(result) = children.result.take_if(|_| is_last) {
+        attempt_returned(lane, job.key, attempt, result, now);
+    }
+    if is_drop_due {
+        lane.later(Todo::DropJob(job));
+    }
+    lane.later(Todo::Reply(reply, error));
+}
+
+/// Cancels the children of an attempt that is being stopped. If it is not for a fault, they count as
+/// skipped.
+pub(super) fn cancel(lane: &Lane, attempt: Attempt) {
+    for call in lane.children.calls_of(attempt.id) {
+        let rehearsed =
+            || lane.failures.has_rehearsed.then(|| "its parent was failed on purpose".into());
+        let reason =
+            lane.steps.known(attempt.step).or(lane.run().skip_reason()).cloned().or_else(rehearsed);
+        reason.into_iter().for_each(|reason| call.run().skip(reason));
+        let cause = lane.run().control().stop_cause().filter(|_| lane.signals.cancelled());
+        call.stop(StopLevel::Cancel, cause.unwrap_or(StopCause::Cancelled));
+    }
+}
+
+/// A live attempt has been cancelled, so it will never return the failure of a child that has already
+/// ended.
+pub(super) fn attempt_cancelled(lane: &mut Lane, job: JobRef, attempt: Attempt) {
+    let Some(children) = lane.children.0.get(&attempt.id) else { return };
+    if let Some(error) = children.error().filter(|error| error.first.is_some()).cloned() {
+        failed_late(lane, job, attempt, error.into_step_error(), children.has_failed_cleanup());
+    }
+}
+
+/// A child has failed, and its attempt had failed or been cancelled before it could hear of that.
+/// `is_fatal` says that a cleanup failed.
+fn failed_late(
+    lane: &mut Lane,
+    job: JobRef,
+    attempt: Attempt,
+    mut error: StepError,
+    is_fatal: bool,
+) {
+    let is_step_due = lane.retries.step_of(attempt.id).is_some();
+    let recovery = match lane.steps.record(attempt.step).status {
+        Status::Unknown if !is_step_due && lane.jobs.find(job).is_some() => {
+            return failure::of_attempt(lane, job.key, error, Recovery::Lane, true, lane.now());
+        }
+        _ if is_fatal && (is_step_due || lane.retries.is_lane_due()) => Recovery::None,
+        // The attempt has a failure of its own, which stands for this one.
+        Status::Failed | Status::Unknown => return,
+        _ => Recovery::Lane,
+    };
+    lane.children.heed(attempt.id, &mut error);
+    if recovery == Recovery::None {
+        retry::abandon_step(lane, attempt.id);
+    }
+    failure::of_actor(lane, lane.shared.step_actor(attempt.step, attempt.number), error, recovery);
+}

@@ -1,0 +1,203 @@
+//! Cleaning up: after one failed attempt before its retry, and after the whole lane.
+//!
+//! Cleanups and kept values are one stack, which goes newest first. Then the outputs are checked and
+//! dropped, and then the hooks.
+
+use super::call::{Call, FirstPoll, Held, Todo};
+use super::decide::Recovery;
+use super::jobs::{JobKey, JobKind, JobRef};
+use super::{Lane, failure, hosts, limits, retry, steps};
+use crate::cx::{Attempt, Cleanup, Deferred, Output, Scope, ScopeId};
+use crate::error::{StepError, StepResult};
+use crate::report::{CleanupReport, CleanupStatus, Nanos};
+use crate::shape::StepIndex;
+use crate::unchecked::Unchecked;
+
+/// Decides on `keep_on_failure`, before the first of the lane's last cleanups.
+pub(super) fn decide_to_withhold(lane: &mut Lane) {
+    let has_kept_guest = || lane.setup.as_ref().is_some_and(|setup| setup.has_withholding_guest());
+    let has_failed = || lane.failures.has_final && !hosts::may_be_superseded(lane);
+    if lane.run().rules().keep_on_failure && (has_kept_guest() || has_failed()) {
+        lane.shared.withhold_cleanups();
+    }
+}
+
+/// Runs or drops the next thing that the lane holds. Says whether it did, or gives `None` if nothing
+/// is left.
+pub(super) fn advance(lane: &mut Lane) -> Option<bool> {
+    if lane.jobs.len() > 0 || is_frozen(lane, None) {
+        return Some(false);
+    } else if lane.shared.is_withholding() {
+        return withhold(lane).then_some(true);
+    }
+    // A lane whose contexts have left nothing has no state to look through.
+    let owner = lane.shared.if_any(|state| Some(state.cleanups.newest_owner()))?;
+    lane.snapshots.next_cleanup_is_of(owner);
+    (pop(lane, None) || check_outputs(lane) || drop_outputs(lane) || drop_hooks(lane, None))
+        .then_some(true)
+}
+
+/// Cleans up the next thing that a step's failed attempt has left, and after the last starts the
+/// backoff.
+pub(super) fn undo(lane: &mut Lane, step: StepIndex) {
+    let Some(failed) = lane.retries.undoing(step) else { return };
+    if lane.is_halted {
+        // What is left of it is cleaned up with the rest of the lane.
+        lane.shared.scope_ended(failed.id, || false);
+        lane.shared.unlock_declared(Some(failed.id));
+        steps::cancel(lane, step);
+    } else if drop_hooks(lane, Some(failed.id)) {
+        lane.later(Todo::Undo(step));
+    } else if is_frozen(lane, Some(failed.id)) {
+        lane.todo.push_after_thaw(Todo::Undo(step));
+    } else if !pop(lane, Some(failed)) {
+        lane.shared.unlock_declared(Some(failed.id));
+        retry::back_off_step(lane, failed);
+    }
+}
+
+/// A live cleanup has returned or timed out.
+pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult) {
+    let Some(job) = lane.jobs.get_mut(key) else { return };
+    let (Some(scope), entry) = (job.scope(), job.entry.take()) else { return };
+    match result {
+        Ok(()) => {
+            lane.jobs.set_deadline(key, Nanos::NEVER);
+            record_end(lane, entry, CleanupStatus::Passed);
+            lane.later(Todo::CancelAfterLastLook(JobRef { key, id: scope.id() }));
+        }
+        Err(error) => {
+            let (job, _) = failure::set_aside(lane, key);
+            record_end(lane, entry, CleanupStatus::Failed);
+            retry::abandon_step(lane, scope.owner());
+            failure::of_scope(lane, &scope, job, error, Recovery::None);
+        }
+    }
+}
+
+pub(super) fn record_end(lane: &mut Lane, entry: Option<u32>, status: CleanupStatus) {
+    let now = lane.now();
+    if status == CleanupStatus::Abandoned {
+        lane.note_cancelled();
+    } else if status == CleanupStatus::Failed {
+        lane.shared.hosts().for_each(|host| host.state.note_failed_cleanup());
+    }
+    lane.recorder().update(entry, |report: &mut CleanupReport| {
+        (report.status, report.end) = (status, report.start.map(|_| now));
+    });
+}
+
+/// Keeps an output that no step will read until its attempt is cleaned up, since dropping it could
+/// destroy evidence.
+pub(super) fn keep_unused(lane: &Lane, attempt: ScopeId, output: Output) {
+    if let Some(value) = output.into_value() {
+        let kept = Deferred::Kept(value, "an unused output");
+        lane.shared.with(|state| state.cleanups.push(attempt, kept));
+    }
+}
+
+/// Whether the freeze holds up the cleanups of one attempt, or of the lane.
+fn is_frozen(lane: &Lane, of: Option<ScopeId>) -> bool {
+    lane.signals.frozen() && lane.shared.if_any(|state| state.cleanups.has(of))
+}
+
+/// Runs or drops the newest entry of the stack, or of one failed attempt, and says whether there was
+/// one. Once that attempt's is gone, its undoing goes on.
+fn pop(lane: &mut Lane, undoing: Option<Attempt>) -> bool {
+    let of = undoing.map(|attempt| attempt.id);
+    match lane.shared.if_any(|state| state.cleanups.pop(of)) {
+        Some(Deferred::Cleanup(cleanup)) if lane.signals.aborted() => {
+            record_end(lane, cleanup.entry, CleanupStatus::Abandoned);
+            lane.call(Call::drop(cleanup.start, Held::Cleanup(cleanup.by), of));
+        }
+        Some(Deferred::Cleanup(cleanup)) => start(lane, cleanup, undoing),
+        Some(Deferred::Kept(value, name)) => {
+            lane.call(Call::drop(value, Held::Kept(name), of));
+            undoing.inspect(|attempt| lane.later(Todo::Undo(attempt.step)));
+        }
+        None => return false,
+    }
+    true
+}
+
+fn start(lane: &mut Lane, cleanup: Cleanup, undoing: Option<Attempt>) {
+    let Cleanup { by, entry, declared, step, start, .. } = cleanup;
+    let (id, now) = (lane.shared.new_id(), lane.now());
+    lane.recorder().update(entry, |report: &mut CleanupReport| {
+        (report.status, report.start) = (CleanupStatus::Running, Some(now));
+    });
+    lane.snapshots.cleanup_started(id);
+    let scope = Scope::of_cleanup(id, by, declared, step, undoing);
+    let (key, job) = lane.jobs.insert(id, JobKind::Cleanup(scope), now);
+    job.entry = entry;
+    limits::set_deadline(lane, key, now);
+    lane.call(Call::Start(key, start, FirstPoll::Now));
+}
+
+/// Leaks all that the lane holds, so that nothing is deleted by a drop. Says whether it has first
+/// started a cleanup that only waits.
+fn withhold(lane: &mut Lane) -> bool {
+    while let Some(deferred) = lane.shared.if_any(|state| state.cleanups.pop(None)) {
+        match deferred {
+            Deferred::Cleanup(cleanup) if cleanup.only_waits && !lane.signals.aborted() => {
+                start(lane, cleanup, None);
+                return true;
+            }
+            Deferred::Cleanup(ref cleanup) => {
+                record_end(lane, cleanup.entry, CleanupStatus::Withheld)
+            }
+            Deferred::Kept(..) => {}
+        }
+        std::mem::forget(deferred);
+    }
+    lane.shared.if_any(|state| std::mem::forget((state.outputs.take(), state.hooks.take(None))));
+    false
+}
+
+/// Fails the lane for each output that holds a verdict and was not read. Says whether it did.
+fn check_outputs(lane: &mut Lane) -> bool {
+    if lane.is_halted || lane.shared.lacks_reader() {
+        return false;
+    }
+    for (step, output) in lane.shared.if_any(|state| state.outputs.take_unread()) {
+        let held = Unchecked::other_than_bool(lane.def(step).output_type);
+        let held = held.or(output.is_false().then_some(Unchecked::Bool));
+        if let Some(held) = held.filter(|_| have_later_steps_run(lane, step)) {
+            let error =
+                StepError::at(lane.def(step).declared, format!("it returns {}", held.problem()));
+            let by = lane.shared.step_actor(step, lane.steps.record(step).attempts);
+            failure::of_actor(lane, by, error, Recovery::None);
+        }
+    }
+    lane.is_halted
+}
+
+/// Whether every step that could read this one's output has had its chance.
+fn have_later_steps_run(lane: &Lane, step: StepIndex) -> bool {
+    let graph = &lane.shared.id().outline.graph;
+    (step + 1..graph.len())
+        .all(|later| lane.steps.record(later).has_passed() || !graph.is_ancestor(step, later))
+}
+
+fn drop_outputs(lane: &mut Lane) -> bool {
+    let mut outputs = lane.shared.if_any(|state| state.outputs.take());
+    outputs.retain(|(_, output)| !output.is_unit());
+    let any = !outputs.is_empty();
+    for (step, output) in outputs {
+        lane.call(Call::drop(output, Held::Output(step), None));
+    }
+    any
+}
+
+/// Forgets the marks of one attempt, or of all, and drops its hooks. Says whether it had any hook.
+fn drop_hooks(lane: &mut Lane, of: Option<ScopeId>) -> bool {
+    let hooks = lane.shared.if_any(|state| {
+        state.marks.forget(of);
+        state.hooks.take(of)
+    });
+    let any = !hooks.is_empty();
+    for hook in hooks {
+        lane.call(Call::drop(hook.start, Held::Hook(hook.name), of));
+    }
+    any
+}

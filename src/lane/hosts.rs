@@ -1,0 +1,56 @@
+//! What a lane's failure means for its run, and for its *hosts*: the setup and the ancestors that it
+//! runs within.
+
+use super::{Lane, Phase};
+use crate::cx::{Host, LaneShared};
+use crate::report::{Failure, RowKind, StopCause};
+use crate::runtime::AfterSnapshot;
+
+/// Whether an ancestor may yet retry, which would supersede this lane.
+pub(super) fn may_be_superseded(lane: &Lane) -> bool {
+    lane.shared.hosts().any(|host| host.state.may_retry())
+}
+
+/// The hosts that a final failure of `lane` concerns: up to the first that may retry.
+pub(super) fn concerned(lane: &LaneShared) -> impl Iterator<Item = &Host> {
+    let mut is_shielded = false;
+    lane.hosts()
+        .take_while(move |host| !std::mem::replace(&mut is_shielded, host.state.may_retry()))
+}
+
+/// Counts a final failure in the lane's run, and in those of the ancestors that it is sure to fail.
+/// Gives what those runs do once its snapshot is taken.
+pub(super) fn tell_runs(lane: &mut Lane, failure: &Failure, halts: bool) -> Vec<AfterSnapshot> {
+    let (shared, setup) = (&lane.shared, lane.setup.as_ref());
+    let of_own_run = match (shared.row().kind(), setup.and_then(|setup| setup.hosting())) {
+        (RowKind::Monitor, _) => {
+            shared.note_failed().then(|| shared.run().monitor_failed(failure.clone(), halts))
+        }
+        (_, Some(host)) => {
+            lane.snapshots.add_guests(host.hold_guests(), None);
+            Some(shared.run().request_snapshots(failure.clone(), halts.then_some(StopCause::Setup)))
+        }
+        _ => count(shared, failure),
+    };
+    let mut all = Vec::from_iter(of_own_run);
+    for parent in concerned(shared).filter(|host| host.state.attempt().is_some()) {
+        parent.state.note_failed_guest();
+        if !parent.state.may_retry() {
+            all.extend(count(&parent.lane, failure));
+        }
+    }
+    all
+}
+
+/// Stops the barriers from awaiting this lane, if it is certain to start no more steps.
+pub(super) fn leave_barriers(lane: &Lane) {
+    // After a skip, a step under way or a monitor's last probe may yet fail and bring a retry.
+    let is_settled = lane.phase == Phase::Cleanups || lane.settings().retry.is_none();
+    if (lane.is_halted || (lane.steps.is_skipped() && is_settled)) && !lane.retries.is_lane_due() {
+        lane.plan.leave_barriers(lane.position);
+    }
+}
+
+fn count(lane: &LaneShared, failure: &Failure) -> Option<AfterSnapshot> {
+    lane.note_failed().then(|| lane.run().row_failed(lane.row().kind(), failure))
+}

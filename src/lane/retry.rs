@@ -1,0 +1,264 @@
+//! Retries of a step and of the lane: how many are left, which are due, and their backoffs.
+//!
+//! [`decide`](super::decide) says whether one follows a failure. Before its backoff, what failed is
+//! [cleaned up](super::cleanup).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::decide::RetryBudget;
+use super::jobs::JobKind;
+use super::steps::{self, Steps};
+use super::{Lane, Phase, limits};
+use crate::cx::{Attempt, ScopeId};
+use crate::report::{ActivityKind, EventKind, Failure, Nanos, RowKind, Status, lone_attempts};
+use crate::shape::StepIndex;
+
+/// A failure and its position in the lane's report.
+#[derive(Clone, Debug)]
+pub(super) struct Recorded {
+    pub(super) entry: Option<u32>,
+    pub(super) failure: Failure,
+}
+
+#[derive(Default)]
+pub(super) struct Retries {
+    /// The steps that are between a failed attempt and their end.
+    of_steps: BTreeMap<StepIndex, StepRetry>,
+    /// The steps that were retried, by themselves or with the lane.
+    retried: BTreeSet<StepIndex>,
+    of_lane: Option<Box<LaneRetry>>,
+}
+
+struct StepRetry {
+    failed: Attempt,
+    cause: Recorded,
+    /// Whether the step's conditions have held, and so are not asked again.
+    is_cleared: bool,
+    /// The backoff, until it starts.
+    delay: Option<Duration>,
+}
+
+struct LaneRetry {
+    /// Never empty.
+    causes: Vec<Recorded>,
+    /// The backoff, until it starts.
+    delay: Option<Duration>,
+}
+
+impl Retries {
+    pub(super) fn schedule_step(
+        &mut self,
+        failed: Attempt,
+        cause: Recorded,
+        delay: Duration,
+        is_cleared: bool,
+    ) {
+        self.retried.insert(failed.step);
+        self.of_steps
+            .insert(failed.step, StepRetry { failed, cause, is_cleared, delay: Some(delay) });
+    }
+
+    /// `step` is the one that failed, if one did. The first failure sets the delay.
+    pub(super) fn schedule_lane(
+        &mut self,
+        step: Option<StepIndex>,
+        cause: Recorded,
+        delay: Duration,
+    ) {
+        self.retried.extend(step);
+        match self.of_lane.as_mut().filter(|retry| retry.delay.is_some()) {
+            Some(retry) => retry.causes.push(cause),
+            None => {
+                self.of_lane = Some(Box::new(LaneRetry { causes: vec![cause], delay: Some(delay) }))
+            }
+        }
+    }
+
+    pub(super) fn is_lane_due(&self) -> bool {
+        self.of_lane.as_ref().is_some_and(|retry| retry.delay.is_some())
+    }
+
+    pub(super) fn is_any_step_due(&self) -> bool {
+        !self.of_steps.is_empty()
+    }
+
+    pub(super) fn is_cleared(&self, step: StepIndex) -> bool {
+        self.of_steps.get(&step).is_some_and(|retry| retry.is_cleared)
+    }
+
+    /// The failed attempt of `step` that is being stopped and cleaned up.
+    pub(super) fn undoing(&self, step: StepIndex) -> Option<Attempt> {
+        self.of_steps.get(&step).filter(|retry| retry.delay.is_some()).map(|retry| retry.failed)
+    }
+
+    /// The step that is due a retry for that attempt.
+    pub(super) fn step_of(&self, attempt: ScopeId) -> Option<StepIndex> {
+        self.of_steps
+            .values()
+            .find(|retry| retry.failed.id == attempt)
+            .map(|retry| retry.failed.step)
+    }
+
+    /// The failure that a step is due a retry for.
+    pub(super) fn cause_for(&self, step: StepIndex) -> Option<&Failure> {
+        Some(&self.of_steps.get(&step)?.cause.failure)
+    }
+
+    /// The failure whose retry the lane is waiting for, with its step if the retry is that step's.
+    pub(super) fn awaited(&self) -> Option<(Option<StepIndex>, &Failure)> {
+        let of_step =
+            self.of_steps.first_key_value().map(|(&step, it)| (Some(step), &it.cause.failure));
+        let backing_off = self.of_lane.as_ref().filter(|retry| retry.delay.is_none());
+        of_step.or(backing_off.map(|retry| (None, &retry.causes[0].failure)))
+    }
+
+    /// Notes that a step has its status, and says whether it was ever retried.
+    pub(super) fn step_ended(&mut self, step: StepIndex) -> bool {
+        self.of_steps.remove(&step);
+        self.retried.contains(&step)
+    }
+
+    /// Gives up the steps' retries, at the end of an attempt of the lane.
+    pub(super) fn give_up_steps(&mut self) {
+        self.of_steps.clear();
+    }
+}
+
+/// The retry of a step, if it has one, after a failure of that attempt.
+pub(super) fn step_budget(lane: &Lane, attempt: Attempt, now: Nanos) -> Option<RetryBudget<'_>> {
+    let (retry, limit) =
+        (lane.def(attempt.step).retry()?, limits::of_step_retries(lane, attempt.step, now));
+    Some(RetryBudget { retry, attempt: attempt.number, limit })
+}
+
+/// The retry of the lane, if it has one that nothing has ruled out.
+pub(super) fn lane_budget(lane: &Lane, now: Nanos) -> Option<RetryBudget<'_>> {
+    let is_past_retries = lane.setup.as_ref().is_some_and(|setup| setup.is_past_steps());
+    let retry =
+        lane.settings().retry.as_ref().filter(|_| !is_past_retries && !lane.failures.has_final)?;
+    Some(RetryBudget {
+        retry,
+        attempt: lane.shared.lane_attempt(),
+        limit: limits::of_lane_retries(lane, now),
+    })
+}
+
+/// Whether a retry of the step or the lane could follow a failure of this attempt.
+pub(super) fn has_attempts_left(lane: &Lane, attempt: Attempt) -> bool {
+    let budgets = [step_budget(lane, attempt, lane.now()), lane_budget(lane, lane.now())];
+    budgets.into_iter().flatten().any(|budget| budget.attempt < budget.retry.attempts)
+}
+
+/// Gives up the lane's retry if one is due, so the failures that it was for are final.
+pub(super) fn abandon_lane(lane: &mut Lane) {
+    if let Some(retry) = lane.retries.of_lane.take_if(|retry| retry.delay.is_some()) {
+        retry.causes.iter().for_each(|cause| _ = make_final(lane, cause.entry));
+    }
+}
+
+/// The undoing of that attempt went wrong, so the failure that it was to be retried for is final.
+/// Call this before recording what went wrong, which then comes second.
+pub(super) fn abandon_step(lane: &mut Lane, attempt: ScopeId) {
+    if let Some(step) = lane.retries.step_of(attempt).filter(|_| !lane.is_halted) {
+        make_final(lane, lane.retries.of_steps[&step].cause.entry);
+        steps::finish(lane, step, Status::Failed, None, lane.now());
+    }
+}
+
+/// Makes final a failure that was due a retry, and gives it.
+pub(super) fn make_final(lane: &Lane, entry: Option<u32>) -> Option<Failure> {
+    let mut made_final = None;
+    lane.recorder().update(entry, |failure: &mut Failure| {
+        failure.facts_mut().is_final = true;
+        made_final = Some(failure.clone());
+    });
+    made_final
+}
+
+/// Starts the delay before a step's retry, now that its failed attempt is cleaned up.
+pub(super) fn back_off_step(lane: &mut Lane, failed: Attempt) {
+    let Some(delay) = lane.retries.of_steps.get_mut(&failed.step).and_then(|it| it.delay.take())
+    else {
+        return;
+    };
+    let (by, now) = (lane.shared.step_actor(failed.step, failed.number), lane.now());
+    let entry = lane.recorder().begin_activity(ActivityKind::Backoff, by, now, None);
+    let (key, job) = lane.jobs.insert(lane.shared.new_id(), JobKind::Backoff(failed), now);
+    job.entry = entry;
+    let limit = limits::deadline(limits::of_step_retries(lane, failed.step, now));
+    lane.jobs.set_deadline(key, limit.min(now + delay));
+}
+
+/// Starts the delay before the lane's retry, if one is due, now that the lane has cleaned up.
+pub(super) fn back_off_lane(lane: &mut Lane) {
+    let Some(retry) = &mut lane.retries.of_lane else { return };
+    let (Some(delay), by) = (retry.delay.take(), retry.causes[0].failure.by().clone()) else {
+        return;
+    };
+    if lane.signals.cancelled() {
+        return lane.note_cancelled();
+    }
+    let now = lane.now();
+    let entry = lane.recorder().begin_activity(ActivityKind::Backoff, by, now, None);
+    (lane.phase, lane.is_halted, lane.is_stop_due) = (Phase::Backoff, false, false);
+    lane.steps.skip_reason = None;
+    limits::set_lane_deadline(lane, now);
+    let (key, job) = lane.jobs.insert(lane.shared.new_id(), JobKind::LaneBackoff, now);
+    job.entry = entry;
+    lane.jobs.set_deadline(key, now + delay);
+}
+
+/// Starts the lane afresh, after its backoff.
+pub(super) fn restart_lane(lane: &mut Lane) {
+    // The step records are about to be replaced, so what only they tell moves to the timeline.
+    let (id, attempt) = (lane.shared.id(), lane.shared.lane_attempt());
+    let attempts = lane.recorder().detail(|detail| {
+        detail.step_skips.clear();
+        lone_attempts(id, attempt, lane.steps.records(), &detail.activities)
+    });
+    attempts.into_iter().flatten().for_each(|activity| _ = lane.recorder().add(activity));
+    (lane.steps, lane.retries.of_lane) = (Steps::new(&id.outline.graph), None);
+    lane.shared.next_lane_attempt();
+    lane.phase = Phase::Steps;
+    announce_attempt(lane, lane.now());
+}
+
+/// Tells of the start of the lane's first attempt, or of a later one.
+pub(super) fn announce_attempt(lane: &Lane, now: Nanos) {
+    lane.recorder().emit(now, || {
+        let is_setup = lane.run().reported_kind(lane.shared.row().kind()) == RowKind::Setup;
+        EventKind::LaneStarted { attempt: lane.shared.lane_attempt(), is_setup }
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const DELAY: Duration = Duration::from_secs(1);
+
+    fn recorded(entry: u32) -> Recorded {
+        Recorded { entry: Some(entry), failure: Failure::sample() }
+    }
+
+    #[test]
+    fn a_step_that_was_retried_is_remembered_in_the_lanes_later_attempts() {
+        let (mut retries, failed) = (Retries::default(), Attempt { id: 9, step: 2, number: 1 });
+        retries.schedule_step(failed, recorded(0), DELAY, true);
+        assert_eq!((retries.undoing(2), retries.step_of(9)), (Some(failed), Some(2)));
+        retries.give_up_steps();
+        assert!(!retries.is_cleared(2) && !retries.is_any_step_due());
+        assert_eq!([retries.step_ended(2), retries.step_ended(3)], [true, false]);
+    }
+
+    #[test]
+    fn a_lanes_retry_has_the_first_delay_and_every_failure() {
+        let mut retries = Retries::default();
+        retries.schedule_lane(None, recorded(0), DELAY);
+        retries.schedule_lane(None, recorded(1), 2 * DELAY);
+        assert!(retries.is_lane_due() && retries.awaited().is_none());
+        let retry = retries.of_lane.unwrap();
+        assert_eq!((retry.delay, retry.causes.len()), (Some(DELAY), 2));
+    }
+}

@@ -1,0 +1,247 @@
+//! A lane's steps: which is next, and how each has gone. Only here does a step begin or end.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::Lane;
+use super::call::Todo;
+use crate::graph::{Graph, StepIndex};
+use crate::report::{
+    Detail, Judgement, LaneEnding, LaneRecords, Nanos, RowKind, Status, StepRecord,
+};
+
+/// The steps in one attempt of the lane.
+pub(super) struct Steps {
+    records: Vec<StepRecord>,
+    /// In line to start, for their first attempt or a retry.
+    ready: VecDeque<StepIndex>,
+    /// For each step, how many of its needs are unfinished. A chain has no use for it.
+    waiting: Vec<u32>,
+    unfinished: u32,
+    soft: BTreeMap<StepIndex, SoftFailure>,
+    /// Set once the lane is skipped, and starts no more steps.
+    pub(super) skip_reason: Option<Arc<str>>,
+}
+
+/// A step that did not pass, and yet did not halt its lane.
+#[derive(Default)]
+struct SoftFailure {
+    /// Whether its attempt is not gone yet, so the steps after it must still wait.
+    is_stopping: bool,
+    /// The reason, if a known failure skipped it: its own, or a need's.
+    known: Option<Arc<str>>,
+}
+
+impl Steps {
+    pub(super) fn new(graph: &Graph) -> Self {
+        let (ready, waiting) = match graph.branches() {
+            Some(branches) => (branches.roots.clone(), branches.need_counts.clone()),
+            None => (Vec::from_iter(0..graph.len().min(1)), Vec::new()),
+        };
+        Self {
+            records: vec![StepRecord::NOT_RUN; graph.len() as usize],
+            ready: ready.into(),
+            waiting,
+            unfinished: graph.len(),
+            soft: BTreeMap::new(),
+            skip_reason: None,
+        }
+    }
+
+    pub(super) fn records(&self) -> &[StepRecord] {
+        &self.records
+    }
+
+    pub(super) fn record(&self, step: StepIndex) -> &StepRecord {
+        &self.records[step as usize]
+    }
+
+    pub(super) fn into_records(self) -> Vec<StepRecord> {
+        self.records
+    }
+
+    /// The step that is first in line.
+    pub(super) fn next(&self) -> Option<StepIndex> {
+        self.ready.front().copied()
+    }
+
+    /// Takes the [next](Self::next) step out of line.
+    pub(super) fn take_next(&mut self) {
+        self.ready.pop_front();
+    }
+
+    /// Puts a step in line again, for its retry.
+    pub(super) fn requeue(&mut self, step: StepIndex) {
+        self.ready.push_back(step);
+    }
+
+    /// Whether the lane has moved past every step.
+    pub(super) fn are_done(&self) -> bool {
+        self.unfinished == 0
+    }
+
+    pub(super) fn is_skipped(&self) -> bool {
+        self.skip_reason.is_some()
+    }
+
+    /// Has the lane move past a step that did not pass, once its attempt is gone.
+    pub(super) fn begin_stopping(&mut self, step: StepIndex) {
+        self.soft.entry(step).or_default().is_stopping = true;
+    }
+
+    pub(super) fn is_stopping(&self, step: StepIndex) -> bool {
+        self.soft.get(&step).is_some_and(|soft| soft.is_stopping)
+    }
+
+    /// Says whether the step was stopping.
+    pub(super) fn end_stopping(&mut self, step: StepIndex) -> bool {
+        self.soft.get_mut(&step).is_some_and(|soft| std::mem::take(&mut soft.is_stopping))
+    }
+
+    pub(super) fn note_known(&mut self, step: StepIndex, reason: Arc<str>) {
+        self.soft.entry(step).or_default().known = Some(reason);
+    }
+
+    pub(super) fn known(&self, step: StepIndex) -> Option<&Arc<str>> {
+        self.soft.get(&step)?.known.as_ref()
+    }
+}
+
+pub(super) fn begin(lane: &mut Lane, step: StepIndex, attempt: u32, now: Nanos) {
+    lane.steps.records[step as usize].begin(attempt, now);
+    lane.recorder().step_started(step, attempt, now);
+}
+
+/// Ends a step as its last attempt did. The lane's end may yet [correct](conclude) that.
+pub(super) fn finish(
+    lane: &mut Lane,
+    step: StepIndex,
+    status: Status,
+    skip_reason: Option<Arc<str>>,
+    now: Nanos,
+) {
+    let was_retried = lane.retries.step_ended(step);
+    let status = if was_retried && status == Status::Passed { Status::Flaky } else { status };
+    lane.steps.records[step as usize].finish(status, now);
+    if status.is_success() && !lane.steps.is_stopping(step) {
+        move_past(lane, step);
+    }
+    lane.recorder().step_finished(step, status, skip_reason, now);
+}
+
+/// Ends a step as cancelled, unless it has a status or never started.
+pub(super) fn cancel(lane: &mut Lane, step: StepIndex) {
+    if lane.steps.record(step).status == Status::Unknown {
+        finish(lane, step, Status::Cancelled, None, lane.now());
+    }
+}
+
+/// Ends a step as skipped, and with `whole_lane` lets no more start.
+pub(super) fn skip(
+    lane: &mut Lane,
+    step: StepIndex,
+    reason: Arc<str>,
+    whole_lane: bool,
+    now: Nanos,
+) {
+    lane.recorder().detail(|detail| detail.step_skips.insert(step, reason.clone()));
+    lane.shared.set_skipped(step);
+    // During the snapshot of a cancellation the lane is halted too, but results still count.
+    let has_failed = lane.is_halted && (lane.failures.has_final || lane.retries.is_lane_due());
+    if (whole_lane || is_rehearsed(lane, step)) && !has_failed && !lane.steps.is_skipped() {
+        lane.steps.skip_reason = Some(reason.clone());
+        lane.later(Todo::StopWaiting);
+    }
+    finish(lane, step, Status::Skipped, Some(reason), now);
+}
+
+/// Lets the steps that wait for this one go ahead.
+pub(super) fn move_past(lane: &mut Lane, step: StepIndex) {
+    let Steps { ready, waiting, unfinished, .. } = &mut lane.steps;
+    *unfinished -= 1;
+    let Some(branches) = lane.shared.id().outline.graph.branches() else {
+        return ready.extend((*unfinished > 0).then_some(step + 1));
+    };
+    for &later in branches.needed_by(step) {
+        waiting[later as usize] -= 1;
+        ready.extend((waiting[later as usize] == 0).then_some(later));
+    }
+}
+
+/// Whether this is the step that the lane is to fail at, in a rehearsal.
+pub(super) fn is_rehearsed(lane: &Lane, step: StepIndex) -> bool {
+    let (run, id) = (lane.run(), lane.shared.id());
+    run.rules().rehearsed.iter().any(|plan| Arc::ptr_eq(plan, &id.outline))
+        && run.depth() == 0
+        && *id.outline.step(step) == id.name
+}
+
+/// Ends a lane that has begun no step, if the run has had too many failures. Says whether it did.
+pub(super) fn hold_back(lane: &mut Lane) -> bool {
+    let is_held = lane.signals.held_back()
+        && lane.shared.row().kind() == RowKind::Lane
+        && lane.shared.lane_attempt() == 1
+        && !lane.is_halted
+        && !lane.starts_no_more()
+        && lane.steps.records.iter().all(|step| step.attempts == 0);
+    if is_held {
+        lane.ending = LaneEnding::HeldBack;
+        lane.halt();
+    }
+    is_held
+}
+
+/// What the lane's records say of it, if its present attempt were to end so.
+pub(super) fn judge(lane: &Lane, ending: LaneEnding, is_skipped: bool) -> Judgement {
+    let records = LaneRecords {
+        outline: &lane.shared.id().outline,
+        attempts: lane.shared.lane_attempt(),
+        steps: &lane.steps.records,
+        activities: &[],
+        failures: &[],
+        is_skipped,
+        ending,
+    };
+    let with_lists = |detail: &Detail| {
+        LaneRecords { activities: &detail.activities, failures: &detail.failures, ..records }
+            .judge()
+    };
+    lane.recorder().read(with_lists).unwrap_or_else(|| records.judge())
+}
+
+/// Gives the steps their last statuses, and returns the lane's.
+pub(super) fn conclude(lane: &mut Lane) -> Status {
+    // One that only its parent's skip cut short is skipped too, unless that would hide a failure.
+    if let Some(reason) = lane.run().skip_reason().cloned()
+        && lane.ending == LaneEnding::Cancelled
+        && !lane.signals.aborted()
+        && judge(lane, LaneEnding::Finished, true).status.is_success()
+    {
+        (lane.ending, lane.steps.skip_reason) = (LaneEnding::Finished, Some(reason));
+    }
+    let mut judgement = judge(lane, lane.ending, lane.steps.is_skipped());
+    // A barrier tests nothing, so it does not make a pass of a lane whose other steps were all skipped.
+    let is_barrier = |step: &StepIndex| lane.plan.has_barrier_at(*step);
+    let mut others =
+        (0..lane.steps.records.len() as StepIndex).filter(|step| !is_barrier(step)).peekable();
+    if others.peek().is_some()
+        && others.all(|step| lane.steps.record(step).status == Status::Skipped)
+    {
+        let barriers = (0..lane.steps.records.len() as StepIndex).filter(is_barrier);
+        judgement.steps.extend(
+            barriers
+                .filter(|&step| lane.steps.record(step).has_passed())
+                .map(|step| (step, Status::Skipped)),
+        );
+    }
+    for (step, status) in judgement.steps {
+        let record = lane.steps.record(step);
+        let end = if record.status == Status::NotRun { lane.now() } else { record.end };
+        lane.steps.records[step as usize].finish(status, end);
+        lane.recorder().step_finished(step, status, None, end);
+    }
+    if !lane.steps.records.iter().all(StepRecord::has_passed) {
+        lane.shared.hosts().for_each(|host| host.lane.note_missing_reader());
+    }
+    judgement.status
+}

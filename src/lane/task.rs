@@ -1,0 +1,189 @@
+//! A lane as a tokio task, from its start to its report, which it hands over however it ends.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use super::driver::Driver;
+use super::jobs::Jobs;
+use super::setup::SetupPart;
+use super::shared_plan::SharedPlan;
+use super::steps::{self, Steps};
+use super::{Lane, Phase, limits, retry};
+use crate::cx::{LaneIdentity, LaneShared, Recorder};
+use crate::error::StepError;
+use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
+use crate::runtime::{Freeze, Row, RunState, Signals};
+
+/// All that a lane needs in order to start, beside its target.
+pub(crate) struct LaneStart {
+    identity: LaneIdentity,
+    plan: Arc<SharedPlan>,
+    position: u32,
+    signals: Signals,
+    monitor_freeze: Option<Arc<Freeze>>,
+    setup: Option<Box<SetupPart>>,
+}
+
+impl LaneStart {
+    /// `position` is what its plan's barriers know it by.
+    pub(crate) fn new(
+        identity: LaneIdentity,
+        plan: Arc<SharedPlan>,
+        position: u32,
+        setup: Option<Box<SetupPart>>,
+    ) -> Self {
+        let signals = identity.run.control().signals().history();
+        Self {
+            monitor_freeze: identity.run.monitor_freeze(),
+            identity,
+            plan,
+            position,
+            signals,
+            setup,
+        }
+    }
+
+    pub(crate) fn into_task<T: Send + Sync + 'static>(
+        self,
+        target: T,
+    ) -> impl Future<Output = LaneReport> + Send {
+        LaneTask { unstarted: Some((self, Box::new(target))), driver: None }
+    }
+
+    fn start(self, target: Box<dyn Any + Send + Sync>, task: &Waker) -> Box<Driver> {
+        let Self { identity, plan, position, signals, monitor_freeze, setup } = self;
+        identity.row.set_waker(Some(task.clone()));
+        let (started, steps) = (identity.run.now(), Steps::new(&identity.id.outline.graph));
+        let mut lane = Lane {
+            shared: LaneShared::new(identity, target),
+            plan,
+            position,
+            started,
+            signals,
+            phase: Phase::Steps,
+            is_halted: false,
+            is_stop_due: false,
+            ending: Default::default(),
+            journal_wait: Default::default(),
+            calls: VecDeque::with_capacity(1),
+            todo: Default::default(),
+            jobs: Jobs::new(task),
+            steps,
+            failures: Default::default(),
+            snapshots: Default::default(),
+            retries: Default::default(),
+            backgrounds: Default::default(),
+            children: Default::default(),
+            setup,
+        };
+        lane.snapshots.monitor_freeze = monitor_freeze;
+        limits::set_lane_deadline(&mut lane, started);
+        retry::announce_attempt(&lane, started);
+        Box::new(Driver::new(lane))
+    }
+}
+
+/// The lane is built at the first poll, by the thread that is likely to free it.
+struct LaneTask {
+    unstarted: Option<(LaneStart, Box<dyn Any + Send + Sync>)>,
+    driver: Option<Box<Driver>>,
+}
+
+impl Future for LaneTask {
+    type Output = LaneReport;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<LaneReport> {
+        if let Some((start, target)) = self.unstarted.take() {
+            self.driver = Some(start.start(target, task.waker()));
+        }
+        let Some(driver) = &mut self.driver else { return Poll::Pending };
+        match driver.poll(task) {
+            Ok(Poll::Pending) => return Poll::Pending,
+            Ok(Poll::Ready(())) => {}
+            Err(panic) => salvage(driver, Some(panic), "its lane broke down"),
+        }
+        self.driver.take().map_or(Poll::Pending, |driver| Poll::Ready(finish(driver.lane)))
+    }
+}
+
+impl Drop for LaneTask {
+    fn drop(&mut self) {
+        if let Some(mut driver) = self.driver.take() {
+            salvage(&mut driver, None, "the runtime shut down");
+            finish(driver.lane);
+        }
+    }
+}
+
+/// Ends a lane that can be polled no more, and names on stderr the cleanups that this loses.
+fn salvage(driver: &mut Driver, panic: Option<StepError>, why: &str) {
+    driver.salvage(panic);
+    let recorder = driver.lane.recorder();
+    for cleanup in recorder.read(|it| it.cleanups.to_vec()).unwrap_or_default().iter().rev() {
+        if matches!(
+            cleanup.status,
+            CleanupStatus::Abandoned | CleanupStatus::Pending | CleanupStatus::Running
+        ) {
+            recorder.warn_lost(&cleanup.by, why);
+        }
+    }
+}
+
+/// Makes the lane's report, drops its target, and tells the run that the report is coming.
+fn finish(mut lane: Lane) -> LaneReport {
+    lane.shared.row().set_waker(None);
+    let status = steps::conclude(&mut lane);
+    if status == Status::Failed {
+        lane.recorder().keep_logs();
+    }
+    let (shared, plan, position, start, mut steps) = lane.into_rest();
+    #[cfg(all(unix, feature = "process"))]
+    crate::cx::end_process_groups(&shared);
+    let (attempts, detail) = (shared.lane_attempt(), Recorder::new(&shared).close());
+    if shared.is_withholding() {
+        std::mem::forget(shared.clone());
+    }
+    let (LaneIdentity { run, row, id, .. }, dropped) = shared.release();
+    let _finished = run.finished().guard(row.number());
+
+    let (kind, wave, parent) = (run.reported_kind(row.kind()), plan.wave(), run.parent().cloned());
+    let (skip_reason, steps, end) = (steps.skip_reason.take(), steps.into_records(), run.now());
+    let mut report =
+        LaneReport { id, status, kind, wave, parent, attempts, start, end, steps, detail };
+    if skip_reason.is_some() {
+        report.detail_mut().skip_reason = skip_reason;
+    }
+    dropped.unwrap_or_else(|panic| target_panicked(&run, &row, &mut report, panic));
+    report.link();
+    if run.sinks().active {
+        report = run.sinks().lane_finished(end, row.number(), report);
+    }
+    plan.leave_barriers(position);
+    report
+}
+
+impl Lane {
+    /// Drops all but what its report needs. The rest may hold contexts, which keep the target alive.
+    fn into_rest(self) -> (Arc<LaneShared>, Arc<SharedPlan>, u32, Nanos, Steps) {
+        (self.shared, self.plan, self.position, self.started, self.steps)
+    }
+}
+
+/// Fails a lane whose state has gone with its target.
+fn target_panicked(run: &Arc<RunState>, row: &Row, report: &mut LaneReport, panic: StepError) {
+    let (name, lane_attempt, at) = ("drop of the target".into(), report.attempts, report.end);
+    let by = Actor { origin: Origin::Cleanup, name, attempt: 1, lane_attempt };
+    let mut failure = run.new_failure(by, panic, at);
+    failure.facts_mut().lane = Some(report.id.clone());
+    let (lane, index) = (Some(report.id.clone()), Some(report.failures().len() as u32));
+    let event = Event { at, lane, index, kind: EventKind::Failure(failure.clone()) };
+    run.sinks().announce_of_row(&event, row.number(), report.kind);
+    if report.status != Status::Failed {
+        run.row_failed(row.kind(), &failure).carry_out();
+    }
+    report.detail_mut().failures.push(failure);
+    report.judge();
+}

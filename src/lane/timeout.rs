@@ -1,0 +1,180 @@
+//! What the passing of a limit means, and how its message reads.
+
+use super::call::{Call, Todo};
+use super::decide::Recovery;
+use super::jobs::{Expired, Job, JobKey, JobKind, JobRef};
+use super::limits::{self, Limit, LimitKind};
+use super::{Lane, Phase, cleanup, failure, steps};
+use crate::cx::{Attempt, ChildCall, ScopeId};
+use crate::error::{StepError, Wording};
+use crate::report::{Failure, Nanos, Origin, Status, StopCause};
+use crate::runtime::StopLevel;
+use crate::text::Plain;
+use crate::watchdog::suspension_since;
+
+/// How many other steps a lane's timeout tells of.
+const OTHERS: usize = 3;
+
+/// Reacts to a deadline that has come.
+pub(super) fn expired(lane: &mut Lane, whose: Expired, now: Nanos) {
+    let Expired::Job(key) = whose else {
+        if !check_lane(lane, now) && limits::of_lane(lane, now).is_some_and(|limit| limit.at > now)
+        {
+            limits::set_lane_deadline(lane, now);
+        }
+        return;
+    };
+    let Some(job) = lane.jobs.get(key) else { return };
+    let drop_it = Todo::DropJob(JobRef { key, id: job.id });
+    match (limits::of_job(lane, job, now), &job.kind) {
+        // Its grace is over.
+        _ if !job.is_live() => lane.later(drop_it),
+        (Some(limit), _) if limit.at <= now => time_out(lane, key, limit, None, now),
+        (_, JobKind::Backoff(_) | JobKind::LaneBackoff) => lane.later(drop_it),
+        (_, JobKind::JournalFlush) => lane.call(Call::DropJob(key)),
+        // Time that does not count has moved it.
+        (limit, _) => lane.jobs.set_deadline(key, limits::deadline(limit)),
+    }
+}
+
+/// Fails the lane if a limit on all its steps has passed, and says whether it did.
+pub(super) fn check_lane(lane: &mut Lane, now: Nanos) -> bool {
+    let Some(limit) = limits::of_lane(lane, now).filter(|limit| limit.at <= now) else {
+        return false;
+    };
+    // It is pinned on the attempt that has run longest, or else on a queue, or else on a backoff.
+    let rank = |job: &Job| match job.kind {
+        JobKind::Attempt(_) | JobKind::Listing(_) => Some(0),
+        JobKind::Queue(_) => Some(1),
+        JobKind::Backoff(_) => Some(2),
+        _ => None,
+    };
+    let live = lane.jobs.iter().filter(|(_, job)| job.is_live());
+    match live.filter_map(|(it, job)| Some((rank(job)?, it.id, it.key))).min() {
+        Some((.., key)) => time_out(lane, key, limit, None, now),
+        None if lane.phase == Phase::Steps && lane.starts_no_more() => return false,
+        None => time_out_between_steps(lane, limit, now),
+    }
+    true
+}
+
+/// The lane is undoing an attempt, in its own backoff, or about to start a step.
+fn time_out_between_steps(lane: &mut Lane, limit: Limit, now: Nanos) {
+    let (step, earlier) = match lane.retries.awaited() {
+        Some((step, failure)) => (step, Some(failure)),
+        None => (lane.steps.next(), None),
+    };
+    // With no step to blame, the plan's first is where a reader should start.
+    let blamed = step.unwrap_or_default();
+    let by = earlier.map_or_else(|| lane.shared.step_actor(blamed, 1), |it| it.by().clone());
+    let message = before_start(limit, earlier).then(suspension(lane, limit));
+    let error = StepError::timeout(message, None, lane.def(blamed).declared);
+    tell_run(lane, limit);
+    failure::of_actor(lane, by, error, Recovery::None);
+    step.into_iter().for_each(|step| steps::finish(lane, step, Status::Failed, None, now));
+}
+
+/// Fails a live job whose limit has passed. `cause` is its own error, if it has just ended.
+pub(super) fn time_out(
+    lane: &mut Lane,
+    key: JobKey,
+    limit: Limit,
+    cause: Option<StepError>,
+    now: Nanos,
+) {
+    let Some(job) = lane.jobs.get(key) else { return };
+    let (attempt, Some(error)) = (job.attempt(), describe(lane, job, limit, cause, now)) else {
+        return;
+    };
+    tell_run(lane, limit);
+    attempt.inspect(|&attempt| have_children_witness(lane, attempt, limit, now));
+    let recovery = match limit.kind {
+        LimitKind::Hook => return failure::hook_ended(lane, key, Err(error), now),
+        LimitKind::Cleanup => return cleanup::ended(lane, key, Err(error)),
+        _ if attempt.is_none() => return failure::of_listing(lane, key, error, now),
+        LimitKind::Attempt | LimitKind::Default => Recovery::Step,
+        LimitKind::Retries => Recovery::Lane,
+        LimitKind::LaneRetries | LimitKind::Lane | LimitKind::Run => Recovery::None,
+    };
+    failure::of_attempt(lane, key, error, recovery, true, now);
+}
+
+/// The error for a job whose limit has passed, which says what it was waiting for.
+fn describe(
+    lane: &Lane,
+    job: &Job,
+    limit: Limit,
+    cause: Option<StepError>,
+    now: Nanos,
+) -> Option<StepError> {
+    let of_step = job.attempt().map(|attempt| lane.def(attempt.step).declared);
+    let declared = of_step.or_else(|| job.scope()?.declared())?;
+    let awaited = lane.shared.if_any(|state| state.awaited.by(job.id));
+    let mut message = match job.kind {
+        _ if !awaited.is_empty() => Wording::from(format!("{limit} passed while ")),
+        JobKind::Backoff(attempt) => before_start(limit, lane.retries.cause_for(attempt.step)),
+        JobKind::Queue(_) => before_start(limit, None),
+        _ if job.work.is_none() => format!("{limit} passed before it returned").into(),
+        _ => format!("{limit} passed").into(),
+    };
+    for (depth, wait) in awaited.iter().enumerate() {
+        message = message.then(if depth == 0 { "" } else { ", inside " }).then(wait.describe(now));
+    }
+    if limit.kind == LimitKind::Default {
+        message = message
+            .then("\nIf it needs longer, set `timeout` on the step or `step_timeout` on the plan.");
+    } else if limit.is_of_lane() {
+        message = message.then(other_steps(lane, job.id, now));
+    }
+    let at = awaited.iter().find_map(|awaited| awaited.location()).unwrap_or(declared);
+    Some(StepError::timeout(message.then(suspension(lane, limit)), cause, at))
+}
+
+/// Has the child lanes that a limit stops take a snapshot, since one of them is the likely cause.
+fn have_children_witness(lane: &Lane, attempt: Attempt, limit: Limit, now: Nanos) {
+    let calls: Vec<&ChildCall> = match limit.is_of_lane() {
+        true => lane.children.calls().collect(),
+        false => lane.children.calls_of(attempt.id).collect(),
+    };
+    if calls.is_empty() {
+        return;
+    }
+    let (id, declared) = (lane.shared.id(), lane.def(attempt.step).declared);
+    let message =
+        format!("{limit} passed in step '{}' of {id}", Plain(id.outline.step(attempt.step)));
+    let by = lane.shared.new_actor(Origin::Run, lane.run().name().clone().into(), 1);
+    let cause = lane.run().new_failure(by, StepError::timeout(message.into(), None, declared), now);
+    calls.into_iter().for_each(|call| call.request_snapshots(cause.clone()));
+}
+
+fn before_start(limit: Limit, earlier: Option<&Failure>) -> Wording {
+    match earlier {
+        Some(earlier) => {
+            Wording::from(format!("{limit} passed before a retry of: ")).then(earlier.wording())
+        }
+        None => format!("{limit} passed before the step could start").into(),
+    }
+}
+
+/// What the lane's other steps are doing, since any of them may be the one that hangs.
+fn other_steps(lane: &Lane, culprit: ScopeId, now: Nanos) -> Wording {
+    let attempts = lane.jobs.iter().filter_map(|(_, job)| job.scope()?.attempt());
+    let others = attempts
+        .filter(|it| it.id != culprit && lane.steps.record(it.step).status != Status::Failed);
+    others.take(OTHERS).fold(Wording::default(), |told, other| {
+        let awaited = lane.shared.if_any(|state| state.awaited.by(other.id));
+        let doing = awaited.first().map_or_else(|| "running too".into(), |it| it.describe(now));
+        told.then(format!("\nstep '{}' was ", lane.shared.id().outline.step(other.step)))
+            .then(doing)
+    })
+}
+
+fn suspension(lane: &Lane, limit: Limit) -> Wording {
+    suspension_since(lane.run().clock(), limit.start())
+}
+
+fn tell_run(lane: &Lane, limit: Limit) {
+    if limit.kind == LimitKind::Run {
+        lane.run().stop(StopLevel::Drain, StopCause::Timeout);
+    }
+}
