@@ -1,10 +1,11 @@
-//! Runs the scenario and the suite that the bytes describe on the paused clock, and checks them.
+//! Runs the scenario, suite and campaign that the bytes describe on the paused clock, and checks them.
 #![no_main]
 
 #[expect(dead_code, unused_imports, reason = "only the paused clock is fuzzed")]
 #[path = "../../tests/chaos/rig/mod.rs"]
 mod rig;
 
+use rig::oracle::{self, Campaign};
 use rig::suite::{self, Suite};
 use rig::{Clock, Scenario};
 
@@ -15,5 +16,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     if let Err(violation) = suite::verify(Suite::from_bytes(bytes), Clock::Paused) {
         panic!("{violation}\n{:?}", Suite::from_bytes(bytes));
+    }
+    if let Err(violation) = oracle::verify(Campaign::from_bytes(bytes), Clock::Paused) {
+        panic!("{violation}\n{:?}", Campaign::from_bytes(bytes));
     }
 });

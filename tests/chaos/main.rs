@@ -9,6 +9,7 @@ use std::{env, thread};
 use proptest::collection::vec;
 use proptest::prelude::{Strategy, TestCaseError, any};
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
+use rig::oracle::{self, Campaign};
 use rig::suite::{self, Suite};
 use rig::{Clock, Scenario};
 use tokio::runtime::Builder;
@@ -33,11 +34,22 @@ fn suites_keep_their_promises_on_real_threads() {
     on_real_threads(SUITES);
 }
 
+#[test]
+fn the_oracle_agrees_on_the_paused_clock() {
+    on_the_paused_clock(CAMPAIGNS);
+}
+
+#[test]
+fn the_oracle_agrees_on_real_threads() {
+    on_real_threads(CAMPAIGNS);
+}
+
 /// How many bytes make a scenario, how they do, and what checks it.
 type Generator<S> = (usize, fn(&[u8]) -> S, fn(S, Clock<'_>) -> Result<(), String>);
 
 const LANES: Generator<Scenario> = (rig::BYTES, Scenario::from_bytes, rig::verify);
 const SUITES: Generator<Suite> = (suite::BYTES, Suite::from_bytes, suite::verify);
+const CAMPAIGNS: Generator<Campaign> = (oracle::BYTES, Campaign::from_bytes, oracle::verify);
 
 fn on_the_paused_clock<S: Debug>(generator: Generator<S>) {
     explore(generator, Clock::Paused, setting("CHAOS_CASES", 2000), setting("CHAOS_SEED", 1));

@@ -6,6 +6,7 @@
 mod check;
 mod dice;
 mod generate;
+pub mod oracle;
 mod play;
 mod run;
 mod scenario;

@@ -1,0 +1,247 @@
+//! Whether a report may pass, and whether it must, going by the trace alone.
+//!
+//! A trace leaves some things open, such as which of two events of one instant came first. So each
+//! question is asked twice, as `surely` and as `may`, and a report between the two is not judged.
+
+use super::spec::Campaign;
+use super::trace::Outcome::*;
+use super::trace::{Call, Claim, Role, Row};
+
+pub fn judge(
+    campaign: &Campaign,
+    trace: &[Call],
+    claim: &Claim,
+    has_exact_times: bool,
+) -> Result<(), String> {
+    let (job, is_shard) = (claim.job, claim.job.shard.is_some());
+    // A shard answers for its own calls, and for the earlier rounds of the lanes that it ran.
+    let is_own = |call: &Call| {
+        let ran_here = || trace.iter().any(|it| it.job == job && it.root() == call.root());
+        call.job == job || (call.job.round < job.round && call.root().is_lane() && ran_here())
+    };
+    let calls = trace.iter().filter(|it| it.job.round <= job.round && (!is_shard || is_own(it)));
+    let calls = calls.filter(|it| it.role != Role::Hook).collect();
+    let truth = Truth { campaign, trace, calls, is_shard, has_exact_times };
+
+    if claim.passed == Ok(true) {
+        if let Some(fault) =
+            truth.all().find(|it| truth.surely_fails(it) && !truth.may_be_answered(it))
+        {
+            return Err(format!("a false pass: nothing answers {fault}"));
+        }
+        if !(is_shard || campaign.allow_empty || truth.all().any(|it| truth.may_test(it, 0))) {
+            return Err("a false pass: nothing was tested".into());
+        }
+    } else if truth.must_pass(job.round) {
+        return Err(format!(
+            "a false failure: no fault stands, yet {} does not pass",
+            claim.source
+        ));
+    }
+    Ok(())
+}
+
+impl Row {
+    fn is_lane(self) -> bool {
+        matches!(self, Self::Lane(_))
+    }
+}
+
+impl Call {
+    pub fn row(&self) -> Row {
+        self.path[self.path.len() - 1].0
+    }
+
+    fn root(&self) -> Row {
+        self.path[0].0
+    }
+
+    /// Whether they belong to one attempt of one lane.
+    fn shares_try(&self, other: &Self) -> bool {
+        (self.job, self.lane_attempt, self.row()) == (other.job, other.lane_attempt, other.row())
+            && self.ancestors == other.ancestors
+    }
+
+    /// The shards of a round run side by side, so neither is later.
+    fn is_after(&self, other: &Self) -> bool {
+        self.number > other.number && (self.job == other.job || self.job.round > other.job.round)
+    }
+
+    fn is_background(&self) -> bool {
+        matches!(self.role, Role::Monitor | Role::Task | Role::Cleanup)
+    }
+
+    /// Whether it skips anything, as a known failure does too.
+    fn skips(&self) -> bool {
+        self.role == Role::Known || matches!(self.outcome, SkipStep | SkipLane)
+    }
+
+    fn ends_lane_early(&self) -> bool {
+        self.outcome == SkipLane || (self.role == Role::Known && !self.step.keep_going)
+    }
+}
+
+struct Truth<'a> {
+    campaign: &'a Campaign,
+    trace: &'a [Call],
+    /// Those that the report answers for. A hook's are not among them.
+    calls: Vec<&'a Call>,
+    is_shard: bool,
+    has_exact_times: bool,
+}
+
+impl<'a> Truth<'a> {
+    fn all(&self) -> impl DoubleEndedIterator<Item = &'a Call> {
+        self.calls.iter().copied()
+    }
+
+    fn try_of(&self, call: &Call) -> impl Iterator<Item = &'a Call> {
+        self.all().filter(move |it| it.shares_try(call))
+    }
+
+    fn under(&self, parent: &Call) -> impl Iterator<Item = &'a Call> {
+        self.all().filter(move |it| it.ancestors.contains(&parent.number))
+    }
+
+    /// The later calls of its own step.
+    fn later(&self, call: &Call) -> impl Iterator<Item = &'a Call> {
+        self.all().filter(move |it| it.path == call.path && it.is_after(call))
+    }
+
+    /// The later calls of its ancestors' steps.
+    fn later_above(&self, call: &Call) -> impl Iterator<Item = &'a Call> {
+        self.all().filter(move |it| {
+            it.path.len() < call.path.len() && call.path.starts_with(&it.path) && it.is_after(call)
+        })
+    }
+
+    fn may_fail(&self, call: &Call) -> bool {
+        match call.outcome {
+            Error | Fatal | Panic | KnownError | False | Abandon => true,
+            Empty => !(self.campaign.allow_empty && call.ancestors.is_empty()),
+            Pass | Hang | SkipStep | SkipLane | ChildError => call.overran,
+        }
+    }
+
+    fn surely_fails(&self, call: &Call) -> bool {
+        match call.outcome {
+            Error | Fatal | Panic | KnownError | Abandon => call.is_heard,
+            Empty if self.is_shard && call.ancestors.is_empty() => false,
+            Empty => call.is_heard && !self.campaign.allow_empty,
+            Hang => call.overran && self.is_undisturbed(call),
+            False => self.is_undisturbed(call) && self.surely_ran_through(call),
+            Pass | SkipStep | SkipLane | ChildError => false,
+        }
+    }
+
+    /// Whether nothing but its own step could have cancelled it.
+    fn is_undisturbed(&self, call: &Call) -> bool {
+        let is_near =
+            |it: &Call| it.root() == call.root() || !it.root().is_lane() || !call.root().is_lane();
+        let mut others = self.all().filter(|it| it.job == call.job && is_near(it));
+        self.campaign.rounds[call.job.round].cancel_at.is_none()
+            && (self.has_exact_times || call.ancestors.iter().all(|&it| self.trace[it].is_heard))
+            && !others.any(|it| self.may_fail(it) && (it.path != call.path || it.is_background()))
+    }
+
+    /// A step with children passes only if they tested something.
+    fn may_pass(&self, call: &Call) -> bool {
+        call.role == Role::Step
+            && matches!(call.outcome, Pass | False)
+            && (call.step.children.is_none()
+                || self.under(call).any(|it| self.may_test(it, call.path.len())))
+    }
+
+    /// Whether it counts as a test of the run at that depth. A setup tests nothing.
+    fn may_test(&self, call: &Call, depth: usize) -> bool {
+        call.path[depth].0.is_lane() && (call.role == Role::Known || self.may_pass(call))
+    }
+
+    /// Whether the step returned `Ok` in time, and its children neither failed nor skipped.
+    fn surely_returns(&self, call: &Call) -> bool {
+        (call.role == Role::Step && matches!(call.outcome, Pass | False))
+            && (call.is_heard && !call.overran)
+            && !self.under(call).any(|it| it.skips() || self.may_fail(it))
+    }
+
+    fn surely_passes(&self, call: &Call) -> bool {
+        call.outcome == Pass && self.surely_returns(call)
+    }
+
+    /// Whether every step of its try returned `Ok`.
+    fn surely_ran_through(&self, call: &Call) -> bool {
+        self.try_of(call).filter(|it| self.surely_returns(it)).count() == call.steps_in_plan
+    }
+
+    fn may_be_answered(&self, fault: &Call) -> bool {
+        let answers_step = |it: &Call| it.role == Role::Known || self.may_pass(it);
+        let may_pass_to_its_end = |call: &Call| {
+            self.try_of(call).all(|it| {
+                let is_mended =
+                    || self.later(it).any(|next| next.shares_try(it) && answers_step(next));
+                let stands = self.surely_fails(it) && (it.is_background() || !is_mended());
+                !(stands || (it.is_heard && it.ends_lane_early()))
+            })
+        };
+        self.later_above(fault).any(|it| self.may_pass(it))
+            || self.later(fault).any(|it| match fault.is_background() {
+                true => it.role == Role::Step && !it.shares_try(fault) && may_pass_to_its_end(it),
+                false => answers_step(it),
+            })
+    }
+
+    fn is_surely_answered(&self, fault: &Call) -> bool {
+        // What fails outside the lanes stands until every lane has run again.
+        let counts = |it: &Call| {
+            let is_whole = || self.all().all(|it| it.job.shard.is_none() && !it.skips());
+            it.job == fault.job || fault.root().is_lane() || is_whole()
+        };
+        // A child's own later try is of no help once its parent's attempt has failed.
+        let is_own = |it: &Call| {
+            it.ancestors == fault.ancestors
+                && it.ancestors.iter().all(|&it| self.trace[it].is_heard && !self.trace[it].overran)
+        };
+        let answers = |it: &Call| match fault.is_background() {
+            true => {
+                let is_sound = || !self.try_of(it).any(|it| self.may_fail(it));
+                !it.shares_try(fault) && self.surely_ran_through(it) && is_sound()
+            }
+            false => it.role == Role::Known || self.surely_passes(it),
+        };
+        self.later_above(fault).any(|it| counts(it) && self.surely_passes(it))
+            || self.later(fault).any(|it| counts(it) && is_own(it) && answers(it))
+    }
+
+    /// Whether the last try of some lane met a known failure, or passed a step and was not skipped.
+    fn surely_tested(&self) -> bool {
+        let is_last = |call: &Call| {
+            let last = self.all().rfind(|it| it.ancestors.is_empty() && it.root() == call.root());
+            call.root().is_lane() && last.is_some_and(|it| it.shares_try(call))
+        };
+        let tests = |call: &Call| {
+            let is_skipped = || self.try_of(call).any(Call::ends_lane_early);
+            call.role == Role::Known || (self.surely_passes(call) && !is_skipped())
+        };
+        let skips_all =
+            |it: &Call| it.path.len() == 1 && it.root() == Row::Setup && it.outcome == SkipLane;
+        !self.all().any(skips_all) && self.all().any(|it| is_last(it) && tests(it))
+    }
+
+    fn must_pass(&self, round: usize) -> bool {
+        let rounds = &self.campaign.rounds[..=round];
+        let has_tested = match self.is_shard {
+            true => round == 0 && rounds[0].filtered.is_none(),
+            false => self.campaign.allow_empty || self.surely_tested(),
+        };
+        // On a loaded machine, any step with a timeout may overrun it.
+        let is_timed = |it: &Call| it.step.timeout.is_some() && !self.has_exact_times;
+        has_tested
+            && rounds.iter().all(|it| it.cancel_at.is_none())
+            && rounds
+                .iter()
+                .all(|it| (it.lost, it.filtered) == (rounds[0].lost, rounds[0].filtered))
+            && self
+                .all()
+                .all(|it| !is_timed(it) && (!self.may_fail(it) || self.is_surely_answered(it)))
+    }
+}
