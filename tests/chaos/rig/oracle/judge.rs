@@ -118,7 +118,10 @@ impl<'a> Truth<'a> {
     fn may_fail(&self, call: &Call) -> bool {
         match call.outcome {
             Error | Fatal | Panic | KnownError | False | Abandon => true,
-            Empty => !(self.campaign.allow_empty && call.ancestors.is_empty()),
+            // Shards whose lists differ do not merge.
+            Empty => {
+                !(self.campaign.allow_empty && call.path.len() == 1 && call.job.shard.is_none())
+            }
             Pass | Hang | SkipStep | SkipLane | ChildError => call.overran,
         }
     }
@@ -147,14 +150,15 @@ impl<'a> Truth<'a> {
     /// A step with children passes only if they tested something.
     fn may_pass(&self, call: &Call) -> bool {
         call.role == Role::Step
-            && matches!(call.outcome, Pass | False)
+            && matches!(call.outcome, Pass | False | Empty)
             && (call.step.children.is_none()
                 || self.under(call).any(|it| self.may_test(it, call.path.len())))
     }
 
-    /// Whether it counts as a test of the run at that depth. A setup tests nothing.
+    /// Whether it counts as a test of the run at that depth. A setup, list or monitor tests nothing.
     fn may_test(&self, call: &Call, depth: usize) -> bool {
-        call.path[depth].0.is_lane() && (call.role == Role::Known || self.may_pass(call))
+        call.path[depth..].iter().all(|it| it.0.is_lane())
+            && (call.role == Role::Known || self.may_pass(call))
     }
 
     /// Whether the step returned `Ok` in time, and its children neither failed nor skipped.
@@ -191,9 +195,16 @@ impl<'a> Truth<'a> {
     }
 
     fn is_surely_answered(&self, fault: &Call) -> bool {
+        // A panic after a timeout or a cancellation is a second failure of that attempt.
+        if fault.outcome == Panic && (fault.overran || !fault.is_heard) {
+            return false;
+        }
         // What fails outside the lanes stands until every lane has run again.
         let counts = |it: &Call| {
-            let is_whole = || self.all().all(|it| it.job.shard.is_none() && !it.skips());
+            let is_whole = || {
+                self.campaign.rounds[0].filtered.is_none()
+                    && self.all().all(|it| it.job.shard.is_none() && !it.skips())
+            };
             it.job == fault.job || fault.root().is_lane() || is_whole()
         };
         // A child's own later try is of no help once its parent's attempt has failed.

@@ -141,7 +141,7 @@ fn run(dice: &mut Dice<'_>, depth: usize) -> Arc<RunSpec> {
 }
 
 fn plan(dice: &mut Dice<'_>, depth: usize, is_setup: bool) -> PlanSpec {
-    let steps = dice.count(1, if depth == 0 { 3 } else { 2 });
+    let steps = dice.pick(if depth == 0 { &[1, 2, 2, 3] } else { &[1, 2] });
     PlanSpec {
         attempts: dice.maybe(40, |dice| dice.pick(&[2, 2, 3])),
         hook: dice.maybe(dice.options, |dice| script(dice, &[Error, Panic], &[])),
@@ -165,8 +165,8 @@ fn step(dice: &mut Dice<'_>, at: usize, depth: usize, is_setup: bool) -> StepSpe
     let background = |dice: &mut Dice<'_>| script(dice, &[Error, Panic], &[]);
     StepSpec {
         when: dice.maybe(often, |dice| script(dice, &[SkipStep, SkipStep, Error], &[SkipStep])),
-        needs: dice.maybe(50, |dice| (0..at).filter(|_| dice.chance(25)).collect()),
-        retry: dice.maybe(40, |dice| (dice.pick(&[2, 2, 3]), dice.number(1..=4))),
+        needs: dice.maybe(65, |dice| (0..at).filter(|_| dice.chance(25)).collect()),
+        retry: dice.maybe(40, |dice| (dice.pick(&[2, 2, 3]), dice.pick(&[1, 2, 5]))),
         timeout: dice.maybe(5, |dice| dice.number(1..=6)).or(work.has(Hang).then_some(4)),
         keep_going: dice.chance(often),
         monitor: dice.maybe(often / 2, |dice| (background(dice), dice.chance(30))),
@@ -180,16 +180,17 @@ fn step(dice: &mut Dice<'_>, at: usize, depth: usize, is_setup: bool) -> StepSpe
 
 fn script(dice: &mut Dice<'_>, faults: &[Outcome], excuses: &[Outcome]) -> Script {
     use Tries::*;
-    let early = [All, First, First, Round(0), Round(1), LaneAttempt(1), Attempt(1), Later];
-    let late = [All, All, Later, Later, Reruns, Round(1), LaneAttempt(2), Attempt(2)];
+    let early = [All, All, First, First, Round(0), Round(1), LaneAttempt(1), Attempt(1), Later];
+    let late = [All, All, All, Later, Later, Reruns, Round(1), LaneAttempt(2), Attempt(2)];
     let takes = dice.pick(&[0, 0, 1, 2, 3]);
     // Monitors, tasks and the like are rarer than steps, so more of them fail.
     let rate = dice.faults * if excuses.is_empty() { 2 } else { 1 };
+    let excuse_rate = if excuses.contains(&KnownError) { 70 } else { 25 };
     let mut rule = |rate, outcomes: &[Outcome], tries: &[Tries]| {
         dice.maybe(if outcomes.is_empty() { 0 } else { rate }, |dice| {
             (dice.pick(outcomes), dice.pick(tries), dice.maybe(30, |dice| dice.count(0, 1)))
         })
     };
-    let rules = [rule(rate, faults, &early), rule(30, excuses, &late)];
+    let rules = [rule(rate, faults, &early), rule(excuse_rate, excuses, &late)];
     Script { takes, rules: rules.into_iter().flatten().collect() }
 }

@@ -1,0 +1,210 @@
+//! A failure stands until something answers it.
+
+use crate::support::*;
+
+type Step = fn(Cx) -> StepResult;
+
+const PASSES: Step = |_| Ok(());
+const FAILS: Step = |_| bail!("boom");
+const IS_KNOWN: Step = |_| bail!("bug 7");
+const SKIPS_STEP: Step = |_| Err(StepError::skip_step("no"));
+const SKIPS_LANE: Step = |_| Err(StepError::skip_lane("no"));
+
+fn is_bug_7(failure: &Failure) -> bool {
+    failure.message() == "bug 7"
+}
+
+/// A lane of the plan, then one that passes, so that the run has always tested something.
+fn beside_a_pass(plan: PlanBuilder<u64>) -> Run {
+    let mut sound = Plan::builder("sound");
+    sound.step("a", |_| pass(0));
+    plan.lanes(1).lanes(&sound.build().unwrap(), [2])
+}
+
+fn outcome(report: &Report) -> (Status, bool) {
+    (report.lanes()[0].status(), report.passed())
+}
+
+/// The outcome of a step that fails and then is `next`: in a step's retry, a lane's, and a rerun.
+fn after_a_failure(next: Step) -> [(Status, bool); 3] {
+    let run = |first: Step, attempts, lane_attempts| {
+        let mut plan = plan();
+        plan.retry_lane(retry(lane_attempts, 1));
+        plan.step("a", async move |cx| if tally("a") == 1 { first(cx) } else { next(cx) })
+            .retry(retry(attempts, 1))
+            .known_failure("known", is_bug_7);
+        beside_a_pass(plan)
+    };
+    let failed = run(FAILS, 1, 1).go().report;
+    let rerun = run(next, 1, 1).rerun(&failed).go().report;
+    let own_verdict = rerun.passed();
+    let joined = failed.with_rerun(rerun).unwrap();
+    assert_eq!(own_verdict, joined.passed());
+    [outcome(&run(FAILS, 2, 1).go()), outcome(&run(FAILS, 1, 2).go()), outcome(&joined)]
+}
+
+#[test]
+fn a_later_pass_of_the_same_step_answers_its_failure() {
+    assert_eq!(after_a_failure(PASSES), [(Status::Flaky, true); 3]);
+}
+
+#[test]
+fn a_later_known_failure_of_the_same_step_answers_its_failure() {
+    assert_eq!(after_a_failure(IS_KNOWN), [(Status::Flaky, true); 3]);
+}
+
+#[test]
+fn a_later_skip_of_the_step_answers_nothing() {
+    assert_eq!(after_a_failure(SKIPS_STEP), [(Status::Failed, false); 3]);
+}
+
+#[test]
+fn a_later_skip_of_the_lane_answers_nothing() {
+    assert_eq!(after_a_failure(SKIPS_LANE), [(Status::Failed, false); 3]);
+}
+
+#[test]
+fn a_condition_that_turns_false_answers_nothing() {
+    let mut plan = plan();
+    plan.retry_lane(retry(2, 1));
+    plan.step("a", |_| fail(0)).when(|cx| Ok(cx.lane_attempt() == 1));
+    plan.step("b", |_| pass(0));
+    assert_eq!(outcome(&plan.go()), (Status::Failed, false));
+}
+
+#[test]
+fn a_try_that_ends_before_the_failed_step_answers_nothing() {
+    for ends in [SKIPS_LANE, IS_KNOWN] {
+        let mut plan = plan();
+        plan.retry_lane(retry(2, 1));
+        plan.step("a", async move |cx| if cx.lane_attempt() == 1 { Ok(()) } else { ends(cx) })
+            .known_failure("known", is_bug_7);
+        plan.step("b", |_| fail(0));
+        assert_eq!(outcome(&beside_a_pass(plan).go()), (Status::Failed, false));
+    }
+}
+
+#[test]
+fn a_sibling_that_ends_the_lane_during_a_backoff_answers_nothing() {
+    for ends in [SKIPS_LANE, IS_KNOWN] {
+        let mut plan = plan();
+        plan.step("a", |_| fail(0)).retry(retry(3, 2));
+        plan.step("b", async move |cx| pass(1).await.and_then(|()| ends(cx)))
+            .needs_nothing()
+            .known_failure("known", is_bug_7);
+        assert_eq!(outcome(&beside_a_pass(plan).go()), (Status::Failed, false));
+    }
+}
+
+#[test]
+fn a_known_failure_and_a_failed_hook_fail_nothing() {
+    let mut plan = plan();
+    plan.snapshot("hook", |_, _| fail(0));
+    plan.step("a", async |cx| IS_KNOWN(cx)).known_failure("known", is_bug_7);
+    assert_eq!(outcome(&plan.go()), (Status::Skipped, true));
+}
+
+#[test]
+fn a_rehearsed_failure_fails_nothing() {
+    let mut plan = plan();
+    plan.step("a", |_| pass(0));
+    assert_eq!(outcome(&plan.build().unwrap().rehearse(|_| 1).go()), (Status::Passed, true));
+}
+
+/// Starts something beside the steps, which fails if it is told to.
+type Starter = fn(&Cx, bool);
+
+async fn fail_if(fails: bool) -> StepResult {
+    if fails { fail(1).await } else { pass(1).await }
+}
+
+const TASK: Starter = |cx, fails| drop(cx.spawn("task", fail_if(fails)));
+const MONITOR: Starter = |cx, fails| drop(cx.monitor(Monitor::new("m"), move |_| fail_if(fails)));
+const CLEANUP: Starter = |cx, fails| cx.defer("cleanup", move |_| fail_if(fails));
+
+/// What `start` starts fails in the first try. In a later one, its step runs only if `starts`, and
+/// the last step is `last`.
+fn with_background(start: Starter, starts: bool, last: Step, is_rerun: bool) -> PlanBuilder<u64> {
+    let is_first = move |cx: &Cx| cx.lane_attempt() == 1 && !is_rerun;
+    let mut plan = plan();
+    plan.step("start", async move |cx| Ok(start(&cx, is_first(&cx))))
+        .when(move |cx| Ok(starts || is_first(cx)));
+    plan.step("wait", |_| pass(5));
+    plan.step("last", async move |cx| if is_first(&cx) { Ok(()) } else { last(cx) })
+        .known_failure("known", is_bug_7);
+    plan
+}
+
+const LATER_TRIES: [(bool, Step, (Status, bool)); 4] = [
+    (true, PASSES, (Status::Flaky, true)),
+    (false, PASSES, (Status::Failed, false)),
+    (true, SKIPS_LANE, (Status::Failed, false)),
+    (true, IS_KNOWN, (Status::Failed, false)),
+];
+
+#[test]
+fn a_task_or_monitor_is_answered_by_a_retry_that_starts_it_and_passes_to_its_end() {
+    for start in [TASK, MONITOR] {
+        for (starts, last, expected) in LATER_TRIES {
+            let mut plan = with_background(start, starts, last, false);
+            plan.retry_lane(retry(2, 1));
+            assert_eq!(outcome(&beside_a_pass(plan).go()), expected);
+        }
+    }
+}
+
+#[test]
+fn a_task_monitor_or_cleanup_is_answered_by_a_rerun_that_starts_it_and_passes_to_its_end() {
+    for start in [TASK, MONITOR, CLEANUP] {
+        for (starts, last, expected) in LATER_TRIES {
+            let run = |is_rerun| beside_a_pass(with_background(start, starts, last, is_rerun));
+            let failed = run(false).go().report;
+            let rerun = run(true).rerun(&failed).go().report;
+            assert_eq!(rerun.passed(), expected.1);
+            assert_eq!(outcome(&failed.with_rerun(rerun).unwrap()), expected);
+        }
+    }
+}
+
+#[test]
+fn only_a_parent_that_passes_later_answers_for_its_earlier_children() {
+    let retried = |second: Step| {
+        let mut plan = plan();
+        plan.step("kids", async move |cx| {
+            let (work, lanes) = if cx.attempt() == 1 { (FAILS, [1]) } else { (second, [2]) };
+            cx.run(child(async move |cx| work(cx)).build().unwrap().run(lanes)).await
+        })
+        .retry(retry(2, 1));
+        outcome(&beside_a_pass(plan).go())
+    };
+    assert_eq!(retried(PASSES), (Status::Flaky, true));
+    assert_eq!(retried(SKIPS_LANE), (Status::Failed, false));
+}
+
+#[test]
+fn a_lane_that_is_cancelled_while_a_retry_is_due_stays_cancelled() {
+    for (attempts, lane_attempts) in [(2, 1), (1, 2)] {
+        let mut plan = plan();
+        plan.retry_lane(retry(lane_attempts, 9));
+        plan.step("a", |_| fail(0)).retry(retry(attempts, 9));
+        assert_eq!(outcome(&plan.lanes(1).cancel_on(after(1)).go()), (Status::Cancelled, false));
+    }
+}
+
+#[test]
+fn the_journal_the_stored_report_and_a_merge_agree_with_the_run() {
+    let run = || {
+        let mut plan = plan();
+        plan.step("a", async |cx| if cx.attempt() == 1 { FAILS(cx) } else { SKIPS_STEP(cx) })
+            .retry(retry(2, 1));
+        beside_a_pass(plan)
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let live = run().report_dir(folder.path()).go().report;
+    let load = |file| Report::load(folder.path().join(file)).unwrap();
+    let merged = Report::merge([1, 2].map(|shard| run().shard(shard, 2).go().report)).unwrap();
+    for report in [live, load("report.json"), load("events.jsonl"), merged] {
+        let status = report.lane("plan", "1").unwrap().status();
+        assert_eq!((status, report.verdict()), (Status::Failed, Verdict::Failed));
+    }
+}
