@@ -142,11 +142,25 @@ fn run(dice: &mut Dice<'_>, depth: usize) -> Arc<RunSpec> {
 
 fn plan(dice: &mut Dice<'_>, depth: usize, is_setup: bool) -> PlanSpec {
     let steps = dice.pick(if depth == 0 { &[1, 2, 2, 3] } else { &[1, 2] });
+    let ender = dice.maybe(20, |dice| ender(dice, is_setup));
     PlanSpec {
         attempts: dice.maybe(40, |dice| dice.pick(&[2, 2, 3])),
         hook: dice.maybe(dice.options, |dice| script(dice, &[Error, Panic], &[])),
-        steps: (0..steps).map(|at| Arc::new(step(dice, at, depth, is_setup))).collect(),
+        steps: (0..steps)
+            .map(|at| step(dice, at, depth, is_setup))
+            .chain(ender)
+            .map(Arc::new)
+            .collect(),
     }
+}
+
+/// A sibling that ends the lane with no failure, often while another step is due a retry.
+fn ender(dice: &mut Dice<'_>, is_setup: bool) -> StepSpec {
+    let has_known = !is_setup && dice.chance(70);
+    let outcome = if has_known { KnownError } else { SkipLane };
+    let rules = vec![(outcome, dice.pick(&[Tries::All, Tries::First, Tries::Later]), None)];
+    let work = Script { takes: dice.number(1..=5), rules };
+    StepSpec { work, has_known, needs: Some(Vec::new()), ..StepSpec::default() }
 }
 
 fn step(dice: &mut Dice<'_>, at: usize, depth: usize, is_setup: bool) -> StepSpec {
