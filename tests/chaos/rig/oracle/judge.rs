@@ -195,8 +195,8 @@ impl<'a> Truth<'a> {
     }
 
     fn is_surely_answered(&self, fault: &Call) -> bool {
-        // A panic after a timeout or a cancellation is a second failure of that attempt.
-        if fault.outcome == Panic && (fault.overran || !fault.is_heard) {
+        // Beside a timeout or a cancellation, these are a second failure of that attempt.
+        if matches!(fault.outcome, Panic | Abandon) && (fault.overran || !fault.is_heard) {
             return false;
         }
         // What fails outside the lanes stands until every lane has run again.

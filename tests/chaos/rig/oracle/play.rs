@@ -252,8 +252,10 @@ impl<T: Target> Planted<T> {
             if let Some(children) = children.filter(|it| it.come_first || gets_there) {
                 let site = Site { parent: Some(Arc::new(open.call.clone())), ..self.site.clone() };
                 let ended = cx.run(site.run(&children.run, None));
-                if outcome != Outcome::Abandon
-                    && let Err(error) = ended.await
+                if outcome == Outcome::Abandon {
+                    // The harm is done even if the step is then cut short.
+                    open.end(outcome, false);
+                } else if let Err(error) = ended.await
                     && !children.result_is_ignored
                 {
                     open.end(Outcome::ChildError, !cx.is_cancelled());
