@@ -76,6 +76,10 @@ impl Call {
         self.role == Role::Known || matches!(self.outcome, SkipStep | SkipLane)
     }
 
+    fn skips_every_lane(&self) -> bool {
+        self.path.len() == 1 && self.root() == Row::Setup && self.outcome == SkipLane
+    }
+
     fn ends_lane_early(&self) -> bool {
         self.outcome == SkipLane || (self.role == Role::Known && !self.step.keep_going)
     }
@@ -209,7 +213,7 @@ impl<'a> Truth<'a> {
         };
         // A child's own later try is of no help once its parent's attempt has failed.
         let is_own = |it: &Call| {
-            it.ancestors == fault.ancestors
+            fault.ancestors.starts_with(&it.ancestors)
                 && it.ancestors.iter().all(|&it| self.trace[it].is_heard && !self.trace[it].overran)
         };
         let answers = |it: &Call| match fault.is_background() {
@@ -219,7 +223,7 @@ impl<'a> Truth<'a> {
             }
             false => it.role == Role::Known || self.surely_passes(it),
         };
-        self.later_above(fault).any(|it| counts(it) && self.surely_passes(it))
+        self.later_above(fault).any(|it| counts(it) && is_own(it) && self.surely_passes(it))
             || self.later(fault).any(|it| counts(it) && is_own(it) && answers(it))
     }
 
@@ -233,9 +237,7 @@ impl<'a> Truth<'a> {
             let is_skipped = || self.try_of(call).any(Call::ends_lane_early);
             call.role == Role::Known || (self.surely_passes(call) && !is_skipped())
         };
-        let skips_all =
-            |it: &Call| it.path.len() == 1 && it.root() == Row::Setup && it.outcome == SkipLane;
-        !self.all().any(skips_all) && self.all().any(|it| is_last(it) && tests(it))
+        !self.all().any(Call::skips_every_lane) && self.all().any(|it| is_last(it) && tests(it))
     }
 
     fn must_pass(&self, round: usize) -> bool {
@@ -246,7 +248,11 @@ impl<'a> Truth<'a> {
         };
         // On a loaded machine, any step with a timeout may overrun it.
         let is_timed = |it: &Call| it.step.timeout.is_some() && !self.has_exact_times;
+        // A setup that skips lists no lanes, and reports whose lists differ may be refused.
+        let may_lack_list =
+            self.campaign.run.lanes_from.is_some() && self.all().any(Call::skips_every_lane);
         has_tested
+            && !may_lack_list
             && rounds.iter().all(|it| it.cancel_at.is_none())
             && rounds
                 .iter()
