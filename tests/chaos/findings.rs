@@ -2,7 +2,7 @@
 
 use std::future::pending;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
 use laneway::{CleanupStatus, Monitor, Origin, Plan, Report, Run, Status, StepError, bail};
@@ -120,12 +120,12 @@ async fn an_outage_counts_until_the_good_probe_really_starts() {
     const MS: Duration = Duration::from_millis(1);
     let mut plan = Plan::<u8>::builder("plan");
     plan.step("watch", async |cx| {
-        let up = Arc::new(AtomicBool::new(false));
-        // The first probe uses up the budget, and the least gap between probes passes it.
-        let monitor = Monitor::new("writes").every(Duration::ZERO).outage_budget(MS);
+        let probes = Arc::new(AtomicU32::new(0));
+        // Two probes and the least gap between them use up the budget, and the next gap passes it.
+        let monitor = Monitor::new("writes").every(Duration::ZERO).outage_budget(MS * 3);
         cx.monitor(monitor, async move |_| {
             sleep(MS).await;
-            if up.swap(true, Ordering::Relaxed) { Ok(()) } else { bail!("down") }
+            if probes.fetch_add(1, Ordering::Relaxed) >= 2 { Ok(()) } else { bail!("down") }
         });
         sleep(MS * 10).await;
         Ok(())

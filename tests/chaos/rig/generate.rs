@@ -58,6 +58,7 @@ impl Dice<'_> {
             observed: self.chance(40) || drop_at.is_some(),
             observer_panics: self.chance(3),
             report_dir: self.chance(5),
+            default_timeouts: self.chance(70),
             seed: self.number(0..=255),
         }
     }
@@ -85,7 +86,7 @@ impl Dice<'_> {
             return StepSpec::default();
         }
         let script = self.script(Place::Step, 0);
-        let hangs = script.fault.is_some_and(|fault| fault.kind == FaultKind::Hang);
+        let hangs = script.hangs();
         let locks = if self.chance(self.options * 3 / 2) { self.count(1, 3) } else { 0 };
         StepSpec {
             needs: self.maybe(self.graph, |dice| (0..index).filter(|_| dice.chance(30)).collect()),
@@ -122,6 +123,7 @@ impl Dice<'_> {
             jitter: self.chance(15),
             within: self.ticks(15, 20),
             only_errors: self.chance(15),
+            only_if_panics: self.chance(4),
         }
     }
 
@@ -178,7 +180,7 @@ impl Dice<'_> {
             let backlog = (0..3).map(|_| if self.chance(50) { Act::Spin } else { Act::Yield });
             script = Arc::new(Script { acts: backlog.collect(), ..*script });
         }
-        let hangs = script.fault.is_some_and(|fault| fault.kind == FaultKind::Hang);
+        let hangs = script.hangs();
         Act::Spawn(
             script,
             self.pick(&[Leave, Leave, Stop, Finish, if hangs { Leave } else { Join }]),

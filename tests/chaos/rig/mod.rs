@@ -19,7 +19,10 @@ pub use run::{Clock, run};
 pub use scenario::Scenario;
 
 /// Runs a scenario and checks it. The error tells the broken promise, the trace and the report.
-pub fn verify(scenario: Scenario, clock: Clock<'_>) -> Result<(), String> {
+pub fn verify(mut scenario: Scenario, clock: Clock<'_>) -> Result<(), String> {
+    if clock.is_paused() {
+        scenario.leave_hangs_to_the_default();
+    }
     let scenario = Arc::new(scenario);
     let record = run(&scenario, clock);
     check::check(&scenario, &record)

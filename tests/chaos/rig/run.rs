@@ -99,8 +99,12 @@ impl Clock<'_> {
 }
 
 async fn drive(scenario: &Arc<Scenario>, paused: bool) -> Record {
-    // No scenario needs a second. Real time gets more, for a loaded machine.
-    let patience = Duration::from_secs(if paused { 2 } else { 120 });
+    // Only default timeouts make a scenario last a second. Real time gets more, for a loaded machine.
+    let patience = Duration::from_secs(match paused {
+        true if scenario.has_monitors() => 2,
+        true => 1000 * 3600,
+        false => 120,
+    });
     let policy = &scenario.policy;
     let folder = policy.report_dir.then(|| TempDir::new().unwrap());
     let (recorder, finished) = (Arc::new(Recorder::new()), Arc::new(Notify::new()));
@@ -225,7 +229,12 @@ fn retry(spec: RetrySpec) -> Retry {
         None => Retry::attempts(spec.attempts).fixed(span(spec.delay)),
     };
     let retry = set(flag(retry, spec.jitter, Retry::jitter), spec.within.map(span), Retry::within);
-    flag(retry, spec.only_errors, |it| it.only_if(|failure| failure.kind() == FailureKind::Error))
+    match spec.only_if_panics {
+        true => retry.only_if(|_| raise("only_if".to_owned())),
+        false => flag(retry, spec.only_errors, |it| {
+            it.only_if(|failure| failure.kind() == FailureKind::Error)
+        }),
+    }
 }
 
 fn with_policy(mut run: Run, policy: &Policy, recorder: &Arc<Recorder>) -> Run {

@@ -36,6 +36,8 @@ pub struct Policy {
     pub observed: bool,
     pub observer_panics: bool,
     pub report_dir: bool,
+    /// Whether steps that hang are left to the default timeout, where that costs no time.
+    pub default_timeouts: bool,
     pub seed: u64,
 }
 
@@ -91,6 +93,7 @@ pub struct RetrySpec {
     pub jitter: bool,
     pub within: Option<Ticks>,
     pub only_errors: bool,
+    pub only_if_panics: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -190,7 +193,41 @@ impl Fault {
     }
 }
 
+impl MonitorSpec {
+    /// When a probe is cut off.
+    pub fn probe_limit(&self) -> Duration {
+        span(if self.budget == 0 {
+            self.probe_timeout
+        } else {
+            self.probe_timeout.min(self.budget)
+        })
+    }
+}
+
+impl Script {
+    pub fn hangs(&self) -> bool {
+        self.fault.is_some_and(|fault| fault.kind == FaultKind::Hang)
+    }
+}
+
 impl Scenario {
+    /// Whether anything would probe all through an hour. Only steps and the run start monitors.
+    pub fn has_monitors(&self) -> bool {
+        let steps = self.plans.iter().flat_map(|plan| &plan.steps);
+        let mut acts = steps.flat_map(|step| &step.script).flat_map(|script| &script.acts);
+        self.policy.monitor.is_some() || acts.any(|act| matches!(act, Act::Monitor(_)))
+    }
+
+    /// Carries out [`Policy::default_timeouts`], for a run on the paused clock.
+    pub fn leave_hangs_to_the_default(&mut self) {
+        if self.policy.default_timeouts && !self.has_monitors() {
+            let steps = self.plans.iter_mut().flat_map(|plan| &mut plan.steps);
+            steps
+                .filter(|step| step.script.as_deref().is_some_and(Script::hangs))
+                .for_each(|step| step.timeout = None);
+        }
+    }
+
     /// The plan of each lane, in the run's order.
     pub fn lanes(&self) -> impl Iterator<Item = usize> {
         let plans = self.plans.iter().enumerate();

@@ -143,8 +143,13 @@ fn withholding(case: &Case<'_>, lane: &Lane<'_>, stack: &[Entry<'_>]) -> Checked
             && !fail.report.will_retry()
             && fail.report.origin() == laneway::Origin::Step
     });
-    let Some(fail) = forcing.filter(|_| case.policy.keep_on_failure) else { return Ok(()) };
-    let round = fail.report.by().lane_attempt();
+    // So does one that nothing answered, which is final by then.
+    let stands =
+        lane.report.failure().is_some() && !lane.failures.iter().any(Fail::is_final_at_once);
+    let round = forcing
+        .map(|it| it.report.by().lane_attempt())
+        .or(stands.then_some(lane.report.attempts()));
+    let Some(round) = round.filter(|_| case.policy.keep_on_failure) else { return Ok(()) };
     // Cleanups that began for a retry of the lane go on, even if its time is up before that retry.
     if lane.failures.iter().any(|it| {
         lane.may_halt(it) && !it.report.is_final() && it.report.by().lane_attempt() == round

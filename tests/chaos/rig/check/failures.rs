@@ -122,7 +122,7 @@ pub fn is_bad_probe(trace: &Trace, probe: &Call, spec: &MonitorSpec) -> bool {
     let took = trace.time(probe.ended()) - trace.time(probe.began);
     probe.drop_panicked
         || probe.outcome.is_some_and(|it| it != Outcome::Ok)
-        || probe.outcome.is_none() && took >= span(spec.probe_timeout)
+        || probe.outcome.is_none() && took >= spec.probe_limit()
 }
 
 fn finality(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> Checked {
@@ -134,20 +134,24 @@ fn finality(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> Checked {
     let round = failure.by().lane_attempt();
     let lane_retry = lane.spec.settings.retry_lane.filter(|it| allows(*it, failure, round));
     let policies = [lane.step_retry(failure), lane_retry];
+    let stopping = lane.may_have_stopped(case, round, failure.at(), Some(failure));
+    let plain = matches!(fail.cause, Cause::Outcome(call) if call.step().is_some())
+        || fail.call().is_some_and(|call| {
+            fail.overran(call)
+                && call.is_attempt()
+                && !call.drop_panicked
+                && !super::timing::outer_limit_passed(case, lane, failure)
+        });
+    // The step's policy is asked first, and its panic leaves nothing to the lane's.
+    let own = lane.step_of(failure).and_then(|step| lane.spec.steps[step].retry);
+    let only_if_panics = own.is_some_and(|it| it.only_if_panics && failure.attempt() < it.attempts);
     let never = failure.origin() == Origin::Cleanup
         || fail.is_late(lane)
+        || (only_if_panics && plain && !stopping)
         || matches!(fail.cause, Cause::Outcome(call) if call.outcome == Some(Outcome::Fatal));
     if !failure.will_retry() {
         require!(failure.is_final(), "a failure with no retry is final", "{fail}");
-        let plain = matches!(fail.cause, Cause::Outcome(call) if call.step().is_some())
-            || fail.call().is_some_and(|call| {
-                fail.overran(call)
-                    && call.is_attempt()
-                    && !call.drop_panicked
-                    && !super::timing::outer_limit_passed(case, lane, failure)
-            });
         let owed = plain && !never && policies.iter().flatten().any(|it| it.within.is_none());
-        let stopping = lane.may_have_stopped(case, round, failure.at(), Some(failure));
         require!(!owed || stopping, "a failure is retried while its policy allows", "{fail}");
         return Ok(());
     }
@@ -158,38 +162,31 @@ fn finality(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> Checked {
     );
     let step_retried = fail.call().and_then(|call| lane.retry_of(call)).is_some();
     let followed = step_retried || lane.report.attempts() > round;
+    let may_stand = super::answers::may_stand(lane, fail);
     require!(
-        !(followed && failure.is_final()),
-        "a failure that was retried is not final",
+        !(followed && failure.is_final()) || may_stand,
+        "a failure that was retried is final only for want of an answer",
         "{fail}"
     );
     let others = || lane.failures.iter().filter(|it| !std::ptr::eq(it.report, failure));
-    let other_final = others().any(|it| it.report.is_final());
+    let other_final = others().any(Fail::is_final_at_once);
     require!(
-        followed
-            || other_final
-            || lane.skipped().is_some()
-            || case.earliest_stop() != std::time::Duration::MAX,
+        followed || other_final || case.earliest_stop() != std::time::Duration::MAX,
         "a retry that is due comes, unless the lane is stopped",
         "{fail}"
     );
     require!(
-        !failure.is_final() || other_final,
-        "only another failure makes a retried one final",
+        !failure.is_final() || other_final || may_stand,
+        "only another failure, or the want of an answer, makes a retried one final",
         "{fail}"
     );
-    let cleanup_failed = fail
-        .call()
-        .filter(|call| {
-            call.is_attempt() && !lane.may_have_stopped(case, round, failure.at(), Some(failure))
-        })
-        .is_some_and(|call| {
+    let cleanup_failed =
+        fail.call().filter(|call| call.is_attempt() && !stopping).is_some_and(|call| {
             let first = others().find(|it| it.report.is_final()).and_then(Fail::call);
             first.is_some_and(|first| {
                 lane.cleanups_of(call).any(|it| it.id == first.id)
                     && case.trace.time(first.ended()) < case.earliest_stop()
-            }) && lane.skipped().is_none()
-                && !others().any(|it| lane.may_halt(it) && !it.report.is_final())
+            }) && !others().any(|it| lane.may_halt(it) && !it.report.is_final())
         });
     require!(
         !cleanup_failed || failure.is_final(),

@@ -13,6 +13,7 @@ macro_rules! require {
     }};
 }
 
+mod answers;
 mod cleanups;
 mod ending;
 mod failures;
@@ -49,6 +50,7 @@ pub fn check(scenario: &Scenario, record: &Record) -> Checked {
     }
     for lane in &case.lanes {
         failures::check(&case, lane)?;
+        answers::check(lane)?;
         order::check(&case, lane)?;
         snapshots::check(&case, lane)?;
         cleanups::check(&case, lane)?;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use laneway::Status;
+
 use super::Checked;
 use super::view::*;
 
@@ -17,6 +19,7 @@ pub fn check(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
             needs(case, lane, call, step)?;
             not_stopped(case, lane, call)?;
             in_sequence(lane, call, step)?;
+            not_cut_short(case, lane, call)?;
         }
     }
     reads(lane)
@@ -38,8 +41,13 @@ fn needs(case: &Case<'_>, lane: &Lane<'_>, call: &Call, step: usize) -> Checked 
                     && window.is_none_or(|it| it.close < call.began)
             });
             let skipped = other.skipped().is_some_and(|skip| skip.returned < call.began);
+            let held_back = other.report.status() == Status::NotRun;
             require!(
-                reached || failed || skipped || case.earliest_stop() <= case.trace.time(call.began),
+                reached
+                    || failed
+                    || skipped
+                    || held_back
+                    || case.earliest_stop() <= case.trace.time(call.began),
                 "a barrier waits for every lane that can reach it",
                 "{call} passed s{barrier} ahead of l{}",
                 other.index
@@ -52,13 +60,14 @@ fn needs(case: &Case<'_>, lane: &Lane<'_>, call: &Call, step: usize) -> Checked 
 fn not_stopped(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
     for fail in lane.failures.iter().filter(|fail| fail.known < call.began && lane.halts(fail)) {
         require!(
-            !fail.report.is_final() && fail.report.by().lane_attempt() < call.lane_attempt,
+            (!fail.report.is_final() || super::answers::may_stand(lane, fail))
+                && fail.report.by().lane_attempt() < call.lane_attempt,
             "no step starts after its lane's failure",
             "{call} after {fail}"
         );
     }
     let skipped = lane.skipped_in(call.lane_attempt).is_some_and(|skip| skip.returned < call.began);
-    require!(!skipped, "no step starts after its lane is skipped", "{call}");
+    require!(!skipped || call.attempt > 1, "no step starts after its lane is skipped", "{call}");
     let stop = case.interrupted_at().min(case.policy.timeout.map_or(Duration::MAX, span));
     require!(
         !case.exact() || case.trace.time(call.began) <= stop,
@@ -73,6 +82,22 @@ fn not_stopped(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
             && lane.failures_of(other).next().is_none()
     });
     require!(stopped.is_none(), "no step starts after its lane is cancelled", "{call}");
+    Ok(())
+}
+
+fn not_cut_short(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
+    require!(
+        call.timely_outcome().is_some()
+            || lane.failures.iter().any(|fail| fail.overran(call))
+            || lane.may_have_stopped(
+                case,
+                call.lane_attempt,
+                case.trace.time(call.cancelled),
+                None
+            ),
+        "only a failure or the run cancels a step at work",
+        "{call}"
+    );
     Ok(())
 }
 

@@ -27,6 +27,7 @@ pub fn nothing_starts(case: &Case<'_>) -> Checked {
 
 pub fn check(case: &Case<'_>) -> Checked {
     admission(case)?;
+    holding_back(case)?;
     freeze(case)?;
     snapshot_allowance(case)?;
     verdict(case)
@@ -34,10 +35,7 @@ pub fn check(case: &Case<'_>) -> Checked {
 
 /// When a lane was surely known to have failed finally.
 fn failed_at(lane: &Lane<'_>) -> Option<Duration> {
-    lane.failures
-        .iter()
-        .find(|it| it.report.is_final() && !it.report.will_retry())
-        .map(|it| it.report.at())
+    lane.failures.iter().find(|it| it.is_final_at_once()).map(|it| it.report.at())
 }
 
 /// The time by which `max_failures` must have cancelled the run.
@@ -82,13 +80,40 @@ fn admission(case: &Case<'_>) -> Checked {
     Ok(())
 }
 
+/// Whether `max_failures` may have kept an admitted lane from beginning any step.
+pub fn may_be_held_back(case: &Case<'_>, lane: &Lane<'_>) -> bool {
+    let too_many = case.too_many_at(|lane| lane.report.failure().map(Failure::at));
+    let queues = |step: &StepSpec| !step.locks.is_empty() || step.concurrency.is_some();
+    too_many <= lane.end()
+        && lane.report.attempts() == 1
+        && lane.report.steps().all(|step| step.attempts() == 0)
+        && (case.policy.freeze_on_failure || lane.spec.steps.iter().any(queues))
+}
+
+fn holding_back(case: &Case<'_>) -> Checked {
+    let too_many = case.too_many_at(failed_at);
+    for lane in case.lanes.iter().filter(|_| case.exact()) {
+        // A condition that fails has begun its step, and so has a barrier that was reached.
+        let has_begun =
+            |call: &&&Call| call.is_attempt() || lane.failures_of(call).next().is_some();
+        let Some(first) = lane.calls.iter().find(has_begun) else { continue };
+        let barriers = lane.spec.steps.iter().enumerate().filter(|(_, it)| it.script.is_none());
+        let begun = barriers.map(|(at, _)| lane.ready(at, 1)).fold(first.began, Moment::min);
+        require!(
+            begun == 0 || case.trace.time(begun) <= too_many,
+            "a lane that has begun no step begins none after too many failures",
+            "{first}"
+        );
+    }
+    Ok(())
+}
+
 fn freeze(case: &Case<'_>) -> Checked {
     if !case.policy.freeze_on_failure || !case.exact() {
         return Ok(());
     }
     let all = case.lanes.iter().flat_map(|lane| lane.failures.iter().map(move |fail| (lane, fail)));
-    let finals: Vec<_> =
-        all.filter(|(_, it)| it.report.is_final() && !it.report.will_retry()).collect();
+    let finals: Vec<_> = all.filter(|(_, it)| it.is_final_at_once()).collect();
     let Some(&(lane, first)) = finals.iter().min_by_key(|(_, fail)| fail.report.at()) else {
         return Ok(());
     };
@@ -175,12 +200,10 @@ fn verdict(case: &Case<'_>) -> Checked {
     let rows = || report.lanes().iter().chain(report.monitors()).map(LaneReport::status);
     let flaky = case.policy.fail_on_flaky && rows().any(|status| status == Status::Flaky);
     let warned = case.policy.fail_on_warnings && report.warnings().len() > 0;
-    let all_skipped = report.count(Status::Skipped) == report.lanes().len();
-    require!(
-        !all_skipped || report.warnings().len() > 0,
-        "a run of skips has a warning",
-        "it has none"
-    );
+    let has_passed = |lane: &Lane<'_>| {
+        let mut steps = lane.report.steps();
+        lane.skipped().is_none() && steps.any(|step| step.status() != Status::Skipped)
+    };
     let unfinished = rows().any(|status| !status.is_success());
     // Lanes that never started fail the run by its timeout, or by a panic in their targets' drop.
     let timed_out = report.stop_cause() == Some(StopCause::Timeout) && unfinished;
@@ -191,13 +214,16 @@ fn verdict(case: &Case<'_>) -> Checked {
         || warned
         || timed_out
         || stray_panic
+        || case.policy.observer_panics
         || rows().any(|status| status == Status::Failed)
     {
         Verdict::Failed
     } else if unfinished {
         Verdict::Cancelled
-    } else {
+    } else if case.lanes.iter().any(has_passed) {
         Verdict::Passed
+    } else {
+        Verdict::Failed
     };
     let verdict = report.verdict();
     require!(

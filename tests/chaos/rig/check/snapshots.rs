@@ -32,7 +32,6 @@ fn run_is_heeded(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
                 && time(call.began) < at
                 && (time(call.ended()) > at || call.cancelled <= call.ended())
                 && time(call.cancelled) >= at
-                && lane.skipped_in(call.lane_attempt).is_none()
                 && !lane.may_have_stopped(case, call.lane_attempt, at - span(1), None)
         });
         let captured = lane.failures.iter().any(|fail| fail.report.at() == at);

@@ -80,9 +80,17 @@ fn lane_statuses(case: &Case<'_>, lane: &Lane<'_>) -> Vec<Status> {
     if report.failure().is_some() {
         return vec![Status::Failed];
     }
+    if report.status() == Status::NotRun && super::policy::may_be_held_back(case, lane) {
+        return vec![Status::NotRun];
+    }
     let round = report.attempts();
     let skipped = lane.skipped().is_some();
-    let done = skipped || report.steps().all(|step| step.status().is_success());
+    // A skip leaves out the steps that have not begun, and ends only the wait at a barrier.
+    let done = report.steps().zip(&lane.spec.steps).all(|(step, spec)| match step.status() {
+        Status::NotRun => skipped,
+        Status::Cancelled => skipped && spec.script.is_none(),
+        status => status.is_success(),
+    });
     let due_a_retry = lane.failures.iter().any(|fail| {
         fail.counts()
             && fail.report.by().lane_attempt() == round

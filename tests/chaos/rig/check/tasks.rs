@@ -11,11 +11,8 @@ pub fn check(lane: &Lane<'_>) -> Checked {
     for &task in lane.calls.iter().filter(|call| matches!(call.role, Role::Task)) {
         // What is spawned on a cancelled context never starts.
         let is_drained = task.outcome.is_some() || !task.is_ready || task.cancelled <= task.began;
-        // A sibling's `skip_lane` cancels a step, and its tasks with it.
-        let is_cut_short =
-            lane.lineage(task.parent).any(|it| it.is_attempt() && it.timely_outcome().is_none());
         require!(
-            is_drained || is_cut_short || !is_untroubled,
+            is_drained || !is_untroubled,
             "a task reads all that is ready before it is dropped",
             "{task}"
         );

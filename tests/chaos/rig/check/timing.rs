@@ -4,10 +4,12 @@
 
 use std::time::Duration;
 
-use laneway::{Failure, FailureKind, Origin};
+use laneway::{Failure, FailureKind, Origin, Status};
 
 use super::Checked;
 use super::view::*;
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub fn check(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
     for fail in lane.failures.iter().filter(|fail| fail.report.kind() == FailureKind::Timeout) {
@@ -25,15 +27,29 @@ pub fn check(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
     if case.exact() { monitors(case, lane) } else { Ok(()) }
 }
 
-fn own_limit(lane: &Lane<'_>, call: &Call) -> Option<Duration> {
+fn own_limit(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Option<Duration> {
     let settings = &lane.spec.settings;
     let ticks = match call.role {
-        Role::Attempt { step } => lane.spec.steps[step].timeout.or(settings.step_timeout)?,
+        Role::Attempt { step } => match lane.spec.steps[step].timeout.or(settings.step_timeout) {
+            Some(ticks) => ticks,
+            None => return default_limit(case, lane, call, step),
+        },
         Role::Hook { .. } => settings.snapshot_timeout,
         Role::Cleanup { .. } => settings.cleanup_timeout,
         _ => return None,
     };
     Some(span(ticks))
+}
+
+/// An hour and the time that the attempt has waited, unless another limit covers it.
+fn default_limit(case: &Case<'_>, lane: &Lane<'_>, call: &Call, step: usize) -> Option<Duration> {
+    let within = lane.spec.steps[step].retry.and_then(|retry| retry.within);
+    let is_covered = within.or(case.policy.timeout).is_some() || lane_deadline(lane).is_some();
+    let time = |moment| case.trace.time(moment);
+    let waits = case.trace.waits.iter().filter(|it| it.call == call.id).map(|it| it.took);
+    let asks = case.trace.asks.iter().filter(|it| it.call == call.id);
+    let queues = asks.map(|it| time(it.granted.min(it.refused).min(call.ended())) - time(it.asked));
+    (!is_covered).then(|| DEFAULT_TIMEOUT + waits.chain(queues).sum::<Duration>())
 }
 
 /// When the lane's limits pass, if no freeze puts them off.
@@ -66,10 +82,12 @@ fn limit_passed(case: &Case<'_>, lane: &Lane<'_>, fail: &Fail<'_>) -> bool {
     let own = match fail.cause {
         Cause::Monitor(..) | Cause::Asked => true,
         // The engine reads its clock before it calls, so in real time the call's start is no base.
-        Cause::Overrun(call) => own_limit(lane, call).is_some_and(|limit| match case.exact() {
-            true => case.trace.time(call.began) + limit == failure.at(),
-            false => limit <= failure.at(),
-        }),
+        Cause::Overrun(call) => {
+            own_limit(case, lane, call).is_some_and(|limit| match case.exact() {
+                true => case.trace.time(call.began) + limit == failure.at(),
+                false => limit <= failure.at(),
+            })
+        }
         _ => !case.exact(),
     };
     own || !matches!(failure.origin(), Origin::Cleanup | Origin::Snapshot)
@@ -91,7 +109,7 @@ fn limits_fire(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
         }
         false => time(case.aborted) <= deadline,
     };
-    let own = own_limit(lane, call).map(|limit| time(call.began) + limit);
+    let own = own_limit(case, lane, call).map(|limit| time(call.began) + limit);
     let unfrozen = |_: &Duration| call.is_attempt() && !case.policy.freeze_on_failure;
     let within =
         call.step().and_then(|step| step_deadline(lane, step, call.lane_attempt)).filter(unfrozen);
@@ -104,11 +122,12 @@ fn limits_fire(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
     }
     let run = case.policy.timeout.map(span).filter(|_| call.is_attempt());
     for deadline in lane_deadline(lane).filter(unfrozen).into_iter().chain(run) {
-        let failed =
-            lane.failures.iter().any(|fail| fail.report.is_final() && fail.report.at() <= deadline);
+        let failed = lane
+            .failures
+            .iter()
+            .any(|fail| fail.is_final_at_once() && fail.report.at() <= deadline);
         let excused =
             lane.failures.iter().any(|fail| lane.may_halt(fail) && fail.report.at() <= deadline)
-                || lane.skipped_in(call.lane_attempt).is_some()
                 || case.earliest_stop() < deadline
                 || case.interrupted_at() <= deadline
                 || case.too_many_at(|lane| lane.report.failure().map(Failure::at)) <= deadline;
@@ -125,9 +144,7 @@ fn limits_fire(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
             (lane.halts(fail) || fail.overran(call))
                 && fail.report.by().lane_attempt() == call.lane_attempt
         });
-        let skipped = lane.skipped_in(call.lane_attempt);
-        let stops =
-            halts.map(|fail| fail.report.at()).chain(skipped.map(|skip| time(skip.returned)));
+        let stops = halts.map(|fail| fail.report.at());
         let stop =
             stops.fold(case.interrupted_at().min(super::policy::cancels_at(case)), Duration::min);
         require!(
@@ -227,7 +244,8 @@ fn opening(case: &Case<'_>, lane: &Lane<'_>, barrier: usize) -> Duration {
     let settled = members.map(|other| {
         let failures = other.failures.iter().filter(|fail| other.halts(fail));
         let left = failures.map(|fail| fail.known).chain(other.skipped().map(|skip| skip.returned));
-        case.trace.time(left.fold(other.ready(barrier, 1), Moment::min))
+        let held_back = (other.report.status() == Status::NotRun).then(|| other.end());
+        held_back.unwrap_or(case.trace.time(left.fold(other.ready(barrier, 1), Moment::min)))
     });
     settled.max().unwrap_or_default()
 }
@@ -307,9 +325,12 @@ fn monitors(case: &Case<'_>, lane: &Lane<'_>) -> Checked {
         );
         for probe in &probes {
             let took = time(probe.ended()) - time(probe.began);
+            require!(took <= spec.probe_limit(), "a probe is cut off at its limit", "{probe}");
+            let was_silent =
+                spec.budget > 0 && took >= span(spec.budget) && probe.outcome != Some(Outcome::Ok);
             require!(
-                took <= span(spec.probe_timeout),
-                "a probe is cut off at its limit",
+                !was_silent || failed || probe.cancelled <= probe.ended(),
+                "a bad probe that takes the whole budget has spent it",
                 "{probe}"
             );
         }

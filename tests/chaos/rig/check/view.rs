@@ -258,6 +258,10 @@ impl<'a> Lane<'a> {
         self.lineage(call).find(|call| !matches!(call.role, Role::Task | Role::Probe { .. }))
     }
 
+    pub fn end(&self) -> Duration {
+        self.report.start().unwrap_or_default() + self.report.duration()
+    }
+
     /// A step's conditions and attempts in one attempt of the lane.
     pub fn tries(&self, step: usize, round: u32) -> impl DoubleEndedIterator<Item = &'a Call> {
         self.calls
@@ -340,7 +344,8 @@ impl<'a> Lane<'a> {
         fail.counts() && !(fail.report.will_retry() && surely_retried)
     }
 
-    /// Whether anything but that failure may have stopped this attempt of the lane by then.
+    /// Whether anything but that failure may have stopped this attempt of the lane by then. A skip
+    /// stops nothing that is at work.
     pub fn may_have_stopped(
         &self,
         case: &Case<'_>,
@@ -351,15 +356,12 @@ impl<'a> Lane<'a> {
         // In real time the report's clock starts a little after the trace's.
         let by = if case.exact() { by } else { Duration::MAX - span(1) };
         let failed = self.failures.iter().any(|fail| {
-            (fail.report.by().lane_attempt() == round || fail.report.is_final())
+            (fail.report.by().lane_attempt() == round || fail.is_final_at_once())
                 && fail.report.at() <= by
                 && self.may_halt(fail)
                 && !but.is_some_and(|it| std::ptr::eq(it, fail.report))
         });
-        let skipped = self.calls.iter().any(|call| {
-            call.timely_outcome() == Some(Outcome::SkipLane) && self.trace.time(call.returned) <= by
-        });
-        failed || skipped || case.earliest_stop() <= by
+        failed || case.earliest_stop() <= by
     }
 
     /// A call, the one that registered it, and so on.
@@ -387,7 +389,9 @@ impl<'a> Lane<'a> {
 }
 
 pub fn allows(retry: RetrySpec, failure: &Failure, attempt: u32) -> bool {
-    attempt < retry.attempts && (!retry.only_errors || failure.kind() == FailureKind::Error)
+    attempt < retry.attempts
+        && !retry.only_if_panics
+        && (!retry.only_errors || failure.kind() == FailureKind::Error)
 }
 
 impl<'a> Fail<'a> {
@@ -411,6 +415,11 @@ impl<'a> Fail<'a> {
         call.is_some_and(|call| {
             call.timely_outcome().is_none() || lane.failures.iter().any(|it| it.overran(call))
         })
+    }
+
+    /// Whether it was final when it happened, and not only once its retry had come to nothing.
+    pub fn is_final_at_once(&self) -> bool {
+        self.report.is_final() && !self.report.will_retry()
     }
 
     pub fn overran(&self, call: &Call) -> bool {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway::{LaneReport, Status};
+use laneway::LaneReport;
 
 use super::Checked;
 use super::view::*;
@@ -37,12 +37,9 @@ pub fn check(case: &Case<'_>) -> Checked {
     run_is_watched_to_the_end(case)
 }
 
-/// Only the monitor of an attempt that failed, or that a sibling's `skip_lane` cancelled, may be
-/// stopped in an outage and leave its lane a success.
+/// Only the monitor of an attempt that failed may be stopped in an outage and leave its lane a success.
 fn outages_are_over(lane: &LaneReport) -> Checked {
-    let has_passed = lane.status().is_success()
-        && lane.failures().len() == 0
-        && lane.steps().all(|step| step.status() != Status::Cancelled);
+    let has_passed = lane.status().is_success() && lane.failures().len() == 0;
     let open = lane.outages().iter().find(|outage| !outage.recovered());
     require!(!has_passed || open.is_none(), "no monitor passes in an outage", "{}", lane.id());
     Ok(())

@@ -143,7 +143,9 @@ impl Site {
             step = set(step, spec.timeout, |it, limit| it.timeout(span(limit)));
             step = set(step, spec.retry, |it, allows| it.retry(retry().only_if(move |_| allows)));
             step = flag(step, spec.keep_going, |it| it.keep_going());
-            step = flag(step, spec.known_failure, |it| it.known_failure("known", |_| true));
+            let panics = spec.matcher_panics;
+            let matcher = move |_: &Failure| !panics || raise("matcher".to_owned());
+            step = flag(step, spec.known_failure, |it| it.known_failure("known", matcher));
             step = set(step, spec.key, |it, (key, is_alone)| match is_alone {
                 true => it.exclusive(move |_| key.to_string()),
                 false => it.shared(move |_| key.to_string()),
@@ -230,6 +232,7 @@ impl Site {
                 start,
                 end,
                 returned,
+                fault: None,
                 raised,
                 was_cancelled,
             });
@@ -268,7 +271,8 @@ impl OpenSpan {
         let raised = matches!(fault, Some(Fault::Error | Fault::Panic));
         let was_cancelled = cx.is_cancelled();
         self.note(|span| {
-            (span.returned, span.raised, span.was_cancelled) = (true, raised, was_cancelled)
+            (span.returned, span.raised, span.was_cancelled) = (true, raised, was_cancelled);
+            span.fault = fault;
         });
         let message = format!("span#{}.", self.number);
         match fault {

@@ -72,6 +72,8 @@ pub struct StepSpec {
     pub retry: Option<bool>,
     pub keep_going: bool,
     pub known_failure: bool,
+    /// Whether the matcher of its known failure panics. Otherwise it accepts anything.
+    pub matcher_panics: bool,
     /// A key, and whether it is held alone.
     pub key: Option<(usize, bool)>,
     pub cleanup: Option<Work>,
@@ -157,6 +159,7 @@ fn plan(dice: &mut Dice<'_>, depth: u64, is_setup: bool, may_meet: bool) -> Plan
         retry: dice.maybe(often, |dice| !dice.chance(20)),
         keep_going: dice.chance(often),
         known_failure: !is_setup && dice.chance(seldom),
+        matcher_panics: dice.chance(15),
         key: dice.maybe(often, |dice| (dice.pick(&[0, 0, 1]), dice.chance(70))),
         cleanup: dice.maybe(60, |dice| mild(dice)),
         is_removal: dice.chance(40),

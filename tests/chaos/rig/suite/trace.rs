@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use laneway::{LaneId, Report};
 use tempfile::TempDir;
 
-use super::spec::RunSpec;
+use super::spec::{Fault, RunSpec};
 
 /// A place in that order.
 pub type Moment = usize;
@@ -40,6 +40,8 @@ pub struct Span {
     pub start: Moment,
     pub end: Moment,
     pub returned: bool,
+    /// The fault that struck it, if it returned.
+    pub fault: Option<Fault>,
     /// Whether it raised an error or a panic, whose message names it.
     pub raised: bool,
     /// Whether its context was cancelled by then.

@@ -1,6 +1,7 @@
 //! Holds a suite's trace and report against the promises between lanes.
 
 mod order;
+mod skips;
 mod sweeps;
 mod verdict;
 

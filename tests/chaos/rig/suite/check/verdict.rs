@@ -10,8 +10,8 @@ use crate::rig::check::Checked;
 use crate::rig::suite::spec::Suite;
 use crate::rig::suite::trace::{Row, Trace, What};
 
-struct Rows<'a> {
-    report: &'a Report,
+pub struct Rows<'a> {
+    pub report: &'a Report,
 }
 
 impl<'a> Rows<'a> {
@@ -19,11 +19,11 @@ impl<'a> Rows<'a> {
         [self.report.setups(), self.report.monitors(), self.report.lanes()].into_iter().flatten()
     }
 
-    fn all(&self) -> impl Iterator<Item = &'a LaneReport> + use<'a> {
+    pub fn all(&self) -> impl Iterator<Item = &'a LaneReport> + use<'a> {
         self.counted().chain(self.report.superseded())
     }
 
-    fn find(&self, id: &LaneId) -> Option<&'a LaneReport> {
+    pub fn find(&self, id: &LaneId) -> Option<&'a LaneReport> {
         self.all().find(|row| row.id() == id)
     }
 }
@@ -76,6 +76,7 @@ pub fn check(suite: &Suite, trace: &Trace, report: &Report) -> Checked {
     faults(trace, &rows)?;
     families(trace, &rows)?;
     waves(trace, &rows)?;
+    super::skips::check(trace, &rows)?;
     rows.all().try_for_each(|row| steps(suite, trace, row, report))?;
     setup(suite, trace, &rows)
 }
@@ -210,9 +211,21 @@ fn steps(suite: &Suite, trace: &Trace, row: &LaneReport, report: &Report) -> Che
     for failure in row.failures().filter(|it| it.known_reason().is_some()) {
         let is_own =
             !failure.message().contains("child lane") || failure.kind() == FailureKind::Timeout;
-        let is_allowed =
-            is_own && !failure.is_final() && spec_of(failure).is_some_and(|it| it.known_failure);
+        let is_allowed = is_own
+            && !failure.is_final()
+            && spec_of(failure).is_some_and(|it| it.known_failure && !it.matcher_panics);
         require!(is_allowed, "only a step's own failure is known", "{failure}");
+    }
+    for failure in row.failures().filter(|it| it.origin() == Origin::Step) {
+        // With no retry of the step and no children, its own error goes straight to the matcher.
+        let meets_panic = spec_of(failure).is_some_and(|it| {
+            it.known_failure && it.matcher_panics && it.retry != Some(true) && it.children.is_none()
+        }) && failure.message().starts_with("span#");
+        require!(
+            !meets_panic || (failure.is_final() && !failure.will_retry()),
+            "a matcher's panic makes the failure final",
+            "{failure}"
+        );
     }
     Ok(())
 }
