@@ -22,6 +22,9 @@ pub fn main(fixture: &str) {
             let names = setting("NAMES");
             harness::main(names.split(',').map(|name| Test::new(name, pools)))
         }
+        "impatient" => {
+            harness::main([Test::new("pools", pools).build_timeout(Duration::from_millis(20))])
+        }
         "gated" => harness::main(["a", "b", "c"].map(|name| Test::new(name, gated))),
         "async main" => block_on(async { harness::main([Test::new("pools", pools)]) }),
         "inner runs" => crate::inner_runs::fixture(),

@@ -8,6 +8,7 @@ use laneway::{FailureKind, Report, Run, Status, Verdict};
 use crate::support::{Job, assert_has, block_on, read};
 
 tests![
+    a_builder_that_outlasts_its_limit_fails_with_the_cure,
     listing_builds_and_writes_nothing,
     filters_and_ignored_tests_work_as_in_libtest,
     a_passing_test_writes_its_files_and_prints_their_paths,
@@ -25,6 +26,14 @@ tests![
     an_unwritable_folder_fails_the_test_before_it_is_built,
     reports_go_under_the_target_folder_by_default,
 ];
+
+fn a_builder_that_outlasts_its_limit_fails_with_the_cure() {
+    let job = Job::new();
+    let ended = job.start("impatient", &[], &[("TROUBLE", "builder hangs")]).end().exits(101);
+    ended.says("cannot build the run").says("timed out after 20ms").says("`Test::build_timeout`");
+    assert_eq!(job.report("pools").failure().unwrap().kind(), laneway::FailureKind::Timeout);
+    job.start("impatient", &[], &[]).end().exits(0);
+}
 
 fn listing_builds_and_writes_nothing() {
     let job = Job::new();

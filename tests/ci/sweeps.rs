@@ -15,7 +15,8 @@ tests![
     a_killed_test_is_swept_whichever_tests_are_asked_for,
     a_sweep_is_listed_as_the_only_test,
     a_missing_folder_fails_the_sweep,
-    a_kind_that_its_test_does_not_name_gets_a_warning,
+    a_kind_that_no_test_names_fails_before_the_thing_is_created,
+    a_kind_that_only_another_test_names_passes,
     the_summary_gives_a_command_that_removes_what_is_left,
 ];
 
@@ -39,6 +40,9 @@ impl Resource for Disk {
 }
 
 pub fn fixture() {
+    if is_listed("TROUBLE", "no test sweeps") {
+        harness::main([Test::new("careless", disks)]);
+    }
     harness::main([Test::new("a", disks).sweeps::<Disk>(), Test::new("careless", disks).ignore()])
 }
 
@@ -47,6 +51,7 @@ async fn disks() -> StepResult<Run> {
     let mut plan = Plan::<&str>::builder("disks");
     plan.step("create", async |cx| {
         cx.defer_removal(Disk(cx.target().into())).await?;
+        trace("creating");
         fs::write(cx.target(), "")?;
         ensure!(!is_listed("BREAK", cx.target()), "it is full");
         if is_listed("HANG", cx.target()) {
@@ -91,13 +96,25 @@ fn a_missing_folder_fails_the_sweep() {
     Job::new().start("disks", &[], SWEEP).end().exits(101).says("cannot sweep").says("reports");
 }
 
-fn a_kind_that_its_test_does_not_name_gets_a_warning() {
+fn a_kind_that_no_test_names_fails_before_the_thing_is_created() {
     let job = Job::new();
-    job.start("disks", &["--include-ignored"], &[]).end().exits(0);
-    let report = |test| Report::load(job.path("reports/ci-sweeps").join(test)).unwrap();
-    assert_eq!(report("a").warnings().len(), 0);
-    let warnings: String = report("careless").warnings().collect();
-    assert_has(&warnings, "resource 'disk': its test does not name this kind in `Test::sweeps`");
+    job.start("disks", &[], &[("TROUBLE", "no test sweeps")]).end().exits(101);
+    let report = Report::load(job.path("reports/ci-sweeps/careless")).unwrap();
+    let failure = report.failure().unwrap().to_string();
+    for part in ["'disk'", "name it with `Test::sweeps`", file!()] {
+        assert_has(&failure, part);
+    }
+    assert_eq!(job.traced("creating"), 0);
+}
+
+fn a_kind_that_only_another_test_names_passes() {
+    let job = Job::new();
+    job.start("disks", &["careless", "--ignored"], &[]).end().exits(0);
+    let report = Report::load(job.path("reports/ci-sweeps/careless")).unwrap();
+    assert_eq!(
+        (report.warnings().len(), job.traced("creating"), job.traced("removing")),
+        (0, 1, 1)
+    );
 }
 
 fn the_summary_gives_a_command_that_removes_what_is_left() {

@@ -4,6 +4,7 @@
 mod api;
 mod background;
 mod barriers;
+mod blocked_monitors;
 mod blocking;
 mod cancellation;
 mod child_keys;

@@ -209,41 +209,81 @@ fn a_name_that_holds_a_secret_is_refused_and_not_shown() {
 }
 
 #[test]
-fn a_secret_that_cannot_be_masked_gets_a_warning() {
-    let mut plan = plan();
-    plan.step("a", async |cx| {
-        cx.redact("");
-        cx.redact("lane");
-        Ok(cx.note("q7z"))
-    });
-    let ran = Scratch::new().run(plan).redact("q7z").go();
-    let warnings = list(ran.warnings());
-    assert_eq!(warnings.matches("too short").count(), 2, "{warnings}");
-    assert_says(&warnings, &["the name of lane '***' holds", file!()]);
-    assert!(ran.passed() && ran.notes() == "q7z" && !warnings.contains("q7z"));
+fn a_secret_that_cannot_be_masked_whole_refuses_the_run() {
+    for (secret, why) in [("q7z".to_owned(), "too short"), ("q7z".repeat(1 << 19), "over 1 MiB")] {
+        let mut plan = plan();
+        plan.step("a", |_| say("ran"));
+        let ran = Scratch::new().run(plan).redact(secret).go();
+        assert_says(ran.failure().unwrap(), &[why, file!()]);
+        assert_eq!((ran.stop_cause(), &*ran.trace), (Some(StopCause::Refused), ""));
+        assert!(!ran.to_string().contains("q7z"));
+    }
 }
 
 #[test]
-fn a_secret_past_the_limit_is_masked_as_it_is_written_with_a_warning() {
+fn a_steps_secret_that_is_too_short_fails_its_lane() {
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(cx.redact("q7z"))).retry(retry(2, 1));
+    let ran = Scratch::new().run(plan).go();
+    assert_says(ran.failure().unwrap(), &["too short", file!()]);
+    assert_eq!(ran.failures(), "0 step 'a' error");
+    assert!(!ran.to_string().contains("q7z"));
+}
+
+#[test]
+fn a_steps_secret_that_is_in_a_name_fails_the_run() {
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(cx.redact("lane")));
+    let ran = Scratch::new().run(plan).go();
+    assert_says(ran.message(), &["the name of lane '***' holds"]);
+}
+
+#[test]
+fn an_empty_secret_gets_a_warning() {
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(cx.redact("")));
+    let ran = Scratch::new().run(plan).redact(" ").go();
+    assert_eq!((ran.passed(), ran.warnings().len()), (true, 2));
+    ran.warnings().for_each(|warning| assert_says(warning, &["empty", file!()]));
+}
+
+#[test]
+fn a_steps_secret_past_the_limit_is_masked_as_it_is_written_and_fails_its_lane() {
     let secret = format!("the first of its lines\n{}", "x".repeat(1 << 20));
     let mut plan = plan();
-    let text = format!("<{secret}> <the first of its lines>");
-    plan.step("a", move |cx| std::future::ready(Ok(cx.note(&text))));
-    let ran = Scratch::new().run(plan).redact(secret).go();
+    plan.step("a", async move |cx| {
+        cx.redact(&secret);
+        Ok(cx.note(format!("<{secret}> <the first of its lines>")))
+    });
+    let ran = Scratch::new().run(plan).go();
     assert_eq!(ran.notes(), "<***> <***>");
-    assert_says(list(ran.warnings()), &["over 1 MiB", file!()]);
+    assert_says(ran.first().failure().unwrap(), &["over 1 MiB", file!()]);
 }
 
 #[test]
-fn a_named_variable_that_is_unset_or_short_gets_a_warning() {
+fn a_named_variable_that_is_short_refuses_the_run() {
     if in_child().is_none() {
-        return drop(again("PIN=12 LANEWAY_REDACT=PIN,TYPO,hunter2", Path::new("")));
+        return drop(again("PIN=q7z LANEWAY_REDACT=PIN", Path::new("")));
+    }
+    let mut plan = plan();
+    plan.step("a", |_| say("ran"));
+    let ran = Scratch::new().run(plan).go();
+    assert_says(ran.message(), &["PIN", "LANEWAY_REDACT", "too short"]);
+    assert_eq!((ran.stop_cause(), &*ran.trace), (Some(StopCause::Refused), ""));
+    assert!(!ran.to_string().contains("q7z"));
+}
+
+#[test]
+fn a_named_variable_that_is_unset_or_empty_gets_a_warning() {
+    if in_child().is_none() {
+        return drop(again("PIN= LANEWAY_REDACT=PIN,TYPO,hunter2", Path::new("")));
     }
     let mut plan = plan();
     plan.step("a", |_| pass(0));
     let ran = Scratch::new().run(plan).go();
+    ran.assert_passed();
     let warnings = list(ran.warnings());
-    assert_says(&warnings, &["PIN", "too short", "entry 2", "entry 3", "no variable"]);
+    assert_says(&warnings, &["entry 1", "entry 2", "entry 3", "no variable"]);
     assert!(!warnings.contains("hunter2"), "a value that was given for a name is not shown");
 }
 

@@ -17,8 +17,8 @@ tests![
     each_process_runs_the_setup_and_children_run_with_their_parent,
     a_failed_setup_fails_the_run_and_leaves_the_lanes_to_the_others,
     a_setup_that_fails_while_lanes_run_takes_no_more,
-    lanes_are_skipped_only_if_every_setup_skips,
-    a_process_that_skipped_all_its_lanes_has_no_warning,
+    the_run_tests_nothing_and_fails_only_if_every_setup_skips,
+    a_process_that_skipped_all_its_lanes_passes_with_the_others,
     twenty_thousand_lanes_outlast_one_history,
 ];
 
@@ -158,7 +158,7 @@ fn a_setup_that_fails_while_lanes_run_takes_no_more(server: &Server) {
     assert!(lanes.filter(|lane| !lane.status().is_success()).count() <= 4, "{merged}");
 }
 
-fn lanes_are_skipped_only_if_every_setup_skips(server: &Server) {
+fn the_run_tests_nothing_and_fails_only_if_every_setup_skips(server: &Server) {
     let vars = [("LANES", "4"), ("LANEWAY_PROCESSES", "2"), ("SETUP", "skips")];
     let team = Team::new(server, "families", &vars);
     team.touch("go");
@@ -166,12 +166,12 @@ fn lanes_are_skipped_only_if_every_setup_skips(server: &Server) {
     assert_eq!(team.merge(&["a", "b"]).count(Status::Passed), 12);
 
     let team = Team::new(server, "families", &vars);
-    for ended in all_exit(team.start_all(["a", "b"]), 0) {
-        ended.says("every lane was skipped");
+    for ended in all_exit(team.start_all(["a", "b"]), 101) {
+        ended.says("the run tested nothing, since every lane was skipped");
     }
 }
 
-fn a_process_that_skipped_all_its_lanes_has_no_warning(server: &Server) {
+fn a_process_that_skipped_all_its_lanes_passes_with_the_others(server: &Server) {
     let vars = [
         ("LANES", "2000"),
         ("SKIP", "1"),
