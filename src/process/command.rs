@@ -60,8 +60,9 @@ pub(super) fn spawn(
 
 /// Whether the user has sent each of the three standard streams somewhere other than a new pipe.
 ///
-/// `Command` has no getters for them, but its `Debug` shows those that are set. An argument cannot
-/// pass for one, since its line breaks are escaped.
+/// Only `Command`'s `Debug` tells: it has no getters for them, its setters drop what was there, and
+/// `spawn` treats an unset stream as an inherited one. That text is not stable, so a test below
+/// pins it. An argument cannot pass for a stream, since its line breaks are escaped.
 fn redirected(command: &Command) -> [bool; 3] {
     let fields = format!("{command:#?}");
     ["stdin", "stdout", "stderr"].map(|stream| {

@@ -1,22 +1,21 @@
 //! A handle to a process group, and the thread that reads its output and reaps it.
 
-use std::io;
+use std::io::{self, PipeReader};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rustix::process::Pid;
 use tokio::sync::{oneshot, watch};
 
 use super::command::{Streams, spawn};
 use super::members::GroupMembers;
 use super::pipes::{OutputSink, Pipes};
-use super::state::{GroupExit, GroupState};
+use super::state::{GRACE, GroupExit, GroupState};
 use crate::guard::lock;
 
-/// How long a group has between SIGTERM and SIGKILL, unless it is told otherwise.
-pub(crate) const GRACE: Duration = Duration::from_secs(5);
 /// How long a command's other processes have to finish their output, once its leader has exited.
 const LINGER: Duration = Duration::from_millis(250);
 /// The shortest and the longest wait between two looks at a quiet group.
@@ -189,20 +188,24 @@ impl SharedGroup {
                 }
             }
         };
-        let open = pipes.close();
-        // With no reader, a released process would die of SIGPIPE when this program ends.
-        let discard = |pipe| {
-            let mut cat = Command::new("cat");
-            cat.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null());
-            cat.process_group(id.as_raw_pid()).spawn().ok()
-        };
-        let cats: Vec<_> = open.filter(|_| outcome.is_none()).filter_map(discard).collect();
+        let open = pipes.close().filter(|_| outcome.is_none());
+        let discarders: Vec<_> = open.filter_map(|pipe| discard(pipe, id).ok()).collect();
         lock(&self.readers).take();
         let outcome = outcome.unwrap_or_else(|| Err("it was left running".to_owned()));
         tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome) });
         while !lock(&self.state).is_leaderless() {
             thread::sleep(LINGER);
         }
-        cats.into_iter().for_each(|mut cat| drop(cat.wait()));
+        discarders.into_iter().for_each(|mut discarder| drop(discarder.wait()));
     }
+}
+
+/// Starts a member of the group that reads a pipe to its end.
+///
+/// A released group outlives this program, so no thread can do that. With no reader it would die of
+/// SIGPIPE, and with an idle one it would block once the pipe is full.
+fn discard(pipe: PipeReader, group: Pid) -> io::Result<Child> {
+    let mut cat = Command::new("cat");
+    cat.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null());
+    cat.process_group(group.as_raw_pid()).spawn()
 }

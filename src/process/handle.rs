@@ -6,8 +6,9 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::group::{GRACE, ProcessGroup};
+use super::group::ProcessGroup;
 use super::log::LogEnd;
+use super::state::GRACE;
 use crate::blocking::at_real_pace;
 use crate::error::{StepError, StepResult};
 use crate::guard::lock;

@@ -12,7 +12,7 @@ use std::{fs, io};
 use rustix::process::{Pid, getpgrp};
 use serde::{Deserialize, Serialize};
 
-use super::members::{ProcessStat, read_proc};
+use super::system::{self, ProcessStat};
 
 /// The variable that holds the token.
 pub(crate) const TOKEN: &str = "LANEWAY_PROCESS";
@@ -39,15 +39,15 @@ struct System {
 }
 
 static THIS_SYSTEM: LazyLock<System> = LazyLock::new(|| {
-    let read = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
-    let machine = Some(read("/etc/machine-id")).filter(|id| !id.is_empty());
+    let machine = fs::read_to_string("/etc/machine-id").unwrap_or_default();
+    let machine = Some(machine.trim()).filter(|id| !id.is_empty());
     System {
-        host: read("/proc/sys/kernel/hostname"),
+        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
         // The id itself is not to be published, and report folders are.
         machine: machine
-            .map(|id| format!("{:016x}", crate::hash::stable(0, &[&id])))
+            .map(|id| format!("{:016x}", crate::hash::stable(0, &[id])))
             .unwrap_or_default(),
-        boot: read("/proc/sys/kernel/random/boot_id"),
+        boot: system::boot_id().unwrap_or_default(),
         namespace: fs::read_link("/proc/self/ns/pid").unwrap_or_default().display().to_string(),
     }
 });
@@ -66,7 +66,7 @@ impl GroupIdentity {
 
     /// Adds the id, by which the group is known even if its leader changes its environment.
     pub(crate) fn set_id(&mut self, id: u32) {
-        let stat = ProcessStat::of(id).unwrap_or_default();
+        let stat = system::process(id).unwrap_or_default();
         (self.id, self.started) = (Some(id), stat.map(|stat| stat.started));
     }
 
@@ -102,12 +102,12 @@ impl GroupIdentity {
     /// Whether a group has its id and no leader, so that it may be this one or a later one.
     pub(crate) fn may_be_leaderless(&self) -> io::Result<bool> {
         let Some(id) = self.id else { return Ok(false) };
-        Ok(self.candidates()?.iter().any(|it| !it.is_zombie) && ProcessStat::of(id)?.is_none())
+        Ok(self.candidates()?.iter().any(|it| !it.is_zombie) && system::process(id)?.is_none())
     }
 
     /// The processes that may be its members.
     fn candidates(&self) -> io::Result<Vec<ProcessStat>> {
-        let mut all = if self.is_of_this_boot() { ProcessStat::all()? } else { Vec::new() };
+        let mut all = if self.is_of_this_boot() { system::all_processes()? } else { Vec::new() };
         all.retain(|process| self.id.is_none_or(|id| process.group == id));
         Ok(all)
     }
@@ -118,8 +118,20 @@ impl GroupIdentity {
     }
 
     fn is_in(&self, process: u32) -> io::Result<bool> {
-        let wanted = format!("{TOKEN}={}", self.token);
-        let environment = read_proc(process, "environ")?.unwrap_or_default();
-        Ok(environment.split(|&byte| byte == 0).any(|variable| variable == wanted.as_bytes()))
+        Ok(system::variable(process, TOKEN)?.is_some_and(|token| token == *self.token))
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    /// A stored ledger has these texts, and its processes are swept only if they still match.
+    #[test]
+    fn the_system_is_spelled_as_the_kernel_does() {
+        let read = |name| fs::read_to_string(format!("/proc/sys/kernel/{name}")).unwrap();
+        assert_eq!(THIS_SYSTEM.host, read("hostname").trim());
+        assert_eq!(THIS_SYSTEM.boot, read("random/boot_id").trim());
+        assert!(THIS_SYSTEM.namespace.starts_with("pid:["));
     }
 }

@@ -2,22 +2,22 @@
 
 mod captured;
 mod command;
-mod executed;
 mod group;
 mod handle;
 mod identity;
 mod log;
 mod members;
-mod orphan;
 mod pipes;
 mod state;
+mod system;
 
 pub(crate) use captured::Captured;
+pub use captured::Executed;
 pub(crate) use command::{Streams, command_line, program_name};
-pub use executed::Executed;
-pub(crate) use group::{GRACE, ProcessGroup};
+pub(crate) use group::ProcessGroup;
 pub use handle::Process;
 pub(crate) use identity::{GroupIdentity, TOKEN};
 pub(crate) use log::{LogEnd, LogFile};
-pub(crate) use orphan::stop_orphan;
+pub(crate) use members::stop_orphan;
 pub(crate) use pipes::OutputSink;
+pub(crate) use state::GRACE;

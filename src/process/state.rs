@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
+/// How long a group has between SIGTERM and SIGKILL, unless it is told otherwise.
+pub(crate) const GRACE: Duration = Duration::from_secs(5);
 /// How long a group may take to go after SIGKILL. One that is stuck in the kernel never does.
 pub(super) const AFTER_KILL: Duration = Duration::from_secs(10);
 
