@@ -116,8 +116,8 @@ mod tests {
     #[test]
     fn a_command_line_can_be_pasted_into_a_shell() {
         let mut command = Command::new("sh");
-        command.args(["-c", "echo 'a' $b", "", "--c=d"]);
+        command.args(["-c", "echo 'a' $b", "", "-d", "{e,f}", "!g"]);
         let line = command_line(&command, &Secrets::default());
-        assert_eq!(line, r"sh -c 'echo '\''a'\'' $b' '' --c=d");
+        assert_eq!(line, r"sh -c 'echo '\''a'\'' $b' '' -d '{e,f}' '!g'");
     }
 }

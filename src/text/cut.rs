@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
 
-use super::Count;
+use super::amounts::Count;
 
 /// A smaller cap has no room for two ends that could be read, and keeps the start alone.
 const SMALLEST_SPLIT: usize = 16;

@@ -1,14 +1,17 @@
 //! Bounding users' text, and showing it safely.
 
+mod amounts;
 mod cut;
+mod file_name;
 
 use std::borrow::Cow;
 use std::fmt::{self, Display};
-use std::time::Duration;
 
+pub(crate) use self::amounts::{Count, Number, Time};
 pub(crate) use self::cut::{bounded, few_lines, write_bounded};
 #[cfg(any(feature = "html", feature = "junit"))]
 pub(crate) use self::cut::{last, split};
+pub(crate) use self::file_name::slug;
 
 /// Text on one line, with everything that could steer a terminal escaped.
 pub(crate) struct Plain<'a>(pub(crate) &'a str);
@@ -83,90 +86,12 @@ pub(crate) fn is_text(start: &[u8]) -> bool {
     !start.contains(&0) && stray * 10 <= start.len()
 }
 
-/// A duration as people say it: `250ms`, `1.5s`, `40m 12s`.
-pub(crate) struct Time(pub(crate) Duration);
-
-impl Display for Time {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (seconds, millis) = (self.0.as_secs(), self.0.as_millis());
-        match seconds {
-            0 if self.0.is_zero() => f.write_str("0s"),
-            0 if millis == 0 => write!(f, "{}µs", self.0.as_micros()),
-            0 => write!(f, "{millis}ms"),
-            1..60 => write!(f, "{}s", (millis / 10) as f64 / 100.0),
-            _ => {
-                let parts = [(seconds / 3600, 'h'), (seconds / 60 % 60, 'm'), (seconds % 60, 's')];
-                let mut gap = "";
-                for (amount, unit) in parts.into_iter().filter(|part| part.0 > 0) {
-                    write!(f, "{gap}{amount}{unit}")?;
-                    gap = " ";
-                }
-                Ok(())
-            }
-        }
-    }
-}
-
-/// A number with thousands separators.
-pub(crate) struct Number(pub(crate) usize);
-
-impl Display for Number {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            small @ 0..1000 => write!(f, "{small}"),
-            large => write!(f, "{},{:03}", Number(large / 1000), large % 1000),
-        }
-    }
-}
-
-/// A number and its noun: `1 lane`, `9,998 lanes`.
-pub(crate) struct Count(pub(crate) usize, pub(crate) &'static str);
-
-impl Display for Count {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let plural = match self.0 {
-            1 => "",
-            _ if self.1.ends_with("ss") => "es",
-            _ => "s",
-        };
-        write!(f, "{} {}{plural}", Number(self.0), self.1)
-    }
-}
-
-/// A word as a POSIX shell must be given it.
+/// A word as a shell must be given it.
 pub(crate) fn shell_word(word: &str) -> String {
-    let is_bare = |c: char| c.is_ascii_alphanumeric() || "%+,-./:=@_".contains(c);
-    match !word.is_empty() && word.chars().all(is_bare) {
-        true => word.to_owned(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    }
-}
-
-/// A short, portable piece of a file name. It is not unique: the caller adds a number or a hash.
-pub(crate) fn slug(name: &str) -> String {
-    const LONGEST: usize = 60;
-    // The end is kept because it holds the extension, or the number that tells lanes apart.
-    let excess = name.chars().count().saturating_sub(LONGEST);
-    let mut slug = String::new();
-    for c in name.chars().skip(excess) {
-        let lone_dot = c == '.' && !slug.is_empty() && !slug.ends_with('.');
-        slug.push(if c.is_ascii_alphanumeric() || c == '-' || lone_dot { c } else { '_' });
-    }
-    if slug.is_empty() || slug.ends_with('.') {
-        slug.push('_');
-    }
-    let stem = slug.find('.').unwrap_or(slug.len());
-    if is_device(&slug[..stem]) {
-        slug.insert(stem, '_');
-    }
-    slug
-}
-
-/// Whether Windows keeps this name for a device, whatever extension follows it.
-fn is_device(stem: &str) -> bool {
-    match stem.to_ascii_lowercase().as_bytes() {
-        [port @ .., b'0'..=b'9'] => matches!(port, b"com" | b"lpt"),
-        name => matches!(name, b"con" | b"prn" | b"aux" | b"nul"),
+    match shell_words::quote(word) {
+        // The crate follows POSIX, but bash and zsh also expand braces and history.
+        Cow::Borrowed(bare) if bare.contains(['{', '!']) => format!("'{bare}'"),
+        quoted => quoted.into_owned(),
     }
 }
 

@@ -2,6 +2,9 @@
 
 mod args;
 mod commands;
+#[expect(dead_code, reason = "the library uses the rest")]
+#[path = "../../text/file_name.rs"]
+mod file_name;
 mod markdown;
 mod merge;
 mod reports;

@@ -9,6 +9,7 @@ use laneway::Report;
 
 use crate::Exit;
 use crate::args::Merge;
+use crate::file_name::is_device;
 use crate::markdown::Comment;
 use crate::reports::{self, HTML, JOURNAL, JUNIT};
 
@@ -91,11 +92,4 @@ fn unused_name(run: &str, taken: &mut HashSet<String>) -> String {
         name.push('_');
     }
     name
-}
-
-/// Whether Windows can have no folder of this name.
-fn is_device(name: &str) -> bool {
-    let is = |word: &str| name.eq_ignore_ascii_case(word);
-    ["con", "prn", "aux", "nul"].into_iter().any(is)
-        || (0..10).any(|port| is(&format!("com{port}")) || is(&format!("lpt{port}")))
 }
