@@ -35,8 +35,6 @@
 
 mod arguments;
 mod folder;
-#[cfg(unix)]
-mod hangup;
 mod other_runs;
 mod panics;
 mod pattern;

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::path::{self, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde::Deserialize;
 
@@ -11,20 +11,24 @@ use serde::Deserialize;
 struct CargoFolders {
     target_directory: PathBuf,
     /// Where test binaries are built, which `build.build-dir` sets.
-    build_directory: Option<PathBuf>,
+    build_directory: PathBuf,
 }
 
 /// `laneway` in the workspace's target folder.
+///
+/// No one source knows it. Cargo's metadata misses a `--target-dir` on the command line, and the
+/// binary's path misleads under `build.build-dir` and in an archive of nextest's.
 pub(super) fn default_root() -> PathBuf {
-    let named = || variable("CARGO_TARGET_DIR");
     let workspace = variable("NEXTEST_WORKSPACE_ROOT");
-    let target = match (ask_cargo(workspace.as_deref()), built_in()) {
-        // Only the binary's path tells of a `--target-dir` on cargo's command line.
-        (Some(cargo), Some(folder)) if !cargo.builds_in(&folder) => folder,
-        (Some(cargo), _) => cargo.target_directory,
-        (None, Some(folder)) => folder,
-        (None, None) => workspace.unwrap_or_default().join(named().unwrap_or("target".into())),
-    };
+    let cargo = ask_cargo(workspace.as_deref());
+    let configured = cargo.as_ref().and_then(|cargo| cargo.build_directory.canonicalize().ok());
+    let target = built_in()
+        .filter(|folder| folder.canonicalize().ok() != configured)
+        .or(cargo.map(|cargo| cargo.target_directory))
+        .unwrap_or_else(|| {
+            let target = variable("CARGO_TARGET_DIR").unwrap_or("target".into());
+            workspace.unwrap_or_default().join(target)
+        });
     let root = target.join("laneway");
     path::absolute(&root).unwrap_or(root)
 }
@@ -39,32 +43,12 @@ fn ask_cargo(workspace: Option<&Path>) -> Option<CargoFolders> {
     let output = Command::new(variable("CARGO")?)
         .args(["metadata", "--format-version=1", "--no-deps", "--offline"])
         .current_dir(workspace.unwrap_or(&package))
-        .stdin(Stdio::null())
         .output();
     serde_json::from_slice(&output.ok()?.stdout).ok()
 }
 
-impl CargoFolders {
-    fn builds_in(&self, folder: &Path) -> bool {
-        let build = self.build_directory.as_ref().unwrap_or(&self.target_directory);
-        let real = |path: &Path| path.canonicalize().ok();
-        real(build).is_some_and(|build| Some(build) == real(folder))
-    }
-}
-
-/// The folder that this binary was built in, if it is still there.
+/// The folder that this binary was built in, if it is still there. Cargo keeps a file at its top.
 fn built_in() -> Option<PathBuf> {
     let binary = env::current_exe().ok()?;
-    let above: Vec<_> = binary.ancestors().skip(1).collect();
-    let above_profile = match above[..] {
-        [kind, _, top, ..] if kind.ends_with("deps") || kind.ends_with("examples") => top,
-        // Cargo's new layout is `<profile>/build/<package>/<hash>/out`.
-        [out, _, _, build, _, top, ..] if out.ends_with("out") && build.ends_with("build") => top,
-        _ => return None,
-    };
-    // With `--target` that is the platform's folder, and the top is the one above.
-    let top_with = |file| above_profile.ancestors().take(2).find(|top| top.join(file).is_file());
-    // nextest deletes an archive that it has unpacked.
-    let is_archive = top_with("nextest/binaries-metadata.json").is_some();
-    (!is_archive).then(|| top_with(".rustc_info.json").unwrap_or(above_profile).to_owned())
+    binary.ancestors().find(|folder| folder.join(".rustc_info.json").is_file()).map(Into::into)
 }

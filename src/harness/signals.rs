@@ -85,13 +85,21 @@ fn respond(count: u8) {
 fn source() -> io::Result<impl FnMut(&mut Context<'_>) -> Poll<Option<()>>> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let hangup = (!super::hangup::is_ignored()).then(SignalKind::hangup);
+    let hangup = (!is_hangup_ignored()).then(SignalKind::hangup);
     let kinds = [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup);
     let mut signals = kinds.map(signal).collect::<io::Result<Vec<_>>>()?;
     Ok(move |task: &mut Context<'_>| {
         let mut polls = signals.iter_mut().map(|signal| signal.poll_recv(task));
         polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
     })
+}
+
+/// It is under `nohup`, which listening for it would undo. Asking the system takes `unsafe`, but a
+/// child inherits what is ignored.
+#[cfg(unix)]
+fn is_hangup_ignored() -> bool {
+    let child = process::Command::new("/bin/sh").args(["-c", "kill -s HUP $$"]).output();
+    child.is_ok_and(|child| child.status.success())
 }
 
 #[cfg(windows)]
