@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use futures::future::select;
-use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -47,17 +47,21 @@ where
     }
 }
 
+/// Whether tokio's clock is paused. tokio does not say, but it then stands while the system's moves.
+pub(crate) fn is_clock_paused() -> bool {
+    /// How often the system's clock is read, at most, before it has moved.
+    const SPINS: u32 = 1_000_000;
+    let (start, real) = (Instant::now(), std::time::Instant::now());
+    (0..SPINS).any(|_| !real.elapsed().is_zero()) && Instant::now() == start
+}
+
 /// Awaits work outside the runtime that may never end, such as a process or a copy.
 ///
 /// Meanwhile a paused clock moves by a second for each real second. If it jumped, any timeout would
 /// pass at once, and if it stood still, none ever would.
 pub(crate) async fn at_real_pace<O>(work: impl Future<Output = O>) -> O {
     const TICK: Duration = Duration::from_secs(1);
-    // tokio does not say whether its clock is paused. If a coarse clock seems so, no harm is done.
-    let seems_paused = Handle::try_current()
-        .is_ok_and(|runtime| runtime.runtime_flavor() == RuntimeFlavor::CurrentThread)
-        && Instant::now().elapsed().is_zero();
-    if !seems_paused {
+    if !is_clock_paused() {
         return work.await;
     }
     let pace = async {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tracing::instrument::WithSubscriber;
+use tracing::subscriber::NoSubscriber;
 
 use super::coordinator::LaneFate;
 use super::inbox::{Inbox, Received, failure_of};
@@ -69,8 +70,8 @@ impl Membership {
             elsewhere: 0,
         };
         let inbox = inbox.serve(inbox_events);
-        // Observers may log. See `span_of` for why an absent subscriber is not passed on.
-        let task = match tracing::dispatcher::has_been_set() {
+        // Observers may log. Passing on an absent subscriber would end tracing's fallback to `log`.
+        let task = match tracing::dispatcher::get_default(|it| !it.is::<NoSubscriber>()) {
             true => tokio::spawn(inbox.with_current_subscriber()),
             false => tokio::spawn(inbox),
         };

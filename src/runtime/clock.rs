@@ -1,9 +1,7 @@
 use tokio::time::{self, Instant};
 
+use crate::blocking::is_clock_paused;
 use crate::report::Nanos;
-
-/// How often the system's clock is read, at most, before it has moved.
-const SPINS: u32 = 1_000_000;
 
 /// tokio's clock, counted from the start of the run.
 #[derive(Clone, Copy, Debug)]
@@ -14,10 +12,7 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub(crate) fn start() -> Self {
-        // tokio does not say whether it is paused. If so, it stands while the system's moves on.
-        let (start, real) = (Instant::now(), std::time::Instant::now());
-        let moved = (0..SPINS).any(|_| !real.elapsed().is_zero());
-        Self { start, is_paused: moved && Instant::now() == start }
+        Self { start: Instant::now(), is_paused: is_clock_paused() }
     }
 
     /// Whether it was paused at the start of the run.
