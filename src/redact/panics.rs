@@ -2,20 +2,20 @@
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::panic::{self, PanicHookInfo};
-use std::sync::{Arc, Mutex, Once, Weak};
+use std::sync::{Arc, Once, PoisonError, RwLock, Weak};
 use std::thread;
 
 use super::masker::Masker;
 use super::set::SpellingSet;
-use crate::guard::lock;
 
 /// The secrets of every run under way, since a panic does not say whose it is.
-static WATCHED: Mutex<Vec<Weak<SpellingSet>>> = Mutex::new(Vec::new());
+static WATCHED: RwLock<Vec<Weak<SpellingSet>>> = RwLock::new(Vec::new());
 
 /// Masks these in panics for as long as they are in use.
 pub(super) fn watch(spellings: &Arc<SpellingSet>) {
     install_panic_hook();
-    let (mut watched, new) = (lock(&WATCHED), Arc::downgrade(spellings));
+    let new = Arc::downgrade(spellings);
+    let mut watched = WATCHED.write().unwrap_or_else(PoisonError::into_inner);
     watched.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&new));
     watched.push(new);
 }
@@ -43,8 +43,11 @@ pub(crate) fn install_panic_hook() {
 
 /// Masks the secrets of every run under way.
 pub(crate) fn mask_for_all(text: &str) -> String {
-    let watched: Vec<_> = lock(&WATCHED).iter().filter_map(Weak::upgrade).collect();
-    watched.into_iter().fold(text.to_owned(), |text, one| Masker::new(one).whole(&text))
+    let watched = WATCHED.read().unwrap_or_else(PoisonError::into_inner).clone();
+    watched
+        .iter()
+        .filter_map(Weak::upgrade)
+        .fold(text.to_owned(), |text, one| Masker::new(one).whole(&text))
 }
 
 /// Prints as the standard hook does, which cannot be handed another message.

@@ -1,8 +1,8 @@
 //! What follows from any change: lanes start, a wave or the run ends, or a barrier is given up.
 
-use super::Coordinator;
 use super::member::{Member, MemberStage, between};
 use super::notice::Notice;
+use super::state::Coordinator;
 use crate::report::StopCause;
 use crate::runtime::StopLevel;
 use crate::text::{Count, Time};

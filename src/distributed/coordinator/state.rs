@@ -1,12 +1,39 @@
-//! How the whole run stands.
+//! How the whole run stands, and the notices that wait to be taken.
 
 use jiff::Timestamp;
 
-use super::Coordinator;
-use super::lanes::LaneFate;
+use super::barriers::SharedBarriers;
+use super::lanes::{LaneFate, LaneQueue};
+use super::locks::SharedLocks;
 use super::member::{Member, MemberStage};
-use crate::distributed::message::{FailureNews, ProcessId};
-use crate::report::{ProcessRecord, Verdict};
+use super::notice::{Answers, MemberTicket, Notice};
+use crate::distributed::message::{FailureNews, Layout, ProcessId};
+use crate::report::{ProcessRecord, StopCause, Verdict};
+use crate::runtime::{LockName, StopLevel};
+use crate::shape::StepIndex;
+
+#[derive(Debug, Default)]
+pub(in crate::distributed) struct Coordinator {
+    /// In the order in which they joined.
+    pub(super) members: Vec<Member>,
+    /// With the member that offered it.
+    pub(super) layout: Option<(Layout, usize)>,
+    pub(super) lanes: LaneQueue,
+    pub(super) locks: SharedLocks,
+    pub(super) barriers: SharedBarriers,
+    pub(super) stop: Option<(StopLevel, StopCause)>,
+    pub(super) failed_lanes: usize,
+    /// The snapshot after which the run is cancelled for its failures.
+    pub(super) cancel_after: Option<MemberTicket>,
+    /// The time of the latest envelope.
+    pub(super) now: Timestamp,
+    /// Since when nothing could happen unless another process joined.
+    pub(super) stalled_since: Option<Timestamp>,
+    pub(super) has_had_ready_member: bool,
+    pub(super) have_lanes_ended: bool,
+    pub(super) is_over: bool,
+    pub(super) notices: Vec<(ProcessId, Notice)>,
+}
 
 impl Coordinator {
     /// Those that are part of the run, each with its position.
@@ -98,5 +125,54 @@ impl Coordinator {
             why += &format!("\nIts first failure: {}", news.describe(member.name()));
         }
         why
+    }
+
+    /// Takes what has been decided since the last call, and gives what concerns `process`.
+    pub(in crate::distributed) fn take_notices(&mut self, process: ProcessId) -> Vec<Notice> {
+        self.notices.drain(..).filter(|(to, _)| *to == process).map(|(_, notice)| notice).collect()
+    }
+
+    pub(in crate::distributed) fn holders(&self, lock: LockName) -> Option<(String, usize)> {
+        self.locks.holders(lock)
+    }
+
+    pub(in crate::distributed) fn absent(
+        &self,
+        lane: u32,
+        step: StepIndex,
+    ) -> Option<(u32, usize)> {
+        self.barriers.absent(lane, step)
+    }
+
+    pub(super) fn stop(&mut self, level: StopLevel, cause: StopCause) {
+        if self.stop.is_none_or(|(reached, _)| reached < level) {
+            self.stop = Some((level, cause));
+            self.tell_all(Notice::Stop { level, cause });
+            self.lanes.unstarted().for_each(|lane| self.leave_barriers(lane));
+        }
+    }
+
+    pub(super) fn leave_barriers(&mut self, lane: u32) {
+        let answers = self.barriers.leave(lane);
+        self.answer(answers);
+    }
+
+    pub(super) fn notice_of_wave(&self) -> Option<Notice> {
+        self.lanes.wave().map(|(wave, of, lanes)| Notice::WaveStarted { wave, of, lanes })
+    }
+
+    pub(super) fn answer(&mut self, answers: Answers) {
+        for ((member, ticket), answer) in answers {
+            self.tell(member, Notice::Answer { ticket, answer });
+        }
+    }
+
+    pub(super) fn tell(&mut self, member: usize, notice: Notice) {
+        self.notices.push((self.members[member].id, notice));
+    }
+
+    pub(super) fn tell_all(&mut self, notice: Notice) {
+        let members = self.members.iter().filter(|member| !member.is_refused);
+        self.notices.extend(members.map(|member| (member.id, notice.clone())));
     }
 }
