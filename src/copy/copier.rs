@@ -6,10 +6,9 @@ use std::path::Path;
 use tokio::sync::mpsc;
 
 use super::cut::Copied;
-use super::draft::{Draft, FilePlace};
+use super::draft::{Draft, FilePlace, TreePaths};
 use super::excerpt::CopyError;
 use super::listing::SourceFile;
-use super::paths::TreePaths;
 use crate::file::cannot;
 use crate::redact::Secrets;
 

@@ -5,7 +5,6 @@ mod cut;
 mod draft;
 mod excerpt;
 mod listing;
-mod paths;
 
 pub(crate) use copier::{Copier, CopyBody, CopyOutcome};
 pub(crate) use cut::Copied;

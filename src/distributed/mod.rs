@@ -17,7 +17,6 @@
 //! | [`membership`] | what the run's supervisor asks and waits for |
 
 mod coordinator;
-mod environment;
 mod inbox;
 mod link;
 mod membership;
