@@ -32,16 +32,13 @@ use operator::Order;
 #[derive(Parser)]
 struct Args {
     /// How many clusters to test side by side
-    #[arg(long, value_name = "N", default_value = "1")]
+    #[arg(long, value_name = "N", default_value = "1", conflicts_with = "rehearse")]
     clusters: NonZeroUsize,
     /// Use an operator that adds the replacement before it removes the dead member
-    #[arg(long = "break")]
+    #[arg(long = "break", conflicts_with = "rehearse")]
     broken: bool,
-    /// Fail at each step in turn, to try the hooks and cleanups
-    #[arg(long, conflicts_with_all = ["clusters", "broken"])]
-    rehearse: bool,
     #[command(flatten)]
-    output: support::Output,
+    common: support::Common,
 }
 
 #[tokio::main]
@@ -51,7 +48,7 @@ async fn main() -> Result<ExitCode> {
 
     let order = if args.broken { Order::AddFirst } else { Order::RemoveFirst };
     let plan = plan::replace_member()?;
-    let run = if args.rehearse {
+    let run = if args.common.rehearse {
         // A panic here fails the run before it starts.
         plan.rehearse(|step| Cluster::new(step.to_owned(), order).unwrap()).concurrency(4)
     } else {
@@ -59,6 +56,5 @@ async fn main() -> Result<ExitCode> {
             (1..=args.clusters.get()).map(|n| Cluster::new(format!("cluster-{n}"), order));
         plan.run(clusters.collect::<Result<Vec<_>>>()?)
     };
-    let report = args.output.run("etcd_scaling", run).await;
-    Ok(support::exit_code(report.passed()))
+    Ok(args.common.finish(run).await)
 }

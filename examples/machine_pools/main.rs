@@ -23,10 +23,10 @@ use cloud::Pool;
 #[derive(Parser)]
 struct Args {
     /// How many pools there are
-    #[arg(long, value_name = "N", default_value = "6")]
+    #[arg(long, value_name = "N", default_value = "6", conflicts_with = "rehearse")]
     pools: NonZeroUsize,
     /// A pool whose new nodes never become ready (repeatable)
-    #[arg(long = "break", value_name = "NAME")]
+    #[arg(long = "break", value_name = "NAME", conflicts_with = "rehearse")]
     broken: Vec<String>,
     /// How many pools to test at once [default: all]
     #[arg(long, value_name = "N")]
@@ -34,11 +34,8 @@ struct Args {
     /// Cancel the other pools once this many have failed
     #[arg(long, value_name = "N")]
     max_failures: Option<NonZeroUsize>,
-    /// Fail at each step in turn, to try the hooks and cleanups
-    #[arg(long, conflicts_with_all = ["pools", "broken"])]
-    rehearse: bool,
     #[command(flatten)]
-    output: support::Output,
+    common: support::Common,
 }
 
 #[tokio::main]
@@ -51,7 +48,7 @@ async fn main() -> Result<ExitCode, PlanError> {
     });
 
     let plan = plan::scale_pools()?;
-    let mut run = match args.rehearse {
+    let mut run = match args.common.rehearse {
         true => plan.rehearse(|step| Pool::new(1, format!("pool for {step}"), false)),
         false => plan.run(pools),
     };
@@ -61,6 +58,5 @@ async fn main() -> Result<ExitCode, PlanError> {
     if let Some(lanes) = args.max_failures {
         run = run.max_failures(lanes.get(), Stop::Cancel);
     }
-    let report = args.output.run("machine_pools", run).await;
-    Ok(support::exit_code(report.passed()))
+    Ok(args.common.finish(run).await)
 }

@@ -30,16 +30,13 @@ const ADVICE: &str = "Install it with one of:
 #[derive(Parser)]
 struct Args {
     /// Leave `masterauth` out of the first primary's settings, so that it cannot come back as a replica
-    #[arg(long = "break")]
+    #[arg(long = "break", conflicts_with = "rehearse")]
     broken: bool,
     /// The servers' password [default: a random one]
     #[arg(long, value_name = "TEXT")]
     password: Option<String>,
-    /// Fail at each step in turn, to try the hooks and cleanups
-    #[arg(long, conflicts_with_all = ["broken"])]
-    rehearse: bool,
     #[command(flatten)]
-    output: support::Output,
+    common: support::Common,
 }
 
 #[tokio::main]
@@ -51,11 +48,10 @@ async fn main() -> Result<ExitCode> {
     let password =
         args.password.unwrap_or_else(|| format!("{:016x}", RandomState::new().hash_one(())));
     let (plan, site) = (plan::failover()?, || Site::new(&password, args.broken));
-    let run = match args.rehearse {
+    let run = match args.common.rehearse {
         // A panic here fails the run before it starts.
         true => plan.rehearse(|_step| site().unwrap()).concurrency(4),
         false => plan.run([site()?]),
     };
-    let report = args.output.run("redis_failover", run.redact(password)).await;
-    Ok(support::exit_code(report.passed()))
+    Ok(args.common.finish(run.redact(password)).await)
 }

@@ -23,23 +23,19 @@ const FLEET: [&str; 8] = ["web-1", "web-2", "web-3", "web-4", "web-5", "web-6", 
 #[derive(Parser)]
 struct Args {
     /// A server whose settings the new version misreads (repeatable)
-    #[arg(long = "break", value_name = "NAME", value_parser = FLEET)]
+    #[arg(long = "break", value_name = "NAME", value_parser = FLEET, conflicts_with = "rehearse")]
     broken: Vec<String>,
-    /// Fail at each step in turn, to try the hooks and cleanups
-    #[arg(long, conflicts_with_all = ["broken"])]
-    rehearse: bool,
     #[command(flatten)]
-    output: support::Output,
+    common: support::Common,
 }
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, PlanError> {
     let args = Args::parse();
     let fleet = FLEET.map(|name| Server::new(name.into(), args.broken.iter().any(|it| it == name)));
-    let run = match args.rehearse {
+    let run = match args.common.rehearse {
         true => plan::upgrade()?.rehearse(|step| Server::new(format!("server for {step}"), false)),
         false => plan::rolling_upgrade(fleet)?,
     };
-    let report = args.output.run("rolling_upgrade", run).await;
-    Ok(support::exit_code(report.passed()))
+    Ok(args.common.finish(run).await)
 }

@@ -11,13 +11,22 @@ use signals::interrupted;
 
 /// The flags that the examples have in common.
 #[derive(clap::Args)]
-pub struct Output {
+pub struct Common {
+    /// Fail at each step in turn, to try the hooks and cleanups
+    #[arg(long)]
+    pub rehearse: bool,
     /// Where to store reports [default: target/laneway]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
 
-impl Output {
+impl Common {
+    /// Drives the example's one run, which is stored under the example's name.
+    #[allow(dead_code, reason = "an example with several runs names each")]
+    pub async fn finish(&self, run: Run) -> ExitCode {
+        exit_code(self.run(env!("CARGO_CRATE_NAME"), run).await.passed())
+    }
+
     /// Drives `run` to its end, and stores its evidence in the folder called `name`.
     ///
     /// The first Ctrl-C cancels the lanes and lets them clean up; the second gives up waiting.

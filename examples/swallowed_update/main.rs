@@ -22,27 +22,24 @@ use cloud::Cluster;
 /// Shows a naive plan losing an update, then a careful one passing. Exits with 0 if both happen.
 #[derive(Parser)]
 struct Args {
-    /// Fail at each step in turn, to try the hooks and cleanups
-    #[arg(long)]
-    rehearse: bool,
     #[command(flatten)]
-    output: support::Output,
+    common: support::Common,
 }
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
-    let Args { rehearse, output } = Args::parse();
-    if rehearse {
+    let Args { common } = Args::parse();
+    if common.rehearse {
         let pools = plan::careful()?.rehearse(|_step| Cluster::new("cluster").pools(1).remove(0));
-        let pools = output.run("swallowed_update/careful", pools).await;
+        let pools = common.run("swallowed_update/careful", pools).await;
         let tags = plan::tags()?.rehearse(|_step| Cluster::new("cluster"));
-        let tags = output.run("swallowed_update/tags", tags).await;
+        let tags = common.run("swallowed_update/tags", tags).await;
         return Ok(support::exit_code(pools.passed() && tags.passed()));
     }
 
     println!("1. The naive plan writes while a pool is busy, and is expected to time out.\n");
     let run = plan::naive()?.run(Cluster::new("cluster-1").pools(3));
-    let naive = output.run("swallowed_update/naive", run).await;
+    let naive = common.run("swallowed_update/naive", run).await;
     expect_swallowed_updates(&naive).context("the naive plan did not fail as expected")?;
 
     println!("\n2. The careful plan converges, and takes turns with an update of the tags.\n");
@@ -50,7 +47,7 @@ async fn main() -> Result<ExitCode> {
     let run = Run::new("pools and tags")
         .lanes(&plan::careful()?, cluster.pools(3))
         .lanes(&plan::tags()?, [cluster]);
-    let careful = output.run("swallowed_update/careful", run).await;
+    let careful = common.run("swallowed_update/careful", run).await;
     Ok(support::exit_code(careful.passed()))
 }
 
