@@ -1,7 +1,6 @@
 //! The jobs in `docs/ci.md`, taken from that page and run as their CI systems would.
 
 use std::os::unix::process::CommandExt;
-use std::time::Duration;
 
 use laneway::{CleanupStatus, Report, Verdict};
 
@@ -64,8 +63,12 @@ fn with_nextest_a_cancelled_github_job_cleans_up() {
 
 fn with_nextest_a_cleanup_that_github_cuts_short_is_reported() {
     let (package, mut step) = cancelled_step("cleanup hangs");
-    // The runner waits 7.5 s. What matters is only that the signals come apart.
-    std::thread::sleep(Duration::from_millis(500));
+    // The runner waits 7.5 s, by when the journal has the cleanup.
+    let has_cleanup = |report: Report| {
+        report.lane("scale", "pool-2").is_some_and(|lane| !lane.cleanups().is_empty())
+    };
+    let folder = package.job.path("target/laneway/ci-fixtures/a");
+    until("the journal", || Report::load(&folder).is_ok_and(has_cleanup));
     step.signal("TERM");
     until("the step to end", || step.child().try_wait().unwrap().is_some());
 
@@ -102,7 +105,6 @@ fn with_nextest_what_a_cancelled_github_job_leaves_is_swept() {
     let (package, mut step) = stuck_job(&value("GitHub Actions", "run"));
     step.signal("INT");
     package.job.await_trace("removing");
-    std::thread::sleep(Duration::from_millis(500));
     step.signal("TERM");
     until("the step to end", || step.child().try_wait().unwrap().is_some());
     assert_eq!(sweep_as_documented("GitHub Actions", &package)[1], "if: always()");

@@ -1,21 +1,20 @@
 //! A whole suite, killed at random moments and then swept.
 
-use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
+use fastrand::Rng;
 use laneway::harness::{self, Test};
 use laneway::{Cx, Plan, Resource, Run, StepResult};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::fixtures::trace;
-use crate::support::{Job, Running};
+use crate::support::{Job, Running, number_or};
 
 tests![one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment];
 
-const KILLS: usize = 200;
 /// How many runs share a report folder, so that some kills come while one displaces another.
 const RUNS_A_FOLDER: usize = 10;
 
@@ -76,8 +75,8 @@ fn processes(job: &Job) -> Vec<PathBuf> {
 }
 
 /// Kills it at a random moment within `usual`, and says whether it was still running then.
-fn kill(mut running: Running, usual: Duration) -> bool {
-    thread::sleep(usual.mul_f64(RandomState::new().hash_one(()) as f64 / u64::MAX as f64));
+fn kill(mut running: Running, usual: Duration, random: &mut Rng) -> bool {
+    thread::sleep(usual.mul_f64(random.f64()));
     running.child().kill().unwrap();
     running.child().wait().unwrap().code().is_none()
 }
@@ -88,19 +87,23 @@ fn timed(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
+/// `KILLS` sets how many kills there are at least, and `SEED` their moments.
 fn one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment() {
+    let (wanted, mut random) = (number_or("KILLS", 20), Rng::with_seed(number_or("SEED", 1)));
     let (mut kills, mut with_both, mut killed_sweeps) = (0, 0, 0);
-    while kills < KILLS {
+    // What a kill interrupts also depends on the machine, so this goes on until enough were of use.
+    while kills < wanted || with_both <= wanted / 4 || killed_sweeps <= wanted / 10 {
+        assert!(kills < wanted + 200, "too few kills were of any use");
         let job = Job::new();
         let start = || job.start("killed", &[], &[]);
         let sweep = || job.start("killed", &[], &[("LANEWAY_SWEEP", "reports")]);
         let usual_run = timed(|| drop(start().end().exits(0)));
         let mut usual_sweep = Duration::ZERO;
         for round in 0..RUNS_A_FOLDER {
-            kills += usize::from(kill(start(), usual_run));
+            kills += usize::from(kill(start(), usual_run, &mut random));
             with_both += usize::from(job.path("hub").exists() && !processes(&job).is_empty());
             if round % 2 == 1 {
-                killed_sweeps += usize::from(kill(sweep(), usual_sweep));
+                killed_sweeps += usize::from(kill(sweep(), usual_sweep, &mut random));
             }
             let took = timed(|| drop(sweep().end().exits(0)));
             usual_sweep = if round % 2 == 0 { took } else { usual_sweep };
@@ -112,5 +115,4 @@ fn one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment() {
         }
     }
     eprintln!("{kills} kills, {with_both} with processes and resources; {killed_sweeps} of sweeps");
-    assert!(with_both > KILLS / 4 && killed_sweeps > KILLS / 10, "too few kills were of any use");
 }

@@ -1,7 +1,6 @@
 //! Real signals, sent to a child.
 
 use std::env;
-use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
 use laneway::{CleanupStatus, Report, Status, StopCause, Verdict};
@@ -27,7 +26,6 @@ fn insist(mut running: Running, signal: &str) -> Ended {
         let ended = running.child().try_wait().unwrap().is_some();
         if !ended {
             running.signal(signal);
-            std::thread::sleep(Duration::from_millis(200));
         }
         ended
     });
@@ -59,9 +57,8 @@ fn the_second_signal_gives_up_the_cleanups_and_still_reports() {
     let job = Job::new();
     let mut running = job.start_pools(&[("HANG", "pool-2"), ("TROUBLE", "cleanup hangs")]);
     job.await_trace("hanging");
-    running.signal("TERM");
+    running.interrupt("TERM");
     job.await_trace("restoring pool-2");
-    std::thread::sleep(Duration::from_millis(200));
     running.signal("INT");
     running.end().exits(101).says("Interrupted: taking").says("'restore' abandoned in");
 
@@ -83,10 +80,9 @@ fn the_third_signal_ends_a_process_that_is_stuck() {
     }
 }
 
-/// Two signals, and no more. Output is not read until the child has ended.
+/// Two signals, and no more. After the first is answered, output is not read until the child has ended.
 fn interrupt_twice(mut running: Running) -> Ended {
-    running.signal("INT");
-    std::thread::sleep(Duration::from_millis(500));
+    running.interrupt("INT");
     running.signal("TERM");
     until("the child to end", || running.child().try_wait().unwrap().is_some());
     running.end()
@@ -140,8 +136,13 @@ fn a_hangup_stays_ignored_under_nohup() {
     let mut running = Running::start(&mut nohup);
     job.await_trace("hanging");
     running.signal("HUP");
-    // Time enough for it to count, if it were heard.
-    std::thread::sleep(Duration::from_millis(500));
+    // The system discards an ignored signal as it is sent, so this one can never be heard.
+    #[cfg(target_os = "linux")]
+    {
+        let status = read(format!("/proc/{}/status", running.child().id()));
+        let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
+        assert_eq!(u64::from_str_radix(ignored.trim(), 16).unwrap() & 1, 1, "SIGHUP is bit 0");
+    }
     assert_eq!(job.traced("restoring pool-2"), 0);
     running.signal("TERM");
     running.end().exits(101);
@@ -184,6 +185,7 @@ fn a_timeout_says_that_the_process_was_suspended() {
     let mut running = job.start("timeouts", &[], &[]);
     until("both lanes", || job.traced("hanging") == 2);
     running.signal("STOP");
+    // This is the suspension itself, which must outlast the limit of the wait.
     std::thread::sleep(Duration::from_secs(4));
     running.signal("CONT");
     running.end().exits(101);
@@ -200,8 +202,7 @@ fn progress_and_the_journal_name_a_step_that_blocks_for_good() {
     let job = Job::new();
     let vars = [("TROUBLE", "step blocks"), ("LANEWAY_CONCURRENCY", "1")];
     let mut running = job.start("timeouts", &[], &vars);
-    let mut lines = BufReader::new(running.child().stderr.take().unwrap()).lines();
-    assert!(lines.any(|line| line.unwrap().contains(NAMED)));
+    running.await_stderr(NAMED);
     until("the journal", || job.report("timeouts").warnings().len() > 0);
     drop(running);
     job.laneway("show reports").exits(1).says(NAMED);

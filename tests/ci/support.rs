@@ -1,8 +1,11 @@
 //! Starting child processes, and reading what they leave.
 
 use std::ffi::OsStr;
+use std::fmt::Debug;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::str::FromStr;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
@@ -90,17 +93,43 @@ impl Job {
 }
 
 /// A child that is killed if its test fails first.
-pub struct Running(Option<Child>);
+pub struct Running {
+    child: Option<Child>,
+    /// What has been read of its standard error.
+    said: Vec<u8>,
+}
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
-        Self(Some(command.spawn().unwrap()))
+        Self { child: Some(command.spawn().unwrap()), said: Vec::new() }
     }
 
     /// Signals the child alone, not its own children.
     #[cfg(unix)]
     pub fn signal(&mut self, signal: &str) {
         kill(&format!("-s {signal} {}", self.child().id()));
+    }
+
+    /// Sends a harness its first signal, and returns once another would count as its second.
+    #[cfg(unix)]
+    pub fn interrupt(&mut self, signal: &str) {
+        /// The harness takes the signals within this time of one that it has counted as that one.
+        const ECHO: Duration = Duration::from_millis(100);
+        self.signal(signal);
+        self.await_stderr("Interrupted: taking");
+        std::thread::sleep(ECHO);
+    }
+
+    /// Reads its standard error until that has `text`.
+    #[track_caller]
+    pub fn await_stderr(&mut self, text: &str) {
+        let (mut buffer, mut from) = ([0; 4096], 0);
+        while !String::from_utf8_lossy(&self.said[from..]).contains(text) {
+            from = self.said.len().saturating_sub(text.len());
+            let count = self.child().stderr.as_mut().unwrap().read(&mut buffer).unwrap();
+            assert!(count > 0, "no {text:?} in:\n{}", String::from_utf8_lossy(&self.said));
+            self.said.extend(&buffer[..count]);
+        }
     }
 
     /// Signals the process group that the child leads.
@@ -110,11 +139,13 @@ impl Running {
     }
 
     pub fn child(&mut self) -> &mut Child {
-        self.0.as_mut().unwrap()
+        self.child.as_mut().unwrap()
     }
 
     pub fn end(mut self) -> Ended {
-        self.0.take().unwrap().wait_with_output().unwrap().into()
+        let mut output = self.child.take().unwrap().wait_with_output().unwrap();
+        self.said.append(&mut output.stderr);
+        Output { stderr: std::mem::take(&mut self.said), ..output }.into()
     }
 }
 
@@ -126,7 +157,7 @@ fn kill(arguments: &str) {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Some(mut child) = self.0.take() {
+        if let Some(mut child) = self.child.take() {
             let _ = child.kill();
             let _ = child.wait();
         }
@@ -181,6 +212,12 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
         assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+/// The number in a variable by which a soak varies a test.
+#[allow(dead_code, reason = "not every platform has such a test")]
+pub fn number_or<N: FromStr<Err: Debug>>(name: &str, default: N) -> N {
+    env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
 /// Awaits a future on a paused clock.

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 
+use futures::FutureExt;
 use tokio::process::Command;
 
-use crate::scratch::{plan, *};
+use crate::scratch::{Cx, plan, *};
 use crate::support::*;
 
 #[test]
@@ -105,9 +106,39 @@ fn too_much_output_is_an_error_and_ends_the_command() {
     );
 }
 
+/// A time limit that only [`run_out_of_time`] reaches.
+const LIMIT: Duration = Duration::from_secs(600);
+
+/// Runs a script, and moves the clock past [`LIMIT`] once the script has written the file `id`.
+async fn run_out_of_time(cx: &Cx, script: &str, is_paused: bool) -> StepResult {
+    let skip = async {
+        appears(cx, "id").await?;
+        if !is_paused {
+            tokio::time::pause();
+        }
+        // The clock moves at the first poll, and the limit may drop this future before a second.
+        let _ = tokio::time::advance(LIMIT).now_or_never();
+        if !is_paused {
+            tokio::time::resume();
+        }
+        std::future::pending().await
+    };
+    let mut command = sh(cx, script);
+    tokio::select! {
+        executed = cx.exec(&mut command) => executed.map(drop),
+        failed = skip => failed,
+    }
+}
+
+/// Runs on a clock that is not paused, but can be.
+fn on_one_thread(run: Run) -> Report {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.unwrap().block_on(async { run.await })
+}
+
 #[test]
 fn at_a_timeout_it_is_alive_for_the_hooks_and_is_then_stopped_before_the_cleanups() {
-    for run in [real, |run: Run| run.go().report] {
+    for is_paused in [false, true] {
         let mut plan = plan();
         plan.snapshot("h", async |cx, _| {
             after(1).await;
@@ -116,14 +147,15 @@ fn at_a_timeout_it_is_alive_for_the_hooks_and_is_then_stopped_before_the_cleanup
                 is_running(fs::read_to_string(cx.target().join("id"))?.trim()).to_string(),
             ))
         });
-        plan.step("a", async |cx| {
+        plan.step("a", async move |cx| {
             cx.defer("look", async |cx| Ok(cx.note(fs::read_to_string(cx.target().join("bye"))?)));
-            let script = "trap 'sleep 0.2; echo bye >bye' TERM; sleep 999 & echo $! >id; echo SO FAR | tr A-Z a-z; wait";
-            cx.exec(&mut sh(&cx, script)).await.map(drop)
+            let script = "trap 'sleep 0.2; echo bye >bye' TERM; echo SO FAR | tr A-Z a-z; sleep 999 & echo $! >id; wait";
+            run_out_of_time(&cx, script, is_paused).await
         })
-        .timeout(secs(2));
+        .timeout(LIMIT);
         let dir = Scratch::new();
-        let report = run(dir.run(plan));
+        let run = dir.run(plan);
+        let report = if is_paused { run.go().report } else { on_one_thread(run) };
         let failure = report.failure().unwrap();
         assert_eq!((failure.kind(), &*evidence(failure, "alive")), (FailureKind::Timeout, "true"));
         assert_says(evidence(failure, "sh.log"), &["sh -c", "so far"]);
@@ -138,9 +170,9 @@ fn it_has_its_whole_grace_though_the_cleanups_are_withheld() {
     plan.step("a", async |cx| {
         cx.defer("kept", async |_| Ok(()));
         let script = "trap 'sleep 2; echo saved >state' TERM; sleep 999 & echo $! >id; wait";
-        cx.exec(&mut sh(&cx, script)).await.map(drop)
+        run_out_of_time(&cx, script, true).await
     })
-    .timeout(secs(2));
+    .timeout(LIMIT);
     let dir = Scratch::new();
     let ran = dir.run(plan).keep_on_failure().go();
     assert_eq!(ran.cleanups(), "kept withheld, wait for sh to stop passed");
@@ -166,7 +198,8 @@ fn one_that_is_stopped_for_using_the_terminal_is_killed_and_a_paused_one_is_not(
         assert_eq!(report.lanes()[0].failures().filter(is_told).count(), 2, "{report}");
     }
     let mut plan = plan();
-    let script = "(sleep 0.3; kill -CONT $$) & kill -STOP $$";
+    // Once it is seen to be paused, it stays so for many of the looks that laneway takes.
+    let script = "(until ps -o stat= -p $$ | grep -q T; do :; done; sleep 0.3; kill -CONT $$) & kill -STOP $$";
     plan.step("a", async move |cx| cx.exec(&mut sh(&cx, script)).await.map(drop));
     Scratch::new().run(plan).go().assert_passed();
 }
@@ -252,13 +285,13 @@ fn a_step_with_a_grace_hears_that_it_was_stopped_once_it_is_gone() {
 #[test]
 fn a_hook_that_it_hangs_tells_of_its_output() {
     let mut plan = plan();
-    plan.snapshot_timeout(secs(2));
+    plan.snapshot_timeout(LIMIT);
     plan.snapshot("h", async |cx, _| {
-        cx.exec(&mut sh(&cx, "echo $$ >id; echo SO FAR | tr A-Z a-z; sleep 999")).await.map(drop)
+        run_out_of_time(&cx, "echo SO FAR | tr A-Z a-z; echo $$ >id; sleep 999", false).await
     });
     plan.step("a", |_| fail(0));
     let dir = Scratch::new();
-    let report = real(dir.run(plan));
+    let report = on_one_thread(dir.run(plan));
     let of_hook = report.lanes()[0].failures().nth(1).unwrap();
     assert_says(of_hook.message(), &["while running `sh -c", "stdout:\nso far"]);
     assert!(!dir.runs("id"));

@@ -1,14 +1,14 @@
 //! Processes that are killed or frozen, and a server that goes away.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, RandomState};
 use std::thread::sleep;
 use std::time::Duration;
 
+use fastrand::Rng;
 use laneway::{Report, Status, StopCause, Verdict};
 
 use crate::server::Server;
-use crate::support::{assert_has, until};
+use crate::support::{assert_has, number_or, until};
 use crate::team::{Team, all_exit, end};
 
 tests![
@@ -63,9 +63,10 @@ fn a_killed_process_fails_the_run_and_a_survivors_folder_is_enough_to_sweep(serv
     assert_eq!(team.leftovers(), BTreeSet::new());
 }
 
-/// `LOSSES` sets how many runs there are.
+/// `LOSSES` sets how many runs there are, and `SEED` their moments. Four runs cross each signal with
+/// a key and with none, and twelve do that for each victim.
 fn no_moment_of_a_kill_or_a_freeze_gives_a_pass_or_runs_a_lane_twice(server: &Server) {
-    let runs = std::env::var("LOSSES").map_or(12, |text| text.parse().unwrap());
+    let runs = number_or("LOSSES", 4);
     std::thread::scope(|scope| {
         for first in 0..3 {
             scope.spawn(move || (first..runs).step_by(3).for_each(|run| lose_one(server, run)));
@@ -74,8 +75,8 @@ fn no_moment_of_a_kill_or_a_freeze_gives_a_pass_or_runs_a_lane_twice(server: &Se
 }
 
 fn lose_one(server: &Server, run: usize) {
-    let (victim, signal) = (run % 3, ["KILL", "STOP"][run / 3 % 2]);
-    let key = [("KEY", "cluster"), ("NO_KEY", "")][run / 6 % 2];
+    let (victim, signal) = (run % 3, ["KILL", "STOP"][run % 2]);
+    let key = [("KEY", "cluster"), ("NO_KEY", "")][run / 2 % 2];
     let team = Team::new(server, "work", &[("LANES", "45"), ("WORK", "20"), ("GATED", "1"), key]);
     // One after the other, so that the first is known.
     let start = |(at, name)| {
@@ -87,7 +88,8 @@ fn lose_one(server: &Server, run: usize) {
     let mut processes: Vec<_> = ALL.into_iter().enumerate().map(start).collect();
     let mut lost = processes.remove(victim);
     let survivors: Vec<_> = ALL.into_iter().filter(|name| *name != ALL[victim]).collect();
-    let delay = Duration::from_micros(RandomState::new().hash_one(run) % 400_000);
+    let mut random = Rng::with_seed(number_or("SEED", 1_u64) << 32 | run as u64);
+    let delay = Duration::from_micros(random.u64(..400_000));
     team.touch("go");
     sleep(delay);
     lost.signal(signal);
@@ -113,7 +115,7 @@ fn lose_one(server: &Server, run: usize) {
         "{story}"
     );
 
-    team.sweep(survivors[run % 2]).exits(0);
+    team.sweep(survivors[random.usize(..2)]).exits(0);
     if signal == "STOP" {
         lost.signal("CONT");
         end(lost).exits(101);

@@ -75,8 +75,7 @@ fn a_failure_counts_before_its_lane_has_cleaned_up(server: &Server) {
     team.await_traces("cleanup", 6);
 
     // No cleanup ever ends, so only an abort, which also reaches the others, can end the run.
-    processes[1].signal("TERM");
-    std::thread::sleep(std::time::Duration::from_millis(500));
+    processes[1].interrupt("TERM");
     processes[1].signal("TERM");
     all_exit(processes, 101);
     assert_eq!(team.report("c").stop_cause(), Some(StopCause::Aborted));
@@ -129,6 +128,7 @@ fn the_timeout_counts_from_the_first_process(server: &Server) {
     let team = Team::new(server, "work", &[("LANES", "6"), ("GATED", "1"), ("TIMEOUT", "8")]);
     let first = team.start("a", &[]);
     team.await_traces("enter-work", 2);
+    // This is how late the second process is.
     std::thread::sleep(std::time::Duration::from_secs(3));
     all_exit([first, team.start("b", &[])], 101);
 
