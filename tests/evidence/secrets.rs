@@ -225,7 +225,9 @@ fn a_secret_that_cannot_be_masked_gets_a_warning() {
 
 #[test]
 fn a_secret_past_the_limit_is_masked_as_it_is_written_with_a_warning() {
-    let secret = format!("the first of its lines\n{}", "x".repeat(1 << 20));
+    // A line that repeats itself would match at every byte, which takes most of a minute.
+    let long_line: String = (0..200_000).map(|number| number.to_string()).collect();
+    let secret = format!("the first of its lines\n{long_line}");
     let mut plan = plan();
     let text = format!("<{secret}> <the first of its lines>");
     plan.step("a", move |cx| std::future::ready(Ok(cx.note(&text))));
