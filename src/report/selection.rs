@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::actor::LaneId;
 use super::lane::LaneReport;
+use super::unanswered::Unanswered;
 use crate::hash;
 use crate::shape::Outline;
 
@@ -31,10 +32,19 @@ pub(crate) struct Selection {
     pub(crate) accepted: Option<Accepted>,
     /// Which shard has which lane, unless the hash decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) split: Option<Digest>,
+    pub(crate) split: Option<Checksum>,
     /// Why a rerun took lanes that had passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) rerun_reason: Option<String>,
+    /// Whether the run may pass without testing anything.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) allow_empty: bool,
+    /// Whether a rerun left out a lane that had passed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_earlier_pass: bool,
+    /// What a rerun took over from the earlier run.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unanswered: Vec<Unanswered>,
 }
 
 impl Selection {
@@ -62,9 +72,9 @@ pub(crate) struct Shard {
 /// It is text, because tools that read JSON numbers as floats would round it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Digest(String);
+pub(crate) struct Checksum(String);
 
-impl Digest {
+impl Checksum {
     fn of_hashes(hashes: impl Iterator<Item = u64>) -> Self {
         Self(format!("{:016x}", hashes.fold(0, u64::wrapping_add)))
     }
@@ -89,15 +99,15 @@ impl Digest {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Accepted {
     pub(crate) count: usize,
-    pub(crate) lanes: Digest,
+    pub(crate) lanes: Checksum,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct PlanDigest {
     pub(super) plan: Arc<str>,
-    pub(super) lanes: Digest,
+    pub(super) lanes: Checksum,
     /// More than one only if different plans have this name.
-    pub(super) steps: BTreeSet<Digest>,
+    pub(super) steps: BTreeSet<Checksum>,
 }
 
 impl PlanDigest {
@@ -109,8 +119,8 @@ impl PlanDigest {
         }
         let digest = |(plan, batches): (&Arc<str>, Vec<&[LaneReport]>)| Self {
             plan: plan.clone(),
-            lanes: Digest::of_lanes(batches.iter().copied().flatten().map(|lane| (&lane.id, 0))),
-            steps: batches.iter().map(|batch| Digest::of_steps(&batch[0].id.outline)).collect(),
+            lanes: Checksum::of_lanes(batches.iter().copied().flatten().map(|lane| (&lane.id, 0))),
+            steps: batches.iter().map(|batch| Checksum::of_steps(&batch[0].id.outline)).collect(),
         };
         plans.into_iter().map(digest).collect()
     }
@@ -131,4 +141,36 @@ pub(super) fn by_plan(lanes: &[LaneReport]) -> impl Iterator<Item = &[LaneReport
             && one.parent.is_none() == other.parent.is_none()
     });
     alike.filter(|lanes| lanes[0].parent.is_none())
+}
+
+/// The steps that child lanes had, for each name of a plan.
+#[derive(Default)]
+pub(crate) struct ChildPlans(BTreeMap<Arc<str>, BTreeSet<Checksum>>);
+
+impl ChildPlans {
+    pub(crate) fn of<'a>(rows: impl IntoIterator<Item = &'a LaneReport>) -> Self {
+        let (mut plans, mut latest) = (Self::default(), None);
+        for outline in rows.into_iter().filter(|it| it.parent.is_some()).map(|it| &it.id.outline) {
+            if latest.replace(outline).is_none_or(|latest| !Arc::ptr_eq(latest, outline)) {
+                plans
+                    .0
+                    .entry(outline.plan.clone())
+                    .or_default()
+                    .insert(Checksum::of_steps(outline));
+            }
+        }
+        plans
+    }
+
+    /// The plans whose steps differ. A step may build its children's plan for what it finds, so one
+    /// run may have more forms of a plan than the other.
+    pub(crate) fn changed<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'a str> {
+        let differ =
+            |one: &BTreeSet<_>, its: &BTreeSet<_>| !one.is_subset(its) && !its.is_subset(one);
+        let changed = self
+            .0
+            .iter()
+            .filter(move |(plan, one)| other.0.get(*plan).is_some_and(|its| differ(one, its)));
+        changed.map(|(plan, _)| &**plan)
+    }
 }
