@@ -104,6 +104,9 @@ struct PageLane {
     /// The attempt that started it, if it is a child.
     #[serde(skip_serializing_if = "Option::is_none")]
     by: Option<usize>,
+    /// What its name adds to its parent's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    short_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     wave: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -287,6 +290,7 @@ impl<'a> Tables<'a> {
             superseded: tree.is_superseded(row),
             above: tree.above(row),
             by: lane.parent.as_ref().map(|parent| position(&mut self.actors, &parent.by)),
+            short_name: tree.short_name(row).map(name),
             wave: lane.wave(),
             process,
             held_back_by: tree.held_back_by(row),

@@ -52,7 +52,7 @@ function laneLink(lane, key, text = lane.name) {
 /** Rows as links, the worst first. */
 function laneList(title, some) {
   const item = (lane) => el("p", {},
-    laneLink(lane, null, lane.parent ? lane.shortName : lane.name),
+    laneLink(lane, null, lane.short_name ?? lane.name),
     el("span", { class: "faint" }, lane.superseded && "superseded"),
     badge(lane.status));
   const sorted = () => some.toSorted((one, another) => !!one.superseded - !!another.superseded || ORDERS.worst(one, another));

@@ -121,9 +121,6 @@ for (const lane of lanes) {
   if (lane.by == null) continue;
   lane.parent = lane.above;
   lane.parentKey = `step:${actors[lane.by].name}`;
-  // A merge renames a setup, but not its children.
-  const prefix = [lane.parent.name, "setup"].find((name) => lane.name.startsWith(`${name}/`));
-  lane.shortName = prefix == null ? lane.name : lane.name.slice(prefix.length + 1);
 }
 // Children follow their parents, so one pass from the end reaches every ancestor.
 for (const lane of lanes.toReversed()) {

@@ -96,7 +96,7 @@ const tagsOf = (lane) => [
 
 /** Under its parent a child has its short name. In a flat list the parent's part is the first to be cut. */
 function labelNode(lane, isInTree) {
-  const name = (isInTree && lane.shortName) || lane.name;
+  const name = (isInTree && lane.short_name) || lane.name;
   const cut = lane.parent && name.includes("/") ? name.lastIndexOf("/") + 1 : 0;
   const parts = view.pattern?.test(name) ? ["", name] : [name.slice(0, cut), name.slice(cut)];
   const tags = tagsOf(lane).join(" · ");
