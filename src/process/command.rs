@@ -60,8 +60,9 @@ pub(super) fn spawn(
 
 /// Whether the user has sent each of the three standard streams somewhere other than a new pipe.
 ///
-/// `Command` has no getters for them, but its `Debug` shows those that are set. An argument cannot
-/// pass for one, since its line breaks are escaped.
+/// Only `Command`'s `Debug` tells: it has no getters for them, its setters drop what was there, and
+/// `spawn` treats an unset stream as an inherited one. That text is not stable, so a test below
+/// pins it. An argument cannot pass for a stream, since its line breaks are escaped.
 fn redirected(command: &Command) -> [bool; 3] {
     let fields = format!("{command:#?}");
     ["stdin", "stdout", "stderr"].map(|stream| {
@@ -115,8 +116,8 @@ mod tests {
     #[test]
     fn a_command_line_can_be_pasted_into_a_shell() {
         let mut command = Command::new("sh");
-        command.args(["-c", "echo 'a' $b", "", "--c=d"]);
+        command.args(["-c", "echo 'a' $b", "", "-d", "{e,f}", "!g"]);
         let line = command_line(&command, &Secrets::default());
-        assert_eq!(line, r"sh -c 'echo '\''a'\'' $b' '' --c=d");
+        assert_eq!(line, r"sh -c 'echo '\''a'\'' $b' '' -d '{e,f}' '!g'");
     }
 }

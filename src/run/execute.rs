@@ -307,7 +307,7 @@ impl Execution {
             pace.lane_ended();
             // The task is a few instructions from its end, if it is not there already.
             match unconstrained(task).await {
-                Ok(finished) => *slot = finished.into_report(),
+                Ok(finished) => *slot = finished,
                 Err(error) => {
                     let problem =
                         StepError::without_line(format!("lane {} broke down: {error}", slot.id));

@@ -1,6 +1,9 @@
 //! The `laneway` program: reads, merges, converts and rates report folders.
 
 mod args;
+#[expect(dead_code, reason = "the library uses the rest")]
+#[path = "../../text/file_name.rs"]
+mod file_name;
 mod markdown;
 mod merge;
 mod reports;
