@@ -235,7 +235,7 @@ fn a_steps_secret_that_is_in_a_name_fails_the_run() {
     let mut plan = plan();
     plan.step("a", async |cx| Ok(cx.redact("lane")));
     let ran = Scratch::new().run(plan).go();
-    assert_says(ran.message(), &["the name of lane '***' holds"]);
+    assert_says(ran.message(), &["the name of", "'***' holds a secret", "rename it"]);
 }
 
 #[test]
@@ -249,7 +249,9 @@ fn an_empty_secret_gets_a_warning() {
 
 #[test]
 fn a_steps_secret_past_the_limit_is_masked_as_it_is_written_and_fails_its_lane() {
-    let secret = format!("the first of its lines\n{}", "x".repeat(1 << 20));
+    // A line that repeats itself would match at every byte, which takes most of a minute.
+    let long_line: String = (0..200_000).map(|number| number.to_string()).collect();
+    let secret = format!("the first of its lines\n{long_line}");
     let mut plan = plan();
     plan.step("a", async move |cx| {
         cx.redact(&secret);

@@ -118,7 +118,7 @@ fn a_description_that_a_sweep_could_not_read_is_refused() {
 }
 
 #[test]
-fn a_registration_after_its_lane_has_ended_fails_and_is_left_to_a_sweep() {
+fn a_registration_after_its_lane_has_ended_fails_the_run_too_and_is_left_to_a_sweep() {
     let dir = temp();
     let (mut plan, (give, take)) = (plan(), std::sync::mpsc::channel());
     let take = std::sync::Arc::new(std::sync::Mutex::new(take));
@@ -130,7 +130,11 @@ fn a_registration_after_its_lane_has_ended_fails_and_is_left_to_a_sweep() {
         ended.defer_removal(bucket("late")).await
     });
     let ran = plan.lanes(2).concurrency(1).report_dir(dir.path()).go();
-    assert_says(ran.message(), &["its lane has ended"]);
+    assert_says(ran.lanes()[1].failure().unwrap(), &["its lane has ended"]);
+    assert_says(
+        list(ran.run_failures()),
+        &["'remove bucket' of plan/1", "so it never ran", file!()],
+    );
     assert_eq!(swept(dir.path()), "1 late");
 }
 
