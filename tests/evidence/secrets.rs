@@ -235,7 +235,7 @@ fn a_steps_secret_that_is_in_a_name_fails_the_run() {
     let mut plan = plan();
     plan.step("a", async |cx| Ok(cx.redact("lane")));
     let ran = Scratch::new().run(plan).go();
-    assert_says(ran.message(), &["the name of lane '***' holds"]);
+    assert_says(ran.message(), &["the name of", "'***' holds a secret", "rename it"]);
 }
 
 #[test]
