@@ -67,7 +67,6 @@ struct Edges {
 }
 
 impl Edges {
-    #[inline]
     fn of(&self, step: StepIndex) -> &[StepIndex] {
         &self.steps[self.starts[step as usize]..self.starts[step as usize + 1]]
     }
@@ -111,12 +110,10 @@ impl Graph {
         })
     }
 
-    #[inline]
     pub(crate) fn len(&self) -> StepIndex {
         self.len
     }
 
-    #[inline]
     pub(crate) fn branches(&self) -> Option<&Branches> {
         self.branches.as_ref()
     }
@@ -180,7 +177,6 @@ impl Branches {
         self.needs.of(step)
     }
 
-    #[inline]
     pub(crate) fn needed_by(&self, step: StepIndex) -> &[StepIndex] {
         self.needed_by.of(step)
     }

@@ -49,7 +49,6 @@ pub(crate) fn install_hook() {
 }
 
 /// Calls user code, and turns its panic into an error.
-#[inline(always)]
 pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> StepResult<R> {
     #[cfg(feature = "harness")]
     let outer = GUARDED.replace(true);
@@ -121,13 +120,11 @@ pub(crate) fn long_text(error: &StepError, cap: usize, secrets: &Secrets) -> Str
 }
 
 /// Drops a value whose destructor is user code.
-#[inline(always)]
 pub(crate) fn discard<V>(value: V) -> StepResult {
     catch(|| drop(value))
 }
 
 /// The error for a panic that was just caught on this thread.
-#[cold]
 fn from_panic(payload: Box<dyn Any + Send>) -> StepError {
     let text = match payload.downcast_ref::<&str>() {
         Some(text) => Some((*text).to_owned()),
@@ -144,7 +141,6 @@ fn from_panic(payload: Box<dyn Any + Send>) -> StepError {
 }
 
 /// Locks a mutex whether or not it is poisoned: a report must come out even after a panic.
-#[inline]
 pub(crate) fn lock<V>(mutex: &Mutex<V>) -> MutexGuard<'_, V> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

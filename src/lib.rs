@@ -44,7 +44,6 @@ mod guard;
 #[cfg(feature = "harness")]
 pub mod harness;
 mod hash;
-mod journal;
 mod lane;
 mod limits;
 #[cfg(doc)]
@@ -58,6 +57,7 @@ mod report;
 mod run;
 mod runtime;
 mod shape;
+mod store;
 mod sweep;
 mod text;
 mod unchecked;
@@ -75,7 +75,6 @@ pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, Outpu
 #[cfg(feature = "temporal")]
 pub use distributed::Temporal;
 pub use error::{BoxError, StepError, StepResult, WaitError};
-pub use journal::LoadError;
 pub use limits::Limits;
 pub use output::RunFailed;
 pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
@@ -89,5 +88,6 @@ pub use report::{
 pub use run::{Run, RunFuture, Wave};
 pub use runtime::Stop;
 pub use shape::Handle;
+pub use store::LoadError;
 pub use sweep::Sweep;
 pub use wait::{Monitor, Observed, Wait};

@@ -46,9 +46,7 @@ impl<O> fmt::Debug for Handle<O> {
 }
 
 /// The names and the graph of a plan, shared by all its lanes and their reports.
-// Aligned so that the fields, which lanes read, do not share a cache line with the `Arc`'s count.
 #[derive(Debug)]
-#[repr(align(128))]
 pub(crate) struct Outline {
     pub(crate) plan: Arc<str>,
     pub(crate) steps: Box<[SmolStr]>,

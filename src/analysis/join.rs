@@ -56,7 +56,7 @@ impl Report {
         merged.header.started = earliest.unwrap_or(merged.header.started);
         merged.header.selection.unanswered.clear();
         for mut part in parts {
-            let mut open = part.inherited_failures();
+            let mut open = part.still_unanswered();
             merged.header.selection.unanswered.append(&mut open);
             part.count_from(merged.header.started);
             // Every part runs the setup and every monitor, and their rows must be told apart.

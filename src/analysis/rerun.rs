@@ -55,17 +55,8 @@ impl Report {
         self.reopen();
         rerun.reopen();
         rerun.count_from(self.header.started);
-        // The joined lanes have their own earlier failures, but a setup or monitor is replaced.
-        let mut open = self.inherited_failures();
-        if !rerun.lanes.is_empty() {
-            open.extend(self.open_failures().into_iter().filter(|it| !it.is_of_lane()));
-        }
-        let is_joined: HashSet<_> =
-            self.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
-        let is_news = |it: &Unanswered| !is_joined.contains(&(&*it.plan, &*it.lane));
-        open.extend(rerun.inherited_failures().into_iter().filter(is_news));
-
-        let ran: HashSet<_> = started(&rerun.lanes).collect();
+        let open = carry_over(&self, &rerun);
+        let ran: HashSet<_> = started(&rerun.lanes).cloned().collect();
         let all_ran_again = self.top_lanes().all(|lane| ran.contains(&lane.id))
             && (self.was_given_lanes() || !rerun.is_filtered())
             && rerun.was_given_lanes()
@@ -90,7 +81,7 @@ impl Report {
         for rows in [&mut rerun.monitors, &mut rerun.setups] {
             rows.retain(|row| !is_passed_over(row));
         }
-        self.join_monitors(take(&mut rerun.monitors), all_ran_again, stands);
+        self.join_monitors(take(&mut rerun.monitors), all_ran_again && !ran.is_empty(), stands);
         self.join_setups(take(&mut rerun.setups), stands);
         self.join_lanes(take(&mut rerun.lanes), has_new_checks);
         self.superseded.append(&mut rerun.superseded);
@@ -243,6 +234,23 @@ pub(crate) fn apply_reruns(reports: Vec<Report>) -> Result<Vec<Report>, MergeErr
     Ok(parts)
 }
 
+/// What the joined report must answer, beside the failures that its lanes have as their own.
+fn carry_over(first: &Report, rerun: &Report) -> Vec<Unanswered> {
+    let names = |lane| (LaneId::plan(lane), LaneId::name(lane));
+    let ran_again: HashSet<_> =
+        rerun.rows().filter(|row| row.attempts > 0).map(|row| names(&row.id)).collect();
+    let known: HashSet<_> = first.top_lanes().map(|lane| names(&lane.id)).collect();
+    let mut open = first.still_unanswered();
+    open.iter_mut().for_each(|it| it.own &= !ran_again.contains(&(&*it.plan, &*it.lane)));
+    // A setup or monitor is replaced by its next try, and does not keep its earlier failures.
+    if !rerun.lanes.is_empty() {
+        open.extend(first.open_failures().into_iter().filter(|it| !it.is_failure_of_lane()));
+    }
+    let is_news = |it: &Unanswered| it.own || !known.contains(&(&*it.plan, &*it.lane));
+    open.extend(rerun.still_unanswered().into_iter().filter(is_news));
+    open
+}
+
 fn join_once(first: Report, rerun: Report) -> Result<Report, MergeError> {
     if first.reruns.contains(&rerun.header.started) { Ok(first) } else { first.with_rerun(rerun) }
 }
@@ -381,13 +389,6 @@ impl Report {
         } else {
             return None;
         })
-    }
-
-    /// Whether a setup ran, and skipped the lanes.
-    fn is_skipped_by_setup(&self) -> bool {
-        self.setups
-            .iter()
-            .any(|row| row.is_setup() && row.attempts > 0 && row.skip_reason().is_some())
     }
 
     /// The run's timeout stands only for the lanes that it kept from starting.

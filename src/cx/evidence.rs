@@ -13,9 +13,9 @@ use super::scope::{Scope, ScopeId};
 use super::work::Work;
 use crate::copy::{Copied, Draft, FilePlace, fit};
 use crate::error::{StepError, StepResult};
-use crate::journal::folder::artifact_path;
 use crate::redact::EMPTY_SECRET;
 use crate::report::{Artifact, Content, Failure};
+use crate::store::folder::artifact_path;
 
 /// A value could not be attached as JSON.
 #[derive(Debug, thiserror::Error)]

@@ -12,10 +12,10 @@ use super::cleanups::{CleanupOptions, defer};
 use super::context::{Cx, RawCx};
 use super::work::Work;
 use crate::error::{StepError, StepResult};
-use crate::journal::Registration;
 use crate::redact::Secrets;
 use crate::report::{LaneId, RowKind};
 use crate::runtime::{Row, RunState};
+use crate::store::Registration;
 
 /// Something outside the process that can be removed from its description alone.
 ///

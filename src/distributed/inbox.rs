@@ -8,9 +8,9 @@ use super::coordinator::{Notice, between};
 use super::link::Link;
 use super::session::SessionEvent;
 use crate::error::{Class, StepError};
-use crate::journal::Registration;
 use crate::report::{Actor, EventKind, Failure, Nanos, Origin, StopCause};
 use crate::runtime::{RunState, StopLevel};
+use crate::store::Registration;
 use crate::text::{Count, Time, names};
 
 /// What the run's supervisor waits for.

@@ -12,11 +12,11 @@ use tokio::sync::{Notify, oneshot, watch};
 use super::coordinator::Coordinator;
 use super::message::{Envelope, FailureNews, Message, ProcessId};
 use crate::guard::lock;
-use crate::journal::Registration;
 use crate::redact::Secrets;
 use crate::report::{Failure, LaneId, StopCause};
 use crate::runtime::{Clock, Latch, LockName, LockShare, PeerAnswer, PeerGuard, Peers, StopLevel};
 use crate::shape::StepIndex;
+use crate::store::Registration;
 use crate::text::Number;
 
 /// An envelope takes no more messages once it has so many bytes. A server's limit is 2 MB.

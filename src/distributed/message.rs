@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::journal::Registration;
 use crate::redact::Secrets;
 use crate::report::{Checksum, Failure, Nanos, StopCause, Verdict};
 use crate::runtime::{LockShare, StopLevel};
 use crate::shape::StepIndex;
+use crate::store::Registration;
 
 /// Raise it whenever a message or a rule of the coordinator changes, since all must decide alike.
 pub(super) const PROTOCOL: u32 = 1;

@@ -9,9 +9,9 @@ use super::other_runs;
 use super::settings::EnvSettings;
 use crate::file::{cannot, list};
 use crate::hash;
-use crate::journal::find::{self, ATTEMPT};
-use crate::journal::folder::{EARLIER, REPORT, next_earlier};
 use crate::report::{Distribution, Header, Report, Selection, Shard};
+use crate::store::find::{self, ATTEMPT};
+use crate::store::folder::{EARLIER, REPORT, next_earlier};
 use crate::text::slug;
 
 const JUNIT: &str = "junit.xml";

@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use crate::file::list;
 use crate::hash;
-use crate::journal::folder::{earlier_runs, is_live, next_earlier};
+use crate::store::folder::{earlier_runs, is_live, next_earlier};
 
 const RUN: &str = ".run-";
 const PROCESS: &str = ".process-";

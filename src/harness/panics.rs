@@ -69,7 +69,11 @@ impl PanicLog {
                 format!("a thread or task{whose} panicked{often} outside any step: {message}");
             let class = Class { line, panic: true, ..Class::default() };
             match are_allowed {
-                true => run.warn_of(&format!("{:?}", StepError::new(text, class))),
+                true => {
+                    let at =
+                        class.line.map(|at| format!(" (at {}:{}:{})", at.file, at.line, at.column));
+                    run.warn_of(&(text + &at.unwrap_or_default()))
+                }
                 false => run.fail(StepError::new(
                     format!("{text}\nIf the test expects that, say so with `Test::allow_panics`."),
                     class,

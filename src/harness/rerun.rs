@@ -8,10 +8,10 @@ use super::settings::{EnvSettings, RERUN, SPLIT, SplitBy};
 use super::stderr::say;
 use crate::analysis::apply_reruns;
 use crate::error::{BoxError, StepError, StepResult};
-use crate::journal::LoadError;
-use crate::journal::folder::earlier_runs;
 use crate::report::Report;
 use crate::run::Run;
+use crate::store::LoadError;
+use crate::store::folder::earlier_runs;
 use crate::text::Count;
 
 /// What the environment's folders hold of one test.
@@ -24,7 +24,10 @@ impl EarlierReports {
     pub(super) fn read(settings: &EnvSettings, place: &TestFolder) -> StepResult<Self> {
         let unusable =
             |name| move |error| StepError::without_line(format!("{name} cannot be used: {error}"));
-        let rerun = settings.rerun.as_ref().map(|tree| to_rerun_from(tree, place));
+        let rerun = settings
+            .rerun
+            .as_ref()
+            .map(|tree| to_rerun_from(tree, place, settings.split.is_some()));
         let rerun = rerun.transpose().map_err(unusable(RERUN))?.flatten();
         let durations = match &settings.split {
             Some(SplitBy::Duration(tree)) => to_split_by(tree, place).map_err(unusable(SPLIT))?,
@@ -58,9 +61,17 @@ impl EarlierReports {
     }
 }
 
-/// The report of this shard, or else of the whole run.
-fn to_rerun_from(tree: &Path, place: &TestFolder) -> Result<Option<Report>, BoxError> {
+/// The report of this shard, or else of the whole run. The whole comes first if the split may move a
+/// lane to another shard.
+fn to_rerun_from(
+    tree: &Path,
+    place: &TestFolder,
+    may_lanes_move: bool,
+) -> Result<Option<Report>, BoxError> {
     let mut reports = latest_reports(tree, place, RERUN)?;
+    if may_lanes_move && let Ok(whole) = Report::merge_with_reruns(reports.clone()) {
+        return Ok(Some(whole));
+    }
     let is_own_shard = |report: &Report| report.shard() == place.shard;
     if reports.iter().any(is_own_shard) {
         reports.retain(is_own_shard);

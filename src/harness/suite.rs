@@ -84,7 +84,10 @@ impl Suite {
 
         // If the process is killed while the run is being built, this is what remains.
         let (mut stand_in, started) = (place.stand_in(), Instant::now());
-        stand_in.header.selection.rerun = earlier.as_ref().is_ok_and(|it| it.rerun.is_some());
+        if let Ok(EarlierReports { rerun: Some(earlier), .. }) = &earlier {
+            stand_in.header.selection.rerun = true;
+            stand_in.header.selection.unanswered = earlier.open_failures();
+        }
         self.unfinished.start(place, &stand_in).map_err(unwritable)?;
         say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
 

@@ -9,8 +9,8 @@ use super::folder::TestFolder;
 use super::signals::INTERRUPTED;
 use super::stderr::say_within;
 use crate::guard::lock;
-use crate::journal::folder::{REPORT, write_report};
 use crate::report::{Report, StopCause};
+use crate::store::folder::{REPORT, write_report};
 
 /// The exit code of a test binary that failed.
 pub(super) const FAILED: i32 = 101;

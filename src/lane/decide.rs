@@ -39,7 +39,6 @@ pub(super) struct Situation<'a> {
     /// Whether it is the failure of a step that has `keep_going`.
     pub(super) keeps_going: bool,
     pub(super) is_halted: bool,
-
     pub(super) is_cancelled: bool,
     /// The run's, for jitter.
     pub(super) seed: u64,
@@ -131,17 +130,17 @@ pub(super) enum Action {
     /// Stop all the steps, monitors and tasks. The cleanups follow, and then any retry of the lane.
     StopLane,
     /// Stop only what failed. If its step is due a retry, it is then cleaned up and tried again.
-    StopJob,
+    CancelJob,
     /// The same, once its tasks have read what is ready, since nothing else would tell of their failure.
-    StopJobAfterLastLook,
+    CancelJobAfterLastLook,
 }
 
 /// `halts` says that this failure has halted its lane, and `is_halted` that anything has by now.
 pub(super) fn decide(intended: Sequel, halts: bool, is_halted: bool) -> Action {
     match intended {
         _ if halts => Action::StopLane,
-        Sequel::Known(_) if !is_halted => Action::StopJobAfterLastLook,
-        _ => Action::StopJob,
+        Sequel::Known(_) if !is_halted => Action::CancelJobAfterLastLook,
+        _ => Action::CancelJob,
     }
 }
 
@@ -241,8 +240,8 @@ mod tests {
 
     #[test]
     fn a_known_failure_gets_a_last_look_unless_its_lane_has_been_halted_meanwhile() {
-        assert_eq!(decide(Sequel::Known(0), false, false), Action::StopJobAfterLastLook);
-        assert_eq!(decide(Sequel::Known(0), false, true), Action::StopJob);
+        assert_eq!(decide(Sequel::Known(0), false, false), Action::CancelJobAfterLastLook);
+        assert_eq!(decide(Sequel::Known(0), false, true), Action::CancelJob);
         assert_eq!(decide(Sequel::Final, true, true), Action::StopLane);
     }
 

@@ -92,7 +92,7 @@ fn act(lane: &mut Lane, Unresolved { job, of_runs, .. }: Unresolved, action: Act
     of_runs.into_iter().for_each(AfterSnapshot::carry_out);
     hosts::leave_barriers(lane);
     lane.is_stop_due |= action == Action::StopLane;
-    let stop = if action == Action::StopJobAfterLastLook {
+    let stop = if action == Action::CancelJobAfterLastLook {
         Todo::CancelAfterLastLook
     } else {
         Todo::Cancel

@@ -117,7 +117,10 @@ fn hand_over(lane: &mut Lane) {
     }
     let (key, job) =
         lane.jobs.insert(lane.shared.new_id(), JobKind::Hosting, lane.shared.run().now());
-    job.work = Some(Work::new(async move { Ok(drop(released.await)) }));
+    job.work = Some(Work::new(async move {
+        let _ = released.await;
+        Ok(())
+    }));
     lane.call(Call::Poll(key));
 }
 

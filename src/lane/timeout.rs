@@ -9,6 +9,7 @@ use crate::cx::{Attempt, ChildCall, ScopeId};
 use crate::error::{StepError, Wording};
 use crate::report::{Failure, Nanos, Origin, Status, StopCause};
 use crate::runtime::StopLevel;
+use crate::shape::StepIndex;
 use crate::text::Plain;
 use crate::watchdog::suspension_since;
 
@@ -64,9 +65,13 @@ fn time_out_between_steps(lane: &mut Lane, limit: Limit, now: Nanos) {
         Some((step, failure)) => (step, Some(failure)),
         None => (lane.steps.next(), None),
     };
-    // With no step to blame, the plan's first is where a reader should start.
-    let blamed = step.unwrap_or_default();
-    let by = earlier.map_or_else(|| lane.shared.step_actor(blamed, 1), |it| it.by().clone());
+    // With no step in line, it has been held up by one that did not pass and is still being stopped.
+    let unpassed = || lane.steps.records().iter().position(|record| !record.has_passed());
+    let blamed = step.or_else(|| Some(unpassed()? as StepIndex)).unwrap_or_default();
+    let by = earlier.map_or_else(
+        || lane.shared.step_actor(blamed, lane.steps.record(blamed).attempts.max(1)),
+        |it| it.by().clone(),
+    );
     let message = before_start(limit, earlier).then(suspension(lane, limit));
     let error = StepError::timeout(message, None, lane.def(blamed).declared);
     tell_run(lane, limit);

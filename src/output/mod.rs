@@ -1,4 +1,4 @@
-//! Showing events and reports: observers, progress, the summary, the page and JUnit. They never see
+//! Showing events and reports: progress, the summary, the page and JUnit. They never see
 //! the engine.
 
 #[cfg(any(feature = "html", feature = "junit"))]
@@ -12,11 +12,7 @@ mod junit;
 #[cfg(feature = "progress")]
 pub(crate) mod progress;
 mod render;
-mod sinks;
 mod summary;
-mod sweeping;
 
 pub(crate) use render::{Renderer, render_all};
-pub(crate) use sinks::{Observer, Sinks};
 pub use summary::RunFailed;
-pub(crate) use sweeping::Sweeping;

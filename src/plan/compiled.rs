@@ -129,7 +129,6 @@ impl StepDef {
     }
 
     /// Whether it has a need to check, a condition to ask or a queue to join before each attempt.
-    #[inline]
     pub(crate) fn needs_preparing(&self) -> bool {
         self.policy.as_ref().is_some_and(|policy| {
             self.is_gated() || !policy.conditions.is_empty() || !policy.soft_needs.is_empty()
@@ -148,13 +147,11 @@ impl StepDef {
         self.policy.as_ref().map_or(&[], |policy| &policy.known_failures)
     }
 
-    #[inline]
     pub(crate) fn retry(&self) -> Option<&Retry> {
         self.policy.as_ref()?.retry.as_ref()
     }
 
     /// Whether it takes a key or a slot before each attempt.
-    #[inline]
     pub(crate) fn is_gated(&self) -> bool {
         self.policy
             .as_ref()

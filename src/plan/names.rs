@@ -31,7 +31,6 @@ impl Groups {
     }
 
     /// The full name of a step or hook, as `what` says, that is declared now.
-    #[inline]
     pub(super) fn qualify(&mut self, what: &str, name: String) -> String {
         if !self.is_inside() {
             return name;

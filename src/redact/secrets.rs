@@ -25,18 +25,15 @@ impl Secrets {
         completeness
     }
 
-    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.reach() == 0
     }
 
     /// How far from a cut a secret that crosses it can start or end.
-    #[inline]
     pub(crate) fn reach(&self) -> usize {
         self.0.longest()
     }
 
-    #[inline]
     pub(crate) fn are_in(&self, text: &str) -> bool {
         !self.is_empty() && !self.0.find(text.as_bytes()).is_empty()
     }
@@ -45,7 +42,6 @@ impl Secrets {
         Masker::new(self.0.clone())
     }
 
-    #[inline]
     pub(crate) fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if self.are_in(text) { self.masker().whole(text).into() } else { text.into() }
     }

@@ -40,7 +40,6 @@ impl SpellingSet {
         self.until_tuning.store(strings * BYTES_A_STRING, Ordering::Relaxed);
     }
 
-    #[inline]
     pub(super) fn longest(&self) -> usize {
         self.longest.load(Ordering::Acquire)
     }

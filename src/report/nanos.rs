@@ -23,7 +23,6 @@ impl Nanos {
 }
 
 impl From<Duration> for Nanos {
-    #[inline]
     fn from(duration: Duration) -> Self {
         Self(
             duration
@@ -37,7 +36,6 @@ impl From<Duration> for Nanos {
 impl<D: Into<Nanos>> Add<D> for Nanos {
     type Output = Self;
 
-    #[inline]
     fn add(self, other: D) -> Self {
         Self(self.0.saturating_add(other.into().0))
     }

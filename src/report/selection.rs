@@ -42,7 +42,7 @@ pub(crate) struct Selection {
     /// Whether a rerun left out a lane that had passed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_earlier_pass: bool,
-    /// What a rerun took over from the earlier run.
+    /// What a rerun took over from the earlier run, and what its child lanes have left open.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unanswered: Vec<Unanswered>,
 }
@@ -63,8 +63,8 @@ impl Selection {
     }
 }
 
-/// What an earlier run left for its rerun to answer. `unanswered.rs` has the rules.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+/// A failure that no lane of the report has as its own, and that still needs an answer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Unanswered {
     pub(crate) plan: Arc<str>,
     pub(crate) lane: SmolStr,
@@ -72,18 +72,33 @@ pub(crate) struct Unanswered {
     pub(super) monitor: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) setup: bool,
-    /// Absent for a lane that has only to run again and succeed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) failure: Option<OpenFailure>,
+    /// Whether it arose in this very run, which therefore cannot answer it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) own: bool,
+    #[serde(flatten)]
+    pub(super) need: Need,
 }
 
+/// What would answer it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct OpenFailure {
-    /// Its attempt of the lane is 0, which comes before any of the rerun's.
-    pub(super) by: Actor,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) started_by: Option<SmolStr>,
-    pub(super) message: String,
+#[serde(tag = "needs", rename_all = "snake_case")]
+pub(super) enum Need {
+    /// What answers any failure of `by`, whose attempt of the lane is 0 and so before the rerun's.
+    Answer {
+        by: Actor,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        started_by: Option<SmolStr>,
+        message: String,
+    },
+    /// A pass of the step, since a child lane of it failed.
+    StepPass { step: SmolStr, message: String },
+    /// Another pass of the lane, since the run failed outside its lanes while this one was tested.
+    LanePass,
+    /// That the lane runs and succeeds.
+    Run,
+    /// A later version wrote a need that this one does not know, and cannot meet.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

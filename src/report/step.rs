@@ -23,7 +23,6 @@ impl StepRecord {
         matches!(self.status, Status::Passed | Status::Flaky)
     }
 
-    #[inline]
     pub(crate) fn begin(&mut self, attempt: u32, at: Nanos) {
         if self.attempts == 0 {
             self.start = at;
@@ -31,7 +30,6 @@ impl StepRecord {
         (self.end, self.attempts, self.status) = (at, attempt, Status::Unknown);
     }
 
-    #[inline]
     pub(crate) fn finish(&mut self, status: Status, at: Nanos) {
         if self.attempts == 0 {
             self.start = at;

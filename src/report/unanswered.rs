@@ -1,15 +1,22 @@
-//! What an earlier run left unanswered, which its rerun must answer in order to pass.
+//! Failures that no lane of a report has as its own, and that still need an answer.
 //!
-//! A rerun stores these in its own report. So it can be judged alone, and a rerun of it, which may
+//! They are what a rerun takes over from the earlier run, and those of child lanes whose parent went on
+//! without passing. The report stores them. So a rerun can be judged alone, and a rerun of it, which may
 //! never see the first report, takes over those that are still open.
 
-use foldhash::HashMap;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use smol_str::SmolStr;
 
 use super::actor::{Actor, Origin, RowKind};
+use super::failure::{Failure, FailureKind};
 use super::lane::LaneReport;
 use super::run::Report;
-use super::selection::{OpenFailure, Unanswered};
+use super::selection::{Need, Unanswered};
 use super::status::Verdict;
+use super::verdict::has_tested;
 use crate::text::{Brief, Number, Plain};
 
 /// How many a message tells of before it counts the rest.
@@ -30,107 +37,193 @@ fn key_of(row: &LaneReport) -> RowKey<'_> {
 impl Unanswered {
     /// For a lane that needs to run again, and is not going to.
     pub(crate) fn left_out(plan: &str, lane: &str) -> Self {
-        Self { plan: plan.into(), lane: lane.into(), monitor: false, setup: false, failure: None }
+        Self::new((RowKind::Lane, plan, lane), Need::Run)
     }
 
-    pub(crate) fn is_of_lane(&self) -> bool {
-        self.key().0 == RowKind::Lane
+    pub(crate) fn is_left_out(&self) -> bool {
+        self.need == Need::Run
+    }
+
+    /// Whether a joined report keeps it among a lane's own failures.
+    pub(crate) fn is_failure_of_lane(&self) -> bool {
+        self.key().0 == RowKind::Lane && matches!(self.need, Need::Answer { .. })
+    }
+
+    fn new((kind, plan, lane): RowKey<'_>, need: Need) -> Self {
+        let (monitor, setup) = (kind == RowKind::Monitor, kind == RowKind::Setup);
+        Self { plan: plan.into(), lane: lane.into(), monitor, setup, own: false, need }
     }
 
     fn key(&self) -> RowKey<'_> {
         (RowKind::of_flags(self.monitor, self.setup), &self.plan, &self.lane)
     }
 
-    fn of_row(row: &LaneReport) -> impl Iterator<Item = Self> {
-        row.unanswered().into_iter().map(|at| {
-            let ((_, plan, lane), failure) = (key_of(row), &row.records().failures[at]);
-            let failure = Some(OpenFailure {
-                by: Actor { attempt: 1, lane_attempt: 0, ..failure.by().clone() },
-                started_by: failure.facts.started_by.clone(),
-                message: Brief(failure.message(), 200).to_string(),
-            });
-            let (monitor, setup) = (row.is_monitor(), row.is_setup());
-            Self { monitor, setup, failure, ..Self::left_out(plan, lane) }
-        })
+    /// What it is of, without its message.
+    fn identity(&self) -> (RowKind, Arc<str>, SmolStr, Need) {
+        let mut need = self.need.clone();
+        if let Need::Answer { message, .. } | Need::StepPass { message, .. } = &mut need {
+            message.clear();
+        }
+        (self.key().0, self.plan.clone(), self.lane.clone(), need)
     }
 
     fn is_answered_by(&self, row: &LaneReport) -> bool {
-        match &self.failure {
-            Some(it) => row.records().answers().cover(&it.by, it.started_by.as_deref()),
-            None => row.verdict() == Verdict::Passed,
+        match &self.need {
+            Need::Answer { by, started_by, .. } => {
+                row.records().answers().cover(by, started_by.as_deref())
+            }
+            Need::StepPass { step, .. } => row.records().answers().has_passed_after(step, (0, 0)),
+            Need::LanePass => has_tested(std::slice::from_ref(row)),
+            Need::Run => row.verdict() == Verdict::Passed,
+            Need::Unknown => false,
+        }
+    }
+
+    /// Whether it is open in a report that does not have its row.
+    fn is_open_without_row(&self, is_of_process: bool) -> bool {
+        match (self.key().0, &self.need) {
+            // Another process has run the lane, and judges it.
+            (RowKind::Lane, need) => !is_of_process || *need == Need::Run,
+            // No step starts a monitor of the run or a listing of lanes, so any whole run answers for it.
+            (_, Need::Answer { by, started_by, .. }) => {
+                by.origin == Origin::Step || started_by.is_some()
+            }
+            _ => true,
         }
     }
 
     fn describe(&self) -> String {
         let lane = format!("{}/{}", Plain(&self.plan), Plain(&self.lane));
-        match &self.failure {
-            Some(it) => {
-                format!("{} of {lane} failed, and has not passed since: {}", it.by, it.message)
+        match &self.need {
+            Need::Answer { by, message, .. } => {
+                format!(
+                    "{by} of {lane} failed in the earlier run, and has not passed since: {message}"
+                )
             }
-            None => format!("lane {lane} had to run again, and was not listed or was filtered out"),
+            Need::StepPass { step, message } => {
+                format!(
+                    "a child lane of step '{}' of {lane} failed, and that step has not passed since: {message}",
+                    Plain(step)
+                )
+            }
+            Need::LanePass => {
+                format!("the earlier run failed outside its lanes, and {lane} has not passed again")
+            }
+            Need::Run | Need::Unknown => {
+                format!("lane {lane} had to run again, and was not listed or was left out")
+            }
         }
     }
 }
 
+fn open_in(row: &LaneReport) -> impl Iterator<Item = &Failure> {
+    row.unanswered().into_iter().map(|at| &row.records().failures[at])
+}
+
+fn brief(failure: &Failure) -> String {
+    Brief(failure.message(), 200).to_string()
+}
+
 impl Report {
-    /// All that a rerun of this run would have to answer. A parent's step stands for its children.
-    pub(crate) fn open_failures(&self) -> Vec<Unanswered> {
-        let rows = self.rows().filter(|row| row.parent.is_none());
-        let mut all = self.inherited_failures();
-        all.extend(rows.flat_map(Unanswered::of_row));
-        let mut seen = foldhash::HashSet::default();
-        all.retain(|it| {
-            let who = it.failure.as_ref().map(|it| (it.by.clone(), it.started_by.clone()));
-            seen.insert((it.key().0, it.plan.clone(), it.lane.clone(), who))
+    /// Notes the failures of child lanes that no later pass of an ancestor's step has answered, and says
+    /// whether there are any. It is for a run that has just ended, in which every row has a name of its own.
+    pub(crate) fn note_failures_of_children(&mut self) -> bool {
+        let rows = || self.rows().chain(&self.superseded);
+        let children = rows().filter(|row| row.parent.is_some());
+        let by_id = std::cell::LazyCell::new(|| {
+            rows().map(|row| (&row.id, row)).collect::<HashMap<_, _>>()
         });
+        let mut answers = HashMap::default();
+        let mut trace_up = |child: &LaneReport| {
+            let message = brief(open_in(child).next()?);
+            let mut parent = child.parent.clone()?;
+            loop {
+                let (row, by) = (*by_id.get(&parent.lane)?, &parent.by);
+                let answers = answers.entry(&row.id).or_insert_with(|| row.records().answers());
+                if answers.has_passed_after(by.name(), (by.lane_attempt, by.attempt)) {
+                    return None;
+                }
+                let Some(next) = row.parent.clone() else {
+                    let need = Need::StepPass { step: by.name.clone(), message };
+                    return Some(Unanswered { own: true, ..Unanswered::new(key_of(row), need) });
+                };
+                parent = next;
+            }
+        };
+        let mut seen = HashSet::default();
+        let found: Vec<_> =
+            children.filter_map(&mut trace_up).filter(|it| seen.insert(it.identity())).collect();
+        drop(answers);
+        drop(by_id);
+        let any = !found.is_empty();
+        self.header.selection.unanswered.extend(found);
+        any
+    }
+
+    /// All that a rerun of this run would have to answer.
+    pub(crate) fn open_failures(&self) -> Vec<Unanswered> {
+        let mut all = self.still_unanswered();
+        all.iter_mut().for_each(|it| it.own = false);
+        for row in self.rows().filter(|row| row.parent.is_none()) {
+            all.extend(open_in(row).map(|failure| {
+                let by = Actor { attempt: 1, lane_attempt: 0, ..failure.by().clone() };
+                let (started_by, message) = (failure.facts.started_by.clone(), brief(failure));
+                Unanswered::new(key_of(row), Need::Answer { by, started_by, message })
+            }));
+        }
+        // Any lane may have been the cause, and a skip of it would hide that.
+        let is_own =
+            |failure: &Failure| !failure.facts.derived && failure.kind() != FailureKind::Timeout;
+        if self.failures.iter().any(is_own) || self.monitors.iter().any(|it| it.failure().is_some())
+        {
+            let passed = self.top_lanes().filter(|lane| lane.has_passed());
+            all.extend(passed.map(|lane| Unanswered::new(key_of(lane), Need::LanePass)));
+        }
+        let mut seen = HashSet::default();
+        all.retain(|it| seen.insert(it.identity()));
         all
     }
 
-    /// Those that it took over as a rerun, and has not answered.
-    pub(crate) fn inherited_failures(&self) -> Vec<Unanswered> {
-        let inherited = &self.header.selection.unanswered;
-        if inherited.is_empty() {
+    /// Those of its list that its rows do not answer.
+    pub(crate) fn still_unanswered(&self) -> Vec<Unanswered> {
+        let listed = &self.header.selection.unanswered;
+        if listed.is_empty() {
             return Vec::new();
         }
         let mut rows = HashMap::<_, Vec<_>>::default();
         for row in self.rows().filter(|row| row.parent.is_none()) {
             rows.entry(key_of(row)).or_default().push(row);
         }
+        // A shard with no lanes starts neither its setup nor its monitors, and leaves them to the others.
+        let is_idle_part = self.part_name().is_some() && self.passed_over_its_setup();
         let is_open = |it: &&Unanswered| match rows.get(&it.key()) {
-            // A shard with no lanes starts neither its setup nor its monitors.
-            Some(_) if self.lanes.is_empty() && self.part_name().is_some() => false,
+            _ if it.own => true,
+            Some(_) if is_idle_part => false,
             Some(rows) => !rows.iter().all(|row| it.is_answered_by(row)),
-            // Another process has run the lane, and judges it.
-            None if it.is_of_lane() => self.process_name().is_none() || it.failure.is_none(),
-            // No step starts a monitor of the run or a listing of lanes, so any whole run answers for it.
-            None => it
-                .failure
-                .as_ref()
-                .is_some_and(|it| it.by.origin == Origin::Step || it.started_by.is_some()),
+            None => it.is_open_without_row(self.process_name().is_some()),
         };
-        inherited.iter().filter(is_open).cloned().collect()
+        listed.iter().filter(is_open).cloned().collect()
+    }
+
+    fn passed_over_its_setup(&self) -> bool {
+        self.lanes.is_empty() && self.setups.iter().all(|setup| setup.attempts == 0)
     }
 
     pub(super) fn describe_unanswered(&self) -> Option<String> {
-        let mut open = self.inherited_failures();
-        // That a lane was left out says less than its failure does.
-        let failed: foldhash::HashSet<_> = open
-            .iter()
-            .filter(|it| it.failure.is_some())
-            .map(|it| (it.plan.clone(), it.lane.clone()))
-            .collect();
-        open.retain(|it| {
-            it.failure.is_some() || !failed.contains(&(it.plan.clone(), it.lane.clone()))
-        });
+        let mut open = self.still_unanswered();
+        // One line for each row is enough, and a failure says more than that it was left out.
+        open.sort_by_key(Unanswered::is_left_out);
+        let mut seen = HashSet::default();
+        open.retain(|it| seen.insert((it.key().0, it.plan.clone(), it.lane.clone())));
         let mut lines: Vec<_> = open.iter().take(TOLD).map(Unanswered::describe).collect();
         if open.len() > TOLD {
             lines.push(format!("and {} more", Number(open.len() - TOLD)));
         }
-        (!open.is_empty()).then(|| {
-            format!(
-                "the rerun does not settle the earlier run: {}\nIf that lane or step is gone for good, start afresh, without a rerun.",
-                lines.join("\n")
-            )
-        })
+        if open.iter().any(|it| !it.own) {
+            lines.push(
+                "If that lane or step is gone for good, start afresh, without a rerun.".to_owned(),
+            );
+        }
+        (!open.is_empty()).then(|| lines.join("\n"))
     }
 }

@@ -5,7 +5,8 @@
 //! | The failure of | is answered by |
 //! |---|---|
 //! | a step | a later attempt or rerun in which that step passed, or met its known failure |
-//! | anything else | a later try of the lane that ran the step which started it, and passed to its end |
+//! | a monitor, task or cleanup | a later try of the lane that ran the step which started it, and passed to its end |
+//! | a child lane | either of those, or a later pass of an ancestor's step |
 //!
 //! A known failure, a hook's and a rehearsed one need no answer. The live run, the journal's replay,
 //! a merge and a rerun all come here.
@@ -63,8 +64,7 @@ pub(crate) struct Judgement {
 impl<'a> LaneRecords<'a> {
     /// The status of the lane and of its steps.
     pub(crate) fn judge(self) -> Judgement {
-        let answers = (!self.failures.is_empty()).then(|| self.answers()).unwrap_or_default();
-        let unanswered = answers.missing_for(self.failures);
+        let unanswered = self.unanswered();
         let status = match self.ending {
             _ if self.failures.iter().any(Failure::is_final) => Status::Failed,
             LaneEnding::Cancelled => Status::Cancelled,
@@ -80,20 +80,27 @@ impl<'a> LaneRecords<'a> {
         Judgement { status, steps: self.step_statuses(&standing), standing }
     }
 
+    /// The positions of the failures that have no answer.
+    fn unanswered(self) -> Vec<usize> {
+        let answers = std::cell::LazyCell::new(|| self.answers());
+        let is_answered = |it: &Failure| {
+            it.facts.answered || answers.cover(it.by(), it.facts.started_by.as_deref())
+        };
+        let is_open =
+            |&at: &usize| self.failures[at].needs_answer() && !is_answered(&self.failures[at]);
+        (0..self.failures.len()).filter(is_open).collect()
+    }
+
     /// All that these records could answer a failure with.
     pub(super) fn answers(self) -> Answers<'a> {
-        let is_pass = |status| matches!(status, Status::Passed | Status::Flaky);
-        let earlier = self.activities.iter();
-        let earlier = earlier.filter(|it| it.kind == ActivityKind::Attempt && is_pass(it.status));
-        let known = self.failures.iter().filter(|it| it.known_reason().is_some());
-        let actors = earlier.map(Activity::by).chain(known.map(Failure::by));
-        let last = self.steps.iter().zip(&self.outline.steps).filter(|(it, _)| is_pass(it.status));
+        let is_pass = |it: &&Activity| {
+            it.kind == ActivityKind::Attempt && matches!(it.status, Status::Passed | Status::Flaky)
+        };
+        let earlier = self.activities.iter().filter(is_pass).map(|it| (it.by.name(), when(&it.by)));
+        let last =
+            self.steps.iter().zip(&self.outline.steps).filter(|(record, _)| record.has_passed());
         let last = last.map(|(record, name)| (name.as_str(), (self.attempts, record.attempts)));
-
-        let mut passes = HashMap::default();
-        for (step, when) in actors.map(|by| (by.name(), when(by))).chain(last) {
-            passes.entry(step).and_modify(|latest| *latest = when.max(*latest)).or_insert(when);
-        }
+        let known = self.failures.iter().filter(|it| it.known_reason().is_some());
         let has_passed_to_its_end = self.ending == LaneEnding::Finished
             && !self.is_skipped
             && self.steps.iter().all(|step| step.status.is_success())
@@ -101,7 +108,11 @@ impl<'a> LaneRecords<'a> {
                 .failures
                 .iter()
                 .any(|it| it.is_final() && it.by().lane_attempt == self.attempts);
-        Answers { passes, whole_try: has_passed_to_its_end.then_some(self.attempts) }
+        Answers {
+            passed: latest(earlier.chain(last)),
+            known: latest(known.map(|it| (it.name(), when(it.by())))),
+            whole_try: has_passed_to_its_end.then_some(self.attempts),
+        }
     }
 
     /// Whether anything failed, other than attempts that met a known failure before the last one did.
@@ -141,36 +152,46 @@ impl<'a> LaneRecords<'a> {
 }
 
 /// The attempt of the lane, and then that of the step.
-fn when(by: &Actor) -> (u32, u32) {
+type When = (u32, u32);
+
+fn when(by: &Actor) -> When {
     (by.lane_attempt, by.attempt)
 }
 
-#[derive(Default)]
+fn latest<'a>(times: impl Iterator<Item = (&'a str, When)>) -> HashMap<&'a str, When> {
+    let mut latest = HashMap::default();
+    for (step, when) in times {
+        latest.entry(step).and_modify(|it| *it = when.max(*it)).or_insert(when);
+    }
+    latest
+}
+
 pub(super) struct Answers<'a> {
-    /// When each step last passed, or met its known failure.
-    passes: HashMap<&'a str, (u32, u32)>,
+    /// When each step last passed.
+    passed: HashMap<&'a str, When>,
+    /// When each last met its known failure.
+    known: HashMap<&'a str, When>,
     /// The attempt of the lane that passed to its end.
     whole_try: Option<u32>,
 }
 
 impl Answers<'_> {
-    /// The table at the top of this file.
+    /// The first two rows of the table at the top of this file.
     pub(super) fn cover(&self, by: &Actor, started_by: Option<&str>) -> bool {
+        let ended_well = |step| self.passed.get(step).max(self.known.get(step)).copied();
         if by.origin == Origin::Step {
-            return self.passes.get(by.name()).is_some_and(|&pass| pass > when(by));
+            return ended_well(by.name()) > Some(when(by));
         }
-        let ran_in = |whole, step| self.passes.get(step).is_some_and(|pass| pass.0 == whole);
+        let ran_in =
+            |whole, step| ended_well(step).is_some_and(|(lane_attempt, _)| lane_attempt == whole);
         self.whole_try.is_some_and(|whole| {
             whole > by.lane_attempt && started_by.is_none_or(|step| ran_in(whole, step))
         })
     }
 
-    /// The positions of those of `failures` that have no answer.
-    fn missing_for(&self, failures: &[Failure]) -> Vec<usize> {
-        let is_answered =
-            |it: &Failure| it.facts.answered || self.cover(it.by(), it.facts.started_by.as_deref());
-        let is_open = |&at: &usize| failures[at].needs_answer() && !is_answered(&failures[at]);
-        (0..failures.len()).filter(is_open).collect()
+    /// Its last row.
+    pub(super) fn has_passed_after(&self, step: &str, when: When) -> bool {
+        self.passed.get(step).is_some_and(|&passed| passed > when)
     }
 }
 
@@ -215,11 +236,7 @@ impl LaneReport {
     /// The positions of its failures that nothing has answered. A lane that was stored as a success
     /// has none, whatever the rules were then.
     pub(crate) fn unanswered(&self) -> Vec<usize> {
-        let records = self.records();
-        match self.verdict() == Verdict::Passed || records.failures.is_empty() {
-            true => Vec::new(),
-            false => records.answers().missing_for(records.failures),
-        }
+        if self.verdict() == Verdict::Passed { Vec::new() } else { self.records().unanswered() }
     }
 
     /// Whether it succeeded, and not only by being skipped.
@@ -309,7 +326,7 @@ impl Report {
         // A shard is judged with the others, when they are merged.
         let is_excused = selection.allow_empty || selection.place().1 > 1;
         let has_tested = has_tested_elsewhere
-            || selection.has_earlier_pass
+            || (selection.has_earlier_pass && !self.is_skipped_by_setup())
             || families(&self.lanes).any(has_tested);
         if is_excused || has_tested {
             return None;
@@ -320,6 +337,13 @@ impl Report {
         Some(format!(
             "the run tested nothing, since every lane was skipped{reason}; `allow_empty` lets such a run pass"
         ))
+    }
+
+    /// Whether a setup ran, and skipped the lanes.
+    pub(crate) fn is_skipped_by_setup(&self) -> bool {
+        self.setups
+            .iter()
+            .any(|row| row.is_setup() && row.attempts > 0 && row.skip_reason().is_some())
     }
 
     /// How many lanes a whole run should have, if it has fewer.

@@ -151,6 +151,11 @@ impl Ending {
         self.report.warnings.extend(self.run.warnings());
         self.judge_warnings(now);
         let report = &mut self.report;
+        if report.note_failures_of_children()
+            && let Some(journal) = &self.run.sinks().journal
+        {
+            journal.select(now, report.header.selection.clone());
+        }
         report.duration = now;
         // A request to stop that came too late to stop anything is not worth telling of.
         let late = |cause: &StopCause| {

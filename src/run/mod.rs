@@ -39,7 +39,7 @@ pub use waves::Wave;
 
 use crate::error::StepError;
 use crate::limits::{Limits, MAX_NAME};
-use crate::output::{Observer, Sweeping};
+use crate::runtime::{Observer, Sweeping};
 use crate::runtime::{OwnRules, Rules, RunState};
 use crate::shape::Outline;
 use crate::text::bounded;

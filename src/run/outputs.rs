@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use super::Run;
 use crate::file;
-use crate::journal::folder::{REPORT, write_report};
-use crate::journal::{Journal, prune};
 use crate::limits::Limits;
 use crate::output::{Renderer, render_all};
 use crate::report::{Event, Report};
+use crate::store::folder::{REPORT, write_report};
+use crate::store::{Journal, prune};
 
 impl Run {
     /// Calls `observer` with each event as it happens. Each call adds one.

@@ -62,7 +62,7 @@ pub(super) fn plan_rows(
     run.require(run.setup.check());
     run.require(monitors::check(&run.monitors));
     let lanes = if run.setup.is_yet_to_list() {
-        report.header.selection = picker.selector.describe(&[], run.options.allow_empty);
+        report.header.selection = picker.describe(run, &[]);
         Vec::new()
     } else {
         plan_lanes(run, picker, report)
@@ -82,7 +82,7 @@ pub(super) fn plan_lanes(
     report: &mut Report,
 ) -> Vec<LaneGroup> {
     let selection = &mut report.header.selection;
-    *selection = picker.selector.describe(run.lanes.reports(), run.options.allow_empty);
+    *selection = picker.describe(run, run.lanes.reports());
     // A shard that is out of range has been refused already.
     if picker.selector.check().is_ok() {
         match check_lanes(run) {

@@ -55,6 +55,7 @@ pub(super) struct Earlier {
     /// Its top-level lanes. Each id holds the steps that its lane had then.
     lanes: HashMap<LaneId, EarlierLane>,
     unanswered: Vec<Unanswered>,
+    shard: Option<(usize, usize)>,
 }
 
 struct EarlierLane {
@@ -117,6 +118,7 @@ impl Earlier {
             setups: families(earlier.setups()).map(|setup| setup[0].id.outline.clone()).collect(),
             lanes: families(earlier.lanes()).map(describe).collect(),
             unanswered,
+            shard: earlier.shard(),
         }
     }
 
@@ -147,8 +149,13 @@ impl Earlier {
         Proven { lanes: run.lanes.reports().iter().map(is_proven).collect(), doubt }
     }
 
-    /// Leaves out the lanes that need not run again, and has `selection` take over what is still
-    /// open. Gives the child plans that passed under those lanes.
+    /// What a rerun takes over, even if it never gets as far as its lanes.
+    pub(super) fn unanswered(&self, run: &RunSpec, terms: RerunTerms) -> Vec<Unanswered> {
+        if self.is_of_same_run(run, terms) { self.unanswered.clone() } else { Vec::new() }
+    }
+
+    /// Leaves out the lanes that need not run again, and narrows what `selection` has taken over to this
+    /// shard. Gives the child plans that passed under those lanes.
     pub(super) fn apply(
         self,
         run: &RunSpec,
@@ -164,13 +171,19 @@ impl Earlier {
         }
         let mut relied_on = Vec::new();
         let mut fates = HashMap::new();
+        // If the earlier report is of this shard alone, no other shard knows what its lanes left open.
+        let is_of_this_shard = self.shard == selection.shard.map(|it| (it.index, it.of));
         for ((lane, pick), is_proven) in run.lanes.reports().iter().zip(picks).zip(proven) {
+            let has_failed_here =
+                is_of_this_shard && self.lanes.get(&lane.id).is_some_and(|it| it.success.is_none());
+            if (is_proven && *pick == Pick::Runs)
+                || (has_failed_here && *pick == Pick::InOtherShard)
+            {
+                *pick = Pick::LeftOut;
+            }
             if is_proven {
                 selection.has_earlier_pass = true;
                 relied_on.extend(&self.lanes[&lane.id].children);
-            }
-            if is_proven && *pick == Pick::Runs {
-                *pick = Pick::LeftOut;
             }
             fates.insert((lane.id.plan(), lane.id.name()), (*pick, is_proven));
         }
@@ -186,10 +199,11 @@ impl Earlier {
         let mut missing: Vec<_> =
             self.lanes.iter().filter(needs_to_run).map(|(id, _)| id).collect();
         missing.sort_unstable();
-        let is_own = |it: &&Unanswered| {
-            fates.get(&(&*it.plan, &*it.lane)).is_none_or(|it| it.0 != Pick::InOtherShard)
-        };
-        selection.unanswered = self.unanswered.iter().filter(is_own).cloned().collect();
+        selection.unanswered.retain(|it| match fates.get(&(&*it.plan, &*it.lane)) {
+            Some((Pick::InOtherShard, _)) => false,
+            Some((Pick::Runs, _)) => !it.is_left_out(),
+            _ => true,
+        });
         selection
             .unanswered
             .extend(missing.into_iter().map(|id| Unanswered::left_out(id.plan(), id.name())));

@@ -109,6 +109,16 @@ impl Picker {
         Self { selector, terms, relied_on: ChildPlans::default() }
     }
 
+    /// What the report says of how `lanes` are picked, before they have been.
+    pub(super) fn describe(&self, run: &RunSpec, lanes: &[LaneReport]) -> Selection {
+        let unanswered =
+            self.selector.earlier.as_ref().map(|earlier| earlier.unanswered(run, self.terms));
+        Selection {
+            unanswered: unanswered.unwrap_or_default(),
+            ..self.selector.describe(lanes, run.options.allow_empty)
+        }
+    }
+
     /// Drops the lanes that are not selected, and completes `selection`. This uses up the selector.
     pub(super) fn apply(&mut self, run: &mut RunSpec, selection: &mut Selection) -> StepResult {
         let mut selector = take(&mut self.selector);
@@ -138,8 +148,7 @@ impl Selector {
         }
     }
 
-    /// What the report says of how it picks from `lanes`, before it has.
-    pub(super) fn describe(&self, lanes: &[LaneReport], allow_empty: bool) -> Selection {
+    fn describe(&self, lanes: &[LaneReport], allow_empty: bool) -> Selection {
         let mut selection = Selection {
             offered: lanes.len(),
             shard: self.shard,

@@ -24,9 +24,9 @@ use super::select::Picker;
 use crate::blocking::on_thread;
 use crate::error::StepError;
 use crate::guard;
-use crate::output::Sinks;
 use crate::redact::Secrets;
 use crate::report::{EventKind, Nanos, Report, StopCause};
+use crate::runtime::Sinks;
 use crate::runtime::{Clock, Peers, RunConfig, RunState};
 use crate::watchdog::WatchedRun;
 

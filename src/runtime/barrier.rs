@@ -7,7 +7,7 @@ use crate::report::LaneId;
 use crate::shape::StepIndex;
 use crate::text::Count;
 
-/// A meeting point for the lanes of one plan, which are its members. Once open, it stays open.
+/// A meeting point for the lanes of one plan. Once open, it stays open.
 #[derive(Debug)]
 pub(crate) struct Barrier {
     name: Arc<str>,
@@ -16,26 +16,26 @@ pub(crate) struct Barrier {
 
 #[derive(Debug)]
 enum Meeting {
-    /// A member is a position among these lanes.
+    /// A lane is known by its position among these lanes.
     Local(LocalMeeting),
-    /// A member is a position among all the run's lanes.
+    /// A lane is known by its position among all the run's lanes.
     Distributed(PeerPlan, StepIndex),
 }
 
 #[derive(Debug)]
 struct LocalMeeting {
     lanes: Arc<[LaneId]>,
-    members: Mutex<Members>,
+    arrivals: Mutex<Arrivals>,
     open: Latch,
 }
 
 #[derive(Debug)]
-struct Members {
+struct Arrivals {
     places: Vec<Place>,
     absent: usize,
-    /// No member before this one is absent, so naming one costs no search from the start.
+    /// No lane before this one is absent, so naming one costs no search from the start.
     first_absent: usize,
-    /// The member whose arrival or departure opened the barrier.
+    /// The lane whose arrival or departure opened the barrier.
     last: usize,
 }
 
@@ -49,9 +49,10 @@ enum Place {
 impl Barrier {
     pub(crate) fn local(name: Arc<str>, lanes: Arc<[LaneId]>) -> Self {
         let absent = lanes.len();
-        let members =
-            Members { places: vec![Place::Absent; absent], absent, first_absent: 0, last: 0 };
-        let meeting = LocalMeeting { lanes, members: Mutex::new(members), open: Latch::default() };
+        let arrivals =
+            Arrivals { places: vec![Place::Absent; absent], absent, first_absent: 0, last: 0 };
+        let meeting =
+            LocalMeeting { lanes, arrivals: Mutex::new(arrivals), open: Latch::default() };
         Self { name, meeting: Meeting::Local(meeting) }
     }
 
@@ -59,32 +60,32 @@ impl Barrier {
         Self { name, meeting: Meeting::Distributed(place, step) }
     }
 
-    /// Counts the member as present from the first poll until the future is dropped, which lets a
+    /// Counts the lane as present from the first poll until the future is dropped, which lets a
     /// lane that is retried be awaited again. Only a barrier of a distributed run can fail.
-    pub(crate) async fn meet(&self, member: u32) -> Result<(), String> {
+    pub(crate) async fn meet(&self, position: u32) -> Result<(), String> {
         match &self.meeting {
             Meeting::Local(meeting) => {
-                meeting.place(member, Place::Here);
-                let _arrival = Arrival { meeting, member };
+                meeting.place(position, Place::Here);
+                let _arrival = Arrival { meeting, position };
                 meeting.open.opened().await;
                 Ok(())
             }
             Meeting::Distributed(place, step) => {
-                let met = place.peers.clone().meet(member, *step).await;
+                let met = place.peers.clone().meet(position, *step).await;
                 met.map(drop).map_err(|why| format!("barrier '{}' cannot open: {why}", self.name))
             }
         }
     }
 
-    /// Stops waiting for a member that will not come.
-    pub(crate) fn leave(&self, member: u32) {
+    /// Stops waiting for a lane that will not come.
+    pub(crate) fn leave(&self, position: u32) {
         match &self.meeting {
-            Meeting::Local(meeting) => meeting.place(member, Place::Gone),
-            Meeting::Distributed(place, _) => place.peers.leave_barriers(member),
+            Meeting::Local(meeting) => meeting.place(position, Place::Gone),
+            Meeting::Distributed(place, _) => place.peers.leave_barriers(position),
         }
     }
 
-    /// What a member that waits here is waiting for.
+    /// What a lane that waits here is waiting for.
     pub(crate) fn describe(&self) -> String {
         let absent = match &self.meeting {
             Meeting::Local(meeting) => Some(meeting.absent()),
@@ -100,34 +101,34 @@ impl Barrier {
 }
 
 impl LocalMeeting {
-    /// One member that is awaited, and how many are.
+    /// One lane that is awaited, and how many are.
     fn absent(&self) -> (LaneId, usize) {
-        let mut members = lock(&self.members);
-        let from = members.first_absent;
-        let next = members.places[from..].iter().position(|&place| place == Place::Absent);
-        members.first_absent = next.map_or(members.places.len(), |offset| from + offset);
-        match self.lanes.get(members.first_absent) {
-            Some(lane) => (lane.clone(), members.absent),
-            None => (self.lanes[members.last].clone(), 1),
+        let mut arrivals = lock(&self.arrivals);
+        let from = arrivals.first_absent;
+        let next = arrivals.places[from..].iter().position(|&place| place == Place::Absent);
+        arrivals.first_absent = next.map_or(arrivals.places.len(), |offset| from + offset);
+        match self.lanes.get(arrivals.first_absent) {
+            Some(lane) => (lane.clone(), arrivals.absent),
+            None => (self.lanes[arrivals.last].clone(), 1),
         }
     }
 
-    fn place(&self, member: u32, place: Place) {
-        let member = member as usize;
-        let mut members = lock(&self.members);
-        let before = members.places[member];
-        if members.absent == 0 || before == Place::Gone {
+    fn place(&self, position: u32, place: Place) {
+        let position = position as usize;
+        let mut arrivals = lock(&self.arrivals);
+        let before = arrivals.places[position];
+        if arrivals.absent == 0 || before == Place::Gone {
             return;
         }
-        members.places[member] = place;
-        members.absent -= usize::from(before == Place::Absent);
+        arrivals.places[position] = place;
+        arrivals.absent -= usize::from(before == Place::Absent);
         if place == Place::Absent {
-            members.absent += 1;
-            members.first_absent = members.first_absent.min(member);
+            arrivals.absent += 1;
+            arrivals.first_absent = arrivals.first_absent.min(position);
         }
-        if members.absent == 0 {
-            members.last = member;
-            drop(members);
+        if arrivals.absent == 0 {
+            arrivals.last = position;
+            drop(arrivals);
             self.open.open();
         }
     }
@@ -135,11 +136,11 @@ impl LocalMeeting {
 
 struct Arrival<'a> {
     meeting: &'a LocalMeeting,
-    member: u32,
+    position: u32,
 }
 
 impl Drop for Arrival<'_> {
     fn drop(&mut self) {
-        self.meeting.place(self.member, Place::Absent);
+        self.meeting.place(self.position, Place::Absent);
     }
 }

@@ -16,19 +16,12 @@ impl Clock {
     }
 
     /// Whether it was paused at the start of the run.
-    #[inline]
     pub(crate) fn is_paused(self) -> bool {
         self.is_paused
     }
 
-    #[inline(always)]
     pub(crate) fn now(self) -> Nanos {
-        // The same as `saturating_duration_since`, with fewer calls that cannot be inlined.
-        Instant::now()
-            .into_std()
-            .checked_duration_since(self.start.into_std())
-            .unwrap_or_default()
-            .into()
+        self.start.elapsed().into()
     }
 
     /// `None` for a time that never comes.

@@ -1,6 +1,6 @@
 //! Changing a run's signals, and waking its lanes to read them.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::clock::Clock;
@@ -9,8 +9,6 @@ use super::signals::{Signals, StopLevel};
 use crate::guard::lock;
 use crate::report::{Failure, Nanos, StopCause};
 
-// Aligned so that the signals, which every step reads, do not share a cache line with an `Arc`'s count.
-#[repr(align(128))]
 pub(crate) struct Control {
     signals: AtomicU32,
     clock: Clock,
@@ -39,7 +37,6 @@ impl Control {
         &self.rows
     }
 
-    #[inline]
     pub(crate) fn signals(&self) -> Signals {
         Signals::from_bits(self.signals.load(Ordering::Acquire))
     }
@@ -153,5 +150,29 @@ impl Reasons {
             self.stop = Some((level, cause));
         }
         rises
+    }
+}
+
+/// A share in the run's freeze. If this is the one that froze the run, its last holder thaws it.
+pub(crate) struct Freeze {
+    control: Arc<Control>,
+    engaged: AtomicBool,
+}
+
+impl Freeze {
+    pub(super) fn new(control: &Arc<Control>) -> Arc<Self> {
+        Arc::new(Self { control: control.clone(), engaged: AtomicBool::new(false) })
+    }
+
+    pub(super) fn engage(&self) {
+        self.engaged.store(self.control.freeze(), Ordering::Relaxed);
+    }
+}
+
+impl Drop for Freeze {
+    fn drop(&mut self) {
+        if *self.engaged.get_mut() {
+            self.control.thaw();
+        }
     }
 }

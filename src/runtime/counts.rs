@@ -4,9 +4,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use crate::report::Role;
 
 /// How many failures and snapshots a run has had. Each method counts one more.
-// Aligned so that failing lanes, which write these, do not slow the others' reads of the rest.
 #[derive(Default)]
-#[repr(align(128))]
 pub(super) struct FailureCounts {
     failures: AtomicU64,
     failed_lanes: AtomicUsize,

@@ -4,8 +4,7 @@ mod barrier;
 mod clock;
 mod control;
 mod counts;
-mod finished;
-mod freeze;
+
 mod latch;
 mod locks;
 mod peers;
@@ -14,12 +13,13 @@ mod rows;
 mod rules;
 
 mod signals;
+mod sinks;
 mod state;
 mod warnings;
 
 pub(crate) use barrier::Barrier;
 pub(crate) use clock::Clock;
-pub(crate) use freeze::Freeze;
+pub(crate) use control::Freeze;
 pub(crate) use latch::Latch;
 pub(crate) use locks::{Access, Claim, Holder, Lock, Permit};
 #[cfg(feature = "temporal")]
@@ -29,4 +29,5 @@ pub(crate) use rows::{NewRows, Row};
 pub use rules::Stop;
 pub(crate) use rules::{OwnRules, Rules};
 pub(crate) use signals::{Signals, StopLevel};
+pub(crate) use sinks::{Observer, Sinks, Sweeping};
 pub(crate) use state::{AfterSnapshot, RunConfig, RunState};

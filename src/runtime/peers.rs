@@ -8,9 +8,9 @@ use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
 use super::signals::StopLevel;
-use crate::journal::Registration;
 use crate::report::{Failure, LaneId, StopCause};
 use crate::shape::StepIndex;
+use crate::store::Registration;
 
 /// Something that the other processes take to be under way until it is dropped.
 pub(crate) type PeerGuard = Box<dyn Debug + Send + Sync>;

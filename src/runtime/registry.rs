@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use foldhash::{HashMap, HashSet};
 
 use crate::guard::lock;
-use crate::journal::Journal;
 use crate::limits::MAX_PLANNED;
 use crate::report::{LaneId, LaneReport, Nanos, PlanGraph, Report};
+use crate::store::Journal;
 use crate::text::{Count, Number};
 
 #[derive(Default)]

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
-use std::task::Waker;
+use std::task::{Context, Poll, Waker};
 
 use crate::guard::lock;
 use crate::report::RowKind;
@@ -18,8 +18,6 @@ pub(crate) struct Rows {
     blocks: Mutex<Vec<Weak<RowBlock>>>,
 }
 
-// Aligned so that the fields, which lanes read, do not share a cache line with the `Arc`'s count.
-#[repr(align(128))]
 struct RowBlock {
     /// One for each row, so that lanes never contend to register.
     wakers: Box<[Mutex<Option<Waker>>]>,
@@ -27,7 +25,6 @@ struct RowBlock {
 
 impl Rows {
     /// Makes the next of `new` a row of this run.
-    #[inline]
     pub(crate) fn add(&self, new: &mut NewRows) -> Option<Row> {
         let left = new.numbers.len();
         let number = new.numbers.next()?;
@@ -79,18 +76,15 @@ pub(crate) struct Row {
 }
 
 impl Row {
-    #[inline]
     pub(crate) fn number(&self) -> u32 {
         self.number
     }
 
     /// What it is within its own run, which may be one of child lanes.
-    #[inline]
     pub(crate) fn kind(&self) -> RowKind {
         self.kind
     }
 
-    #[inline]
     pub(crate) fn is_monitor(&self) -> bool {
         self.kind == RowKind::Monitor
     }
@@ -114,6 +108,54 @@ impl RowBlock {
 fn wake(slot: &Mutex<Option<Waker>>) {
     if let Some(waker) = &*lock(slot) {
         waker.wake_by_ref();
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct FinishedRows(Mutex<Uncollected>);
+
+#[derive(Debug, Default)]
+struct Uncollected {
+    rows: Vec<u32>,
+    /// The run's waker, and how many rows are worth waking it for.
+    waiting: Option<(Waker, usize)>,
+}
+
+/// Lists a row as finished when it is dropped, so that not even a panic leaves the run waiting.
+pub(crate) struct FinishGuard<'a>(&'a FinishedRows, u32);
+
+impl Drop for FinishGuard<'_> {
+    fn drop(&mut self) {
+        let mut list = lock(&self.0.0);
+        list.rows.push(self.1);
+        let count = list.rows.len();
+        let waiting = list.waiting.take_if(|(_, wanted)| count >= *wanted);
+        drop(list);
+        if let Some((waker, _)) = waiting {
+            waker.wake();
+        }
+    }
+}
+
+impl FinishedRows {
+    pub(crate) fn guard(&self, row: u32) -> FinishGuard<'_> {
+        FinishGuard(self, row)
+    }
+
+    /// Moves the rows to `into`, which must be empty, once there are `wanted` of them.
+    pub(crate) fn poll_collect(
+        &self,
+        wanted: usize,
+        into: &mut Vec<u32>,
+        task: &Context<'_>,
+    ) -> Poll<()> {
+        let mut list = lock(&self.0);
+        if list.rows.len() < wanted {
+            list.waiting = Some((task.waker().clone(), wanted));
+            return Poll::Pending;
+        }
+        std::mem::swap(&mut list.rows, into);
+        Poll::Ready(())
     }
 }
 

@@ -36,7 +36,6 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
-    #[inline]
     pub(crate) fn is_rehearsal(&self) -> bool {
         !self.rehearsed.is_empty()
     }

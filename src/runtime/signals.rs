@@ -27,7 +27,6 @@ impl Signals {
     /// The bits from here up count the snapshots that the run has asked for.
     const REQUEST: u32 = 32;
 
-    #[inline]
     pub(super) fn from_bits(bits: u32) -> Self {
         Self(bits)
     }
@@ -45,7 +44,6 @@ impl Signals {
     }
 
     /// Whether lanes must start nothing. An abort waits for no thaw.
-    #[inline]
     pub(crate) fn frozen(self) -> bool {
         self.0 & (Self::FROZEN | Self::ABORTED) == Self::FROZEN
     }

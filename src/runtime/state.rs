@@ -9,20 +9,21 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::clock::Clock;
-use super::control::Control;
+use super::control::{Control, Freeze};
 use super::counts::FailureCounts;
-use super::finished::FinishedRows;
-use super::freeze::Freeze;
+
 use super::locks::KeyTable;
 use super::peers::{PeerGuard, Peers};
 use super::registry::Registry;
+use super::rows::FinishedRows;
 use super::rules::{OwnRules, Rules, Stop};
 use super::signals::StopLevel;
+use super::sinks::Sinks;
 use super::warnings::{Warning, Warnings};
 use crate::error::StepError;
 use crate::guard::lock;
 use crate::limits::Limits;
-use crate::output::Sinks;
+
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, Role, RowKind, StopCause};
 use crate::report::{LaneReport, Origin, Status};
@@ -54,8 +55,6 @@ pub(crate) struct Nesting {
     skip_reason: OnceLock<Arc<str>>,
 }
 
-// Aligned so that the fields, which every step reads, do not share a cache line with the `Arc`'s count.
-#[repr(align(128))]
 pub(crate) struct RunState {
     config: RunConfig,
     control: Arc<Control>,
@@ -146,7 +145,6 @@ impl RunState {
     }
 
     /// The attempt that started this run, if its lanes are child lanes.
-    #[inline]
     pub(crate) fn parent(&self) -> Option<&Arc<Parent>> {
         Some(&self.config.nesting.as_ref()?.parent)
     }
@@ -185,7 +183,6 @@ impl RunState {
     }
 
     /// What the report takes a row of that kind for.
-    #[inline]
     pub(crate) fn reported_kind(&self, kind: RowKind) -> RowKind {
         if self.config.nesting.is_some() { RowKind::Lane } else { kind }
     }
@@ -202,12 +199,10 @@ impl RunState {
         self.config.seed
     }
 
-    #[inline]
     pub(crate) fn clock(&self) -> Clock {
         self.config.clock
     }
 
-    #[inline(always)]
     pub(crate) fn now(&self) -> Nanos {
         self.config.clock.now()
     }
@@ -216,17 +211,14 @@ impl RunState {
         &self.config.limits
     }
 
-    #[inline]
     pub(crate) fn rules(&self) -> &Rules {
         &self.config.rules
     }
 
-    #[inline]
     pub(crate) fn sinks(&self) -> &Sinks {
         &self.config.sinks
     }
 
-    #[inline]
     pub(crate) fn secrets(&self) -> &Secrets {
         &self.config.secrets
     }
@@ -236,7 +228,6 @@ impl RunState {
         self.secrets().bounded(text, self.limits().note_bytes)
     }
 
-    #[inline]
     pub(crate) fn control(&self) -> &Control {
         &self.control
     }

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 
 use crate::cx::{Cx, Resource};
 use crate::error::{StepError, StepResult};
-use crate::journal::{LedgerClaim, Registration};
+use crate::store::{LedgerClaim, Registration};
 
 /// The types of resource that a sweep can remove.
 #[derive(Clone, Default)]

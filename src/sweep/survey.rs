@@ -13,10 +13,10 @@ use tokio::sync::Mutex;
 use super::removal::Removal;
 use crate::error::StepError;
 use crate::file::cannot;
-use crate::journal::find::run_folders;
-use crate::journal::folder::{EARLIER, is_live};
-use crate::journal::{LedgerClaim, LedgerContents, Registration};
 use crate::report::{CleanupStatus, Report};
+use crate::store::find::run_folders;
+use crate::store::folder::{EARLIER, is_live};
+use crate::store::{LedgerClaim, LedgerContents, Registration};
 use crate::text::{Count, Plain};
 
 /// How long a lock may outlast a killed run, in a child that the run was just starting.

@@ -56,7 +56,6 @@ struct Overflow {
 }
 
 impl Write for Ends<'_> {
-    #[inline]
     fn write_str(&mut self, part: &str) -> fmt::Result {
         if self.overflow.is_none() && part.len() <= self.cap - (self.text.len() - self.from) {
             self.text.push_str(part);
@@ -67,7 +66,6 @@ impl Write for Ends<'_> {
 }
 
 impl Ends<'_> {
-    #[cold]
     fn write_past_cap(&mut self, mut part: &str) -> fmt::Result {
         let (_, end) = split(self.cap);
         let Overflow { latest, patience } = self.overflow.get_or_insert_with(|| {

@@ -25,7 +25,6 @@ pub(crate) struct NamedLane {
 impl NamedLane {
     pub(crate) const NONE: Self = Self { key: 0 };
 
-    #[inline]
     pub(crate) fn new(run: &Arc<RunState>, lane: &LaneId) -> Self {
         if !run.sinks().active || run.clock().is_paused() {
             return Self::NONE;
@@ -34,16 +33,13 @@ impl NamedLane {
         Self { key: lock(&LANES).insert(name) as u32 + 1 }
     }
 
-    #[inline]
     pub(crate) fn key(&self) -> u32 {
         self.key
     }
 }
 
 impl Drop for NamedLane {
-    #[inline]
     fn drop(&mut self) {
-        #[inline(never)]
         fn forget(position: usize) {
             let name = lock(&LANES).remove(position);
             lock(&name).take();

@@ -19,7 +19,6 @@ impl Polled {
     /// No future: a condition, a drop, an observer or the engine.
     pub(crate) const OTHER: Self = Self(!KIND);
 
-    #[inline]
     pub(crate) fn step(step: StepIndex) -> Self {
         Self(step)
     }

@@ -58,7 +58,6 @@ impl ThreadSlot {
     }
 
     /// `lane` is the key of its [`NamedLane`](super::NamedLane), or 0.
-    #[inline]
     pub(crate) fn enter_lane(lane: u32) -> &'static Self {
         let mut slot = OWN.get();
         if std::ptr::eq(slot, &UNWATCHED) {
@@ -69,22 +68,18 @@ impl ThreadSlot {
         slot
     }
 
-    #[inline]
     pub(crate) fn leave_lane(&self) {
         self.turn.store((self.turn.load(Relaxed) | 1).wrapping_add(1), Relaxed);
     }
 
-    #[inline(always)]
     pub(crate) fn own() -> &'static Self {
         OWN.get()
     }
 
-    #[inline(always)]
     pub(crate) fn set_polled(&self, polled: Polled) {
         self.polled.store(polled.0, Relaxed);
     }
 
-    #[inline(always)]
     pub(crate) fn is_flagged(&self) -> bool {
         self.is_flagged.load(Relaxed)
     }
@@ -118,7 +113,6 @@ impl ThreadSlot {
     }
 }
 
-#[cold]
 fn lease() -> &'static ThreadSlot {
     OWN.set(LEASE.try_with(|lease| lease.slot).unwrap_or(&UNWATCHED));
     OWN.get()

@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 use smol_str::SmolStr;
 
-use crate::journal::find;
 use crate::report::{Failure, Header, LaneReport, Report, Role, Status, Verdict};
+use crate::store::find;
 
 /// As far as Sippy looks back.
 const WINDOW: Duration = Duration::from_secs(14 * 24 * 60 * 60);

@@ -6,8 +6,8 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::distributed::message::{FailureNews, Joining, ProcessId};
-use crate::journal::Registration;
 use crate::report::{Nanos, Verdict};
+use crate::store::Registration;
 
 /// How many heartbeats a process sends in the time after which it would be lost.
 pub(in crate::distributed) const HEARTBEATS: u32 = 10;

@@ -1,9 +1,9 @@
 //! What the coordinator decides for one process.
 
 use crate::distributed::message::FailureNews;
-use crate::journal::Registration;
 use crate::report::StopCause;
 use crate::runtime::StopLevel;
+use crate::store::Registration;
 
 #[derive(Clone, Debug)]
 pub(in crate::distributed) enum Notice {

@@ -50,10 +50,19 @@ fn step_statuses(case: &Case<'_>, lane: &Lane<'_>, step: usize) -> Vec<Status> {
     if lane.spec.steps[step].script.is_none() {
         let mut after =
             (step..lane.spec.steps.len()).filter(|&it| lane.ancestors(it).contains(&step));
+        let mut others = lane
+            .report
+            .steps()
+            .zip(&lane.spec.steps)
+            .filter(|(_, it)| it.script.is_some())
+            .peekable();
+        let is_alone =
+            others.peek().is_some() && others.all(|(it, _)| it.status() == Status::Skipped);
+        let passed = if is_alone { Status::Skipped } else { Status::Passed };
         return match lane.ready(step, round) {
             NEVER => vec![Status::NotRun],
-            _ if after.any(|it| lane.tries(it, round).next().is_some()) => vec![Status::Passed],
-            _ => vec![Status::Passed, Status::Cancelled, Status::NotRun],
+            _ if after.any(|it| lane.tries(it, round).next().is_some()) => vec![passed],
+            _ => vec![passed, Status::Cancelled, Status::NotRun],
         };
     }
     let failed_now = failures().any(|fail| fail.report.by().lane_attempt() == round);

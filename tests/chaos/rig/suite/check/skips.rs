@@ -106,7 +106,9 @@ fn parents(trace: &Trace, rows: &Rows<'_>) -> Checked {
             && matches!(attempt.fault, None | Some(Fault::Long));
         let lanes =
             trace.spans.iter().filter(|it| it.run == number && matches!(it.row, Row::Lane(_)));
-        let any_passed = lanes.filter_map(|it| rows.find(&it.lane)).any(has_passed);
+        let has_known = |row: &LaneReport| row.failures().any(|it| it.known_reason().is_some());
+        let any_passed =
+            lanes.filter_map(|it| rows.find(&it.lane)).any(|row| has_passed(row) || has_known(row));
         require!(
             !ended_well || (step.status() == Status::Skipped) != any_passed,
             "a step is skipped if its children all were, and only so",

@@ -3,10 +3,9 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError, RwLock};
 
-use super::sweeping::Sweeping;
 use crate::error::StepError;
 use crate::guard;
-use crate::journal::Journal;
+use crate::store::Journal;
 
 use crate::report::{Event, EventKind, LaneReport, Nanos, RowKind};
 
@@ -74,7 +73,6 @@ impl Sinks {
     }
 
     /// Stores and tells the end of a row. It only borrows the report, which is costly to copy.
-    #[inline(never)]
     pub(crate) fn lane_finished(&self, at: Nanos, row: u32, report: LaneReport) -> LaneReport {
         let (kind, lane) = (report.kind, Some(report.id.clone()));
         let event = Event { at, lane, index: None, kind: EventKind::LaneFinished(report) };
@@ -115,5 +113,21 @@ impl Sinks {
             let message = format!("an observer panicked: {panic}");
             *guard::lock(&self.panic) = Some(StepError::new(message, panic.class().clone()));
         }
+    }
+}
+
+/// What lanes need to know in order to record a resource for a sweep.
+#[derive(Debug, Default)]
+pub(crate) struct Sweeping {
+    /// Whether the run was given a report folder, even one that cannot be written.
+    pub(crate) has_folder: bool,
+    /// Under the harness, the test binary and the kinds that the test names.
+    pub(crate) program: Option<String>,
+    pub(crate) kinds: Option<Vec<&'static str>>,
+}
+
+impl Sweeping {
+    pub(crate) fn knows(&self, kind: &str) -> bool {
+        self.kinds.as_ref().is_none_or(|kinds| kinds.contains(&kind))
     }
 }

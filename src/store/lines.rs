@@ -35,9 +35,7 @@ pub(super) struct LineQueue {
     has_work: Condvar,
 }
 
-/// Aligned so that the lanes' writes here do not slow their reads of the fields beside it.
 #[derive(Debug, Default)]
-#[repr(align(128))]
 struct PendingLines {
     bytes: Vec<u8>,
     /// How many more bytes the thread is writing.
