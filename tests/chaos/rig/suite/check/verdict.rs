@@ -243,8 +243,9 @@ fn setup(suite: &Suite, trace: &Trace, rows: &Rows<'_>) -> Checked {
             cleanups.any(|span| matches!(span.what, What::Cleanup(owner) if trace.lasts(owner)));
         require!(!has_run, "a setup is kept with a kept lane", "");
     }
-    let has_failed =
-        rows.report.lanes().iter().any(|lane| lane.parent().is_none() && lane.failure().is_some());
+    // One that was due a retry takes no new snapshot when it becomes final.
+    let top = rows.report.lanes().iter().filter(|lane| lane.parent().is_none());
+    let has_failed = top.flat_map(LaneReport::failures).any(|it| it.is_final() && !it.will_retry());
     if has_failed
         && spec.hook.is_some()
         && suite.max_snapshots.is_none()
