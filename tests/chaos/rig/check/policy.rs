@@ -201,8 +201,11 @@ fn verdict(case: &Case<'_>) -> Checked {
     let flaky = case.policy.fail_on_flaky && rows().any(|status| status == Status::Flaky);
     let warned = case.policy.fail_on_warnings && report.warnings().len() > 0;
     let has_passed = |lane: &Lane<'_>| {
-        let mut steps = lane.report.steps();
-        lane.skipped().is_none() && steps.any(|step| step.status() != Status::Skipped)
+        // A barrier has no attempts in the trace, and tests nothing.
+        let passes = |call: &&Call| {
+            call.lane_attempt == lane.report.attempts() && lane.success(call) == Some(Outcome::Ok)
+        };
+        lane.skipped().is_none() && lane.calls.iter().filter(|it| it.is_attempt()).any(passes)
     };
     let unfinished = rows().any(|status| !status.is_success());
     // Lanes that never started fail the run by its timeout, or by a panic in their targets' drop.

@@ -87,10 +87,12 @@ fn hides_nothing(trace: &Trace, rows: &Rows<'_>, row: &LaneReport) -> Checked {
     Ok(())
 }
 
+/// A barrier tests nothing.
 fn has_passed(lane: &LaneReport) -> bool {
+    let mut steps = lane.steps().filter(|step| !step.name().starts_with("after "));
     lane.status().is_success()
         && lane.skip_reason().is_none()
-        && lane.steps().any(|step| step.status() != Status::Skipped)
+        && steps.any(|step| step.status() != Status::Skipped)
 }
 
 fn parents(trace: &Trace, rows: &Rows<'_>) -> Checked {
