@@ -25,7 +25,8 @@ impl Sources {
             let text = fs::read_to_string(&path).unwrap();
             let lines = text.lines().take_while(|line| !line.starts_with("mod tests"));
             let code: Vec<_> = lines.filter(|line| !line.trim().starts_with("//")).collect();
-            (name.join("::"), code.join("\n"))
+            // An exported macro's paths are read in the user's crate.
+            (name.join("::"), code.join("\n").replace("$crate::", ""))
         };
         Self(files.filter(|path| path.extension().is_some_and(|it| it == "rs")).map(read).collect())
     }

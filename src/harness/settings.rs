@@ -31,7 +31,7 @@ pub(super) struct EnvSettings {
     pub(super) shard: Option<Shard>,
     pub(super) split: Option<SplitBy>,
     #[cfg(feature = "temporal")]
-    temporal: Option<crate::Temporal>,
+    temporal: Option<crate::distributed::Temporal>,
     pub(super) rerun: Option<PathBuf>,
     pub(super) report_dir: Option<PathBuf>,
     /// The attempt of the test under nextest, from 1.
@@ -71,8 +71,8 @@ impl EnvSettings {
 
     #[cfg(feature = "temporal")]
     fn read_temporal(&mut self) {
-        self.temporal =
-            self.or_note(crate::Temporal::from_env().map_err(|error| error.to_string()));
+        self.temporal = self
+            .or_note(crate::distributed::Temporal::from_env().map_err(|error| error.to_string()));
         let Some(temporal) = &mut self.temporal else { return };
         // Each iteration of a stress run is a run of its own.
         if self.iteration > 1 {
@@ -98,7 +98,7 @@ impl EnvSettings {
     /// What a report says of this process, if the runs are distributed.
     pub(super) fn distribution(&self) -> Option<Distribution> {
         #[cfg(feature = "temporal")]
-        return self.temporal.as_ref().map(crate::Temporal::distribution);
+        return self.temporal.as_ref().map(crate::distributed::Temporal::distribution);
         #[cfg(not(feature = "temporal"))]
         None
     }

@@ -221,18 +221,10 @@ pub(super) fn conclude(lane: &mut Lane) -> Status {
     }
     let mut judgement = judge(lane, lane.ending, lane.steps.is_skipped());
     // A barrier tests nothing, so it does not make a pass of a lane whose other steps were all skipped.
-    let is_barrier = |step: &StepIndex| lane.plan.has_barrier_at(*step);
-    let mut others =
-        (0..lane.steps.records.len() as StepIndex).filter(|step| !is_barrier(step)).peekable();
-    if others.peek().is_some()
-        && others.all(|step| lane.steps.record(step).status == Status::Skipped)
-    {
-        let barriers = (0..lane.steps.records.len() as StepIndex).filter(is_barrier);
-        judgement.steps.extend(
-            barriers
-                .filter(|&step| lane.steps.record(step).has_passed())
-                .map(|step| (step, Status::Skipped)),
-        );
+    let steps = || (0..).zip(lane.steps.records.iter());
+    if steps().all(|(step, it)| it.status == Status::Skipped || lane.plan.has_barrier_at(step)) {
+        let barriers = steps().filter(|(_, it)| it.has_passed());
+        judgement.steps.extend(barriers.map(|(step, _)| (step, Status::Skipped)));
     }
     for (step, status) in judgement.steps {
         let record = lane.steps.record(step);

@@ -64,6 +64,13 @@ fn time_in_a_queue_does_not_count_toward_the_hour() {
 }
 
 #[test]
+fn the_hour_starts_when_a_queue_ends() {
+    let mut plan = plan();
+    plan.step("a", |_| hang("a")).exclusive(|_| "key");
+    assert_timed_out(&plan.lanes(2).go(), 2 * HOUR);
+}
+
+#[test]
 fn time_in_child_lanes_does_not_count_toward_the_hour_which_then_goes_on() {
     let mut plan = plan();
     plan.step("kids", async |cx| {

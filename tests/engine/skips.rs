@@ -132,6 +132,16 @@ fn a_run_in_which_nothing_passed_has_not_passed() {
 }
 
 #[test]
+fn a_barrier_has_tested_nothing() {
+    assert_needs_allow_empty(|| {
+        let mut plan = plan();
+        plan.step("a", |_| pass(0)).when(|_| Ok(false));
+        plan.barrier("met");
+        plan.lanes(2)
+    });
+}
+
+#[test]
 fn a_setup_that_passed_has_tested_nothing() {
     let mut setup = Plan::builder("setup");
     setup.step("a", |_| pass(0));
@@ -164,6 +174,18 @@ fn a_known_failure_counts_as_tested() {
 }
 
 #[test]
+fn a_childs_known_failure_counts_as_tested() {
+    let mut plan = plan();
+    plan.step("kids", |cx| {
+        let mut kids = Plan::builder("child");
+        kids.step("a", |_| fail(0)).known_failure("known", |_| true);
+        cx.run(kids.lanes(1))
+    });
+    let ran = plan.go();
+    assert_eq!((&*ran.steps(), ran.passed()), ("passed", true));
+}
+
+#[test]
 fn a_rerun_runs_skipped_lanes_again_and_an_earlier_pass_counts_as_tested() {
     let first = pools(&[2], &[]).run([1, 2]).go();
     let rerun = |skipped, broken| pools(skipped, broken).run([1, 2]).rerun(&first).go();
@@ -179,6 +201,39 @@ fn a_rerun_that_does_not_list_a_failed_lane_has_not_passed() {
     let second = rerun(&first);
     assert_eq!((second.passed(), rerun(&second).passed()), (false, false));
     assert!(!first.with_rerun(second).is_ok_and(|joined| joined.passed()));
+}
+
+#[test]
+fn a_failure_outlives_a_rerun_that_never_reached_its_lanes() {
+    let first = pools(&[], &[2]).run([1, 2]).go().report;
+    let mut setup = Plan::builder("setup");
+    setup.step("a", |_| fail(0));
+    let sound = || pools(&[], &[]).run([1, 2]);
+    for cut_short in [sound().concurrency(0), sound().setup(&setup.build().unwrap())] {
+        let second = cut_short.rerun(&first).go().report;
+        let third = pools(&[2], &[]).run([1, 2]).rerun(&second).go();
+        let message = third.failure().unwrap().message();
+        assert!(message.contains("of plan/2 failed in the earlier run"), "{message}");
+    }
+}
+
+#[test]
+fn a_skip_does_not_settle_a_failure_outside_the_lanes() {
+    let watched = |skipped, is_up: bool| {
+        let probe = async move |_| Ok(ensure!(is_up, "down"));
+        pools(skipped, &[]).run([1, 2]).monitor(Monitor::new("api").keep_going(), probe)
+    };
+    let first = watched(&[], false).go().report;
+    watched(&[], true).rerun(&first).go().assert_passed();
+    assert!(!watched(&[2], true).rerun(&first).go().passed());
+}
+
+#[test]
+fn a_failure_follows_its_lane_to_another_shard() {
+    let first = pools(&[], &[2]).run([1, 2]).go().report;
+    let shard = |index| pools(&[2], &[]).run([2, 1]).shard(index, 2).split_by_count();
+    let passed = [1, 2].map(|index| shard(index).rerun(&first).go().passed());
+    assert_eq!(passed.iter().filter(|&&it| !it).count(), 1);
 }
 
 /// Two lanes, each with a child whose step has this name. The children of `broken` fail.

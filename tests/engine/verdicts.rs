@@ -182,6 +182,18 @@ fn only_a_parent_that_passes_later_answers_for_its_earlier_children() {
 }
 
 #[test]
+fn a_parents_own_known_failure_does_not_answer_for_its_children() {
+    let mut plan = plan();
+    plan.step("kids", async |cx| match cx.attempt() {
+        1 => cx.run(child(|_| fail(0)).lanes(1)).await,
+        _ => IS_KNOWN(cx),
+    })
+    .retry(retry(2, 1))
+    .known_failure("known", is_bug_7);
+    assert!(!beside_a_pass(plan).go().passed());
+}
+
+#[test]
 fn a_lane_that_is_cancelled_while_a_retry_is_due_stays_cancelled() {
     for (attempts, lane_attempts) in [(2, 1), (1, 2)] {
         let mut plan = plan();

@@ -50,14 +50,9 @@ fn step_statuses(case: &Case<'_>, lane: &Lane<'_>, step: usize) -> Vec<Status> {
     if lane.spec.steps[step].script.is_none() {
         let mut after =
             (step..lane.spec.steps.len()).filter(|&it| lane.ancestors(it).contains(&step));
-        let mut others = lane
-            .report
-            .steps()
-            .zip(&lane.spec.steps)
-            .filter(|(_, it)| it.script.is_some())
-            .peekable();
+        let mut steps = lane.report.steps().zip(&lane.spec.steps);
         let is_alone =
-            others.peek().is_some() && others.all(|(it, _)| it.status() == Status::Skipped);
+            steps.all(|(it, spec)| spec.script.is_none() || it.status() == Status::Skipped);
         let passed = if is_alone { Status::Skipped } else { Status::Passed };
         return match lane.ready(step, round) {
             NEVER => vec![Status::NotRun],
