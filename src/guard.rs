@@ -49,6 +49,7 @@ pub(crate) fn install_hook() {
 }
 
 /// Calls user code, and turns its panic into an error.
+#[inline]
 pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> StepResult<R> {
     #[cfg(feature = "harness")]
     let outer = GUARDED.replace(true);
@@ -120,6 +121,7 @@ pub(crate) fn long_text(error: &StepError, cap: usize, secrets: &Secrets) -> Str
 }
 
 /// Drops a value whose destructor is user code.
+#[inline]
 pub(crate) fn discard<V>(value: V) -> StepResult {
     catch(|| drop(value))
 }

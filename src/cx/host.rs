@@ -29,6 +29,7 @@ pub(crate) struct HostState {
     has_failed_guest: AtomicBool,
     has_failed_cleanup: AtomicBool,
     has_withholding_guest: AtomicBool,
+    has_missed_step: AtomicBool,
     were_hooks_asked: AtomicBool,
     /// The latest snapshot that its guests wait for.
     snapshot: Mutex<Option<Arc<HostSnapshot>>>,
@@ -71,6 +72,7 @@ impl HostState {
             has_failed_guest,
             has_failed_cleanup,
             has_withholding_guest,
+            has_missed_step: false.into(),
             were_hooks_asked,
             snapshot: Mutex::default(),
             entry: OnceLock::new(),
@@ -114,6 +116,15 @@ impl HostState {
     /// Whether the cleanups of a guest, at any depth, were withheld.
     pub(crate) fn has_withholding_guest(&self) -> bool {
         self.has_withholding_guest.load(SeqCst)
+    }
+
+    pub(crate) fn note_missed_step(&self) {
+        self.has_missed_step.store(true, SeqCst);
+    }
+
+    /// Whether some step of a guest did not pass here, and so may not have read the host's outputs.
+    pub(crate) fn has_missed_step(&self) -> bool {
+        self.has_missed_step.load(SeqCst)
     }
 
     pub(crate) fn has_plan_hooks(&self) -> bool {

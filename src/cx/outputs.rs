@@ -1,6 +1,7 @@
 //! What steps return, and reading it later.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::context::Cx;
 use super::scope::Attempt;
@@ -78,7 +79,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         {
             return Err(OutputError::NotAncestor { step: name(step), reader: name(reader.step) });
         }
-        match lane.if_any(|state| state.outputs.read(step)) {
+        match lane.read_output(step) {
             OutputSlot::Passed(output) => Ok(output.typed()),
             OutputSlot::Skipped => Err(OutputError::Skipped { step: name(step) }),
             OutputSlot::Empty => Err(OutputError::Unavailable { step: name(step) }),
@@ -87,7 +88,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
 }
 
 #[derive(Clone, Default)]
-pub(crate) enum OutputSlot {
+enum OutputSlot {
     #[default]
     Empty,
     Skipped,
@@ -99,7 +100,7 @@ pub(crate) enum OutputSlot {
 pub(crate) struct StepOutputs(Vec<(OutputSlot, bool)>);
 
 impl StepOutputs {
-    pub(crate) fn set(&mut self, step: StepIndex, slot: OutputSlot) {
+    fn set(&mut self, step: StepIndex, slot: OutputSlot) {
         let step = step as usize;
         if self.0.len() <= step {
             self.0.resize(step + 1, Default::default());
@@ -107,7 +108,7 @@ impl StepOutputs {
         self.0[step] = (slot, false);
     }
 
-    pub(crate) fn read(&mut self, step: StepIndex) -> OutputSlot {
+    fn read(&mut self, step: StepIndex) -> OutputSlot {
         let Some((slot, is_read)) = self.0.get_mut(step as usize) else { return OutputSlot::Empty };
         *is_read = true;
         slot.clone()
@@ -116,7 +117,9 @@ impl StepOutputs {
     /// The outputs that nothing has read, which from now on count as read.
     pub(crate) fn take_unread(&mut self) -> Vec<(StepIndex, Output)> {
         let unread = self.0.iter_mut().zip(0..).filter_map(|((slot, is_read), step)| match slot {
-            OutputSlot::Passed(output) if !std::mem::replace(is_read, true) => {
+            OutputSlot::Passed(output)
+                if !output.is_unit() && !std::mem::replace(is_read, true) =>
+            {
                 Some((step, output.clone()))
             }
             _ => None,
@@ -124,11 +127,10 @@ impl StepOutputs {
         unread.collect()
     }
 
-    /// Empties it. Gives the outputs, the last step's first.
-    pub(crate) fn take(&mut self) -> Vec<(StepIndex, Output)> {
+    fn take(&mut self) -> Vec<(StepIndex, Output)> {
         let slots = std::mem::take(&mut self.0).into_iter().enumerate().rev();
         let kept = slots.filter_map(|(step, (slot, _))| match slot {
-            OutputSlot::Passed(output) => Some((step as StepIndex, output)),
+            OutputSlot::Passed(output) if !output.is_unit() => Some((step as StepIndex, output)),
             _ => None,
         });
         kept.collect()
@@ -137,6 +139,10 @@ impl StepOutputs {
 
 impl LaneShared {
     pub(crate) fn set_output(&self, attempt: Attempt, output: Output) {
+        if let Some(bit) = bit_of(attempt.step).filter(|_| output.is_unit()) {
+            self.unit_outputs().fetch_or(bit, SeqCst);
+            return;
+        }
         self.with(|state| {
             if !output.is_unit() {
                 state.keys.note_stored(attempt.id);
@@ -148,4 +154,21 @@ impl LaneShared {
     pub(crate) fn set_skipped(&self, step: StepIndex) {
         self.with(|state| state.outputs.set(step, OutputSlot::Skipped));
     }
+
+    fn read_output(&self, step: StepIndex) -> OutputSlot {
+        if bit_of(step).is_some_and(|bit| self.unit_outputs().load(SeqCst) & bit != 0) {
+            return OutputSlot::Passed(Output::UNIT);
+        }
+        self.if_any(|state| state.outputs.read(step))
+    }
+
+    /// Forgets every output. Gives those that have a value, the last step's first.
+    pub(crate) fn take_outputs(&self) -> Vec<(StepIndex, Output)> {
+        self.unit_outputs().store(0, SeqCst);
+        self.if_any(|state| state.outputs.take())
+    }
+}
+
+fn bit_of(step: StepIndex) -> Option<u64> {
+    1u64.checked_shl(step)
 }

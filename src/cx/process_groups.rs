@@ -114,21 +114,17 @@ pub(super) fn forget_gone(lane: &LaneShared) {
     }
 }
 
-/// Kills what is left as the lane ends. If its cleanups were withheld, what is not being stopped
-/// already is left running instead.
+/// Kills what is left as the lane ends. With `keep`, what is not being stopped already is left
+/// running instead.
 ///
 /// This blocks for some milliseconds if anything is left, since the program may exit next.
-pub(crate) fn end_process_groups(lane: &LaneShared) {
+pub(crate) fn end_process_groups(lane: &LaneShared, keep: bool) {
     let left: Vec<_> =
         lane.if_any(|state| state.processes.iter().map(|live| live.group.clone()).collect());
     if left.is_empty() {
         return;
     }
-    left.iter().for_each(if lane.is_withholding() {
-        ProcessGroup::release
-    } else {
-        ProcessGroup::kill
-    });
+    left.iter().for_each(if keep { ProcessGroup::release } else { ProcessGroup::kill });
     let limit = Instant::now() + LAST_WAIT;
     for group in &left {
         group.block_until_settled(limit);

@@ -45,8 +45,8 @@ pub(crate) struct LaneShared {
     has_ended: AtomicBool,
     has_failed: AtomicBool,
     is_withholding: AtomicBool,
-    /// Whether a lane within this one, which might have read its outputs, left a step out.
-    lacks_reader: AtomicBool,
+    /// A bit for each of the first 64 steps that has returned `()`, which then needs no `state`.
+    unit_outputs: AtomicU64,
     lane_attempt: AtomicU32,
     next_id: AtomicU64,
     /// The job that the lane polled last.
@@ -73,7 +73,7 @@ impl LaneShared {
             has_ended: false.into(),
             has_failed: false.into(),
             is_withholding: false.into(),
-            lacks_reader: false.into(),
+            unit_outputs: 0.into(),
             lane_attempt: 1.into(),
             next_id: 0.into(),
             polled: 0.into(),
@@ -140,12 +140,8 @@ impl LaneShared {
         !self.has_failed.swap(true, SeqCst)
     }
 
-    pub(crate) fn note_missing_reader(&self) {
-        self.lacks_reader.store(true, SeqCst);
-    }
-
-    pub(crate) fn lacks_reader(&self) -> bool {
-        self.lacks_reader.load(SeqCst)
+    pub(super) fn unit_outputs(&self) -> &AtomicU64 {
+        &self.unit_outputs
     }
 
     /// Leaves its resources in place, for `keep_on_failure`, and tells its hosts so.
@@ -186,6 +182,7 @@ impl LaneShared {
     }
 
     /// Like [`with`](Self::with), but gives the default rather than create the state.
+    #[inline]
     pub(crate) fn if_any<R: Default>(&self, change: impl FnOnce(&mut SharedState) -> R) -> R {
         if !self.has_state.load(SeqCst) {
             return R::default();
@@ -197,6 +194,7 @@ impl LaneShared {
     pub(super) fn close(&self) -> Option<Box<SharedState>> {
         let mut slot = lock(&self.state);
         self.has_ended.store(true, Relaxed);
+        self.unit_outputs.store(0, SeqCst);
         slot.take()
     }
 
@@ -239,7 +237,7 @@ impl LaneShared {
     /// Cancels every attempt that has started so far.
     pub(crate) fn cancel_attempts(&self) {
         self.cancelled_below.store(self.next_id(), SeqCst);
-        let latches = self.if_any(|state| std::mem::take(&mut state.cancellations.latches));
-        latches.values().for_each(|latch| latch.open());
+        let latches = self.if_any(|state| Some(std::mem::take(&mut state.cancellations.latches)));
+        latches.iter().flat_map(BTreeMap::values).for_each(|latch| latch.open());
     }
 }

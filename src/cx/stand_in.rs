@@ -32,19 +32,25 @@ pub(super) fn with_stand_in(work: Work, cx: RawCx) -> Work {
     else {
         return work;
     };
-    let state =
-        MonitorState { work: Some(work), result: None, span: Span::current(), cx: Some(cx) };
+    let state = MonitorState {
+        work: Some(work),
+        has_ended: false,
+        result: None,
+        span: Span::current(),
+        cx: Some(cx),
+    };
     let (state, wakes) = (Arc::new(Mutex::new(state)), Arc::<Wakes>::default());
     wakes.wake_by_ref();
     let stand_in = runtime.spawn(stand_in(state.clone(), wakes.clone())).abort_handle();
-    // No worker can steal the task that this one spawned last, so that must be another.
+    // This pushes the stand-in out of tokio's LIFO slot, from which no other worker can steal it.
     runtime.spawn(async {});
     Work::new(SharedMonitor { state, wakes, stand_in })
 }
 
 struct MonitorState {
     work: Option<Work>,
-    /// Set once the work has ended.
+    has_ended: bool,
+    /// Set once the work has ended, until the lane takes it.
     result: Option<StepResult<Output>>,
     span: Span,
     /// Taken with the work, so that the stand-in keeps nothing of the lane alive.
@@ -54,7 +60,7 @@ struct MonitorState {
 impl MonitorState {
     /// Polls the work unless it has ended, and says whether it has now.
     fn poll(&mut self, wakes: &Arc<Wakes>) -> bool {
-        let (Some(work), None) = (&mut self.work, &self.result) else { return true };
+        let Some(work) = self.work.as_mut().filter(|_| !self.has_ended) else { return true };
         wakes.is_due.store(false, SeqCst);
         let waker = Waker::from(wakes.clone());
         self.result = match guard::catch(|| Pin::new(work).poll(&mut Context::from_waker(&waker))) {
@@ -62,6 +68,7 @@ impl MonitorState {
             Ok(Poll::Ready(result)) => Some(result),
             Err(panic) => Some(Err(panic)),
         };
+        self.has_ended = true;
         true
     }
 }

@@ -75,12 +75,21 @@ pub(crate) struct Class {
     pub(crate) panic: bool,
     /// Whether it only passes on the failure of a child lane.
     pub(crate) of_child: bool,
+    /// Whether child lanes of the attempt that it ended had gone wrong.
+    pub(crate) has_failed_children: bool,
     /// The position of the snapshot that its lane took at that child's failure, if it took one.
     pub(crate) snapshot: Option<u32>,
     pub(crate) skip: Option<Skip>,
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].
     pub(crate) incidental: Vec<String>,
+}
+
+impl Class {
+    /// No other panic is fatal.
+    pub(crate) fn is_drop_panic(&self) -> bool {
+        self.panic && self.fatal
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 
 use super::call::{Call, Todo};
 use super::jobs::{Job, JobKind, JobState};
+use super::retry::Retries;
 use super::{
     Lane, Phase, attempt, background, cleanup, failure, hosts, retry, setup, snapshot, steps, stop,
 };
@@ -15,8 +16,9 @@ pub(super) fn advance(lane: &mut Lane) -> bool {
     if let Some(has_advanced) = snapshot::advance(lane) {
         return has_advanced;
     }
-    let has_witnessed = lane.signals.snapshot_requests() > 0;
-    if failure::resolve(lane) || lane.snapshots.monitor_freeze.take_if(|_| has_witnessed).is_some()
+    let was_snapshot_asked = lane.signals.snapshot_requests() > 0;
+    if failure::resolve(lane)
+        || (was_snapshot_asked && lane.snapshots.monitor_freeze.take().is_some())
     {
         return true;
     }
@@ -56,13 +58,12 @@ fn carry_out(lane: &mut Lane, todo: Todo) {
                 .calls_of(attempt)
                 .for_each(|call| call.stop(StopLevel::Cancel, StopCause::Dropped));
         }
-        Todo::Reply(reply, error) => drop(reply.send(error)),
+        Todo::Reply(reply, error) => drop(reply.send(*error)),
         Todo::ConcludeSteps => conclude_steps(lane),
     }
 }
 
 fn advance_phase(lane: &mut Lane) -> bool {
-    let are_steps_gone = lane.jobs.len() == lane.backgrounds.len();
     if lane.phase == Phase::Steps && !lane.is_halted && !lane.starts_no_more() {
         return match lane.settings().monitor.clone() {
             Some(start) => background::advance_run_monitor(lane, &start),
@@ -72,7 +73,7 @@ fn advance_phase(lane: &mut Lane) -> bool {
         return true;
     }
     match lane.phase {
-        Phase::Steps | Phase::Backoff if are_steps_gone => {
+        Phase::Steps | Phase::Backoff if lane.jobs.len() == lane.backgrounds.len() => {
             lane.phase = Phase::LastProbes;
             ask_to_end(lane, |job| !lane.is_halted && matches!(job.kind, JobKind::Monitor(_)));
         }
@@ -107,7 +108,7 @@ fn end_steps(lane: &mut Lane) {
         lane.later(Todo::DropJob(job));
     }
     (0..lane.steps.records().len() as StepIndex).for_each(|step| steps::cancel(lane, step));
-    lane.retries.give_up_steps();
+    lane.retries.if_any().into_iter().for_each(Retries::give_up_steps);
     lane.later(Todo::ConcludeSteps);
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::poll_immediate;
 
 use super::call::{Call, Todo};
-use super::decide::Recovery;
+use super::decide::Cause;
 use super::jobs::{JobKey, JobKind, JobRef};
 use super::{Lane, cleanup, failure, limits, steps, timeout};
 use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
@@ -44,10 +44,10 @@ pub(super) fn start_next(lane: &mut Lane) -> bool {
     } else if lane.signals.frozen() || lane.journal_wait == JournalWait::Waiting {
         return false;
     }
-    let now = lane.now();
+    let now = lane.just_ended.take().unwrap_or_else(|| lane.now());
     if wait_for_journal(lane, now)
         || (lane.def(step).is_gated() && steps::hold_back(lane))
-        || timeout::check_lane(lane, now)
+        || (lane.has_limit && timeout::check_lane(lane, now))
     {
         return true;
     }
@@ -101,17 +101,19 @@ fn leave_out(lane: &mut Lane, step: StepIndex, now: Nanos) -> bool {
 /// Queues for the step's slot and keys, or starts, skips or fails it.
 pub(super) fn prepared(lane: &mut Lane, attempt: Attempt, preparation: Preparation) {
     let now = lane.now();
-    let (error, is_cleared) = match preparation {
+    let (error, cause) = match preparation {
         Preparation::Keys(keys) => return queue(lane, attempt, keys, now),
-        Preparation::ConditionFalse => (StepError::skip_step("its condition was false"), false),
-        Preparation::ConditionFailed(error) => (error, false),
-        Preparation::KeyPanicked(panic) => (panic, true),
+        Preparation::ConditionFalse => {
+            (StepError::skip_step("its condition was false"), Cause::Condition)
+        }
+        Preparation::ConditionFailed(error) => (error, Cause::Condition),
+        Preparation::KeyPanicked(panic) => (panic, Cause::Attempt),
     };
     if error.class().skip.is_some() {
         return skip(lane, attempt, &error, now);
     }
     let key = begin(lane, attempt, now);
-    failure::of_attempt(lane, key, error, Recovery::Step, is_cleared, now);
+    failure::fail_attempt(lane, key, error, cause, now);
 }
 
 /// Takes the slot, then the keys in sorted order. Every step does so, which rules out a cycle.
@@ -231,7 +233,11 @@ pub(super) fn ended(
             end_job(lane, key, Status::Skipped, now);
             skip(lane, attempt, &error, now);
         }
-        Err(error) => failure::of_attempt(lane, key, error, Recovery::Step, true, now),
+        Err(error) => {
+            let cause =
+                if error.class().is_drop_panic() { Cause::DropPanic } else { Cause::Attempt };
+            failure::fail_attempt(lane, key, error, cause, now)
+        }
     }
 }
 

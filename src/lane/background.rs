@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::call::{Call, FirstPoll, Held, Todo};
-use super::decide::Recovery;
+use super::decide::Cause;
 use super::jobs::{Job, JobKey, JobKind, JobRef};
+use super::lazy::shared_default;
 use super::{Lane, Phase, failure, steps};
 use crate::cx::{Attempt, Scope, ScopeId, Spawn};
 use crate::error::{StepError, StepResult};
@@ -26,6 +27,8 @@ pub(super) struct Backgrounds {
     last_looks: BTreeMap<ScopeId, (JobRef, BTreeSet<ScopeId>)>,
 }
 
+shared_default!(Backgrounds);
+
 impl Backgrounds {
     pub(super) fn len(&self) -> usize {
         self.keys.len()
@@ -45,7 +48,7 @@ impl Backgrounds {
         self.keys.get(&(scope.parent(), scope.id())).copied()
     }
 
-    /// Those that an attempt, hook or cleanup started, oldest first.
+    /// The monitors and tasks that an attempt, hook or cleanup started, oldest first.
     pub(super) fn of(&self, parent: ScopeId) -> Vec<JobRef> {
         let theirs = self.keys.range((parent, 0)..=(parent, ScopeId::MAX));
         theirs.map(|(&(_, id), &key)| JobRef { key, id }).collect()
@@ -86,15 +89,15 @@ pub(super) fn spawn(lane: &mut Lane, spawn: Spawn, first_poll: FirstPoll) {
     lane.call(Call::Start(key, start, first_poll));
 }
 
-/// Drops one whose context has ended. That is a check unmade, unless what started it was being stopped
-/// anyway.
+/// Drops a monitor or task that was spawned too late. That fails the lane, unless the code which spawned
+/// it was already being stopped.
 fn refuse(lane: &mut Lane, spawn: Spawn) {
     let is_starter = |job: JobRef| spawn.from.as_ref().is_some_and(|from| from.id() == job.id);
     let is_stopping = lane.signals.aborted()
         || (lane.is_halted && lane.phase != Phase::Cleanups)
         || lane.jobs.iter().any(|(job, _)| is_starter(job));
     if spawn.is_late && !is_stopping {
-        failure::beyond_retry(lane, &spawn.scope, spawn.too_late());
+        failure::fail_lane_or_hook(lane, &spawn.scope, spawn.too_late(), Cause::Unchecked);
     }
     let held = Held::Unstarted(lane.shared.actor(&spawn.scope), spawn.scope.hook().cloned());
     lane.call(Call::drop(spawn.start, held, None));
@@ -105,8 +108,8 @@ pub(super) fn ask_to_end(lane: &Lane, job: JobRef) {
     lane.jobs.find(job).and_then(|job| job.background()?.control()).inspect(|it| it.ask_to_end());
 }
 
-/// Those that end with the scope `id`. What a step has set watching outlasts its failure if the lane
-/// goes on, since later steps could pass over what it would see.
+/// The monitors and tasks that end with the scope `id`. A step's monitors and programs outlast its
+/// failure if the lane goes on, since later steps could pass over what they would see.
 pub(super) fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) -> Vec<JobRef> {
     let mut theirs = lane.backgrounds.of(id);
     if attempt.is_some_and(|attempt| lane.steps.is_stopping(attempt.step)) {
@@ -119,7 +122,7 @@ pub(super) fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) ->
     theirs
 }
 
-/// Has those that end with a job take their last look, and then has that job cancelled.
+/// Has a job's monitors and tasks take their last look, and then has that job cancelled.
 pub(super) fn cancel_after_last_look(lane: &mut Lane, parent: JobRef) {
     let Some(attempt) = lane.jobs.find(parent).map(Job::attempt) else { return };
     let theirs = ending_with(lane, parent.id, attempt);
@@ -131,7 +134,7 @@ pub(super) fn cancel_after_last_look(lane: &mut Lane, parent: JobRef) {
     }
 }
 
-/// Notes that one can find no more failures, so nothing need wait for it.
+/// Notes that a monitor or task can find no more failures, so nothing need wait for it.
 pub(super) fn stop_awaiting(lane: &mut Lane, scope: &Scope) {
     let all = &mut lane.backgrounds;
     if all.busy.remove(&scope.id()) && !scope.is_shielded() {
@@ -147,7 +150,7 @@ pub(super) fn stop_awaiting(lane: &mut Lane, scope: &Scope) {
     }
 }
 
-/// A live one has ended by itself.
+/// A live monitor or task has ended by itself.
 pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos) {
     let Some(job) = lane.jobs.remove(key) else { return };
     let Some(scope) = job.background() else { return };
@@ -171,10 +174,10 @@ pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos
         }
     }
     gone(lane, scope);
-    result.unwrap_or_else(|error| failed(lane, scope, error, Recovery::Lane));
+    result.unwrap_or_else(|error| failed(lane, scope, error, Cause::Background));
 }
 
-/// One has ended or been dropped.
+/// A monitor or task has ended or been dropped.
 pub(super) fn gone(lane: &mut Lane, scope: &Scope) {
     stop_awaiting(lane, scope);
     lane.backgrounds.keys.remove(&(scope.parent(), scope.id()));
@@ -192,17 +195,17 @@ pub(super) fn breached(lane: &mut Lane, scope: &Scope, error: StepError) {
         let entry = job.entry.take();
         lane.recorder().end_activity(entry, Status::Failed, lane.now());
     }
-    failed(lane, scope, error, Recovery::LaneAfterSteps);
+    failed(lane, scope, error, Cause::SoftMonitor);
 }
 
-fn failed(lane: &mut Lane, scope: &Scope, mut error: StepError, recovery: Recovery) {
+fn failed(lane: &mut Lane, scope: &Scope, mut error: StepError, cause: Cause) {
     scope.declared().inspect(|declared| error.default_line(declared));
     if scope.hook().is_some() {
         error = error.context(format!("its {} failed", lane.shared.actor(scope)));
     }
     match scope.is_shielded() {
-        true => failure::beyond_retry(lane, scope, error),
-        false => failure::of_scope(lane, scope, None, error, recovery),
+        true => failure::fail_lane_or_hook(lane, scope, error, Cause::Cleanup),
+        false => failure::fail_scope(lane, scope, None, error, cause),
     }
 }
 

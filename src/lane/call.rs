@@ -1,14 +1,14 @@
 //! What the files of a lane ask of each other: calls, which the driver makes at once, and things to
 //! do later, which wait until no snapshot is under way.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use smol_str::SmolStr;
 use tokio::sync::oneshot;
 
-use super::decide::Recovery;
+use super::decide::Cause;
 use super::jobs::{JobKey, JobRef};
+use super::queue::Queue;
 use crate::cx::{Attempt, ChildCall, ChildError, LaneHook, ScopeId, Start, TaskControl, Ticket};
 use crate::error::Class;
 use crate::report::{Actor, Failure, Nanos};
@@ -23,7 +23,7 @@ pub(super) enum Call {
     /// Call a cleanup, monitor or task.
     Start(JobKey, Start, FirstPoll),
     /// Call a hook, and poll it once.
-    StartHook(Box<DueHook>, Failure),
+    StartHook(Box<(DueHook, Failure)>),
     /// Poll a job that has its work already.
     Poll(JobKey),
     /// Ask `only_if` and `known_failure` about a failure, and then record it.
@@ -57,7 +57,9 @@ pub(super) enum DueHook {
 pub(super) struct Fault {
     pub(super) failure: Failure,
     pub(super) class: Class,
-    pub(super) recovery: Recovery,
+    pub(super) cause: Cause,
+    /// The attempt whose cleanup, task or value it was, unless it is that attempt's own.
+    pub(super) stems_from: Option<ScopeId>,
     /// The job that failed, which is left as it is until the snapshot is done.
     pub(super) job: Option<JobRef>,
     pub(super) attempt: Option<FailedAttempt>,
@@ -68,10 +70,6 @@ pub(super) struct FailedAttempt {
     pub(super) started: Nanos,
     /// The activity of the attempt or backoff, if it has one.
     pub(super) entry: Option<u32>,
-    /// Whether its step's conditions have held, and so are not asked again at a retry.
-    pub(super) is_cleared: bool,
-    /// Whether the attempt itself went wrong, so that it may be a known failure.
-    pub(super) is_own: bool,
 }
 
 /// Whom to blame if a drop panics.
@@ -117,18 +115,18 @@ pub(super) enum Todo {
     /// The same, for all those of an attempt that has returned.
     StopChildrenOf(ScopeId),
     /// Let `Cx::run` return.
-    Reply(oneshot::Sender<Option<ChildError>>, Option<ChildError>),
+    Reply(oneshot::Sender<Option<ChildError>>, Box<Option<ChildError>>),
 }
 
 #[derive(Default)]
 pub(super) struct TodoList {
-    due: VecDeque<Todo>,
+    due: Queue<Todo>,
     after_thaw: Vec<Todo>,
 }
 
 impl TodoList {
     pub(super) fn push(&mut self, todo: Todo) {
-        self.due.push_back(todo);
+        self.due.push(todo);
     }
 
     /// Sets something aside until the run's freeze is over.
@@ -136,13 +134,15 @@ impl TodoList {
         self.after_thaw.push(todo);
     }
 
+    #[inline]
     pub(super) fn thaw(&mut self) {
         if !self.after_thaw.is_empty() {
-            self.due.extend(self.after_thaw.drain(..));
+            self.due.extend(std::mem::take(&mut self.after_thaw));
         }
     }
 
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<Todo> {
-        self.due.pop_front()
+        self.due.pop()
     }
 }

@@ -7,17 +7,25 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::call::{Call, Held, Todo};
-use super::decide::Recovery;
+use super::decide::Cause;
 use super::jobs::{Job, JobKey, JobKind, JobRef};
-use super::{Lane, attempt, failure, limits, retry};
+use super::lazy::shared_default;
+use super::{Lane, attempt, cleanup, failure, limits, retry};
 use crate::cx::{Attempt, ChildCall, ChildError, ChildRequest, HostState, Output, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::report::{Nanos, Status, StopCause};
 use crate::runtime::StopLevel;
+use crate::shape::StepIndex;
 
-/// By attempt, from its first call of `Cx::run` until its job is gone.
 #[derive(Default)]
-pub(super) struct ChildRuns(BTreeMap<ScopeId, AttemptsChildren>);
+pub(super) struct ChildRuns {
+    /// From an attempt's first call of `Cx::run` until its job is gone.
+    by_attempt: BTreeMap<ScopeId, AttemptsChildren>,
+    /// For each step, the latest attempts of the lane and of the step in which a child missed a step.
+    missed_steps: BTreeMap<StepIndex, (u32, u32)>,
+}
+
+shared_default!(ChildRuns);
 
 struct AttemptsChildren {
     attempt: JobRef,
@@ -40,21 +48,29 @@ struct ChildRun {
 
 impl ChildRuns {
     pub(super) fn has(&self, attempt: ScopeId) -> bool {
-        self.0.contains_key(&attempt)
+        self.by_attempt.contains_key(&attempt)
+    }
+
+    /// Whether some step of a child lane did not pass, in these attempts of the lane and of `step`.
+    pub(super) fn has_missed_step(&self, step: StepIndex, attempts: (u32, u32)) -> bool {
+        self.missed_steps.get(&step) == Some(&attempts)
     }
 
     /// The calls that are under way.
     pub(super) fn calls(&self) -> impl Iterator<Item = &ChildCall> {
-        self.0.keys().flat_map(|&attempt| self.calls_of(attempt))
+        self.by_attempt.keys().flat_map(|&attempt| self.calls_of(attempt))
     }
 
     pub(super) fn calls_of(&self, attempt: ScopeId) -> impl Iterator<Item = &ChildCall> {
-        self.0.get(&attempt).into_iter().flat_map(|it| it.running.values().map(|run| &*run.call))
+        self.by_attempt
+            .get(&attempt)
+            .into_iter()
+            .flat_map(|it| it.running.values().map(|run| &*run.call))
     }
 
     /// Says whether the attempt's drop must wait, since its children may need what it holds.
     pub(super) fn put_off_drop(&mut self, attempt: ScopeId) -> bool {
-        self.0.get_mut(&attempt).is_some_and(|children| {
+        self.by_attempt.get_mut(&attempt).is_some_and(|children| {
             children.is_drop_due = true;
             !children.running.is_empty()
         })
@@ -62,22 +78,26 @@ impl ChildRuns {
 
     /// Forgets an attempt that has none running, and gives the output that it had returned.
     pub(super) fn forget(&mut self, attempt: ScopeId) -> Option<Output> {
-        self.0.get(&attempt).filter(|children| children.running.is_empty())?;
-        self.0.remove(&attempt)?.result?.ok()
+        self.by_attempt.get(&attempt).filter(|children| children.running.is_empty())?;
+        self.by_attempt.remove(&attempt)?.result?.ok()
     }
 
-    /// Admits no more of a failed attempt's child lanes, and has `error` say what they did. Says
-    /// whether they had gone wrong.
-    pub(super) fn heed(&self, attempt: ScopeId, error: &mut StepError) -> bool {
-        let Some(children) = self.0.get(&attempt) else { return false };
+    /// Admits no more of a failed attempt's child lanes.
+    pub(super) fn drain(&self, attempt: ScopeId) {
         self.calls_of(attempt).for_each(|call| call.stop(StopLevel::Drain, StopCause::Cancelled));
+    }
+
+    /// Adds to an attempt's error what its child lanes did. A failed cleanup of theirs makes it fatal.
+    pub(super) fn annotate(&self, attempt: ScopeId, error: &mut StepError) {
+        let Some(children) = self.by_attempt.get(&attempt) else { return };
         let of_child =
             error.downcast_ref::<ChildError>().is_some_and(|error| error.first.is_some());
         let class = error.class_mut();
         class.of_child = of_child;
         class.snapshot = children.hosts().find_map(HostState::entry).filter(|_| of_child);
         class.fatal |= children.has_failed_cleanup();
-        children.hosts().any(HostState::has_failed_guest) || children.error().is_some()
+        class.has_failed_children =
+            children.hosts().any(HostState::has_failed_guest) || children.error().is_some();
     }
 }
 
@@ -100,15 +120,15 @@ impl AttemptsChildren {
 /// Starts the supervisor of the child lanes, unless their attempt is over.
 pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
     let attempt = request.attempt;
-    let known = lane.children.0.get(&attempt.id).map(|children| children.attempt);
+    let known = lane.children.by_attempt.get(&attempt.id).map(|children| children.attempt);
     let caller = known.or_else(|| lane.jobs.select(|job| job.id == attempt.id).pop());
     let Some(caller) = caller.filter(|&job| lane.jobs.find(job).is_some_and(Job::is_live)) else {
         let by = lane.shared.step_actor(attempt.step, attempt.number);
         return lane.call(Call::drop(request, Held::Unstarted(by, None), None));
     };
     let ChildRequest { call, start, reply, .. } = request;
-    let (may_retry, is_limited) =
-        (retry::has_attempts_left(lane, attempt), limits::is_set(lane, attempt.step));
+    let may_retry = retry::situation(lane, Some(attempt), lane.now()).has_attempts_left();
+    let is_limited = limits::is_set(lane, attempt.step);
     let host =
         HostState::new(Some(attempt), !lane.settings().hooks.is_empty(), may_retry, is_limited);
     let (id, now) = (lane.shared.new_id(), lane.now());
@@ -116,7 +136,7 @@ pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
     job.work = Some(start(host.clone()));
     lane.jobs.make_due(key);
     lane.shared.with(|state| state.keys.begin_hosting(Some(attempt.id)));
-    let children = lane.children.0.entry(attempt.id).or_insert_with(|| AttemptsChildren {
+    let children = lane.children.by_attempt.entry(attempt.id).or_insert_with(|| AttemptsChildren {
         attempt: caller,
         running: BTreeMap::new(),
         failed: Vec::new(),
@@ -136,7 +156,8 @@ pub(super) fn attempt_returned(
     now: Nanos,
 ) {
     let is_error = result.as_ref().is_err_and(|error| error.class().skip.is_none());
-    let Some(children) = lane.children.0.get_mut(&attempt.id).filter(|_| !is_error) else {
+    let children = lane.children.if_any().and_then(|all| all.by_attempt.get_mut(&attempt.id));
+    let Some(children) = children.filter(|_| !is_error) else {
         return attempt::ended(lane, key, attempt, result, now);
     };
     if !children.running.is_empty() {
@@ -174,12 +195,16 @@ pub(super) fn ended(
     };
     let returned = lane.shared.if_any(|state| state.keys.end_hosting(Some(attempt.id)));
     returned.into_iter().for_each(|ticket| lane.later(Todo::Unlock(ticket)));
-    let Some(children) = lane.children.0.get_mut(&attempt.id) else { return };
+    let ChildRuns { by_attempt, missed_steps } = &mut *lane.children;
+    let Some(children) = by_attempt.get_mut(&attempt.id) else { return };
     let Some(ChildRun { call, reply, host }) = children.running.remove(&supervisor.id) else {
         return;
     };
     children.has_tested = children.has_tested.max(call.has_tested().get().copied());
     children.failed.extend(error.clone().map(|error| (error, host.clone())));
+    if host.has_missed_step() {
+        missed_steps.insert(attempt.step, (lane.shared.lane_attempt(), attempt.number));
+    }
     // It stops nothing unless the supervisor broke down.
     call.stop(StopLevel::Cancel, StopCause::Dropped);
 
@@ -192,10 +217,14 @@ pub(super) fn ended(
     } else if let Some(result) = children.result.take_if(|_| is_last) {
         attempt_returned(lane, job.key, attempt, result, now);
     }
-    if is_drop_due {
+    if lane.jobs.find(job).is_none() {
+        // An abort has dropped the attempt ahead of its children.
+        let output = lane.children.forget(attempt.id);
+        output.into_iter().for_each(|output| cleanup::keep_unused(lane, attempt.id, output));
+    } else if is_drop_due {
         lane.later(Todo::DropJob(job));
     }
-    lane.later(Todo::Reply(reply, error));
+    lane.later(Todo::Reply(reply, Box::new(error)));
 }
 
 /// Cancels the children of an attempt that is being stopped. If it is not for a fault, they count as
@@ -215,34 +244,33 @@ pub(super) fn cancel(lane: &Lane, attempt: Attempt) {
 /// A live attempt has been cancelled, so it will never return the failure of a child that has already
 /// ended.
 pub(super) fn attempt_cancelled(lane: &mut Lane, job: JobRef, attempt: Attempt) {
-    let Some(children) = lane.children.0.get(&attempt.id) else { return };
+    let Some(children) = lane.children.by_attempt.get(&attempt.id) else { return };
     if let Some(error) = children.error().filter(|error| error.first.is_some()).cloned() {
         failed_late(lane, job, attempt, error.into_step_error(), children.has_failed_cleanup());
     }
 }
 
 /// A child has failed, and its attempt had failed or been cancelled before it could hear of that.
-/// `is_fatal` says that a cleanup failed.
+
 fn failed_late(
     lane: &mut Lane,
     job: JobRef,
     attempt: Attempt,
     mut error: StepError,
-    is_fatal: bool,
+    has_failed_cleanup: bool,
 ) {
     let is_step_due = lane.retries.step_of(attempt.id).is_some();
-    let recovery = match lane.steps.record(attempt.step).status {
+    let cause = match lane.steps.record(attempt.step).status {
         Status::Unknown if !is_step_due && lane.jobs.find(job).is_some() => {
-            return failure::of_attempt(lane, job.key, error, Recovery::Lane, true, lane.now());
+            return failure::fail_attempt(lane, job.key, error, Cause::LateChild, lane.now());
         }
-        _ if is_fatal && (is_step_due || lane.retries.is_lane_due()) => Recovery::None,
+        _ if has_failed_cleanup && (is_step_due || lane.retries.is_lane_due()) => Cause::Cleanup,
         // The attempt has a failure of its own, which stands for this one.
         Status::Failed | Status::Unknown => return,
-        _ => Recovery::Lane,
+        _ => Cause::LateChild,
     };
-    lane.children.heed(attempt.id, &mut error);
-    if recovery == Recovery::None {
-        retry::abandon_step(lane, attempt.id);
-    }
-    failure::of_actor(lane, lane.shared.step_actor(attempt.step, attempt.number), error, recovery);
+    lane.children.drain(attempt.id);
+    lane.children.annotate(attempt.id, &mut error);
+    let by = lane.shared.step_actor(attempt.step, attempt.number);
+    failure::fail_actor(lane, by, Some(attempt.id), error, cause);
 }

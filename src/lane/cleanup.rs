@@ -3,13 +3,15 @@
 //! Cleanups and kept values are one stack, which goes newest first. Then the outputs are checked and
 //! dropped, and then the hooks.
 
+use std::sync::Arc;
+
 use super::call::{Call, FirstPoll, Held, Todo};
-use super::decide::Recovery;
+use super::decide::Cause;
 use super::jobs::{JobKey, JobKind, JobRef};
 use super::{Lane, failure, hosts, limits, retry, steps};
-use crate::cx::{Attempt, Cleanup, Deferred, Output, Scope, ScopeId};
+use crate::cx::{Attempt, Cleanup, Deferred, LaneShared, Output, Recorder, Scope, ScopeId};
 use crate::error::{StepError, StepResult};
-use crate::report::{CleanupReport, CleanupStatus, Nanos};
+use crate::report::{CleanupReport, CleanupStatus, Detail, LaneEnding, Nanos};
 use crate::shape::StepIndex;
 use crate::unchecked::Unchecked;
 
@@ -30,9 +32,9 @@ pub(super) fn advance(lane: &mut Lane) -> Option<bool> {
     } else if lane.shared.is_withholding() {
         return withhold(lane).then_some(true);
     }
-    // A lane whose contexts have left nothing has no state to look through.
-    let owner = lane.shared.if_any(|state| Some(state.cleanups.newest_owner()))?;
-    lane.snapshots.next_cleanup_is_of(owner);
+    if let Some(snapshots) = lane.snapshots.if_any() {
+        snapshots.note_next_cleanup(lane.shared.if_any(|state| state.cleanups.newest_owner()));
+    }
     (pop(lane, None) || check_outputs(lane) || drop_outputs(lane) || drop_hooks(lane, None))
         .then_some(true)
 }
@@ -69,8 +71,7 @@ pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult) {
         Err(error) => {
             let (job, _) = failure::set_aside(lane, key);
             record_end(lane, entry, CleanupStatus::Failed);
-            retry::abandon_step(lane, scope.owner());
-            failure::of_scope(lane, &scope, job, error, Recovery::None);
+            failure::fail_scope(lane, &scope, job, error, Cause::Cleanup);
         }
     }
 }
@@ -85,6 +86,18 @@ pub(super) fn record_end(lane: &mut Lane, entry: Option<u32>, status: CleanupSta
     lane.recorder().update(entry, |report: &mut CleanupReport| {
         (report.status, report.end) = (status, report.start.map(|_| now));
     });
+}
+
+/// Ends a lane that has cleaned up, and gives its records. Any programs that are left are killed. If its
+/// cleanups were withheld, they are left running instead, and its target is leaked.
+pub(super) fn close(lane: &Arc<LaneShared>) -> Option<Box<Detail>> {
+    #[cfg(all(unix, feature = "process"))]
+    crate::cx::end_process_groups(lane, lane.is_withholding());
+    let detail = Recorder::new(lane).close();
+    if lane.is_withholding() {
+        std::mem::forget(lane.clone());
+    }
+    detail
 }
 
 /// Keeps an output that no step will read until its attempt is cleaned up, since dropping it could
@@ -150,38 +163,56 @@ fn withhold(lane: &mut Lane) -> bool {
         }
         std::mem::forget(deferred);
     }
-    lane.shared.if_any(|state| std::mem::forget((state.outputs.take(), state.hooks.take(None))));
+    std::mem::forget((
+        lane.shared.take_outputs(),
+        lane.shared.if_any(|state| state.hooks.take(None)),
+    ));
     false
 }
 
 /// Fails the lane for each output that holds a verdict and was not read. Says whether it did.
 fn check_outputs(lane: &mut Lane) -> bool {
-    if lane.is_halted || lane.shared.lacks_reader() {
+    let unread = lane.shared.if_any(|state| state.outputs.take_unread());
+    if unread.is_empty() || is_cut_short(lane) {
         return false;
     }
-    for (step, output) in lane.shared.if_any(|state| state.outputs.take_unread()) {
-        let held = Unchecked::other_than_bool(lane.def(step).output_type);
-        let held = held.or(output.is_false().then_some(Unchecked::Bool));
+    let mut has_failed = false;
+    for (step, output) in unread {
+        let held = Unchecked::other_than_bool(lane.def(step).output_type)
+            .or(output.is_false().then_some(Unchecked::Bool));
         if let Some(held) = held.filter(|_| have_later_steps_run(lane, step)) {
             let error =
                 StepError::at(lane.def(step).declared, format!("it returns {}", held.problem()));
             let by = lane.shared.step_actor(step, lane.steps.record(step).attempts);
-            failure::of_actor(lane, by, error, Recovery::None);
+            failure::fail_actor(lane, by, None, error, Cause::Unchecked);
+            has_failed = true;
         }
     }
-    lane.is_halted
+    has_failed
+}
+
+/// Whether something that could have read an output was stopped, or never started. A cancellation that
+/// stopped nothing excuses nothing.
+fn is_cut_short(lane: &Lane) -> bool {
+    let has_failed =
+        lane.failures.has_final || lane.failures.has_rehearsed || lane.retries.is_lane_due();
+    (lane.is_halted && (has_failed || lane.ending != LaneEnding::Finished))
+        || lane.setup.as_ref().is_some_and(|setup| setup.has_missed_step())
 }
 
 /// Whether every step that could read this one's output has had its chance.
 fn have_later_steps_run(lane: &Lane, step: StepIndex) -> bool {
     let graph = &lane.shared.id().outline.graph;
-    (step + 1..graph.len())
-        .all(|later| lane.steps.record(later).has_passed() || !graph.is_ancestor(step, later))
+    let has_run = |later| {
+        let record = lane.steps.record(later);
+        record.has_passed()
+            && !lane.children.has_missed_step(later, (lane.shared.lane_attempt(), record.attempts))
+    };
+    (step + 1..graph.len()).all(|later| has_run(later) || !graph.is_ancestor(step, later))
 }
 
 fn drop_outputs(lane: &mut Lane) -> bool {
-    let mut outputs = lane.shared.if_any(|state| state.outputs.take());
-    outputs.retain(|(_, output)| !output.is_unit());
+    let outputs = lane.shared.take_outputs();
     let any = !outputs.is_empty();
     for (step, output) in outputs {
         lane.call(Call::drop(output, Held::Output(step), None));

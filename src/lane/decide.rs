@@ -5,21 +5,72 @@
 
 use std::time::Duration;
 
-use super::limits::Limit;
+use super::limits::{Limit, LimitKind};
 use crate::error::{Class, StepResult};
 use crate::hash;
 use crate::plan::Retry;
 use crate::report::Failure;
 
+/// What went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Cause {
+    /// A step's error or panic.
+    Attempt,
+    /// That of a step's condition.
+    Condition,
+    Limit(LimitKind),
+    /// A child lane failed, after its attempt had been cancelled or had failed.
+    LateChild,
+    /// The error or panic of a step's monitor or task.
+    Background,
+    /// The breach of a monitor that has `keep_going`.
+    SoftMonitor,
+    /// A cleanup failed, or a monitor, task or child lane's cleanup did.
+    Cleanup,
+    DropPanic,
+    /// A check would have been left unmade.
+    Unchecked,
+    /// A key or slot can never be had.
+    Refusal,
+    /// A setup could not list the run's lanes.
+    Listing,
+    /// tokio or a subscriber panicked within the lane.
+    Breakdown,
+}
+
 /// Which retries may follow a failure, if the plan asks for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Recovery {
+enum Recovery {
     /// The step's, or else the lane's.
     Step,
     Lane,
     /// The lane's, after its steps have gone on to their end.
     LaneAfterSteps,
     None,
+}
+
+impl Cause {
+    fn recovery(self) -> Recovery {
+        match self {
+            Self::Attempt | Self::Condition => Recovery::Step,
+            Self::Limit(LimitKind::Attempt | LimitKind::Default) => Recovery::Step,
+            Self::Limit(LimitKind::Retries) | Self::LateChild | Self::Background => Recovery::Lane,
+            Self::SoftMonitor => Recovery::LaneAfterSteps,
+            Self::Limit(_)
+            | Self::Cleanup
+            | Self::DropPanic
+            | Self::Unchecked
+            | Self::Refusal
+            | Self::Listing
+            | Self::Breakdown => Recovery::None,
+        }
+    }
+
+    /// Whether the failure is [final](Intent::FINAL) whatever the plan says. It then also withdraws any
+    /// retry of the attempt that it stems from.
+    pub(super) fn rules_out_retries(self) -> bool {
+        self.recovery() == Recovery::None
+    }
 }
 
 /// A retry that the plan asks for, and how much of it is used.
@@ -40,8 +91,22 @@ pub(super) struct Situation<'a> {
     pub(super) keeps_going: bool,
     pub(super) is_halted: bool,
     pub(super) is_cancelled: bool,
+    pub(super) has_final_failure: bool,
+    /// Whether it is a setup that has begun to list or run the lanes, which happens only once.
+    pub(super) is_past_steps: bool,
     /// The run's, for jitter.
     pub(super) seed: u64,
+}
+
+impl<'a> Situation<'a> {
+    fn lane_retry(&self) -> Option<RetryBudget<'a>> {
+        self.lane.filter(|_| !self.has_final_failure && !self.is_past_steps)
+    }
+
+    /// Whether a retry could follow a failure that has yet to come.
+    pub(super) fn has_attempts_left(&self) -> bool {
+        self.step.into_iter().chain(self.lane_retry()).any(|it| it.attempt < it.retry.attempts)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -60,11 +125,11 @@ pub(super) enum Sequel {
     RetryLane(Duration),
     /// It matches the step's known failure at this position.
     Known(usize),
+    /// This withdraws any retry that the lane was due.
     Final,
 }
 
 impl Intent {
-    /// What [`intend`] gives for [`Recovery::None`].
     pub(super) const FINAL: Self =
         Self { sequel: Sequel::Final, halts: true, refusals: Vec::new() };
 }
@@ -74,11 +139,12 @@ impl Intent {
 pub(super) fn intend(
     failure: &Failure,
     class: &Class,
-    recovery: Recovery,
+    cause: Cause,
     situation: Situation<'_>,
     mut accepts: impl FnMut(&Retry) -> StepResult<bool>,
     known: impl FnOnce() -> StepResult<Option<usize>>,
 ) -> Intent {
+    let recovery = cause.recovery();
     if recovery == Recovery::None {
         return Intent::FINAL;
     }
@@ -105,14 +171,16 @@ pub(super) fn intend(
         {
             return Ok(Sequel::RetryStep(delay));
         }
-        let known = is_of_step.then(known).transpose();
+        // Only what went wrong in the attempt itself can be a known failure.
+        let is_own = is_of_step && cause != Cause::Condition && !class.has_failed_children;
+        let known = is_own.then(known).transpose();
         if let Some(at) = known
             .map_err(|panic| format!("the matcher of its known failure panicked: {panic:?}"))?
             .flatten()
         {
             return Ok(Sequel::Known(at));
         }
-        Ok(delay_of(situation.lane)?.map_or(Sequel::Final, Sequel::RetryLane))
+        Ok(delay_of(situation.lane_retry())?.map_or(Sequel::Final, Sequel::RetryLane))
     };
     let sequel = choose().unwrap_or_else(|panic| {
         refusals.push(panic);
@@ -154,7 +222,6 @@ fn jitter_hash(failure: &Failure, attempt: u32, seed: u64) -> u64 {
 mod tests {
     use super::*;
     use crate::error::StepError;
-    use crate::lane::limits::LimitKind;
     use crate::report::Nanos;
 
     const SECOND: Duration = Duration::from_secs(1);
@@ -162,7 +229,7 @@ mod tests {
 
     /// Asks with a step that may be tried twice, and a lane that may too.
     fn intended(
-        recovery: Recovery,
+        cause: Cause,
         class: Class,
         change: impl FnOnce(&mut Situation<'_>),
         accepts: impl FnMut(&Retry) -> StepResult<bool>,
@@ -172,46 +239,53 @@ mod tests {
         let mut situation =
             Situation { step: budget(&step), lane: budget(&lane), ..Situation::default() };
         change(&mut situation);
-        intend(&Failure::sample(), &class, recovery, situation, accepts, || Ok(None))
+        intend(&Failure::sample(), &class, cause, situation, accepts, || Ok(None))
     }
 
-    fn plainly(recovery: Recovery, change: impl FnOnce(&mut Situation<'_>)) -> (Sequel, bool) {
-        let intent = intended(recovery, Class::default(), change, |_| Ok(true));
+    fn plainly(cause: Cause, change: impl FnOnce(&mut Situation<'_>)) -> (Sequel, bool) {
+        let intent = intended(cause, Class::default(), change, |_| Ok(true));
         (intent.sequel, intent.halts)
     }
 
     #[test]
     fn the_step_is_retried_before_the_lane_is() {
-        assert_eq!(plainly(Recovery::Step, |_| {}), (Sequel::RetryStep(SECOND), false));
+        assert_eq!(plainly(Cause::Attempt, |_| {}), (Sequel::RetryStep(SECOND), false));
         let spent = |it: &mut Situation<'_>| it.step.as_mut().unwrap().attempt = 2;
-        assert_eq!(plainly(Recovery::Step, spent), (Sequel::RetryLane(MINUTE), true));
-        assert_eq!(plainly(Recovery::Step, |it| it.is_halted = true).0, Sequel::RetryLane(MINUTE));
-        assert_eq!(plainly(Recovery::Lane, |_| {}), (Sequel::RetryLane(MINUTE), true));
+        assert_eq!(plainly(Cause::Attempt, spent), (Sequel::RetryLane(MINUTE), true));
+        assert_eq!(plainly(Cause::Attempt, |it| it.is_halted = true).0, Sequel::RetryLane(MINUTE));
+        assert_eq!(plainly(Cause::Background, |_| {}), (Sequel::RetryLane(MINUTE), true));
+    }
+
+    #[test]
+    fn a_lane_is_not_retried_after_a_final_failure_nor_a_setup_after_its_steps() {
+        assert_eq!(plainly(Cause::Background, |it| it.has_final_failure = true).0, Sequel::Final);
+        assert_eq!(plainly(Cause::Background, |it| it.is_past_steps = true).0, Sequel::Final);
     }
 
     #[test]
     fn a_failure_that_keeps_going_halts_nothing() {
-        assert_eq!(plainly(Recovery::LaneAfterSteps, |_| {}), (Sequel::RetryLane(MINUTE), false));
-        assert_eq!(plainly(Recovery::LaneAfterSteps, |it| it.lane = None), (Sequel::Final, false));
+        assert_eq!(plainly(Cause::SoftMonitor, |_| {}), (Sequel::RetryLane(MINUTE), false));
+        assert_eq!(plainly(Cause::SoftMonitor, |it| it.lane = None), (Sequel::Final, false));
         let soft = |it: &mut Situation<'_>| (it.keeps_going, it.step, it.lane) = (true, None, None);
-        assert_eq!(plainly(Recovery::Step, soft), (Sequel::Final, false));
-        assert_eq!(plainly(Recovery::None, soft), (Sequel::Final, true));
+        assert_eq!(plainly(Cause::Attempt, soft), (Sequel::Final, false));
+        assert_eq!(plainly(Cause::Cleanup, soft), (Sequel::Final, true));
     }
 
     #[test]
     fn a_failure_is_known_after_the_steps_retries_and_before_the_lanes() {
         let retry = Retry::attempts(2).fixed(SECOND);
-        let sequel = |recovery, attempt| {
+        let sequel = |cause, attempt| {
             let budget = |attempt| Some(RetryBudget { retry: &retry, attempt, limit: None });
             let situation =
                 Situation { step: budget(attempt), lane: budget(1), ..Situation::default() };
             let (failure, class) = (Failure::sample(), Class::default());
-            intend(&failure, &class, recovery, situation, |_| Ok(true), || Ok(Some(3))).sequel
+            intend(&failure, &class, cause, situation, |_| Ok(true), || Ok(Some(3))).sequel
         };
-        assert_eq!(sequel(Recovery::Step, 1), Sequel::RetryStep(SECOND));
-        assert_eq!(sequel(Recovery::Step, 2), Sequel::Known(3));
-        assert_eq!(sequel(Recovery::Lane, 2), Sequel::RetryLane(SECOND));
-        assert_eq!(sequel(Recovery::None, 2), Sequel::Final);
+        assert_eq!(sequel(Cause::Attempt, 1), Sequel::RetryStep(SECOND));
+        assert_eq!(sequel(Cause::Attempt, 2), Sequel::Known(3));
+        assert_eq!(sequel(Cause::Background, 2), Sequel::RetryLane(SECOND));
+        assert_eq!(sequel(Cause::Condition, 2), Sequel::RetryLane(SECOND));
+        assert_eq!(sequel(Cause::DropPanic, 1), Sequel::Final);
     }
 
     #[test]
@@ -219,9 +293,9 @@ mod tests {
         let unasked = |_: &Retry| panic!("only_if is not asked");
         let fatal = Class { fatal: true, ..Class::default() };
         for intent in [
-            intended(Recovery::Step, fatal, |_| {}, unasked),
-            intended(Recovery::Step, Class::default(), |it| it.is_cancelled = true, unasked),
-            intended(Recovery::None, Class::default(), |_| {}, unasked),
+            intended(Cause::Attempt, fatal, |_| {}, unasked),
+            intended(Cause::Attempt, Class::default(), |it| it.is_cancelled = true, unasked),
+            intended(Cause::Cleanup, Class::default(), |_| {}, unasked),
         ] {
             assert_eq!(intent, Intent::FINAL);
         }
@@ -233,7 +307,7 @@ mod tests {
         let asks_for_long = Class { delay: Some(MINUTE), ..Class::default() };
         let change =
             |it: &mut Situation<'_>| (it.step.as_mut().unwrap().limit, it.lane) = (limit, None);
-        let intent = intended(Recovery::Step, asks_for_long, change, |_| Ok(true));
+        let intent = intended(Cause::Attempt, asks_for_long, change, |_| Ok(true));
         assert_eq!(intent.sequel, Sequel::Final);
         assert!(intent.refusals[0].contains("before the step's retry limit"), "{intent:?}");
     }
@@ -248,11 +322,11 @@ mod tests {
     #[test]
     fn only_if_declines_in_silence_unless_it_panics() {
         assert_eq!(
-            intended(Recovery::Step, Class::default(), |_| {}, |_| Ok(false)),
+            intended(Cause::Attempt, Class::default(), |_| {}, |_| Ok(false)),
             Intent::FINAL
         );
         let panics = |_: &Retry| Err(StepError::new("oops", Class::default()));
-        let intent = intended(Recovery::Lane, Class::default(), |_| {}, panics);
+        let intent = intended(Cause::Background, Class::default(), |_| {}, panics);
         assert_eq!(intent.refusals, ["only_if panicked: oops"]);
     }
 }

@@ -1,8 +1,9 @@
-//! The lane's one loop, and the only code that calls, polls or drops the user's.
+//! The lane's one loop, which calls, polls and drops the user's code.
 //!
 //! It does each of those under a guard, and hands what comes of it to the file that it concerns.
 
 use std::future::poll_fn;
+
 use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
@@ -16,9 +17,9 @@ use tracing::{Instrument, Span, error_span};
 use super::advance::advance;
 use super::attempt::{self, Preparation};
 use super::call::{Call, DueHook, Fault, FirstPoll};
-use super::decide::{Recovery, intend};
+use super::decide::{Cause, intend};
 use super::jobs::{Job, JobKey, JobKind};
-use super::{Lane, Phase, failure, react, snapshot, stop, timeout};
+use super::{Lane, Phase, failure, react, retry, snapshot, stop, timeout};
 use crate::cx::{Attempt, Output, RawCx, Scope, Work};
 use crate::error::{StepError, StepResult};
 use crate::guard;
@@ -33,8 +34,8 @@ const TURNS: u32 = 128;
 
 pub(super) struct Driver {
     pub(super) lane: Lane,
-    /// Set for the lane's next deadline, or earlier.
-    timer: Option<(Nanos, Pin<Box<Sleep>>)>,
+    /// Set for the lane's next deadline, or earlier. With no `Sleep`, it is the one that its row shares.
+    timer: Option<(Nanos, Option<Pin<Box<Sleep>>>)>,
     /// `None` if no subscriber wants it.
     span: Option<Box<Span>>,
     name: NamedLane,
@@ -55,13 +56,18 @@ impl Driver {
     pub(super) fn poll(&mut self, task: &mut Context<'_>) -> StepResult<Poll<()>> {
         let thread = ThreadSlot::enter_lane(self.name.key());
         let polled = guard::catch(|| self.take_turns(task));
+        self.lane.just_ended = None;
         warn_of_blocking(&self.lane, thread);
         thread.leave_lane();
         polled
     }
 
     fn take_turns(&mut self, task: &mut Context<'_>) -> Poll<()> {
-        if self.timer.take_if(|(_, sleep)| sleep.is_elapsed()).is_some() {
+        let has_fired = |(_, own): &mut (_, Option<Pin<Box<Sleep>>>)| match own {
+            Some(sleep) => sleep.is_elapsed(),
+            None => self.lane.shared.row().has_shared_timer_fired(),
+        };
+        if self.timer.take_if(has_fired).is_some() {
             let now = self.lane.now();
             while let Some(whose) = self.lane.jobs.pop_expired(now) {
                 timeout::expired(&mut self.lane, whose, now);
@@ -80,7 +86,9 @@ impl Driver {
                 stop::signals_changed(&mut self.lane, signals);
                 self.make_calls();
             }
-            self.read_mail(FirstPoll::Now);
+            if self.lane.shared.has_mail() {
+                self.read_mail(FirstPoll::Now);
+            }
             if self.lane.jobs.has_due() {
                 if !coop::has_budget_remaining() {
                     break;
@@ -111,14 +119,18 @@ impl Driver {
     /// The timer only ever moves earlier. When it fires too soon, the lane finds nothing due and sets it
     /// again, so a chain of quick steps sets it once.
     fn set_timer(&mut self, task: &mut Context<'_>) {
-        let next = self.lane.jobs.next_deadline();
-        if self.timer.as_ref().is_some_and(|(set_for, _)| *set_for <= next) {
+        let (next, clock) = (self.lane.jobs.next_deadline(), self.lane.run().clock());
+        if next >= self.timer.as_ref().map_or(Nanos::NEVER, |(set_for, _)| *set_for) {
             return;
         }
-        let Some(instant) = self.lane.run().clock().instant(next) else { return };
-        let (_, sleep) = self.timer.insert((next, Box::pin(sleep_until(instant))));
-        if pin!(unconstrained(sleep)).poll(task).is_ready() {
-            task.waker().wake_by_ref();
+        if let Some(at) = self.lane.shared.row().share_timer(clock, next) {
+            self.timer = Some((at, None));
+        } else if let Some(instant) = clock.instant(next) {
+            let mut sleep = Box::pin(sleep_until(instant));
+            if pin!(unconstrained(&mut sleep)).poll(task).is_ready() {
+                task.waker().wake_by_ref();
+            }
+            self.timer = Some((next, Some(sleep)));
         }
     }
 
@@ -128,12 +140,8 @@ impl Driver {
         let _ = guard::catch(|| {
             self.make_calls();
             if let Some(panic) = panic {
-                let by = self.lane.shared.new_actor(
-                    Origin::Run,
-                    self.lane.run().name().clone().into(),
-                    1,
-                );
-                failure::of_actor(&mut self.lane, by, panic, Recovery::None);
+                let by = self.lane.run_actor();
+                failure::fail_actor(&mut self.lane, by, None, panic, Cause::Breakdown);
             }
             stop::abort(&mut self.lane, false);
             loop {
@@ -158,7 +166,8 @@ impl Driver {
 
     /// Makes the calls that have been asked for, and those that follow from them.
     fn make_calls(&mut self) {
-        while let Some(call) = self.lane.calls.pop_front() {
+        while let Some(call) = self.lane.calls.pop() {
+            self.lane.just_ended = None;
             match call {
                 Call::Prepare(attempt) => {
                     let preparation = self.prepare(attempt);
@@ -180,7 +189,7 @@ impl Driver {
                     };
                     self.give_work(key, self.start(scope, start), first_poll);
                 }
-                Call::StartHook(hook, failure) => self.start_hook(*hook, failure),
+                Call::StartHook(hook) => self.start_hook(hook.0, hook.1),
                 Call::Poll(key) => self.poll_job(key),
                 Call::Record(fault) => record(&mut self.lane, *fault),
                 Call::DropJob(key) => {
@@ -193,8 +202,9 @@ impl Driver {
                     react::to_drop(&mut self.lane, job, dropped);
                 }
                 Call::DropValue(value, dropped) => {
-                    guard::discard(value)
-                        .unwrap_or_else(|panic| failure::of_drop(&mut self.lane, *dropped, panic));
+                    guard::discard(value).unwrap_or_else(|panic| {
+                        failure::fail_drop(&mut self.lane, *dropped, panic)
+                    });
                 }
             }
         }
@@ -207,7 +217,8 @@ impl Driver {
             return Preparation::Keys(Vec::new());
         };
         let cx = || RawCx::new(lane.shared.clone(), scope.clone());
-        for condition in policy.conditions.iter().filter(|_| !lane.retries.is_cleared(attempt.step))
+        for condition in
+            policy.conditions.iter().filter(|_| !lane.retries.has_met_conditions(attempt.step))
         {
             let ask =
                 || self.span_of(&scope).unwrap_or_else(Span::none).in_scope(|| condition(cx()));
@@ -279,17 +290,19 @@ impl Driver {
 
     /// Polls a job. If its work ends, this drops the work and reacts.
     fn poll_job(&mut self, key: JobKey) {
-        let Some(job) = self.lane.jobs.get_mut(key) else { return };
+        let Some(job) = self.lane.jobs.get(key) else { return };
         let (id, who, thread) = (job.id, polled(job), ThreadSlot::own());
-        let Some((work, waker)) = job.work_to_poll() else { return };
+        let Some((work, waker)) = self.lane.jobs.work_to_poll(key) else { return };
+        self.lane.just_ended = None;
         self.lane.shared.set_polled(id);
         thread.set_polled(who);
-        let mut result = match guard::catch(|| work.poll_unpin(&mut Context::from_waker(&waker))) {
+        let mut result = match guard::catch(|| work.poll_unpin(&mut Context::from_waker(waker))) {
             Ok(Poll::Pending) => return thread.set_polled(Polled::OTHER),
             Ok(Poll::Ready(result)) => result,
             Err(panic) => Err(panic),
         };
-        if let Err(panic) = guard::discard(job.work.take()) {
+        let work = self.lane.jobs.get_mut(key).and_then(|job| job.work.take());
+        if let Err(panic) = guard::discard(work) {
             result = react::with_drop_panic(&self.lane, key, result, panic);
         }
         thread.set_polled(Polled::OTHER);
@@ -299,22 +312,26 @@ impl Driver {
     fn work_ended(&mut self, key: JobKey, result: StepResult<Output>) {
         let now = self.lane.now();
         warn_of_blocking(&self.lane, ThreadSlot::own());
-        if react::is_mail_first(&self.lane, key, result.is_ok()) {
+        let is_mail_first = react::is_mail_first(&self.lane, key, result.is_ok());
+        if is_mail_first {
             self.read_mail(FirstPoll::Soon);
         }
+        // Observers are user code, and so is the `Display` of an error.
+        self.lane.just_ended =
+            (result.is_ok() && !is_mail_first && !self.lane.run().sinks().active).then_some(now);
         react::to_result(&mut self.lane, key, result, now);
     }
 }
 
 /// Records a failure, once `only_if` and `known_failure` have had their say.
 fn record(lane: &mut Lane, fault: Fault) {
-    let Fault { failure, class, recovery, attempt, .. } = &fault;
+    let Fault { failure, class, cause, attempt, .. } = &fault;
+    let attempt = attempt.as_ref().map(|failed| failed.attempt);
     let accepts = |retry: &Retry| guard::catch(|| retry.accepts(failure));
-    let own = attempt.as_ref().filter(|failed| failed.is_own);
-    let known = own.map_or(&[][..], |failed| lane.def(failed.attempt.step).known_failures());
+    let known = attempt.map_or(&[][..], |attempt| lane.def(attempt.step).known_failures());
     let matching = || guard::catch(|| known.iter().position(|known| (known.matches)(failure)));
-    let intent =
-        intend(failure, class, *recovery, failure::situation(lane, &fault), accepts, matching);
+    let situation = retry::situation(lane, attempt, failure.facts.at);
+    let intent = intend(failure, class, *cause, situation, accepts, matching);
     failure::record(lane, fault, intent);
 }
 

@@ -10,12 +10,13 @@
 use std::sync::Arc;
 
 use super::call::{Call, Dropped, FailedAttempt, Fault, Held, Todo};
-use super::decide::{self, Action, Intent, Recovery, Sequel, Situation};
+use super::decide::{self, Action, Cause, Intent, Sequel};
 use super::jobs::{Job, JobKey, JobRef, JobState};
+use super::lazy::shared_default;
 use super::retry::{self, Recorded};
 use super::{Lane, hosts, snapshot, steps};
-use crate::cx::{Attempt, Scope};
-use crate::error::{Class, StepError, StepResult};
+use crate::cx::{Attempt, Scope, ScopeId};
+use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::report::{ActivityKind, Actor, Failure, FailureKind, Nanos, Origin, Status};
 use crate::runtime::AfterSnapshot;
@@ -29,17 +30,20 @@ pub(super) struct Failures {
     pub(super) has_rehearsed: bool,
 }
 
+shared_default!(Failures);
+
 struct Unresolved {
     sequel: Sequel,
     job: Option<JobRef>,
     /// Whether it is what halted the lane.
     halts: bool,
-    of_runs: Vec<AfterSnapshot>,
+    /// What its run and its ancestors' runs then do, such as cancel their other lanes.
+    run_actions: Vec<AfterSnapshot>,
 }
 
 /// Stage 1, which also starts stage 2.
 pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refusals }: Intent) {
-    let Fault { mut failure, job, attempt, .. } = fault;
+    let Fault { mut failure, cause, stems_from, job, attempt, .. } = fault;
     let step = attempt.as_ref().map(|failed| failed.attempt.step);
     let facts = failure.facts_mut();
     facts.is_final = sequel == Sequel::Final;
@@ -52,19 +56,24 @@ pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refu
         facts.known =
             Some(lane.run().secrets().mask(&lane.def(step).known_failures()[at].reason).into());
     } else if sequel == Sequel::Final {
+        // The failures that lose their retry become final first, so that they stay the first cause.
+        if let Some(attempt) = stems_from.filter(|_| cause.rules_out_retries()) {
+            retry::abandon_step(lane, attempt);
+        }
         retry::abandon_lane(lane);
     }
 
     let entry = snapshot::take(lane, &mut failure);
     let (known, now) = (failure.facts.known.clone(), failure.facts.at);
-    let of_runs = if sequel == Sequel::Final { count(lane, &failure, halts) } else { Vec::new() };
+    let run_actions =
+        if sequel == Sequel::Final { count(lane, &failure, halts) } else { Vec::new() };
     match (sequel, &attempt) {
         (Sequel::RetryStep(delay), Some(failed)) => {
             lane.retries.schedule_step(
                 failed.attempt,
                 Recorded { entry, failure },
                 delay,
-                failed.is_cleared,
+                cause != Cause::Condition,
             );
         }
         (Sequel::RetryLane(delay), _) => {
@@ -72,24 +81,26 @@ pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refu
         }
         _ => {}
     }
-    await_snapshot(lane, Unresolved { sequel, job, halts, of_runs });
+    await_snapshot(lane, Unresolved { sequel, job, halts, run_actions });
     attempt.into_iter().for_each(|failed| end_attempt(lane, failed, sequel, known.clone(), now));
 }
 
 /// Stage 3, for each failure whose snapshot has ended. Says whether there was any.
+#[inline]
 pub(super) fn resolve(lane: &mut Lane) -> bool {
-    let failures = std::mem::take(&mut lane.failures.unresolved);
-    let any = !failures.is_empty();
-    for failure in failures {
+    if lane.failures.if_any().is_none_or(|failures| failures.unresolved.is_empty()) {
+        return false;
+    }
+    for failure in std::mem::take(&mut lane.failures.unresolved) {
         let action = decide::decide(failure.sequel, failure.halts, lane.is_halted);
         act(lane, failure, action);
     }
-    any
+    true
 }
 
 /// Stage 4. A retry follows by itself once the failed job is gone.
-fn act(lane: &mut Lane, Unresolved { job, of_runs, .. }: Unresolved, action: Action) {
-    of_runs.into_iter().for_each(AfterSnapshot::carry_out);
+fn act(lane: &mut Lane, Unresolved { job, run_actions, .. }: Unresolved, action: Action) {
+    run_actions.into_iter().for_each(AfterSnapshot::carry_out);
     hosts::leave_barriers(lane);
     lane.is_stop_due |= action == Action::StopLane;
     let stop = if action == Action::CancelJobAfterLastLook {
@@ -143,30 +154,14 @@ fn end_attempt(
     }
 }
 
-/// What the plan's intent for a fault depends on.
-pub(super) fn situation<'a>(lane: &'a Lane, fault: &Fault) -> Situation<'a> {
-    let (attempt, now) =
-        (fault.attempt.as_ref().map(|failed| failed.attempt), fault.failure.facts.at);
-    Situation {
-        step: attempt.and_then(|attempt| retry::step_budget(lane, attempt, now)),
-        lane: retry::lane_budget(lane, now),
-        keeps_going: attempt.is_some_and(|attempt| lane.def(attempt.step).keeps_going()),
-        is_halted: lane.is_halted,
-        is_cancelled: lane.signals.cancelled(),
-        seed: lane.run().seed(),
-    }
-}
-
 // The ways into stage 1.
 
-/// Fails a step's attempt, queue or backoff. `is_cleared` is false if one of its conditions is what
-/// failed.
-pub(super) fn of_attempt(
+/// Fails a step's attempt, queue or backoff.
+pub(super) fn fail_attempt(
     lane: &mut Lane,
     key: JobKey,
     mut error: StepError,
-    recovery: Recovery,
-    is_cleared: bool,
+    cause: Cause,
     now: Nanos,
 ) {
     let Some((attempt, started)) =
@@ -176,24 +171,27 @@ pub(super) fn of_attempt(
     };
     let (job, entry) = set_aside(lane, key);
     error.default_line(lane.def(attempt.step).declared);
-    let have_children_failed = lane.children.heed(attempt.id, &mut error);
-    let is_own = is_cleared && !have_children_failed;
+    lane.children.drain(attempt.id);
+    lane.children.annotate(attempt.id, &mut error);
     let by = lane.shared.step_actor(attempt.step, attempt.number);
-    let attempt = Some(FailedAttempt { attempt, started, entry, is_cleared, is_own });
-    let fault = Fault { job, attempt, ..fault(lane, by, error, recovery, now) };
+    let attempt = Some(FailedAttempt { attempt, started, entry });
+    let fault = Fault { job, attempt, ..fault(lane, by, error, cause, now) };
     raise(lane, fault);
 }
 
 /// Fails the lane for the code that has `scope`. `job` is its job, if that has been [set aside](set_aside).
-pub(super) fn of_scope(
+pub(super) fn fail_scope(
     lane: &mut Lane,
     scope: &Scope,
     job: Option<JobRef>,
     error: StepError,
-    recovery: Recovery,
+    cause: Cause,
 ) {
-    let mut fault =
-        Fault { job, ..fault(lane, lane.shared.actor(scope), error, recovery, lane.now()) };
+    let mut fault = Fault {
+        job,
+        stems_from: Some(scope.owner()),
+        ..fault(lane, lane.shared.actor(scope), error, cause, lane.now())
+    };
     let step = scope.step().filter(|_| scope.attempt().is_none());
     fault.failure.facts_mut().started_by =
         step.map(|step| lane.shared.id().outline.step(step).clone());
@@ -201,45 +199,50 @@ pub(super) fn of_scope(
 }
 
 /// Fails a setup for good, because it could not list the run's lanes.
-pub(super) fn of_listing(lane: &mut Lane, key: JobKey, mut error: StepError, now: Nanos) {
+pub(super) fn fail_listing(lane: &mut Lane, key: JobKey, mut error: StepError, now: Nanos) {
     let Some(scope) = lane.jobs.get(key).and_then(Job::scope) else { return };
     let (job, entry) = set_aside(lane, key);
     lane.recorder().end_activity(entry, Status::Failed, now);
     scope.declared().inspect(|declared| error.default_line(declared));
-    of_scope(lane, &scope, job, error, Recovery::None);
+    fail_scope(lane, &scope, job, error, Cause::Listing);
 }
 
 /// Fails the lane in the name of something that has no job.
-pub(super) fn of_actor(lane: &mut Lane, by: Actor, error: StepError, recovery: Recovery) {
-    let fault = fault(lane, by, error, recovery, lane.now());
+pub(super) fn fail_actor(
+    lane: &mut Lane,
+    by: Actor,
+    stems_from: Option<ScopeId>,
+    error: StepError,
+    cause: Cause,
+) {
+    let fault = Fault { stems_from, ..fault(lane, by, error, cause, lane.now()) };
     raise(lane, fault);
 }
 
-/// Fails the lane for good with what no retry may hide, such as a panic in a drop, unless it is a hook's.
-pub(super) fn beyond_retry(lane: &mut Lane, scope: &Scope, error: StepError) {
-    if let Some(hook) = scope.hook() {
-        return of_hook(lane, hook.clone(), error, None);
+/// Fails the lane for code that has no live job, or fails only the hook that this code came from.
+pub(super) fn fail_lane_or_hook(lane: &mut Lane, scope: &Scope, error: StepError, cause: Cause) {
+    match scope.hook() {
+        Some(hook) => fail_hook(lane, hook.clone(), error, None),
+        None => fail_scope(lane, scope, None, error, cause),
     }
-    retry::abandon_step(lane, scope.owner());
-    of_scope(lane, scope, None, error, Recovery::None);
 }
 
 /// A context was used in a way that leaves a check unmade, which no retry or known failure excuses.
-pub(super) fn of_misuse(lane: &mut Lane, scope: &Scope, error: StepError) {
+pub(super) fn fail_misuse(lane: &mut Lane, scope: &Scope, error: StepError) {
     let is_its_attempt =
         |job: &Job| job.is_live() && job.id == scope.id() && job.attempt().is_some();
     match lane.jobs.select(is_its_attempt).pop() {
-        Some(job) => of_attempt(lane, job.key, error, Recovery::None, true, lane.now()),
-        None => beyond_retry(lane, scope, error),
+        Some(job) => fail_attempt(lane, job.key, error, Cause::Unchecked, lane.now()),
+        None => fail_lane_or_hook(lane, scope, error, Cause::Unchecked),
     }
 }
 
 /// Something that the lane held panicked as it was dropped.
-pub(super) fn of_drop(lane: &mut Lane, Dropped { what, undoing }: Dropped, panic: StepError) {
+pub(super) fn fail_drop(lane: &mut Lane, Dropped { what, undoing }: Dropped, panic: StepError) {
     let drop_of =
         |what| lane.shared.new_actor(Origin::Cleanup, format!("drop of {what}").into(), 1);
     let by = match what {
-        Held::Unstarted(_, Some(hook)) => return of_hook(lane, hook, panic, None),
+        Held::Unstarted(_, Some(hook)) => return fail_hook(lane, hook, panic, None),
         Held::Unstarted(by, None) => by,
         Held::Kept(name) => drop_of(name.to_owned()),
         Held::Cleanup(by) => drop_of(by.to_string()),
@@ -248,8 +251,7 @@ pub(super) fn of_drop(lane: &mut Lane, Dropped { what, undoing }: Dropped, panic
             drop_of(format!("the output of '{}'", lane.shared.id().outline.step(step)))
         }
     };
-    undoing.into_iter().for_each(|attempt| retry::abandon_step(lane, attempt));
-    of_actor(lane, by, panic, Recovery::None);
+    fail_actor(lane, by, undoing, panic, Cause::DropPanic);
 }
 
 /// Notes an error that came too late to count. A panic is a fault whenever it comes.
@@ -258,7 +260,7 @@ pub(super) fn note_late(lane: &mut Lane, scope: &Scope, error: StepError) {
         lane.recorder().note(lane.shared.actor(scope), &format_args!("ended late, with: {error:#}"))
     };
     let noted = if error.class().panic { Err(error) } else { guard::catch(note) };
-    noted.unwrap_or_else(|panic| beyond_retry(lane, scope, panic));
+    noted.unwrap_or_else(|panic| fail_lane_or_hook(lane, scope, panic, Cause::DropPanic));
 }
 
 /// Takes a failed job's result out of account. Gives the job, and its entry in the report.
@@ -269,22 +271,17 @@ pub(super) fn set_aside(lane: &mut Lane, key: JobKey) -> (Option<JobRef>, Option
     (Some(JobRef { key, id: job.id }), job.entry.take())
 }
 
+/// Has the driver ask the user's `only_if` and `known_failure` first, unless they have no say.
 fn raise(lane: &mut Lane, fault: Fault) {
-    match fault.recovery {
-        Recovery::None => record(lane, fault, Intent::FINAL),
-        _ => lane.call(Call::Record(Box::new(fault))),
+    match fault.cause.rules_out_retries() {
+        true => record(lane, fault, Intent::FINAL),
+        false => lane.call(Call::Record(Box::new(fault))),
     }
 }
 
-fn fault(lane: &Lane, by: Actor, error: StepError, recovery: Recovery, now: Nanos) -> Fault {
-    let class = error.class().clone();
-    Fault { failure: new_failure(lane, by, error, now), class, recovery, job: None, attempt: None }
-}
-
-fn new_failure(lane: &Lane, by: Actor, error: StepError, now: Nanos) -> Failure {
-    let mut failure = lane.run().new_failure(by, error, now);
-    failure.facts_mut().lane = lane.shared.reported_id().cloned();
-    failure
+fn fault(lane: &Lane, by: Actor, error: StepError, cause: Cause, now: Nanos) -> Fault {
+    let (class, failure) = (error.class().clone(), lane.new_failure(by, error, now));
+    Fault { failure, class, cause, stems_from: None, job: None, attempt: None }
 }
 
 // Failures that leave out some of the stages.
@@ -296,8 +293,11 @@ pub(super) fn settle(lane: &mut Lane) {
     }
     for entry in steps::judge(lane, lane.ending, lane.steps.is_skipped()).standing {
         let Some(failure) = retry::make_final(lane, Some(entry as u32)) else { continue };
-        let of_runs = count(lane, &failure, true);
-        await_snapshot(lane, Unresolved { sequel: Sequel::Final, job: None, halts: true, of_runs });
+        let run_actions = count(lane, &failure, true);
+        await_snapshot(
+            lane,
+            Unresolved { sequel: Sequel::Final, job: None, halts: true, run_actions },
+        );
     }
 }
 
@@ -311,14 +311,14 @@ pub(super) fn hook_ended(lane: &mut Lane, key: JobKey, result: StepResult, now: 
         now,
     );
     if let (Err(error), Some(scope)) = (result, scope) {
-        of_hook(lane, lane.shared.actor(&scope), error, None);
+        fail_hook(lane, lane.shared.actor(&scope), error, None);
     }
     lane.call(Call::DropJob(key));
 }
 
 /// Records a hook's failure, which takes no snapshot and changes no verdict outside a rehearsal.
-pub(super) fn of_hook(lane: &mut Lane, by: Actor, error: StepError, kind: Option<FailureKind>) {
-    let mut failure = new_failure(lane, by, error, lane.now());
+pub(super) fn fail_hook(lane: &mut Lane, by: Actor, error: StepError, kind: Option<FailureKind>) {
+    let mut failure = lane.new_failure(by, error, lane.now());
     let facts = failure.facts_mut();
     facts.kind = kind.unwrap_or(facts.kind);
     facts.is_final = lane.run().rules().is_rehearsal() && facts.kind != FailureKind::Cancelled;
@@ -326,8 +326,11 @@ pub(super) fn of_hook(lane: &mut Lane, by: Actor, error: StepError, kind: Option
     lane.recorder().add(failure.clone());
     if failure.is_final() {
         retry::abandon_lane(lane);
-        let of_runs = count(lane, &failure, true);
-        await_snapshot(lane, Unresolved { sequel: Sequel::Final, job: None, halts: true, of_runs });
+        let run_actions = count(lane, &failure, true);
+        await_snapshot(
+            lane,
+            Unresolved { sequel: Sequel::Final, job: None, halts: true, run_actions },
+        );
     }
 }
 
@@ -341,7 +344,7 @@ pub(super) fn rehearse(
 ) {
     let (job, entry) = set_aside(lane, key);
     let error = StepError::at(lane.def(step).declared, "this failure is only a rehearsal");
-    let mut failure = new_failure(lane, lane.shared.step_actor(step, number), error, now);
+    let mut failure = lane.new_failure(lane.shared.step_actor(step, number), error, now);
     failure.facts_mut().rehearsed = true;
     snapshot::take(lane, &mut failure);
     let halts = !lane.def(step).keeps_going();
@@ -349,17 +352,7 @@ pub(super) fn rehearse(
     if !halts {
         lane.steps.begin_stopping(step);
     }
-    await_snapshot(lane, Unresolved { sequel: Sequel::Final, job, halts, of_runs: Vec::new() });
+    await_snapshot(lane, Unresolved { sequel: Sequel::Final, job, halts, run_actions: Vec::new() });
     lane.recorder().end_activity(entry, Status::Passed, now);
     steps::finish(lane, step, Status::Passed, None, now);
-}
-
-/// Takes a snapshot for a reason outside the lane, which is recorded but fails nothing.
-pub(super) fn witness(lane: &mut Lane, by: Actor, kind: FailureKind, message: String) {
-    if !snapshot::has_hooks(lane) {
-        return snapshot::wait_for_hosts(lane);
-    }
-    let mut failure = new_failure(lane, by, StepError::new(message, Class::default()), lane.now());
-    (failure.facts_mut().is_final, failure.facts_mut().kind) = (false, kind);
-    snapshot::take(lane, &mut failure);
 }

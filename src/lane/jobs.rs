@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task::Waker;
+use std::task::{Wake, Waker};
 
-use futures::task::{ArcWake, WakerRef, waker_ref};
 use slab::Slab;
 
+use super::queue::Queue;
 use crate::cx::{Attempt, Scope, ScopeId, Work};
 use crate::guard::lock;
 use crate::report::Nanos;
@@ -71,7 +71,6 @@ pub(super) struct Job {
     /// Its activity in the report, or for a cleanup its entry there. Whoever takes it must end it.
     pub(super) entry: Option<u32>,
     deadline: Nanos,
-    waker: Arc<JobWaker>,
 }
 
 impl Job {
@@ -82,12 +81,6 @@ impl Job {
     /// No limit of its own passes before this.
     pub(super) fn deadline(&self) -> Nanos {
         self.deadline
-    }
-
-    /// Its work, and the waker for the poll that this is about to get.
-    pub(super) fn work_to_poll(&mut self) -> Option<(&mut Work, WakerRef<'_>)> {
-        self.waker.is_listed.swap(false, Ordering::AcqRel);
-        Some((self.work.as_mut()?, waker_ref(&self.waker)))
     }
 
     /// The scope of its user code, if it has any.
@@ -127,57 +120,79 @@ pub(super) enum Expired {
     Job(JobKey),
 }
 
+/// Most lanes have one job at a time, and a run may have a million lanes. So the first slot is inline.
+/// It has the task's own waker, and its job is polled whenever the lane is.
 pub(super) struct Jobs {
-    slots: Slab<Job>,
+    first: Option<Job>,
+    others: Option<Box<OtherSlots>>,
+    task: Waker,
+    /// The jobs to poll before the lane advances.
+    due: Queue<JobKey>,
+    lane_deadline: Nanos,
+}
+
+const FIRST: JobKey = 0;
+
+/// A job's position here is its key less one.
+struct OtherSlots {
+    jobs: Slab<Job>,
+    /// One for each slot, which its jobs use in turn.
+    wakers: Vec<(Arc<JobWaker>, Waker)>,
     woken: Arc<WokenJobs>,
-    /// The jobs to poll before the lane advances, the next one last.
-    due: Vec<JobKey>,
-    /// A job's entry is stale unless it still matches that job's deadline.
-    deadlines: BinaryHeap<Reverse<(Nanos, Expired)>>,
+    /// An entry is stale unless it still matches that job's deadline.
+    deadlines: BinaryHeap<Reverse<(Nanos, JobKey)>>,
 }
 
 impl Jobs {
-    /// Most lanes have one job at a time, and a run may have a million lanes, so it starts that small.
     pub(super) fn new(task: &Waker) -> Self {
-        Self {
-            slots: Slab::with_capacity(1),
-            woken: Arc::new(WokenJobs { keys: Mutex::default(), task: task.clone() }),
-            due: Vec::new(),
-            deadlines: BinaryHeap::with_capacity(1),
-        }
+        let (task, due) = (task.clone(), Queue::default());
+        Self { first: None, others: None, task, due, lane_deadline: Nanos::NEVER }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.slots.len()
+        usize::from(self.first.is_some()) + self.others.as_ref().map_or(0, |it| it.jobs.len())
     }
 
     /// Adds a job with no work and no deadline. Its first poll is the caller's to ask for.
+    #[inline]
     pub(super) fn insert(
         &mut self,
         id: ScopeId,
         kind: JobKind,
         started: Nanos,
     ) -> (JobKey, &mut Job) {
-        let slot = self.slots.vacant_entry();
-        let key = slot.key() as JobKey;
-        let waker = Arc::new(JobWaker {
-            key,
-            is_listed: AtomicBool::new(false),
-            woken: self.woken.clone(),
-        });
         let (state, deadline) = (JobState::Live, Nanos::NEVER);
-        (
-            key,
-            slot.insert(Job { id, kind, state, started, work: None, entry: None, deadline, waker }),
-        )
+        let job = Job { id, kind, state, started, work: None, entry: None, deadline };
+        match self.first {
+            None => (FIRST, self.first.insert(job)),
+            Some(_) => self.others.get_or_insert_with(|| OtherSlots::new(&self.task)).insert(job),
+        }
+    }
+
+    /// A job's work, and the waker for the poll that this is about to get.
+    #[inline]
+    pub(super) fn work_to_poll(&mut self, key: JobKey) -> Option<(&mut Work, &Waker)> {
+        if key == FIRST {
+            return Some((self.first.as_mut()?.work.as_mut()?, &self.task));
+        }
+        let (others, at) = (self.others.as_deref_mut()?, key as usize - 1);
+        let (listing, waker) = others.wakers.get(at)?;
+        listing.is_listed.swap(false, Ordering::AcqRel);
+        Some((others.jobs.get_mut(at)?.work.as_mut()?, waker))
     }
 
     pub(super) fn get(&self, key: JobKey) -> Option<&Job> {
-        self.slots.get(key as usize)
+        match key {
+            FIRST => self.first.as_ref(),
+            _ => self.others.as_ref()?.jobs.get(key as usize - 1),
+        }
     }
 
     pub(super) fn get_mut(&mut self, key: JobKey) -> Option<&mut Job> {
-        self.slots.get_mut(key as usize)
+        match key {
+            FIRST => self.first.as_mut(),
+            _ => self.others.as_mut()?.jobs.get_mut(key as usize - 1),
+        }
     }
 
     /// The job, unless it has been removed since.
@@ -185,89 +200,144 @@ impl Jobs {
         self.get(job.key).filter(|found| found.id == job.id)
     }
 
+    #[inline]
     pub(super) fn remove(&mut self, key: JobKey) -> Option<Job> {
-        self.slots.try_remove(key as usize)
+        match key {
+            FIRST => self.first.take(),
+            _ => self.others.as_mut()?.jobs.try_remove(key as usize - 1),
+        }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (JobRef, &Job)> {
-        self.slots.iter().map(|(key, job)| (JobRef { key: key as JobKey, id: job.id }, job))
+        let others =
+            self.others.iter().flat_map(|it| &it.jobs).map(|(at, job)| (at as JobKey + 1, job));
+        let all = self.first.iter().map(|job| (FIRST, job)).chain(others);
+        all.map(|(key, job)| (JobRef { key, id: job.id }, job))
     }
 
     /// The jobs that `pick` accepts, oldest first.
     pub(super) fn select(&self, pick: impl Fn(&Job) -> bool) -> Vec<JobRef> {
+        if self.len() == 0 {
+            return Vec::new();
+        }
         let mut found: Vec<_> =
             self.iter().filter(|(_, job)| pick(job)).map(|(job, _)| job).collect();
         found.sort_unstable_by_key(|job| job.id);
         found
     }
 
-    /// Makes the jobs that were woken due, oldest first. None may be due yet.
+    /// Makes the jobs that may have been woken due, oldest first.
     pub(super) fn make_woken_due(&mut self) {
-        std::mem::swap(&mut self.due, &mut lock(&self.woken.keys));
-        let slots = &self.slots;
-        self.due.sort_unstable_by_key(|&key| Reverse(slots.get(key as usize).map(|job| job.id)));
+        let first = self.first.as_ref().map(|_| FIRST);
+        let Some(others) = &self.others else { return self.due.extend(first) };
+        let mut woken = lock(&others.woken.keys);
+        woken.extend(first);
+        woken.sort_unstable_by_key(|&key| self.get(key).map(|job| job.id));
+        self.due.extend(woken.drain(..));
     }
 
     /// Has a job polled before the lane advances.
     pub(super) fn make_due(&mut self, key: JobKey) {
-        self.due.insert(0, key);
+        self.due.push(key);
     }
 
     pub(super) fn has_due(&self) -> bool {
-        !self.due.is_empty()
+        self.due.front().is_some()
     }
 
     pub(super) fn pop_due(&mut self) -> Option<JobKey> {
         self.due.pop()
     }
 
+    #[inline]
     pub(super) fn set_deadline(&mut self, key: JobKey, deadline: Nanos) {
         let Some(job) = self.get_mut(key) else { return };
         job.deadline = deadline;
-        self.add_deadline(deadline, Expired::Job(key));
+        if let Some(others) =
+            self.others.as_mut().filter(|_| key != FIRST && deadline != Nanos::NEVER)
+        {
+            others.add_deadline(deadline, key);
+        }
     }
 
     /// Has the lane's own limits looked at then. They may have moved or ended meanwhile.
-    pub(super) fn add_lane_deadline(&mut self, deadline: Nanos) {
-        self.add_deadline(deadline, Expired::Lane);
+    pub(super) fn set_lane_deadline(&mut self, deadline: Nanos) {
+        self.lane_deadline = deadline;
     }
 
     /// No deadline is earlier than this.
+    #[inline]
     pub(super) fn next_deadline(&self) -> Nanos {
-        self.deadlines.peek().map_or(Nanos::NEVER, |Reverse((at, _))| *at)
+        self.earliest().0
     }
 
-    /// Whose deadline is the earliest, if that has come by `now`. A job is left with none.
+    /// Whose deadline is the earliest, if that has come by `now`. It is then left with none.
     pub(super) fn pop_expired(&mut self, now: Nanos) -> Option<Expired> {
-        while self.next_deadline() <= now {
-            let Reverse((at, whose)) = self.deadlines.pop()?;
-            let Expired::Job(key) = whose else { return Some(whose) };
+        loop {
+            let (at, whose) =
+                Some(self.earliest()).filter(|&(at, _)| at <= now && at != Nanos::NEVER)?;
+            let Expired::Job(key) = whose else {
+                self.lane_deadline = Nanos::NEVER;
+                return Some(whose);
+            };
+            if key != FIRST {
+                self.others.as_mut()?.deadlines.pop();
+            }
             if let Some(job) = self.get_mut(key).filter(|job| job.deadline == at) {
                 job.deadline = Nanos::NEVER;
                 return Some(whose);
             }
         }
-        None
     }
 
-    fn add_deadline(&mut self, at: Nanos, whose: Expired) {
-        if at == Nanos::NEVER {
-            return;
+    #[inline]
+    fn earliest(&self) -> (Nanos, Expired) {
+        let mut earliest = (self.lane_deadline, Expired::Lane);
+        if let Some(job) = &self.first {
+            earliest = earliest.min((job.deadline, Expired::Job(FIRST)));
         }
-        // Most jobs end long before their deadline, so stale entries go before the heap grows.
-        if self.deadlines.len() == self.deadlines.capacity() {
-            let slots = &self.slots;
-            self.deadlines.retain(|Reverse((at, whose))| match *whose {
-                Expired::Lane => true,
-                Expired::Job(key) => slots.get(key as usize).is_some_and(|job| job.deadline == *at),
-            });
-            self.deadlines.reserve(self.deadlines.len());
+        if let Some(&Reverse((at, key))) = self.others.as_ref().and_then(|it| it.deadlines.peek()) {
+            earliest = earliest.min((at, Expired::Job(key)));
         }
-        self.deadlines.push(Reverse((at, whose)));
+        earliest
     }
 }
 
-/// Each job has a waker of its own, so that a wide lane polls only those that were woken.
+impl OtherSlots {
+    fn new(task: &Waker) -> Box<Self> {
+        let woken = Arc::new(WokenJobs { keys: Mutex::default(), task: task.clone() });
+        Box::new(Self {
+            jobs: Slab::new(),
+            wakers: Vec::new(),
+            woken,
+            deadlines: BinaryHeap::new(),
+        })
+    }
+
+    fn insert(&mut self, job: Job) -> (JobKey, &mut Job) {
+        let slot = self.jobs.vacant_entry();
+        let key = slot.key() as JobKey + 1;
+        if slot.key() == self.wakers.len() {
+            let (is_listed, woken) = (AtomicBool::new(false), self.woken.clone());
+            let waker = Arc::new(JobWaker { key, is_listed, woken });
+            self.wakers.push((waker.clone(), waker.into()));
+        }
+        (key, slot.insert(job))
+    }
+
+    fn add_deadline(&mut self, at: Nanos, key: JobKey) {
+        // Most jobs end long before their deadline, so stale entries go before the heap grows.
+        if self.deadlines.len() == self.deadlines.capacity() {
+            self.deadlines.retain(|&Reverse((at, key))| {
+                self.jobs.get(key as usize - 1).is_some_and(|job| job.deadline == at)
+            });
+            self.deadlines.reserve(self.deadlines.len());
+        }
+        self.deadlines.push(Reverse((at, key)));
+    }
+}
+
+/// With these, a wide lane polls only the jobs that were woken.
 struct JobWaker {
     key: JobKey,
     is_listed: AtomicBool,
@@ -279,11 +349,15 @@ struct WokenJobs {
     task: Waker,
 }
 
-impl ArcWake for JobWaker {
-    fn wake_by_ref(this: &Arc<Self>) {
-        if !this.is_listed.swap(true, Ordering::AcqRel) {
-            lock(&this.woken.keys).push(this.key);
-            this.woken.task.wake_by_ref();
+impl Wake for JobWaker {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        if !self.is_listed.swap(true, Ordering::AcqRel) {
+            lock(&self.woken.keys).push(self.key);
+            self.woken.task.wake_by_ref();
         }
     }
 }
@@ -301,7 +375,7 @@ mod tests {
             jobs.set_deadline(key, Nanos(at));
         }
         jobs.remove(removed);
-        jobs.add_lane_deadline(Nanos(5));
+        jobs.set_lane_deadline(Nanos(5));
         let mut by = |now| std::iter::from_fn(|| jobs.pop_expired(Nanos(now))).collect::<Vec<_>>();
         assert_eq!(by(6), [Expired::Lane, Expired::Job(tied)]);
         assert_eq!(by(9), [Expired::Job(moved)]);
@@ -310,11 +384,12 @@ mod tests {
     #[test]
     fn a_long_chain_leaves_no_pile_of_deadlines() {
         let mut jobs = Jobs::new(Waker::noop());
+        jobs.insert(1000, JobKind::LaneBackoff, Nanos(0));
         for id in 0..1000 {
             let key = jobs.insert(id, JobKind::LaneBackoff, Nanos(id)).0;
             jobs.set_deadline(key, Nanos(id + 5000));
             jobs.remove(key);
         }
-        assert!(jobs.deadlines.len() < 8);
+        assert!(jobs.others.unwrap().deadlines.len() < 8);
     }
 }

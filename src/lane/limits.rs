@@ -72,6 +72,7 @@ pub(super) fn deadline(limit: Option<Limit>) -> Nanos {
 }
 
 /// Gives a job the deadline of its nearest limit.
+#[inline]
 pub(super) fn set_deadline(lane: &mut Lane, key: JobKey, now: Nanos) {
     let limit = lane.jobs.get(key).and_then(|job| of_job(lane, job, now));
     lane.jobs.set_deadline(key, deadline(limit));
@@ -79,13 +80,18 @@ pub(super) fn set_deadline(lane: &mut Lane, key: JobKey, now: Nanos) {
 
 /// The same, for the limits on all the lane's steps.
 pub(super) fn set_lane_deadline(lane: &mut Lane, now: Nanos) {
-    lane.jobs.add_lane_deadline(deadline(of_lane(lane, now)));
+    lane.jobs.set_lane_deadline(deadline(of_lane(lane, now)));
 }
 
 /// The nearest limit that applies to a live job, if it has passed.
+#[inline]
 pub(super) fn passed(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
     let own = (now >= job.deadline()).then(|| of_job(lane, job, now)).flatten();
-    let outer = job.attempt().and_then(|_| of_lane(lane, now));
+    if now < job.deadline() && !lane.has_limit {
+        return None;
+    }
+    let is_under_lane = job.attempt().is_some() || matches!(job.kind, JobKind::Listing(_));
+    let outer = is_under_lane.then(|| of_lane(lane, now)).flatten();
     nearest(own, outer).filter(|limit| limit.at <= now)
 }
 
@@ -114,6 +120,7 @@ pub(super) fn of_lane_retries(lane: &Lane, now: Nanos) -> Option<Limit> {
 }
 
 /// The limit on a step's attempts and delays, once its first attempt has started.
+#[inline]
 pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Option<Limit> {
     let (length, record) = (lane.def(step).retry()?.within?, lane.steps.record(step));
     let limit = Limit::new(LimitKind::Retries, record.start, length);
@@ -121,6 +128,7 @@ pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Optio
 }
 
 /// A live job's own nearest limit.
+#[inline]
 pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
     let settings = lane.settings();
     let from_start = |kind, length| Limit::new(kind, job.started, length);
@@ -170,11 +178,15 @@ pub(super) fn is_set(lane: &Lane, step: StepIndex) -> bool {
 }
 
 fn is_set_for_lane(lane: &Lane) -> bool {
+    lane.has_limit || lane.shared.hosts().any(|host| host.state.is_limited())
+}
+
+/// Whether [`of_lane`] can ever give a limit.
+pub(super) fn is_on_lane(lane: &Lane) -> bool {
     let settings = lane.settings();
     settings.lane_timeout.is_some()
         || settings.retry.as_ref().is_some_and(|retry| retry.within.is_some())
         || lane.run().rules().timeout.is_some()
-        || lane.shared.hosts().any(|host| host.state.is_limited())
 }
 
 /// Leaves out the time for which the run was frozen.

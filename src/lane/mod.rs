@@ -12,10 +12,10 @@
 //! 2. The lane advances only after polling all that was woken, so failures of one instant share a
 //!    snapshot.
 //! 3. Only the [`driver`] calls, polls and drops user code. The other files ask for that with a
-//!    [`Call`], which is made before anything else happens. An error's `Display` and the observers are
-//!    exceptions: they cannot reach the lane, and have guards of their own.
-//! 4. A job that stands for other lanes is never cancelled or dropped. It ends when they have, and
-//!    until then neither does its attempt go nor the lane clean up.
+//!    [`Call`], which is made before anything else happens. An error's `Display`, the observers and
+//!    the target's drop are exceptions: they cannot reach the lane, and have guards of their own.
+//! 4. A job that stands for other lanes is dropped only if the runtime shuts down. It ends when they
+//!    have, and until then its attempt is not dropped and the lane does not clean up.
 
 mod advance;
 mod attempt;
@@ -28,7 +28,9 @@ mod driver;
 mod failure;
 mod hosts;
 mod jobs;
+mod lazy;
 mod limits;
+mod queue;
 mod react;
 mod retry;
 mod setup;
@@ -39,16 +41,17 @@ mod stop;
 mod task;
 mod timeout;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use self::call::{Call, Todo};
+use self::lazy::Lazy;
 pub(crate) use self::setup::{Handover, Lister, Listers, SetupPart};
 pub(crate) use self::shared_plan::SharedPlan;
 pub(crate) use self::task::LaneStart;
 use crate::cx::{LaneShared, Recorder};
+use crate::error::StepError;
 use crate::plan::{Settings, StepDef};
-use crate::report::{LaneEnding, Nanos};
+use crate::report::{Actor, Failure, LaneEnding, Nanos, Origin};
 use crate::runtime::{RunState, Signals};
 use crate::shape::StepIndex;
 
@@ -59,6 +62,11 @@ struct Lane {
     position: u32,
     /// When its first attempt started.
     started: Nanos,
+    /// When the last job ended, if no user code has run since. The next step starts at that time, which
+    /// saves reading the clock.
+    just_ended: Option<Nanos>,
+    /// Whether any time limit is on the lane as a whole.
+    has_limit: bool,
     /// The run's signals, as last acted on.
     signals: Signals,
     phase: Phase,
@@ -69,15 +77,15 @@ struct Lane {
     is_stop_due: bool,
     ending: LaneEnding,
     journal_wait: attempt::JournalWait,
-    calls: VecDeque<Call>,
+    calls: queue::Queue<Call>,
     todo: call::TodoList,
     jobs: jobs::Jobs,
     steps: steps::Steps,
-    failures: failure::Failures,
-    snapshots: snapshot::Snapshots,
-    retries: retry::Retries,
-    backgrounds: background::Backgrounds,
-    children: children::ChildRuns,
+    failures: Lazy<failure::Failures>,
+    snapshots: Lazy<snapshot::Snapshots>,
+    retries: Lazy<retry::Retries>,
+    backgrounds: Lazy<background::Backgrounds>,
+    children: Lazy<children::ChildRuns>,
     setup: Option<Box<SetupPart>>,
 }
 
@@ -116,9 +124,25 @@ impl Lane {
         &self.plan.compiled().settings
     }
 
+    /// Whom a failure names if it comes from the run.
+    fn run_actor(&self) -> Actor {
+        self.shared.new_actor(Origin::Run, self.run().name().clone().into(), 1)
+    }
+
+    fn new_failure(&self, by: Actor, error: StepError, now: Nanos) -> Failure {
+        let mut failure = self.run().new_failure(by, error, now);
+        failure.facts_mut().lane = self.shared.reported_id().cloned();
+        failure
+    }
+
+    /// Whether it has started any job, in this attempt or an earlier one.
+    fn has_started_a_job(&self) -> bool {
+        self.shared.next_id() > 0
+    }
+
     /// Has the driver do this as soon as the present reaction or advance ends.
     fn call(&mut self, call: Call) {
-        self.calls.push_back(call);
+        self.calls.push(call);
     }
 
     /// Has this done once no snapshot is under way.

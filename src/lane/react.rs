@@ -3,7 +3,7 @@
 
 use super::attempt::JournalWait;
 use super::call::{Call, FirstPoll, Todo};
-use super::decide::Recovery;
+use super::decide::Cause;
 use super::jobs::{Job, JobKey, JobKind, JobRef, JobState};
 use super::{
     Lane, background, children, cleanup, failure, limits, retry, setup, snapshot, steps, stop,
@@ -22,8 +22,10 @@ pub(super) fn to_mail(lane: &mut Lane, mail: Mail, first_poll: FirstPoll) {
             lane.backgrounds.key_of(&scope).into_iter().for_each(|key| lane.call(Call::Poll(key)));
         }
         Mail::Unlock(ticket) => lane.later(Todo::Unlock(ticket)),
-        Mail::DropPanicked(scope, panic) => failure::beyond_retry(lane, &scope, panic),
-        Mail::Fail(scope, error) => failure::of_misuse(lane, &scope, error),
+        Mail::DropPanicked(scope, panic) => {
+            failure::fail_lane_or_hook(lane, &scope, panic, Cause::DropPanic)
+        }
+        Mail::Fail(scope, error) => failure::fail_misuse(lane, &scope, error),
         Mail::RunChildren(request) => children::start(lane, request),
         Mail::StopChildren(call) => lane.later(Todo::StopChildren(call)),
         Mail::GuestFailed(failure, host, guests) => {
@@ -33,6 +35,7 @@ pub(super) fn to_mail(lane: &mut Lane, mail: Mail, first_poll: FirstPoll) {
 }
 
 /// Whether the mail that is waiting must be read before this job's result.
+#[inline]
 pub(super) fn is_mail_first(lane: &Lane, key: JobKey, is_ok: bool) -> bool {
     let Some(job) = lane.jobs.get(key).filter(|job| job.is_live() && lane.shared.has_mail()) else {
         return false;
@@ -81,9 +84,9 @@ pub(super) fn to_result(lane: &mut Lane, key: JobKey, result: StepResult<Output>
         // The job stays until the attempt begins, so that the lane's timeout can find it.
         (JobKind::Queue(_), Ok(_)) => lane.later(Todo::Begin(this)),
         (JobKind::Queue(_), Err(refusal)) => {
-            failure::of_attempt(lane, key, refusal, Recovery::None, false, now)
+            failure::fail_attempt(lane, key, refusal, Cause::Refusal, now)
         }
-        (JobKind::Listing(_), Err(error)) => failure::of_listing(lane, key, error, now),
+        (JobKind::Listing(_), Err(error)) => failure::fail_listing(lane, key, error, now),
         (JobKind::Hosting, _) => setup::released(lane, key),
         (JobKind::Hook(_), result) => failure::hook_ended(lane, key, result.map(drop), now),
         (JobKind::Cleanup(_), result) => cleanup::ended(lane, key, result.map(drop)),
@@ -126,7 +129,7 @@ pub(super) fn to_drop(lane: &mut Lane, job: Job, dropped: StepResult) {
         (entry, _) => lane.recorder().end_activity(entry, Status::Cancelled, lane.now()),
     }
     if let (Err(panic), Some(scope)) = (dropped, job.scope()) {
-        failure::beyond_retry(lane, &scope, panic);
+        failure::fail_lane_or_hook(lane, &scope, panic, Cause::DropPanic);
     }
     if let JobKind::Attempt(_) | JobKind::Queue(_) | JobKind::Cleanup(_) = job.kind {
         // Its monitors and tasks go with it, newest first.

@@ -6,12 +6,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::decide::RetryBudget;
+use super::decide::{RetryBudget, Situation};
 use super::jobs::JobKind;
+use super::lazy::shared_default;
 use super::steps::{self, Steps};
 use super::{Lane, Phase, limits};
 use crate::cx::{Attempt, ScopeId};
-use crate::report::{ActivityKind, EventKind, Failure, Nanos, RowKind, Status, lone_attempts};
+use crate::report::{
+    Activity, ActivityKind, EventKind, Failure, Nanos, RowKind, Status, lone_attempts,
+};
 use crate::shape::StepIndex;
 
 /// A failure and its position in the lane's report.
@@ -30,11 +33,13 @@ pub(super) struct Retries {
     of_lane: Option<Box<LaneRetry>>,
 }
 
+shared_default!(Retries);
+
 struct StepRetry {
     failed: Attempt,
     cause: Recorded,
     /// Whether the step's conditions have held, and so are not asked again.
-    is_cleared: bool,
+    has_met_conditions: bool,
     /// The backoff, until it starts.
     delay: Option<Duration>,
 }
@@ -52,11 +57,13 @@ impl Retries {
         failed: Attempt,
         cause: Recorded,
         delay: Duration,
-        is_cleared: bool,
+        has_met_conditions: bool,
     ) {
         self.retried.insert(failed.step);
-        self.of_steps
-            .insert(failed.step, StepRetry { failed, cause, is_cleared, delay: Some(delay) });
+        self.of_steps.insert(
+            failed.step,
+            StepRetry { failed, cause, has_met_conditions, delay: Some(delay) },
+        );
     }
 
     /// `step` is the one that failed, if one did. The first failure sets the delay.
@@ -83,8 +90,8 @@ impl Retries {
         !self.of_steps.is_empty()
     }
 
-    pub(super) fn is_cleared(&self, step: StepIndex) -> bool {
-        self.of_steps.get(&step).is_some_and(|retry| retry.is_cleared)
+    pub(super) fn has_met_conditions(&self, step: StepIndex) -> bool {
+        self.of_steps.get(&step).is_some_and(|retry| retry.has_met_conditions)
     }
 
     /// The failed attempt of `step` that is being stopped and cleaned up.
@@ -114,6 +121,7 @@ impl Retries {
     }
 
     /// Notes that a step has its status, and says whether it was ever retried.
+    #[inline]
     pub(super) fn step_ended(&mut self, step: StepIndex) -> bool {
         self.of_steps.remove(&step);
         self.retried.contains(&step)
@@ -125,29 +133,26 @@ impl Retries {
     }
 }
 
-/// The retry of a step, if it has one, after a failure of that attempt.
-pub(super) fn step_budget(lane: &Lane, attempt: Attempt, now: Nanos) -> Option<RetryBudget<'_>> {
-    let (retry, limit) =
-        (lane.def(attempt.step).retry()?, limits::of_step_retries(lane, attempt.step, now));
-    Some(RetryBudget { retry, attempt: attempt.number, limit })
-}
-
-/// The retry of the lane, if it has one that nothing has ruled out.
-pub(super) fn lane_budget(lane: &Lane, now: Nanos) -> Option<RetryBudget<'_>> {
-    let is_past_retries = lane.setup.as_ref().is_some_and(|setup| setup.is_past_steps());
-    let retry =
-        lane.settings().retry.as_ref().filter(|_| !is_past_retries && !lane.failures.has_final)?;
-    Some(RetryBudget {
-        retry,
-        attempt: lane.shared.lane_attempt(),
-        limit: limits::of_lane_retries(lane, now),
-    })
-}
-
-/// Whether a retry of the step or the lane could follow a failure of this attempt.
-pub(super) fn has_attempts_left(lane: &Lane, attempt: Attempt) -> bool {
-    let budgets = [step_budget(lane, attempt, lane.now()), lane_budget(lane, lane.now())];
-    budgets.into_iter().flatten().any(|budget| budget.attempt < budget.retry.attempts)
+/// The facts that a retry is decided on, at a failure of that attempt or of something else.
+pub(super) fn situation(lane: &Lane, attempt: Option<Attempt>, now: Nanos) -> Situation<'_> {
+    let of_step = |Attempt { step, number, .. }| {
+        let (retry, limit) = (lane.def(step).retry()?, limits::of_step_retries(lane, step, now));
+        Some(RetryBudget { retry, attempt: number, limit })
+    };
+    let of_lane = |retry| {
+        let limit = limits::of_lane_retries(lane, now);
+        RetryBudget { retry, attempt: lane.shared.lane_attempt(), limit }
+    };
+    Situation {
+        step: attempt.and_then(of_step),
+        lane: lane.settings().retry.as_ref().map(of_lane),
+        keeps_going: attempt.is_some_and(|attempt| lane.def(attempt.step).keeps_going()),
+        is_halted: lane.is_halted,
+        is_cancelled: lane.signals.cancelled(),
+        has_final_failure: lane.failures.has_final,
+        is_past_steps: lane.setup.as_ref().is_some_and(|setup| setup.is_past_steps()),
+        seed: lane.run().seed(),
+    }
 }
 
 /// Gives up the lane's retry if one is due, so the failures that it was for are final.
@@ -158,7 +163,7 @@ pub(super) fn abandon_lane(lane: &mut Lane) {
 }
 
 /// The undoing of that attempt went wrong, so the failure that it was to be retried for is final.
-/// Call this before recording what went wrong, which then comes second.
+
 pub(super) fn abandon_step(lane: &mut Lane, attempt: ScopeId) {
     if let Some(step) = lane.retries.step_of(attempt).filter(|_| !lane.is_halted) {
         make_final(lane, lane.retries.of_steps[&step].cause.entry);
@@ -192,7 +197,7 @@ pub(super) fn back_off_step(lane: &mut Lane, failed: Attempt) {
 
 /// Starts the delay before the lane's retry, if one is due, now that the lane has cleaned up.
 pub(super) fn back_off_lane(lane: &mut Lane) {
-    let Some(retry) = &mut lane.retries.of_lane else { return };
+    let Some(retry) = lane.retries.if_any().and_then(|all| all.of_lane.as_mut()) else { return };
     let (Some(delay), by) = (retry.delay.take(), retry.causes[0].failure.by().clone()) else {
         return;
     };
@@ -215,7 +220,10 @@ pub(super) fn restart_lane(lane: &mut Lane) {
     let (id, attempt) = (lane.shared.id(), lane.shared.lane_attempt());
     let attempts = lane.recorder().detail(|detail| {
         detail.step_skips.clear();
-        lone_attempts(id, attempt, lane.steps.records(), &detail.activities)
+        let is_earlier =
+            |it: &Activity| it.kind == ActivityKind::Attempt && it.by.lane_attempt < attempt;
+        let own = detail.activities.rsplit(is_earlier).next().unwrap_or_default();
+        lone_attempts(id, attempt, lane.steps.records(), own)
     });
     attempts.into_iter().flatten().for_each(|activity| _ = lane.recorder().add(activity));
     (lane.steps, lane.retries.of_lane) = (Steps::new(&id.outline.graph), None);
@@ -248,7 +256,7 @@ mod tests {
         retries.schedule_step(failed, recorded(0), DELAY, true);
         assert_eq!((retries.undoing(2), retries.step_of(9)), (Some(failed), Some(2)));
         retries.give_up_steps();
-        assert!(!retries.is_cleared(2) && !retries.is_any_step_due());
+        assert!(!retries.has_met_conditions(2) && !retries.is_any_step_due());
         assert_eq!([retries.step_ended(2), retries.step_ended(3)], [true, false]);
     }
 

@@ -63,6 +63,10 @@ impl SetupPart {
         self.host.as_deref().filter(|_| self.phase == SetupPhase::Hosting)
     }
 
+    pub(super) fn has_missed_step(&self) -> bool {
+        self.host.as_ref().is_none_or(|host| host.has_missed_step())
+    }
+
     pub(super) fn has_withholding_guest(&self) -> bool {
         self.host.as_ref().is_some_and(|host| host.has_withholding_guest())
     }
@@ -99,6 +103,8 @@ fn list(lane: &mut Lane, Lister { name, declared, start }: Lister) {
     let (key, job) = lane.jobs.insert(id, JobKind::Listing(scope), now);
     job.entry = entry;
     limits::set_deadline(lane, key, now);
+    // The lane's deadline may have come and gone while it had nothing to stop.
+    limits::set_lane_deadline(lane, now);
     lane.call(Call::Start(
         key,
         Box::new(move |scope| start(RawCx::new(shared, scope))),

@@ -1,4 +1,4 @@
-//! Taking a snapshot: whether a failure gets one, which hooks run, and when it is over.
+//! Taking a snapshot: what gets one, which hooks run, and when it is over.
 //!
 //! A snapshot is over when the lane's hooks have ended, its hosts' have too, and the journal holds it.
 //! Until then the lane does not advance.
@@ -7,12 +7,20 @@ use std::sync::Arc;
 
 use super::call::{Call, DueHook};
 use super::jobs::{JobKey, JobKind};
-use super::{Lane, hosts, limits};
+use super::lazy::shared_default;
+use super::limits::{self, Limit};
+use super::{Lane, Phase, hosts};
 use crate::cx::{
-    GuestsWaiting, Host, HostSnapshot, HostState, LaneShared, Mail, Recorder, Scope, ScopeId, Work,
+    Attempt, ChildCall, GuestsWaiting, Host, HostSnapshot, HostState, LaneShared, Mail, Recorder,
+    Scope, ScopeId, Work,
 };
-use crate::report::{ActivityKind, Artifact, Detail, Failure, Nanos, Origin, Role, Snapshot};
-use crate::runtime::Freeze;
+use crate::error::{Class, StepError};
+use crate::report::{
+    ActivityKind, Actor, Artifact, Detail, Failure, FailureKind, Nanos, Origin, Role, Snapshot,
+    StopCause,
+};
+use crate::runtime::{Freeze, Signals};
+use crate::text::Plain;
 
 #[derive(Default)]
 pub(super) struct Snapshots {
@@ -30,6 +38,8 @@ pub(super) struct Snapshots {
     /// Keeps the run frozen until this lane has taken the snapshot that a monitor's failure asks for.
     pub(super) monitor_freeze: Option<Arc<Freeze>>,
 }
+
+shared_default!(Snapshots);
 
 struct OpenSnapshot {
     /// Its position in the lane's report.
@@ -60,7 +70,7 @@ impl Snapshots {
     }
 
     /// Notes who registered the cleanup or kept value that is next, if any is.
-    pub(super) fn next_cleanup_is_of(&mut self, owner: Option<ScopeId>) {
+    pub(super) fn note_next_cleanup(&mut self, owner: Option<ScopeId>) {
         self.is_after_hook = owner.is_some_and(|owner| self.of_hooks.binary_search(&owner).is_ok());
     }
 
@@ -108,6 +118,70 @@ pub(super) fn take(lane: &mut Lane, failure: &mut Failure) -> Option<u32> {
     entry
 }
 
+/// Takes the snapshots that the run has asked for since `before`, and the one for `snapshot_on_cancel`.
+/// `has_work` says whether stopping the lane would cut something short.
+pub(super) fn take_for_signals(
+    lane: &mut Lane,
+    before: Signals,
+    is_cancelled: bool,
+    has_work: fn(&Lane) -> bool,
+) {
+    let requests = before.snapshot_requests()..lane.signals.snapshot_requests();
+    let causes: Vec<_> =
+        requests.map(|request| lane.run().control().snapshot_request(request)).collect();
+    for cause in &causes {
+        lane.children.calls().for_each(|call| call.request_snapshots(cause.clone()));
+    }
+    let is_hosting = lane.setup.as_ref().is_some_and(|setup| setup.hosting().is_some());
+    let has_something_to_see = !lane.is_halted
+        && lane.phase != Phase::Backoff
+        && lane.has_started_a_job()
+        && (is_hosting || has_work(lane));
+    if lane.shared.row().is_monitor() || !has_something_to_see {
+        return;
+    }
+    // A setup asks for these at a failure of its own.
+    let id = lane.shared.id().clone();
+    for cause in causes.iter().filter(|cause| cause.lane() != Some(&id)) {
+        let kind = if is_cancelled { FailureKind::Cancelled } else { cause.kind() };
+        take_for_outside_cause(lane, cause.by().clone(), kind, cause.message().to_owned());
+    }
+    if is_cancelled && causes.is_empty() && lane.run().rules().snapshot_on_cancel {
+        let cause = lane.run().control().stop_cause().unwrap_or(StopCause::Cancelled);
+        take_for_outside_cause(lane, lane.run_actor(), FailureKind::Cancelled, cause.to_string());
+    }
+}
+
+/// The cause is recorded in the lane, but fails nothing.
+fn take_for_outside_cause(lane: &mut Lane, by: Actor, kind: FailureKind, message: String) {
+    if !has_hooks(lane) {
+        return wait_for_hosts(lane);
+    }
+    let mut failure = lane.new_failure(by, StepError::new(message, Class::default()), lane.now());
+    (failure.facts_mut().is_final, failure.facts_mut().kind) = (false, kind);
+    take(lane, &mut failure);
+}
+
+/// Has the child lanes that a limit stops take a snapshot, since one of them is the likely cause.
+pub(super) fn ask_children(lane: &Lane, attempt: Attempt, limit: Limit, now: Nanos) {
+    let calls: Vec<&ChildCall> = match limit.is_of_lane() {
+        true => lane.children.calls().collect(),
+        false => lane.children.calls_of(attempt.id).collect(),
+    };
+    if calls.is_empty() {
+        return;
+    }
+    let (id, declared) = (lane.shared.id(), lane.def(attempt.step).declared);
+    let message =
+        format!("{limit} passed in step '{}' of {id}", Plain(id.outline.step(attempt.step)));
+    let cause = lane.run().new_failure(
+        lane.run_actor(),
+        StepError::timeout(message.into(), None, declared),
+        now,
+    );
+    calls.into_iter().for_each(|call| call.request_snapshots(cause.clone()));
+}
+
 /// Runs the hooks for a guest's failure. The guest's own snapshot has counted toward the limit.
 pub(super) fn take_for_guest(
     lane: &mut Lane,
@@ -128,14 +202,15 @@ pub(super) fn take_for_guest(
     lane.snapshots.add_guests(guests, entry);
 }
 
-pub(super) fn has_hooks(lane: &Lane) -> bool {
+fn has_hooks(lane: &Lane) -> bool {
     !lane.signals.aborted() && (!lane.settings().hooks.is_empty() || has_lane_hooks(&lane.shared))
 }
 
 /// Takes a snapshot that is under way toward its end. Says whether that did anything, or gives `None`
 /// if there is no snapshot to wait for.
+#[inline]
 pub(super) fn advance(lane: &mut Lane) -> Option<bool> {
-    if lane.snapshots.waits > 0 {
+    if lane.snapshots.if_any()?.waits > 0 {
         return Some(false);
     }
     match lane.snapshots.open.take_if(|open| open.running == 0) {
@@ -169,7 +244,7 @@ pub(super) fn begin_hook(lane: &mut Lane, hook: &DueHook, failure: &Failure) -> 
 }
 
 /// Keeps the lane from disturbing what its hosts' hooks are looking at.
-pub(super) fn wait_for_hosts(lane: &mut Lane) {
+fn wait_for_hosts(lane: &mut Lane) {
     let hosts = lane.shared.hosts().filter(|_| !lane.signals.aborted());
     let under_way: Vec<_> = hosts.filter_map(|host| host.state.snapshot_under_way()).collect();
     under_way.into_iter().for_each(|snapshot| wait_for_host(lane, snapshot, None));
@@ -202,7 +277,7 @@ fn start_hooks(lane: &mut Lane, failure: &Failure) {
     open.running += of_plan + of_lane.len();
     open.lane_hooks_seen = Some(seen);
     for hook in (0..of_plan).map(DueHook::OfPlan).chain(of_lane.into_iter().map(DueHook::OfLane)) {
-        lane.call(Call::StartHook(Box::new(hook), failure.clone()));
+        lane.call(Call::StartHook(Box::new((hook, failure.clone()))));
     }
 }
 

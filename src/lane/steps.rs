@@ -1,10 +1,12 @@
 //! A lane's steps: which is next, and how each has gone. Only here does a step begin or end.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Lane;
 use super::call::Todo;
+use super::lazy::{Lazy, shared_default};
+use super::queue::Queue;
 use crate::graph::{Graph, StepIndex};
 use crate::report::{
     Detail, Judgement, LaneEnding, LaneRecords, Nanos, RowKind, Status, StepRecord,
@@ -14,14 +16,18 @@ use crate::report::{
 pub(super) struct Steps {
     records: Vec<StepRecord>,
     /// In line to start, for their first attempt or a retry.
-    ready: VecDeque<StepIndex>,
+    ready: Queue<StepIndex>,
     /// For each step, how many of its needs are unfinished. A chain has no use for it.
-    waiting: Vec<u32>,
+    waiting: Box<[u32]>,
     unfinished: u32,
-    soft: BTreeMap<StepIndex, SoftFailure>,
+    soft: Lazy<SoftFailures>,
     /// Set once the lane is skipped, and starts no more steps.
     pub(super) skip_reason: Option<Arc<str>>,
 }
+
+type SoftFailures = BTreeMap<StepIndex, SoftFailure>;
+
+shared_default!(SoftFailures);
 
 /// A step that did not pass, and yet did not halt its lane.
 #[derive(Default)]
@@ -34,16 +40,19 @@ struct SoftFailure {
 
 impl Steps {
     pub(super) fn new(graph: &Graph) -> Self {
-        let (ready, waiting) = match graph.branches() {
-            Some(branches) => (branches.roots.clone(), branches.need_counts.clone()),
-            None => (Vec::from_iter(0..graph.len().min(1)), Vec::new()),
-        };
+        let mut ready = Queue::default();
+        match graph.branches() {
+            Some(branches) => ready.extend(branches.roots.iter().copied()),
+            None => ready.extend(0..graph.len().min(1)),
+        }
+        let waiting =
+            graph.branches().map(|it| it.need_counts.as_slice().into()).unwrap_or_default();
         Self {
             records: vec![StepRecord::NOT_RUN; graph.len() as usize],
-            ready: ready.into(),
+            ready,
             waiting,
             unfinished: graph.len(),
-            soft: BTreeMap::new(),
+            soft: Lazy::default(),
             skip_reason: None,
         }
     }
@@ -67,12 +76,12 @@ impl Steps {
 
     /// Takes the [next](Self::next) step out of line.
     pub(super) fn take_next(&mut self) {
-        self.ready.pop_front();
+        self.ready.pop();
     }
 
     /// Puts a step in line again, for its retry.
     pub(super) fn requeue(&mut self, step: StepIndex) {
-        self.ready.push_back(step);
+        self.ready.push(step);
     }
 
     /// Whether the lane has moved past every step.
@@ -95,7 +104,10 @@ impl Steps {
 
     /// Says whether the step was stopping.
     pub(super) fn end_stopping(&mut self, step: StepIndex) -> bool {
-        self.soft.get_mut(&step).is_some_and(|soft| std::mem::take(&mut soft.is_stopping))
+        self.soft
+            .if_any()
+            .and_then(|all| all.get_mut(&step))
+            .is_some_and(|soft| std::mem::take(&mut soft.is_stopping))
     }
 
     pub(super) fn note_known(&mut self, step: StepIndex, reason: Arc<str>) {
@@ -107,6 +119,7 @@ impl Steps {
     }
 }
 
+#[inline]
 pub(super) fn begin(lane: &mut Lane, step: StepIndex, attempt: u32, now: Nanos) {
     lane.steps.records[step as usize].begin(attempt, now);
     lane.recorder().step_started(step, attempt, now);
@@ -120,7 +133,7 @@ pub(super) fn finish(
     skip_reason: Option<Arc<str>>,
     now: Nanos,
 ) {
-    let was_retried = lane.retries.step_ended(step);
+    let was_retried = lane.retries.if_any().is_some_and(|retries| retries.step_ended(step));
     let status = if was_retried && status == Status::Passed { Status::Flaky } else { status };
     lane.steps.records[step as usize].finish(status, now);
     if status.is_success() && !lane.steps.is_stopping(step) {
@@ -156,6 +169,7 @@ pub(super) fn skip(
 }
 
 /// Lets the steps that wait for this one go ahead.
+#[inline]
 pub(super) fn move_past(lane: &mut Lane, step: StepIndex) {
     let Steps { ready, waiting, unfinished, .. } = &mut lane.steps;
     *unfinished -= 1;
@@ -169,6 +183,7 @@ pub(super) fn move_past(lane: &mut Lane, step: StepIndex) {
 }
 
 /// Whether this is the step that the lane is to fail at, in a rehearsal.
+#[inline]
 pub(super) fn is_rehearsed(lane: &Lane, step: StepIndex) -> bool {
     let (run, id) = (lane.run(), lane.shared.id());
     run.rules().rehearsed.iter().any(|plan| Arc::ptr_eq(plan, &id.outline))
@@ -233,7 +248,7 @@ pub(super) fn conclude(lane: &mut Lane) -> Status {
         lane.recorder().step_finished(step, status, None, end);
     }
     if !lane.steps.records.iter().all(StepRecord::has_passed) {
-        lane.shared.hosts().for_each(|host| host.lane.note_missing_reader());
+        lane.shared.hosts().for_each(|host| host.state.note_missed_step());
     }
     judgement.status
 }

@@ -2,11 +2,11 @@
 
 use super::call::{Call, Todo};
 use super::jobs::{Job, JobKey, JobKind, JobRef, JobState};
-use super::{Lane, Phase, background, children, failure, hosts, steps};
+use super::{Lane, Phase, background, children, failure, hosts, snapshot, steps};
 use crate::cx::Mail;
 use crate::error::{Class, StepError};
 use crate::plan::StepBody;
-use crate::report::{FailureKind, Origin, StopCause};
+use crate::report::{FailureKind, StopCause};
 use crate::runtime::{Signals, StopLevel};
 
 /// Reacts to a change in the run's signals.
@@ -16,7 +16,7 @@ pub(super) fn signals_changed(lane: &mut Lane, signals: Signals) {
         return abort(lane, true);
     }
     // Lanes that were admitted together begin together, whichever of them is polled first.
-    let has_waited = lane.shared.next_id() > 0 || before.frozen() || signals.frozen();
+    let has_waited = lane.has_started_a_job() || before.frozen() || signals.frozen();
     if has_waited && !before.held_back() {
         steps::hold_back(lane);
     }
@@ -25,37 +25,10 @@ pub(super) fn signals_changed(lane: &mut Lane, signals: Signals) {
     let cancels = |signals: Signals| signals.cancelled() && (!is_monitor || signals.lanes_ended());
     let is_cancelled = cancels(signals) && !cancels(before);
 
-    let requests = before.snapshot_requests()..signals.snapshot_requests();
-    let causes: Vec<_> =
-        requests.map(|request| lane.run().control().snapshot_request(request)).collect();
-    for cause in &causes {
-        lane.children.calls().for_each(|call| call.request_snapshots(cause.clone()));
-    }
-    if !is_monitor && is_worth_a_snapshot(lane) {
-        // A setup asks for these at a failure of its own.
-        let id = lane.shared.id().clone();
-        for cause in causes.iter().filter(|cause| cause.lane() != Some(&id)) {
-            let kind = if is_cancelled { FailureKind::Cancelled } else { cause.kind() };
-            failure::witness(lane, cause.by().clone(), kind, cause.message().to_owned());
-        }
-        if is_cancelled && causes.is_empty() && lane.run().rules().snapshot_on_cancel {
-            let by = lane.shared.new_actor(Origin::Run, lane.run().name().clone().into(), 1);
-            let cause = lane.run().control().stop_cause().unwrap_or(StopCause::Cancelled);
-            failure::witness(lane, by, FailureKind::Cancelled, cause.to_string());
-        }
-    }
+    snapshot::take_for_signals(lane, before, is_cancelled, has_work);
     if is_cancelled && lane.phase != Phase::Cleanups {
         lane.halt();
     }
-}
-
-/// Whether it has started something that is still to be seen.
-fn is_worth_a_snapshot(lane: &Lane) -> bool {
-    let is_hosting = lane.setup.as_ref().is_some_and(|setup| setup.hosting().is_some());
-    !lane.is_halted
-        && lane.phase != Phase::Backoff
-        && lane.shared.next_id() > 0
-        && (has_work(lane) || is_hosting)
 }
 
 /// Whether stopping now would cut a step, a monitor or a task short.
@@ -153,7 +126,7 @@ pub(super) fn abort(lane: &mut Lane, can_wait: bool) {
                 lane.shared.actor(scope),
                 StepError::new(StopCause::Aborted.to_string(), Class::default()),
             );
-            failure::of_hook(lane, by, error, Some(FailureKind::Cancelled));
+            failure::fail_hook(lane, by, error, Some(FailureKind::Cancelled));
         } else if let Some(attempt) = live_attempt {
             children::attempt_cancelled(lane, this, attempt);
         }

@@ -1,7 +1,7 @@
 //! A lane as a tokio task, from its start to its report, which it hands over however it ends.
 
 use std::any::Any;
-use std::collections::VecDeque;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -11,8 +11,8 @@ use super::jobs::Jobs;
 use super::setup::SetupPart;
 use super::shared_plan::SharedPlan;
 use super::steps::{self, Steps};
-use super::{Lane, Phase, limits, retry};
-use crate::cx::{LaneIdentity, LaneShared, Recorder};
+use super::{Lane, Phase, cleanup, limits, retry};
+use crate::cx::{LaneIdentity, LaneShared};
 use crate::error::StepError;
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
 use crate::runtime::{Freeze, Row, RunState, Signals};
@@ -50,7 +50,7 @@ impl LaneStart {
         self,
         target: T,
     ) -> impl Future<Output = LaneReport> + Send {
-        LaneTask { unstarted: Some((self, Box::new(target))), driver: None }
+        LaneTask { unstarted: Some((self, target)), driver: None }
     }
 
     fn start(self, target: Box<dyn Any + Send + Sync>, task: &Waker) -> Box<Driver> {
@@ -62,13 +62,15 @@ impl LaneStart {
             plan,
             position,
             started,
+            just_ended: None,
+            has_limit: false,
             signals,
             phase: Phase::Steps,
             is_halted: false,
             is_stop_due: false,
             ending: Default::default(),
             journal_wait: Default::default(),
-            calls: VecDeque::with_capacity(1),
+            calls: Default::default(),
             todo: Default::default(),
             jobs: Jobs::new(task),
             steps,
@@ -79,7 +81,10 @@ impl LaneStart {
             children: Default::default(),
             setup,
         };
-        lane.snapshots.monitor_freeze = monitor_freeze;
+        if monitor_freeze.is_some() {
+            lane.snapshots.monitor_freeze = monitor_freeze;
+        }
+        lane.has_limit = limits::is_on_lane(&lane);
         limits::set_lane_deadline(&mut lane, started);
         retry::announce_attempt(&lane, started);
         Box::new(Driver::new(lane))
@@ -87,29 +92,40 @@ impl LaneStart {
 }
 
 /// The lane is built at the first poll, by the thread that is likely to free it.
-struct LaneTask {
-    unstarted: Option<(LaneStart, Box<dyn Any + Send + Sync>)>,
+// In this order, all that a later poll reads shares a cache line with the task's header.
+#[repr(C)]
+struct LaneTask<T> {
     driver: Option<Box<Driver>>,
+    unstarted: Option<(LaneStart, T)>,
 }
 
-impl Future for LaneTask {
+// The target is never pinned.
+impl<T> Unpin for LaneTask<T> {}
+
+impl<T: Send + Sync + 'static> Future for LaneTask<T> {
     type Output = LaneReport;
 
     fn poll(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<LaneReport> {
-        if let Some((start, target)) = self.unstarted.take() {
-            self.driver = Some(start.start(target, task.waker()));
+        if self.driver.is_none()
+            && let Some((start, target)) = self.unstarted.take()
+        {
+            self.driver = Some(start.start(Box::new(target), task.waker()));
         }
-        let Some(driver) = &mut self.driver else { return Poll::Pending };
-        match driver.poll(task) {
-            Ok(Poll::Pending) => return Poll::Pending,
-            Ok(Poll::Ready(())) => {}
-            Err(panic) => salvage(driver, Some(panic), "its lane broke down"),
-        }
-        self.driver.take().map_or(Poll::Pending, |driver| Poll::Ready(finish(driver.lane)))
+        poll_driver(&mut self.driver, task)
     }
 }
 
-impl Drop for LaneTask {
+fn poll_driver(slot: &mut Option<Box<Driver>>, task: &mut Context<'_>) -> Poll<LaneReport> {
+    let Some(driver) = slot else { return Poll::Pending };
+    match driver.poll(task) {
+        Ok(Poll::Pending) => return Poll::Pending,
+        Ok(Poll::Ready(())) => {}
+        Err(panic) => salvage(driver, Some(panic), "its lane broke down"),
+    }
+    slot.take().map_or(Poll::Pending, |driver| Poll::Ready(finish(driver.lane)))
+}
+
+impl<T> Drop for LaneTask<T> {
     fn drop(&mut self) {
         if let Some(mut driver) = self.driver.take() {
             salvage(&mut driver, None, "the runtime shut down");
@@ -140,12 +156,7 @@ fn finish(mut lane: Lane) -> LaneReport {
         lane.recorder().keep_logs();
     }
     let (shared, plan, position, start, mut steps) = lane.into_rest();
-    #[cfg(all(unix, feature = "process"))]
-    crate::cx::end_process_groups(&shared);
-    let (attempts, detail) = (shared.lane_attempt(), Recorder::new(&shared).close());
-    if shared.is_withholding() {
-        std::mem::forget(shared.clone());
-    }
+    let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
     let (LaneIdentity { run, row, id, .. }, dropped) = shared.release();
     let _finished = run.finished().guard(row.number());
 

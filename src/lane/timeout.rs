@@ -1,16 +1,16 @@
 //! What the passing of a limit means, and how its message reads.
 
 use super::call::{Call, Todo};
-use super::decide::Recovery;
+use super::decide::Cause;
 use super::jobs::{Expired, Job, JobKey, JobKind, JobRef};
 use super::limits::{self, Limit, LimitKind};
-use super::{Lane, Phase, cleanup, failure, steps};
-use crate::cx::{Attempt, ChildCall, ScopeId};
+use super::{Lane, Phase, cleanup, failure, snapshot, steps};
+use crate::cx::ScopeId;
 use crate::error::{StepError, Wording};
-use crate::report::{Failure, Nanos, Origin, Status, StopCause};
+use crate::report::{Failure, Nanos, Status, StopCause};
 use crate::runtime::StopLevel;
 use crate::shape::StepIndex;
-use crate::text::Plain;
+
 use crate::watchdog::suspension_since;
 
 /// How many other steps a lane's timeout tells of.
@@ -75,7 +75,7 @@ fn time_out_between_steps(lane: &mut Lane, limit: Limit, now: Nanos) {
     let message = before_start(limit, earlier).then(suspension(lane, limit));
     let error = StepError::timeout(message, None, lane.def(blamed).declared);
     tell_run(lane, limit);
-    failure::of_actor(lane, by, error, Recovery::None);
+    failure::fail_actor(lane, by, None, error, Cause::Limit(limit.kind));
     step.into_iter().for_each(|step| steps::finish(lane, step, Status::Failed, None, now));
 }
 
@@ -88,20 +88,19 @@ pub(super) fn time_out(
     now: Nanos,
 ) {
     let Some(job) = lane.jobs.get(key) else { return };
+    let has_drop_panicked = cause.as_ref().is_some_and(|error| error.class().is_drop_panic());
     let (attempt, Some(error)) = (job.attempt(), describe(lane, job, limit, cause, now)) else {
         return;
     };
     tell_run(lane, limit);
-    attempt.inspect(|&attempt| have_children_witness(lane, attempt, limit, now));
-    let recovery = match limit.kind {
-        LimitKind::Hook => return failure::hook_ended(lane, key, Err(error), now),
-        LimitKind::Cleanup => return cleanup::ended(lane, key, Err(error)),
-        _ if attempt.is_none() => return failure::of_listing(lane, key, error, now),
-        LimitKind::Attempt | LimitKind::Default => Recovery::Step,
-        LimitKind::Retries => Recovery::Lane,
-        LimitKind::LaneRetries | LimitKind::Lane | LimitKind::Run => Recovery::None,
-    };
-    failure::of_attempt(lane, key, error, recovery, true, now);
+    attempt.inspect(|&attempt| snapshot::ask_children(lane, attempt, limit, now));
+    match limit.kind {
+        LimitKind::Hook => failure::hook_ended(lane, key, Err(error), now),
+        LimitKind::Cleanup => cleanup::ended(lane, key, Err(error)),
+        _ if attempt.is_none() => failure::fail_listing(lane, key, error, now),
+        _ if has_drop_panicked => failure::fail_attempt(lane, key, error, Cause::DropPanic, now),
+        kind => failure::fail_attempt(lane, key, error, Cause::Limit(kind), now),
+    }
 }
 
 /// The error for a job whose limit has passed, which says what it was waiting for.
@@ -133,23 +132,6 @@ fn describe(
     }
     let at = awaited.iter().find_map(|awaited| awaited.location()).unwrap_or(declared);
     Some(StepError::timeout(message.then(suspension(lane, limit)), cause, at))
-}
-
-/// Has the child lanes that a limit stops take a snapshot, since one of them is the likely cause.
-fn have_children_witness(lane: &Lane, attempt: Attempt, limit: Limit, now: Nanos) {
-    let calls: Vec<&ChildCall> = match limit.is_of_lane() {
-        true => lane.children.calls().collect(),
-        false => lane.children.calls_of(attempt.id).collect(),
-    };
-    if calls.is_empty() {
-        return;
-    }
-    let (id, declared) = (lane.shared.id(), lane.def(attempt.step).declared);
-    let message =
-        format!("{limit} passed in step '{}' of {id}", Plain(id.outline.step(attempt.step)));
-    let by = lane.shared.new_actor(Origin::Run, lane.run().name().clone().into(), 1);
-    let cause = lane.run().new_failure(by, StepError::timeout(message.into(), None, declared), now);
-    calls.into_iter().for_each(|call| call.request_snapshots(cause.clone()));
 }
 
 fn before_start(limit: Limit, earlier: Option<&Failure>) -> Wording {

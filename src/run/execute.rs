@@ -150,7 +150,7 @@ impl Execution {
         if self.report.lanes.len() < self.report.lanes_offered()
             || self.around.run.peers().is_some()
         {
-            setup.lane.note_missing_reader();
+            setup.state.note_missed_step();
         }
         self.monitors.set_host(Some(setup.clone()));
         self.lanes.set_host(Some(setup.clone()));
@@ -160,7 +160,7 @@ impl Execution {
         if self.report.lanes.iter().all(|lane| lane.attempts == 0)
             || self.around.run.control().stop_cause().is_some()
         {
-            setup.lane.note_missing_reader();
+            setup.state.note_missed_step();
         }
     }
 

@@ -20,6 +20,7 @@ impl Clock {
         self.is_paused
     }
 
+    #[inline]
     pub(crate) fn now(self) -> Nanos {
         self.start.elapsed().into()
     }

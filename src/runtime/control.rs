@@ -9,6 +9,8 @@ use super::signals::{Signals, StopLevel};
 use crate::guard::lock;
 use crate::report::{Failure, Nanos, StopCause};
 
+// Every step reads the signals, so they share no cache line with the count of the `Arc`.
+#[repr(align(128))]
 pub(crate) struct Control {
     signals: AtomicU32,
     clock: Clock,

@@ -12,6 +12,7 @@ mod registry;
 mod rows;
 mod rules;
 
+mod shared_timer;
 mod signals;
 mod sinks;
 mod state;

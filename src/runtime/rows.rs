@@ -6,10 +6,12 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Wake, Waker};
 
+use super::clock::Clock;
+use super::shared_timer::SharedTimer;
 use crate::guard::lock;
-use crate::report::RowKind;
+use crate::report::{Nanos, RowKind};
 
 const BLOCK: usize = 256;
 
@@ -18,9 +20,21 @@ pub(crate) struct Rows {
     blocks: Mutex<Vec<Weak<RowBlock>>>,
 }
 
+// Its lanes read it at every poll, so it shares no cache line with the count of its `Arc`.
+#[repr(align(128))]
 struct RowBlock {
     /// One for each row, so that lanes never contend to register.
     wakers: Box<[Mutex<Option<Waker>>]>,
+    timer: SharedTimer,
+}
+
+/// It is weak because the block owns the timer that holds it.
+struct BlockWaker(Weak<RowBlock>);
+
+impl Wake for BlockWaker {
+    fn wake(self: Arc<Self>) {
+        self.0.upgrade().inspect(|block| block.wake_all());
+    }
 }
 
 impl Rows {
@@ -31,7 +45,8 @@ impl Rows {
         if new.free_slots.is_empty() {
             let wakers: Box<[_]> = (0..left.min(BLOCK)).map(|_| Mutex::default()).collect();
             new.free_slots = 0..wakers.len() as u16;
-            let block = new.block.insert(Arc::new(RowBlock { wakers }));
+            let block =
+                new.block.insert(Arc::new(RowBlock { wakers, timer: SharedTimer::default() }));
             lock(&self.blocks).push(Arc::downgrade(block));
         }
         let slot = new.free_slots.next()?;
@@ -94,6 +109,16 @@ impl Row {
         *lock(&self.block.wakers[usize::from(self.slot)]) = waker;
     }
 
+    /// When the timer that it shares with its neighbours will wake it, if that is by `deadline`.
+    pub(crate) fn share_timer(&self, clock: Clock, deadline: Nanos) -> Option<Nanos> {
+        let waker = || Arc::new(BlockWaker(Arc::downgrade(&self.block))).into();
+        self.block.timer.cover(clock, deadline, waker)
+    }
+
+    pub(crate) fn has_shared_timer_fired(&self) -> bool {
+        self.block.timer.has_fired()
+    }
+
     pub(crate) fn wake(&self) {
         wake(&self.block.wakers[usize::from(self.slot)]);
     }
@@ -111,7 +136,9 @@ fn wake(slot: &Mutex<Option<Waker>>) {
     }
 }
 
+// Every lane writes this, so it shares no cache line with what every step reads.
 #[derive(Debug, Default)]
+#[repr(align(128))]
 pub(crate) struct FinishedRows(Mutex<Uncollected>);
 
 #[derive(Debug, Default)]

@@ -55,6 +55,8 @@ pub(crate) struct Nesting {
     skip_reason: OnceLock<Arc<str>>,
 }
 
+// Every step reads this, so it shares no cache line with the count of its `Arc`.
+#[repr(align(128))]
 pub(crate) struct RunState {
     config: RunConfig,
     control: Arc<Control>,

@@ -35,7 +35,9 @@ pub(super) struct LineQueue {
     has_work: Condvar,
 }
 
+/// What the writing thread has yet to take. It is aligned since every lane writes it.
 #[derive(Debug, Default)]
+#[repr(align(128))]
 struct PendingLines {
     bytes: Vec<u8>,
     /// How many more bytes the thread is writing.
