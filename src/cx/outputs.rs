@@ -1,7 +1,7 @@
 //! What steps return, and reading it later.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::context::Cx;
 use super::scope::Attempt;
@@ -140,8 +140,8 @@ impl StepOutputs {
 impl LaneShared {
     pub(crate) fn set_output(&self, attempt: Attempt, output: Output) {
         if let Some(bit) = bit_of(attempt.step).filter(|_| output.is_unit()) {
-            self.unit_outputs().fetch_or(bit, SeqCst);
-            return;
+            // Only the lane writes these.
+            return self.unit_outputs().store(self.unit_outputs().load(Acquire) | bit, Release);
         }
         self.with(|state| {
             if !output.is_unit() {
@@ -156,7 +156,7 @@ impl LaneShared {
     }
 
     fn read_output(&self, step: StepIndex) -> OutputSlot {
-        if bit_of(step).is_some_and(|bit| self.unit_outputs().load(SeqCst) & bit != 0) {
+        if bit_of(step).is_some_and(|bit| self.unit_outputs().load(Acquire) & bit != 0) {
             return OutputSlot::Passed(Output::UNIT);
         }
         self.if_any(|state| state.outputs.read(step))
@@ -164,7 +164,7 @@ impl LaneShared {
 
     /// Forgets every output. Gives those that have a value, the last step's first.
     pub(crate) fn take_outputs(&self) -> Vec<(StepIndex, Output)> {
-        self.unit_outputs().store(0, SeqCst);
+        self.unit_outputs().store(0, Release);
         self.if_any(|state| state.outputs.take())
     }
 }

@@ -77,6 +77,8 @@ pub(crate) struct Class {
     pub(crate) of_child: bool,
     /// Whether child lanes of the attempt that it ended had gone wrong.
     pub(crate) has_failed_children: bool,
+    /// Whether a cleanup of theirs had failed.
+    pub(crate) has_failed_child_cleanup: bool,
     /// The position of the snapshot that its lane took at that child's failure, if it took one.
     pub(crate) snapshot: Option<u32>,
     pub(crate) skip: Option<Skip>,

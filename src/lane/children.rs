@@ -87,7 +87,7 @@ impl ChildRuns {
         self.calls_of(attempt).for_each(|call| call.stop(StopLevel::Drain, StopCause::Cancelled));
     }
 
-    /// Adds to an attempt's error what its child lanes did. A failed cleanup of theirs makes it fatal.
+    /// Adds to an attempt's error what its child lanes did.
     pub(super) fn annotate(&self, attempt: ScopeId, error: &mut StepError) {
         let Some(children) = self.by_attempt.get(&attempt) else { return };
         let of_child =
@@ -95,7 +95,7 @@ impl ChildRuns {
         let class = error.class_mut();
         class.of_child = of_child;
         class.snapshot = children.hosts().find_map(HostState::entry).filter(|_| of_child);
-        class.fatal |= children.has_failed_cleanup();
+        class.has_failed_child_cleanup = children.has_failed_cleanup();
         class.has_failed_children =
             children.hosts().any(HostState::has_failed_guest) || children.error().is_some();
     }

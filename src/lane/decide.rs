@@ -28,6 +28,8 @@ pub(super) enum Cause {
     /// A cleanup failed, or a monitor, task or child lane's cleanup did.
     Cleanup,
     DropPanic,
+    /// A hook failed in a rehearsal, where that counts.
+    RehearsedHook,
     /// A check would have been left unmade.
     Unchecked,
     /// A key or slot can never be had.
@@ -59,6 +61,7 @@ impl Cause {
             Self::Limit(_)
             | Self::Cleanup
             | Self::DropPanic
+            | Self::RehearsedHook
             | Self::Unchecked
             | Self::Refusal
             | Self::Listing
@@ -66,8 +69,7 @@ impl Cause {
         }
     }
 
-    /// Whether the failure is [final](Intent::FINAL) whatever the plan says. It then also withdraws any
-    /// retry of the attempt that it stems from.
+    /// Whether the failure is [final](Intent::FINAL) whatever the plan says.
     pub(super) fn rules_out_retries(self) -> bool {
         self.recovery() == Recovery::None
     }
@@ -125,7 +127,7 @@ pub(super) enum Sequel {
     RetryLane(Duration),
     /// It matches the step's known failure at this position.
     Known(usize),
-    /// This withdraws any retry that the lane was due.
+
     Final,
 }
 
@@ -151,7 +153,8 @@ pub(super) fn intend(
     let mut refusals = Vec::new();
     let mut delay_of = |budget: Option<RetryBudget<'_>>| -> Result<_, String> {
         let Some(RetryBudget { retry, attempt, limit }) = budget else { return Ok(None) };
-        let is_open = attempt < retry.attempts && !class.fatal && !situation.is_cancelled;
+        let is_fatal = class.fatal || class.has_failed_child_cleanup;
+        let is_open = attempt < retry.attempts && !is_fatal && !situation.is_cancelled;
         if !is_open || !accepts(retry).map_err(|panic| format!("only_if panicked: {panic:?}"))? {
             return Ok(None);
         }
@@ -190,6 +193,22 @@ pub(super) fn intend(
         && recovery != Recovery::LaneAfterSteps
         && !situation.keeps_going;
     Intent { sequel, halts, refusals }
+}
+
+/// Which retries that were due already do not follow after all. Their failures become final.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Withdrawal {
+    /// That of the attempt which the new failure stems from.
+    pub(super) of_step: bool,
+    pub(super) of_lane: bool,
+}
+
+pub(super) fn withdrawal(cause: Cause, sequel: Sequel, is_halted: bool) -> Withdrawal {
+    // A lane that is halted retries no step anyway, and what halted it stays the first cause.
+    Withdrawal {
+        of_step: cause.rules_out_retries() && !is_halted,
+        of_lane: sequel == Sequel::Final,
+    }
 }
 
 /// What is done about a failure once its snapshot is taken.
@@ -317,6 +336,17 @@ mod tests {
         assert_eq!(decide(Sequel::Known(0), false, false), Action::CancelJobAfterLastLook);
         assert_eq!(decide(Sequel::Known(0), false, true), Action::CancelJob);
         assert_eq!(decide(Sequel::Final, true, true), Action::StopLane);
+    }
+
+    #[test]
+    fn any_final_failure_withdraws_the_lanes_retry_and_a_failed_cleanup_its_steps_too() {
+        let withdrawn = |cause, sequel| {
+            let Withdrawal { of_step, of_lane } = withdrawal(cause, sequel, false);
+            (of_step, of_lane)
+        };
+        assert_eq!(withdrawn(Cause::Background, Sequel::RetryLane(SECOND)), (false, false));
+        assert_eq!(withdrawn(Cause::Background, Sequel::Final), (false, true));
+        assert_eq!(withdrawn(Cause::Cleanup, Sequel::Final), (true, true));
     }
 
     #[test]

@@ -39,6 +39,8 @@ pub(super) struct Driver {
     /// `None` if no subscriber wants it.
     span: Option<Box<Span>>,
     name: NamedLane,
+    /// Whether jobs have been polled since the lane last tried to advance.
+    owes_advance: bool,
 }
 
 impl Driver {
@@ -48,7 +50,8 @@ impl Driver {
         let span = |run| error_span!(target: "laneway", parent: run, "lane", plan = id.plan(), lane = id.name());
         let span = guard::catch(|| lane.plan.run_span().map(span)).ok().flatten();
         let name = NamedLane::new(lane.shared.run(), id);
-        Self { timer: None, span: span.filter(|it| !it.is_disabled()).map(Box::new), name, lane }
+        let span = span.filter(|it| !it.is_disabled()).map(Box::new);
+        Self { lane, timer: None, span, name, owes_advance: false }
     }
 
     /// Polls the lane in sight of the watchdog. User code is guarded where it is called, so an error
@@ -76,7 +79,7 @@ impl Driver {
         }
         // Jobs that are due from the last poll go first, and then the lane advances. So a job that
         // spends tokio's budget starves neither the other jobs nor the lane.
-        let mut has_looked = !self.lane.jobs.has_due();
+        let mut has_looked = !self.lane.jobs.has_due() && !self.owes_advance;
         if has_looked {
             self.lane.jobs.make_woken_due();
         }
@@ -93,11 +96,13 @@ impl Driver {
                 if !coop::has_budget_remaining() {
                     break;
                 }
+                self.owes_advance = true;
                 self.lane.jobs.pop_due().into_iter().for_each(|key| self.poll_job(key));
             } else if self.lane.shared.has_mail() {
                 // What the last mail started has posted more, which may tell of a failure.
                 continue;
             } else {
+                self.owes_advance = false;
                 let has_advanced = advance(&mut self.lane);
                 if !std::mem::replace(&mut has_looked, true) && !self.lane.jobs.has_due() {
                     self.lane.jobs.make_woken_due();

@@ -55,13 +55,9 @@ pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refu
     if let (Sequel::Known(at), Some(step)) = (sequel, step) {
         facts.known =
             Some(lane.run().secrets().mask(&lane.def(step).known_failures()[at].reason).into());
-    } else if sequel == Sequel::Final {
-        // The failures that lose their retry become final first, so that they stay the first cause.
-        if let Some(attempt) = stems_from.filter(|_| cause.rules_out_retries()) {
-            retry::abandon_step(lane, attempt);
-        }
-        retry::abandon_lane(lane);
     }
+    // The failures that lose their retry become final first, so that they stay the first cause.
+    retry::withdraw(lane, decide::withdrawal(cause, sequel, lane.is_halted), stems_from);
 
     let entry = snapshot::take(lane, &mut failure);
     let (known, now) = (failure.facts.known.clone(), failure.facts.at);
@@ -288,7 +284,7 @@ fn fault(lane: &Lane, by: Actor, error: StepError, cause: Cause, now: Nanos) -> 
 
 /// Makes final those that no retry has answered, once none is left to come. Each has had its snapshot.
 pub(super) fn settle(lane: &mut Lane) {
-    if lane.retries.is_lane_due() {
+    if lane.retries.if_any().is_none_or(|retries| retries.is_lane_due()) {
         return;
     }
     for entry in steps::judge(lane, lane.ending, lane.steps.is_skipped()).standing {
@@ -325,7 +321,11 @@ pub(super) fn fail_hook(lane: &mut Lane, by: Actor, error: StepError, kind: Opti
     facts.snapshot = lane.snapshots.current();
     lane.recorder().add(failure.clone());
     if failure.is_final() {
-        retry::abandon_lane(lane);
+        retry::withdraw(
+            lane,
+            decide::withdrawal(Cause::RehearsedHook, Sequel::Final, lane.is_halted),
+            None,
+        );
         let run_actions = count(lane, &failure, true);
         await_snapshot(
             lane,

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::decide::{RetryBudget, Situation};
+use super::decide::{RetryBudget, Situation, Withdrawal};
 use super::jobs::JobKind;
 use super::lazy::shared_default;
 use super::steps::{self, Steps};
@@ -155,19 +155,18 @@ pub(super) fn situation(lane: &Lane, attempt: Option<Attempt>, now: Nanos) -> Si
     }
 }
 
-/// Gives up the lane's retry if one is due, so the failures that it was for are final.
-pub(super) fn abandon_lane(lane: &mut Lane) {
-    if let Some(retry) = lane.retries.of_lane.take_if(|retry| retry.delay.is_some()) {
-        retry.causes.iter().for_each(|cause| _ = make_final(lane, cause.entry));
-    }
-}
-
 /// The undoing of that attempt went wrong, so the failure that it was to be retried for is final.
 
-pub(super) fn abandon_step(lane: &mut Lane, attempt: ScopeId) {
-    if let Some(step) = lane.retries.step_of(attempt).filter(|_| !lane.is_halted) {
+/// Gives up retries that were due, which makes their failures final.
+pub(super) fn withdraw(lane: &mut Lane, withdrawal: Withdrawal, attempt: Option<ScopeId>) {
+    let step = attempt.filter(|_| withdrawal.of_step).and_then(|it| lane.retries.step_of(it));
+    if let Some(step) = step {
         make_final(lane, lane.retries.of_steps[&step].cause.entry);
         steps::finish(lane, step, Status::Failed, None, lane.now());
+    }
+    if withdrawal.of_lane && lane.retries.is_lane_due() {
+        let causes = lane.retries.of_lane.take().into_iter().flat_map(|retry| retry.causes);
+        causes.for_each(|cause| _ = make_final(lane, cause.entry));
     }
 }
 

@@ -1,6 +1,8 @@
 //! The limits that hold unless others are set.
 
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex, mpsc};
+use std::task::{Context, Poll};
 
 use crate::support::*;
 
@@ -136,4 +138,39 @@ fn once_max_failures_is_reached_a_lane_that_only_queued_begins_no_step() {
     let ran = plan.lanes(3).max_failures(1, Stop::Drain).go();
     assert_eq!((&*ran.trace, ran.stop_cause()), ("0 1", Some(StopCause::MaxFailures)));
     assert_eq!((ran.count(Status::Failed), ran.count(Status::Passed)), (1, 0));
+}
+
+#[test]
+fn a_list_that_blocks_past_its_setups_timeout_has_timed_out() {
+    let report = threaded(async || {
+        let (mut setup, limit) = (Plan::builder("setup"), Duration::from_millis(200));
+        setup.lane_timeout(limit).step("a", |_| pass(0));
+        let list = async move |_| {
+            std::thread::sleep(limit);
+            Ok([1])
+        };
+        let plan = child(|_| pass(0)).build().unwrap();
+        Run::new("run").setup(&setup.build().unwrap()).lanes_from(&plan, list).await
+    });
+    assert_eq!(report.failure().map(Failure::kind), Some(FailureKind::Timeout));
+}
+
+#[test]
+fn a_timeout_stops_any_number_of_steps_that_keep_waking_themselves() {
+    for steps in [127, 128, 129, 256] {
+        let report = threaded(async move || {
+            let mut plan = plan();
+            plan.lane_timeout(Duration::from_millis(300));
+            let first = plan.step("first", |_| pass(0)).handle();
+            for step in 0..steps {
+                let spin = |task: &mut Context<'_>| {
+                    task.waker().wake_by_ref();
+                    Poll::<StepResult>::Pending
+                };
+                plan.step(step.to_string(), move |_| poll_fn(spin)).needs(first);
+            }
+            plan.lanes(1).abort_on(after(20)).await
+        });
+        assert_eq!((report.verdict(), report.stop_cause()), (Verdict::Failed, None));
+    }
 }

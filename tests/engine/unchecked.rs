@@ -66,6 +66,34 @@ fn an_output_is_excused_only_by_a_later_step_that_could_have_read_it() {
 }
 
 #[test]
+fn a_child_that_skips_a_step_excuses_only_what_it_could_have_read() {
+    let passes = |is_child_after: bool| {
+        let kids = |cx: Cx| {
+            let mut kids = child(|_| pass(0));
+            kids.step("skipped", |_| pass(0)).when(|_| Ok(false));
+            cx.run(kids.lanes(1))
+        };
+        let mut plan = plan();
+        plan.step("before", kids);
+        let _ = plan.step("a", async |_| Ok(false)).handle();
+        if is_child_after {
+            plan.step("after", kids);
+        }
+        plan.go().passed()
+    };
+    assert_eq!((passes(false), passes(true)), (false, true));
+}
+
+#[test]
+fn a_cancellation_that_stops_nothing_excuses_no_output() {
+    let mut plan = plan();
+    add_hook(&mut plan, 2);
+    let _ = plan.step("a", async |_| pass(2).await.map(|()| false)).handle();
+    let ran = plan.lanes(1).snapshot_on_cancel().cancel_on(after(1)).go();
+    assert_says(ran.message(), &["`ensure!`"]);
+}
+
+#[test]
 fn a_cleanup_may_be_the_reader() {
     let mut plan = plan();
     let status = plan.step("a", async |_| Ok(ExitStatus::default())).handle();

@@ -220,3 +220,31 @@ fn the_journal_the_stored_report_and_a_merge_agree_with_the_run() {
         assert_eq!((status, report.verdict()), (Status::Failed, Verdict::Failed));
     }
 }
+
+#[test]
+fn a_panic_in_a_steps_drop_is_never_its_known_failure() {
+    let mut plan = plan();
+    plan.step("a", |_| {
+        let bomb = Bomb;
+        std::future::poll_fn(move |_| {
+            let _held = &bomb;
+            std::task::Poll::Ready(Ok(()))
+        })
+    })
+    .known_failure("known", |_| true);
+    assert_eq!(outcome(&beside_a_pass(plan).go()), (Status::Failed, false));
+}
+
+#[test]
+fn an_output_that_waits_for_aborted_children_is_dropped_under_a_guard() {
+    let mut plan = plan();
+    plan.step("kids", async |cx| {
+        let kids = child(async |cx| {
+            cx.defer("slow", |_| pass(9));
+            pass(9).await
+        });
+        let _ = tokio::time::timeout(secs(1), cx.run(kids.lanes(1))).await;
+        Ok(Bomb)
+    });
+    assert_eq!(outcome(&plan.lanes(1).abort_on(after(2)).go()), (Status::Failed, false));
+}

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
-use smol_str::{SmolStr, ToSmolStr, format_smolstr};
 
 use crate::limits::MAX_NAME;
 use crate::report::Report;
@@ -99,6 +98,8 @@ pub(super) struct ElementWriter<W> {
     properties: Vec<BytesStart<'static>>,
     /// The start tag of the latest case. Its buffer is used again, as a file may have millions.
     testcase: BytesStart<'static>,
+    /// Likewise for the text of a time.
+    digits: Vec<u8>,
 }
 
 impl<W: Write> ElementWriter<W> {
@@ -115,6 +116,7 @@ impl<W: Write> ElementWriter<W> {
             timestamp: format!("{:.3}", report.header.started).replace('Z', "+00:00"),
             properties: always.into_iter().chain(shard).map(property).collect(),
             testcase: BytesStart::new("testcase"),
+            digits: Vec::new(),
         };
         this.xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
         let CaseCounts { tests, skipped, failures, errors } = counts;
@@ -153,10 +155,11 @@ impl<W: Write> ElementWriter<W> {
 
     pub(super) fn case(&mut self, class: &str, case: &CaseElement) -> io::Result<()> {
         let (xml, start) = (&mut self.xml, self.testcase.clear_attributes());
-        let time = seconds(case.time);
-        start.extend_attributes([("name", &*case.name), ("classname", class), ("time", &time)]);
+        start.extend_attributes([("name", &*case.name), ("classname", class)]);
+        push_time(start, case.time, &mut self.digits);
         if let Some((file, number)) = &case.location {
-            start.extend_attributes([("file", &**file), ("line", &number.to_smolstr())]);
+            start.push_attribute(("file", &**file));
+            push_number(start, "line", *number as usize);
         }
         let has_output = !case.out.is_empty() || !case.err.is_empty();
         if case.result.is_none() && case.earlier_attempts.is_empty() && !has_output {
@@ -199,9 +202,10 @@ impl<W: Write> ElementWriter<W> {
     ) -> io::Result<()> {
         let mut start = BytesStart::new(tag).with_attributes([("name", name)]);
         for (attribute, count) in counts {
-            start.push_attribute((attribute, &*count.to_smolstr()));
+            push_number(&mut start, attribute, count);
         }
-        start.extend_attributes([("timestamp", &*self.timestamp), ("time", &seconds(time))]);
+        start.push_attribute(("timestamp", &*self.timestamp));
+        push_time(&mut start, time, &mut self.digits);
         self.xml.write_event(Event::Start(start))
     }
 
@@ -218,10 +222,18 @@ fn write_text(xml: &mut Writer<impl Write>, name: &str, text: &str) -> io::Resul
     Ok(())
 }
 
-/// In seconds, to the nearest millisecond.
-fn seconds(time: Duration) -> SmolStr {
-    let time = time.saturating_add(Duration::from_micros(500));
-    format_smolstr!("{}.{:03}", time.as_secs(), time.subsec_millis())
+fn push_number(start: &mut BytesStart<'_>, name: &str, number: usize) {
+    start.push_attribute((name.as_bytes(), itoa::Buffer::new().format(number).as_bytes()));
+}
+
+/// In seconds, to the nearest millisecond. With `format!`, this took a quarter of a large file's time.
+fn push_time(start: &mut BytesStart<'_>, time: Duration, digits: &mut Vec<u8>) {
+    let (time, mut buffer) = (time.saturating_add(Duration::from_micros(500)), itoa::Buffer::new());
+    digits.clear();
+    digits.extend(buffer.format(time.as_secs()).as_bytes());
+    digits.push(b'.');
+    digits.extend(&buffer.format(1000 + time.subsec_millis()).as_bytes()[1..]);
+    start.push_attribute((&b"time"[..], &digits[..]));
 }
 
 /// Escapes what XML forbids even as a character reference.
