@@ -251,7 +251,6 @@ pub(super) fn attempt_cancelled(lane: &mut Lane, job: JobRef, attempt: Attempt) 
 }
 
 /// A child has failed, and its attempt had failed or been cancelled before it could hear of that.
-
 fn failed_late(
     lane: &mut Lane,
     job: JobRef,
