@@ -155,8 +155,6 @@ pub(super) fn situation(lane: &Lane, attempt: Option<Attempt>, now: Nanos) -> Si
     }
 }
 
-/// The undoing of that attempt went wrong, so the failure that it was to be retried for is final.
-
 /// Gives up retries that were due, which makes their failures final.
 pub(super) fn withdraw(lane: &mut Lane, withdrawal: Withdrawal, attempt: Option<ScopeId>) {
     let step = attempt.filter(|_| withdrawal.of_step).and_then(|it| lane.retries.step_of(it));

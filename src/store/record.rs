@@ -165,17 +165,6 @@ impl<'a> JournalLine<'a> {
         json_line(self)
     }
 
-    pub(super) fn of_step(row: u32, step: &'a str, change: &StepChange, at: Nanos) -> Self {
-        let step = Cow::Borrowed(step);
-        let record = match *change {
-            StepChange::Started { attempt } => LineBody::StepStarted { step, attempt },
-            StepChange::Finished { status, ref skip_reason } => {
-                LineBody::StepFinished { step, status, skip_reason: skip_reason.clone() }
-            }
-        };
-        Self { record, lane: Some(row), index: None, at_ns: at }
-    }
-
     /// `None` for the events whose lines hold more than observers are told.
     pub(super) fn of(event: &'a Event, row: Option<u32>) -> Option<Self> {
         let record = match &event.kind {
@@ -228,4 +217,48 @@ pub(super) fn json_line(line: &impl Serialize) -> Vec<u8> {
     let mut bytes = serde_json::to_vec(line).expect("a line has only text for keys");
     bytes.push(b'\n');
     bytes
+}
+
+/// The bytes of a [`JournalLine`] for a step's start or end, which most lines are. Spelling out their keys
+/// takes about a tenth off the `recorded` benchmark.
+pub(super) fn step_line(row: u32, step: &str, change: &StepChange, at: Nanos) -> Vec<u8> {
+    fn field(bytes: &mut Vec<u8>, key: &str, value: &(impl Serialize + ?Sized)) {
+        bytes.extend_from_slice(key.as_bytes());
+        serde_json::to_writer(bytes, value).expect("it is a text or a number");
+    }
+    let mut line = Vec::with_capacity(128);
+    match change {
+        StepChange::Started { attempt } => {
+            field(&mut line, r#"{"event":"step_started","step":"#, step);
+            field(&mut line, r#","attempt":"#, attempt);
+        }
+        StepChange::Finished { status, skip_reason } => {
+            field(&mut line, r#"{"event":"step_finished","step":"#, step);
+            field(&mut line, r#","status":"#, status);
+            skip_reason.iter().for_each(|it| field(&mut line, r#","skip_reason":"#, it));
+        }
+    }
+    field(&mut line, r#","lane":"#, &row);
+    field(&mut line, r#","at_ns":"#, &at);
+    line.extend_from_slice(b"}\n");
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steps_line_is_what_serde_writes_for_its_event() {
+        let (step, at) = ("a \"b\"\n", Nanos(7));
+        for change in [
+            StepChange::Started { attempt: 2 },
+            StepChange::Finished { status: Status::Passed, skip_reason: None },
+            StepChange::Finished { status: Status::Skipped, skip_reason: Some(step.into()) },
+        ] {
+            let line = step_line(3, step, &change, at);
+            let event = Event { at, lane: None, index: None, kind: change.into_event(step.into()) };
+            assert_eq!(line, JournalLine::of(&event, Some(3)).unwrap().to_bytes());
+        }
+    }
 }

@@ -16,7 +16,7 @@ use super::artifacts::{ArtifactQueue, Reservation};
 use super::folder::{self, JOURNAL};
 use super::ledger::Ledger;
 use super::lines::LineQueue;
-use super::record::{JournalLine, LineBody};
+use super::record::{JournalLine, LineBody, step_line};
 use super::throttle::Throttle;
 use crate::blocking::RuntimeHold;
 use crate::file::cannot;
@@ -88,7 +88,7 @@ impl Journal {
 
     /// Does as [`append`](Self::append) would with the change's event.
     pub(crate) fn append_step(&self, row: u32, step: &str, change: &StepChange, at: Nanos) {
-        self.lines.push(&JournalLine::of_step(row, step, change, at).to_bytes());
+        self.lines.push(&step_line(row, step, change, at));
     }
 
     /// Hands a warning to the writer, without blocking.
