@@ -10,7 +10,9 @@ mod spellings;
 
 #[cfg(all(unix, feature = "process"))]
 pub(crate) use masker::Masker;
-pub(crate) use panics::{install_panic_hook, mask_for_all};
+pub(crate) use panics::install_panic_hook;
+#[cfg(feature = "harness")]
+pub(crate) use panics::mask_for_all;
 pub(crate) use secrets::Secrets;
 
 /// The warning for a secret with nothing in it, which is what a variable that is not set gives.
