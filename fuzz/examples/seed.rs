@@ -21,7 +21,7 @@ fn main() -> io::Result<()> {
 
     let mut random = fastrand::Rng::with_seed(1);
     for seed in 0..300 {
-        let mut bytes = vec![0; rig::BYTES.max(rig::suite::BYTES)];
+        let mut bytes = vec![0; rig::BYTES.max(rig::suite::BYTES).max(rig::oracle::BYTES)];
         random.fill(&mut bytes);
         fs::write(engine.join(format!("seed-{seed}")), &bytes)?;
 

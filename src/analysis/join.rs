@@ -55,8 +55,14 @@ impl Report {
         let earliest = parts.iter().map(|part| part.header.started).min();
         merged.header.started = earliest.unwrap_or(merged.header.started);
         merged.header.selection.unanswered.clear();
+        // A part with no lanes leaves its setup and monitors to the others, and there may be none.
+        let are_all_idle = parts.iter().all(Report::passed_over_its_setup);
         for mut part in parts {
-            let mut open = part.still_unanswered();
+            let mut open = if are_all_idle {
+                part.header.selection.unanswered.clone()
+            } else {
+                part.still_unanswered()
+            };
             merged.header.selection.unanswered.append(&mut open);
             part.count_from(merged.header.started);
             // Every part runs the setup and every monitor, and their rows must be told apart.

@@ -384,6 +384,8 @@ impl Report {
             .all(|it| it.facts.derived || self.is_about_unstarted_lanes(it))
         {
             "the earlier run had a failure outside its lanes".to_owned()
+        } else if self.still_unanswered().iter().any(|it| !it.is_of_lane()) {
+            "a failure of its setup or a monitor has not been answered".to_owned()
         } else if self.is_verdict_unexplained() {
             "the earlier run did not pass, and its lanes do not say why".to_owned()
         } else {

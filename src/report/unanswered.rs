@@ -44,9 +44,13 @@ impl Unanswered {
         self.need == Need::Run
     }
 
+    pub(crate) fn is_of_lane(&self) -> bool {
+        self.key().0 == RowKind::Lane
+    }
+
     /// Whether a joined report keeps it among a lane's own failures.
     pub(crate) fn is_failure_of_lane(&self) -> bool {
-        self.key().0 == RowKind::Lane && matches!(self.need, Need::Answer { .. })
+        self.is_of_lane() && matches!(self.need, Need::Answer { .. })
     }
 
     fn new((kind, plan, lane): RowKey<'_>, need: Need) -> Self {
@@ -205,7 +209,7 @@ impl Report {
         listed.iter().filter(is_open).cloned().collect()
     }
 
-    fn passed_over_its_setup(&self) -> bool {
+    pub(crate) fn passed_over_its_setup(&self) -> bool {
         self.lanes.is_empty() && self.setups.iter().all(|setup| setup.attempts == 0)
     }
 

@@ -229,6 +229,23 @@ fn a_skip_does_not_settle_a_failure_outside_the_lanes() {
 }
 
 #[test]
+fn a_setups_failure_outlives_reruns_that_skip_its_step() {
+    let run = |step: fn() -> StepResult| {
+        let mut setup = Plan::builder("setup");
+        setup.step("a", async move |_| step());
+        pools(&[], &[]).run([1]).setup(&setup.build().unwrap())
+    };
+    let skips = || Err(StepError::skip_step("no"));
+    let first = run(|| bail!("boom")).go().report;
+    let second = run(skips).rerun(&first).go().report;
+    let third = |step| {
+        let shards = [1, 2].map(|index| run(step).shard(index, 2).rerun(&second).go().report);
+        Report::merge(shards).unwrap().passed()
+    };
+    assert_eq!((second.passed(), third(skips), third(|| Ok(()))), (false, false, true));
+}
+
+#[test]
 fn a_failure_follows_its_lane_to_another_shard() {
     let first = pools(&[], &[2]).run([1, 2]).go().report;
     let shard = |index| pools(&[2], &[]).run([2, 1]).shard(index, 2).split_by_count();
