@@ -20,8 +20,8 @@ pub(crate) struct Awaiting<'a> {
     ticket: Option<Ticket>,
     activity: Option<u32>,
     status: Status,
-    /// Whether it keeps the default timeout of its scope from running.
-    stops_clock: bool,
+    /// Until when it keeps the default timeout of its scope from running.
+    stops_clock: Option<Nanos>,
 }
 
 impl<'a> Awaiting<'a> {
@@ -33,11 +33,11 @@ impl<'a> Awaiting<'a> {
     ) -> Self {
         let (scope, now) = (cx.scope().id(), cx.run().now());
         // A task may wait on a clone of the step's context, while the step itself hangs.
-        let stops_clock =
-            awaited.is_bounded() && cx.lane().polled() == scope && cx.scope().hook().is_none();
+        let is_own = cx.lane().polled() == scope && cx.scope().hook().is_none();
+        let stops_clock = awaited.excused_until().filter(|_| is_own);
         let ticket = cx.lane().with(|state| {
-            if stops_clock {
-                state.awaited.stopwatch(scope).start(now);
+            if let Some(until) = stops_clock {
+                state.awaited.stopwatch(scope).start(now, until);
             }
             state.awaited.begin(scope, awaited)
         });
@@ -60,8 +60,8 @@ impl<'a> Awaiting<'a> {
 impl Drop for Awaiting<'_> {
     fn drop(&mut self) {
         self.cx.lane().if_any(|state| {
-            if self.stops_clock {
-                state.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now());
+            if let Some(until) = self.stops_clock {
+                state.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now(), until);
             }
             state.awaited.end(self.ticket?)
         });
@@ -78,9 +78,11 @@ impl RawCx {
         let (Some(journal), hook) = (&self.run().sinks().journal, self.scope().id()) else {
             return;
         };
-        self.lane().with(|state| state.awaited.stopwatch(hook).start(self.run().now()));
+        self.lane()
+            .with(|state| state.awaited.stopwatch(hook).start(self.run().now(), Nanos::NEVER));
         journal.room().await;
-        self.lane().with(|state| state.awaited.stopwatch(hook).stop(self.run().now()));
+        self.lane()
+            .with(|state| state.awaited.stopwatch(hook).stop(self.run().now(), Nanos::NEVER));
     }
 }
 
@@ -89,10 +91,10 @@ pub(crate) trait Awaited: Send + Sync {
     /// How the wait stands, as the end of a sentence that begins "timed out while".
     fn describe(&self, now: Nanos) -> Wording;
 
-    /// Whether time spent on it is left out of a step's default timeout, because it has a limit of its
-    /// own or depends on other steps that do.
-    fn is_bounded(&self) -> bool {
-        true
+    /// Until when time spent on it is left out of a step's default timeout. That is its own limit,
+    /// which a wait cannot keep if nothing polls it, or never if it depends on other steps.
+    fn excused_until(&self) -> Option<Nanos> {
+        Some(Nanos::NEVER)
     }
 
     /// Where the user's code began to wait.
@@ -152,26 +154,31 @@ impl AwaitedList {
     }
 }
 
-/// The time during which at least one of several things was under way.
+/// The time during which at least one of several things was under way, and within its limit.
 #[derive(Default)]
 struct Stopwatch {
     ended: Duration,
-    running: u32,
+    /// The limit of each thing that is under way, and how many have that limit.
+    running: BTreeMap<Nanos, u32>,
     since: Nanos,
 }
 
 impl Stopwatch {
-    fn start(&mut self, now: Nanos) {
+    fn start(&mut self, now: Nanos, until: Nanos) {
         (self.ended, self.since) = (self.total(now), now);
-        self.running += 1;
+        *self.running.entry(until).or_default() += 1;
     }
 
-    fn stop(&mut self, now: Nanos) {
+    fn stop(&mut self, now: Nanos, until: Nanos) {
         (self.ended, self.since) = (self.total(now), now);
-        self.running -= 1;
+        match self.running.get_mut(&until) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.running.remove(&until),
+        }
     }
 
     fn total(&self, now: Nanos) -> Duration {
-        self.ended + if self.running > 0 { now.since(self.since) } else { Duration::ZERO }
+        let until = self.running.last_key_value().map_or(self.since, |(&until, _)| until);
+        self.ended + now.min(until).since(self.since)
     }
 }

@@ -242,8 +242,8 @@ impl Awaited for RunningCommand {
         Wording::from(doing).then(output)
     }
 
-    fn is_bounded(&self) -> bool {
-        false
+    fn excused_until(&self) -> Option<Nanos> {
+        None
     }
 
     fn location(&self) -> Option<&'static Location<'static>> {

@@ -31,7 +31,6 @@ pub(super) struct Poller<'a> {
     options: WaitOptions<'a>,
     progress: Arc<WaitProgress>,
     awaiting: Awaiting<'a>,
-    deadline: Nanos,
     /// How many pauses there have been since the delay last started afresh.
     pauses: u32,
     /// The error of the latest probe, if it failed.
@@ -48,16 +47,16 @@ impl<'a> Poller<'a> {
         let progress = Arc::new(WaitProgress {
             doing,
             start,
+            deadline: limit.map_or(Nanos::NEVER, |limit| start + limit),
             declared: options.declared,
             probes: Mutex::default(),
         });
         let awaiting = Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
-        let deadline = limit.map_or(Nanos::NEVER, |limit| start + limit);
+
         Self {
             options,
             progress,
             awaiting,
-            deadline,
             pauses: 0,
             last: None,
             probe_length: Duration::ZERO,
@@ -82,8 +81,11 @@ impl<'a> Poller<'a> {
         }
         self.options.changes.seen = false;
         let is_last = self.tally().0 > 1 && now >= self.last_look();
-        let deadline =
-            if is_last { self.deadline.max(now + self.overrun()) } else { self.deadline };
+        let deadline = if is_last {
+            self.progress.deadline.max(now + self.overrun())
+        } else {
+            self.progress.deadline
+        };
         let result = self.limited(deadline, called).await?;
         lock(&self.progress.probes).in_flight = None;
         self.probe_length = self.now().since(now);
@@ -96,10 +98,10 @@ impl<'a> Poller<'a> {
         &mut self,
         call: impl FnOnce() -> Fut,
     ) -> Result<StepResult<O>, WaitError> {
-        if self.now() >= self.deadline && self.deadline > self.progress.start {
+        if self.now() >= self.progress.deadline && self.progress.deadline > self.progress.start {
             return Err(self.timed_out());
         }
-        self.limited(self.deadline, catch(call)).await
+        self.limited(self.progress.deadline, catch(call)).await
     }
 
     async fn limited<O>(
@@ -118,7 +120,7 @@ impl<'a> Poller<'a> {
 
     /// When a probe must start in order to end with the wait.
     fn last_look(&self) -> Nanos {
-        match self.deadline {
+        match self.progress.deadline {
             Nanos::NEVER => Nanos::NEVER,
             deadline => deadline.duration().saturating_sub(self.probe_length).into(),
         }
@@ -126,7 +128,7 @@ impl<'a> Poller<'a> {
 
     /// How long the last probe may take. One that succeeds may be slower than those that failed.
     fn overrun(&self) -> Duration {
-        let tenth = self.deadline.since(self.progress.start) / 10;
+        let tenth = self.progress.deadline.since(self.progress.start) / 10;
         self.probe_length.saturating_mul(2).max(tenth)
     }
 
@@ -138,7 +140,7 @@ impl<'a> Poller<'a> {
     /// Waits until the next probe is due, and no later than `latest` if it can help it.
     pub(super) async fn pause(&mut self, latest: Nanos) -> Result<(), WaitError> {
         let (clock, now) = (self.options.cx.run().clock(), self.now());
-        if now >= self.deadline {
+        if now >= self.progress.deadline {
             return Err(self.timed_out());
         }
         self.pauses = self.pauses.saturating_add(1);
@@ -149,8 +151,10 @@ impl<'a> Poller<'a> {
         if self.looks_last && due + self.probe_length >= self.last_look() {
             due = if asked.is_some() { due.max(self.last_look()) } else { self.last_look() };
         }
-        let (earliest, limit) =
-            (now + MIN_GAP, if due <= self.deadline { Nanos::NEVER } else { self.deadline });
+        let (earliest, limit) = (
+            now + MIN_GAP,
+            if due <= self.progress.deadline { Nanos::NEVER } else { self.progress.deadline },
+        );
         // Twice, so that a change cuts the delay short but not the least gap.
         self.race(limit, true, clock.until(due)).await?;
         if self.now() < earliest {
@@ -227,7 +231,7 @@ impl<'a> Poller<'a> {
     }
 
     fn timed_out(&mut self) -> WaitError {
-        let limit = Time(self.deadline.since(self.progress.start));
+        let limit = Time(self.progress.deadline.since(self.progress.start));
         let message = Wording::from(format!("timed out after {limit} {}", self.progress.doing));
         let suspension = suspension_since(self.options.cx.run().clock(), self.progress.start);
         let message = message.then(self.progress.findings(self.now())).then(suspension);

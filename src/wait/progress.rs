@@ -14,6 +14,7 @@ pub(super) struct WaitProgress {
     /// Such as "waiting for nodes to be ready".
     pub(super) doing: String,
     pub(super) start: Nanos,
+    pub(super) deadline: Nanos,
     pub(super) declared: &'static Location<'static>,
     pub(super) probes: Mutex<Probes>,
 }
@@ -49,6 +50,10 @@ impl Awaited for WaitProgress {
     fn describe(&self, now: Nanos) -> Wording {
         let doing = format!("{}, {} so far", self.doing, Time(now.since(self.start)));
         Wording::from(doing).then(self.findings(now))
+    }
+
+    fn excused_until(&self) -> Option<Nanos> {
+        Some(self.deadline)
     }
 
     fn location(&self) -> Option<&'static Location<'static>> {

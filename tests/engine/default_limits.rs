@@ -54,6 +54,18 @@ fn time_in_a_wait_does_not_count_toward_the_hour() {
 }
 
 #[test]
+fn a_wait_that_is_no_longer_polled_stops_the_hour_only_until_its_own_limit() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let never = cx.wait("it", secs(600)).eventually(async || Err::<(), _>("no".into()));
+        let mut never = std::pin::pin!(never);
+        assert!(futures::FutureExt::now_or_never(&mut never).is_none());
+        hang("a").await
+    });
+    assert_timed_out(&plan.go(), HOUR + 600);
+}
+
+#[test]
 fn time_in_a_queue_does_not_count_toward_the_hour() {
     let [mut declared, mut asked] = [plan(), plan()];
     declared.step("a", |_| pass(HOUR - 1)).exclusive(|_| "key");
