@@ -83,9 +83,9 @@ impl HostState {
         self.attempt
     }
 
-    /// Whether a guest's failure may yet be undone by a retry of this lane or its step.
-    pub(crate) fn may_retry(&self) -> bool {
-        self.has_attempts_left && !self.has_failed_cleanup()
+    /// Whether its step or lane had attempts left when its guests started.
+    pub(crate) fn has_attempts_left(&self) -> bool {
+        self.has_attempts_left
     }
 
     pub(crate) fn is_limited(&self) -> bool {

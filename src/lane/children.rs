@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::call::{Call, Held, Todo};
-use super::decide::Cause;
+use super::decide::{self, Cause};
 use super::jobs::{Job, JobKey, JobKind, JobRef};
 use super::lazy::shared_default;
 use super::{Lane, attempt, cleanup, failure, limits, retry};
@@ -94,7 +94,7 @@ impl ChildRuns {
             error.downcast_ref::<ChildError>().is_some_and(|error| error.first.is_some());
         let class = error.class_mut();
         class.of_child = of_child;
-        class.snapshot = children.hosts().find_map(HostState::entry).filter(|_| of_child);
+        class.snapshot = children.hosts().find_map(HostState::entry);
         class.has_failed_child_cleanup = children.has_failed_cleanup();
         class.has_failed_children =
             children.hosts().any(HostState::has_failed_guest) || children.error().is_some();
@@ -127,10 +127,14 @@ pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
         return lane.call(Call::drop(request, Held::Unstarted(by, None), None));
     };
     let ChildRequest { call, start, reply, .. } = request;
-    let may_retry = retry::situation(lane, Some(attempt), lane.now()).has_attempts_left();
+    let has_attempts_left = retry::situation(lane, Some(attempt), lane.now()).has_attempts_left();
     let is_limited = limits::is_set(lane, attempt.step);
-    let host =
-        HostState::new(Some(attempt), !lane.settings().hooks.is_empty(), may_retry, is_limited);
+    let host = HostState::new(
+        Some(attempt),
+        !lane.settings().hooks.is_empty(),
+        has_attempts_left,
+        is_limited,
+    );
     let (id, now) = (lane.shared.new_id(), lane.now());
     let (key, job) = lane.jobs.insert(id, JobKind::Children(attempt), now);
     job.work = Some(start(host.clone()));
@@ -259,14 +263,14 @@ fn failed_late(
     has_failed_cleanup: bool,
 ) {
     let is_step_due = lane.retries.step_of(attempt.id).is_some();
-    let cause = match lane.steps.record(attempt.step).status {
-        Status::Unknown if !is_step_due && lane.jobs.find(job).is_some() => {
-            return failure::fail_attempt(lane, job.key, error, Cause::LateChild, lane.now());
-        }
-        _ if has_failed_cleanup && (is_step_due || lane.retries.is_lane_due()) => Cause::Cleanup,
-        // The attempt has a failure of its own, which stands for this one.
-        Status::Failed | Status::Unknown => return,
-        _ => Cause::LateChild,
+    let status = lane.steps.record(attempt.step).status;
+    if status == Status::Unknown && !is_step_due && lane.jobs.find(job).is_some() {
+        return failure::fail_attempt(lane, job.key, error, Cause::LateChild, lane.now());
+    }
+    let is_retry_due = is_step_due || lane.retries.is_lane_due();
+    let has_own_failure = matches!(status, Status::Failed | Status::Unknown);
+    let Some(cause) = decide::late_child(has_failed_cleanup, is_retry_due, has_own_failure) else {
+        return;
     };
     lane.children.drain(attempt.id);
     lane.children.annotate(attempt.id, &mut error);

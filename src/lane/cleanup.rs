@@ -43,7 +43,7 @@ pub(super) fn advance(lane: &mut Lane) -> Option<bool> {
 /// backoff.
 pub(super) fn undo(lane: &mut Lane, step: StepIndex) {
     let Some(failed) = lane.retries.undoing(step) else { return };
-    if lane.is_halted {
+    if !retry::situation(lane, Some(failed), lane.now()).allows_step_retry() {
         // What is left of it is cleaned up with the rest of the lane.
         lane.shared.scope_ended(failed.id, || false);
         lane.shared.unlock_declared(Some(failed.id));

@@ -105,6 +105,16 @@ impl<'a> Situation<'a> {
         self.lane.filter(|_| !self.has_final_failure && !self.is_past_steps)
     }
 
+    /// Whether a step may be retried, or one that is due a retry still gets it.
+    pub(super) fn allows_step_retry(&self) -> bool {
+        !self.is_halted
+    }
+
+    /// The same for the lane, whose retry follows a halt. A cancellation leaves the failure unanswered.
+    pub(super) fn allows_lane_retry(&self) -> bool {
+        !self.is_cancelled
+    }
+
     /// Whether a retry could follow a failure that has yet to come.
     pub(super) fn has_attempts_left(&self) -> bool {
         self.step.into_iter().chain(self.lane_retry()).any(|it| it.attempt < it.retry.attempts)
@@ -127,7 +137,6 @@ pub(super) enum Sequel {
     RetryLane(Duration),
     /// It matches the step's known failure at this position.
     Known(usize),
-
     Final,
 }
 
@@ -170,7 +179,7 @@ pub(super) fn intend(
     let choose = || {
         let is_of_step = recovery == Recovery::Step;
         if let Some(delay) =
-            delay_of(situation.step.filter(|_| is_of_step && !situation.is_halted))?
+            delay_of(situation.step.filter(|_| is_of_step && situation.allows_step_retry()))?
         {
             return Ok(Sequel::RetryStep(delay));
         }
@@ -208,6 +217,25 @@ pub(super) fn withdrawal(cause: Cause, sequel: Sequel, is_halted: bool) -> Withd
     Withdrawal {
         of_step: cause.rules_out_retries() && !is_halted,
         of_lane: sequel == Sequel::Final,
+    }
+}
+
+/// Whether a host may yet be retried for a failure of its guests. As in [`intend`], a guest's failed
+/// cleanup rules that out.
+pub(super) fn may_retry_host(has_attempts_left: bool, has_failed_cleanup: bool) -> bool {
+    has_attempts_left && !has_failed_cleanup
+}
+
+/// What a child's failure counts as once its attempt has ended. `None` if the attempt has a failure of
+/// its own, which stands for it. A failed cleanup always counts if it has a retry to withdraw.
+pub(super) fn late_child(
+    has_failed_cleanup: bool,
+    is_retry_due: bool,
+    has_own_failure: bool,
+) -> Option<Cause> {
+    match has_failed_cleanup && is_retry_due {
+        true => Some(Cause::Cleanup),
+        false => (!has_own_failure).then_some(Cause::LateChild),
     }
 }
 

@@ -1,21 +1,20 @@
 //! What a lane's failure means for its run, and for its *hosts*: the setup and the ancestors that it
 //! runs within.
 
-use super::{Lane, Phase};
+use super::{Lane, Phase, decide};
 use crate::cx::{Host, LaneShared};
 use crate::report::{Failure, RowKind, StopCause};
 use crate::runtime::AfterSnapshot;
 
 /// Whether an ancestor may yet retry, which would supersede this lane.
 pub(super) fn may_be_superseded(lane: &Lane) -> bool {
-    lane.shared.hosts().any(|host| host.state.may_retry())
+    lane.shared.hosts().any(may_retry)
 }
 
 /// The hosts that a final failure of `lane` concerns: up to the first that may retry.
 pub(super) fn concerned(lane: &LaneShared) -> impl Iterator<Item = &Host> {
     let mut is_shielded = false;
-    lane.hosts()
-        .take_while(move |host| !std::mem::replace(&mut is_shielded, host.state.may_retry()))
+    lane.hosts().take_while(move |host| !std::mem::replace(&mut is_shielded, may_retry(host)))
 }
 
 /// Counts a final failure in the lane's run, and in those of the ancestors that it is sure to fail.
@@ -35,7 +34,7 @@ pub(super) fn tell_runs(lane: &mut Lane, failure: &Failure, halts: bool) -> Vec<
     let mut all = Vec::from_iter(of_own_run);
     for parent in concerned(shared).filter(|host| host.state.attempt().is_some()) {
         parent.state.note_failed_guest();
-        if !parent.state.may_retry() {
+        if !may_retry(parent) {
             all.extend(count(&parent.lane, failure));
         }
     }
@@ -53,4 +52,8 @@ pub(super) fn leave_barriers(lane: &Lane) {
 
 fn count(lane: &LaneShared, failure: &Failure) -> Option<AfterSnapshot> {
     lane.note_failed().then(|| lane.run().row_failed(lane.row().kind(), failure))
+}
+
+fn may_retry(host: &Host) -> bool {
+    decide::may_retry_host(host.state.has_attempts_left(), host.state.has_failed_cleanup())
 }

@@ -198,10 +198,10 @@ pub(super) fn back_off_lane(lane: &mut Lane) {
     let (Some(delay), by) = (retry.delay.take(), retry.causes[0].failure.by().clone()) else {
         return;
     };
-    if lane.signals.cancelled() {
+    let now = lane.now();
+    if !situation(lane, None, now).allows_lane_retry() {
         return lane.note_cancelled();
     }
-    let now = lane.now();
     let entry = lane.recorder().begin_activity(ActivityKind::Backoff, by, now, None);
     (lane.phase, lane.is_halted, lane.is_stop_due) = (Phase::Backoff, false, false);
     lane.steps.skip_reason = None;

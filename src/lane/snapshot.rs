@@ -84,7 +84,7 @@ impl Snapshots {
 pub(super) fn take(lane: &mut Lane, failure: &mut Failure) -> Option<u32> {
     lane.recorder().keep_logs();
     lane.recorder().add_held();
-    let taken = failure.facts.snapshot;
+    let taken = failure.facts.snapshot.filter(|_| failure.facts.of_child);
     let is_for_hosts = !lane.signals.aborted()
         && failure.is_final()
         && hosts::concerned(&lane.shared).any(has_hooks_due);

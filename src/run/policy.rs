@@ -69,7 +69,8 @@ impl Run {
     /// Leaves a failed lane's resources in place, to be looked at by hand.
     ///
     /// Its cleanups are withheld and listed in the report. They are leaked, with its kept values,
-    /// outputs, hooks and target, so that nothing is deleted by a drop.
+    /// outputs, hooks and target, so that nothing is deleted by a drop. A child lane cleans up as
+    /// usual while an ancestor has attempts left, since a retry would need the place clear.
     pub fn keep_on_failure(self) -> Self {
         self.keeping_on_failure(true)
     }
