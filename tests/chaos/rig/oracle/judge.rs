@@ -191,7 +191,11 @@ impl<'a> Truth<'a> {
                 !(stands || (it.is_heard && it.ends_lane_early()))
             })
         };
-        self.later_above(fault).any(|it| self.may_pass(it))
+        // An inner run with no lanes is refused, and that is its step's own failure.
+        let is_own_step =
+            |it: &Call| fault.outcome == Empty && it.path.len() + 1 == fault.path.len();
+        self.later_above(fault)
+            .any(|it| self.may_pass(it) || (it.role == Role::Known && is_own_step(it)))
             || self.later(fault).any(|it| match fault.is_background() {
                 true => it.role == Role::Step && !it.shares_try(fault) && may_pass_to_its_end(it),
                 false => answers_step(it),
@@ -249,8 +253,12 @@ impl<'a> Truth<'a> {
         // On a loaded machine, any step with a timeout may overrun it.
         let is_timed = |it: &Call| it.step.timeout.is_some() && !self.has_exact_times;
         // A setup that skips lists no lanes, and reports whose lists differ may be refused.
-        let may_lack_list =
-            self.campaign.run.lanes_from.is_some() && self.all().any(Call::skips_every_lane);
+        let is_filtered_rerun = round > 0 && rounds[0].filtered.is_some();
+        let lacks_list = |it: &Call| {
+            it.skips_every_lane()
+                || (is_filtered_rerun && it.outcome == Empty && it.ancestors.is_empty())
+        };
+        let may_lack_list = self.campaign.run.lanes_from.is_some() && self.all().any(lacks_list);
         has_tested
             && !may_lack_list
             && rounds.iter().all(|it| it.cancel_at.is_none())
