@@ -188,7 +188,8 @@ impl<'a> Truth<'a> {
                 let is_mended =
                     || self.later(it).any(|next| next.shares_try(it) && answers_step(next));
                 let stands = self.surely_fails(it) && (it.is_background() || !is_mended());
-                !(stands || (it.is_heard && it.ends_lane_early()))
+                // A skip that comes too late is a timeout.
+                !(stands || (it.is_heard && !it.overran && it.ends_lane_early()))
             })
         };
         // An inner run with no lanes is refused, and that is its step's own failure.
