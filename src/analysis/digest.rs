@@ -239,14 +239,7 @@ impl<'a> Digest<'a> {
     }
 
     pub(crate) fn left_behind(&self) -> LeftBehind {
-        let folders = || self.report.leftovers.iter().filter(|folder| !folder.is_empty());
-        let resources = folders().flat_map(|folder| &folder.resources).cloned();
-        let damage = folders().filter_map(|folder| folder.damage.as_ref());
-        let damage = damage.map(|damage| format!("perhaps more, since {damage}"));
-        LeftBehind {
-            lines: resources.chain(damage).collect(),
-            commands: folders().map(SweepCommand::of).collect(),
-        }
+        LeftBehind::of(&self.report.leftovers)
     }
 
     pub(crate) fn superseded(&self) -> Superseded<'a> {
@@ -334,6 +327,19 @@ impl<'a> Digest<'a> {
             let left = incomplete_cleanups(lane).filter(|one| !self.report.has_swept(one));
             left.map(move |one| ((one.name(), one.status().to_string()), row))
         }))
+    }
+}
+
+impl LeftBehind {
+    pub(crate) fn of(ledgers: &[Leftovers]) -> Self {
+        let folders = || ledgers.iter().filter(|folder| !folder.is_empty());
+        let resources = folders().flat_map(|folder| &folder.resources).cloned();
+        let damage = folders().filter_map(|folder| folder.damage.as_ref());
+        let damage = damage.map(|damage| format!("perhaps more, since {damage}"));
+        Self {
+            lines: resources.chain(damage).collect(),
+            commands: folders().map(SweepCommand::of).collect(),
+        }
     }
 }
 

@@ -65,6 +65,7 @@ impl Report {
             };
             merged.header.selection.unanswered.append(&mut open);
             part.count_from(merged.header.started);
+            merged.add_output_of(&part, part.part_name().as_deref());
             // Every part runs the setup and every monitor, and their rows must be told apart.
             if let Some(suffix) = part.part_name().map(|name| format!(" ({name})")) {
                 for monitor in &mut part.monitors {
@@ -104,6 +105,15 @@ impl Report {
             merged.lanes.append(&mut part.lanes);
         }
         merged
+    }
+
+    /// Adds what a part or a rerun printed, unless it passed, under a line with its `name`.
+    pub(super) fn add_output_of(&mut self, part: &Report, name: Option<&str>) {
+        if !part.passed() && !part.output.is_empty() {
+            self.output.extend(name.map(|name| format!("[{name}]\n")));
+            self.output += part.output.trim_end_matches('\n');
+            self.output.push('\n');
+        }
     }
 
     /// Makes every time in the report count from `origin`, which is no later than its start.

@@ -52,6 +52,7 @@ impl Report {
     pub fn with_rerun(mut self, mut rerun: Report) -> Result<Report, MergeError> {
         let refuse = |reason| MergeError::NotARerun { reason };
         check(&self, &rerun).map_err(refuse)?;
+        self.add_output_of(&rerun, Some("a rerun"));
         self.reopen();
         rerun.reopen();
         rerun.count_from(self.header.started);
@@ -246,7 +247,8 @@ fn carry_over(first: &Report, rerun: &Report) -> Vec<Unanswered> {
     if !rerun.lanes.is_empty() {
         open.extend(first.open_failures().into_iter().filter(|it| !it.is_failure_of_lane()));
     }
-    let is_news = |it: &Unanswered| it.own || !known.contains(&(&*it.plan, &*it.lane));
+    // The rerun may be several that were joined, so a child's failure may be news even if it is not its own.
+    let is_news = |it: &Unanswered| it.is_of_child() || !known.contains(&(&*it.plan, &*it.lane));
     open.extend(rerun.still_unanswered().into_iter().filter(is_news));
     open
 }

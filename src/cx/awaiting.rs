@@ -97,6 +97,11 @@ pub(crate) trait Awaited: Send + Sync {
         Some(Nanos::NEVER)
     }
 
+    /// Whether it can end only if other lanes go on.
+    fn is_on_other_lanes(&self) -> bool {
+        false
+    }
+
     /// Where the user's code began to wait.
     fn location(&self) -> Option<&'static Location<'static>> {
         None
@@ -107,11 +112,19 @@ impl Awaited for Lock {
     fn describe(&self, _: Nanos) -> Wording {
         Lock::describe(self).into()
     }
+
+    fn is_on_other_lanes(&self) -> bool {
+        true
+    }
 }
 
 impl Awaited for Barrier {
     fn describe(&self, _: Nanos) -> Wording {
         Barrier::describe(self).into()
+    }
+
+    fn is_on_other_lanes(&self) -> bool {
+        true
     }
 }
 

@@ -15,6 +15,7 @@ use tokio::sync::SetOnce;
 use super::scope::Attempt;
 use crate::error::{Class, StepError};
 use crate::guard::lock;
+use crate::report::Nanos;
 use crate::report::{Failure, Snapshot, StopCause};
 use crate::runtime::{Latch, RunState, StopLevel};
 
@@ -24,8 +25,8 @@ pub(crate) struct HostState {
     attempt: Option<Attempt>,
     has_plan_hooks: bool,
     has_attempts_left: bool,
-    /// Whether a time limit that the user set covers the guests.
-    is_limited: bool,
+    /// When its step must have ended, if a time limit that the user set covers the guests.
+    deadline: Option<Nanos>,
     has_failed_guest: AtomicBool,
     has_failed_cleanup: AtomicBool,
     has_withholding_guest: AtomicBool,
@@ -60,7 +61,7 @@ impl HostState {
         attempt: Option<Attempt>,
         has_plan_hooks: bool,
         has_attempts_left: bool,
-        is_limited: bool,
+        deadline: Option<Nanos>,
     ) -> Arc<Self> {
         let [has_failed_guest, has_failed_cleanup, has_withholding_guest, were_hooks_asked] =
             Default::default();
@@ -68,7 +69,7 @@ impl HostState {
             attempt,
             has_plan_hooks,
             has_attempts_left,
-            is_limited,
+            deadline,
             has_failed_guest,
             has_failed_cleanup,
             has_withholding_guest,
@@ -89,7 +90,11 @@ impl HostState {
     }
 
     pub(crate) fn is_limited(&self) -> bool {
-        self.is_limited
+        self.deadline.is_some()
+    }
+
+    pub(crate) fn deadline(&self) -> Nanos {
+        self.deadline.unwrap_or(Nanos::NEVER)
     }
 
     pub(crate) fn note_failed_guest(&self) {

@@ -195,8 +195,7 @@ impl LedgerEntry {
             acknowledged
         });
         let written = run.sinks().journal.as_ref().map(|journal| {
-            let program = run.sinks().sweeping.program.as_deref();
-            journal.ledger.register(self.id, resource, durability == Durability::Synced, program)
+            journal.ledger.register(self.id, resource, durability == Durability::Synced)
         });
         async move {
             match run.sinks().journal.as_ref().zip(written) {

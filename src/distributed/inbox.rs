@@ -137,8 +137,8 @@ impl Inbox {
             match &sinks.journal {
                 // Nothing waits for the sync: the run closes its ledger before it ends.
                 Some(journal) => {
-                    let (id, program) = (journal.ledger.new_id(), sinks.sweeping.program.as_deref());
-                    drop(journal.ledger.register(id, resource, true, program));
+                    let id = journal.ledger.new_id();
+                    drop(journal.ledger.register(id, resource, true));
                 }
                 None => self.run.warn_of(&format!(
                     "process '{name}' may have left {resource}, and without a report folder no sweep can remove it"

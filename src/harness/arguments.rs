@@ -13,8 +13,11 @@ use super::test::Test;
 use crate::hash;
 use crate::variables;
 
+pub(super) const WORKER: &str = "laneway-worker";
+
 #[derive(Parser)]
 #[command(about = "Runs laneway's tests, each of which is one run", long_about = None)]
+#[command(mut_arg("nocapture", |arg| arg.hide(true)))]
 pub(super) struct CommandLine {
     #[command(flatten)]
     common: Arguments,
@@ -32,14 +35,17 @@ pub(super) struct CommandLine {
     shuffle_seed: Option<u64>,
     #[arg(long, hide = true)]
     ensure_time: bool,
-    /// Output is never captured, each summary has its time, and tests run in this process. No test
-    /// is meant to panic.
-    #[arg(
-        long = "no-capture",
-        aliases = ["report-time", "force-run-in-process", "exclude-should-panic"],
-        action = clap::ArgAction::Count,
-        hide = true
-    )]
+    /// Show what tests print at once, with secrets masked
+    #[arg(long, action = clap::ArgAction::Count)]
+    no_capture: u8,
+    /// Run the tests in this process, as a debugger needs. Nothing then outlives a test's crash
+    #[arg(long)]
+    force_run_in_process: bool,
+    /// A worker's watcher gives this. A variable would reach the worker's own children.
+    #[arg(long = WORKER, hide = true)]
+    pub(super) is_worker: bool,
+    /// Each summary has its time, and no test is meant to panic.
+    #[arg(long = "report-time", alias = "exclude-should-panic", action = clap::ArgAction::Count, hide = true)]
     already_so: u8,
 }
 
@@ -52,10 +58,31 @@ impl CommandLine {
         if line.common.test_threads == Some(0) {
             return Err("--test-threads must be at least 1".to_owned());
         }
-        if line.ensure_time {
+        if line.ensure_time && !line.is_worker {
             say("warning: --ensure-time does not apply to laneway's tests: use Run::timeout");
         }
         Ok(line)
+    }
+
+    /// Whether what a test prints is shown as it comes.
+    pub(super) fn echoes(&self) -> bool {
+        let is_set = std::env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
+        self.no_capture > 0 || self.common.nocapture || is_set
+    }
+
+    pub(super) fn is_quiet(&self) -> bool {
+        self.common.quiet
+    }
+
+    /// Whether tests have no workers. A debugger would not follow into one.
+    pub(super) fn runs_in_process(&self) -> bool {
+        #[cfg(unix)]
+        return self.force_run_in_process
+            || crate::process::tracer().is_some_and(|it| {
+                it == "rr" || ["gdb", "lldb"].iter().any(|name| it.contains(name))
+            });
+        #[cfg(not(unix))]
+        true
     }
 
     /// Puts the tests in the order asked for.
@@ -85,6 +112,6 @@ pub(super) fn is_to_run(arguments: &Arguments, test: &Test) -> bool {
 }
 
 /// A trial that is only asked about, never run.
-fn outline(test: &Test) -> Trial {
+pub(super) fn outline(test: &Test) -> Trial {
     Trial::test(&test.name, || Ok(())).with_ignored_flag(test.ignored)
 }

@@ -1,5 +1,6 @@
 //! Where a test's reports go.
 
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -11,9 +12,11 @@ use crate::file::{cannot, list};
 use crate::hash;
 use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::store::find::{self, ATTEMPT};
-use crate::store::folder::{EARLIER, REPORT, next_earlier};
+use crate::store::folder::{EARLIER, OUTPUT, REPORT, next_earlier};
 use crate::text::slug;
 
+/// How much of the end of a test's output its report has.
+pub(super) const REPORTED: usize = 64 << 10;
 const JUNIT: &str = "junit.xml";
 /// Between a test's folder name and the number of an iteration of nextest's stress run.
 const STRESS: &str = ".stress-";
@@ -75,12 +78,25 @@ impl TestFolder {
     /// The report's summary, and the paths of its files.
     pub(super) fn summary(&self, report: &Report) -> String {
         let mut text = format!("{report}\n");
-        let files =
-            [("Report", self.folder.clone()), ("Page", self.page()), ("JUnit", self.junit())];
+        let (folder, output) = (self.folder.clone(), self.folder.join(OUTPUT));
+        let files = [
+            ("Report", folder),
+            ("Page", self.page()),
+            ("JUnit", self.junit()),
+            ("Output", output),
+        ];
         for (label, path) in files.iter().filter(|(_, path)| path.exists()) {
             text += &format!("\n{:8}{}", format!("{label}:"), path.display());
         }
         text
+    }
+
+    /// The folders of this test in any shard, process, attempt or iteration.
+    pub(super) fn kin(&self) -> Vec<PathBuf> {
+        let test = |folder: &Path| folder.file_prefix().map(ToOwned::to_owned);
+        let mut all = self.first.parent().and_then(|suite| list(suite).ok()).unwrap_or_default();
+        all.retain(|folder| test(folder) == test(&self.first));
+        all
     }
 
     /// Whether a folder, wherever it is, is named as an attempt of this test and shard is.
@@ -128,6 +144,7 @@ impl TestFolder {
         // Saving moved these with their report, unless they had none.
         remove(&self.page())?;
         remove(&self.junit())?;
+        remove(&self.folder.join(OUTPUT))?;
         let Some(suite) = self.first.parent().filter(|_| self.folder == self.first) else {
             return Ok(());
         };
@@ -159,6 +176,16 @@ impl TestFolder {
     pub(super) fn remove_stand_in(&self) -> io::Result<()> {
         remove(&self.folder.join(REPORT))
     }
+}
+
+/// The last `cap` bytes of the output that is stored in a report folder.
+pub(super) fn end_of_output(folder: &Path, cap: usize) -> Vec<u8> {
+    let mut end = Vec::new();
+    let _ = fs::File::open(folder.join(OUTPUT)).and_then(|mut file| {
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(cap as u64)))?;
+        file.read_to_end(&mut end)
+    });
+    end
 }
 
 fn remove(file: &Path) -> io::Result<()> {

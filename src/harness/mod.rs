@@ -34,8 +34,16 @@
 //! and what signals do. It also has [jobs to copy](crate::manual::ci) for CI.
 
 mod arguments;
+mod execute;
 mod folder;
+mod json;
+mod leftovers;
+#[cfg(unix)]
+mod link;
+mod logs;
 mod other_runs;
+#[cfg(unix)]
+mod output;
 mod panics;
 mod pattern;
 mod rerun;
@@ -48,51 +56,86 @@ mod suite;
 mod sweep;
 mod test;
 mod unfinished;
+#[cfg(unix)]
+mod watcher;
+#[cfg(unix)]
+mod worker;
 
 use std::panic::Location;
 use std::process;
-use std::sync::LazyLock;
 
 use self::arguments::{CommandLine, is_to_run};
-use self::runner::TestRunner;
+use self::execute::Context;
+use self::settings::EnvSettings;
 use self::stderr::say;
 use self::suite::Suite;
+use self::sweep::SweepTask;
 pub use self::test::Test;
 use self::unfinished::FAILED;
+use crate::run::Run;
 use crate::shape::first_repeat;
+use crate::sweep::Kinds;
 
 /// Lists or runs the tests as the command line asks, and exits: with 0 if all passed, else 101.
 ///
-/// Call it from the test file's own `main`: reports are named for the file that calls it. It
-/// installs the process's signal handlers and laneway's panic hook. Since it never returns, the
-/// caller's locals are not dropped: tear things down in a cleanup.
+/// Call it from the test file's own `main`: reports are named for the file that calls it. Each test
+/// runs in a [worker](crate::manual::harness#workers), a second process of the same binary, so `main`
+/// runs again for each and should do little else. Since this never returns, the caller's locals are not
+/// dropped: tear things down in a cleanup.
 #[track_caller]
 pub fn main(tests: impl IntoIterator<Item = Test>) -> ! {
-    let mut tests: Vec<_> = tests.into_iter().collect();
-    let read = || Ok((CommandLine::read()?, settings::folder_to_sweep()?));
-    let (line, to_sweep) = check_names(&tests).and_then(|()| read()).unwrap_or_else(|problem| {
-        say(&format!("error: {problem}"));
-        process::exit(FAILED)
-    });
-    if let Some(folder) = to_sweep {
-        let run = Box::new(move |test: Test| sweep::run(&folder, test.kinds));
-        let runner = TestRunner::new(vec![sweep::stand_in(&tests)], false, run);
-        process::exit(if runner.run_all(sweep::arguments(line.arguments(&[]))) {
-            0
-        } else {
-            FAILED
-        })
+    let has_passed = run_all(Location::caller().file(), tests.into_iter().collect());
+    let has_passed = has_passed.inspect_err(|problem| say(&format!("error: {problem}")));
+    process::exit(if has_passed == Ok(true) { 0 } else { FAILED })
+}
+
+fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
+    check_names(&tests)?;
+    let (line, to_sweep) = (CommandLine::read()?, settings::folder_to_sweep()?);
+    let mut kinds = Kinds::default();
+    tests.iter().for_each(|test| kinds.extend(&test.kinds));
+    let context = Context {
+        suite: folder::suite_name(file),
+        root: Default::default(),
+        settings: EnvSettings::from_env(),
+        signals: Default::default(),
+        secrets: Default::default(),
+        kinds,
+        shows_progress: !line.is_quiet(),
+        is_worker: line.is_worker,
+        turns: Default::default(),
+    };
+    #[cfg(unix)]
+    if line.is_worker {
+        worker::main(context, tests);
     }
-    // A sweep has the kinds of all the tests.
-    let kinds: Vec<_> = sweep::stand_in(&tests).kinds.names().collect();
-    line.order(&mut tests);
-    let (arguments, file) = (line.arguments(&tests), Location::caller().file());
-    let to_run = tests.iter().filter(|test| is_to_run(&arguments, test));
-    let to_run: Vec<_> = to_run.map(|test| test.name.clone()).collect();
-    // Started by the first test, so that listing tests starts nothing.
-    let suite = LazyLock::new(move || Suite::start(file, &to_run, kinds));
-    let runner = TestRunner::new(tests, line.fail_fast, Box::new(move |test| suite.run(test)));
-    process::exit(if runner.run_all(arguments) { 0 } else { FAILED })
+    // Each run tells of any that cannot be masked.
+    context.secrets.add_from_environment();
+    let (arguments, to_run) = if to_sweep.is_some() {
+        // The one test that a runner then sees is never built.
+        tests = vec![Test::new("sweep", async || Ok(Run::new("sweep")))];
+        (sweep::arguments(line.arguments(&[])), Vec::new())
+    } else {
+        line.order(&mut tests);
+        let arguments = line.arguments(&tests);
+        let to_run = tests.iter().filter(|test| is_to_run(&arguments, test));
+        let to_run = to_run.map(|test| test.name.clone()).collect();
+        (arguments, to_run)
+    };
+    // Listing tests starts nothing.
+    let is_idle = arguments.list || (to_run.is_empty() && to_sweep.is_none());
+    let start = || {
+        execute::on_own_thread(|| {
+            Suite::start(context, &line, &to_run)
+                .map_err(|error| format!("cannot listen for signals: {error}"))
+        })
+    };
+    let suite = (!is_idle).then(start).transpose()?;
+    let run = move |test| match (suite.as_ref().expect("a test is to run"), &to_sweep) {
+        (suite, Some(folder)) => suite.sweep(SweepTask::asked(folder)),
+        (suite, None) => suite.run(test),
+    };
+    Ok(runner::run_all(tests, arguments, line.fail_fast, Box::new(run)))
 }
 
 fn check_names(tests: &[Test]) -> Result<(), String> {

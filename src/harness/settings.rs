@@ -103,6 +103,16 @@ impl EnvSettings {
         None
     }
 
+    /// Takes the name that its watcher has for this process in a distributed run.
+    #[cfg(unix)]
+    #[cfg_attr(not(feature = "temporal"), allow(unused_variables))]
+    pub(super) fn set_process_name(&mut self, name: Option<String>) {
+        #[cfg(feature = "temporal")]
+        if let Some((temporal, name)) = self.temporal.take().zip(name) {
+            self.temporal = Some(temporal.process_name(name));
+        }
+    }
+
     /// Overrides what the test itself chose, except that its own filters hold too.
     pub(super) fn apply(&self, mut run: Run) -> Run {
         if let Some(list) = self.filter.clone() {

@@ -4,9 +4,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use crate::output::progress::{Screens, Update, show};
+
 /// Writes lines to standard error, which leaves standard output to the runner's own format.
 pub(super) fn say(text: &str) {
-    crate::output::progress::print_above(text);
+    show(&mut Screens::default(), Update::Text(text.to_owned()));
 }
 
 /// Waits no longer than `limit` for the lines to be written, as to a pipe that is full.

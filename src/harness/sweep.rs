@@ -1,25 +1,39 @@
-//! What `LANEWAY_SWEEP` runs in place of the tests.
+//! A sweep as the harness runs it: for `LANEWAY_SWEEP`, or unasked before a test and after its crash.
 
-use std::path::Path;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 use libtest_mimic::Arguments;
+use serde::{Deserialize, Serialize};
 
+use super::execute::{Context, Outcome, SHUTDOWN, runtime};
 use super::panics::PanicLog;
-use super::settings::EnvSettings;
-use super::signals::SignalCount;
+use super::signals::{ABORT, CANCEL};
 use super::stderr::say;
-use super::suite::{SHUTDOWN, runtime};
-use super::test::Test;
 use crate::report::{CleanupStatus, Report};
-use crate::run::Run;
-use crate::sweep::{Kinds, Sweep};
+use crate::sweep::Sweep;
 use crate::text::{Count, Plain};
 
-/// The one test that a runner sees, with the kinds of all the others. It is never built.
-pub(super) fn stand_in(tests: &[Test]) -> Test {
-    let mut kinds = Kinds::default();
-    tests.iter().for_each(|test| kinds.extend(&test.kinds));
-    Test { kinds, ..Test::new("sweep", async || Ok(Run::new("sweep"))) }
+#[derive(Serialize, Deserialize)]
+pub(super) struct SweepTask {
+    folder: OsString,
+    /// The runs under it to remove from, if nobody asked for the sweep.
+    only: Option<Vec<OsString>>,
+    secrets: Vec<String>,
+}
+
+impl SweepTask {
+    pub(super) fn asked(folder: &Path) -> Self {
+        Self { folder: folder.into(), only: None, secrets: Vec::new() }
+    }
+
+    pub(super) fn unasked(root: &Path, runs: Vec<PathBuf>, secrets: Vec<String>) -> Self {
+        Self {
+            folder: root.into(),
+            only: Some(runs.into_iter().map(Into::into).collect()),
+            secrets,
+        }
+    }
 }
 
 /// Picks the sweep whichever tests were asked for, so that a job's own command will do.
@@ -29,27 +43,34 @@ pub(super) fn arguments(given: Arguments) -> Arguments {
     Arguments { filter: None, skip: Vec::new(), ignored, ..given }
 }
 
-/// It writes no report, which would be taken for a test's. The error is what the runner prints.
-pub(super) fn run(folder: &Path, kinds: Kinds) -> Result<(), String> {
-    let settings = EnvSettings::from_env();
-    // A bad value for the tests, such as a shard's, must not keep their resources from removal.
-    settings.problems.iter().for_each(|problem| say(&format!("warning: {problem}")));
-    // A sweep loses nothing by an exit.
-    let signals = SignalCount::listen(|| std::process::exit(super::signals::INTERRUPTED));
-    let signals = signals.map_err(|error| format!("cannot listen for signals: {error}"))?;
+/// It writes no report, which would be taken for a test's.
+pub(super) fn run(context: &Context, SweepTask { folder, only, secrets }: SweepTask) -> Outcome {
+    let (Context { settings, signals, kinds, .. }, is_asked) = (context, only.is_none());
     let panics = PanicLog::start();
     let runtime = runtime(&panics, &Default::default()).map_err(|error| error.to_string())?;
-    let run = settings
-        .apply_to_sweep(Sweep::new(folder).with_kinds(kinds).run())
-        .progress()
+    let only = only.map(|runs| runs.into_iter().map(Into::into).collect());
+    let sweep = Sweep::new(folder).narrowed(kinds.clone(), only, secrets);
+    let mut run = settings
+        .apply_to_sweep(sweep.run())
         .findings_from(move |run| panics.add_to(run, false))
-        .cancel_on(signals.clone().first())
-        .abort_on(signals.second());
+        .abort_on(signals.reached(ABORT));
+    if context.shows_progress {
+        run = run.progress();
+    }
+    // An unasked sweep stands for cleanups, which the first signal does not stop.
+    if is_asked {
+        // A bad value for the tests, such as a shard's, must not keep their resources from removal.
+        settings.problems.iter().for_each(|problem| say(&format!("warning: {problem}")));
+        run = run.cancel_on(signals.reached(CANCEL));
+    }
     let report = runtime.block_on(async { run.await });
     runtime.shutdown_timeout(SHUTDOWN);
 
-    let text = format!("{}\n\n{report}", removed(&report));
-    report.passed().then(|| say(&text)).ok_or(text)
+    match (report.passed(), removed(&report)) {
+        (true, removed) if !is_asked => Ok(removed),
+        (true, removed) => Ok(format!("{removed}\n\n{report}")),
+        (false, removed) => Err(format!("{removed}\n\n{report}")),
+    }
 }
 
 fn removed(report: &Report) -> String {

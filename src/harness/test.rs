@@ -60,8 +60,6 @@ impl Test {
 
     /// Says that threads or tasks are expected to panic. Each such panic is then a warning, where it
     /// would otherwise fail the test. A panic in a step still fails its lane.
-    ///
-    /// A plain thread does not say which test started it, so this test runs alone in its process.
     pub fn allow_panics(mut self) -> Self {
         self.allows_panics = true;
         self

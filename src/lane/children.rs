@@ -128,12 +128,15 @@ pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
     };
     let ChildRequest { call, start, reply, .. } = request;
     let has_attempts_left = retry::situation(lane, Some(attempt), lane.now()).has_attempts_left();
-    let is_limited = limits::is_set(lane, attempt.step);
+    let deadline = limits::is_set(lane, attempt.step).then(|| {
+        let own = lane.jobs.find(caller).and_then(|job| limits::of_job(lane, job, lane.now()));
+        limits::deadline(own).min(limits::deadline(limits::of_lane(lane, lane.now())))
+    });
     let host = HostState::new(
         Some(attempt),
         !lane.settings().hooks.is_empty(),
         has_attempts_left,
-        is_limited,
+        deadline,
     );
     let (id, now) = (lane.shared.new_id(), lane.now());
     let (key, job) = lane.jobs.insert(id, JobKind::Children(attempt), now);

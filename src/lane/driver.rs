@@ -4,9 +4,8 @@
 
 use std::future::poll_fn;
 
-use std::panic::Location;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -16,18 +15,19 @@ use tracing::{Instrument, Span, error_span};
 
 use super::advance::advance;
 use super::attempt::{self, Preparation};
+use super::blocking::{self, polled, warn_of_blocking};
 use super::call::{Call, DueHook, Fault, FirstPoll};
 use super::decide::{Cause, intend};
-use super::jobs::{Job, JobKey, JobKind};
+use super::jobs::{Job, JobKey};
 use super::{Lane, Phase, failure, react, retry, snapshot, stop, timeout};
 use crate::cx::{Attempt, Output, RawCx, Scope, Work};
 use crate::error::{StepError, StepResult};
 use crate::guard;
+use crate::limits::DEFAULT_TIMEOUT;
 use crate::plan::{Retry, StepBody};
 use crate::report::{Failure, Nanos, Origin};
 use crate::runtime::StopLevel;
-use crate::text::Time;
-use crate::watchdog::{BLOCKS, Blocked, NamedLane, Polled, ThreadSlot};
+use crate::watchdog::{NamedLane, Polled, ThreadSlot, overdue};
 
 /// How many polls and advances a lane makes before it lets other tasks run.
 const TURNS: u32 = 128;
@@ -44,12 +44,12 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(lane: Lane) -> Self {
+    pub(super) fn new(lane: Lane, task: &Waker) -> Self {
         let id = lane.shared.id();
         // Spans are at the `ERROR` level so that a line of any level carries its lane and step.
         let span = |run| error_span!(target: "laneway", parent: run, "lane", plan = id.plan(), lane = id.name());
         let span = guard::catch(|| lane.plan.run_span().map(span)).ok().flatten();
-        let name = NamedLane::new(lane.shared.run(), id);
+        let name = NamedLane::new(lane.shared.run(), id, task);
         let span = span.filter(|it| !it.is_disabled()).map(Box::new);
         Self { lane, timer: None, span, name, owes_advance: false }
     }
@@ -62,6 +62,7 @@ impl Driver {
         self.lane.just_ended = None;
         warn_of_blocking(&self.lane, thread);
         thread.leave_lane();
+        overdue::note_work(|| self.lane.phase == Phase::Done || blocking::has_own_work(&self.lane));
         polled
     }
 
@@ -297,12 +298,18 @@ impl Driver {
     fn poll_job(&mut self, key: JobKey) {
         let Some(job) = self.lane.jobs.get(key) else { return };
         let (id, who, thread) = (job.id, polled(job), ThreadSlot::own());
+        let allowance = overdue::heeds_limits().then(|| blocking::allowance(&self.lane, job));
         let Some((work, waker)) = self.lane.jobs.work_to_poll(key) else { return };
+        allowance.inspect(|&time| thread.allow(time));
+        let leave = || {
+            thread.set_polled(Polled::OTHER);
+            allowance.inspect(|_| thread.allow(DEFAULT_TIMEOUT));
+        };
         self.lane.just_ended = None;
         self.lane.shared.set_polled(id);
         thread.set_polled(who);
         let mut result = match guard::catch(|| work.poll_unpin(&mut Context::from_waker(waker))) {
-            Ok(Poll::Pending) => return thread.set_polled(Polled::OTHER),
+            Ok(Poll::Pending) => return leave(),
             Ok(Poll::Ready(result)) => result,
             Err(panic) => Err(panic),
         };
@@ -310,7 +317,7 @@ impl Driver {
         if let Err(panic) = guard::discard(work) {
             result = react::with_drop_panic(&self.lane, key, result, panic);
         }
-        thread.set_polled(Polled::OTHER);
+        leave();
         self.work_ended(key, result);
     }
 
@@ -354,46 +361,4 @@ fn paced(mut hook: Work, cx: RawCx) -> Work {
         }
         hook.poll_unpin(task)
     }))
-}
-
-/// How the watchdog knows a job.
-fn polled(job: &Job) -> Polled {
-    match job.kind {
-        JobKind::Attempt(attempt) => Polled::step(attempt.step),
-        JobKind::Hook(_) => Polled::hook(job.id),
-        JobKind::Cleanup(_) => Polled::cleanup(job.id),
-        JobKind::Monitor(_) | JobKind::Task(_) => Polled::background(job.id),
-        _ => Polled::OTHER,
-    }
-}
-
-/// Warns of the polls that the watchdog saw block this thread. Call it before the lane gives up the
-/// thread, and before a job goes.
-fn warn_of_blocking(lane: &Lane, thread: &ThreadSlot) {
-    if !thread.is_flagged() {
-        return;
-    }
-    for Blocked { polled: who, at_least } in
-        thread.take_flags().into_iter().filter(|_| !lane.run().clock().is_paused())
-    {
-        let (id, step) = (lane.shared.id(), who.as_step());
-        let mut jobs = lane.jobs.iter().map(|(_, job)| job);
-        let scope =
-            jobs.find(|job| who != Polled::OTHER && polled(job) == who).and_then(Job::scope);
-        // With no step to blame, the plan's first is where a reader should start.
-        let of_step =
-            lane.plan.compiled().steps.get(step.unwrap_or(0) as usize).map(|it| it.declared);
-        let declared =
-            scope.as_ref().and_then(Scope::declared).or(of_step).unwrap_or(Location::caller());
-        let by = match (scope, step) {
-            (Some(scope), _) => lane.shared.actor(&scope),
-            (_, Some(step)) => lane.shared.step_actor(step, lane.steps.record(step).attempts),
-            _ => {
-                lane.run().warn(&who.describe(id), BLOCKS, declared);
-                continue;
-            }
-        };
-        lane.run().warn(&format!("{by} of {id}"), BLOCKS, declared);
-        lane.recorder().note(by, &format_args!("blocked its thread for over {}", Time(at_least)));
-    }
 }

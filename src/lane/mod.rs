@@ -20,6 +20,7 @@
 mod advance;
 mod attempt;
 mod background;
+mod blocking;
 mod call;
 mod children;
 mod cleanup;

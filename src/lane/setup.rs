@@ -113,7 +113,7 @@ fn list(lane: &mut Lane, Lister { name, declared, start }: Lister) {
 }
 
 fn hand_over(lane: &mut Lane) {
-    let state = HostState::new(None, !lane.settings().hooks.is_empty(), false, false);
+    let state = HostState::new(None, !lane.settings().hooks.is_empty(), false, None);
     let Some(setup) = &mut lane.setup else { return };
     (setup.phase, setup.host) = (SetupPhase::Hosting, Some(state.clone()));
     lane.shared.with(|state| state.keys.begin_hosting(None));

@@ -87,7 +87,7 @@ impl LaneStart {
         lane.has_limit = limits::is_on_lane(&lane);
         limits::set_lane_deadline(&mut lane, started);
         retry::announce_attempt(&lane, started);
-        Box::new(Driver::new(lane))
+        Box::new(Driver::new(lane, task))
     }
 }
 

@@ -16,3 +16,5 @@ mod summary;
 
 pub(crate) use render::{Renderer, render_all};
 pub use summary::RunFailed;
+#[cfg(feature = "harness")]
+pub(crate) use summary::write_left_behind;

@@ -1,18 +1,16 @@
 //! A handle to a process group, and the thread that reads its output and reaps it.
 
-use std::io::{self, PipeReader};
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::io;
+use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::process::Pid;
 use tokio::sync::{oneshot, watch};
 
 use super::command::{Streams, spawn};
 use super::members::GroupMembers;
-use super::pipes::{OutputSink, Pipes};
+use super::pipes::{OutputSink, Pipes, discard};
 use super::state::{GRACE, GroupExit, GroupState};
 use crate::guard::lock;
 
@@ -161,7 +159,7 @@ impl SharedGroup {
         let mut members = GroupMembers::of(id);
         let (mut patience, mut exited_at, mut had_open_output) = (LOOKS.0, None, false);
         let outcome = loop {
-            patience = if pipes.pump(patience) { LOOKS.0 } else { LOOKS.1.min(2 * patience) };
+            patience = if pipes.pump(patience, None) { LOOKS.0 } else { LOOKS.1.min(2 * patience) };
             let readers = lock(&self.readers).as_mut().map(std::mem::take).unwrap_or_default();
             let is_leaderless = lock(&self.state).is_leaderless();
             if is_leaderless || !readers.is_empty() {
@@ -189,7 +187,8 @@ impl SharedGroup {
             }
         };
         let open = pipes.close().filter(|_| outcome.is_none());
-        let discarders: Vec<_> = open.filter_map(|pipe| discard(pipe, id).ok()).collect();
+        let discarders: Vec<_> =
+            open.filter_map(|pipe| discard(pipe, id.as_raw_pid()).ok()).collect();
         lock(&self.readers).take();
         let outcome = outcome.unwrap_or_else(|| Err("it was left running".to_owned()));
         tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome) });
@@ -198,14 +197,4 @@ impl SharedGroup {
         }
         discarders.into_iter().for_each(|mut discarder| drop(discarder.wait()));
     }
-}
-
-/// Starts a member of the group that reads a pipe to its end.
-///
-/// A released group outlives this program, so no thread can do that. With no reader it would die of
-/// SIGPIPE, and with an idle one it would block once the pipe is full.
-fn discard(pipe: PipeReader, group: Pid) -> io::Result<Child> {
-    let mut cat = Command::new("cat");
-    cat.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null());
-    cat.process_group(group.as_raw_pid()).spawn()
 }

@@ -52,6 +52,12 @@ static THIS_SYSTEM: LazyLock<System> = LazyLock::new(|| {
     }
 });
 
+/// A name for this machine or container, which outlasts a reboot.
+#[cfg(feature = "harness")]
+pub(crate) fn this_machine() -> String {
+    format!("{} {}", THIS_SYSTEM.host, THIS_SYSTEM.machine).trim_end().to_owned()
+}
+
 impl GroupIdentity {
     /// For a group that is about to start.
     pub(crate) fn new() -> Self {

@@ -41,10 +41,24 @@ struct LogState {
 }
 
 impl LogFile {
-    /// `file` is the empty file at `path`.
+    /// `file` is open at `path`, for reading too. What it holds already stays.
     pub(crate) fn new(file: File, path: &Path, cap: u64, secrets: &Secrets) -> (Self, LogEnd) {
         let (path, end) = (path.to_owned(), LogEnd::default());
-        (Self { file, path, cap, size: 0, masker: secrets.masker(), end: end.clone() }, end)
+        let size = file.metadata().map_or(0, |it| it.len());
+        (Self { file, path, cap, size, masker: secrets.masker(), end: end.clone() }, end)
+    }
+
+    /// Masks secrets that were named after they were written.
+    #[cfg(feature = "harness")]
+    pub(crate) fn mask_again(&mut self, secrets: &Secrets) -> io::Result<()> {
+        self.size =
+            secrets.mask_file(&self.file).map_err(|error| cannot("mask", &self.path, &error))?;
+        Ok(())
+    }
+
+    #[cfg(feature = "harness")]
+    pub(crate) fn error(&self) -> Option<String> {
+        self.end.error()
     }
 
     /// Appends `bytes`, and cuts the file if it is then longer than `longest`.

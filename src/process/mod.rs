@@ -21,3 +21,6 @@ pub(crate) use log::{LogEnd, LogFile};
 pub(crate) use members::stop_orphan;
 pub(crate) use pipes::OutputSink;
 pub(crate) use state::GRACE;
+
+#[cfg(feature = "harness")]
+pub(crate) use {identity::this_machine, pipes::Pipes, pipes::discard, system::tracer};

@@ -1,6 +1,9 @@
 //! Reading a child's output without ever waiting for its end, which a grandchild could put off.
 
 use std::io::{self, PipeReader, Read};
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -19,7 +22,7 @@ pub(crate) trait OutputSink: Send + 'static {
     fn close(&mut self) {}
 }
 
-pub(super) struct Pipes<S> {
+pub(crate) struct Pipes<S> {
     /// One that has ended is `None`.
     readers: [Option<PipeReader>; 2],
     sink: S,
@@ -27,24 +30,31 @@ pub(super) struct Pipes<S> {
 }
 
 impl<S: OutputSink> Pipes<S> {
-    pub(super) fn new(readers: [Option<PipeReader>; 2], sink: S) -> Self {
+    pub(crate) fn new(readers: [Option<PipeReader>; 2], sink: S) -> Self {
         Self { readers, sink, buffer: vec![0; 64 << 10] }
     }
 
-    pub(super) fn have_ended(&self) -> bool {
+    pub(crate) fn have_ended(&self) -> bool {
         self.readers.iter().all(Option::is_none)
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.sink.is_full()
     }
 
-    /// Waits up to `patience` for a pipe to have bytes or to end, and says whether one did.
-    pub(super) fn pump(&mut self, patience: Duration) -> bool {
+    #[cfg(feature = "harness")]
+    pub(crate) fn sink(&mut self) -> &mut S {
+        &mut self.sink
+    }
+
+    /// Waits up to `patience` for a pipe to have bytes or to end, and says whether one did. The wait
+    /// also ends if `other` can be read.
+    pub(crate) fn pump(&mut self, patience: Duration, other: Option<BorrowedFd<'_>>) -> bool {
         let open =
             self.readers.iter().enumerate().filter_map(|(at, one)| Some((at, one.as_ref()?)));
         let (open, mut polled): (Vec<_>, Vec<_>) =
             open.map(|(at, reader)| (at, PollFd::new(reader, PollFlags::IN))).unzip();
+        polled.extend(other.map(|other| PollFd::from_borrowed_fd(other, PollFlags::IN)));
         // A signal may cut the wait short, which does no harm.
         let _ = poll(&mut polled, Some(&Timespec::try_from(patience).unwrap_or_default()));
         let ready = open.into_iter().zip(polled).filter(|(_, one)| !one.revents().is_empty());
@@ -56,7 +66,7 @@ impl<S: OutputSink> Pipes<S> {
     }
 
     /// Reads all that has been written up to now.
-    pub(super) fn catch_up(&mut self) {
+    pub(crate) fn catch_up(&mut self) {
         for pipe in 0..self.readers.len() {
             let waiting = self.readers[pipe].as_ref().map(rustix::io::ioctl_fionread);
             let mut left = waiting.and_then(Result::ok).unwrap_or(0);
@@ -67,7 +77,7 @@ impl<S: OutputSink> Pipes<S> {
     }
 
     /// Catches up, closes the sink, and gives the pipes that something still holds open.
-    pub(super) fn close(mut self) -> impl Iterator<Item = PipeReader> {
+    pub(crate) fn close(mut self) -> impl Iterator<Item = PipeReader> {
         self.catch_up();
         self.sink.close();
         self.readers.into_iter().flatten()
@@ -85,4 +95,14 @@ impl<S: OutputSink> Pipes<S> {
         }
         0
     }
+}
+
+/// Starts a process in `group` that reads a pipe to its end. With 0, it gets a group of its own.
+///
+/// What writes there outlives this program, so no thread can do that. With no reader it would die of
+/// SIGPIPE, and with an idle one it would block once the pipe is full.
+pub(crate) fn discard(pipe: PipeReader, group: i32) -> io::Result<Child> {
+    let mut cat = Command::new("cat");
+    cat.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
+    cat.process_group(group).spawn()
 }

@@ -121,3 +121,17 @@ mod platform {
         Ok(None)
     }
 }
+
+/// The name of the program that traces this process, as a debugger does.
+#[cfg(feature = "harness")]
+pub(crate) fn tracer() -> Option<String> {
+    #[cfg(target_os = "linux")]
+    {
+        use procfs::process::Process;
+
+        let tracer = Process::myself().ok()?.status().ok()?.tracerpid;
+        Some(Process::new(tracer).ok()?.stat().ok()?.comm)
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
+}

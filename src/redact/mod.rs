@@ -1,6 +1,8 @@
 //! Keeping secrets out of text and bytes.
 
 mod environment;
+#[cfg(all(unix, feature = "harness"))]
+mod files;
 mod masker;
 mod matcher;
 mod panics;
@@ -14,6 +16,8 @@ pub(crate) use panics::install_panic_hook;
 #[cfg(feature = "harness")]
 pub(crate) use panics::mask_for_all;
 pub(crate) use secrets::Secrets;
+#[cfg(all(unix, feature = "harness"))]
+pub(crate) use secrets::on_secret;
 
 /// The warning for a secret with nothing in it, which is what a variable that is not set gives.
 pub(crate) const EMPTY_SECRET: &str = "the secret is empty, so nothing is masked";

@@ -2,13 +2,23 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Display, Write};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::masker::Masker;
 use super::panics;
 use super::set::SpellingSet;
 use super::spellings::spellings;
 use crate::text::bounded;
+
+type Listener = Box<dyn Fn(&str) + Send + Sync>;
+
+static LISTENER: OnceLock<Listener> = OnceLock::new();
+
+/// Has `listener` told of each secret of any run in this process, before the code that named it goes on.
+#[cfg(all(unix, feature = "harness"))]
+pub(crate) fn on_secret(listener: impl Fn(&str) + Send + Sync + 'static) {
+    let _ = LISTENER.set(Box::new(listener));
+}
 
 /// Clones share their secrets. While there is none, each method costs one atomic read.
 #[derive(Clone, Default)]
@@ -21,8 +31,15 @@ impl Secrets {
         if !spellings.is_empty() {
             panics::watch(&self.0);
             self.0.add(spellings);
+            LISTENER.get().inspect(|listener| listener(secret));
         }
         completeness
+    }
+
+    /// Adds one that another set has taken, and so has told of.
+    #[cfg(all(unix, feature = "harness"))]
+    pub(crate) fn add_quietly(&self, secret: &str) {
+        self.0.add(spellings(secret).0);
     }
 
     pub(crate) fn is_empty(&self) -> bool {

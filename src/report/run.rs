@@ -48,6 +48,8 @@ pub struct Report {
     /// The run's own, apart from those of its lanes and monitors.
     pub(crate) failures: Vec<Failure>,
     pub(crate) warnings: Vec<String>,
+    /// The end of what its process printed, under the harness.
+    pub(crate) output: String,
     pub(crate) monitors: Vec<LaneReport>,
     pub(crate) setups: Vec<LaneReport>,
     pub(crate) lanes: Vec<LaneReport>,
@@ -70,6 +72,7 @@ impl Report {
             stopped_at: None,
             failures: Vec::new(),
             warnings: Vec::new(),
+            output: String::new(),
             monitors: Vec::new(),
             setups: Vec::new(),
             lanes: Vec::new(),
@@ -199,9 +202,16 @@ impl Report {
         &self.failures
     }
 
-    /// Trouble that changed no verdict, such as an observer's panic.
+    /// Trouble that changed no verdict, such as a step that blocked its thread.
     pub fn warnings(&self) -> impl ExactSizeIterator<Item = &str> {
         self.warnings.iter().map(String::as_str)
+    }
+
+    /// The last 64 KiB of what its test printed, with secrets masked. Only the harness records that.
+    ///
+    /// A joined report has the output of its parts that did not pass.
+    pub fn output(&self) -> &str {
+        &self.output
     }
 
     /// The setups, the monitors, then the lanes.
@@ -231,6 +241,19 @@ impl Report {
         cleanup.is_sweepable
             && !self.leftovers.is_empty()
             && self.leftovers.iter().all(Leftovers::is_empty)
+    }
+
+    /// Has a run that was cut off last until `now`, with all that was under way in it.
+    #[cfg(feature = "harness")]
+    pub(crate) fn last_until(&mut self, now: Nanos) {
+        self.duration = self.duration.max(now);
+        for lane in self.tries_mut().filter(|lane| lane.status == Status::Unknown) {
+            lane.end = now;
+            lane.steps
+                .iter_mut()
+                .filter(|it| it.status == Status::Unknown)
+                .for_each(|it| it.end = now);
+        }
     }
 
     /// Fails the run for a reason of its own.

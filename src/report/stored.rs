@@ -63,6 +63,8 @@ struct StoredReport<'a> {
     failures: Cow<'a, [Failure]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     warnings: Cow<'a, [String]>,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    output: Cow<'a, str>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     monitors: Cow<'a, [LaneReport]>,
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
@@ -90,6 +92,7 @@ impl Serialize for Report {
             stopped_at_ns: self.stopped_at,
             failures: self.failures.as_slice().into(),
             warnings: self.warnings.as_slice().into(),
+            output: self.output().into(),
             monitors: self.monitors().into(),
             setups: self.setups().into(),
             lanes: self.lanes().into(),
@@ -112,6 +115,7 @@ impl<'de> Deserialize<'de> for Report {
             stopped_at: stored.stopped_at_ns,
             failures: stored.failures.into_owned(),
             warnings: stored.warnings.into_owned(),
+            output: stored.output.into_owned(),
             monitors: stored.monitors.into_owned(),
             setups: stored.setups.into_owned(),
             lanes: stored.lanes.into_owned(),

@@ -44,6 +44,10 @@ impl Unanswered {
         self.need == Need::Run
     }
 
+    pub(crate) fn is_of_child(&self) -> bool {
+        matches!(self.need, Need::StepPass { .. })
+    }
+
     pub(crate) fn is_of_lane(&self) -> bool {
         self.key().0 == RowKind::Lane
     }

@@ -123,7 +123,8 @@ fn check(root: &RootOptions, state: &RunState) -> Result<(), String> {
 /// new option does not compile until it is named here.
 fn first_set(root: &RootOptions) -> Option<&'static str> {
     let RootOptions {
-        outputs: Outputs { folder, keep_earlier, files },
+        // Only the harness sets the rest, and always with a folder.
+        outputs: Outputs { folder, keep_earlier, files, .. },
         // This only describes the report folder.
         sweeping: _,
         observers,
@@ -200,6 +201,10 @@ impl Drop for PendingChildren {
 struct AwaitedChildren(String);
 
 impl Awaited for AwaitedChildren {
+    fn is_on_other_lanes(&self) -> bool {
+        true
+    }
+
     fn describe(&self, _: Nanos) -> Wording {
         self.0.clone().into()
     }

@@ -175,6 +175,9 @@ impl Ending {
         let journal = run.sinks().journal.as_ref();
         self.write_errors.extend(journal.and_then(|journal| journal.drain(&self.report).err()));
         journal.inspect(|journal| self.report.read_leftovers(&journal.folder));
+        if let Some(printed) = self.outputs.printed.take() {
+            self.report.output = printed();
+        }
         if !self.write_errors.is_empty() {
             // An artifact that is still in memory has no file, so the report must carry it.
             for lane in self.report.tries_mut() {

@@ -9,13 +9,13 @@ use crate::limits::Limits;
 use crate::output::{Renderer, render_all};
 use crate::report::{Event, Report};
 use crate::store::folder::{REPORT, write_report};
-use crate::store::{Journal, prune};
+use crate::store::{Journal, LedgerOrigin, prune};
 
 impl Run {
     /// Calls `observer` with each event as it happens. Each call adds one.
     ///
     /// It is called from the lanes' tasks, several at once, so it must be quick and must not
-    /// block. A lane's events come in order. Its panic is a warning in the report.
+    /// block. A lane's events come in order. Its panic fails the run.
     ///
     /// ```
     /// use laneway::{EventKind, Run};
@@ -107,10 +107,19 @@ impl Run {
         self.observe(move |event| progress.observe(event))
     }
 
-    /// Tells it which program would sweep its folder, and with which kinds of resource.
+    /// Readies it for a process whose end is seen to: its ledger says who may sweep it, and with which
+    /// kinds of resource, and its journal is written at once.
     #[cfg(feature = "harness")]
-    pub(crate) fn swept_by(mut self, program: Option<String>, kinds: Vec<&'static str>) -> Self {
-        (self.root.sweeping.program, self.root.sweeping.kinds) = (program, Some(kinds));
+    pub(crate) fn watched(mut self, origin: LedgerOrigin, kinds: Vec<&'static str>) -> Self {
+        (self.root.outputs.origin, self.root.sweeping.kinds) = (origin, Some(kinds));
+        self.root.outputs.is_prompt = true;
+        self
+    }
+
+    /// Has `end` give the end of what the process has printed, once the lanes have ended. It may block.
+    #[cfg(feature = "harness")]
+    pub(crate) fn printed_by(mut self, end: impl FnOnce() -> String + Send + 'static) -> Self {
+        self.root.outputs.printed = Some(Box::new(end));
         self
     }
 }
@@ -120,6 +129,9 @@ impl Run {
 pub(super) struct Outputs {
     pub(super) folder: Option<PathBuf>,
     pub(super) keep_earlier: Option<usize>,
+    pub(super) origin: LedgerOrigin,
+    is_prompt: bool,
+    pub(super) printed: Option<Box<dyn FnOnce() -> String + Send>>,
     /// Each with the name of its kind, of which there is one at most.
     pub(super) files: Vec<(&'static str, PathBuf, Renderer)>,
 }
@@ -150,14 +162,14 @@ impl Outputs {
         limits: &Limits,
     ) -> (Option<Journal>, Vec<io::Error>) {
         let paths: Vec<_> = self.files.iter().map(|(_, path, _)| path.clone()).collect();
-        let opened = self
-            .folder
-            .as_ref()
-            .map(|folder| Journal::open(folder, &paths, report, limits.backlog_bytes));
-        let (journal, mut errors) = match opened.transpose() {
+        let opened = self.folder.as_ref().map(|folder| {
+            Journal::open(folder, &paths, report, limits.backlog_bytes, self.origin.clone())
+        });
+        let (mut journal, mut errors) = match opened.transpose() {
             Ok(journal) => (journal, Vec::new()),
             Err(error) => (None, vec![error]),
         };
+        journal.iter_mut().for_each(|journal| journal.is_prompt = self.is_prompt);
         if let Some((runs, journal)) = self.keep_earlier.zip(journal.as_ref()) {
             errors.extend(prune(&journal.folder, runs).err());
         }

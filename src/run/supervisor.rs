@@ -145,6 +145,7 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
         run.refuse("the tokio runtime has no timer: build it with `enable_time`".to_owned());
     }
 
+    root.outputs.origin.is_kept = rules.keep_on_failure;
     let (mut outputs, mut journal, mut write_errors) = (root.outputs, None, Vec::new());
     if !outputs.is_empty() {
         let limits = root.limits.clone();

@@ -121,8 +121,7 @@ impl Sinks {
 pub(crate) struct Sweeping {
     /// Whether the run was given a report folder, even one that cannot be written.
     pub(crate) has_folder: bool,
-    /// Under the harness, the test binary and the kinds that the test names.
-    pub(crate) program: Option<String>,
+    /// Under the harness, the kinds that the tests name.
     pub(crate) kinds: Option<Vec<&'static str>>,
 }
 

@@ -12,6 +12,7 @@ use crate::text::slug;
 pub(super) const JOURNAL: &str = "events.jsonl";
 pub(super) const LEDGER: &str = "resources.jsonl";
 pub(crate) const REPORT: &str = "report.json";
+pub(crate) const OUTPUT: &str = "output.log";
 pub(super) const ARTIFACTS: &str = "artifacts";
 pub(crate) const EARLIER: &str = "earlier";
 
@@ -33,7 +34,8 @@ pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<P
         return Err(cannot("use", folder, &error));
     }
     let home = next_earlier(folder);
-    let usual = [LEDGER, REPORT, JOURNAL, ARTIFACTS, "report.html", "junit.xml"].map(Path::new);
+    let usual =
+        [LEDGER, REPORT, JOURNAL, OUTPUT, ARTIFACTS, "report.html", "junit.xml"].map(Path::new);
     let inside = outputs
         .iter()
         .filter(|path| path.is_file())

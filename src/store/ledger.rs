@@ -31,9 +31,8 @@ use crate::text::Brief;
 enum LedgerLine {
     Opened {
         format: Format,
-        /// The test binary that can sweep it. It is only ever shown, never run.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        program: Option<String>,
+        #[serde(flatten)]
+        origin: LedgerOrigin,
     },
     /// One with the id of an earlier one replaces it.
     Registered {
@@ -46,6 +45,22 @@ enum LedgerLine {
     },
     #[serde(other)]
     Unknown,
+}
+
+/// Where a ledger was written, which tells whether it may be swept unasked.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct LedgerOrigin {
+    /// The test binary that can sweep it. It is only ever shown, never run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) program: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) machine: Option<String>,
+    /// The run's report folder, with no link in its path.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) folder: Option<String>,
+    /// Whether the run had `keep_on_failure`.
+    #[serde(rename = "kept", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_kept: bool,
 }
 
 /// A resource or a process, and whose it is.
@@ -75,6 +90,7 @@ impl fmt::Display for Registration {
 #[derive(Debug)]
 pub(crate) struct Ledger {
     folder: Arc<Path>,
+    origin: LedgerOrigin,
     next_id: AtomicU64,
     state: Mutex<WriterState>,
 }
@@ -94,8 +110,9 @@ struct LedgerWrite {
 }
 
 impl Ledger {
-    pub(super) fn new(folder: Arc<Path>) -> Self {
-        Self { folder, next_id: AtomicU64::new(0), state: Mutex::new(WriterState::Unused) }
+    pub(super) fn new(folder: Arc<Path>, mut origin: LedgerOrigin) -> Self {
+        origin.folder = folder.canonicalize().ok().map(|real| real.display().to_string());
+        Self { folder, origin, next_id: AtomicU64::new(0), state: Mutex::new(WriterState::Unused) }
     }
 
     /// The id for a registration. Later ones are greater.
@@ -110,11 +127,10 @@ impl Ledger {
         id: u64,
         resource: Registration,
         needs_sync: bool,
-        program: Option<&str>,
     ) -> impl Future<Output = Result<(), String>> + use<> {
         let (waiter, written) = oneshot::channel();
         let line = json_line(&LedgerLine::Registered { id, resource });
-        let started = self.start(program).map_err(|error| error.to_string());
+        let started = self.start().map_err(|error| error.to_string());
         self.send(LedgerWrite { line, needs_sync, waiter: Some(waiter) });
         async move { started.and(written.await.unwrap_or_else(|_| Err("the run has ended".into()))) }
     }
@@ -133,10 +149,10 @@ impl Ledger {
         thread.join().unwrap_or_else(|_| Err(io::Error::other("the ledger's writer panicked")))
     }
 
-    fn start(&self, program: Option<&str>) -> io::Result<()> {
+    fn start(&self) -> io::Result<()> {
         let mut state = lock(&self.state);
         if let WriterState::Unused = *state {
-            let opening = LedgerLine::Opened { format: FORMAT, program: program.map(Into::into) };
+            let opening = LedgerLine::Opened { format: FORMAT, origin: self.origin.clone() };
             let (folder, (sender, writes)) = (self.folder.clone(), mpsc::channel());
             let thread = thread::Builder::new().name("laneway-ledger".to_owned());
             let thread = thread.spawn(move || write_until_closed(&folder, &opening, &writes))?;
@@ -197,7 +213,7 @@ fn append(mut file: &File, path: &Path, batch: &[LedgerWrite]) -> io::Result<()>
 /// What a ledger says, as far as it can be read.
 #[derive(Debug, Default)]
 pub(crate) struct LedgerContents {
-    program: Option<String>,
+    pub(crate) origin: LedgerOrigin,
     /// What no line shows as removed, by id.
     pub(crate) pending: BTreeMap<u64, Registration>,
     /// The first thing that could not be read, which may have told of a resource.
@@ -229,11 +245,11 @@ impl LedgerContents {
         self.pending.is_empty() && self.damage.is_none()
     }
 
-    fn into_leftovers(self, folder: &Path) -> Leftovers {
+    pub(crate) fn into_leftovers(self, folder: &Path) -> Leftovers {
         let leftover = |one: Registration| format!("{one} of {}", Brief(&one.lane, 200));
         Leftovers {
             folder: folder.to_owned(),
-            program: self.program,
+            program: self.origin.program,
             resources: self.pending.into_values().map(leftover).collect(),
             damage: self.damage.map(|error| error.to_string()),
         }
@@ -271,7 +287,7 @@ impl LedgerContents {
 
     fn apply(&mut self, line: LedgerLine) {
         match line {
-            LedgerLine::Opened { program, .. } => self.program = program,
+            LedgerLine::Opened { origin, .. } => self.origin = origin,
             LedgerLine::Registered { id, resource } => drop(self.pending.insert(id, resource)),
             LedgerLine::Removed { id } => drop(self.pending.remove(&id)),
             LedgerLine::Unknown => {}

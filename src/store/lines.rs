@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
@@ -21,6 +21,10 @@ const LINGER: Duration = Duration::from_millis(2);
 /// How often the thread does its chore.
 const TICK: Duration = Duration::from_millis(500);
 
+/// The most time that lanes may spend in [`LineQueue::await_written`] at a stretch. They earn it back at a
+/// tenth of real time, so that neither a slow disk nor a flood of lines holds them up for long.
+const CREDIT: Duration = Duration::from_millis(500);
+
 /// Is told when all that came before it is written, or has failed to be.
 pub(super) type WriteWaiter = oneshot::Sender<()>;
 
@@ -33,6 +37,7 @@ pub(super) struct LineQueue {
     is_behind: AtomicBool,
     pending: Mutex<PendingLines>,
     has_work: Condvar,
+    has_written: Condvar,
 }
 
 /// What the writing thread has yet to take. It is aligned since every lane writes it.
@@ -42,7 +47,13 @@ struct PendingLines {
     bytes: Vec<u8>,
     /// How many more bytes the thread is writing.
     in_hand: usize,
+    /// How many bytes it is done with.
+    written: usize,
     waiters: Vec<WriteWaiter>,
+    /// Whether a thread is blocked until the next write.
+    is_awaited: bool,
+    /// When the credit for such waits will be whole again.
+    rested_at: Option<Instant>,
     is_idle: bool,
     is_closed: bool,
     is_broken: bool,
@@ -51,8 +62,9 @@ struct PendingLines {
 
 impl LineQueue {
     pub(super) fn new(path: PathBuf, file: File, cap: usize) -> Self {
-        let (is_behind, pending, has_work) = Default::default();
-        Self { path, file, limits: BacklogLimits::new(BEHIND, cap), is_behind, pending, has_work }
+        let (is_behind, pending, has_work, has_written) = Default::default();
+        let limits = BacklogLimits::new(BEHIND, cap);
+        Self { path, file, limits, is_behind, pending, has_work, has_written }
     }
 
     pub(super) fn push(&self, line: &[u8]) {
@@ -87,6 +99,23 @@ impl LineQueue {
         }
     }
 
+    /// Blocks until the lines so far are in the file, as far as the [`CREDIT`] goes.
+    pub(super) fn await_written(&self) {
+        let (mut pending, start) = (lock(&self.pending), Instant::now());
+        let spent = pending.rested_at.map_or(Duration::ZERO, |at| (at - start) / 10);
+        let (credit, all) = (CREDIT.saturating_sub(spent), pending.written + pending.backlog());
+        if credit < LINGER || pending.backlog() == 0 {
+            return;
+        }
+        pending.is_awaited = true;
+        self.has_work.notify_one();
+        let is_unwritten = |it: &mut PendingLines| it.written < all && !it.is_broken;
+        let waited = self.has_written.wait_timeout_while(pending, credit, is_unwritten);
+        let (mut pending, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        pending.rested_at =
+            Some(pending.rested_at.unwrap_or(start).max(start) + 10 * start.elapsed());
+    }
+
     /// Takes no more lines, and has the thread end when it has written the rest.
     pub(super) fn close(&self) {
         lock(&self.pending).is_closed = true;
@@ -111,7 +140,7 @@ impl LineQueue {
                 continue;
             }
             mem::swap(&mut batch, &mut pending.bytes);
-            pending.in_hand = batch.len();
+            (pending.in_hand, pending.is_awaited) = (batch.len(), false);
             let waiters = mem::take(&mut pending.waiters);
             drop(pending);
 
@@ -123,12 +152,13 @@ impl LineQueue {
                 pending.bytes.clear();
                 pending.break_off(error);
             }
-            pending.in_hand = 0;
+            pending.written += mem::take(&mut pending.in_hand);
+            self.has_written.notify_all();
             self.is_behind.store(self.limits.is_behind(pending.backlog()), Ordering::Relaxed);
             drop(pending);
             waiters.into_iter().for_each(|waiter| _ = waiter.send(()));
             drop(self.has_work.wait_timeout_while(lock(&self.pending), LINGER, |pending| {
-                pending.waiters.is_empty() && !pending.is_closed
+                pending.waiters.is_empty() && !pending.is_awaited && !pending.is_closed
             }));
         }
     }

@@ -14,5 +14,5 @@ mod writer;
 
 pub use decode::LoadError;
 pub(crate) use find::prune;
-pub(crate) use ledger::{LedgerClaim, LedgerContents, Registration};
+pub(crate) use ledger::{LedgerClaim, LedgerContents, LedgerOrigin, Registration};
 pub(crate) use writer::Journal;

@@ -131,6 +131,8 @@ pub(super) enum LineBody<'a> {
         failures: Vec<Failure>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         warnings: Vec<String>,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        output: String,
     },
     #[serde(other)]
     Unknown,

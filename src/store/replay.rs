@@ -72,10 +72,17 @@ impl Replay {
             LineBody::Stopping { cause } => {
                 (report.stopped, report.stopped_at) = (Some(cause), Some(at))
             }
-            LineBody::RunFinished { verdict, stopped, stopped_at_ns, failures, warnings } => {
+            LineBody::RunFinished {
+                verdict,
+                stopped,
+                stopped_at_ns,
+                failures,
+                warnings,
+                output,
+            } => {
                 report.stopped_at = stopped_at_ns;
                 (report.verdict, report.stopped, report.duration) = (verdict, stopped, at);
-                (report.failures, report.warnings) = (failures, warnings);
+                (report.failures, report.warnings, report.output) = (failures, warnings, output);
             }
             LineBody::Failure { failure } if line.lane.is_none() => {
                 report.failures.push(failure.into_owned())

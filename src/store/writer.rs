@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 
 use super::artifacts::{ArtifactQueue, Reservation};
 use super::folder::{self, JOURNAL};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, LedgerOrigin};
 use super::lines::LineQueue;
 use super::record::{JournalLine, LineBody, step_line};
 use super::throttle::Throttle;
@@ -38,6 +38,8 @@ pub(crate) struct Journal {
     hold: Mutex<Weak<RuntimeHold>>,
     /// Lets those who wait for room go on one at a time, in the order that they came.
     turn: tokio::sync::Mutex<()>,
+    /// Whether a lane waits for each line, so that the journal has all that came before a crash.
+    pub(crate) is_prompt: bool,
 }
 
 impl Journal {
@@ -47,6 +49,7 @@ impl Journal {
         outputs: &[PathBuf],
         report: &Report,
         cap: usize,
+        origin: LedgerOrigin,
     ) -> io::Result<Self> {
         folder::prepare(folder, outputs)?;
         let (path, mut file) = (folder.join(JOURNAL), folder::create_journal(folder)?);
@@ -55,8 +58,18 @@ impl Journal {
         let folder = Arc::<Path>::from(folder);
         let lines = Arc::new(LineQueue::new(path, file, cap));
         let artifacts = Arc::new(ArtifactQueue::new(folder.clone(), cap));
-        let ledger = Ledger::new(folder.clone());
-        let journal = Self { folder, ledger, lines, artifacts, throttle, threads, hold, turn };
+        let ledger = Ledger::new(folder.clone(), origin);
+        let journal = Self {
+            folder,
+            ledger,
+            lines,
+            artifacts,
+            throttle,
+            threads,
+            hold,
+            turn,
+            is_prompt: false,
+        };
 
         let (lines, throttle) = (journal.lines.clone(), journal.throttle.clone());
         journal.spawn("laneway-journal", move || {
@@ -73,7 +86,7 @@ impl Journal {
         Ok(journal)
     }
 
-    /// Hands an event to the writers, without blocking.
+    /// Hands an event to the writers. It blocks only briefly, and only if the journal is prompt.
     pub(crate) fn append(&self, event: &Event, row: Option<u32>) {
         if let EventKind::Artifact(artifact) = &event.kind {
             if let Some(line) = JournalLine::of(event, row) {
@@ -84,11 +97,13 @@ impl Journal {
         } else {
             push(&self.lines, event, row);
         }
+        self.await_if_prompt();
     }
 
     /// Does as [`append`](Self::append) would with the change's event.
     pub(crate) fn append_step(&self, row: u32, step: &str, change: &StepChange, at: Nanos) {
         self.lines.push(&step_line(row, step, change, at));
+        self.await_if_prompt();
     }
 
     /// Hands a warning to the writer, without blocking.
@@ -176,6 +191,7 @@ impl Journal {
             stopped_at_ns: report.stopped_at,
             failures: report.failures.clone(),
             warnings: report.warnings.clone(),
+            output: report.output.clone(),
         };
         self.lines.write_last(&JournalLine::new(body, report.duration).to_bytes())
     }
@@ -183,6 +199,12 @@ impl Journal {
     /// Lets another run use the folder.
     pub(crate) fn release(&self) {
         self.lines.unlock_file();
+    }
+
+    fn await_if_prompt(&self) {
+        if self.is_prompt {
+            self.lines.await_written();
+        }
     }
 
     fn push_body(&self, body: LineBody<'_>, at: Nanos) {

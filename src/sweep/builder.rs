@@ -9,6 +9,7 @@ use super::survey::Survey;
 use crate::cx::{Cx, Resource};
 use crate::error::StepError;
 use crate::plan::Plan;
+use crate::redact::Secrets;
 use crate::run::Run;
 
 /// Removes what killed, aborted and kept runs have left, and what their cleanups failed to remove.
@@ -36,7 +37,10 @@ use crate::run::Run;
 #[must_use = "a sweep does nothing until its run is awaited"]
 pub struct Sweep {
     folder: PathBuf,
+    /// The only runs under the folder to remove from, in a sweep that nobody asked for.
+    only: Option<Vec<PathBuf>>,
     kinds: Kinds,
+    secrets: Vec<String>,
     cleanup_timeout: Duration,
 }
 
@@ -44,7 +48,13 @@ impl Sweep {
     /// A sweep of a report folder, or of any folder above report folders.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         let cleanup_timeout = Duration::from_secs(3600);
-        Self { folder: folder.into(), kinds: Kinds::default(), cleanup_timeout }
+        Self {
+            folder: folder.into(),
+            only: None,
+            kinds: Kinds::default(),
+            secrets: Vec::new(),
+            cleanup_timeout,
+        }
     }
 
     /// Lets it remove resources of this kind. Each call adds one.
@@ -56,8 +66,13 @@ impl Sweep {
     }
 
     #[cfg(feature = "harness")]
-    pub(crate) fn with_kinds(self, kinds: Kinds) -> Self {
-        Self { kinds, ..self }
+    pub(crate) fn narrowed(
+        self,
+        kinds: Kinds,
+        only: Option<Vec<PathBuf>>,
+        secrets: Vec<String>,
+    ) -> Self {
+        Self { kinds, only, secrets, ..self }
     }
 
     /// Bounds each removal. The default is an hour.
@@ -82,11 +97,16 @@ impl Sweep {
     }
 
     fn into_run(self) -> Run {
-        let run = Run::new("sweep").allow_empty();
+        // A name that held a secret would have the whole sweep refused.
+        let (secrets, mut run) = (Secrets::default(), Run::new("sweep").allow_empty());
+        secrets.add_from_environment();
+        for secret in self.secrets.iter().filter(|secret| secrets.add(secret).is_ok()) {
+            run = run.redact(secret);
+        }
         if let Some(problem) = self.kinds.clash() {
             return run.refused(StepError::without_line(problem));
         }
-        let Survey { runs, errors, warnings } = Survey::of(&self.folder);
+        let Survey { runs, errors, warnings } = Survey::of(&self.folder, self.only.as_deref());
         let kinds = Arc::new(self.kinds);
         let mut plan = Plan::builder("sweep");
         // A lane's turn comes when the removals before it have ended, which have limits of their own.
@@ -99,7 +119,7 @@ impl Sweep {
             Ok(())
         });
         let plan = plan.build().expect("the plan is valid");
-        run.named_lanes(&plan, lanes(runs))
+        run.named_lanes(&plan, lanes(runs, &secrets))
             .failing_with(errors)
             .findings_from(move |run| warnings.iter().for_each(|text| run.warn_of(text)))
     }

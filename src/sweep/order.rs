@@ -46,7 +46,7 @@ impl SweptLane {
 }
 
 /// A lane comes after all that it waits for, so no concurrency is too low.
-pub(super) fn lanes(runs: Vec<EndedRun>) -> Vec<(String, SweptLane)> {
+pub(super) fn lanes(runs: Vec<EndedRun>, secrets: &Secrets) -> Vec<(String, SweptLane)> {
     let mut histories = BTreeMap::<_, Vec<_>>::new();
     for run in runs {
         histories.entry(run.home.clone()).or_default().push(run);
@@ -57,9 +57,7 @@ pub(super) fn lanes(runs: Vec<EndedRun>) -> Vec<(String, SweptLane)> {
         chain(history.into_iter().flat_map(stages).collect(), &mut lanes);
     }
     let mut counts = HashMap::<_, usize>::new();
-    // A name that held a secret would have the whole sweep refused.
-    let secrets = Secrets::default();
-    secrets.add_from_environment();
+
     for (name, _) in &mut lanes {
         *name = secrets.mask(name).into_owned();
         let count = counts.entry(name.clone()).or_default();

@@ -49,16 +49,16 @@ fn identity(resource: &Registration) -> Identity {
 }
 
 impl Survey {
-    /// This blocks.
-    pub(super) fn of(root: &Path) -> Self {
+    /// With `only`, it takes from those runs, and spares what any other is using or keeps. This blocks.
+    pub(super) fn of(root: &Path, only: Option<&[PathBuf]>) -> Self {
         let mut survey = Self::default();
-        if let Err(error) = survey.look_under(root) {
+        if let Err(error) = survey.look_under(root, only) {
             survey.fail(&error);
         }
         survey
     }
 
-    fn look_under(&mut self, root: &Path) -> io::Result<()> {
+    fn look_under(&mut self, root: &Path, only: Option<&[PathBuf]>) -> io::Result<()> {
         let root = &root.canonicalize().map_err(|error| cannot("sweep", root, &error))?;
         if !root.is_dir() {
             return Err(cannot("sweep", root, &io::ErrorKind::NotADirectory.into()));
@@ -68,7 +68,12 @@ impl Survey {
 
         let (mut claimed, mut in_use) = (Vec::new(), Vec::new());
         let patience = Instant::now() + LINGERING_LOCK;
-        for folder in found.reports {
+        let is_wanted = |folder: &PathBuf| only.is_none_or(|only| only.contains(folder));
+        let (wanted, mut others): (Vec<_>, Vec<_>) = found.reports.into_iter().partition(is_wanted);
+        others.retain(|it| {
+            is_live(it) || LedgerContents::read(it).is_some_and(|it| it.origin.is_kept)
+        });
+        for folder in wanted {
             match self.claim(&folder, patience) {
                 Ok(Standing::InUse) => in_use.push(folder),
                 Ok(Standing::Settled) => {}
@@ -80,6 +85,7 @@ impl Survey {
             let folder = folder.display();
             self.warnings.push(format!("{folder} is left alone: a live run or sweep is using it"));
         }
+        in_use.append(&mut others);
         // The run that has displaced an earlier one is the likeliest to use the same names.
         in_use.extend(Some(history_of(root).0).filter(|home| home != root && is_live(home)));
         let Some(held) = self.pending_in(&in_use) else { return Ok(()) };

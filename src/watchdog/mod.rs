@@ -4,6 +4,7 @@
 //! looks at the slots ten times a second, so it alone keeps time.
 
 mod named_lane;
+pub(crate) mod overdue;
 mod polled;
 mod slot;
 mod suspensions;

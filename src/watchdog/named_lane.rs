@@ -1,6 +1,7 @@
 //! Naming a lane while it blocks, since it may never come back to tell of that itself.
 
 use std::sync::{Arc, Mutex};
+use std::task::Waker;
 use std::thread;
 
 use slab::Slab;
@@ -8,13 +9,18 @@ use slab::Slab;
 use super::polled::BLOCKS;
 use super::slot::Sighting;
 use crate::guard::lock;
-use crate::report::{EventKind, LaneId};
+use crate::report::{EventKind, LaneId, Nanos};
 use crate::runtime::RunState;
 
-/// It is emptied as its lane ends, so that nothing is told of a run that is over.
-type LaneName = Arc<Mutex<Option<(Arc<RunState>, LaneId)>>>;
+struct LaneName {
+    run: Arc<RunState>,
+    id: LaneId,
+    task: Waker,
+    /// Set as the lane ends, so that nothing is told of a run that is over.
+    has_ended: Mutex<bool>,
+}
 
-static LANES: Mutex<Slab<LaneName>> = Mutex::new(Slab::new());
+static LANES: Mutex<Slab<Arc<LaneName>>> = Mutex::new(Slab::new());
 
 /// A lane that the watchdog can name. Only one with a journal or an observer needs to be.
 pub(crate) struct NamedLane {
@@ -25,11 +31,12 @@ pub(crate) struct NamedLane {
 impl NamedLane {
     pub(crate) const NONE: Self = Self { key: 0 };
 
-    pub(crate) fn new(run: &Arc<RunState>, lane: &LaneId) -> Self {
+    pub(crate) fn new(run: &Arc<RunState>, lane: &LaneId, task: &Waker) -> Self {
         if !run.sinks().active || run.clock().is_paused() {
             return Self::NONE;
         }
-        let name = Arc::new(Mutex::new(Some((run.clone(), lane.clone()))));
+        let (run, id, task) = (run.clone(), lane.clone(), task.clone());
+        let name = Arc::new(LaneName { run, id, task, has_ended: Mutex::new(false) });
         Self { key: lock(&LANES).insert(name) as u32 + 1 }
     }
 
@@ -42,7 +49,7 @@ impl Drop for NamedLane {
     fn drop(&mut self) {
         fn forget(position: usize) {
             let name = lock(&LANES).remove(position);
-            lock(&name).take();
+            *lock(&name.has_ended) = true;
         }
         if let Some(position) = self.key.checked_sub(1) {
             forget(position as usize);
@@ -50,16 +57,31 @@ impl Drop for NamedLane {
     }
 }
 
+fn find(key: u32) -> Option<Arc<LaneName>> {
+    lock(&LANES).get(key.checked_sub(1)? as usize).cloned()
+}
+
 /// Tells the journal and the observers of the lane's run.
 pub(super) fn announce(Sighting { lane, polled, .. }: Sighting) {
-    let find = |position: u32| lock(&LANES).get(position as usize).cloned();
-    let Some(name) = lane.checked_sub(1).and_then(find) else { return };
+    let Some(name) = find(lane) else { return };
     // An observer may be the very thing that blocks, and must not take the watchdog with it.
     let _ = thread::Builder::new().name("laneway-blocked".to_owned()).spawn(move || {
-        if let Some((run, lane)) = &*lock(&name) {
-            let text = format!("{}: {BLOCKS}", polled.describe(lane)).into();
-            let step = polled.as_step().map(|step| lane.outline.step(step).clone().into());
-            run.sinks().announce(run.now(), EventKind::Blocking { lane: lane.clone(), step, text });
+        let LaneName { run, id, has_ended, .. } = &*name;
+        let has_ended = lock(has_ended);
+        if !*has_ended {
+            let text = format!("{}: {BLOCKS}", polled.describe(id)).into();
+            let step = polled.as_step().map(|step| id.outline.step(step).clone().into());
+            run.sinks().announce(run.now(), EventKind::Blocking { lane: id.clone(), step, text });
         }
     });
+}
+
+/// Who is being polled, and the time in its run.
+pub(super) fn describe(Sighting { lane, polled, .. }: Sighting) -> Option<(String, Nanos)> {
+    find(lane).map(|name| (polled.describe(&name.id), name.run.now()))
+}
+
+pub(super) fn wake_all() {
+    let tasks: Vec<_> = lock(&LANES).iter().map(|(_, name)| name.task.clone()).collect();
+    tasks.into_iter().for_each(Waker::wake);
 }

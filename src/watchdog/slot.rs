@@ -8,6 +8,10 @@ use std::time::Duration;
 
 use super::polled::Polled;
 use crate::guard::lock;
+use crate::limits::DEFAULT_TIMEOUT;
+
+/// How often the watchdog looks at the slots.
+pub(super) const ROUND: Duration = Duration::from_millis(100);
 
 /// Every slot there is, and whether a thread has it. There are as many as ever polled lanes at once.
 static SLOTS: Mutex<Vec<(&'static ThreadSlot, bool)>> = Mutex::new(Vec::new());
@@ -26,6 +30,8 @@ pub(super) struct Sighting {
     turn: u32,
     pub(super) lane: u32,
     pub(super) polled: Polled,
+    /// For how many rounds the poll may go on before its limit and grace have passed.
+    pub(super) allowed: u32,
 }
 
 /// What the watchdog saw of one poll.
@@ -42,6 +48,7 @@ pub(crate) struct ThreadSlot {
     turn: AtomicU32,
     lane: AtomicU32,
     polled: AtomicU32,
+    allowed: AtomicU32,
     is_flagged: AtomicBool,
     flags: Mutex<Vec<(Sighting, Duration)>>,
 }
@@ -52,6 +59,7 @@ impl ThreadSlot {
             turn: AtomicU32::new(0),
             lane: AtomicU32::new(0),
             polled: AtomicU32::new(Polled::OTHER.0),
+            allowed: AtomicU32::new(rounds(DEFAULT_TIMEOUT)),
             is_flagged: AtomicBool::new(false),
             flags: Mutex::new(Vec::new()),
         }
@@ -80,6 +88,11 @@ impl ThreadSlot {
         self.polled.store(polled.0, Relaxed);
     }
 
+    /// Says how long it is until the limit and grace of what is about to be polled have passed.
+    pub(crate) fn allow(&self, time: Duration) {
+        self.allowed.store(rounds(time), Relaxed);
+    }
+
     pub(crate) fn is_flagged(&self) -> bool {
         self.is_flagged.load(Relaxed)
     }
@@ -101,7 +114,8 @@ impl ThreadSlot {
     /// `None` unless its thread is in a lane.
     pub(super) fn look(&self) -> Option<Sighting> {
         let (turn, lane) = (self.turn.load(Relaxed), self.lane.load(Relaxed));
-        (turn % 2 == 1).then(|| Sighting { turn, lane, polled: Polled(self.polled.load(Relaxed)) })
+        let (polled, allowed) = (Polled(self.polled.load(Relaxed)), self.allowed.load(Relaxed));
+        (turn % 2 == 1).then_some(Sighting { turn, lane, polled, allowed })
     }
 
     /// Has its thread told, when it comes back, that it was seen so for that long.
@@ -110,6 +124,13 @@ impl ThreadSlot {
         flags.pop_if(|(last, _)| *last == sighting);
         flags.push((sighting, at_least));
         self.is_flagged.store(true, Relaxed);
+    }
+}
+
+const fn rounds(time: Duration) -> u32 {
+    match time.as_millis() / ROUND.as_millis() {
+        rounds if rounds < u32::MAX as u128 => rounds as u32,
+        _ => u32::MAX,
     }
 }
 

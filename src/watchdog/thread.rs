@@ -2,19 +2,19 @@
 
 use std::sync::Mutex;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use slab::Slab;
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
 
 use super::named_lane::announce;
-use super::slot::{Sighting, ThreadSlot};
+use super::overdue::Standstill;
+use super::slot::{ROUND, Sighting, ThreadSlot};
 use super::suspensions::note_round;
 use crate::guard::lock;
 use crate::runtime::Clock;
 
-const ROUND: Duration = Duration::from_millis(100);
 /// A poll blocks once it has lasted this many rounds. Counting them leaves out any suspension.
 const PATIENCE: u32 = 10;
 
@@ -72,6 +72,7 @@ impl Nudger {
 fn watch() {
     // For each slot, what was last seen there and for how many rounds since.
     let mut seen = Vec::<(Option<Sighting>, u32)>::new();
+    let mut standstill = Standstill::default();
     loop {
         thread::sleep(ROUND);
         let mut watchdog = lock(&WATCHDOG);
@@ -96,5 +97,7 @@ fn watch() {
                 }
             }
         }
+        let polls = seen.iter().filter_map(|&(sighting, rounds)| Some((sighting?, rounds)));
+        standstill.round(&polls.collect::<Vec<_>>());
     }
 }

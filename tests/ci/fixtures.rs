@@ -31,8 +31,14 @@ pub fn main(fixture: &str) {
         "panics" => crate::panics::fixture(),
         #[cfg(unix)]
         "disks" => crate::sweeps::fixture(),
-        #[cfg(all(target_os = "linux", feature = "process"))]
+        #[cfg(target_os = "linux")]
         "killed" => crate::kills::fixture(),
+        #[cfg(target_os = "linux")]
+        "blocked" => crate::blocked::fixture(),
+        #[cfg(target_os = "linux")]
+        "crashes" => crate::crashes::fixture(),
+        #[cfg(target_os = "linux")]
+        "prints" => crate::output::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
         "listed" => tokio::runtime::Runtime::new().unwrap().block_on(listed()),
@@ -44,7 +50,7 @@ pub fn main(fixture: &str) {
     }
 }
 
-fn setting(name: &str) -> String {
+pub fn setting(name: &str) -> String {
     env::var(name).unwrap_or_default()
 }
 

@@ -1,7 +1,5 @@
 //! The jobs in `docs/ci.md`, taken from that page and run as their CI systems would.
 
-use std::os::unix::process::CommandExt;
-
 use laneway::{CleanupStatus, Report, Verdict};
 
 use crate::package::Package;
@@ -83,7 +81,7 @@ const STUCK: Vars<'_> = &[("FIXTURE", "disks"), ("HANG", "disk"), ("TROUBLE", "r
 fn stuck_job(script: &str) -> (Package, Running) {
     let package = Package::new();
     package.build("");
-    let step = Running::start(package.script(script, STUCK).process_group(0));
+    let step = Running::start(&mut package.script(script, STUCK));
     package.job.await_trace("hanging");
     (package, step)
 }

@@ -1,4 +1,4 @@
-//! A whole suite, killed at random moments and then swept.
+//! A whole suite, killed at random moments, and then swept or run again.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,9 +11,12 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::fixtures::trace;
-use crate::support::{Job, Running, number_or};
+use crate::support::{Job, Running, number_or, until};
 
-tests![one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment];
+tests![
+    one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment,
+    no_kill_gives_a_pass_and_the_next_run_leaves_nothing
+];
 
 /// How many runs share a report folder, so that some kills come while one displaces another.
 const RUNS_A_FOLDER: usize = 10;
@@ -48,7 +51,16 @@ async fn create<T: Send + Sync + 'static>(cx: &Cx<T>, folder: &str) -> StepResul
 
 async fn suite() -> StepResult<Run> {
     let mut setup = Plan::<()>::builder("hub");
-    setup.step("create", async |cx| create(&cx, "hub").await);
+    setup.step("create", async |cx| {
+        // While this file is there, the run cannot end by itself.
+        cx.defer("wait", async |_| {
+            while fs::exists("hold")? {
+                tokio::time::sleep(Duration::from_millis(2)).await;
+            }
+            Ok(())
+        });
+        create(&cx, "hub").await
+    });
 
     let mut pool = Plan::<String>::builder("pool");
     pool.step("create", async |cx| create(&cx, cx.target()).await);
@@ -67,18 +79,11 @@ pub fn fixture() {
     harness::main([Test::new("suite", suite).sweeps::<Folder>()])
 }
 
-/// The processes that work in the job's folder. A zombie has none.
-fn processes(job: &Job) -> Vec<PathBuf> {
-    let folder = job.path("").canonicalize().unwrap();
-    let all = fs::read_dir("/proc").unwrap().filter_map(|entry| Some(entry.ok()?.path()));
-    all.filter(|process| fs::read_link(process.join("cwd")).is_ok_and(|it| it == folder)).collect()
-}
-
 /// Kills it at a random moment within `usual`, and says whether it was still running then.
 fn kill(mut running: Running, usual: Duration, random: &mut Rng) -> bool {
     thread::sleep(usual.mul_f64(random.f64()));
-    running.child().kill().unwrap();
-    running.child().wait().unwrap().code().is_none()
+    running.signal_group("KILL");
+    running.end().code.is_none()
 }
 
 fn timed(work: impl FnOnce()) -> Duration {
@@ -101,13 +106,13 @@ fn one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment() {
         let mut usual_sweep = Duration::ZERO;
         for round in 0..RUNS_A_FOLDER {
             kills += usize::from(kill(start(), usual_run, &mut random));
-            with_both += usize::from(job.path("hub").exists() && !processes(&job).is_empty());
+            with_both += usize::from(job.path("hub").exists() && !job.processes().is_empty());
             if round % 2 == 1 {
                 killed_sweeps += usize::from(kill(sweep(), usual_sweep, &mut random));
             }
             let took = timed(|| drop(sweep().end().exits(0)));
             usual_sweep = if round % 2 == 0 { took } else { usual_sweep };
-            assert_eq!((job.path("hub").exists(), processes(&job)), (false, Vec::new()));
+            assert_eq!((job.path("hub").exists(), job.processes()), (false, Vec::new()));
 
             let removals = job.traced("removing");
             sweep().end().exits(0).says("The sweep removed 0 resources.");
@@ -115,4 +120,38 @@ fn one_sweep_leaves_nothing_of_a_suite_that_is_killed_at_any_moment() {
         }
     }
     eprintln!("{kills} kills, {with_both} with processes and resources; {killed_sweeps} of sweeps");
+}
+
+/// The same variables apply.
+fn no_kill_gives_a_pass_and_the_next_run_leaves_nothing() {
+    let (wanted, mut random) = (number_or("KILLS", 21), Rng::with_seed(number_or("SEED", 1)));
+    let (mut job, mut usual, mut with_leftovers) = (Job::new(), Duration::ZERO, 0);
+    for round in 0..wanted {
+        if round % RUNS_A_FOLDER == 0 {
+            job = Job::new();
+            usual = timed(|| drop(job.start("killed", &[], &[]).end().exits(0)));
+        }
+        fs::write(job.path("hold"), "").unwrap();
+        let mut running = job.start("killed", &[], &[]);
+        thread::sleep(usual.mul_f64(random.f64()));
+        let are_both_killed = round % 3 == 2;
+        match round % 3 {
+            0 => running.kill_worker(),
+            1 => running.signal("KILL"),
+            _ => running.signal_group("KILL"),
+        }
+        fs::remove_file(job.path("hold")).unwrap();
+        let ended = running.end();
+        assert_eq!(ended.code, (round % 3 == 0).then_some(101), "{}{}", ended.out, ended.err);
+        if !are_both_killed {
+            until("the worker to go", || job.processes().is_empty());
+            assert!(!job.path("hub").exists(), "{}{}", ended.out, ended.err);
+        }
+        with_leftovers += usize::from(job.path("hub").exists());
+
+        let next = job.start("killed", &[], &[]).end().exits(0);
+        assert!(!next.err.contains("Left behind"), "{}", next.err);
+        assert_eq!((job.path("hub").exists(), job.processes()), (false, Vec::new()));
+    }
+    eprintln!("{wanted} kills, of which {with_leftovers} left something to the next run");
 }

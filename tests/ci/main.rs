@@ -1,7 +1,7 @@
 //! The harness, the `laneway` program, failure risk and progress, mostly through real processes.
 //!
 //! This binary is its own child process: with `FIXTURE` set, it is one of the suites in `fixtures`.
-//! Some tests need cargo-nextest and actionlint on the path, and are ignored unless asked for.
+//! Some tests need cargo-nextest, actionlint or gdb on the path, and are ignored unless asked for.
 
 mod fixtures;
 #[cfg(unix)]
@@ -18,13 +18,21 @@ macro_rules! tests {
 }
 
 mod arguments;
+#[cfg(target_os = "linux")]
+mod blocked;
 mod comment;
+#[cfg(target_os = "linux")]
+mod crashes;
+#[cfg(target_os = "linux")]
+mod editors;
 mod harness;
 mod inner_runs;
 #[cfg(unix)]
 mod jobs;
-#[cfg(all(target_os = "linux", feature = "process"))]
+#[cfg(target_os = "linux")]
 mod kills;
+#[cfg(target_os = "linux")]
+mod output;
 mod panics;
 mod program;
 mod progress;
@@ -48,13 +56,21 @@ fn main() {
     }
     let modules = [
         arguments::TESTS,
+        #[cfg(target_os = "linux")]
+        blocked::TESTS,
         comment::TESTS,
+        #[cfg(target_os = "linux")]
+        crashes::TESTS,
+        #[cfg(target_os = "linux")]
+        editors::TESTS,
         harness::TESTS,
         inner_runs::TESTS,
         #[cfg(unix)]
         jobs::TESTS,
-        #[cfg(all(target_os = "linux", feature = "process"))]
+        #[cfg(target_os = "linux")]
         kills::TESTS,
+        #[cfg(target_os = "linux")]
+        output::TESTS,
         panics::TESTS,
         program::TESTS,
         progress::TESTS,

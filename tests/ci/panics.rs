@@ -110,15 +110,19 @@ fn the_variable_turns_an_allowed_panic_into_a_failure() {
 
 fn a_panic_that_a_lane_caught_or_another_tests_task_had_fails_no_test() {
     let job = Job::new();
-    job.start("panics", &["pair", "--test-threads=2"], &[]).end().exits(101);
+    job.start("panics", &["pair", "--test-threads=2", "--force-run-in-process"], &[])
+        .end()
+        .exits(101);
     let (guilty, innocent) = (report(&job, "pair_guilty"), report(&job, "pair_innocent"));
     assert_has(guilty.failure().unwrap().message(), "lost quorum");
     assert_eq!((innocent.passed(), innocent.warnings().len()), (true, 0));
 }
 
 fn an_allowed_panic_of_a_plain_thread_fails_no_other_test() {
-    let job = Job::new();
-    job.start("panics", &["beside", "--test-threads=2"], &[]).end().exits(0);
-    let count = |test| report(&job, test).warnings().len();
-    assert_eq!((count("beside_allowing"), count("beside_strict")), (1, 0));
+    for flag in ["--quiet", "--force-run-in-process"] {
+        let job = Job::new();
+        job.start("panics", &["beside", "--test-threads=2", flag], &[]).end().exits(0);
+        let count = |test| report(&job, test).warnings().len();
+        assert_eq!((count("beside_allowing"), count("beside_strict")), (1, 0));
+    }
 }

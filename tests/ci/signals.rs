@@ -20,6 +20,9 @@ tests![
     progress_and_the_journal_name_a_step_that_blocks_for_good,
 ];
 
+/// A flood of output then fills the harness's own standard error.
+const SHOWN: &[&str] = &["pools", "--exact", "--no-capture"];
+
 /// Signals until the child ends, since signals that come together count as one.
 fn insist(mut running: Running, signal: &str) -> Ended {
     until("the child to end", || {
@@ -72,7 +75,7 @@ fn the_third_signal_ends_a_process_that_is_stuck() {
     // Nobody reads the child's standard error until it ends, so a flood blocks that too.
     for trouble in ["step blocks", "step floods"] {
         let job = Job::new();
-        let running = job.start_pools(&[("HANG", "pool-2"), ("TROUBLE", trouble)]);
+        let running = job.start("suite", SHOWN, &[("HANG", "pool-2"), ("TROUBLE", trouble)]);
         job.await_trace("hanging");
         until("the journal", || Report::load(job.folder("pools")).is_ok());
         insist(running, "TERM").exits(130);
@@ -94,7 +97,7 @@ fn the_second_signal_writes_the_reports_and_exits_whatever_is_stuck() {
         // With one lane at a time, the first has failed when the second takes the only worker.
         let one = [("TOKIO_WORKER_THREADS", "1"), ("LANEWAY_CONCURRENCY", "1")];
         let vars = [("BREAK", "pool-1"), ("HANG", "pool-2"), ("TROUBLE", trouble)];
-        let running = job.start_pools(&[&one[..], &vars].concat());
+        let running = job.start("suite", SHOWN, &[&one[..], &vars].concat());
         job.await_trace("hanging");
         let ended = interrupt_twice(running).exits(130);
         if trouble == "step blocks" {
@@ -170,7 +173,7 @@ fn a_killed_test_can_still_be_given_a_page() {
     let mut running = job.start_pools(&[("HANG", "pool-2"), ("BREAK", "pool-1")]);
     let has_failed = |report: Report| report.failure().is_some();
     until("the failure", || Report::load(job.folder("pools")).is_ok_and(has_failed));
-    running.signal("KILL");
+    running.signal_group("KILL");
     assert_eq!(running.end().code, None);
 
     job.laneway("show reports").exits(1).says("INCOMPLETE");
@@ -184,10 +187,10 @@ fn a_timeout_says_that_the_process_was_suspended() {
     let job = Job::new();
     let mut running = job.start("timeouts", &[], &[]);
     until("both lanes", || job.traced("hanging") == 2);
-    running.signal("STOP");
+    running.signal_group("STOP");
     // This is the suspension itself, which must outlast the limit of the wait.
     std::thread::sleep(Duration::from_secs(4));
-    running.signal("CONT");
+    running.signal_group("CONT");
     running.end().exits(101);
 
     let report = job.report("timeouts");

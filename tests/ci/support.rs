@@ -45,7 +45,15 @@ impl Job {
     pub fn command(&self, program: impl AsRef<OsStr>, fixture: &str, vars: Vars<'_>) -> Command {
         let mut command = Command::new(program);
         for (name, _) in env::vars_os() {
-            let ours = ["LANEWAY_", "NEXTEST", "CI", "CLICOLOR", "JOB_COMPLETION_", "RUST_TEST_"];
+            let ours = [
+                "LANEWAY_",
+                "NEXTEST",
+                "CI",
+                "CLICOLOR",
+                "JOB_COMPLETION_",
+                "RUST_TEST_",
+                "RUST_LOG",
+            ];
             if ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
             }
@@ -87,12 +95,21 @@ impl Job {
         trace.lines().filter(|line| *line == what).count()
     }
 
+    /// The processes that work in its folder. A zombie has none.
+    #[cfg(target_os = "linux")]
+    pub fn processes(&self) -> Vec<PathBuf> {
+        let folder = self.path("").canonicalize().unwrap();
+        let all = fs::read_dir("/proc").unwrap().filter_map(|entry| Some(entry.ok()?.path()));
+        all.filter(|process| fs::read_link(process.join("cwd")).is_ok_and(|it| it == folder))
+            .collect()
+    }
+
     pub fn await_trace(&self, what: &str) {
         until(what, || self.traced(what) > 0);
     }
 }
 
-/// A child that is killed if its test fails first.
+/// A child that leads a process group, which is killed if its test fails first.
 pub struct Running {
     child: Option<Child>,
     /// What has been read of its standard error.
@@ -101,6 +118,8 @@ pub struct Running {
 
 impl Running {
     pub fn start(command: &mut Command) -> Self {
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(command, 0);
         Self { child: Some(command.spawn().unwrap()), said: Vec::new() }
     }
 
@@ -132,10 +151,29 @@ impl Running {
         }
     }
 
-    /// Signals the process group that the child leads.
+    /// Signals the child and its workers.
     #[cfg(unix)]
     pub fn signal_group(&mut self, signal: &str) {
         kill(&format!("-s {signal} -- -{}", self.child().id()));
+    }
+
+    /// Waits until the child has a worker, and kills that alone.
+    #[cfg(target_os = "linux")]
+    pub fn kill_worker(&mut self) {
+        let (id, mut worker) = (self.child().id(), None);
+        until("a worker", || {
+            let tasks = fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
+            let children =
+                tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
+            let is_worker = |child: &&str| {
+                fs::read_to_string(format!("/proc/{child}/cmdline"))
+                    .is_ok_and(|it| it.contains("--laneway-worker"))
+            };
+            worker =
+                children.collect::<String>().split_whitespace().find(is_worker).map(String::from);
+            worker.is_some()
+        });
+        kill(&format!("-s KILL {}", worker.unwrap()));
     }
 
     pub fn child(&mut self) -> &mut Child {
@@ -158,7 +196,13 @@ fn kill(arguments: &str) {
 impl Drop for Running {
     fn drop(&mut self) {
         if let Some(mut child) = self.child.take() {
+            #[cfg(unix)]
+            if child.try_wait().is_ok_and(|status| status.is_none()) {
+                kill(&format!("-s KILL -- -{}", child.id()));
+            }
             let _ = child.kill();
+            // A worker holds the pipe until it has gone.
+            child.stderr.take().map(|mut pipe| std::io::copy(&mut pipe, &mut std::io::sink()));
             let _ = child.wait();
         }
     }

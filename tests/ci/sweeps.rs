@@ -20,7 +20,7 @@ tests![
     the_summary_gives_a_command_that_removes_what_is_left,
 ];
 
-/// A file in the working folder. Outside a sweep, `TROUBLE` can make its removal hang.
+/// A file in the working folder. `TROUBLE` can make its cleanup hang, or its sweep exit.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Disk(pub PathBuf);
 
@@ -31,6 +31,9 @@ impl Resource for Disk {
         trace("removing");
         if is_listed("TROUBLE", "removal hangs") && cx.lane().plan() != "sweep" {
             pending::<()>().await;
+        }
+        if is_listed("TROUBLE", "sweep exits") && cx.lane().plan() == "sweep" {
+            std::process::exit(0);
         }
         match fs::remove_file(&self.0) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),

@@ -248,3 +248,22 @@ fn an_output_that_waits_for_aborted_children_is_dropped_under_a_guard() {
     });
     assert_eq!(outcome(&plan.lanes(1).abort_on(after(2)).go()), (Status::Failed, false));
 }
+
+#[test]
+fn a_childs_failure_stands_when_reruns_are_joined_to_each_other_first() {
+    let run = |inner: Step, shard: Option<usize>| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            cx.run(child(async move |cx| inner(cx)).lanes(1)).await?;
+            IS_KNOWN(cx)
+        })
+        .known_failure("known", is_bug_7);
+        let run = plan.lanes(1);
+        if let Some(index) = shard { run.shard(index, 2) } else { run }
+    };
+    let shards = [1, 2].map(|index| run(|_| Ok(()), Some(index)).go().report);
+    let failed = run(FAILS, None).rerun(&Report::merge(shards.clone()).unwrap()).go().report;
+    let skipped = run(SKIPS_STEP, None).rerun(&failed).go().report;
+    let all = Report::merge_with_reruns(shards.into_iter().chain([failed, skipped])).unwrap();
+    assert_eq!(all.verdict(), Verdict::Failed);
+}

@@ -35,7 +35,7 @@ fn a_killed_process_fails_the_run_and_a_survivors_folder_is_enough_to_sweep(serv
     team.await_traces("enter-work", 2);
     let others = team.start_all(["b", "c"]);
     team.await_traces("enter-work", 6);
-    first.signal("KILL");
+    first.signal_group("KILL");
     end(first);
     team.touch("go");
 
@@ -92,7 +92,7 @@ fn lose_one(server: &Server, run: usize) {
     let delay = Duration::from_micros(random.u64(..400_000));
     team.touch("go");
     sleep(delay);
-    lost.signal(signal);
+    lost.signal_group(signal);
     let story = format!("{signal} of {} after {delay:?}, with {key:?}", ALL[victim]);
 
     let codes: Vec<_> = processes.into_iter().map(|running| end(running).code).collect();
@@ -117,7 +117,7 @@ fn lose_one(server: &Server, run: usize) {
 
     team.sweep(survivors[random.usize(..2)]).exits(0);
     if signal == "STOP" {
-        lost.signal("CONT");
+        lost.signal_group("CONT");
         end(lost).exits(101);
     } else {
         end(lost);
@@ -134,7 +134,7 @@ fn a_frozen_process_keeps_its_key_and_cancels_its_lanes_when_it_resumes(server: 
     let holder = team.await_traces("enter-work", 1).remove(0).lane;
     let other = team.start("b", &[]);
     team.await_traces("start", 4);
-    frozen.signal("STOP");
+    frozen.signal_group("STOP");
 
     end(other).exits(101).says(&format!(
         "cannot take lock 'cluster': it is held by step 'work' of pools/{holder} in process 'a', which was lost and may still be running"
@@ -142,7 +142,7 @@ fn a_frozen_process_keeps_its_key_and_cancels_its_lanes_when_it_resumes(server: 
     assert_has(team.report("b").failure().unwrap().message(), "process 'a' was lost");
     assert_eq!((team.report("b").count(Status::Failed), team.traces("enter-work").len()), (3, 1));
 
-    frozen.signal("CONT");
+    frozen.signal_group("CONT");
     end(frozen).exits(101).says("this process was cut off from the run");
     let report = team.report("a");
     assert_eq!(
@@ -159,7 +159,7 @@ fn a_barrier_does_not_open_without_a_lost_lane(server: &Server) {
     team.await_traces("enter-work", 2);
     let other = team.start("b", &[]);
     team.await_traces("leave-work", 2);
-    killed.signal("KILL");
+    killed.signal_group("KILL");
     end(other)
         .exits(101)
         .says("barrier 'all have worked' cannot open: one of its lanes was lost with process 'a'");
@@ -210,7 +210,7 @@ fn a_run_that_all_its_processes_left_expires(server: &Server) {
     let team = Team::new(server, "work", &[("LANES", "4"), ("GATED", "1")]);
     let mut only = team.start("a", &[("LANEWAY_LOST_AFTER", "3s")]);
     team.await_traces("enter-work", 2);
-    only.signal("KILL");
+    only.signal_group("KILL");
     until("the workflow to expire", || {
         sleep(Duration::from_secs(1));
         let list = server.ask(&["workflow", "list", "--query", "ExecutionStatus = 'TimedOut'"]);

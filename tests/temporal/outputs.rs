@@ -68,7 +68,7 @@ fn a_journal_replays_to_its_report(server: &Server) {
     team.await_traces("enter-work", 6);
     team.touch("fail-5");
     team.await_traces("cleanup", 1);
-    killed.signal("KILL");
+    killed.signal_group("KILL");
     end(killed);
     team.touch("go");
     all_exit(others, 101);

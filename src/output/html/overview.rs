@@ -22,6 +22,8 @@ pub(super) struct Overview {
     pub(super) counts: Vec<(Status, usize)>,
     pub(super) first: Option<FirstFailure>,
     pub(super) sections: Vec<Section>,
+    /// The end of what the test printed.
+    pub(super) output: String,
 }
 
 pub(super) struct FirstFailure {
@@ -64,6 +66,7 @@ impl Overview {
             counts: counts.by_status,
             first: FirstFailure::of(digest, &sections),
             sections: sections.all(),
+            output: bounded(&Block(report.output(), 0), 1 << 20),
         }
     }
 }

@@ -27,6 +27,7 @@ use crate::analysis::digest::Digest;
 use crate::file::write_atomically;
 use crate::report::{LaneReport, Report, RowKind};
 use crate::shape::Outline;
+use crate::text::{Block, bounded};
 
 impl Report {
     /// Writes the report as JUnit XML: a suite for each lane, and a case for each of its planned
@@ -147,12 +148,12 @@ impl<'a> JunitDocument<'a> {
             let suite = CaseCounts::of(&cases);
             xml.open_suite(&suites.suite(row), suite, lane.duration())?;
             cases.iter().try_for_each(|case| xml.case(&class, case))?;
-            xml.close_suite("")?;
+            xml.close_suite("", "")?;
             counts.all += suite;
             listed += 1;
         }
         if counts.brief.tests > 0 {
-            xml.close_suite("")?;
+            xml.close_suite("", "")?;
             counts.all += counts.brief;
         }
 
@@ -167,10 +168,11 @@ impl<'a> JunitDocument<'a> {
         let remarks = &mut evidence.budgets.remarks;
         warnings += &run::superseded(report, &self.earlier.without_case, remarks);
         warnings.extend(folding.warning());
-        if !own.is_empty() || !warnings.is_empty() {
+        let output = xml::clean(&bounded(&Block(report.output(), 0), 256 << 10));
+        if !own.is_empty() || !warnings.is_empty() || !output.is_empty() {
             xml.open_suite(&suites.run_suite("run"), count(&own), Duration::ZERO)?;
             own.iter().try_for_each(|(class, case)| xml.case(class, case))?;
-            xml.close_suite(&warnings)?;
+            xml.close_suite(&output, &warnings)?;
             counts.all += count(&own);
         }
         xml.close().map(|()| counts)

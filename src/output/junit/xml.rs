@@ -148,7 +148,8 @@ impl<W: Write> ElementWriter<W> {
         Ok(())
     }
 
-    pub(super) fn close_suite(&mut self, err: &str) -> io::Result<()> {
+    pub(super) fn close_suite(&mut self, out: &str, err: &str) -> io::Result<()> {
+        write_text(&mut self.xml, "system-out", out)?;
         write_text(&mut self.xml, "system-err", err)?;
         self.end("testsuite")
     }

@@ -1,6 +1,7 @@
 //! Which events get lines of their own, so that ten thousand failures cannot flood a log.
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use crate::report::{Event, EventKind, Failure, FailureKind, Role};
 use crate::text::{Block, Brief, Count, Number, bounded, few_lines};
@@ -13,8 +14,9 @@ const MOST: usize = 50;
 const LINES: usize = 7;
 
 /// Lines that stay on the screen. They are safe for a terminal.
-pub(super) struct Announcement {
-    pub(super) label: &'static str,
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Announcement {
+    pub(super) label: String,
     pub(super) is_bad: bool,
     pub(super) text: String,
 }
@@ -37,16 +39,16 @@ impl AnnouncementFilter {
     pub(super) fn pick(&mut self, event: &Event) -> Option<Announcement> {
         match event.kind() {
             EventKind::Stopping(cause) => {
-                Some(Announcement { label: "STOP", is_bad: false, text: cause.to_string() })
+                Some(Announcement { label: "STOP".into(), is_bad: false, text: cause.to_string() })
             }
             EventKind::Blocking { text, .. } if self.blocked < ALIKE => {
                 self.blocked += 1;
-                Some(Announcement { label: "WARN", is_bad: false, text: text.to_string() })
+                Some(Announcement { label: "WARN".into(), is_bad: false, text: text.to_string() })
             }
             &EventKind::WaveStarted { wave, of, lanes } if wave <= MOST => {
                 let text =
                     format!("{} of {}, with {}", Number(wave), Number(of), Count(lanes, "lane"));
-                Some(Announcement { label: "WAVE", is_bad: false, text })
+                Some(Announcement { label: "WAVE".into(), is_bad: false, text })
             }
             EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
                 let (label, allowance) = match failure.role() {
@@ -61,7 +63,7 @@ impl AnnouncementFilter {
                     Role::Rehearsed => return None,
                 };
                 Some(Announcement {
-                    label,
+                    label: label.into(),
                     is_bad: failure.is_final(),
                     text: allowance.spend(failure)?,
                 })

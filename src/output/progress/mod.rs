@@ -4,21 +4,31 @@
 //! lane, and a paused clock sees no timer.
 
 mod announcement;
+mod relay;
 mod screen;
 mod tracker;
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::announcement::{Announcement, AnnouncementFilter};
-use self::screen::Screen;
 #[cfg(feature = "harness")]
-pub(crate) use self::screen::print_above;
+pub(crate) use self::relay::{Screens, Update, show};
 use self::tracker::Tracker;
+#[cfg(all(unix, feature = "harness"))]
+pub(crate) use self::{relay::relay, screen::live_rows, screen::write_above};
 use crate::guard::lock;
 use crate::report::{Event, EventKind};
+
+const FRAME: Duration = Duration::from_millis(125);
+/// Without a terminal the pause between lines starts short, and doubles up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// How many operations are named where there is no terminal.
+const PLAIN_ROWS: usize = 3;
 
 /// The observer behind [`Run::progress`](crate::Run::progress).
 #[derive(Default)]
@@ -81,18 +91,26 @@ impl Drop for DrawThread {
 }
 
 fn draw(tracker: &Mutex<Tracker>, announcements: &Receiver<Announcement>) {
-    let started = Instant::now();
+    use self::relay::{Screens, Update, rows, show};
+
+    static RUNS: AtomicU64 = AtomicU64::new(0);
+    let (run, started) = (RUNS.fetch_add(1, Ordering::Relaxed), Instant::now());
     let frame = |rows| lock(tracker).frame(started.elapsed(), rows);
-    let mut screen = Screen::open(&frame(0));
-    let mut due = started + screen.next_pause();
+    let (mut screens, is_live) = (Screens::default(), rows().is_some());
+    let mut pause = if is_live { FRAME } else { FIRST_PAUSE };
+    let mut due = started + pause;
+    show(&mut screens, Update::Open(run, frame(0)));
     loop {
         match announcements.recv_timeout(due.saturating_duration_since(Instant::now())) {
-            Ok(announcement) => screen.announce(&announcement),
+            Ok(announcement) => show(&mut screens, Update::Announce(run, announcement)),
             Err(RecvTimeoutError::Timeout) => {
-                screen.draw(&frame(screen.rows()));
-                due = Instant::now() + screen.next_pause();
+                show(&mut screens, Update::Draw(run, frame(rows().unwrap_or(PLAIN_ROWS))));
+                pause = if is_live { FRAME } else { LONGEST_PAUSE.min(2 * pause) };
+                due = Instant::now() + pause;
             }
-            Err(RecvTimeoutError::Disconnected) => return screen.close(&frame(0)),
+            Err(RecvTimeoutError::Disconnected) => {
+                return show(&mut screens, Update::Close(run, frame(0)));
+            }
         }
     }
 }

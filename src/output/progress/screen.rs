@@ -13,10 +13,6 @@ use crate::guard::lock;
 use crate::report::Status;
 use crate::text::{Count, Number, Time};
 
-const FRAME: Duration = Duration::from_millis(125);
-/// Without a terminal the pause between lines starts short, and doubles up to the longest.
-const FIRST_PAUSE: Duration = Duration::from_secs(5);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const BAR_WIDTH: usize = 16;
 
 /// Shared, so that runs side by side do not draw over each other.
@@ -28,7 +24,6 @@ pub(super) struct Screen {
     /// The part that is redrawn, if there is a terminal.
     live: Option<ProgressBar>,
     colour: bool,
-    pause: Duration,
 }
 
 impl Screen {
@@ -46,28 +41,14 @@ impl Screen {
                 lanes => format!("'{}' started: {}", frame.name, Count(lanes, "lane")),
             });
         }
-        Self { live, colour, pause: FIRST_PAUSE }
-    }
-
-    /// The time until the next frame.
-    pub(super) fn next_pause(&mut self) -> Duration {
-        if self.live.is_some() {
-            return FRAME;
-        }
-        let longer = LONGEST_PAUSE.min(2 * self.pause);
-        std::mem::replace(&mut self.pause, longer)
-    }
-
-    /// How many operations a frame has room for.
-    pub(super) fn rows(&self) -> usize {
-        if self.live.is_some() { usize::from(Term::stderr().size().0 / 3).min(8) } else { 3 }
+        Self { live, colour }
     }
 
     pub(super) fn announce(&self, announcement: &Announcement) {
         let style = if announcement.is_bad { Style::new().red() } else { Style::new().yellow() };
         print_above(&format!(
             "{} {}",
-            self.styled(style.bold(), announcement.label),
+            self.styled(style.bold(), &announcement.label),
             announcement.text
         ));
         if let Some(live) = &self.live {
@@ -94,12 +75,16 @@ impl Screen {
 
     /// Leaves one line in place of the live part.
     pub(super) fn close(mut self, frame: &Frame) {
+        self.clear();
+        print_above(&self.headline(frame));
+    }
+
+    fn clear(&mut self) {
         if let Some(live) = self.live.take() {
             let _drawing = lock(&DRAWING);
             live.finish_and_clear();
             TERMINAL.remove(&live);
         }
-        print_above(&self.headline(frame));
     }
 
     fn headline(&self, frame: &Frame) -> String {
@@ -139,13 +124,29 @@ impl Screen {
     }
 }
 
-/// Writes lines to standard error, clear of any live display. A closed stream is no error.
-pub(crate) fn print_above(text: &str) {
+impl Drop for Screen {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+/// How many operations a frame has room for, if there is a terminal to redraw.
+pub(crate) fn live_rows() -> Option<usize> {
+    (!TERMINAL.is_hidden()).then(|| usize::from(Term::stderr().size().0 / 3).min(8))
+}
+
+/// Writes lines to standard error. A closed stream is no error.
+pub(super) fn print_above(text: &str) {
+    // One write, so that other threads' lines do not land inside it.
+    write_above(&mut io::stderr(), format!("{text}\n").as_bytes());
+}
+
+/// Writes clear of any live display.
+pub(crate) fn write_above(stream: &mut dyn Write, bytes: &[u8]) {
     let _drawing = lock(&DRAWING);
     // Not indicatif's `suspend`, which panics on a closed terminal. The next frame draws it again.
     let _ = TERMINAL.clear();
-    // One write, so that other threads' lines do not land inside it.
-    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+    let _ = stream.write_all(bytes).and_then(|()| stream.flush());
 }
 
 fn whole_seconds(time: Duration) -> Time {

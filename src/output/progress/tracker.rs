@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use crate::report::{
@@ -43,7 +44,8 @@ struct Operation {
 }
 
 /// One frame's worth of the tracker. Its texts are safe for a terminal.
-pub(super) struct Frame {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Frame {
     pub(super) name: String,
     pub(super) elapsed: Duration,
     pub(super) lanes: usize,

@@ -6,6 +6,8 @@ mod sections;
 use std::fmt::{self, Display, Formatter};
 
 use self::evidence::{abridged, write_evidence};
+#[cfg(feature = "harness")]
+pub(crate) use self::sections::write_left_behind;
 use self::sections::write_sections;
 use crate::analysis::digest::Digest;
 use crate::report::{Report, Verdict};

@@ -4,7 +4,9 @@ use std::fmt::{self, Formatter};
 
 use super::evidence::write_snapshot;
 use crate::analysis::FailureGroup;
-use crate::analysis::digest::{Digest, ProcessLanes, RowsBy, StoppingPlace, SweepCommand};
+use crate::analysis::digest::{
+    Digest, LeftBehind, ProcessLanes, RowsBy, StoppingPlace, SweepCommand,
+};
 use crate::report::{ActivityKind, Failure, Outage, Role, Status};
 use crate::text::{Brief, Count, Number, Plain, Time, bounded, names};
 
@@ -35,7 +37,7 @@ pub(super) fn write_sections(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt:
     section(f, "Unfinished", places.iter().map(|(place, rows)| unfinished(digest, place, rows)))?;
     let left = cleanups(digest, digest.cleanups());
     section(f, "Cleanups that did not complete, so something may be left", left)?;
-    write_left_behind(f, digest)?;
+    write_left_behind(f, "Left behind", digest.left_behind())?;
     write_superseded(f, digest)?;
     section(f, "Warnings", warnings(digest))?;
     let skipped = digest.skipped().into_iter();
@@ -125,9 +127,12 @@ fn cleanups(digest: &Digest<'_>, all: RowsBy<(&str, String)>) -> Vec<String> {
     entries.collect()
 }
 
-fn write_left_behind(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt::Result {
-    let left = digest.left_behind();
-    section(f, "Left behind", left.lines)?;
+pub(crate) fn write_left_behind(
+    f: &mut Formatter<'_>,
+    title: &str,
+    left: LeftBehind,
+) -> fmt::Result {
+    section(f, title, left.lines)?;
     left.commands.iter().take(ENTRIES).try_for_each(|command| match command {
         SweepCommand::Shell(line) => write!(f, "\n  To remove it, run: {line}"),
         SweepCommand::Rust(call) => write!(f, "\n  To remove it, run {call} with each kind."),

@@ -76,6 +76,10 @@ impl Call {
         self.role == Role::Known || matches!(self.outcome, SkipStep | SkipLane)
     }
 
+    fn lists_none(&self) -> bool {
+        self.outcome == Empty && self.ancestors.is_empty()
+    }
+
     fn skips_every_lane(&self) -> bool {
         self.path.len() == 1 && self.root() == Row::Setup && self.outcome == SkipLane
     }
@@ -212,7 +216,9 @@ impl<'a> Truth<'a> {
         let counts = |it: &Call| {
             let is_whole = || {
                 self.campaign.rounds[0].filtered.is_none()
-                    && self.all().all(|it| it.job.shard.is_none() && !it.skips())
+                    && self
+                        .all()
+                        .all(|it| it.job.shard.is_none() && !it.skips() && !it.lists_none())
             };
             it.job == fault.job || fault.root().is_lane() || is_whole()
         };
@@ -255,10 +261,8 @@ impl<'a> Truth<'a> {
         let is_timed = |it: &Call| it.step.timeout.is_some() && !self.has_exact_times;
         // A setup that skips lists no lanes, and reports whose lists differ may be refused.
         let is_filtered_rerun = round > 0 && rounds[0].filtered.is_some();
-        let lacks_list = |it: &Call| {
-            it.skips_every_lane()
-                || (is_filtered_rerun && it.outcome == Empty && it.ancestors.is_empty())
-        };
+        let lacks_list =
+            |it: &Call| it.skips_every_lane() || (is_filtered_rerun && it.lists_none());
         let may_lack_list = self.campaign.run.lanes_from.is_some() && self.all().any(lacks_list);
         has_tested
             && !may_lack_list

@@ -150,7 +150,12 @@ impl Site {
     }
 
     fn plan<T: Target>(&self, name: &str, spec: &PlanSpec, row: fn(&T) -> Row) -> Plan<T> {
-        let mut plan = Plan::<T>::builder(name);
+        // Shards do not merge if child plans of one name differ, so each is named for its place.
+        let path = self.parent.iter().flat_map(|parent| &parent.path);
+        let place: String = path
+            .map(|&(row, at)| format!(" {}{at}", if row == Row::Setup { 's' } else { 'l' }))
+            .collect();
+        let mut plan = Plan::<T>::builder(format!("{name}{place}"));
         if let Some(attempts) = spec.attempts {
             plan.retry_lane(Retry::attempts(attempts).fixed(span(1)));
         }

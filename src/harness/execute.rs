@@ -1,0 +1,256 @@
+//! Running one test in this process, from its builder to its verdict.
+
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, RwLock};
+use std::time::{Duration, Instant};
+use std::{env, io, thread};
+
+use futures::future::{Either, select};
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
+use tracing::dispatcher;
+
+use super::folder::TestFolder;
+use super::panics::PanicLog;
+use super::rerun::EarlierReports;
+use super::settings::{EnvSettings, RERUN};
+use super::signals::{ABORT, CANCEL, SignalCount, spawn};
+use super::stderr::say;
+use super::test::{BuildFn, Test};
+use super::unfinished::EarlyEnd;
+use super::{leftovers, logs};
+use crate::error::{Class, StepError, StepResult};
+use crate::guard;
+use crate::limits::Limits;
+use crate::redact::Secrets;
+use crate::report::Report;
+use crate::run::{Run, StrayRuns};
+use crate::sweep::Kinds;
+use crate::text::Time;
+use crate::watchdog::overdue::MARGIN;
+
+/// How long a test's runtime is given for blocking tasks that outlive the run.
+pub(super) const SHUTDOWN: Duration = Duration::from_secs(2);
+/// How many lanes may block their threads before the others have fewer than there are cores.
+const SPARE_THREADS: usize = 16;
+/// As much as a main thread has, since builders and their futures can be large.
+const STACK: usize = 8 << 20;
+
+/// Whether a test or a sweep passed, with the text that says so.
+pub(super) type Outcome = Result<String, String>;
+
+/// What the tests of one process share.
+pub(super) struct Context {
+    /// The name of the test file.
+    pub(super) suite: String,
+    /// The folder above those of the test files.
+    pub(super) root: PathBuf,
+    pub(super) settings: EnvSettings,
+    pub(super) signals: SignalCount,
+    /// For what goes wrong while a run is built.
+    pub(super) secrets: Secrets,
+    /// Those of all the tests.
+    pub(super) kinds: Kinds,
+    pub(super) shows_progress: bool,
+    /// Whether the process has one test only, which may then set what is global.
+    pub(super) is_worker: bool,
+    /// A test that allows panics holds this alone, so that none of them is taken for another's.
+    pub(super) turns: RwLock<()>,
+}
+
+impl Context {
+    pub(super) fn place_of(&self, test: &str) -> TestFolder {
+        TestFolder::new(&self.root, &self.suite, test, &self.settings)
+    }
+}
+
+/// Whoever sees to a test's end if the test cannot.
+pub(super) trait Overseer: Send + Sync {
+    /// Claims the test's folder, so that whatever is in it from now on is this run's.
+    fn claim(&self, place: &TestFolder, stand_in: &Report) -> io::Result<()>;
+
+    /// The end of what the test has printed. This blocks.
+    fn output(&self) -> String;
+
+    /// Has the process ended, if it is the test's own.
+    fn give_up(&self, end: EarlyEnd);
+}
+
+/// The caller's thread may be inside `#[tokio::main]`, where no other runtime can start.
+pub(super) fn on_own_thread<O: Send>(
+    work: impl FnOnce() -> Result<O, String> + Send,
+) -> Result<O, String> {
+    thread::scope(|scope| {
+        let thread = thread::Builder::new().name("laneway-test".to_owned()).stack_size(STACK);
+        let thread = thread.spawn_scoped(scope, || guard::catch(work));
+        let caught = thread.map_err(|error| format!("cannot start a thread: {error}"))?.join();
+        caught
+            .expect("its panic is caught")
+            .map_err(|panic| format!("the test panicked: {panic:?}"))?
+    })
+}
+
+/// Runs the test and writes its reports. The text is its summary.
+pub(super) fn run(
+    context: &Context,
+    test: Test,
+    place: &TestFolder,
+    overseer: Arc<dyn Overseer>,
+) -> Outcome {
+    let _alone = test.allows_panics.then(|| context.turns.write());
+    let _shared = (!test.allows_panics).then(|| context.turns.read());
+    let report = Execution { context, place, overseer }.report(test)?;
+    let mut text = place.summary(&report);
+    if report.lanes().iter().any(|lane| !lane.status().is_success()) {
+        let earlier = match report.process_name() {
+            Some(_) => "a copy of every process's report",
+            None => "the report",
+        };
+        text += &format!("\nTo run only the lanes that did not pass, set {RERUN} to {earlier}.");
+    }
+    if report.passed() { Ok(text) } else { Err(text) }
+}
+
+struct Execution<'a> {
+    context: &'a Context,
+    place: &'a TestFolder,
+    overseer: Arc<dyn Overseer>,
+}
+
+impl Execution<'_> {
+    /// An error means that the reports could not be written.
+    fn report(&self, test: Test) -> Result<Report, String> {
+        let Self { context, place, overseer } = self;
+        // Read first, since it may be the very report that is about to be moved aside.
+        let earlier = self.earlier();
+        let unwritable = |error| format!("the test's reports cannot be written: {error}");
+
+        // If the process is killed while the run is being built, this is what remains.
+        let (mut stand_in, started) = (place.stand_in(), Instant::now());
+        if let Ok(EarlierReports { rerun: Some(earlier), .. }) = &earlier {
+            stand_in.header.selection.rerun = true;
+            stand_in.header.selection.unanswered = earlier.open_failures();
+        }
+        overseer.claim(place, &stand_in).map_err(unwritable)?;
+        say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
+
+        let report = match earlier.and_then(|earlier| self.drive(test, earlier)) {
+            Ok(report) => report,
+            Err(error) => {
+                (stand_in.duration, stand_in.output) =
+                    (started.elapsed().into(), overseer.output());
+                stand_in.fail(
+                    error,
+                    stand_in.duration,
+                    Limits::new().message_bytes,
+                    &context.secrets,
+                );
+                let written = write_all(&stand_in, place);
+                written.map_err(|error| format!("{stand_in}\n\n{}", unwritable(error)))?;
+                stand_in
+            }
+        };
+        place.supersede_attempts().map_err(|error| format!("{report}\n\n{}", unwritable(error)))?;
+        Ok(report)
+    }
+
+    /// Refuses bad settings, and reads the earlier reports that they name.
+    fn earlier(&self) -> StepResult<EarlierReports> {
+        let settings = &self.context.settings;
+        if !settings.problems.is_empty() {
+            return Err(StepError::without_line(settings.problems.join("\n")));
+        }
+        EarlierReports::read(settings, self.place)
+    }
+
+    /// Builds the run and awaits it. An error means that it never started.
+    fn drive(&self, test: Test, earlier: EarlierReports) -> StepResult<Report> {
+        let (Context { settings, signals, kinds, .. }, place) = (self.context, self.place);
+        let (panics, strays) = (PanicLog::start(), StrayRuns::default());
+        let runtime = runtime(&panics, &strays)?;
+        guard::install_hook();
+        let report = self.build(&runtime, test.build, test.build_timeout).and_then(|run| {
+            let logs = logs::default_subscriber()?;
+            // Only a global one reaches the tasks that steps spawn.
+            if let Some(logs) = logs.clone().filter(|_| self.context.is_worker) {
+                let _ = dispatcher::set_global_default(logs);
+            }
+            let _logs = logs.as_ref().map(dispatcher::set_default);
+            let (run, overseer) = (settings.apply(run).renamed(&place.run), self.overseer.clone());
+            let run = earlier
+                .apply(if self.context.shows_progress { run.progress() } else { run }, settings)
+                .report_dir(&place.folder)
+                .watched(leftovers::origin(), kinds.names().collect())
+                .printed_by(move || overseer.output())
+                .html(place.page())
+                .junit(place.junit())
+                .findings_from(move |run| panics.add_to(run, test.allows_panics))
+                .snapshot_on_cancel()
+                .cancel_on(signals.reached(CANCEL))
+                .abort_on(signals.reached(ABORT));
+            place.remove_stand_in()?;
+            Ok(runtime.block_on(async { run.await }))
+        });
+        runtime.block_on(async {
+            select(pin!(strays.end()), pin!(signals.reached(ABORT))).await;
+        });
+        runtime.shutdown_timeout(SHUTDOWN);
+        report
+    }
+
+    /// The builder's run, unless a signal or the limit comes first.
+    fn build(&self, runtime: &Runtime, build: BuildFn, limit: Duration) -> StepResult<Run> {
+        let ((_building, built), overseer) = (mpsc::channel::<()>(), self.overseer.clone());
+        spawn("laneway-builder", move || {
+            if built.recv_timeout(limit.saturating_add(MARGIN)) == Err(RecvTimeoutError::Timeout) {
+                overseer.give_up(EarlyEnd::Blocked {
+                    who: "the test's builder".to_owned(),
+                    since: None,
+                });
+            }
+        })?;
+        // The signal is polled first, so a test that comes after one is not even built.
+        let signal = pin!(self.context.signals.reached(CANCEL));
+        let build = async { timeout(limit, build()).await };
+        let raced = || match runtime.block_on(select(signal, pin!(build))) {
+            Either::Left(_) => None,
+            Either::Right((built, _)) => Some(built),
+        };
+        let interrupted =
+            || StepError::without_line("interrupted before the run started".to_owned());
+        let timed_out = |_| {
+            let message = format!(
+                "it timed out after {}; if it needs longer, set `Test::build_timeout`",
+                Time(limit)
+            );
+            StepError::new(message, Class { timeout: true, ..Class::default() })
+        };
+        let built = guard::catch(raced)?.ok_or_else(interrupted)?;
+        built.map_err(timed_out).flatten().map_err(|error| error.context("cannot build the run"))
+    }
+}
+
+pub(super) fn runtime(panics: &Arc<PanicLog>, strays: &StrayRuns) -> StepResult<Runtime> {
+    let (claim_for_panics, strays) = (panics.claim_thread(), strays.clone());
+    let mut builder = Builder::new_multi_thread();
+    builder.enable_all().on_thread_start(move || {
+        claim_for_panics();
+        strays.claim_thread();
+    });
+    if env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        builder
+            .worker_threads(thread::available_parallelism().map_or(1, usize::from) + SPARE_THREADS);
+    }
+    builder
+        .build()
+        .map_err(|error| StepError::without_line(format!("cannot start a runtime: {error}")))
+}
+
+fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {
+    place.remove_stand_in()?;
+    report.save(&place.folder)?;
+    report.write_junit(place.junit())?;
+    report.write_html(place.page())
+}

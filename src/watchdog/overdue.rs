@@ -1,0 +1,89 @@
+//! Telling when lanes that block their threads past their limits are all that keeps a process alive.
+//!
+//! Only a process that somebody else can end asks for this. While a lane is overdue, the watchdog
+//! wakes all the others now and then, and each says whether it still has work of its own. One that
+//! waits for other lanes does not, and one that no thread is free to poll cannot.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::named_lane;
+use super::slot::{ROUND, Sighting};
+use crate::report::Nanos;
+
+/// How long past its limit and grace a lane may block. If it returns by then, its hooks and cleanups run.
+pub(crate) const MARGIN: Duration = Duration::from_secs(5);
+/// The other lanes are asked at every so many rounds.
+const ASKING: u32 = 5;
+/// So many rounds without a sign of work mean that none will come.
+const SILENCE: u32 = 20;
+
+/// Code that blocks its thread past its limit.
+#[derive(Debug)]
+pub(crate) struct Overdue {
+    /// Such as `step 'drain' of nodes/node-1`.
+    pub(crate) who: String,
+    /// When its limit and grace passed, by the clock of its run.
+    pub(crate) since: Option<Nanos>,
+}
+
+type Listener = Box<dyn Fn(Vec<Overdue>) + Send + Sync>;
+
+static LISTENER: OnceLock<Listener> = OnceLock::new();
+static IS_ASKING: AtomicBool = AtomicBool::new(false);
+static HAS_WORKED: AtomicBool = AtomicBool::new(false);
+
+/// Has `listener` told when nothing can go on but what is overdue, the earliest first.
+#[cfg(all(unix, feature = "harness"))]
+pub(crate) fn when_stuck(listener: impl Fn(Vec<Overdue>) + Send + Sync + 'static) {
+    let _ = LISTENER.set(Box::new(listener));
+}
+
+/// Whether lanes should tell their thread's slot how long each poll may take.
+#[inline]
+pub(crate) fn heeds_limits() -> bool {
+    LISTENER.get().is_some()
+}
+
+/// Notes that a lane can go on by itself, if `has_work` says so and that matters just now.
+#[inline]
+pub(crate) fn note_work(has_work: impl FnOnce() -> bool) {
+    if IS_ASKING.load(Relaxed) && has_work() {
+        HAS_WORKED.store(true, Relaxed);
+    }
+}
+
+/// For how many rounds something has been overdue while nothing else has worked.
+#[derive(Default)]
+pub(super) struct Standstill(u32);
+
+impl Standstill {
+    /// `polls` are those under way, each with the rounds that it has lasted.
+    pub(super) fn round(&mut self, polls: &[(Sighting, u32)]) {
+        let Some(listener) = LISTENER.get() else { return };
+        let lateness = |&(sighting, rounds): &(Sighting, u32)| {
+            let late = ROUND * rounds.checked_sub(sighting.allowed)?;
+            (late >= MARGIN).then_some((late, sighting))
+        };
+        let mut overdue: Vec<_> = polls.iter().filter_map(lateness).collect();
+        let was_asking = IS_ASKING.swap(!overdue.is_empty(), Relaxed);
+        // A lane that blocks within its limit cannot answer, and may yet return.
+        let may_return = polls.iter().any(|poll| poll.1 > 0 && lateness(poll).is_none());
+        let has_worked = HAS_WORKED.swap(false, Relaxed) || may_return;
+        self.0 = if overdue.is_empty() || has_worked { 0 } else { self.0 + 1 };
+        if !overdue.is_empty() && (!was_asking || self.0 % ASKING == ASKING - 1) {
+            named_lane::wake_all();
+        }
+        if self.0 == SILENCE {
+            overdue.sort_by_key(|(late, _)| std::cmp::Reverse(*late));
+            let describe = |(late, sighting): (Duration, Sighting)| {
+                let (who, now) = named_lane::describe(sighting).unzip();
+                let since = now.map(|now| now.duration().saturating_sub(late).into());
+                Overdue { who: who.unwrap_or_else(|| "a lane of an inner run".to_owned()), since }
+            };
+            listener(overdue.into_iter().map(describe).collect());
+        }
+    }
+}
