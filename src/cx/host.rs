@@ -211,6 +211,8 @@ impl ChildCall {
 pub(crate) struct ChildError {
     pub(crate) message: String,
     pub(crate) first: Option<Failure>,
+    /// Whether a child or the run itself failed. If not, the run was only cut short.
+    pub(crate) has_failed: bool,
     pub(crate) line: &'static Location<'static>,
 }
 

@@ -19,7 +19,7 @@ use super::settings::{EnvSettings, RERUN};
 use super::signals::{ABORT, CANCEL, SignalCount, spawn};
 use super::stderr::say;
 use super::test::{BuildFn, Test};
-use super::unfinished::EarlyEnd;
+use super::unfinished::{EarlyEnd, Overseer};
 use super::{leftovers, logs};
 use crate::error::{Class, StepError, StepResult};
 use crate::guard;
@@ -39,10 +39,10 @@ const SPARE_THREADS: usize = 16;
 const STACK: usize = 8 << 20;
 
 /// Whether a test or a sweep passed, with the text that says so.
-pub(super) type Outcome = Result<String, String>;
+pub(super) type TestResult = Result<String, String>;
 
 /// What the tests of one process share.
-pub(super) struct Context {
+pub(super) struct SuiteContext {
     /// The name of the test file.
     pub(super) suite: String,
     /// The folder above those of the test files.
@@ -60,22 +60,10 @@ pub(super) struct Context {
     pub(super) turns: RwLock<()>,
 }
 
-impl Context {
+impl SuiteContext {
     pub(super) fn place_of(&self, test: &str) -> TestFolder {
         TestFolder::new(&self.root, &self.suite, test, &self.settings)
     }
-}
-
-/// Whoever sees to a test's end if the test cannot.
-pub(super) trait Overseer: Send + Sync {
-    /// Claims the test's folder, so that whatever is in it from now on is this run's.
-    fn claim(&self, place: &TestFolder, stand_in: &Report) -> io::Result<()>;
-
-    /// The end of what the test has printed. This blocks.
-    fn output(&self) -> String;
-
-    /// Has the process ended, if it is the test's own.
-    fn give_up(&self, end: EarlyEnd);
 }
 
 /// The caller's thread may be inside `#[tokio::main]`, where no other runtime can start.
@@ -94,14 +82,14 @@ pub(super) fn on_own_thread<O: Send>(
 
 /// Runs the test and writes its reports. The text is its summary.
 pub(super) fn run(
-    context: &Context,
+    context: &SuiteContext,
     test: Test,
     place: &TestFolder,
     overseer: Arc<dyn Overseer>,
-) -> Outcome {
+) -> TestResult {
     let _alone = test.allows_panics.then(|| context.turns.write());
     let _shared = (!test.allows_panics).then(|| context.turns.read());
-    let report = Execution { context, place, overseer }.report(test)?;
+    let report = TestExecution { context, place, overseer }.report(test)?;
     let mut text = place.summary(&report);
     if report.lanes().iter().any(|lane| !lane.status().is_success()) {
         let earlier = match report.process_name() {
@@ -113,13 +101,13 @@ pub(super) fn run(
     if report.passed() { Ok(text) } else { Err(text) }
 }
 
-struct Execution<'a> {
-    context: &'a Context,
+struct TestExecution<'a> {
+    context: &'a SuiteContext,
     place: &'a TestFolder,
     overseer: Arc<dyn Overseer>,
 }
 
-impl Execution<'_> {
+impl TestExecution<'_> {
     /// An error means that the reports could not be written.
     fn report(&self, test: Test) -> Result<Report, String> {
         let Self { context, place, overseer } = self;
@@ -167,7 +155,7 @@ impl Execution<'_> {
 
     /// Builds the run and awaits it. An error means that it never started.
     fn drive(&self, test: Test, earlier: EarlierReports) -> StepResult<Report> {
-        let (Context { settings, signals, kinds, .. }, place) = (self.context, self.place);
+        let (SuiteContext { settings, signals, kinds, .. }, place) = (self.context, self.place);
         let (panics, strays) = (PanicLog::start(), StrayRuns::default());
         let runtime = runtime(&panics, &strays)?;
         guard::install_hook();

@@ -17,7 +17,7 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::execute::Outcome;
+use super::execute::TestResult;
 use super::sweep::SweepTask;
 use super::unfinished::EarlyEnd;
 use crate::guard::lock;
@@ -64,7 +64,7 @@ pub(super) enum ToWatcher {
     WantsOutput,
     /// It cannot finish, and waits to be ended.
     Stuck(EarlyEnd),
-    Finished(Outcome),
+    Finished(TestResult),
 }
 
 /// The sending side of a socket, for any thread.
@@ -84,13 +84,13 @@ impl Sender {
 }
 
 /// The watcher's receiving side, which never waits.
-pub(super) struct Inbox {
+pub(super) struct WatcherInbox {
     /// `None` once the worker has closed its end.
     socket: Option<UnixStream>,
     unread: Vec<u8>,
 }
 
-impl Inbox {
+impl WatcherInbox {
     pub(super) fn new(socket: UnixStream) -> Self {
         Self { socket: Some(socket), unread: Vec::new() }
     }

@@ -65,7 +65,7 @@ use std::panic::Location;
 use std::process;
 
 use self::arguments::{CommandLine, is_to_run};
-use self::execute::Context;
+use self::execute::SuiteContext;
 use self::settings::EnvSettings;
 use self::stderr::say;
 use self::suite::Suite;
@@ -94,7 +94,7 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
     let (line, to_sweep) = (CommandLine::read()?, settings::folder_to_sweep()?);
     let mut kinds = Kinds::default();
     tests.iter().for_each(|test| kinds.extend(&test.kinds));
-    let context = Context {
+    let context = SuiteContext {
         suite: folder::suite_name(file),
         root: Default::default(),
         settings: EnvSettings::from_env(),

@@ -9,7 +9,7 @@ use std::time::Instant;
 use libtest_mimic::{Arguments, Completion, Conclusion, FormatSetting, Trial};
 
 use super::arguments::outline;
-use super::execute::Outcome;
+use super::execute::TestResult;
 use super::json::JsonEvents;
 use super::stderr::say;
 use super::test::Test;
@@ -20,13 +20,13 @@ const NULL_DEVICE: &str = if cfg!(windows) { "NUL" } else { "/dev/null" };
 
 /// What came of a test.
 pub(super) struct TestEnd {
-    pub(super) outcome: Outcome,
+    pub(super) outcome: TestResult,
     /// The end of what it printed, unless that has been shown already.
     pub(super) output: String,
 }
 
-impl From<Outcome> for TestEnd {
-    fn from(outcome: Outcome) -> Self {
+impl From<TestResult> for TestEnd {
+    fn from(outcome: TestResult) -> Self {
         Self { outcome, output: String::new() }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{io, process, thread};
 
 use super::arguments::CommandLine;
-use super::execute::{self, Context, Outcome};
+use super::execute::{self, SuiteContext, TestResult};
 use super::folder::TestFolder;
 use super::leftovers::EndedRuns;
 use super::root;
@@ -24,7 +24,7 @@ use super::{
 };
 
 pub(super) struct Suite {
-    context: Context,
+    context: SuiteContext,
     unfinished: Arc<UnfinishedTests>,
     #[cfg(unix)]
     workers: Arc<Workers>,
@@ -37,7 +37,7 @@ pub(super) struct Suite {
 impl Suite {
     /// Starts to listen for signals. `tests` are the names of those that are to run.
     pub(super) fn start(
-        mut context: Context,
+        mut context: SuiteContext,
         line: &CommandLine,
         tests: &[String],
     ) -> io::Result<Self> {
@@ -136,7 +136,7 @@ impl Suite {
 #[cfg(unix)]
 impl Suite {
     fn perform(&self, task: Task, place: Option<&TestFolder>) -> WorkerEnd {
-        let Context { root, settings, signals, .. } = &self.context;
+        let SuiteContext { root, settings, signals, .. } = &self.context;
         let order = Order {
             task,
             root: root.into(),
@@ -149,7 +149,7 @@ impl Suite {
         self.workers.perform(order, &Watching { signals, echoes: self.echoes, claimed: &claimed })
     }
 
-    fn end(&self, outcome: Outcome, output: String) -> TestEnd {
+    fn end(&self, outcome: TestResult, output: String) -> TestEnd {
         TestEnd { outcome, output: if self.echoes { String::new() } else { output } }
     }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use libtest_mimic::Arguments;
 use serde::{Deserialize, Serialize};
 
-use super::execute::{Context, Outcome, SHUTDOWN, runtime};
+use super::execute::{SHUTDOWN, SuiteContext, TestResult, runtime};
 use super::panics::PanicLog;
 use super::signals::{ABORT, CANCEL};
 use super::stderr::say;
@@ -44,8 +44,11 @@ pub(super) fn arguments(given: Arguments) -> Arguments {
 }
 
 /// It writes no report, which would be taken for a test's.
-pub(super) fn run(context: &Context, SweepTask { folder, only, secrets }: SweepTask) -> Outcome {
-    let (Context { settings, signals, kinds, .. }, is_asked) = (context, only.is_none());
+pub(super) fn run(
+    context: &SuiteContext,
+    SweepTask { folder, only, secrets }: SweepTask,
+) -> TestResult {
+    let (SuiteContext { settings, signals, kinds, .. }, is_asked) = (context, only.is_none());
     let panics = PanicLog::start();
     let runtime = runtime(&panics, &Default::default()).map_err(|error| error.to_string())?;
     let only = only.map(|runs| runs.into_iter().map(Into::into).collect());

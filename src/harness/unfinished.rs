@@ -9,7 +9,6 @@ use std::{io, process};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::execute::Overseer;
 use super::folder::{REPORTED, TestFolder, end_of_output};
 use super::signals::INTERRUPTED;
 use super::stderr::say_within;
@@ -56,6 +55,18 @@ impl EarlyEnd {
             ),
         }
     }
+}
+
+/// Whoever sees to a test's end if the test cannot.
+pub(super) trait Overseer: Send + Sync {
+    /// Claims the test's folder, so that whatever is in it from now on is this run's.
+    fn claim(&self, place: &TestFolder, stand_in: &Report) -> io::Result<()>;
+
+    /// The end of what the test has printed. This blocks.
+    fn output(&self) -> String;
+
+    /// Has the process ended, if it is the test's own.
+    fn give_up(&self, end: EarlyEnd);
 }
 
 /// A test that has not ended.

@@ -13,8 +13,8 @@ use std::{env, thread};
 use slab::Slab;
 
 use super::arguments::WORKER;
-use super::execute::Outcome;
-use super::link::{Inbox, Order, Sender, ToWatcher, ToWorker, send_descriptors};
+use super::execute::TestResult;
+use super::link::{Order, Sender, ToWatcher, ToWorker, WatcherInbox, send_descriptors};
 use super::output::CapturedOutput;
 use super::signals::SignalCount;
 use super::unfinished::EarlyEnd;
@@ -29,16 +29,16 @@ const EXITING: Duration = Duration::from_secs(60);
 
 /// The workers that are running.
 #[derive(Default)]
-pub(super) struct Workers(Mutex<Slab<Arc<Worker>>>);
+pub(super) struct Workers(Mutex<Slab<Arc<WorkerHandle>>>);
 
-struct Worker {
+struct WorkerHandle {
     child: Mutex<Child>,
     link: Sender,
 }
 
 /// What came of a worker.
 pub(super) struct WorkerEnd {
-    pub(super) outcome: Result<Outcome, EarlyEnd>,
+    pub(super) outcome: Result<TestResult, EarlyEnd>,
     /// The end of what it printed.
     pub(super) output: String,
     /// Those that it named.
@@ -65,7 +65,7 @@ impl Workers {
 
     /// Has a new worker carry out the order, and blocks until it has ended.
     pub(super) fn perform(&self, order: Order, watching: &Watching<'_>) -> WorkerEnd {
-        let (worker, socket, pipes) = match Worker::start(watching.echoes) {
+        let (worker, socket, pipes) = match WorkerHandle::start(watching.echoes) {
             Ok(started) => started,
             Err(error) => {
                 let outcome = Err(EarlyEnd::Died(format!("could not be started: {error}")));
@@ -78,17 +78,17 @@ impl Workers {
         let secrets = Secrets::default();
         secrets.add_from_environment();
         let output = CapturedOutput::new(pipes, &secrets, watching.echoes);
-        let end = worker.follow(Inbox::new(socket), output, watching);
+        let end = worker.follow(WatcherInbox::new(socket), output, watching);
         lock(&self.0).remove(key);
         end
     }
 
-    fn all(&self) -> Vec<Arc<Worker>> {
+    fn all(&self) -> Vec<Arc<WorkerHandle>> {
         lock(&self.0).iter().map(|(_, worker)| worker.clone()).collect()
     }
 }
 
-impl Worker {
+impl WorkerHandle {
     /// It stays in this process's group, so that the terminal and a runner treat the two as one.
     fn start(has_two_pipes: bool) -> io::Result<(Arc<Self>, UnixStream, Vec<PipeReader>)> {
         let ((socket, its_socket), (out, its_out)) = (UnixStream::pair()?, io::pipe()?);
@@ -117,7 +117,7 @@ impl Worker {
 
     fn follow(
         &self,
-        mut inbox: Inbox,
+        mut inbox: WatcherInbox,
         mut output: CapturedOutput,
         watching: &Watching<'_>,
     ) -> WorkerEnd {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, thread};
 
-use super::execute::{self, Context, Overseer};
+use super::execute::{self, SuiteContext};
 use super::folder::TestFolder;
 use super::link::{Order, Sender, Task, ToWatcher, ToWorker, receive_descriptors};
 use super::output::CapturedOutput;
@@ -17,7 +17,7 @@ use super::signals::{ABORT, ABORT_GRACE, CANCEL, INTERRUPTED, SignalCount, spawn
 use super::stderr::say;
 use super::sweep;
 use super::test::Test;
-use super::unfinished::{EarlyEnd, FAILED, Unfinished};
+use super::unfinished::{EarlyEnd, FAILED, Overseer, Unfinished};
 use crate::guard::lock;
 use crate::output::progress::{self, Update};
 use crate::redact::{self, Secrets};
@@ -48,7 +48,7 @@ struct WorkerState {
 }
 
 /// Carries out the watcher's order, and exits.
-pub(super) fn main(mut context: Context, tests: Vec<Test>) -> ! {
+pub(super) fn main(mut context: SuiteContext, tests: Vec<Test>) -> ! {
     let connect = || Worker::connect(&context.signals).map_err(|error| error.to_string());
     let (worker, order) = execute::on_own_thread(connect).unwrap_or_else(|error| {
         say(&format!("error: this process was not started by the harness: {error}"));

@@ -104,7 +104,10 @@ impl ChildRuns {
 impl AttemptsChildren {
     /// What the attempt fails with, whatever it returns. A child's failure says most.
     fn error(&self) -> Option<&ChildError> {
-        self.failed.iter().map(|(error, _)| error).min_by_key(|error| error.first.is_none())
+        self.failed
+            .iter()
+            .map(|(error, _)| error)
+            .min_by_key(|error| (error.first.is_none(), !error.has_failed))
     }
 
     fn has_failed_cleanup(&self) -> bool {
@@ -197,7 +200,12 @@ pub(super) fn ended(
         Ok(output) => Option::clone(&output.typed::<Option<ChildError>>()),
         Err(panic) => {
             let message = format!("the run of its child lanes broke down: {panic}");
-            Some(ChildError { message, first: None, line: lane.def(attempt.step).declared })
+            Some(ChildError {
+                message,
+                first: None,
+                has_failed: true,
+                line: lane.def(attempt.step).declared,
+            })
         }
     };
     let returned = lane.shared.if_any(|state| state.keys.end_hosting(Some(attempt.id)));
@@ -218,7 +226,7 @@ pub(super) fn ended(
     let (job, is_last) = (children.attempt, children.running.is_empty());
     let is_drop_due = is_last && children.is_drop_due;
     if lane.jobs.find(job).is_none_or(|job| !job.is_live()) {
-        if let Some(error) = error.clone().filter(|error| error.first.is_some()) {
+        if let Some(error) = error.clone().filter(|error| error.has_failed) {
             failed_late(lane, job, attempt, error.into_step_error(), host.has_failed_cleanup());
         }
     } else if let Some(result) = children.result.take_if(|_| is_last) {
@@ -252,7 +260,7 @@ pub(super) fn cancel(lane: &Lane, attempt: Attempt) {
 /// ended.
 pub(super) fn attempt_cancelled(lane: &mut Lane, job: JobRef, attempt: Attempt) {
     let Some(children) = lane.children.by_attempt.get(&attempt.id) else { return };
-    if let Some(error) = children.error().filter(|error| error.first.is_some()).cloned() {
+    if let Some(error) = children.error().filter(|error| error.has_failed).cloned() {
         failed_late(lane, job, attempt, error.into_step_error(), children.has_failed_cleanup());
     }
 }

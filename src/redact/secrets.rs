@@ -10,9 +10,9 @@ use super::set::SpellingSet;
 use super::spellings::spellings;
 use crate::text::bounded;
 
-type Listener = Box<dyn Fn(&str) + Send + Sync>;
+type SecretListener = Box<dyn Fn(&str) + Send + Sync>;
 
-static LISTENER: OnceLock<Listener> = OnceLock::new();
+static LISTENER: OnceLock<SecretListener> = OnceLock::new();
 
 /// Has `listener` told of each secret of any run in this process, before the code that named it goes on.
 #[cfg(all(unix, feature = "harness"))]

@@ -75,7 +75,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
             };
             let outside = || {
                 let message = "`cx.run` needs the context of a step that is under way".to_owned();
-                Some(ChildError { message, first: None, line })
+                Some(ChildError { message, first: None, has_failed: false, line })
             };
             error.unwrap_or_else(outside).map_or(Ok(()), |error| Err(error.into_step_error()))
         }
@@ -278,5 +278,6 @@ fn explain(report: &Report, state: &RunState, line: &'static Location<'static>) 
         phrases.push(format!("{count} of {all} did not finish, because {why}"));
     }
     let first = failed().filter_map(LaneReport::failure).min_by_key(|failure| failure.order());
-    ChildError { message: phrases.join("; "), first: first.cloned(), line }
+    let has_failed = first.is_some() || !report.failures.is_empty();
+    ChildError { message: phrases.join("; "), first: first.cloned(), has_failed, line }
 }

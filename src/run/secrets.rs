@@ -17,7 +17,7 @@ impl Run {
     /// has it. Each call adds one.
     ///
     /// Its JSON-escaped, URL-encoded and base64 spellings are masked too, and so is a panic's message
-    /// on standard error. Compressed files and your own printing are not. The values of the variables
+    /// on standard error. Compressed files are not, nor is your own printing outside the harness. The values of the variables
     /// that `LANEWAY_REDACT` lists are secrets of every run, and [`Cx::redact`](crate::Cx::redact)
     /// adds one later.
     ///

@@ -29,9 +29,9 @@ pub(crate) struct Overdue {
     pub(crate) since: Option<Nanos>,
 }
 
-type Listener = Box<dyn Fn(Vec<Overdue>) + Send + Sync>;
+type StuckListener = Box<dyn Fn(Vec<Overdue>) + Send + Sync>;
 
-static LISTENER: OnceLock<Listener> = OnceLock::new();
+static LISTENER: OnceLock<StuckListener> = OnceLock::new();
 static IS_ASKING: AtomicBool = AtomicBool::new(false);
 static HAS_WORKED: AtomicBool = AtomicBool::new(false);
 

@@ -61,11 +61,16 @@ fn a_test_is_told_as_started_while_it_runs_beside_others() {
 
 fn with_gdb_a_breakpoint_in_a_step_is_hit() {
     let job = Job::new();
-    // The first call is the builder's, and the second a step's.
-    let script =
-        ["rbreak ^ci::fixtures::trace", "ignore 1 1", "run", "thread", "delete", "continue"];
+    let script = ["break for_a_breakpoint", "run", "delete", "continue"];
     let mut gdb = job.command("gdb", "suite", &[("DEBUGINFOD_URLS", "")]);
     gdb.args(["-batch", "-nx"]).args(script.iter().flat_map(|line| ["-ex", line]));
     gdb.arg("--args").arg(std::env::current_exe().unwrap()).args(["pools", "--exact"]);
     Running::start(&mut gdb).end().exits(0).says("\" hit Breakpoint 1").says("1 passed");
+}
+
+/// A step calls this. Its name is plain, so that gdb finds it in a build with no debug information.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub fn for_a_breakpoint() {
+    std::hint::black_box(());
 }

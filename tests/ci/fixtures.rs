@@ -91,6 +91,8 @@ async fn pools() -> StepResult<Run> {
         trace(&format!("{} at once", RUNNING.fetch_add(1, SeqCst) + 1));
         tokio::time::sleep(Duration::from_millis(2)).await;
         RUNNING.fetch_sub(1, SeqCst);
+        #[cfg(target_os = "linux")]
+        crate::editors::for_a_breakpoint();
         if is_listed("HANG", cx.target()) {
             trace("hanging");
             while is_listed("TROUBLE", "step floods") {

@@ -267,3 +267,13 @@ fn a_childs_failure_stands_when_reruns_are_joined_to_each_other_first() {
     let all = Report::merge_with_reruns(shards.into_iter().chain([failed, skipped])).unwrap();
     assert_eq!(all.verdict(), Verdict::Failed);
 }
+
+#[test]
+fn an_inner_runs_refusal_stands_though_its_step_is_cancelled_before_it_can_say_so() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let _ = cx.run(child(|_| pass(0)).lanes(0)).await;
+        hang("a").await
+    });
+    assert_eq!(outcome(&plan.lanes(1).cancel_on(after(1)).go()), (Status::Failed, false));
+}
