@@ -115,7 +115,9 @@ fn await_snapshot(lane: &mut Lane, mut failure: Unresolved) {
 
 fn count(lane: &mut Lane, failure: &Failure, halts: bool) -> Vec<AfterSnapshot> {
     lane.failures.has_final = true;
-    hosts::tell_runs(lane, failure, halts)
+    let of_all = snapshot::ask_all_lanes(lane, failure, halts);
+    let of_own_run = of_all.unwrap_or_else(|| hosts::count(&lane.shared, failure));
+    of_own_run.into_iter().chain(hosts::tell_ancestors(&lane.shared, failure)).collect()
 }
 
 /// Ends the failed attempt in the report, and its step too unless that is to be retried.
@@ -318,8 +320,7 @@ pub(super) fn fail_hook(lane: &mut Lane, by: Actor, error: StepError, kind: Opti
     let facts = failure.facts_mut();
     facts.kind = kind.unwrap_or(facts.kind);
     facts.is_final = lane.run().rules().is_rehearsal() && facts.kind != FailureKind::Cancelled;
-    facts.snapshot = lane.snapshots.current();
-    lane.recorder().add(failure.clone());
+    snapshot::add_failure_of_hook(lane, &mut failure);
     if failure.is_final() {
         retry::withdraw(
             lane,

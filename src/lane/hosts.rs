@@ -3,7 +3,7 @@
 
 use super::{Lane, Phase, decide};
 use crate::cx::{Host, LaneShared};
-use crate::report::{Failure, RowKind, StopCause};
+use crate::report::Failure;
 use crate::runtime::AfterSnapshot;
 
 /// Whether an ancestor may yet retry, which would supersede this lane.
@@ -17,21 +17,10 @@ pub(super) fn concerned(lane: &LaneShared) -> impl Iterator<Item = &Host> {
     lane.hosts().take_while(move |host| !std::mem::replace(&mut is_shielded, may_retry(host)))
 }
 
-/// Counts a final failure in the lane's run, and in those of the ancestors that it is sure to fail.
-/// Gives what those runs do once its snapshot is taken.
-pub(super) fn tell_runs(lane: &mut Lane, failure: &Failure, halts: bool) -> Vec<AfterSnapshot> {
-    let (shared, setup) = (&lane.shared, lane.setup.as_ref());
-    let of_own_run = match (shared.row().kind(), setup.and_then(|setup| setup.hosting())) {
-        (RowKind::Monitor, _) => {
-            shared.note_failed().then(|| shared.run().monitor_failed(failure.clone(), halts))
-        }
-        (_, Some(host)) => {
-            lane.snapshots.add_guests(host.hold_guests(), None);
-            Some(shared.run().request_snapshots(failure.clone(), halts.then_some(StopCause::Setup)))
-        }
-        _ => count(shared, failure),
-    };
-    let mut all = Vec::from_iter(of_own_run);
+/// Counts a final failure in the runs of the ancestors that it is sure to fail. Gives what those runs do
+/// once its snapshot is taken.
+pub(super) fn tell_ancestors(shared: &LaneShared, failure: &Failure) -> Vec<AfterSnapshot> {
+    let mut all = Vec::new();
     for parent in concerned(shared).filter(|host| host.state.attempt().is_some()) {
         parent.state.note_failed_guest();
         if !may_retry(parent) {
@@ -50,7 +39,8 @@ pub(super) fn leave_barriers(lane: &Lane) {
     }
 }
 
-fn count(lane: &LaneShared, failure: &Failure) -> Option<AfterSnapshot> {
+/// The same for its own run.
+pub(super) fn count(lane: &LaneShared, failure: &Failure) -> Option<AfterSnapshot> {
     lane.note_failed().then(|| lane.run().row_failed(lane.row().kind(), failure))
 }
 

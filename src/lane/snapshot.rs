@@ -19,7 +19,7 @@ use crate::report::{
     ActivityKind, Actor, Artifact, Detail, Failure, FailureKind, Nanos, Origin, Role, Snapshot,
     StopCause,
 };
-use crate::runtime::{Freeze, Signals};
+use crate::runtime::{AfterSnapshot, Freeze, Signals};
 use crate::text::Plain;
 
 #[derive(Default)]
@@ -53,11 +53,11 @@ struct OpenSnapshot {
 
 impl Snapshots {
     /// The position of the snapshot whose hooks are running.
-    pub(super) fn current(&self) -> Option<u32> {
+    fn current(&self) -> Option<u32> {
         self.open.as_ref()?.entry
     }
 
-    pub(super) fn add_guests(&mut self, guests: GuestsWaiting, snapshot: Option<u32>) {
+    fn add_guests(&mut self, guests: GuestsWaiting, snapshot: Option<u32>) {
         self.guests.push((guests, snapshot));
     }
 
@@ -103,10 +103,7 @@ pub(super) fn take(lane: &mut Lane, failure: &mut Failure) -> Option<u32> {
     let entry = lane.recorder().add(reported);
 
     if starts {
-        let is_provisional = failure.is_final() && hosts::may_be_superseded(lane);
-        let is_allowed =
-            lane.run().allow_snapshot(if is_provisional { Role::Retried } else { failure.role() });
-        open(lane, !is_allowed);
+        open(lane, !is_allowed(lane, failure));
     }
     if taken.is_none() {
         start_hooks(lane, failure);
@@ -116,6 +113,40 @@ pub(super) fn take(lane: &mut Lane, failure: &mut Failure) -> Option<u32> {
     }
     wait_for_hosts(lane);
     entry
+}
+
+/// Uses up one of `max_snapshots`, if one is left. Final failures, those that may be retried and the
+/// run's own requests each have that many, so that none crowds out another.
+fn is_allowed(lane: &Lane, failure: &Failure) -> bool {
+    let allowance = || match failure.role() {
+        _ if failure.is_final() && hosts::may_be_superseded(lane) => 1,
+        Role::Primary | Role::Secondary | Role::Rehearsed => 0,
+        Role::Retried | Role::Known => 1,
+        Role::Witnessed | Role::Hook => 2,
+    };
+    lane.run().rules().max_snapshots.is_none_or(|max| lane.run().count_snapshot(allowance()) <= max)
+}
+
+/// Adds a hook's failure to the report. It belongs to the snapshot under way, and starts none.
+pub(super) fn add_failure_of_hook(lane: &mut Lane, failure: &mut Failure) {
+    failure.facts_mut().snapshot = lane.snapshots.current();
+    lane.recorder().add(failure.clone());
+}
+
+/// Has the running lanes take a snapshot at a final failure of what they all depend on: a monitor of
+/// the run, or its setup. Gives what the run does after that, or `None` for any other row.
+pub(super) fn ask_all_lanes(
+    lane: &mut Lane,
+    failure: &Failure,
+    halts: bool,
+) -> Option<Option<AfterSnapshot>> {
+    let (shared, run) = (&lane.shared, lane.shared.run());
+    if shared.row().is_monitor() {
+        return Some(shared.note_failed().then(|| run.monitor_failed(failure.clone(), halts)));
+    }
+    let guests = lane.setup.as_ref()?.hosting()?.hold_guests();
+    lane.snapshots.add_guests(guests, None);
+    Some(Some(run.request_snapshots(failure.clone(), halts.then_some(StopCause::Setup))))
 }
 
 /// Takes the snapshots that the run has asked for since `before`, and the one for `snapshot_on_cancel`.

@@ -1,14 +1,12 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use crate::report::Role;
-
 /// How many failures and snapshots a run has had. Each method counts one more.
 #[derive(Default)]
 pub(super) struct FailureCounts {
     failures: AtomicU64,
     failed_lanes: AtomicUsize,
-    /// Snapshots asked for at final failures, at retried or known ones, and by the run.
+    /// One for each allowance of `max_snapshots`.
     snapshots: [AtomicUsize; 3],
 }
 
@@ -23,13 +21,8 @@ impl FailureCounts {
         self.failed_lanes.fetch_add(1, Relaxed) + 1
     }
 
-    /// Gives how many snapshots of its sort were asked for, this one included.
-    pub(super) fn snapshot(&self, role: Role) -> usize {
-        let sort = match role {
-            Role::Primary | Role::Secondary | Role::Rehearsed => 0,
-            Role::Retried | Role::Known => 1,
-            Role::Witnessed | Role::Hook => 2,
-        };
-        self.snapshots[sort].fetch_add(1, Relaxed) + 1
+    /// Gives how many snapshots were asked of that allowance, this one included.
+    pub(super) fn snapshot(&self, allowance: usize) -> usize {
+        self.snapshots[allowance].fetch_add(1, Relaxed) + 1
     }
 }

@@ -25,7 +25,7 @@ use crate::guard::lock;
 use crate::limits::Limits;
 
 use crate::redact::Secrets;
-use crate::report::{Actor, EventKind, Failure, Nanos, Parent, Role, RowKind, StopCause};
+use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
 use crate::report::{LaneReport, Origin, Status};
 
 /// What a [`RunState`] is made from.
@@ -345,9 +345,9 @@ impl RunState {
         error
     }
 
-    /// Uses up one snapshot of the allowance, if there is one left.
-    pub(crate) fn allow_snapshot(&self, role: Role) -> bool {
-        self.rules().max_snapshots.is_none_or(|max| self.root().counts.snapshot(role) <= max)
+    /// Counts one more snapshot toward one of the allowances, and gives that count.
+    pub(crate) fn count_snapshot(&self, allowance: usize) -> usize {
+        self.root().counts.snapshot(allowance)
     }
 
     /// Counts a row at its first final failure. A child lane's freezes nothing until it is counted
