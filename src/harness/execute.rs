@@ -76,7 +76,7 @@ pub(super) fn on_own_thread<O: Send>(
         let caught = thread.map_err(|error| format!("cannot start a thread: {error}"))?.join();
         caught
             .expect("its panic is caught")
-            .map_err(|panic| format!("the test panicked: {panic:?}"))?
+            .map_err(|panic| format!("the harness panicked: {panic:?}"))?
     })
 }
 

@@ -95,7 +95,13 @@ impl TestFolder {
     pub(super) fn kin(&self) -> Vec<PathBuf> {
         let test = |folder: &Path| folder.file_prefix().map(ToOwned::to_owned);
         let mut all = self.first.parent().and_then(|suite| list(suite).ok()).unwrap_or_default();
-        all.retain(|folder| test(folder) == test(&self.first));
+        let is_generated = |folder: &Path| {
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            let mut suffixes = name.split('.').skip(1).map(|it| it.split('-').next());
+            suffixes
+                .all(|it| matches!(it, Some("shard" | "run" | "process" | "stress" | "attempt")))
+        };
+        all.retain(|folder| test(folder) == test(&self.first) && is_generated(folder));
         all
     }
 

@@ -41,14 +41,16 @@ impl EndedRuns {
         let (machine, suite) =
             (origin().machine, place.folder.parent().and_then(|it| it.canonicalize().ok()));
         let suite = suite.map(|suite| PathBuf::from(suite.display().to_string()));
-        let is_own = |origin: &LedgerOrigin| {
-            let its_suite = origin.folder.as_deref().and_then(|folder| Path::new(folder).parent());
-            machine.is_some() && origin.machine == machine && its_suite == suite.as_deref()
+        let is_own = |folder: &Path, origin: &LedgerOrigin| {
+            let written = Path::new(origin.folder.as_deref().unwrap_or_default());
+            // A later run moves any of the test's folders into its own `earlier`.
+            let is_moved = folder.parent() != place.folder.parent();
+            (machine.is_some() && origin.machine == machine && written.parent() == suite.as_deref())
+                && (is_moved || written.file_name() == folder.file_name())
         };
-        let own = self
-            .0
-            .iter()
-            .filter(|(_, it)| is_own(&it.origin) && !it.origin.is_kept && !it.pending.is_empty());
+        let own = self.0.iter().filter(|(folder, it)| {
+            is_own(folder, &it.origin) && !it.origin.is_kept && !it.pending.is_empty()
+        });
         own.filter_map(|(folder, _)| folder.canonicalize().ok()).collect()
     }
 

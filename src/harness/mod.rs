@@ -46,6 +46,8 @@ mod other_runs;
 mod output;
 mod panics;
 mod pattern;
+#[cfg(unix)]
+mod printer;
 mod rerun;
 mod root;
 mod runner;

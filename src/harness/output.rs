@@ -5,14 +5,16 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, PipeReader};
+use std::io::PipeReader;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::folder::{REPORTED, end_of_output};
+use super::printer::Printer;
 use crate::file::cannot;
-use crate::output::progress::write_above;
+
 use crate::process::{LogFile, OutputSink, Pipes, discard};
 use crate::redact::{Masker, Secrets};
 use crate::store::folder::OUTPUT;
@@ -26,8 +28,8 @@ pub(super) struct CapturedOutput {
     pipes: Pipes<Unmasked>,
     streams: [Stream; 2],
     secrets: Secrets,
-    /// Whether each pipe is passed on to the same stream of this process.
-    echoes: bool,
+    /// Passes each pipe on to the same stream of this process.
+    echo: Option<Arc<Printer>>,
     /// Twice what is reported, so that a secret across the cut can still be masked.
     latest: VecDeque<u8>,
     /// Where it is stored, once the test has claimed its folder. The file comes with the first byte.
@@ -57,13 +59,17 @@ struct Stream {
 
 impl CapturedOutput {
     /// `pipes` are standard output and error, or one for both.
-    pub(super) fn new(pipes: Vec<PipeReader>, secrets: &Secrets, echoes: bool) -> Self {
+    pub(super) fn new(
+        pipes: Vec<PipeReader>,
+        secrets: &Secrets,
+        echo: Option<Arc<Printer>>,
+    ) -> Self {
         let mut pipes = pipes.into_iter();
         Self {
             pipes: Pipes::new([pipes.next(), pipes.next()], Unmasked::default()),
             streams: [(); 2].map(|()| Stream { masker: secrets.masker(), unfinished: Vec::new() }),
             secrets: secrets.clone(),
-            echoes,
+            echo,
             latest: VecDeque::new(),
             path: None,
             log: None,
@@ -95,7 +101,11 @@ impl CapturedOutput {
             end_of_output(folder, 2 * REPORTED).into(),
         ));
         self.path = Some(folder.join(OUTPUT));
-        self.store(&so_far);
+        if !(self.latest.is_empty() && so_far.is_empty()) {
+            // Whoever stored it may have died before it heard of a secret.
+            self.is_stale = true;
+            self.store(&so_far);
+        }
     }
 
     /// Masks, stores and passes on what has been read.
@@ -150,18 +160,13 @@ impl CapturedOutput {
     }
 
     fn emit(&mut self, stream: usize, bytes: &[u8]) {
-        self.store(bytes);
-        match stream {
-            _ if !self.echoes || bytes.is_empty() => {}
-            0 => write_above(&mut io::stdout(), bytes),
-            _ => write_above(&mut io::stderr(), bytes),
+        if !bytes.is_empty() {
+            self.store(bytes);
+            self.echo.iter().for_each(|printer| printer.echo(stream, bytes));
         }
     }
 
     fn store(&mut self, bytes: &[u8]) {
-        if bytes.is_empty() {
-            return;
-        }
         self.latest.extend(bytes);
         self.latest.drain(..self.latest.len().saturating_sub(2 * REPORTED));
         if let Some(path) = self.path.take() {

@@ -1,6 +1,7 @@
 //! All that the harness's first process does around a test: the sweep before it, its worker, and what
 //! follows if that ends early.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{io, process, thread};
@@ -22,6 +23,7 @@ use super::{
     unfinished::{EarlyEnd, last_lines},
     watcher::{Watching, WorkerEnd, Workers},
 };
+use crate::text::Block;
 
 pub(super) struct Suite {
     context: SuiteContext,
@@ -98,8 +100,7 @@ impl Suite {
         let left = EndedRuns::of(&place, false).unasked(&place);
         if !left.is_empty() && context.signals.get() == 0 {
             say(&format!("Removing what an earlier run of '{}' has left.", place.run));
-            let (Ok(text) | Err(text)) =
-                self.sweep(SweepTask::unasked(&context.root, left, Vec::new())).outcome;
+            let (Ok(text) | Err(text)) = self.sweep_unasked(left, Vec::new());
             say(&text);
         }
         let mut end = self.execute(test, &place);
@@ -119,14 +120,25 @@ impl Suite {
         sweep::run(&self.context, task).into()
     }
 
+    fn sweep_unasked(&self, runs: Vec<PathBuf>, secrets: Vec<String>) -> TestResult {
+        let TestEnd { outcome, output } =
+            self.sweep(SweepTask::unasked(&self.context.root, runs, secrets));
+        outcome.map_err(|text| {
+            if output.is_empty() { text } else { format!("{}\n\n{text}", Block(&output, 0)) }
+        })
+    }
+
     fn execute(&self, test: Test, place: &TestFolder) -> TestEnd {
         // After a signal no code of the test's is called, and only its reports are written.
         #[cfg(unix)]
         if !self.is_alone && self.context.signals.get() == 0 {
-            let WorkerEnd { outcome, output, secrets } =
+            let WorkerEnd { outcome, output, secrets, printer } =
                 self.perform(Task::Test(test.name), Some(place));
-            let outcome =
-                outcome.unwrap_or_else(|end| Err(self.recover(place, &end, &output, secrets)));
+            let outcome = outcome.unwrap_or_else(|end| {
+                let summary = self.unfinished.conclude(place, &end, &output);
+                Err(self.remove_rest(place, &end, secrets).unwrap_or(summary))
+            });
+            drop(printer);
             return self.end(outcome, output);
         }
         execute::run(&self.context, test, place, self.unfinished.clone()).into()
@@ -153,30 +165,27 @@ impl Suite {
         TestEnd { outcome, output: if self.echoes { String::new() } else { output } }
     }
 
-    /// Does for a test what its worker did not, and gives its summary. The reports come first, since the
-    /// sweep may take long, and are brought up to date after it.
-    fn recover(
+    /// Sweeps after a worker's early end, and gives the test's new summary if there was anything to do.
+    /// The reports have been written before, since this may take long.
+    fn remove_rest(
         &self,
         place: &TestFolder,
         end: &EarlyEnd,
-        output: &str,
         secrets: Vec<String>,
-    ) -> String {
-        let summary = self.unfinished.conclude(place, end, output);
+    ) -> Option<String> {
         let left = EndedRuns::of(place, true).unasked(place);
         if left.is_empty()
             || matches!(end, EarlyEnd::Aborted)
             || self.context.signals.get() >= ABORT
         {
-            return summary;
+            return None;
         }
-        say(&format!("'{}' has ended early: removing what it has left.", place.run));
-        let (Ok(swept) | Err(swept)) =
-            self.sweep(SweepTask::unasked(&self.context.root, left, secrets)).outcome;
-        let redrawn =
-            crate::report::Report::load(&place.folder).ok().filter(|it| it.failure().is_some());
-        let redrawn = redrawn.filter(|report| report.write_html(place.page()).is_ok());
-        format!("{}\n\n{swept}", redrawn.map_or(summary, |report| place.summary(&report)))
+        let text = format!("'{}' has ended early: removing what it has left.", place.run);
+        say_within(text, Duration::from_secs(1));
+        let swept = self.sweep_unasked(left, secrets);
+        let summary = self.unfinished.amend(place, swept.as_ref().err().map(String::as_str))?;
+        let (Ok(text) | Err(text)) = swept;
+        Some(format!("{summary}\n\n{text}"))
     }
 }
 

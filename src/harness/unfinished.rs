@@ -51,7 +51,7 @@ impl EarlyEnd {
             Self::Aborted => format!("the {what} did not end at the second signal"),
             Self::Died(how) => format!("the {what}'s process {how}"),
             Self::Blocked { who, .. } => format!(
-                "{who} blocked its thread past its time limit, so the {what}'s process was ended; move that work to `spawn_blocking`"
+                "{who} blocked its thread past its limit or cancellation, so the {what}'s process was ended; move that work to `spawn_blocking`"
             ),
         }
     }
@@ -174,6 +174,16 @@ impl UnfinishedTests {
         let mut tests = lock(&self.0);
         let test = tests.get_mut(&place.run);
         test.map_or_else(String::new, |test| test.conclude(end, output, &Secrets::default()))
+    }
+
+    /// Writes those reports again after a sweep, with its `problem`, and gives the new summary.
+    #[cfg(unix)]
+    pub(super) fn amend(&self, place: &TestFolder, problem: Option<&str>) -> Option<String> {
+        let _tests = lock(&self.0);
+        let mut report = Report::load(&place.folder).ok().filter(|it| it.failure().is_some())?;
+        let summary = place.summary(&report);
+        report.warnings.extend(problem.map(|it| format!("the sweep after it failed:\n{it}")));
+        write_all(&report, place).ok().map(|()| summary)
     }
 
     pub(super) fn finish(&self, place: &TestFolder) {

@@ -16,16 +16,19 @@ use super::arguments::WORKER;
 use super::execute::TestResult;
 use super::link::{Order, Sender, ToWatcher, ToWorker, WatcherInbox, send_descriptors};
 use super::output::CapturedOutput;
+use super::printer::Printer;
 use super::signals::SignalCount;
 use super::unfinished::EarlyEnd;
 use crate::guard::lock;
-use crate::output::progress::{Screens, show};
+
 use crate::redact::Secrets;
 
 /// The longest wait between two looks at a worker, and the wait once it is about to exit.
 const LOOKS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_micros(200));
 /// How long a worker may take to exit once it has finished. Coverage data is written then.
 const EXITING: Duration = Duration::from_secs(60);
+
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 /// The workers that are running.
 #[derive(Default)]
@@ -43,6 +46,8 @@ pub(super) struct WorkerEnd {
     pub(super) output: String,
     /// Those that it named.
     pub(super) secrets: Vec<String>,
+    /// Dropping this waits until all its progress and output have been shown.
+    pub(super) printer: Option<Arc<Printer>>,
 }
 
 /// What a watcher does with a worker's news.
@@ -59,17 +64,29 @@ impl Workers {
         self.all().iter().for_each(|worker| _ = worker.link.send(&ToWorker::Signals(signals)));
     }
 
+    /// It waits a moment for their output to be stored and masked.
     pub(super) fn kill(&self) {
         self.all().iter().for_each(|worker| _ = lock(&worker.child).kill());
+        let limit = Instant::now() + LAST_OUTPUT;
+        while !lock(&self.0).is_empty() && Instant::now() < limit {
+            thread::sleep(LOOKS.1);
+        }
     }
 
     /// Has a new worker carry out the order, and blocks until it has ended.
     pub(super) fn perform(&self, order: Order, watching: &Watching<'_>) -> WorkerEnd {
-        let (worker, socket, pipes) = match WorkerHandle::start(watching.echoes) {
+        let start =
+            || io::Result::Ok((Arc::new(Printer::start()?), WorkerHandle::start(watching.echoes)?));
+        let (printer, (worker, socket, pipes)) = match start() {
             Ok(started) => started,
             Err(error) => {
                 let outcome = Err(EarlyEnd::Died(format!("could not be started: {error}")));
-                return WorkerEnd { outcome, output: String::new(), secrets: Vec::new() };
+                return WorkerEnd {
+                    outcome,
+                    output: String::new(),
+                    secrets: Vec::new(),
+                    printer: None,
+                };
             }
         };
         worker.link.send(&ToWorker::Order(order));
@@ -77,8 +94,8 @@ impl Workers {
         worker.link.send(&ToWorker::Signals(watching.signals.get()));
         let secrets = Secrets::default();
         secrets.add_from_environment();
-        let output = CapturedOutput::new(pipes, &secrets, watching.echoes);
-        let end = worker.follow(WatcherInbox::new(socket), output, watching);
+        let output = CapturedOutput::new(pipes, &secrets, watching.echoes.then(|| printer.clone()));
+        let end = worker.follow(WatcherInbox::new(socket), output, printer, watching);
         lock(&self.0).remove(key);
         end
     }
@@ -119,14 +136,17 @@ impl WorkerHandle {
         &self,
         mut inbox: WatcherInbox,
         mut output: CapturedOutput,
+        printer: Arc<Printer>,
         watching: &Watching<'_>,
     ) -> WorkerEnd {
-        let (mut screens, mut secrets, mut told) = (Screens::default(), Vec::new(), None);
+        let (mut secrets, mut told) = (Vec::new(), None);
         let (mut is_output_wanted, mut kill_at) = (false, None);
         let status = loop {
             let status = lock(&self.child).try_wait().transpose();
             if status.is_some() || is_output_wanted {
                 output.catch_up();
+            } else if printer.is_behind() {
+                thread::sleep(10 * LOOKS.1);
             } else if !output.read(inbox.fd().map_or(Duration::ZERO, |_| LOOKS.0), inbox.fd())
                 && inbox.fd().is_none()
             {
@@ -152,7 +172,7 @@ impl WorkerHandle {
             if is_answer_due {
                 self.link.send(&ToWorker::Output(output.end()));
             }
-            updates.into_iter().for_each(|update| show(&mut screens, update));
+            updates.into_iter().for_each(|update| printer.show(update));
             if let Some(status) = status {
                 break status;
             } else if kill_at.is_some_and(|at| Instant::now() >= at) {
@@ -166,7 +186,7 @@ impl WorkerHandle {
             (None, Ok(status)) => Err(died(status, "before its run had ended")),
             (_, Err(error)) => Err(EarlyEnd::Died(format!("could not be waited for: {error}"))),
         };
-        WorkerEnd { outcome, output: output.close(), secrets }
+        WorkerEnd { outcome, output: output.close(), secrets, printer: Some(printer) }
     }
 }
 

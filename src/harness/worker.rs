@@ -24,7 +24,7 @@ use crate::redact::{self, Secrets};
 use crate::report::Report;
 use crate::watchdog::overdue;
 
-/// How long the end of a run waits for a watcher that is held up, as by a full pipe.
+/// How long the end of a run waits for a watcher that is held up, as by SIGSTOP.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// How long a worker with no watcher leaves its quiet pipes unread.
 const LOOK: Duration = Duration::from_millis(5);
@@ -57,17 +57,18 @@ pub(super) fn main(mut context: SuiteContext, tests: Vec<Test>) -> ! {
     (context.root, context.secrets) = (order.root.into(), worker.secrets.clone());
     context.settings.set_process_name(order.process_name);
     let work = || match order.task {
-        Task::Sweep(task) => sweep::run(&context, task),
+        Task::Sweep(task) => Ok(sweep::run(&context, task)),
         Task::Test(name) => {
-            let missing =
-                || format!("`main` gave no test named {name:?} when it ran again in a worker");
-            let test = tests.into_iter().find(|test| test.name == name).ok_or_else(missing)?;
             let place = context.place_of(&name);
             lock(&worker.state).test = Some(Unfinished::new(place.clone()));
-            execute::run(&context, test, &place, worker.clone())
+            let test = tests.into_iter().find(|test| test.name == name);
+            let test = test.ok_or("`main` gave no test of that name when it ran again")?;
+            Ok(execute::run(&context, test, &place, worker.clone()))
         }
     };
-    let outcome = execute::on_own_thread(work);
+    let outcome = execute::on_own_thread(work).unwrap_or_else(|problem| {
+        worker.end(EarlyEnd::Died(format!("broke down: {}", worker.secrets.mask(&problem))))
+    });
     let (Ok(text) | Err(text)) = outcome.clone();
     let code = if outcome.is_ok() { 0 } else { FAILED };
     let _ = io::stdout().flush();
@@ -135,6 +136,7 @@ impl Worker {
             }
         });
         overdue::when_stuck(move |overdue| for_blocking.give_up(EarlyEnd::of_lanes(&overdue)));
+        signals.on(CANCEL, overdue::note_cancelled)?;
         // A watcher that has had the signals too is to act first.
         signals.on(ABORT, move || {
             thread::sleep(2 * ABORT_GRACE);
@@ -142,9 +144,21 @@ impl Worker {
         })
     }
 
+    fn end(&self, end: EarlyEnd) -> ! {
+        if self.link.send(&ToWatcher::Stuck(end.clone())) {
+            // The watcher kills this process, unless it is held up or dies first.
+            thread::sleep(PATIENCE);
+        }
+        let mut state = lock(&self.state);
+        let alone = state.output.take().map(CapturedOutput::close).zip(state.test.as_mut());
+        let summary = alone.map(|(output, test)| test.conclude(&end, &output, &self.secrets));
+        summary.inspect(|text| say(text));
+        process::exit(if matches!(end, EarlyEnd::Aborted) { INTERRUPTED } else { FAILED })
+    }
+
     fn take_over(&self, pipes: Vec<PipeReader>) {
         let (mut state, mut output) =
-            (lock(&self.state), CapturedOutput::new(pipes, &self.secrets, false));
+            (lock(&self.state), CapturedOutput::new(pipes, &self.secrets, None));
         state.test.iter().filter_map(Unfinished::claimed_folder).for_each(|it| output.store_in(it));
         state.output = Some(output);
     }
@@ -184,14 +198,6 @@ impl Overseer for Worker {
     }
 
     fn give_up(&self, end: EarlyEnd) {
-        if self.link.send(&ToWatcher::Stuck(end.clone())) {
-            // The watcher kills this process, unless it is held up or dies first.
-            thread::sleep(PATIENCE);
-        }
-        let mut state = lock(&self.state);
-        let alone = state.output.take().map(CapturedOutput::close).zip(state.test.as_mut());
-        let summary = alone.map(|(output, test)| test.conclude(&end, &output, &self.secrets));
-        summary.inspect(|text| say(text));
-        process::exit(if matches!(end, EarlyEnd::Aborted) { INTERRUPTED } else { FAILED })
+        self.end(end)
     }
 }

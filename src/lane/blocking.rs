@@ -9,10 +9,10 @@ use crate::cx::Scope;
 use crate::limits::DEFAULT_TIMEOUT;
 use crate::report::Nanos;
 use crate::text::Time;
-use crate::watchdog::{BLOCKS, Blocked, Polled, ThreadSlot};
+use crate::watchdog::{Allowance, BLOCKS, Blocked, Polled, ThreadSlot};
 
-/// How long a poll of `job` may block before its limit and grace have passed.
-pub(super) fn allowance(lane: &Lane, job: &Job) -> Duration {
+/// How long a poll of `job` may block.
+pub(super) fn allowance(lane: &Lane, job: &Job) -> Allowance {
     let now = lane.now();
     let of_job = |job: &Job| match job.attempt() {
         Some(attempt) => {
@@ -25,7 +25,20 @@ pub(super) fn allowance(lane: &Lane, job: &Job) -> Duration {
     };
     // A monitor or task has no limit, but holds up a job that has.
     let limit = of_job(job).or_else(|| lane.jobs.iter().find_map(|(_, job)| of_job(job)));
-    limit.map_or(DEFAULT_TIMEOUT, |limit| limit.since(now))
+    let grace = match (job.attempt(), job.scope()) {
+        (Some(attempt), _) => lane.def(attempt.step).grace().unwrap_or_default(),
+        (_, Some(scope)) if !scope.is_shielded() => Duration::ZERO,
+        _ => Duration::MAX,
+    };
+    Allowance { time: limit.map_or(DEFAULT_TIMEOUT, |limit| limit.since(now)), grace }
+}
+
+/// Readies this thread for a poll that may never return.
+pub(super) fn prepare(thread: &ThreadSlot, allowance: Allowance) {
+    thread.allow(allowance);
+    // A lane that this one has just woken sits in tokio's LIFO slot, from which no other thread can take
+    // it. This pushes it out.
+    drop(tokio::spawn(async {}));
 }
 
 /// Whether the lane has anything under way that can end while the other lanes stand still.

@@ -23,11 +23,11 @@ use super::{Lane, Phase, failure, react, retry, snapshot, stop, timeout};
 use crate::cx::{Attempt, Output, RawCx, Scope, Work};
 use crate::error::{StepError, StepResult};
 use crate::guard;
-use crate::limits::DEFAULT_TIMEOUT;
+
 use crate::plan::{Retry, StepBody};
 use crate::report::{Failure, Nanos, Origin};
 use crate::runtime::StopLevel;
-use crate::watchdog::{NamedLane, Polled, ThreadSlot, overdue};
+use crate::watchdog::{Allowance, NamedLane, Polled, ThreadSlot, overdue};
 
 /// How many polls and advances a lane makes before it lets other tasks run.
 const TURNS: u32 = 128;
@@ -300,10 +300,10 @@ impl Driver {
         let (id, who, thread) = (job.id, polled(job), ThreadSlot::own());
         let allowance = overdue::heeds_limits().then(|| blocking::allowance(&self.lane, job));
         let Some((work, waker)) = self.lane.jobs.work_to_poll(key) else { return };
-        allowance.inspect(|&time| thread.allow(time));
+        allowance.inspect(|&it| blocking::prepare(thread, it));
         let leave = || {
             thread.set_polled(Polled::OTHER);
-            allowance.inspect(|_| thread.allow(DEFAULT_TIMEOUT));
+            allowance.inspect(|_| thread.allow(Allowance::OTHER));
         };
         self.lane.just_ended = None;
         self.lane.shared.set_polled(id);

@@ -15,9 +15,9 @@ pub(crate) use masker::Masker;
 pub(crate) use panics::install_panic_hook;
 #[cfg(feature = "harness")]
 pub(crate) use panics::mask_for_all;
-pub(crate) use secrets::Secrets;
 #[cfg(all(unix, feature = "harness"))]
 pub(crate) use secrets::on_secret;
+pub(crate) use secrets::{Secrets, announce};
 
 /// The warning for a secret with nothing in it, which is what a variable that is not set gives.
 pub(crate) const EMPTY_SECRET: &str = "the secret is empty, so nothing is masked";

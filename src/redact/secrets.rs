@@ -20,6 +20,11 @@ pub(crate) fn on_secret(listener: impl Fn(&str) + Send + Sync + 'static) {
     let _ = LISTENER.set(Box::new(listener));
 }
 
+/// Tells the listener, if there is one, of a secret that a run is yet to take.
+pub(crate) fn announce(secret: &str) {
+    LISTENER.get().inspect(|listener| listener(secret));
+}
+
 /// Clones share their secrets. While there is none, each method costs one atomic read.
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(Arc<SpellingSet>);
@@ -31,7 +36,7 @@ impl Secrets {
         if !spellings.is_empty() {
             panics::watch(&self.0);
             self.0.add(spellings);
-            LISTENER.get().inspect(|listener| listener(secret));
+            announce(secret);
         }
         completeness
     }

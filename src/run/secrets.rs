@@ -36,7 +36,10 @@ impl Run {
     /// ```
     #[track_caller]
     pub fn redact(mut self, secret: impl Into<String>) -> Self {
-        self.spec.options.secrets.0.push((secret.into(), Location::caller()));
+        let secret = secret.into();
+        // The harness masks it from now on, even if the run never starts.
+        crate::redact::announce(&secret);
+        self.spec.options.secrets.0.push((secret, Location::caller()));
         self
     }
 }

@@ -12,6 +12,6 @@ mod thread;
 
 pub(crate) use named_lane::NamedLane;
 pub(crate) use polled::{BLOCKS, Polled};
-pub(crate) use slot::{Blocked, ThreadSlot};
+pub(crate) use slot::{Allowance, Blocked, ThreadSlot};
 pub(crate) use suspensions::suspension_since;
 pub(crate) use thread::WatchedRun;

@@ -15,6 +15,9 @@ use crate::report::Nanos;
 
 /// How long past its limit and grace a lane may block. If it returns by then, its hooks and cleanups run.
 pub(crate) const MARGIN: Duration = Duration::from_secs(5);
+/// How many rounds past its grace a step may block once the process is cancelled. It is long, since
+/// ending the process loses every plain cleanup.
+const AFTER_CANCEL: u32 = 300;
 /// The other lanes are asked at every so many rounds.
 const ASKING: u32 = 5;
 /// So many rounds without a sign of work mean that none will come.
@@ -32,6 +35,7 @@ pub(crate) struct Overdue {
 type StuckListener = Box<dyn Fn(Vec<Overdue>) + Send + Sync>;
 
 static LISTENER: OnceLock<StuckListener> = OnceLock::new();
+static IS_CANCELLED: AtomicBool = AtomicBool::new(false);
 static IS_ASKING: AtomicBool = AtomicBool::new(false);
 static HAS_WORKED: AtomicBool = AtomicBool::new(false);
 
@@ -39,6 +43,12 @@ static HAS_WORKED: AtomicBool = AtomicBool::new(false);
 #[cfg(all(unix, feature = "harness"))]
 pub(crate) fn when_stuck(listener: impl Fn(Vec<Overdue>) + Send + Sync + 'static) {
     let _ = LISTENER.set(Box::new(listener));
+}
+
+/// Notes that the process has been told to stop, so that no step has long left.
+#[cfg(all(unix, feature = "harness"))]
+pub(crate) fn note_cancelled() {
+    IS_CANCELLED.store(true, Relaxed);
 }
 
 /// Whether lanes should tell their thread's slot how long each poll may take.
@@ -55,16 +65,24 @@ pub(crate) fn note_work(has_work: impl FnOnce() -> bool) {
     }
 }
 
-/// For how many rounds something has been overdue while nothing else has worked.
 #[derive(Default)]
-pub(super) struct Standstill(u32);
+pub(super) struct Standstill {
+    /// For how many rounds something has been overdue while nothing else has worked.
+    silent: u32,
+    /// How many have passed since the process was cancelled.
+    cancelled: u32,
+}
 
 impl Standstill {
     /// `polls` are those under way, each with the rounds that it has lasted.
     pub(super) fn round(&mut self, polls: &[(Sighting, u32)]) {
         let Some(listener) = LISTENER.get() else { return };
+        self.cancelled = self.cancelled.saturating_add(IS_CANCELLED.load(Relaxed).into());
+        let cancelled = self.cancelled;
         let lateness = |&(sighting, rounds): &(Sighting, u32)| {
-            let late = ROUND * rounds.checked_sub(sighting.allowed)?;
+            let past_grace =
+                rounds.min(cancelled).checked_sub(sighting.grace.saturating_add(AFTER_CANCEL));
+            let late = ROUND * rounds.checked_sub(sighting.allowed).max(past_grace)?;
             (late >= MARGIN).then_some((late, sighting))
         };
         let mut overdue: Vec<_> = polls.iter().filter_map(lateness).collect();
@@ -72,11 +90,11 @@ impl Standstill {
         // A lane that blocks within its limit cannot answer, and may yet return.
         let may_return = polls.iter().any(|poll| poll.1 > 0 && lateness(poll).is_none());
         let has_worked = HAS_WORKED.swap(false, Relaxed) || may_return;
-        self.0 = if overdue.is_empty() || has_worked { 0 } else { self.0 + 1 };
-        if !overdue.is_empty() && (!was_asking || self.0 % ASKING == ASKING - 1) {
+        self.silent = if overdue.is_empty() || has_worked { 0 } else { self.silent + 1 };
+        if !overdue.is_empty() && (!was_asking || self.silent % ASKING == ASKING - 1) {
             named_lane::wake_all();
         }
-        if self.0 == SILENCE {
+        if self.silent == SILENCE {
             overdue.sort_by_key(|(late, _)| std::cmp::Reverse(*late));
             let describe = |(late, sighting): (Duration, Sighting)| {
                 let (who, now) = named_lane::describe(sighting).unzip();

@@ -32,6 +32,22 @@ pub(super) struct Sighting {
     pub(super) polled: Polled,
     /// For how many rounds the poll may go on before its limit and grace have passed.
     pub(super) allowed: u32,
+    /// For how many it may go on once it is cancelled.
+    pub(super) grace: u32,
+}
+
+/// How long a poll may block its thread.
+#[derive(Clone, Copy)]
+pub(crate) struct Allowance {
+    /// Until its limit and grace have passed.
+    pub(crate) time: Duration,
+    /// From a cancellation on.
+    pub(crate) grace: Duration,
+}
+
+impl Allowance {
+    /// For what has no limit, such as a drop that tears something down.
+    pub(crate) const OTHER: Self = Self { time: DEFAULT_TIMEOUT, grace: Duration::MAX };
 }
 
 /// What the watchdog saw of one poll.
@@ -49,6 +65,7 @@ pub(crate) struct ThreadSlot {
     lane: AtomicU32,
     polled: AtomicU32,
     allowed: AtomicU32,
+    grace: AtomicU32,
     is_flagged: AtomicBool,
     flags: Mutex<Vec<(Sighting, Duration)>>,
 }
@@ -59,7 +76,8 @@ impl ThreadSlot {
             turn: AtomicU32::new(0),
             lane: AtomicU32::new(0),
             polled: AtomicU32::new(Polled::OTHER.0),
-            allowed: AtomicU32::new(rounds(DEFAULT_TIMEOUT)),
+            allowed: AtomicU32::new(rounds(Allowance::OTHER.time)),
+            grace: AtomicU32::new(rounds(Allowance::OTHER.grace)),
             is_flagged: AtomicBool::new(false),
             flags: Mutex::new(Vec::new()),
         }
@@ -88,9 +106,10 @@ impl ThreadSlot {
         self.polled.store(polled.0, Relaxed);
     }
 
-    /// Says how long it is until the limit and grace of what is about to be polled have passed.
-    pub(crate) fn allow(&self, time: Duration) {
+    /// Says how long the poll that is about to start may block.
+    pub(crate) fn allow(&self, Allowance { time, grace }: Allowance) {
         self.allowed.store(rounds(time), Relaxed);
+        self.grace.store(rounds(grace), Relaxed);
     }
 
     pub(crate) fn is_flagged(&self) -> bool {
@@ -115,7 +134,13 @@ impl ThreadSlot {
     pub(super) fn look(&self) -> Option<Sighting> {
         let (turn, lane) = (self.turn.load(Relaxed), self.lane.load(Relaxed));
         let (polled, allowed) = (Polled(self.polled.load(Relaxed)), self.allowed.load(Relaxed));
-        (turn % 2 == 1).then_some(Sighting { turn, lane, polled, allowed })
+        (turn % 2 == 1).then(|| Sighting {
+            turn,
+            lane,
+            polled,
+            allowed,
+            grace: self.grace.load(Relaxed),
+        })
     }
 
     /// Has its thread told, when it comes back, that it was seen so for that long.

@@ -11,7 +11,10 @@ use crate::fixtures::trace;
 use crate::support::{Job, assert_has};
 use crate::sweeps::Disk;
 
-tests![its_worker_is_ended_once_the_other_lanes_have_gone_as_far_as_they_can];
+tests![
+    its_worker_is_ended_once_the_other_lanes_have_gone_as_far_as_they_can,
+    with_patience_a_worker_that_is_alone_ends_itself
+];
 
 const LIMIT: Duration = Duration::from_millis(200);
 /// Longer than the harness bears with a lane that is overdue.
@@ -108,7 +111,7 @@ fn its_worker_is_ended_once_the_other_lanes_have_gone_as_far_as_they_can() {
         let failure = &report.run_failures()[0];
         assert_eq!(failure.kind(), FailureKind::Timeout);
         assert_has(
-            failure.message().split_once(" blocked its thread past its time limit").unwrap().0,
+            failure.message().split_once(" blocked its thread past its limit").unwrap().0,
             who,
         );
     }
@@ -120,4 +123,14 @@ fn its_worker_is_ended_once_the_other_lanes_have_gone_as_far_as_they_can() {
     let left: Vec<_> =
         fs::read_dir(job.path("")).unwrap().map(|it| it.unwrap().file_name()).collect();
     assert_eq!(left.len(), 2, "{left:?} has more than the reports and the trace");
+}
+
+/// It takes most of a minute, so it runs only where ignored tests do.
+fn with_patience_a_worker_that_is_alone_ends_itself() {
+    let job = Job::new();
+    let mut running = job.start_pools(&[("HANG", "pool-1"), ("TROUBLE", "step blocks")]);
+    job.await_trace("hanging");
+    running.signal("KILL");
+    running.end().says("step 'grow' of scale/pool-1 blocked its thread");
+    assert_eq!(job.report("pools").failure().unwrap().kind(), FailureKind::Timeout);
 }

@@ -26,10 +26,14 @@ tests![
     a_ledger_of_another_path_or_machine_is_listed_and_not_removed,
     a_removal_that_crashes_fails_no_later_run_and_is_listed,
     a_signal_to_the_whole_group_counts_once,
+    a_test_that_main_names_only_once_leaves_nothing_green,
 ];
 
 pub fn fixture() {
     let test = |name| Test::new(name, move || suite(name)).sweeps::<Disk>();
+    if is_listed("TROUBLE", "forgets") && fs::File::create_new("once").is_err() {
+        harness::main([test("b")])
+    }
     harness::main([test("a"), test("b")])
 }
 
@@ -143,7 +147,10 @@ fn a_worker_that_ends_early_fails_its_test_alone_and_leaves_nothing() {
             for part in [cause, "the last words of a", "of nodes/node", "Under way then: step"] {
                 assert_has(&text, part);
             }
-            assert!(!text.contains("Left behind"), "{text}");
+            assert!(
+                !text.contains("Left behind") && text.matches("may be left").count() <= 2,
+                "{text}"
+            );
         }
         let report = report(&job);
         assert_has(report.failure().unwrap().message(), "step 'use' of nodes/node");
@@ -290,12 +297,24 @@ fn a_ledger_of_another_path_or_machine_is_listed_and_not_removed() {
     assert_eq!(job.traced("removing"), 0);
     job.start("crashes", A, &[("LANEWAY_SWEEP", "reports")]).end().exits(0);
     assert_nothing_is_left(&job);
+
+    fs::remove_dir_all(job.path("reports")).unwrap();
+    fs::remove_file(job.path("trace")).unwrap();
+    drop(hanging(&job, &[]));
+    for (from, to) in [("a", "a.bak"), ("a.bak", "a.shard-1-of-2")] {
+        let suite = job.path("reports/ci-crashes");
+        fs::rename(suite.join(from), suite.join(to)).unwrap();
+        job.start("crashes", A, &[]).end().exits(101).says("is still there");
+    }
+    job.start("crashes", A, &[("LANEWAY_SWEEP", "reports")]).end().exits(0);
+    assert_nothing_is_left(&job);
 }
 
 fn a_removal_that_crashes_fails_no_later_run_and_is_listed() {
     let job = Job::new();
     let ended = job.start("crashes", A, &[("TROUBLE", "exit,sweep exits")]).end().exits(101);
     ended.says("the sweep's process exited with code 0").says("Left behind\n  disk");
+    assert_has(&read(job.path(FOLDER).join("junit.xml")), "the sweep after it failed");
     job.start("crashes", A, &[("TROUBLE", "sweep exits"), ("LANEWAY_SWEEP", "reports")])
         .end()
         .exits(101);
@@ -320,4 +339,11 @@ fn a_signal_to_the_whole_group_counts_once() {
             .all(|it| it.status() == laneway::CleanupStatus::Passed)
     );
     assert_nothing_is_left(&job);
+}
+
+fn a_test_that_main_names_only_once_leaves_nothing_green() {
+    let job = Job::new();
+    job.start("crashes", A, &[]).end().exits(0);
+    job.start("crashes", A, &[("TROUBLE", "forgets")]).end().exits(101);
+    assert_has(&read(job.path(FOLDER).join("junit.xml")), "gave no test of that name");
 }

@@ -9,7 +9,7 @@ mod package;
 mod support;
 
 /// Lists a module's tests. One that is left out is reported as dead code. One whose name starts
-/// with `with_` needs that program, and is ignored.
+/// with `with_` needs what it names, and is ignored.
 macro_rules! tests {
     ($($test:ident),* $(,)?) => {
         pub const TESTS: &[(&str, fn())] =

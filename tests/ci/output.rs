@@ -8,12 +8,15 @@ use laneway::{Plan, Report, Run, StepResult, ensure};
 use tracing::Instrument;
 
 use crate::fixtures::{is_listed, trace};
-use crate::support::{Job, Running, Vars, assert_has, read};
+use crate::support::{Job, Running, Vars, assert_has, read, until};
 
 tests![
     output_is_masked_and_stored_and_shown_only_on_a_failure,
     no_capture_shows_it_at_once_on_its_own_stream,
     what_a_crash_leaves_is_masked_too,
+    a_reader_that_stalls_costs_no_masking_and_no_report,
+    a_run_that_never_starts_has_its_secrets_masked,
+    an_unfinished_line_spoils_no_event,
     a_flood_takes_bounded_room_and_keeps_its_end,
     output_stays_text_in_each_file,
     a_merge_has_the_output_of_the_shards_that_failed,
@@ -28,6 +31,9 @@ pub fn fixture() {
 
 async fn prints() -> StepResult<Run> {
     println!("the builder knows madeup-early");
+    if is_listed("TROUBLE", "fills") {
+        println!("{}", "full\n".repeat(40_000));
+    }
     if is_listed("TROUBLE", "subscribes") {
         tracing_subscriber::fmt().init();
     }
@@ -43,6 +49,12 @@ async fn prints() -> StepResult<Run> {
             (0..200).try_for_each(|_| std::io::stdout().write_all(lines.as_bytes()))?;
             println!("the very end");
             trace("flooded");
+        }
+        trace("printed");
+        if is_listed("TROUBLE", "blocks") {
+            loop {
+                std::thread::park();
+            }
         }
         if is_listed("TROUBLE", "waits") || is_listed("TROUBLE", "floods") {
             tokio::task::spawn_blocking(|| std::io::stdin().read_line(&mut String::new()))
@@ -185,4 +197,41 @@ fn progress_is_on_unless_it_is_quiet() {
     let has_progress =
         |args| start(&Job::new(), args, &[]).end().exits(0).err.contains("started: 2 lanes");
     assert_eq!((has_progress(&[]), has_progress(&["--quiet"])), (true, false));
+}
+
+fn a_reader_that_stalls_costs_no_masking_and_no_report() {
+    for (trouble, signals) in
+        [("fills", &[][..]), ("fills,blocks", &["TERM", "TERM"]), ("fills,waits", &["KILL"])]
+    {
+        let job = Job::new();
+        let mut running = start(&job, &["--no-capture"], &[("TROUBLE", trouble)]);
+        until("both lanes", || job.traced("printed") == 2);
+        until("the output", || {
+            fs::read_to_string(job.path(FOLDER).join("output.log"))
+                .is_ok_and(|it| it.matches("err knows").count() == 2)
+        });
+        for signal in signals {
+            running.signal(signal);
+            // Signals that are closer count as one.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+        }
+        until("the reports", || job.path(FOLDER).join("junit.xml").exists());
+        running.end();
+        assert_masked(&read(job.path(FOLDER).join("output.log")));
+        assert!(Report::load(job.path(FOLDER)).unwrap().output().ends_with("knows ***\n"));
+    }
+}
+
+fn a_run_that_never_starts_has_its_secrets_masked() {
+    let ended = start(&Job::new(), &[], &[("RUST_LOG", "ci=loud")])
+        .end()
+        .exits(101)
+        .says("builder knows ***");
+    assert!(!after_main(&ended.out).contains("madeup"));
+}
+
+fn an_unfinished_line_spoils_no_event() {
+    let ended =
+        start(&Job::new(), &["--format=json", "--nocapture"], &[("TROUBLE", "exits")]).end();
+    ended.exits(101).says("***\n{ \"type\": \"test\", \"event\": \"failed\"");
 }

@@ -74,7 +74,7 @@ impl<'a> LaneCases<'a> {
         let (all, names) = (steps.collect(), Cow::Borrowed(&names.taken));
         let mut cases = Self { lane, all, others: HashMap::new(), names };
         cases.add_failures();
-        cases.add_cleanups();
+        cases.add_cleanups(report);
         if matches!(lane.status(), Status::Failed | Status::Unknown)
             && !cases.all.iter().any(Case::is_red)
         {
@@ -167,10 +167,13 @@ impl<'a> LaneCases<'a> {
         }
     }
 
-    fn add_cleanups(&mut self) {
+    fn add_cleanups(&mut self, report: &Report) {
         for cleanup in incomplete_cleanups(self.lane) {
             let status = cleanup.status().to_string();
-            let why = format!("{status}, so something may be left");
+            let why = match report.has_swept(cleanup) {
+                true => format!("{status}, and a sweep has done it since"),
+                false => format!("{status}, so something may be left"),
+            };
             let outcome = match cleanup.status() {
                 CleanupStatus::Withheld | CleanupStatus::Pending => {
                     CaseResult::Skipped(status, why)
