@@ -136,7 +136,12 @@ impl<'a> Truth<'a> {
 
     fn surely_fails(&self, call: &Call) -> bool {
         match call.outcome {
-            Error | Fatal | Panic | KnownError | Abandon => call.is_heard,
+            Error | Fatal | Panic | KnownError => call.is_heard,
+            // It fails only once its children have stopped, and a sibling's fault may cancel it first.
+            Abandon => {
+                call.is_heard
+                    && !self.try_of(call).any(|it| it.path != call.path && self.may_fail(it))
+            }
             Empty if self.is_shard && call.ancestors.is_empty() => false,
             Empty => call.is_heard && !self.campaign.allow_empty,
             Hang => call.overran && self.is_undisturbed(call),
