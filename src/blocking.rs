@@ -73,3 +73,16 @@ pub(crate) async fn at_real_pace<O>(work: impl Future<Output = O>) -> O {
     };
     select(pin!(work), pin!(pace)).await.factor_first().0
 }
+
+/// Sleeps for that much real time, even on a paused clock.
+pub(crate) async fn real_sleep(time: Duration) {
+    if !is_clock_paused() {
+        return tokio::time::sleep(time).await;
+    }
+    let (wake, woken) = oneshot::channel();
+    let _ = thread::Builder::new().name("laneway-sleep".to_owned()).spawn(move || {
+        thread::sleep(time);
+        wake.send(())
+    });
+    let _ = at_real_pace(woken).await;
+}

@@ -14,3 +14,10 @@ pub(crate) fn stable(seed: u64, parts: &[&str]) -> u64 {
     hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     hash ^ (hash >> 31)
 }
+
+/// Sixteen hexadecimal digits that nobody can guess.
+pub(crate) fn random() -> String {
+    use std::hash::{BuildHasher, RandomState};
+
+    format!("{:016x}", RandomState::new().hash_one(()))
+}

@@ -79,7 +79,7 @@ pub use limits::Limits;
 pub use output::RunFailed;
 pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
 #[cfg(all(unix, feature = "process"))]
-pub use process::{Executed, Process};
+pub use process::{Executed, Process, Signal};
 pub use report::{
     Activity, ActivityKind, Actor, Artifact, CleanupReport, CleanupStatus, Event, EventKind,
     Failure, FailureKind, LaneId, LaneReport, LogLine, Mark, Note, Origin, Outage, Report,

@@ -2,6 +2,8 @@
 
 use std::env::{self, VarError};
 
+use jiff::SignedDuration;
+
 pub(crate) const TEMPORAL: &str = "LANEWAY_TEMPORAL";
 
 /// A variable's value. CI systems set a variable to nothing where they mean to leave it out.
@@ -28,4 +30,10 @@ pub(crate) fn positive(name: &str) -> Result<Option<usize>, String> {
 
 pub(crate) fn count(text: &str) -> Option<usize> {
     text.parse().ok().filter(|&count| count > 0)
+}
+
+pub(crate) fn duration(name: &str) -> Result<Option<std::time::Duration>, String> {
+    parsed(name, "a time such as 30s or 10m", |text| {
+        text.parse::<SignedDuration>().ok()?.try_into().ok()
+    })
 }

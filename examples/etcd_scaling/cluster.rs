@@ -17,15 +17,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(name: String, order: Order) -> Result<Self> {
-        let operator = Arc::new(Operator::new(Machines::new()?, order));
-        Ok(Self { name, operator })
+    pub fn new(name: String, order: Order) -> Self {
+        Self { name, operator: Arc::new(Operator::new(Machines::default(), order)) }
     }
 
     /// Starts three members and the operator, without waiting for them.
     pub async fn start(&self, cx: &Cx<Self>) -> StepResult {
         let machines = self.machines();
-        (0..SIZE).try_for_each(|_| machines.add())?;
+        (0..SIZE).try_for_each(|_| machines.add(cx))?;
         let founders = machines.list();
         for machine in &founders {
             machines.boot(cx, machine, "new", &founders).await?;

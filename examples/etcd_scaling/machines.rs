@@ -5,10 +5,8 @@ use std::sync::Mutex;
 use anyhow::{Context, Result};
 use laneway::{Cx, Process, StepResult};
 use serde::Serialize;
-use tempfile::TempDir;
 
 use crate::client::Etcd;
-use crate::server;
 
 /// A machine as it was when listed.
 #[derive(Clone)]
@@ -29,17 +27,12 @@ pub enum Phase {
     Deleted,
 }
 
+#[derive(Default)]
 pub struct Machines {
     all: Mutex<Vec<Machine>>,
-    dir: TempDir,
 }
 
 impl Machines {
-    pub fn new() -> Result<Self> {
-        let dir = TempDir::with_prefix("laneway-etcd-").context("creating a folder for etcd")?;
-        Ok(Self { all: Mutex::default(), dir })
-    }
-
     /// Every machine that the cluster has had, oldest first.
     pub fn list(&self) -> Vec<Machine> {
         self.all.lock().unwrap().clone()
@@ -54,13 +47,13 @@ impl Machines {
         Ok(running.context("no machine is running")?.etcd)
     }
 
-    pub fn add(&self) -> Result<()> {
+    pub fn add(&self, cx: &Cx<impl Send + Sync + 'static>) -> StepResult {
         let mut all = self.all.lock().unwrap();
         let name = format!("etcd-{}", all.len() + 1);
         let machine = Machine {
             phase: Phase::New,
-            peer_url: format!("http://{}", server::free_address()?),
-            etcd: Etcd::new(format!("http://{}", server::free_address()?)),
+            peer_url: format!("http://127.0.0.1:{}", cx.free_port()?),
+            etcd: Etcd::new(format!("http://127.0.0.1:{}", cx.free_port()?)),
             process: None,
             name,
         };
@@ -81,7 +74,7 @@ impl Machines {
         let peers: Vec<_> =
             peers.iter().map(|peer| format!("{}={}", peer.name, peer.peer_url)).collect();
         let Machine { name, etcd, peer_url, .. } = machine;
-        let mut command = crate::etcd::command(name, self.dir.path(), &etcd.url, peer_url);
+        let mut command = crate::etcd::command(name, &cx.temp_dir().await?, &etcd.url, peer_url);
         command
             .args(["--initial-cluster", &peers.join(",")])
             .args(["--initial-cluster-state", cluster_state])
@@ -97,12 +90,6 @@ impl Machines {
 
     pub async fn delete(&self, name: &str) -> StepResult {
         self.set(name, Phase::Deleted, None).await
-    }
-
-    /// Removes every machine's data. A drop does the same, but cannot report an error.
-    pub fn remove_data(&self) -> Result<()> {
-        let dir = self.dir.path();
-        std::fs::remove_dir_all(dir).with_context(|| format!("removing {}", dir.display()))
     }
 
     /// Moves a machine to `phase`, and kills the process that it had.

@@ -49,12 +49,11 @@ async fn main() -> Result<ExitCode> {
     let order = if args.broken { Order::AddFirst } else { Order::RemoveFirst };
     let plan = plan::replace_member()?;
     let run = if args.common.rehearse {
-        // A panic here fails the run before it starts.
-        plan.rehearse(|step| Cluster::new(step.to_owned(), order).unwrap()).concurrency(4)
+        plan.rehearse(|step| Cluster::new(step.to_owned(), order)).concurrency(4)
     } else {
         let clusters =
             (1..=args.clusters.get()).map(|n| Cluster::new(format!("cluster-{n}"), order));
-        plan.run(clusters.collect::<Result<Vec<_>>>()?)
+        plan.run(clusters)
     };
     Ok(args.common.finish(run).await)
 }

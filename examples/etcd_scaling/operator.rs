@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Context;
 use laneway::{Cx, StepResult};
 use tokio::time::sleep;
 
@@ -56,7 +56,7 @@ impl Operator {
             for machine in self.machines_that(|phase| phase == Phase::Dead) {
                 self.machines.delete(&machine.name).await?;
             }
-            self.order_missing_machines()?;
+            self.order_missing_machines(cx)?;
         }
 
         let etcd = self.machines.etcd()?;
@@ -65,7 +65,7 @@ impl Operator {
         let orphan = deleted.iter().find_map(|machine| member_on(machine, &members));
         if let Some(orphan) = orphan {
             if self.order == Order::AddFirst {
-                self.order_missing_machines()?;
+                self.order_missing_machines(cx)?;
                 self.join(cx, &etcd, &members).await?;
             }
             let removal = etcd.remove(orphan).await;
@@ -101,9 +101,9 @@ impl Operator {
         self.machines.boot(cx, &new, "existing", &peers).await
     }
 
-    fn order_missing_machines(&self) -> Result<()> {
+    fn order_missing_machines(&self, cx: &Cx<impl Send + Sync + 'static>) -> StepResult {
         let present = self.machines_that(|phase| phase != Phase::Deleted).len();
-        (present..SIZE).try_for_each(|_| self.machines.add())
+        (present..SIZE).try_for_each(|_| self.machines.add(cx))
     }
 
     fn machines_that(&self, keep: fn(Phase) -> bool) -> Vec<Machine> {

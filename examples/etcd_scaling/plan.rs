@@ -14,7 +14,6 @@ pub fn replace_member() -> Result<Plan<Cluster>, PlanError> {
     let mut plan = Plan::<Cluster>::builder("replace an etcd member");
 
     plan.step("start cluster", async |cx| {
-        cx.defer("remove data", async |cx| Ok(cx.target().machines().remove_data()?));
         cx.target().start(&cx).await?;
         cx.wait("a write to succeed", LIMIT)
             .eventually(async || Ok(cx.target().write().await?))
@@ -71,7 +70,7 @@ pub fn replace_member() -> Result<Plan<Cluster>, PlanError> {
         Ok(wait.consistently(|| voters(cx.target(), 2)).await?)
     });
 
-    plan.step("add a machine", async |cx| Ok(cx.target().machines().add()?));
+    plan.step("add a machine", async |cx| cx.target().machines().add(&cx));
 
     plan.step("see a learner join and be promoted", async |cx| {
         // etcd takes no new member until all have been connected for five seconds.

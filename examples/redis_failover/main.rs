@@ -49,9 +49,8 @@ async fn main() -> Result<ExitCode> {
         args.password.unwrap_or_else(|| format!("{:016x}", RandomState::new().hash_one(())));
     let (plan, site) = (plan::failover()?, || Site::new(&password, args.broken));
     let run = match args.common.rehearse {
-        // A panic here fails the run before it starts.
-        true => plan.rehearse(|_step| site().unwrap()).concurrency(4),
-        false => plan.run([site()?]),
+        true => plan.rehearse(|_step| site()).concurrency(4),
+        false => plan.run([site()]),
     };
     Ok(args.common.finish(run.redact(password)).await)
 }

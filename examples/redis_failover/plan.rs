@@ -76,7 +76,7 @@ pub fn failover() -> Result<Plan<Site>, PlanError> {
         if let Some(node) = cx.target().nodes().iter().find(|node| lane.ends_with(&node.name)) {
             cx.highlight(format!("{node}.log"));
         }
-        cx.attach_dir("settings", cx.target().settings()).await
+        cx.attach_dir("settings", cx.target().settings()?).await
     });
 
     plan.build()

@@ -1,38 +1,35 @@
 //! The servers' settings, and starting them.
 
-use std::path::PathBuf;
-use std::sync::Mutex;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result};
 use laneway::{Cx, StepResult};
-use tempfile::TempDir;
 use tokio::process::Command;
 
 use crate::node::Node;
-use crate::server;
 
 /// The name under which the sentinel knows the primary.
 pub const SERVICE: &str = "shop";
 
 pub struct Site {
-    dir: TempDir,
+    settings: OnceLock<PathBuf>,
     password: String,
     forgets_masterauth: bool,
     nodes: Mutex<Vec<Node>>,
 }
 
 impl Site {
-    pub fn new(password: &str, forgets_masterauth: bool) -> Result<Self> {
-        let dir = TempDir::with_prefix("laneway-redis-").context("creating a folder for Redis")?;
-        fs::create_dir(dir.path().join("settings"))?;
-        Ok(Self { dir, password: password.to_owned(), forgets_masterauth, nodes: Mutex::default() })
+    pub fn new(password: &str, forgets_masterauth: bool) -> Self {
+        let (password, settings, nodes) = (password.to_owned(), OnceLock::new(), Mutex::default());
+        Self { settings, password, forgets_masterauth, nodes }
     }
 
     /// The folder of the servers' settings, each of which has the password in it.
-    pub fn settings(&self) -> PathBuf {
-        self.dir.path().join("settings")
+    pub fn settings(&self) -> Result<&Path> {
+        Ok(self.settings.get().context("no server has been started")?)
     }
 
     /// The data servers that are running.
@@ -47,7 +44,7 @@ impl Site {
         name: &str,
         primary: Option<&Node>,
     ) -> StepResult<Node> {
-        let port = server::free_address()?.port();
+        let port = cx.free_port()?;
         let mut settings = "save \"\"\nrepl-diskless-sync-delay 0\n".to_owned();
         if let Some(primary) = primary {
             settings += &format!("replicaof 127.0.0.1 {}\n", primary.port);
@@ -56,21 +53,21 @@ impl Site {
         if primary.is_some() || !self.forgets_masterauth {
             settings += &format!("masterauth {:?}\n", self.password);
         }
-        self.write_settings(name, port, &settings)?;
+        self.write_settings(cx, name, port, &settings).await?;
         let node = self.launch(cx, name, name, port, &[]).await?;
         self.nodes.lock().unwrap().push(node.clone());
         Ok(node)
     }
 
     pub async fn start_sentinel(&self, cx: &Cx<Self>, primary: &Node) -> StepResult<Node> {
-        let port = server::free_address()?.port();
+        let port = cx.free_port()?;
         let settings = [
             format!("sentinel monitor {SERVICE} 127.0.0.1 {} 1\n", primary.port),
             format!("sentinel auth-pass {SERVICE} {:?}\n", self.password),
             format!("sentinel down-after-milliseconds {SERVICE} 2000\n"),
             format!("sentinel failover-timeout {SERVICE} 10000\n"),
         ];
-        self.write_settings("sentinel", port, &settings.concat())?;
+        self.write_settings(cx, "sentinel", port, &settings.concat()).await?;
         self.launch(cx, "sentinel", "sentinel", port, &["--sentinel"]).await
     }
 
@@ -89,14 +86,16 @@ impl Site {
         Ok(())
     }
 
-    fn write_settings(&self, name: &str, port: u16, own: &str) -> StepResult {
-        let data = self.dir.path().join(name);
-        fs::create_dir(&data)?;
+    async fn write_settings(&self, cx: &Cx<Self>, name: &str, port: u16, own: &str) -> StepResult {
+        if self.settings.get().is_none() {
+            self.settings.set(cx.temp_dir().await?).expect("servers start one at a time");
+        }
+        let data = cx.temp_dir().await?;
         let common = format!(
             "bind 127.0.0.1\nport {port}\ndir {data:?}\nrequirepass {:?}\nset-proc-title no\n",
             self.password
         );
-        Ok(fs::write(self.settings().join(format!("{name}.conf")), common + own)?)
+        Ok(fs::write(self.settings()?.join(format!("{name}.conf")), common + own)?)
     }
 
     /// Starts a server, which the lane stops among its cleanups, and waits until it answers.
@@ -109,7 +108,7 @@ impl Site {
         flags: &[&str],
     ) -> StepResult<Node> {
         let mut command = Command::new("redis-server");
-        command.arg(self.settings().join(format!("{settings}.conf"))).args(flags);
+        command.arg(self.settings()?.join(format!("{settings}.conf"))).args(flags);
         let process = cx.process(name, &mut command).await?;
         let node = Node { name: name.to_owned(), port, password: self.password.clone(), process };
         let wait = cx.wait(format!("{name} to answer"), Duration::from_secs(30));

@@ -1,23 +1,8 @@
-//! What real servers need: addresses on 127.0.0.1, and their programs.
+//! Finding the program of a real server.
 
-use std::collections::BTreeSet;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
-use std::sync::Mutex;
-use std::{env, io};
+use std::env;
 
 use anyhow::{Result, ensure};
-
-/// A free address on 127.0.0.1, different from every one handed out before.
-pub fn free_address() -> io::Result<SocketAddr> {
-    // A port looks free to the system until its server has started, and again after it is killed.
-    static TAKEN: Mutex<BTreeSet<SocketAddr>> = Mutex::new(BTreeSet::new());
-    loop {
-        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        if TAKEN.lock().unwrap().insert(address) {
-            return Ok(address);
-        }
-    }
-}
 
 /// Fails with `advice` unless `program` is on the PATH.
 pub fn require(program: &str, advice: &str) -> Result<()> {

@@ -324,7 +324,12 @@ impl<'a> Digest<'a> {
         rows: impl Iterator<Item = (usize, &'a LaneReport)>,
     ) -> RowsBy<(&'a str, String)> {
         group(rows.flat_map(|(row, lane)| {
-            let left = incomplete_cleanups(lane).filter(|one| !self.report.has_swept(one));
+            let is_to_come = |one: &CleanupReport| {
+                self.report.is_running
+                    && matches!(one.status(), CleanupStatus::Pending | CleanupStatus::Running)
+            };
+            let left = incomplete_cleanups(lane)
+                .filter(move |one| !self.report.has_swept(one) && !is_to_come(one));
             left.map(move |one| ((one.name(), one.status().to_string()), row))
         }))
     }

@@ -135,6 +135,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
             // A hook's failure changes no verdict, and this one must.
             if cx.scope().hook().is_some() { cx.run().fail(error) } else { cx.fail(error) }
         }
+        cx.run().store_secrets();
     }
 }
 

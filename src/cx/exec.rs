@@ -15,11 +15,11 @@ use super::awaiting::{Awaited, Awaiting};
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
 use super::evidence::attach;
-use super::process_groups::{self, AnnouncedGroup, KillOnDrop};
+use super::process_groups::{self, KillOnDrop};
 use crate::blocking::at_real_pace;
 use crate::error::{StepError, StepResult, Wording};
 use crate::process::{
-    Captured, Executed, GRACE, ProcessGroup, Streams, command_line, program_name,
+    Captured, Daemons, Executed, ProcessGroup, StopRule, Streams, command_line, program_name,
 };
 use crate::redact::Secrets;
 use crate::report::{ActivityKind, Nanos, Status};
@@ -28,8 +28,8 @@ use crate::text::{Count, Time, bounded};
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Runs a command to its end, and gives its whole output. That output is not recorded.
     ///
-    /// The command gets a process group of its own, and whatever it leaves there is stopped. Its
-    /// standard input is empty, and a stream that `command` sends elsewhere is left as it is.
+    /// The command gets a process group of its own, and whatever it leaves there is stopped. A daemon
+    /// that it starts lives until the run ends. Its standard input is empty, and a stream that `command` sends elsewhere is left as it is.
     ///
     /// At a failure in its lane, such as its step's timeout, the command is still alive for the
     /// hooks, and its output so far is in the snapshot. Then it gets SIGTERM, and 5 s later SIGKILL.
@@ -87,6 +87,12 @@ impl Exec<'_> {
         self.with(|options| options.max_output = bytes)
     }
 
+    /// Leaves running the daemons that it starts, which would otherwise be stopped when the run ends. It is
+    /// for one that others use too, such as that of `adb`.
+    pub fn leave_daemons(self) -> Self {
+        self.with(|options| options.daemons = Daemons::Left)
+    }
+
     fn with(mut self, set: impl FnOnce(&mut ExecOptions)) -> Self {
         match &mut self.unstarted {
             Some((_, options)) => set(options),
@@ -130,23 +136,34 @@ pub(super) struct ExecOptions {
     pub(super) accepted: Vec<i32>,
     pub(super) input: Option<Vec<u8>>,
     pub(super) max_output: usize,
+    daemons: Daemons,
 }
 
 impl ExecOptions {
     pub(super) fn new(declared: &'static Location<'static>) -> Self {
-        Self { declared, accepted: vec![0], input: None, max_output: 64 << 20 }
+        Self {
+            declared,
+            accepted: vec![0],
+            input: None,
+            max_output: 64 << 20,
+            daemons: Daemons::Spared,
+        }
     }
 }
 
 pub(super) async fn run_command(
     cx: &RawCx,
     command: &mut std::process::Command,
-    ExecOptions { declared, accepted, input, max_output }: ExecOptions,
+    ExecOptions { declared, accepted, input, max_output, daemons }: ExecOptions,
 ) -> StepResult<Executed> {
     let output = Captured::new(max_output);
-    let (announced, streams) = (AnnouncedGroup::new(cx, command).await, Streams::Apart { input });
-    let is_sweepable = announced.is_written();
-    let owner = process_groups::start(cx, announced, command, streams, output.clone(), declared)?;
+    let (ready, streams) = (
+        process_groups::ready(cx, command, false, declared).await?,
+        Streams::Apart { input, daemons },
+    );
+    let (owner, record) =
+        process_groups::start(cx, ready, command, streams, output.clone(), declared)?;
+    let is_sweepable = record.is_written;
     let running = Arc::new(RunningCommand {
         line: bounded(&command_line(command, cx.run().secrets()), LONGEST_LINE),
         program: cx.name(program_name(command)),
@@ -161,16 +178,20 @@ pub(super) async fn run_command(
     let doing = format!("running `{}`", running.line);
     let awaiting = Awaiting::begin(cx, ActivityKind::Wait, running.clone(), &doing);
     let for_hook = running.clone();
-    let hook = move |cx| for_hook.clone().attach_so_far(cx);
+    let hook = move |cx, _| for_hook.clone().attach_so_far(cx);
     let hook = process_groups::add_hook(cx, running.program.clone(), declared, hook);
     let _registered = Registered { cx, running: &running, hook, owner: Some(owner), is_sweepable };
 
     let Some(exit) = at_real_pace(cx.unless_cancelled(running.group.gone())).await else {
-        running.group.stop(GRACE);
+        running.group.stop(StopRule::default());
         let _ = at_real_pace(running.group.gone()).await;
         let problem = format!("was stopped: {}", cx.cancellation_hint());
         return Err(StepError::fatal(running.error(&problem)));
     };
+    if let Ok(exit) = &exit {
+        awaiting.saw(&format!("{doing}; it {}", running.group.how_it_ended(exit.status)));
+        exit.has_daemons.then(|| record.set_label(process_groups::daemons_of(&running.line)));
+    }
     let problem = match exit {
         _ if running.output.has_overflowed() => {
             format!("wrote more than {}, which is its max_output", Count(max_output, "byte"))
@@ -270,7 +291,7 @@ impl Drop for Registered<'_> {
             && cx.is_cancelled()
             && !cx.run().control().signals().aborted();
         let Some(owner) = self.owner.take().filter(|_| is_given_grace) else { return };
-        running.group.stop(GRACE);
+        running.group.stop(StopRule::default());
         let (title, declared) = (format!("wait for {} to stop", running.program), running.declared);
         let options = CleanupOptions { is_sweepable, only_waits: true };
         process_groups::add_cleanup(cx, title, declared, options, async move |cx| {

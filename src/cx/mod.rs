@@ -24,16 +24,20 @@ mod mail;
 mod marks;
 mod outputs;
 mod owned_stack;
+mod ports;
 #[cfg(all(unix, feature = "process"))]
 mod process;
 #[cfg(all(unix, feature = "process"))]
 mod process_groups;
+#[cfg(all(unix, feature = "process"))]
+mod program_record;
 mod recorder;
 mod resources;
 mod scope;
 mod shared;
 mod stand_in;
 mod task_control;
+mod temp_dir;
 mod work;
 
 pub(crate) use awaiting::{Awaited, Awaiting};
@@ -62,6 +66,7 @@ pub use resources::Resource;
 pub(crate) use scope::{Attempt, Scope, ScopeId, Ticket};
 pub(crate) use shared::{Host, LaneIdentity, LaneShared};
 pub(crate) use task_control::TaskControl;
+pub(crate) use temp_dir::TempFolder;
 pub(crate) use work::{Output, Start, Work};
 
 /// The state of every topic, as it lies behind the one lock of a [`LaneShared`].
@@ -80,6 +85,9 @@ pub(crate) struct SharedState {
     logs: capture::RecentLogs,
     #[cfg(all(unix, feature = "process"))]
     processes: Vec<process_groups::LiveGroup>,
+    /// How often a process of each name has been started.
+    #[cfg(all(unix, feature = "process"))]
+    process_starts: foldhash::HashMap<smol_str::SmolStr, u32>,
     /// How often the tasks that are being drained were woken.
     task_wakes: Option<std::sync::Arc<std::sync::atomic::AtomicU64>>,
 }

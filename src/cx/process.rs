@@ -2,8 +2,9 @@
 
 use std::panic::Location;
 use std::pin::pin;
-use std::process::Command;
-use std::sync::Arc;
+use std::process::{Command, ExitStatus};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use futures::future::select;
 use smol_str::SmolStr;
@@ -12,29 +13,34 @@ use super::background::Background;
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
 use super::evidence::{self, NewArtifact};
-use super::process_groups::{
-    self, AnnouncedGroup, KillOnDrop, add_cleanup, add_hook, cannot_start,
-};
+use super::process_groups::{self, KillOnDrop, add_cleanup, add_hook, cannot_start};
 use super::task_control::TaskControl;
-use crate::blocking::at_real_pace;
+use crate::blocking::{at_real_pace, real_sleep};
 use crate::copy::{Copied, Draft};
 use crate::error::{StepError, StepResult};
-use crate::process::{LogEnd, LogFile, Process, ProcessGroup, Streams, command_line};
-use crate::report::Origin;
+use crate::guard::lock;
+use crate::process::{
+    LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash, may_be_interrupted,
+};
+use crate::report::{Activity, ActivityKind, Failure, FailureKind, Origin, Status};
+use crate::runtime::Latch;
 use crate::text::{Time, bounded};
 
 /// How much of the output is in the failure for an unasked exit. Its snapshot has more.
 const LAST_LINES: usize = 5;
+/// A server's death this soon after a failure is taken for its cause, and one this soon before a
+/// cancellation for a part of that.
+const DOUBT: Duration = Duration::from_millis(250);
 
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Starts a program that goes on beside the steps, such as a server or a port forward.
     ///
     /// It gets a process group of its own, so Ctrl-C spares it for the cleanups. The cleanup
-    /// `stop <name>` sends that group SIGTERM, and SIGKILL after a [grace](Process::set_grace). If
-    /// it exits before the cleanups, and not because its [`Process`] asked, the lane fails at once.
+    /// `stop <name>` [stops](Process::stop) it with all that it has started. If it exits before the
+    /// cleanups, and not because its [`Process`] asked, the lane fails. So it does at any crash.
     ///
-    /// Its output is the artifact `<name>.log`, and the end of that is in every snapshot of the
-    /// lane. Its standard input is empty, and a stream that `command` sends elsewhere is left as it is.
+    /// Its output is the artifact `<name>.log`, or `<name> #2.log` at a second start, and the end of that is
+    /// in every snapshot of the lane. Its standard input is empty, and a stream that `command` sends elsewhere is left as it is.
     ///
     /// ```no_run
     /// use std::time::Duration;
@@ -69,27 +75,46 @@ async fn start(
     command: &mut Command,
     declared: &'static Location<'static>,
 ) -> StepResult<Process> {
-    let announced = AnnouncedGroup::new(cx, command).await;
-    let options = CleanupOptions { is_sweepable: announced.is_written(), only_waits: false };
-    let log_name = cx.name(format!("{title}.log"));
+    let ready = process_groups::ready(cx, command, true, declared).await?;
+    let numbered = match cx.lane().with(|state| {
+        *state.process_starts.entry(title.clone()).and_modify(|it| *it += 1).or_insert(1)
+    }) {
+        Some(number @ 2..) => cx.name(format!("{title} #{number}")),
+        _ => title.clone(),
+    };
+    let log_name = cx.name(format!("{numbered}.log"));
     let (draft, file) = Draft::create(evidence::new_place(cx, &log_name))
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
     let (cap, secrets) = (cx.run().limits().artifact_bytes, cx.run().secrets());
     let (sink, log) = LogFile::new(file, draft.path(), cap as u64, secrets);
-    let owner = process_groups::start(cx, announced, command, Streams::Together, sink, declared)?;
-    let group = owner.0.clone();
+    let (owner, record) =
+        process_groups::start(cx, ready, command, Streams::Together, sink, declared)?;
+    let (group, options) =
+        (owner.0.clone(), CleanupOptions { is_sweepable: record.is_written, only_waits: false });
     let artifact = || NewArtifact::of_file(log_name.clone(), Copied::default(), draft);
     process_groups::set_log(cx.lane(), &group, log.clone(), evidence::add(cx, false, artifact));
 
-    let handle = Process::new(group.clone(), log.clone());
+    let record = Arc::downgrade(&record);
+    let on_new_rule = move |rule| _ = record.upgrade().map(|record| record.set_stop_rule(rule));
+    let handle = Process::new(group.clone(), log.clone(), on_new_rule);
     let line = bounded(&command_line(command, secrets), 300);
-    let server = Arc::new(Server { handle: handle.clone(), group, log, log_name, line, declared });
-    let (for_hook, for_cleanup) = (server.clone(), server.clone());
-    add_hook(cx, title.clone(), declared, move |cx| for_hook.clone().attach_end(cx));
+    let (death, unwatched) = Default::default();
+    let server = Arc::new(Server {
+        handle: handle.clone(),
+        group,
+        log,
+        log_name,
+        line,
+        declared,
+        death,
+        unwatched,
+    });
+    let (for_hook, for_cleanup, watching) = (server.clone(), server.clone(), ServerTask(server));
+    add_hook(cx, numbered, declared, move |cx, failure| for_hook.clone().attach_end(cx, failure));
     add_cleanup(cx, format!("stop {title}"), declared, options, move |cx| {
         for_cleanup.stop(cx, owner)
     });
-    Background::start(cx, Origin::Task, title.into(), declared, |_, it| server.watch(it));
+    Background::start(cx, Origin::Task, title.into(), declared, |cx, it| watching.run(cx, it));
     Ok(handle)
 }
 
@@ -101,15 +126,58 @@ struct Server {
     log_name: SmolStr,
     line: String,
     declared: &'static Location<'static>,
+    death: Mutex<Death>,
+    /// Opens when its task has ended or was dropped.
+    unwatched: Latch,
+}
+
+/// What its lane has made of a server's end.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Death {
+    #[default]
+    Unseen,
+    /// It has ended unasked, and its task is waiting to see whether the run is cancelled.
+    Seen,
+    Reported,
+}
+
+/// The task of a server.
+struct ServerTask(Arc<Server>);
+
+impl ServerTask {
+    /// Fails if it exits unasked, up to the moment at which the lane asks this task to end.
+    async fn run(self, cx: RawCx, control: Arc<TaskControl>) -> StepResult {
+        let server = &self.0;
+        control.note_watching();
+        select(pin!(server.group.leaderless()), pin!(control.ending().opened())).await;
+        let Some(status) = server.group.failing_exit() else { return Ok(()) };
+        *lock(&server.death) = Death::Seen;
+        let (seen, is_excusable) = (Instant::now(), may_be_interrupted(status));
+        while is_excusable && !cx.run().is_interrupted() && seen.elapsed() < DOUBT {
+            real_sleep(DOUBT / 25).await;
+        }
+        at_real_pace(server.group.caught_up()).await;
+        let Some(mut error) = server.judge(&cx, status) else { return Ok(()) };
+        error.class_mut().lead = DOUBT + seen.elapsed();
+        Err(error)
+    }
+}
+
+impl Drop for ServerTask {
+    fn drop(&mut self) {
+        self.0.unwatched.open();
+    }
 }
 
 impl Server {
-    /// Fails if it exits unasked, up to the moment at which the lane asks this task to end.
-    async fn watch(self: Arc<Self>, control: Arc<TaskControl>) -> StepResult {
-        control.note_watching();
-        select(pin!(self.group.leaderless()), pin!(control.ending().opened())).await;
-        let Some(status) = self.group.unasked_exit() else { return Ok(()) };
-        at_real_pace(self.group.caught_up()).await;
+    /// The failure for its end, unless that has been reported or is part of the run's cancellation.
+    fn judge(&self, cx: &RawCx, status: ExitStatus) -> Option<StepError> {
+        let is_excused = may_be_interrupted(status) && cx.run().is_interrupted();
+        if std::mem::replace(&mut *lock(&self.death), Death::Reported) == Death::Reported
+            || is_excused
+        {
+            return None;
+        }
         // A server's command line is long, and what follows it is cut from one-line accounts.
         let ended = self.group.how_it_ended(status);
         let mut message = format!("the process {ended}, unasked: `{}`", self.line);
@@ -117,30 +185,66 @@ impl Server {
         if !output.is_empty() {
             message += &format!("; its last output was:\n{output}");
         }
-        Err(StepError::at(self.declared, message))
+        Some(StepError::at(self.declared, message))
     }
 
-    async fn attach_end(self: Arc<Self>, cx: RawCx) -> StepResult {
+    async fn attach_end(self: Arc<Self>, cx: RawCx, failure: Failure) -> StepResult {
         let status = self.group.status();
         at_real_pace(self.group.caught_up()).await;
-        let mut end = self.log.latest(usize::MAX);
+        let mut end = self.log.latest(usize::MAX, false);
         if let Some(status) = status {
             let gap = if end.last().is_some_and(|&byte| byte != b'\n') { "\n" } else { "" };
             end.extend(format!("{gap}[the process {}]\n", self.group.how_it_ended(status)).bytes());
         }
         evidence::attach(&cx, self.log_name.clone(), end);
+
+        // A client often hears of a server's death before the system tells of it. Holding the snapshot
+        // open keeps the lane from stopping the server, which would hide that.
+        let may_be_its_death = matches!(failure.kind(), FailureKind::Error | FailureKind::Panic);
+        if may_be_its_death && failure.facts.lead.is_none() && !failure.facts.rehearsed {
+            let patience = async {
+                real_sleep(DOUBT * 4 / 5).await;
+                if self.group.failing_exit().is_some() {
+                    real_sleep(2 * DOUBT).await;
+                }
+            };
+            select(pin!(self.unwatched.opened()), pin!(patience)).await;
+        }
         Ok(())
     }
 
     async fn stop(self: Arc<Self>, cx: RawCx, _owner: KillOnDrop) -> StepResult {
-        let grace = self.handle.grace();
-        self.group.stop(grace);
+        let (rule, was_running) = (self.handle.rule(), !self.group.is_settled());
+        let (recorder, doing) = (cx.recorder(), format!("stopping `{}`", self.line));
+        let activity = recorder.begin_activity(
+            ActivityKind::Wait,
+            cx.actor(),
+            cx.run().now(),
+            Some(doing.as_str().into()),
+        );
+        self.group.stop(rule);
         let exit = at_real_pace(self.group.gone()).await;
         process_groups::forget_gone(cx.lane());
-        if exit.map_err(|why| StepError::at(self.declared, why))?.overran_grace {
-            let note = format!("it needed SIGKILL, {} after SIGTERM", Time(grace));
-            cx.recorder().note(cx.actor(), &note);
+        let ended = exit
+            .as_ref()
+            .map(|exit| format!("{doing}; it {}", self.group.how_it_ended(exit.status)));
+        recorder
+            .update(activity, |it: &mut Activity| it.detail = Some(ended.unwrap_or(doing).into()));
+        recorder.end_activity(
+            activity,
+            if exit.is_ok() { Status::Passed } else { Status::Failed },
+            cx.run().now(),
+        );
+
+        let exit = exit.map_err(|why| StepError::at(self.declared, why))?;
+        if exit.overran_grace && was_running {
+            let note = format!("it needed SIGKILL, {} after {}", Time(rule.grace), rule.signal);
+            recorder.note(cx.actor(), &note);
+            let problem = "it needed SIGKILL: see `set_stop_signal` and `set_grace`";
+            cx.run().warn(&format!("{} of {}", cx.actor(), cx.lane().id()), problem, self.declared);
         }
-        self.log.error().map_or(Ok(()), |why| Err(StepError::at(self.declared, why)))
+        let has_died = is_crash(exit.status) || *lock(&self.death) == Death::Seen;
+        let death = has_died.then(|| self.judge(&cx, exit.status)).flatten();
+        death.or(self.log.error().map(|why| StepError::at(self.declared, why))).map_or(Ok(()), Err)
     }
 }

@@ -1,7 +1,6 @@
-//! A lane's process groups. Each begins in [`start`], and is struck off in [`forget_gone`]. Meanwhile
-//! it is in the ledger, by which a sweep stops it if its lane does not.
+//! A lane's process groups. Each begins in [`start`], and is struck off in [`forget_gone`], or is handed
+//! to the run or kept when the lane ends.
 
-use std::io;
 use std::panic::Location;
 use std::process::Command;
 use std::sync::Arc;
@@ -9,28 +8,28 @@ use std::time::{Duration, Instant};
 
 use smol_str::SmolStr;
 
+use super::awaiting::{Awaited, Awaiting};
 use super::cleanups::{CleanupOptions, defer};
-use super::context::{Cx, RawCx};
+use super::context::RawCx;
 use super::evidence::LaneHook;
+use super::program_record::{AnnouncedProgram, ProgramRecord};
 use super::recorder::Recorder;
-use super::resources::{Durability, LedgerEntry, Resource};
 use super::shared::LaneShared;
 use super::work::Work;
-use crate::blocking::on_thread;
-use crate::error::{Class, StepError, StepResult};
-use crate::process::{
-    GroupIdentity, LogEnd, OutputSink, ProcessGroup, Streams, TOKEN, command_line, program_name,
-    stop_orphan,
-};
-use crate::report::Artifact;
+use crate::error::{StepError, StepResult, Wording};
+use crate::process::{LogEnd, OutputSink, ProcessGroup, StartTurn, Starter, Streams, command_line};
+use crate::report::{ActivityKind, Artifact, Failure, Nanos, Status};
+use crate::store::PrivateFolder;
+use crate::text::bounded;
 
-/// A process group that a lane has started, until it is known to be gone.
+/// A process group that a lane has started, until all that stems from it is known to be gone.
 pub(crate) struct LiveGroup {
-    pub(crate) group: ProcessGroup,
+    group: ProcessGroup,
+    /// Its command line, in short.
+    line: String,
     /// Its log, if it has one, and that artifact's position in the lane's report.
-    pub(crate) log: Option<(LogEnd, Option<u32>)>,
-    /// Present in a run with a report folder.
-    pub(crate) entry: Option<LedgerEntry>,
+    log: Option<(LogEnd, Option<u32>)>,
+    record: Arc<ProgramRecord>,
 }
 
 /// How long the end of a lane may block, for groups that no cleanup has waited for.
@@ -45,26 +44,71 @@ impl Drop for KillOnDrop {
     }
 }
 
+/// A program that may start now.
+pub(super) struct ReadyProgram {
+    announced: AnnouncedProgram,
+    _turn: StartTurn,
+}
+
+/// Writes a program down, and waits until there are descriptors for it.
+pub(super) async fn ready(
+    cx: &RawCx,
+    command: &Command,
+    is_server: bool,
+    declared: &'static Location<'static>,
+) -> StepResult<ReadyProgram> {
+    let has_server = || cx.lane().if_any(|state| state.processes.iter().any(|it| it.log.is_some()));
+    let starter = match is_server {
+        _ if cx.scope().is_shielded() => Starter::Cleanup,
+        true if has_server() => Starter::Server,
+        true => Starter::FirstServer,
+        false => Starter::Command,
+    };
+    let announced = AnnouncedProgram::new(cx, command).await;
+    let waits = || Awaiting::begin(cx, ActivityKind::Queue, Arc::new(AwaitedDescriptors), SHORTAGE);
+    let cancelled = || StepError::at(declared, cx.cancellation_hint());
+    match cx.unless_cancelled(starter.turn(waits)).await {
+        Some((_turn, waited)) => {
+            waited.into_iter().for_each(|awaiting| awaiting.end(Status::Passed));
+            Ok(ReadyProgram { announced, _turn })
+        }
+        None => Err(StepError::fatal(cannot_start(cx, command, cancelled()))),
+    }
+}
+
+const SHORTAGE: &str =
+    "waiting for other programs to end, since file descriptors are short (`ulimit -n`)";
+
+struct AwaitedDescriptors;
+
+impl Awaited for AwaitedDescriptors {
+    fn describe(&self, _: Nanos) -> Wording {
+        SHORTAGE.into()
+    }
+
+    /// Lanes that each hold some of their servers could wait for each other for ever.
+    fn excused_until(&self) -> Option<Nanos> {
+        None
+    }
+}
+
 /// Starts `command` in a new group, which the lane then answers for.
 pub(super) fn start(
     cx: &RawCx,
-    announced: AnnouncedGroup,
+    ReadyProgram { announced, _turn }: ReadyProgram,
     command: &mut Command,
     streams: Streams,
     sink: impl OutputSink,
     declared: &'static Location<'static>,
-) -> StepResult<KillOnDrop> {
-    if cx.is_cancelled() {
-        let cause = StepError::at(declared, cx.cancellation_hint());
-        return Err(StepError::fatal(cannot_start(cx, command, cause)));
-    }
+) -> StepResult<(KillOnDrop, Arc<ProgramRecord>)> {
     forget_gone(cx.lane());
-    let (group, entry) = announced
-        .start(command, |command| ProcessGroup::start(command, streams, sink))
+    let group = ProcessGroup::start(command, streams, sink, &announced.token())
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
-    let live = LiveGroup { group: group.clone(), log: None, entry };
+    let record = announced.started(group.id(), command);
+    let line = bounded(&command_line(command, cx.run().secrets()), 200);
+    let live = LiveGroup { group: group.clone(), line, log: None, record: record.clone() };
     cx.lane().with(|state| state.processes.push(live));
-    Ok(KillOnDrop(group))
+    Ok((KillOnDrop(group), record))
 }
 
 pub(super) fn cannot_start(cx: &RawCx, command: &Command, cause: StepError) -> StepError {
@@ -89,10 +133,11 @@ pub(super) fn add_hook<Fut: Future<Output = StepResult> + Send + 'static>(
     cx: &RawCx,
     name: SmolStr,
     declared: &'static Location<'static>,
-    hook: impl Fn(RawCx) -> Fut + Send + Sync + 'static,
+    hook: impl Fn(RawCx, Failure) -> Fut + Send + Sync + 'static,
 ) -> Option<u64> {
     let lane = cx.lane().clone();
-    let start = Arc::new(move |scope, _| Work::new(hook(RawCx::new(lane.clone(), scope))));
+    let start =
+        Arc::new(move |scope, failure| Work::new(hook(RawCx::new(lane.clone(), scope), failure)));
     cx.lane().with(|state| state.hooks.add(cx.scope().owner(), LaneHook { name, declared, start }))
 }
 
@@ -104,36 +149,80 @@ pub(super) fn set_log(lane: &LaneShared, group: &ProcessGroup, log: LogEnd, entr
     });
 }
 
-/// Strikes off the groups whose leader is reaped and that have no member left.
+/// Strikes off the groups of which nothing is left.
 pub(super) fn forget_gone(lane: &LaneShared) {
-    let gone: Vec<_> =
-        lane.if_any(|state| state.processes.extract_if(.., |live| live.group.is_gone()).collect());
+    let is_gone = |live: &mut LiveGroup| live.group.is_gone() && !live.group.has_daemons();
+    let gone: Vec<_> = lane.if_any(|state| state.processes.extract_if(.., is_gone).collect());
     for live in &gone {
         measure_log(lane, live);
-        live.entry.iter().for_each(LedgerEntry::mark_removed);
+        strike_off(lane, live);
     }
 }
 
-/// Kills what is left as the lane ends. With `keep`, what is not being stopped already is left
-/// running instead.
+/// Its shared memory stays until the run ends, since a restart of the program may look for it.
+fn strike_off(lane: &LaneShared, live: &LiveGroup) {
+    live.record.strike_off();
+    for segment in live.group.segments() {
+        lane.run().programs().remove_at_end(Box::new(move |_| segment.remove()));
+    }
+}
+
+/// What the daemons of a command are listed as.
+pub(super) fn daemons_of(line: &str) -> String {
+    format!("the daemons of `{}`", bounded(&line, 200))
+}
+
+/// Kills what is left as the lane ends, and hands the daemons of its commands to the run. With `keep`,
+/// what is not being stopped already is left running instead.
 ///
 /// This blocks for some milliseconds if anything is left, since the program may exit next.
 pub(crate) fn end_process_groups(lane: &LaneShared, keep: bool) {
-    let left: Vec<_> =
-        lane.if_any(|state| state.processes.iter().map(|live| live.group.clone()).collect());
+    let left = lane.if_any(|state| std::mem::take(&mut state.processes));
     if left.is_empty() {
         return;
     }
-    left.iter().for_each(if keep { ProcessGroup::release } else { ProcessGroup::kill });
     let limit = Instant::now() + LAST_WAIT;
-    for group in &left {
-        group.block_until_settled(limit);
-        // Nothing may be left to follow its SIGTERM. This spares one that is released.
-        group.kill();
+    for live in &left {
+        if keep && !live.group.is_settled() { release(lane, live) } else { live.group.kill() }
     }
-    forget_gone(lane);
-    let running = lane.if_any(|state| std::mem::take(&mut state.processes));
-    running.iter().for_each(|live| measure_log(lane, live));
+    for live in left {
+        live.group.block_until_settled(limit);
+        // Nothing may be left to follow its stop signal. This spares one that is released.
+        live.group.kill();
+        measure_log(lane, &live);
+        match (live.group.has_daemons(), live.record.clone()) {
+            (true, record) if keep => record.keep(),
+            (true, record) => lane
+                .run()
+                .programs()
+                .remove_at_end(Box::new(move |at_once| record.stop_rest(at_once))),
+            (false, _) if live.group.is_gone() => strike_off(lane, &live),
+            (false, _) => {}
+        }
+    }
+}
+
+/// Leaves a program running. What it prints from now on cannot be masked, and goes to a private file.
+fn release(lane: &LaneShared, live: &LiveGroup) {
+    lane.run().store_secrets();
+    let journal = lane.run().sinks().journal.as_ref();
+    let private = journal.map_or_else(PrivateFolder::new, |it| it.ledger.private().clone());
+    let log = live.log.as_ref().and_then(|&(_, entry)| {
+        let path = Recorder::new(lane).read(|it| it.artifacts.get(entry? as usize)?.path.clone());
+        private.append_to(path.flatten().as_deref().unwrap_or("output.log")).ok()
+    });
+    let (path, file) = log.unzip();
+    live.group.release(file);
+    if live.group.is_released() {
+        let output = path.map(|path| format!(", whose output goes to {}", path.display()));
+        let label =
+            format!("process {} (`{}`){}", live.group.id(), live.line, output.unwrap_or_default());
+        if journal.is_none() {
+            lane.run().warn_of(&format!("{} has kept {label}", lane.id()));
+        }
+        live.record.keep();
+        live.record.set_label(label);
+    }
 }
 
 fn measure_log(lane: &LaneShared, live: &LiveGroup) {
@@ -142,83 +231,4 @@ fn measure_log(lane: &LaneShared, live: &LiveGroup) {
     Recorder::new(lane).update(*entry, |artifact: &mut Artifact| {
         (artifact.size, artifact.cut_from) = (copied.size, copied.cut_from);
     });
-}
-
-/// How long a start waits for the disk. A cleanup's command must run even if that never answers.
-const PATIENCE: Duration = Duration::from_secs(5);
-
-/// A group that is written down and has yet to start. Dropping this strikes it off.
-#[derive(Default)]
-pub(super) struct AnnouncedGroup {
-    record: Option<(LedgerEntry, GroupIdentity)>,
-    is_written: bool,
-}
-
-impl AnnouncedGroup {
-    pub(super) async fn new(cx: &RawCx, command: &Command) -> Self {
-        if cx.run().sinks().journal.is_none() {
-            return Self::default();
-        }
-        let (entry, identity) = (LedgerEntry::new(cx), GroupIdentity::new());
-        let written = write(&entry, &identity, format!("process `{}`", program_name(command)));
-        let mut announced = Self { record: Some((entry, identity)), is_written: false };
-        // A failure to write fails the run at its end.
-        announced.is_written = tokio::time::timeout(PATIENCE, written).await == Ok(Ok(()));
-        announced
-    }
-
-    /// Whether a sweep is sure to learn of it.
-    pub(super) fn is_written(&self) -> bool {
-        self.is_written
-    }
-
-    /// Has `start` start the command with its token, and adds the group's id to the entry.
-    pub(super) fn start(
-        mut self,
-        command: &mut Command,
-        start: impl FnOnce(&mut Command) -> io::Result<ProcessGroup>,
-    ) -> io::Result<(ProcessGroup, Option<LedgerEntry>)> {
-        let Some((entry, identity)) = &mut self.record else { return Ok((start(command)?, None)) };
-        let started = start(command.env(TOKEN, identity.token()));
-        command.env_remove(TOKEN);
-        let group = started?;
-        let id = group.id();
-        identity.set_id(id);
-        drop(write(entry, identity, format!("process {id} (`{}`)", program_name(command))));
-        Ok((group, self.record.take().map(|(entry, _)| entry)))
-    }
-}
-
-impl Drop for AnnouncedGroup {
-    fn drop(&mut self) {
-        self.record.iter().for_each(|(entry, _)| entry.mark_removed());
-    }
-}
-
-fn write(
-    entry: &LedgerEntry,
-    identity: &GroupIdentity,
-    label: String,
-) -> impl Future<Output = Result<(), String>> + use<> {
-    let description = serde_json::to_value(identity).expect("it has only text and numbers");
-    entry.write(GroupIdentity::KIND, description, Some(label), Durability::Written)
-}
-
-impl Resource for GroupIdentity {
-    const KIND: &'static str = "laneway::process";
-
-    async fn remove(self, cx: Cx<()>) -> StepResult {
-        let stop = move || {
-            self.find()?.into_iter().try_for_each(stop_orphan)?;
-            self.may_be_leaderless()
-        };
-        let panicked = || Err(io::Error::other("stopping it panicked"));
-        let stopped = on_thread(stop).await.unwrap_or_else(panicked);
-        if stopped.map_err(|why| StepError::new(why, Class::default()))? {
-            let problem = "a group with its id is left alone, since nothing proves it the same";
-            let subject = format!("{} of {}", cx.raw().actor(), cx.lane());
-            cx.raw().run().warn(&subject, problem, std::panic::Location::caller());
-        }
-        Ok(())
-    }
 }

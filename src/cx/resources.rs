@@ -2,6 +2,7 @@
 
 use std::panic::Location;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::future::OptionFuture;
 use serde::Serialize;
@@ -11,11 +12,12 @@ use serde_json::Value;
 use super::cleanups::{CleanupOptions, defer};
 use super::context::{Cx, RawCx};
 use super::work::Work;
+use crate::blocking::real_sleep;
 use crate::error::{StepError, StepResult};
 use crate::redact::Secrets;
 use crate::report::{LaneId, RowKind};
 use crate::runtime::{Row, RunState};
-use crate::store::Registration;
+use crate::store::{Registration, is_being_swept};
 
 /// Something outside the process that can be removed from its description alone.
 ///
@@ -88,46 +90,60 @@ impl<T: Send + Sync + 'static> Cx<T> {
         &self,
         resource: R,
     ) -> impl Future<Output = StepResult> + Send + use<R, T> {
-        let (cx, declared) = (self.raw(), Location::caller());
-        let described = match cx.run().sinks().sweeping.knows(R::KIND) {
-            true => describe(&resource, cx.run().secrets()),
-            false => Err("no sweep knows this kind: name it with `Test::sweeps`".to_owned()),
-        };
-        let registered = described.map(|description| {
-            let entry = LedgerEntry::new(cx);
-            let written = entry.write(R::KIND, description, None, Durability::Synced);
-            (entry, written)
-        });
-        let (record, written) = match registered {
-            Ok((record, written)) => (Some(record), Ok(written)),
-            Err(problem) => (None, Err(problem)),
-        };
+        let cx = self.raw();
+        #[cfg(all(unix, feature = "process"))]
+        cx.run().sinks().journal.iter().for_each(|_| cx.run().programs().spare_folders());
+        defer_removal(cx, resource, None, Location::caller(), || ())
+    }
+}
 
-        let (lane, is_sweepable) = (cx.lane().clone(), record.is_some());
-        let start = Box::new(move |scope| {
-            Work::new(async move {
-                resource.remove(Cx::new(RawCx::new(lane, scope))).await?;
-                record.inspect(LedgerEntry::mark_removed);
-                Ok(())
-            })
-        });
-        let name = cx.name(format!("remove {}", R::KIND));
-        let options = CleanupOptions { is_sweepable, only_waits: false };
-        let is_in_time = defer(cx, name, declared, start, options);
+/// `built_in` has the name and the label of a resource that every sweep knows. `removed` is called once it is.
+pub(super) fn defer_removal<R: Resource, F: FnOnce() + Send + 'static>(
+    cx: &RawCx,
+    resource: R,
+    built_in: Option<(&'static str, String)>,
+    declared: &'static Location<'static>,
+    removed: F,
+) -> impl Future<Output = StepResult> + Send + use<R, F> {
+    let described = match built_in.is_some() || cx.run().sinks().sweeping.knows(R::KIND) {
+        true => describe(&resource, cx.run().secrets()),
+        false => Err("no sweep knows this kind: name it with `Test::sweeps`".to_owned()),
+    };
+    let (kind, label) = built_in.map_or((R::KIND, None), |(name, label)| (name, Some(label)));
+    let registered = described.map(|description| {
+        let entry = LedgerEntry::new(cx);
+        let written = entry.write(R::KIND, description, label, Durability::Synced);
+        (entry, written)
+    });
+    let (record, written) = match registered {
+        Ok((record, written)) => (Some(record), Ok(written)),
+        Err(problem) => (None, Err(problem)),
+    };
 
-        async move {
-            let outcome = match written {
-                Ok(_) if !is_in_time => Err("its lane has ended".to_owned()),
-                Ok(written) => written.await,
-                Err(problem) => Err(problem),
-            };
-            outcome.map_err(|problem| {
-                let message = format!("cannot record the '{}' for a sweep: {problem}", R::KIND);
-                let mut error = StepError::fatal(message);
-                error.class_mut().line = Some(declared.into());
-                error
-            })
-        }
+    let (lane, is_sweepable) = (cx.lane().clone(), record.is_some());
+    let start = Box::new(move |scope| {
+        Work::new(async move {
+            resource.remove(Cx::new(RawCx::new(lane, scope))).await?;
+            record.inspect(LedgerEntry::mark_removed);
+            removed();
+            Ok(())
+        })
+    });
+    let options = CleanupOptions { is_sweepable, only_waits: false };
+    let is_in_time = defer(cx, cx.name(format!("remove {kind}")), declared, start, options);
+
+    async move {
+        let outcome = match written {
+            Ok(_) if !is_in_time => Err("its lane has ended".to_owned()),
+            Ok(written) => written.await,
+            Err(problem) => Err(problem),
+        };
+        outcome.map_err(|problem| {
+            let mut error =
+                StepError::fatal(format!("cannot record the '{kind}' for a sweep: {problem}"));
+            error.class_mut().line = Some(declared.into());
+            error
+        })
     }
 }
 
@@ -188,20 +204,28 @@ impl LedgerEntry {
         let (lane, stage, kind) = (self.lane.to_string(), self.stage, kind.to_owned());
         let label = label.map(|label| run.secrets().mask(&label).into_owned());
         let resource = Registration { lane, stage, kind, description, label };
-        // A process group means nothing on another machine.
-        let shared = run.peers().filter(|_| durability == Durability::Synced).map(|peers| {
+        // A program or a temporary folder means nothing on another machine.
+        let shared = run.peers().filter(|_| !resource.is_local()).map(|peers| {
             let (number, acknowledged) = peers.register(resource.clone());
             let _ = self.shared_as.set(number);
             acknowledged
         });
+        let key = resource.key();
+        // Removing what is local runs none of the user's code, and so meets no secret.
+        (!resource.is_local()).then(|| run.store_secrets());
         let written = run.sinks().journal.as_ref().map(|journal| {
             journal.ledger.register(self.id, resource, durability == Durability::Synced)
         });
         async move {
             match run.sinks().journal.as_ref().zip(written) {
                 Some((journal, written)) => {
-                    let _hold = journal.hold_clock();
+                    let hold = journal.hold_clock();
                     written.await?;
+                    drop(hold);
+                    // A sweep that began on this name before it was written down must end first.
+                    while durability == Durability::Synced && is_being_swept(&journal.folder, key) {
+                        real_sleep(Duration::from_millis(20)).await;
+                    }
                 }
                 None if run.sinks().sweeping.has_folder => {
                     return Err("the report folder cannot be written".to_owned());

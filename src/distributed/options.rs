@@ -4,7 +4,6 @@ use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 use std::{fmt, fs};
 
-use jiff::SignedDuration;
 use temporalio_client::{ClientTlsOptions, TlsOptions, Url};
 
 use super::coordinator::MAX_PROCESSES;
@@ -12,7 +11,7 @@ use crate::error::BoxError;
 use crate::redact::Secrets;
 use crate::report::Distribution;
 use crate::text::{Brief, Time, slug};
-use crate::variables::{TEMPORAL, parsed, positive, text};
+use crate::variables::{TEMPORAL, duration, parsed, positive, text};
 
 const RUN_ID: &str = "LANEWAY_RUN_ID";
 /// The most bytes in a run's id or a process's name. Servers limit the length of a workflow's id.
@@ -260,12 +259,6 @@ impl Temporal {
 
 fn with<V>(temporal: Temporal, value: Option<V>, set: fn(Temporal, V) -> Temporal) -> Temporal {
     value.into_iter().fold(temporal, set)
-}
-
-fn duration(name: &str) -> Result<Option<Duration>, String> {
-    parsed(name, "a time such as 30s or 10m", |text| {
-        text.parse::<SignedDuration>().ok()?.try_into().ok()
-    })
 }
 
 fn file(name: &str) -> Result<Option<Vec<u8>>, String> {

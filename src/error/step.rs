@@ -81,6 +81,8 @@ pub(crate) struct Class {
     pub(crate) has_failed_child_cleanup: bool,
     /// The position of the snapshot that its lane took at that child's failure, if it took one.
     pub(crate) snapshot: Option<u32>,
+    /// How long before its recording it may have happened, and caused other failures.
+    pub(crate) lead: Duration,
     pub(crate) skip: Option<Skip>,
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].

@@ -51,8 +51,9 @@ pub(super) struct SuiteContext {
     pub(super) signals: SignalCount,
     /// For what goes wrong while a run is built.
     pub(super) secrets: Secrets,
-    /// Those of all the tests.
+    /// The kinds of resource and the secrets that any test names.
     pub(super) kinds: Kinds,
+    pub(super) secrets_of_tests: Vec<String>,
     pub(super) shows_progress: bool,
     /// Whether the process has one test only, which may then set what is global.
     pub(super) is_worker: bool,
@@ -156,10 +157,13 @@ impl TestExecution<'_> {
     /// Builds the run and awaits it. An error means that it never started.
     fn drive(&self, test: Test, earlier: EarlierReports) -> StepResult<Report> {
         let (SuiteContext { settings, signals, kinds, .. }, place) = (self.context, self.place);
+        // The run tells of any that cannot be masked.
+        test.secrets.iter().for_each(|secret| _ = self.context.secrets.add(secret));
         let (panics, strays) = (PanicLog::start(), StrayRuns::default());
         let runtime = runtime(&panics, &strays)?;
         guard::install_hook();
         let report = self.build(&runtime, test.build, test.build_timeout).and_then(|run| {
+            let run = test.secrets.into_iter().fold(run, Run::redact);
             let logs = logs::default_subscriber()?;
             // Only a global one reaches the tasks that steps spawn.
             if let Some(logs) = logs.clone().filter(|_| self.context.is_worker) {

@@ -8,16 +8,12 @@ use crate::analysis::digest::LeftBehind;
 use crate::output::write_left_behind;
 use crate::store::find::run_folders;
 use crate::store::folder::is_live;
-use crate::store::{LedgerContents, LedgerOrigin};
+use crate::store::{LedgerContents, LedgerOrigin, tidy};
 
 /// What the ledgers of this binary's runs say of themselves.
 pub(super) fn origin() -> LedgerOrigin {
-    #[cfg(unix)]
-    let machine = Some(crate::process::this_machine());
-    #[cfg(not(unix))]
-    let machine = std::env::var("COMPUTERNAME").ok();
     let program = std::env::current_exe().ok().map(|path| path.display().to_string());
-    LedgerOrigin { program, machine, ..LedgerOrigin::default() }
+    LedgerOrigin { program, ..LedgerOrigin::default() }
 }
 
 /// The ended runs of one test that have left something, each with its folder.
@@ -29,6 +25,8 @@ impl EndedRuns {
     pub(super) fn of(place: &TestFolder, has_ended: bool) -> Self {
         let kin = place.kin().into_iter().filter_map(|folder| run_folders(&folder).ok());
         let left = kin.flat_map(|found| found.reports).filter_map(|folder| {
+            // If that fails, a sweep that is asked for says why.
+            let _ = tidy(&folder);
             let ledger = LedgerContents::read(&folder).filter(|it| !it.is_settled())?;
             ((has_ended && folder == place.folder) || !is_live(&folder)).then_some((folder, ledger))
         });
@@ -38,14 +36,13 @@ impl EndedRuns {
     /// The folders of those that keep nothing, and that were written on this machine and in this place.
     /// A copy's resources are somebody else's.
     pub(super) fn unasked(&self, place: &TestFolder) -> Vec<PathBuf> {
-        let (machine, suite) =
-            (origin().machine, place.folder.parent().and_then(|it| it.canonicalize().ok()));
+        let suite = place.folder.parent().and_then(|it| it.canonicalize().ok());
         let suite = suite.map(|suite| PathBuf::from(suite.display().to_string()));
         let is_own = |folder: &Path, origin: &LedgerOrigin| {
             let written = Path::new(origin.folder.as_deref().unwrap_or_default());
             // A later run moves any of the test's folders into its own `earlier`.
             let is_moved = folder.parent() != place.folder.parent();
-            (machine.is_some() && origin.machine == machine && written.parent() == suite.as_deref())
+            (origin.is_of_this_machine() && written.parent() == suite.as_deref())
                 && (is_moved || written.file_name() == folder.file_name())
         };
         let own = self.0.iter().filter(|(folder, it)| {

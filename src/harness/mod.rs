@@ -103,6 +103,7 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
         signals: Default::default(),
         secrets: Default::default(),
         kinds,
+        secrets_of_tests: tests.iter().flat_map(|test| test.secrets.clone()).collect(),
         shows_progress: !line.is_quiet(),
         is_worker: line.is_worker,
         turns: Default::default(),

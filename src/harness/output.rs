@@ -15,13 +15,14 @@ use super::folder::{REPORTED, end_of_output};
 use super::printer::Printer;
 use crate::file::cannot;
 
-use crate::process::{LogFile, OutputSink, Pipes, discard};
+use crate::process::{LogFile, OutputSink, Pipes, drain};
 use crate::redact::{Masker, Secrets};
 use crate::store::folder::OUTPUT;
 
 /// The most that the file holds once it is closed. Past that, it loses its middle.
 const STORED: u64 = 32 << 20;
 
+const PAUSE: Duration = Duration::from_millis(40);
 const CUT: &str = "… [earlier output is cut] …\n";
 
 pub(super) struct CapturedOutput {
@@ -55,6 +56,7 @@ struct Stream {
     masker: Masker,
     /// The start of a line, which waits a moment for its end so that nothing lands inside it.
     unfinished: Vec<u8>,
+    read_at: Instant,
 }
 
 impl CapturedOutput {
@@ -67,7 +69,11 @@ impl CapturedOutput {
         let mut pipes = pipes.into_iter();
         Self {
             pipes: Pipes::new([pipes.next(), pipes.next()], Unmasked::default()),
-            streams: [(); 2].map(|()| Stream { masker: secrets.masker(), unfinished: Vec::new() }),
+            streams: [(); 2].map(|()| Stream {
+                masker: secrets.masker(),
+                unfinished: Vec::new(),
+                read_at: Instant::now(),
+            }),
             secrets: secrets.clone(),
             echo,
             latest: VecDeque::new(),
@@ -110,10 +116,22 @@ impl CapturedOutput {
 
     /// Masks, stores and passes on what has been read.
     pub(super) fn pass_on(&mut self) {
+        self.pass_on_after(PAUSE);
+    }
+
+    /// A line whose end may start a secret goes on too, if nothing has followed it for that `pause`.
+    fn pass_on_after(&mut self, pause: Duration) {
         for at in 0..self.streams.len() {
             let (read, stream) =
                 (std::mem::take(&mut self.pipes.sink().0[at]), &mut self.streams[at]);
-            let masked = stream.masker.push(&read);
+            let masked = if !read.is_empty() {
+                stream.read_at = Instant::now();
+                stream.masker.push(&read)
+            } else if stream.read_at.elapsed() >= pause && stream.masker.held().ends_with(b"\n") {
+                stream.masker.finish()
+            } else {
+                &[]
+            };
             let line_end = masked.iter().rposition(|&byte| byte == b'\n');
             let (whole, rest) = masked.split_at(line_end.map_or(0, |at| at + 1));
             let mut due = std::mem::replace(&mut stream.unfinished, rest.to_vec());
@@ -127,7 +145,7 @@ impl CapturedOutput {
 
     /// The end of the output so far, for a report. No secret is left in the file either.
     pub(super) fn end(&mut self) -> String {
-        (0..2).for_each(|_| self.pass_on());
+        (0..2).for_each(|_| self.pass_on_after(Duration::ZERO));
         self.mask_again();
         let latest = String::from_utf8_lossy(self.latest.make_contiguous());
         let latest = self.secrets.mask(&latest);
@@ -152,8 +170,8 @@ impl CapturedOutput {
         self.log.iter_mut().for_each(LogFile::close);
         let end = self.end();
         // A program that the test has left running may still print there.
-        self.pipes.pump(Duration::ZERO, None);
-        for mut reader in self.pipes.close().filter_map(|pipe| discard(pipe, 0).ok()) {
+
+        for mut reader in self.pipes.close().filter_map(|pipe| drain(pipe, None).ok()) {
             let _ = super::signals::spawn("laneway-discard", move || drop(reader.wait()));
         }
         end

@@ -73,7 +73,9 @@ impl Printer {
 
     fn send(&self, job: PrintJob) {
         self.backlog.fetch_add(job.size(), Relaxed);
-        let _ = self.thread.as_ref().map(|(sender, _)| sender.send(job));
+        if let Some((sender, _)) = &self.thread {
+            let _ = sender.send(job);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{self, PathBuf};
 use super::pattern;
 use crate::report::{Distribution, Shard};
 use crate::run::Run;
-use crate::variables::{count, parsed, positive, text};
+use crate::variables::{count, duration, parsed, positive, text};
 
 pub(super) const RERUN: &str = "LANEWAY_RERUN";
 const SHARD: &str = "LANEWAY_SHARD";
@@ -28,6 +28,7 @@ pub(super) struct EnvSettings {
     keep_on_failure: Option<bool>,
     fail_on_warnings: Option<bool>,
     keep_earlier: Option<usize>,
+    pub(super) sweep_timeout: Option<std::time::Duration>,
     pub(super) shard: Option<Shard>,
     pub(super) split: Option<SplitBy>,
     #[cfg(feature = "temporal")]
@@ -55,6 +56,7 @@ impl EnvSettings {
         settings.fail_on_warnings = settings.or_note(strict);
         let earlier = parsed("LANEWAY_KEEP_EARLIER", "a whole number", |text| text.parse().ok());
         settings.keep_earlier = settings.or_note(earlier);
+        settings.sweep_timeout = settings.or_note(duration("LANEWAY_SWEEP_TIMEOUT"));
         settings.shard = settings.or_note(shard());
         settings.split = settings.or_note(parsed(SPLIT, "hash, count or duration:FOLDER", split));
         settings.rerun = settings.or_note(folder(RERUN));

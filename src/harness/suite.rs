@@ -135,7 +135,7 @@ impl Suite {
             let WorkerEnd { outcome, output, secrets, printer } =
                 self.perform(Task::Test(test.name), Some(place));
             let outcome = outcome.unwrap_or_else(|end| {
-                let summary = self.unfinished.conclude(place, &end, &output);
+                let summary = self.unfinished.conclude(place, &end, &output, &secrets);
                 Err(self.remove_rest(place, &end, secrets).unwrap_or(summary))
             });
             drop(printer);

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use libtest_mimic::Arguments;
 use serde::{Deserialize, Serialize};
@@ -52,7 +53,15 @@ pub(super) fn run(
     let panics = PanicLog::start();
     let runtime = runtime(&panics, &Default::default()).map_err(|error| error.to_string())?;
     let only = only.map(|runs| runs.into_iter().map(Into::into).collect());
-    let sweep = Sweep::new(folder).narrowed(kinds.clone(), only, secrets);
+    let mut sweep = Sweep::new(folder).of_harness(kinds.clone(), only);
+    sweep = secrets.iter().chain(&context.secrets_of_tests).fold(sweep, Sweep::redact);
+    if let Some(limit) = settings.sweep_timeout {
+        sweep = sweep.cleanup_timeout(limit).wait_timeout(limit);
+    }
+    // The test is waiting, and the next of its runs can try again.
+    if !is_asked {
+        sweep = sweep.wait_timeout(Duration::from_secs(1));
+    }
     let mut run = settings
         .apply_to_sweep(sweep.run())
         .findings_from(move |run| panics.add_to(run, false))

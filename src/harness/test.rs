@@ -22,6 +22,7 @@ pub struct Test {
     pub(super) kinds: Kinds,
     pub(super) build_timeout: Duration,
     pub(super) allows_panics: bool,
+    pub(super) secrets: Vec<String>,
 }
 
 impl Test {
@@ -42,6 +43,7 @@ impl Test {
             kinds: Kinds::default(),
             build_timeout: DEFAULT_TIMEOUT,
             allows_panics: false,
+            secrets: Vec::new(),
         }
     }
 
@@ -62,6 +64,14 @@ impl Test {
     /// would otherwise fail the test. A panic in a step still fails its lane.
     pub fn allow_panics(mut self) -> Self {
         self.allows_panics = true;
+        self
+    }
+
+    /// Masks a secret while its run is built, in that run and in any sweep by this binary. Each call adds one.
+    ///
+    /// Unlike [`Run::redact`], this also covers an error or a panic of the function that builds the run.
+    pub fn redact(mut self, secret: impl Into<String>) -> Self {
+        self.secrets.push(secret.into());
         self
     }
 

@@ -18,6 +18,7 @@ use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::{CleanupStatus, Nanos, Report, Status, StopCause};
 use crate::store::folder::{REPORT, write_report};
+use crate::store::{LedgerContents, mask_again};
 use crate::text::{Plain, names};
 
 /// The exit code of a test binary that failed.
@@ -93,9 +94,19 @@ impl Unfinished {
     pub(super) fn conclude(&mut self, end: &EarlyEnd, output: &str, secrets: &Secrets) -> String {
         let claimed = if self.is_claimed { Ok(()) } else { self.claim(&self.place.stand_in()) };
         let place = &self.place;
+        let private = LedgerContents::read(&place.folder).and_then(|ledger| ledger.private());
+        private.iter().flat_map(|it| it.secrets()).for_each(|secret| _ = secrets.add(&secret));
+        let is_masked = claimed.is_err() || secrets.is_empty();
+        let masked =
+            if is_masked { Ok(()) } else { mask_again(secrets, Some(&place.folder), None) };
         // A run whose runtime was stuck from the start has no journal.
         let loaded = claimed.is_ok().then(|| Report::load(&place.folder).ok()).flatten();
         let mut report = loaded.unwrap_or_else(|| place.stand_in());
+        // This process, or a child that the worker was just starting, may still hold the run's lock.
+        if std::mem::take(&mut report.is_running) {
+            report.read_leftovers(&place.folder);
+        }
+        report.warnings.extend(masked.err().map(|error| error.to_string()));
         if !output.is_empty() {
             report.output = output.to_owned();
         }
@@ -170,10 +181,16 @@ impl UnfinishedTests {
 
     /// Writes the reports of a test whose worker has ended early, and gives its summary.
     #[cfg(unix)]
-    pub(super) fn conclude(&self, place: &TestFolder, end: &EarlyEnd, output: &str) -> String {
+    pub(super) fn conclude(
+        &self,
+        place: &TestFolder,
+        end: &EarlyEnd,
+        output: &str,
+        secrets: &[String],
+    ) -> String {
         let mut tests = lock(&self.0);
         let test = tests.get_mut(&place.run);
-        test.map_or_else(String::new, |test| test.conclude(end, output, &Secrets::default()))
+        test.map_or_else(String::new, |test| test.conclude(end, output, &Secrets::of(secrets)))
     }
 
     /// Writes those reports again after a sweep, with its `problem`, and gives the new summary.

@@ -6,13 +6,14 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
+use super::state::Daemons;
 use crate::redact::Secrets;
 use crate::text::shell_word;
 
 /// How a child's standard streams are connected, unless its command says otherwise.
 pub(crate) enum Streams {
     /// Standard output is the first pipe, and standard error the second.
-    Apart { input: Option<Vec<u8>> },
+    Apart { input: Option<Vec<u8>>, daemons: Daemons },
     /// Both go to the first pipe, which keeps their order.
     Together,
 }
@@ -24,7 +25,7 @@ pub(super) fn spawn(
 ) -> io::Result<(Child, [Option<PipeReader>; 2])> {
     let [stdin, stdout, stderr] = redirected(command);
     let (input, shared) = match streams {
-        Streams::Apart { input } => (input, None),
+        Streams::Apart { input, .. } => (input, None),
         Streams::Together => (None, (!stdout && !stderr).then(io::pipe).transpose()?),
     };
     if input.is_some() && stdin {

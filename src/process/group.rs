@@ -1,21 +1,29 @@
 //! A handle to a process group, and the thread that reads its output and reaps it.
 
+use std::fs::File;
 use std::io;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
+use rustix::process::Pid;
 use tokio::sync::{oneshot, watch};
 
 use super::command::{Streams, spawn};
+use super::descriptors::RunningProgram;
 use super::members::GroupMembers;
-use super::pipes::{OutputSink, Pipes, discard};
-use super::state::{GRACE, GroupExit, GroupState};
+use super::pipes::{OutputSink, Pipes, drain};
+use super::signal::{Signal, StopRule};
+use super::state::{Daemons, GroupExit, GroupState};
+use super::system::{self, SharedSegment};
+use super::tree::{ProcessTree, TOKEN, TreeMark};
 use crate::guard::lock;
 
 /// How long a command's other processes have to finish their output, once its leader has exited.
 const LINGER: Duration = Duration::from_millis(250);
+/// How long they have in any case, since one may be on its way to becoming a daemon.
+const DETACHING: Duration = Duration::from_millis(100);
 /// The shortest and the longest wait between two looks at a quiet group.
 const LOOKS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
@@ -30,6 +38,9 @@ pub(crate) struct ProcessGroup {
 #[derive(Debug)]
 struct SharedGroup {
     state: Mutex<GroupState>,
+    token: String,
+    /// Where its output goes once it is released.
+    overflow: Mutex<Option<File>>,
     /// Those who wait for the output to be read up to now. It is `None` once all has been.
     readers: Mutex<Option<Vec<oneshot::Sender<()>>>>,
 }
@@ -39,6 +50,7 @@ struct SharedGroup {
 struct GroupNews {
     is_leaderless: bool,
     outcome: Option<Result<GroupExit, String>>,
+    segments: Vec<SharedSegment>,
 }
 
 impl ProcessGroup {
@@ -47,20 +59,31 @@ impl ProcessGroup {
         command: &mut Command,
         streams: Streams,
         sink: impl OutputSink,
+        token: &str,
     ) -> io::Result<Self> {
-        let ends_with_leader = matches!(streams, Streams::Apart { .. });
+        let (ends_with_leader, daemons) = match streams {
+            Streams::Apart { daemons, .. } => (true, daemons),
+            Streams::Together => (false, Daemons::Stopped),
+        };
+        let running = RunningProgram::new(ends_with_leader);
         // The thread comes first, so that no child is ever without one to reap it.
         let (hand_over, handed) = oneshot::channel::<(Arc<SharedGroup>, _)>();
         let (tell, news) = watch::channel(GroupNews::default());
         thread::Builder::new().name("laneway-process".into()).spawn(move || {
             if let Ok((shared, readers)) = handed.blocking_recv() {
-                shared.tend(Pipes::new(readers, sink), &tell, ends_with_leader);
+                shared.tend(Pipes::new(readers, sink), &tell, ends_with_leader, running);
             }
         })?;
-        let (leader, readers) = spawn(command, streams)?;
+        let spawned = spawn(command.env(TOKEN, token), streams);
+        command.env_remove(TOKEN);
+        let (leader, readers) = spawned?;
+        TreeMark::of(token)
+            .inspect(|mark| system::set_lock_limit(Pid::from_child(&leader), mark.0));
         let id = leader.id();
-        let state = Mutex::new(GroupState::new(leader));
-        let shared = Arc::new(SharedGroup { state, readers: Mutex::new(Some(Vec::new())) });
+        let state = Mutex::new(GroupState::new(leader, daemons));
+        let (token, overflow) = (token.to_owned(), Mutex::default());
+        let shared =
+            Arc::new(SharedGroup { state, token, overflow, readers: Mutex::new(Some(Vec::new())) });
         let _ = hand_over.send((shared.clone(), readers));
         Ok(Self { id, shared, news })
     }
@@ -70,17 +93,28 @@ impl ProcessGroup {
         self.id
     }
 
-    /// Sends SIGTERM, and has SIGKILL follow after `grace`.
-    pub(crate) fn stop(&self, grace: Duration) {
-        lock(&self.shared.state).stop(grace);
+    /// Sends the rule's signal, and has SIGKILL follow after its grace.
+    pub(crate) fn stop(&self, rule: StopRule) {
+        lock(&self.shared.state).stop(rule);
+    }
+
+    /// Signals the leader, but freezes and thaws the whole tree. False if the leader has ended.
+    pub(crate) fn signal(&self, signal: Signal) -> io::Result<bool> {
+        let is_for_all = matches!(signal, Signal::Stop | Signal::Continue);
+        let is_sent = lock(&self.shared.state).send(signal.raw(), is_for_all)?;
+        if is_sent && is_for_all {
+            ProcessTree::of(&self.shared.token).signal(signal.raw());
+        }
+        Ok(is_sent)
     }
 
     pub(crate) fn kill(&self) {
         lock(&self.shared.state).kill();
     }
 
-    /// Leaves the group running, even past the end of this program.
-    pub(crate) fn release(&self) {
+    /// Leaves the group running, even past the end of this program. Its further output goes to `log`.
+    pub(crate) fn release(&self, log: Option<File>) {
+        *lock(&self.shared.overflow) = log;
         lock(&self.shared.state).release();
     }
 
@@ -100,14 +134,28 @@ impl ProcessGroup {
         }
     }
 
-    /// The leader's exit is not [unasked](Self::unasked_exit), even if it has just happened.
+    /// The leader's exit is not [failing](Self::failing_exit) unless it is a crash, even if it has just happened.
     pub(crate) fn allow_exit(&self) {
         lock(&self.shared.state).allow_exit();
     }
 
-    /// The leader's status, if it exited before it was stopped, killed or allowed to.
-    pub(crate) fn unasked_exit(&self) -> Option<ExitStatus> {
-        lock(&self.shared.state).unasked_exit()
+    /// The leader's status, if it has crashed, or exited before it was stopped, killed or allowed to.
+    pub(crate) fn failing_exit(&self) -> Option<ExitStatus> {
+        lock(&self.shared.state).failing_exit()
+    }
+
+    pub(crate) fn has_daemons(&self) -> bool {
+        matches!(self.news.borrow().outcome, Some(Ok(GroupExit { has_daemons: true, .. })))
+    }
+
+    /// The shared memory that its leader has left, by ending of a signal.
+    pub(crate) fn segments(&self) -> Vec<SharedSegment> {
+        self.news.borrow().segments.clone()
+    }
+
+    /// Whether it was left running.
+    pub(crate) fn is_released(&self) -> bool {
+        lock(&self.shared.state).is_kept()
     }
 
     /// Whether its leader is reaped, no member is left and the sink is closed.
@@ -154,9 +202,11 @@ impl SharedGroup {
         mut pipes: Pipes<impl OutputSink>,
         tell: &watch::Sender<GroupNews>,
         ends_with_leader: bool,
+        running: RunningProgram,
     ) {
-        let id = lock(&self.state).id();
-        let mut members = GroupMembers::of(id);
+        let (id, started) = (lock(&self.state).id(), SystemTime::now());
+        let (mut members, mut tree) = (GroupMembers::of(id), ProcessTree::of(&self.token));
+        let mut is_group_empty = false;
         let (mut patience, mut exited_at, mut had_open_output) = (LOOKS.0, None, false);
         let outcome = loop {
             patience = if pipes.pump(patience, None) { LOOKS.0 } else { LOOKS.1.min(2 * patience) };
@@ -166,13 +216,25 @@ impl SharedGroup {
                 pipes.catch_up();
             }
             drop(readers);
-            let is_empty = is_leaderless && !members.any();
+            is_group_empty = is_group_empty || (is_leaderless && !members.any());
+            let (daemons, due) = {
+                let mut state = lock(&self.state);
+                is_group_empty.then(|| state.note_empty());
+                (state.daemons, state.due_to_daemons(is_group_empty))
+            };
+            let has_daemons = is_group_empty && daemons != Daemons::Left && tree.any();
+            match due.filter(|_| has_daemons || !is_group_empty) {
+                Some(rustix::process::Signal::KILL) => tree.signal(rustix::process::Signal::KILL),
+                Some(_) => tree.ask_to_stop(Some(id.as_raw_pid().cast_unsigned())),
+                None => {}
+            }
+            let is_empty = is_group_empty && !(has_daemons && daemons == Daemons::Stopped);
 
             let mut state = lock(&self.state);
             #[cfg(target_os = "linux")]
             state.kill_if_it_prompts();
-            if let Some(outcome) = state.advance(is_empty) {
-                break Some(outcome.map(|exit| GroupExit { had_open_output, ..exit }));
+            if let Some(outcome) = state.advance(is_empty, tree.ids().min()) {
+                break Some(outcome.map(|exit| GroupExit { had_open_output, has_daemons, ..exit }));
             } else if state.is_released() {
                 break None;
             } else if pipes.is_full() {
@@ -180,18 +242,29 @@ impl SharedGroup {
             } else if is_leaderless {
                 tell.send_if_modified(|news| !std::mem::replace(&mut news.is_leaderless, true));
                 let since = exited_at.get_or_insert_with(Instant::now).elapsed();
-                if ends_with_leader && (pipes.have_ended() || since >= LINGER) {
+                if ends_with_leader && since >= if pipes.have_ended() { DETACHING } else { LINGER }
+                {
                     had_open_output |= !pipes.have_ended();
-                    state.stop(GRACE);
+                    state.stop_group(StopRule::default());
                 }
             }
         };
-        let open = pipes.close().filter(|_| outcome.is_none());
-        let discarders: Vec<_> =
-            open.filter_map(|pipe| discard(pipe, id.as_raw_pid()).ok()).collect();
+        // What was kept or has become a daemon may go on writing.
+        let (log, is_left) =
+            (lock(&self.overflow).take(), lock(&self.state).daemons == Daemons::Left);
+        let may_write =
+            is_left || !matches!(outcome, Some(Ok(GroupExit { has_daemons: false, .. })));
+        let open = pipes.close().filter(|_| may_write);
+        let copy = |pipe| drain(pipe, log.as_ref().and_then(|log| log.try_clone().ok())).ok();
+        let discarders: Vec<_> = open.filter_map(copy).collect();
+        drop((log, running));
         lock(&self.readers).take();
         let outcome = outcome.unwrap_or_else(|| Err("it was left running".to_owned()));
-        tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome) });
+        let was_killed = outcome.as_ref().is_ok_and(|exit| exit.status.code().is_none());
+        let segments =
+            was_killed.then(|| SharedSegment::left_by(id.as_raw_pid().cast_unsigned(), started));
+        let segments = segments.unwrap_or_default();
+        tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome), segments });
         while !lock(&self.state).is_leaderless() {
             thread::sleep(LINGER);
         }

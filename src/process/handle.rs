@@ -6,9 +6,13 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use crate::text::Time;
+use futures::TryFutureExt;
+
 use super::group::ProcessGroup;
 use super::log::LogEnd;
-use super::state::GRACE;
+use super::signal::{Signal, StopRule};
+use super::state::GroupExit;
 use crate::blocking::at_real_pace;
 use crate::error::{StepError, StepResult};
 use crate::guard::lock;
@@ -17,17 +21,23 @@ use crate::guard::lock;
 /// lane's cleanups.
 ///
 /// [`stop`](Self::stop), [`kill`](Self::kill) and [`expect_exit`](Self::expect_exit) act when they
-/// are called, and their futures only wait. After any of them, its exit does not fail the lane.
+/// are called, and their futures only wait. After any of them, only a crash fails the lane.
 #[derive(Clone)]
 pub struct Process {
     group: ProcessGroup,
     log: LogEnd,
-    grace: Arc<Mutex<Duration>>,
+    rule: Arc<Mutex<StopRule>>,
+    /// Tells whoever would have to stop it in this process's place.
+    on_new_rule: Arc<dyn Fn(StopRule) + Send + Sync>,
 }
 
 impl Process {
-    pub(crate) fn new(group: ProcessGroup, log: LogEnd) -> Self {
-        Self { group, log, grace: Arc::new(Mutex::new(GRACE)) }
+    pub(crate) fn new(
+        group: ProcessGroup,
+        log: LogEnd,
+        on_new_rule: impl Fn(StopRule) + Send + Sync + 'static,
+    ) -> Self {
+        Self { group, log, rule: Arc::default(), on_new_rule: Arc::new(on_new_rule) }
     }
 
     /// Its process id, which is also its group's.
@@ -37,42 +47,92 @@ impl Process {
 
     /// The last 64 KiB of its standard output and error so far, with secrets masked.
     pub fn recent_output(&self) -> String {
-        String::from_utf8_lossy(&self.log.latest(usize::MAX)).into_owned()
+        self.log.recent()
     }
 
-    /// Sets the real time between SIGTERM and SIGKILL, for [`stop`](Self::stop) and for its cleanup.
-    /// The default is 5 s.
+    /// Sets the real time between its stop signal and SIGKILL. The default is 5 s.
     pub fn set_grace(&self, grace: Duration) {
-        *lock(&self.grace) = grace;
+        self.change_rule(|rule| rule.grace = grace);
     }
 
-    pub(crate) fn grace(&self) -> Duration {
-        *lock(&self.grace)
+    /// Sets the signal that asks it to stop: at [`stop`](Self::stop), in its cleanup and in a sweep. The
+    /// default is [`Signal::Terminate`].
+    ///
+    /// ```
+    /// # fn step(postgres: laneway::Process) {
+    /// // At SIGTERM, PostgreSQL would wait for its clients to leave.
+    /// postgres.set_stop_signal(laneway::Signal::Interrupt);
+    /// # }
+    /// ```
+    pub fn set_stop_signal(&self, signal: Signal) {
+        self.change_rule(|rule| rule.signal = signal);
     }
 
-    /// Sends its group SIGTERM, and SIGKILL after the grace, and waits until all of it is gone.
+    /// Sends the program itself a signal. [`Signal::Stop`] and [`Signal::Continue`] go to all its
+    /// processes, so that the whole of it is frozen or goes on.
+    ///
+    /// If it ends of the signal, its lane fails, unless you have called [`expect_exit`](Self::expect_exit).
     ///
     /// # Errors
     ///
-    /// If something of the group outlasts SIGKILL, as a process of another user does.
+    /// If it has ended, or the system refuses.
+    #[track_caller]
+    pub fn signal(&self, signal: Signal) -> StepResult {
+        let why = match self.group.signal(signal) {
+            Ok(true) => return Ok(()),
+            Ok(false) => "it has ended".to_owned(),
+            Err(error) => error.to_string(),
+        };
+        Err(StepError::at(
+            Location::caller(),
+            format!("cannot send {signal} to process {}: {why}", self.id()),
+        ))
+    }
+
+    fn change_rule(&self, change: impl FnOnce(&mut StopRule)) {
+        let mut rule = lock(&self.rule);
+        change(&mut rule);
+        (self.on_new_rule)(*rule);
+    }
+
+    pub(crate) fn rule(&self) -> StopRule {
+        *lock(&self.rule)
+    }
+
+    /// Sends its group the [stop signal](Self::set_stop_signal), and waits until all its processes are
+    /// gone, also those that have left the group.
+    ///
+    /// # Errors
+    ///
+    /// If that took SIGKILL, which follows after the [grace](Self::set_grace), or if a process outlasts
+    /// even that, as one of another user does.
     #[track_caller]
     pub fn stop(&self) -> impl Future<Output = StepResult<ExitStatus>> + Send + use<> {
-        self.group.stop(self.grace());
-        gone(self.group.clone(), Location::caller())
+        let (rule, id, declared) = (self.rule(), self.id(), Location::caller());
+        self.group.stop(rule);
+        let gone = gone(self.group.clone(), declared);
+        async move {
+            let exit = gone.await?;
+            let (grace, signal) = (Time(rule.grace), rule.signal);
+            let problem = format!(
+                "process {id} had not stopped {grace} after {signal}, so it was killed: see `set_stop_signal` and `set_grace`"
+            );
+            if exit.overran_grace { Err(StepError::at(declared, problem)) } else { Ok(exit.status) }
+        }
     }
 
-    /// Sends its group SIGKILL, as a crash would end it, and waits until all of it is gone.
+    /// Sends all its processes SIGKILL, as a crash would end it, and waits until they are gone.
     ///
     /// # Errors
     ///
-    /// As for [`stop`](Self::stop).
+    /// If one outlasts that.
     #[track_caller]
     pub fn kill(&self) -> impl Future<Output = StepResult<ExitStatus>> + Send + use<> {
         self.group.kill();
-        gone(self.group.clone(), Location::caller())
+        gone(self.group.clone(), Location::caller()).map_ok(|exit| exit.status)
     }
 
-    /// Lets it exit by itself, with any status, and waits until it has.
+    /// Lets it exit by itself, with any status but a crash's, and waits until it has.
     ///
     /// ```
     /// # async fn ask_to_shut_down() -> laneway::StepResult { Ok(()) }
@@ -94,7 +154,7 @@ impl Process {
             at_real_pace(group.leaderless()).await;
             match group.status() {
                 Some(status) => Ok(status),
-                None => gone(group, declared).await,
+                None => Ok(gone(group, declared).await?.status),
             }
         }
     }
@@ -106,7 +166,7 @@ impl fmt::Debug for Process {
     }
 }
 
-async fn gone(group: ProcessGroup, declared: &'static Location<'static>) -> StepResult<ExitStatus> {
+async fn gone(group: ProcessGroup, declared: &'static Location<'static>) -> StepResult<GroupExit> {
     let failed = |why| StepError::at(declared, format!("process {}: {why}", group.id()));
-    Ok(at_real_pace(group.gone()).await.map_err(failed)?.status)
+    at_real_pace(group.gone()).await.map_err(failed)
 }

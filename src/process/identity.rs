@@ -5,28 +5,29 @@
 //! in its environment. All of this needs Linux's `/proc`.
 
 use std::collections::HashSet;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::{fs, io};
 
 use rustix::process::{Pid, getpgrp};
 use serde::{Deserialize, Serialize};
 
+use super::members::stop_orphans;
+use super::signal::StopRule;
 use super::system::{self, ProcessStat};
-
-/// The variable that holds the token.
-pub(crate) const TOKEN: &str = "LANEWAY_PROCESS";
+use super::tree::{ProcessTree, TOKEN, TreeMark};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct GroupIdentity {
-    token: String,
+    pub(super) token: String,
     #[serde(flatten)]
     system: System,
     /// The id of the group and its leader, and the leader's start in clock ticks since the boot.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    id: Option<u32>,
+    pub(super) id: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     started: Option<u64>,
+    #[serde(default, skip_serializing_if = "StopRule::is_default")]
+    pub(crate) stop: StopRule,
 }
 
 /// Where a process id holds. What the system does not tell is empty.
@@ -52,18 +53,17 @@ static THIS_SYSTEM: LazyLock<System> = LazyLock::new(|| {
     }
 });
 
-/// A name for this machine or container, which outlasts a reboot.
-#[cfg(feature = "harness")]
-pub(crate) fn this_machine() -> String {
-    format!("{} {}", THIS_SYSTEM.host, THIS_SYSTEM.machine).trim_end().to_owned()
-}
-
 impl GroupIdentity {
     /// For a group that is about to start.
     pub(crate) fn new() -> Self {
-        let [one, other] = [0, 1].map(|half| RandomState::new().hash_one(half));
-        let token = format!("{one:016x}{other:016x}");
-        Self { token, system: THIS_SYSTEM.clone(), id: None, started: None }
+        let token = crate::hash::random() + &crate::hash::random();
+        Self {
+            token,
+            system: THIS_SYSTEM.clone(),
+            id: None,
+            started: None,
+            stop: StopRule::default(),
+        }
     }
 
     pub(crate) fn token(&self) -> &str {
@@ -105,6 +105,12 @@ impl GroupIdentity {
         Ok(groups)
     }
 
+    /// Stops all that stems from the program, when nothing tends it any more. This blocks.
+    pub(crate) fn stop(&self) -> io::Result<()> {
+        let tree = ProcessTree::of(if self.is_of_this_boot() { &self.token } else { "" });
+        stop_orphans(self.find()?, tree, self.stop)
+    }
+
     /// Whether a group has its id and no leader, so that it may be this one or a later one.
     pub(crate) fn may_be_leaderless(&self) -> io::Result<bool> {
         let Some(id) = self.id else { return Ok(false) };
@@ -124,7 +130,9 @@ impl GroupIdentity {
     }
 
     fn is_in(&self, process: u32) -> io::Result<bool> {
-        Ok(system::variable(process, TOKEN)?.is_some_and(|token| token == *self.token))
+        let limit = system::lock_limit(process)?.map(TreeMark);
+        Ok(limit.is_some() && limit == TreeMark::of(&self.token)
+            || system::variable(process, TOKEN)?.is_some_and(|token| token == *self.token))
     }
 }
 

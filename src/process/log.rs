@@ -28,12 +28,14 @@ pub(crate) struct LogFile {
 }
 
 /// What others can see of a [`LogFile`] while it is written.
-#[derive(Clone, Default)]
-pub(crate) struct LogEnd(Arc<Mutex<LogState>>);
+#[derive(Clone)]
+pub(crate) struct LogEnd(Arc<Mutex<LogState>>, Secrets);
 
 #[derive(Default)]
 struct LogState {
     latest: VecDeque<u8>,
+    /// What follows that, and waits since it may be the start of a secret.
+    held: Vec<u8>,
     /// How many bytes have come, and how many are in the file.
     total: u64,
     size: u64,
@@ -43,7 +45,7 @@ struct LogState {
 impl LogFile {
     /// `file` is open at `path`, for reading too. What it holds already stays.
     pub(crate) fn new(file: File, path: &Path, cap: u64, secrets: &Secrets) -> (Self, LogEnd) {
-        let (path, end) = (path.to_owned(), LogEnd::default());
+        let (path, end) = (path.to_owned(), LogEnd(Arc::default(), secrets.clone()));
         let size = file.metadata().map_or(0, |it| it.len());
         (Self { file, path, cap, size, masker: secrets.masker(), end: end.clone() }, end)
     }
@@ -63,7 +65,8 @@ impl LogFile {
 
     /// Appends `bytes`, and cuts the file if it is then longer than `longest`.
     fn append(&mut self, bytes: &[u8], longest: u64) {
-        let mut state = lock(&self.end.0);
+        let (held, mut state) = (self.masker.held(), lock(&self.end.0));
+        state.held = held;
         state.total += bytes.len() as u64;
         state.latest.extend(bytes);
         let excess = state.latest.len().saturating_sub(IN_MEMORY);
@@ -111,10 +114,14 @@ impl OutputSink for LogFile {
 
 impl LogEnd {
     /// At most the last `cap` bytes. If there were more, a line says so, in place of a split one.
-    pub(crate) fn latest(&self, cap: usize) -> Vec<u8> {
+    ///
+    /// Unless it is `for_the_test`, it is for a report, and lacks an unfinished line's end that may start a secret.
+    pub(crate) fn latest(&self, cap: usize, for_the_test: bool) -> Vec<u8> {
         let mut state = lock(&self.0);
-        let total = state.total;
-        let latest = &*state.latest.make_contiguous();
+        let lines = state.held.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+        let held = state.held[..if for_the_test { state.held.len() } else { lines }].to_vec();
+        let total = state.total + held.len() as u64;
+        let latest = [state.latest.make_contiguous(), &held[..]].concat();
         let latest = &latest[latest.len().saturating_sub(cap)..];
         if latest.len() as u64 == total {
             return latest.to_vec();
@@ -124,9 +131,14 @@ impl LogEnd {
             .concat()
     }
 
+    /// All that is in memory, in which a secret may have been named since it came.
+    pub(super) fn recent(&self) -> String {
+        self.1.mask(&String::from_utf8_lossy(&self.latest(usize::MAX, true))).into_owned()
+    }
+
     /// At most the last `count` lines, and 4 KiB.
     pub(crate) fn last_lines(&self, count: usize) -> String {
-        let latest = self.latest(4 << 10);
+        let latest = self.latest(4 << 10, false);
         let latest = String::from_utf8_lossy(latest.trim_ascii_end());
         let start = latest.rmatch_indices('\n').nth(count - 1).map_or(0, |(at, _)| at + 1);
         latest[start..].to_owned()
@@ -161,7 +173,7 @@ mod tests {
         assert!(first.len() > 99_900 && last.len() > 99_900 && kept.len() <= 200_000);
         let Copied { size, cut_from } = end.copied();
         assert_eq!((size, cut_from), (kept.len() as u64, Some(whole.len() as u64)));
-        assert_eq!(end.latest(20), "… [earlier output is cut] …\nline 99999 é\n".as_bytes());
+        assert_eq!(end.latest(20, false), "… [earlier output is cut] …\nline 99999 é\n".as_bytes());
     }
 
     #[test]
@@ -172,6 +184,6 @@ mod tests {
         log.write(0, b"starting\n");
         log.write(0, b"FATAL");
         assert!(end.error().unwrap().starts_with("cannot write etcd.log: No space left"));
-        assert_eq!(end.latest(100), b"starting\nFATAL");
+        assert_eq!(end.latest(100, false), b"starting\nFATAL");
     }
 }

@@ -1,13 +1,16 @@
 //! Whether anything in a group still runs, and stopping a group whose run has gone.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 
-use super::state::{AFTER_KILL, GRACE, outlives_kill};
+use super::signal::StopRule;
+use super::state::{AFTER_KILL, outlives_kill};
 use super::system::{self, ProcessStat};
+use super::tree::ProcessTree;
 
 /// A group is never signalled after it was seen to be empty, since its id is then free.
 const LOOK: Duration = Duration::from_millis(10);
@@ -43,20 +46,38 @@ impl GroupMembers {
     }
 }
 
-/// Stops a group with the default grace, since the ledger records no other. This blocks.
-pub(crate) fn stop_orphan(group: Pid) -> io::Result<()> {
-    let mut members = GroupMembers::of(group);
-    let gently = [Signal::TERM, Signal::CONT];
-    for (signals, patience) in [(&gently[..], GRACE), (&[Signal::KILL], AFTER_KILL)] {
-        // If it refuses, that shows when it does not go.
-        signals.iter().for_each(|&signal| _ = kill_process_group(group, signal));
-        let limit = Instant::now() + patience;
-        while members.any() && Instant::now() < limit {
-            thread::sleep(LOOK);
-        }
-        if !members.any() {
+/// Stops these groups by the rule, and with them the rest of the tree. This blocks.
+pub(super) fn stop_orphans(
+    groups: HashSet<Pid>,
+    mut tree: ProcessTree,
+    rule: StopRule,
+) -> io::Result<()> {
+    let (start, mut groups) =
+        (Instant::now(), Vec::from_iter(groups.into_iter().map(GroupMembers::of)));
+    // If one refuses, that shows when it does not go.
+    let signal = |groups: &[GroupMembers], signal| {
+        groups.iter().for_each(|it| _ = kill_process_group(it.group, signal))
+    };
+    [rule.signal.raw(), Signal::CONT].into_iter().for_each(|it| signal(&groups, it));
+    loop {
+        groups.retain_mut(GroupMembers::any);
+        if groups.is_empty() && !tree.any() {
             return Ok(());
         }
+        match start.elapsed() {
+            time if time >= rule.grace.saturating_add(AFTER_KILL) => {
+                let ids = groups.iter().map(|it| it.group.as_raw_pid().cast_unsigned());
+                return Err(io::Error::other(outlives_kill(ids.chain(tree.ids()).min())));
+            }
+            time if time >= rule.grace => {
+                signal(&groups, Signal::KILL);
+                tree.signal(Signal::KILL);
+            }
+            time if time >= rule.grace / 2 || groups.is_empty() => {
+                tree.ask_to_stop(groups.first().map(|it| it.group.as_raw_pid().cast_unsigned()));
+            }
+            _ => {}
+        }
+        thread::sleep(LOOK);
     }
-    Err(io::Error::other(outlives_kill(group)))
 }

@@ -2,25 +2,32 @@
 
 mod captured;
 mod command;
+mod descriptors;
 mod group;
 mod handle;
 mod identity;
+mod lifeline;
 mod log;
 mod members;
 mod pipes;
+mod segments;
+mod signal;
 mod state;
 mod system;
+mod tree;
 
 pub(crate) use captured::Captured;
 pub use captured::Executed;
 pub(crate) use command::{Streams, command_line, program_name};
+pub(crate) use descriptors::{StartTurn, Starter};
 pub(crate) use group::ProcessGroup;
 pub use handle::Process;
-pub(crate) use identity::{GroupIdentity, TOKEN};
+pub(crate) use identity::GroupIdentity;
+pub(crate) use lifeline::{Lifeline, LifelineEntry};
 pub(crate) use log::{LogEnd, LogFile};
-pub(crate) use members::stop_orphan;
 pub(crate) use pipes::OutputSink;
-pub(crate) use state::GRACE;
-
+pub use signal::Signal;
+pub(crate) use signal::{StopRule, is_crash, may_be_interrupted};
+pub(crate) use state::Daemons;
 #[cfg(feature = "harness")]
-pub(crate) use {identity::this_machine, pipes::Pipes, pipes::discard, system::tracer};
+pub(crate) use {pipes::Pipes, pipes::drain, system::tracer};

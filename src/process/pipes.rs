@@ -1,5 +1,6 @@
 //! Reading a child's output without ever waiting for its end, which a grandchild could put off.
 
+use std::fs::File;
 use std::io::{self, PipeReader, Read};
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
@@ -79,6 +80,7 @@ impl<S: OutputSink> Pipes<S> {
     /// Catches up, closes the sink, and gives the pipes that something still holds open.
     pub(crate) fn close(mut self) -> impl Iterator<Item = PipeReader> {
         self.catch_up();
+        self.pump(Duration::ZERO, None);
         self.sink.close();
         self.readers.into_iter().flatten()
     }
@@ -97,12 +99,12 @@ impl<S: OutputSink> Pipes<S> {
     }
 }
 
-/// Starts a process in `group` that reads a pipe to its end. With 0, it gets a group of its own.
+/// Starts a process that reads a pipe to its end, into `log` or nowhere.
 ///
 /// What writes there outlives this program, so no thread can do that. With no reader it would die of
 /// SIGPIPE, and with an idle one it would block once the pipe is full.
-pub(crate) fn discard(pipe: PipeReader, group: i32) -> io::Result<Child> {
+pub(crate) fn drain(pipe: PipeReader, log: Option<File>) -> io::Result<Child> {
     let mut cat = Command::new("cat");
-    cat.stdin(pipe).stdout(Stdio::null()).stderr(Stdio::null()).current_dir("/");
-    cat.process_group(group).spawn()
+    cat.stdin(pipe).stdout(log.map_or_else(Stdio::null, Stdio::from)).stderr(Stdio::null());
+    cat.current_dir("/").process_group(0).spawn()
 }

@@ -7,15 +7,27 @@ use std::io;
 use std::process::{Child, ExitStatus};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-/// How long a group has between SIGTERM and SIGKILL, unless it is told otherwise.
-pub(crate) const GRACE: Duration = Duration::from_secs(5);
+use super::signal::{StopRule, is_crash};
+
 /// How long a group may take to go after SIGKILL. One that is stuck in the kernel never does.
 pub(super) const AFTER_KILL: Duration = Duration::from_secs(10);
 
-pub(super) fn outlives_kill(group: Pid) -> String {
-    format!("process group {group} is still there after SIGKILL: it is stuck, or another user's")
+pub(super) fn outlives_kill(id: Option<u32>) -> String {
+    let which = id.map_or("one of its processes".to_owned(), |id| format!("process {id}"));
+    format!("{which} is still there after SIGKILL: it is stuck, or another user's")
+}
+
+/// What becomes of the processes that have left a program's group.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Daemons {
+    /// They are part of it.
+    Stopped,
+    /// They outlive it if it ends by itself, and are part of it if it must be stopped.
+    Spared,
+    /// They are never looked for.
+    Left,
 }
 
 /// How a group ended.
@@ -23,10 +35,12 @@ pub(super) fn outlives_kill(group: Pid) -> String {
 pub(crate) struct GroupExit {
     /// How its leader exited.
     pub(crate) status: ExitStatus,
-    /// Whether SIGKILL had to follow SIGTERM.
+    /// Whether SIGKILL had to follow the stop signal.
     pub(crate) overran_grace: bool,
     /// Whether it was stopped after its leader's exit, while a member could still write output.
     pub(crate) had_open_output: bool,
+    /// Whether it has left daemons that were [spared](Daemons::Spared).
+    pub(crate) has_daemons: bool,
 }
 
 #[derive(Debug)]
@@ -34,10 +48,13 @@ pub(super) struct GroupState {
     leader: Child,
     id: Pid,
     phase: GroupPhase,
+    pub(super) daemons: Daemons,
     status: Option<ExitStatus>,
     /// Whether its leader's exit was asked for.
     exit_allowed: bool,
     overran_grace: bool,
+    is_empty: bool,
+    is_kept: bool,
     wanted_terminal: bool,
     trouble: Option<io::Error>,
 }
@@ -45,8 +62,8 @@ pub(super) struct GroupState {
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum GroupPhase {
     Running,
-    /// It has had SIGTERM, and gets SIGKILL then, if ever.
-    Stopping(Option<Instant>),
+    /// It has had its stop signal then, and gets SIGKILL after that grace.
+    Stopping(Instant, Duration),
     /// It has had SIGKILL, and is given up on then.
     Killed(Instant),
     /// It is somebody else's now, or gone.
@@ -54,14 +71,17 @@ enum GroupPhase {
 }
 
 impl GroupState {
-    pub(super) fn new(leader: Child) -> Self {
+    pub(super) fn new(leader: Child, daemons: Daemons) -> Self {
         Self {
             id: Pid::from_child(&leader),
             leader,
             phase: GroupPhase::Running,
+            daemons,
             status: None,
             exit_allowed: false,
             overran_grace: false,
+            is_empty: false,
+            is_kept: false,
             wanted_terminal: false,
             trouble: None,
         }
@@ -82,9 +102,9 @@ impl GroupState {
         self.status
     }
 
-    /// The leader's status, if it exited before that was allowed.
-    pub(super) fn unasked_exit(&mut self) -> Option<ExitStatus> {
-        self.status().filter(|_| !self.exit_allowed)
+    /// The leader's status, if it has crashed, or has exited before that was allowed.
+    pub(super) fn failing_exit(&mut self) -> Option<ExitStatus> {
+        self.status().filter(|&status| !self.exit_allowed || is_crash(status))
     }
 
     pub(super) fn allow_exit(&mut self) {
@@ -96,19 +116,59 @@ impl GroupState {
         self.exit_allowed |= self.status().is_none();
     }
 
-    pub(super) fn stop(&mut self, grace: Duration) {
+    pub(super) fn stop(&mut self, rule: StopRule) {
+        self.include_daemons();
+        self.stop_group(rule);
+    }
+
+    pub(super) fn stop_group(&mut self, rule: StopRule) {
         self.ask_for_exit();
         if self.phase == GroupPhase::Running {
-            self.phase = GroupPhase::Stopping(Instant::now().checked_add(grace));
-            self.signal(Signal::TERM);
+            self.phase = GroupPhase::Stopping(Instant::now(), rule.grace);
+            self.signal(rule.signal.raw());
             // A process that a test has paused must wake to act on it.
             self.signal(Signal::CONT);
         }
     }
 
+    fn include_daemons(&mut self) {
+        if self.daemons == Daemons::Spared {
+            self.daemons = Daemons::Stopped;
+        }
+    }
+
+    /// Signals the leader, or its whole group. False if it has ended.
+    pub(super) fn send(&mut self, signal: Signal, is_for_all: bool) -> io::Result<bool> {
+        if self.is_leaderless() {
+            return Ok(false);
+        }
+        let send = if is_for_all { kill_process_group } else { kill_process };
+        Ok(send(self.id, signal).map(|()| true)?)
+    }
+
+    /// The signal that is due to what has left the group. It first gets time to be stopped by the
+    /// program itself, as a database stops its workers.
+    pub(super) fn due_to_daemons(&self, is_group_empty: bool) -> Option<Signal> {
+        match self.phase {
+            _ if self.daemons != Daemons::Stopped => None,
+            GroupPhase::Killed(_) => Some(Signal::KILL),
+            GroupPhase::Stopping(since, grace)
+                if is_group_empty || since.elapsed() >= grace / 2 =>
+            {
+                Some(Signal::TERM)
+            }
+            _ => None,
+        }
+    }
+
     pub(super) fn kill(&mut self) {
+        self.include_daemons();
+        self.kill_group();
+    }
+
+    fn kill_group(&mut self) {
         self.ask_for_exit();
-        if let GroupPhase::Running | GroupPhase::Stopping(_) = self.phase {
+        if let GroupPhase::Running | GroupPhase::Stopping(..) = self.phase {
             self.phase = GroupPhase::Killed(Instant::now() + AFTER_KILL);
             self.signal(Signal::KILL);
             // In case the leader has moved to another group.
@@ -143,8 +203,12 @@ impl GroupState {
     pub(super) fn release(&mut self) {
         self.ask_for_exit();
         if self.phase == GroupPhase::Running {
-            self.phase = GroupPhase::Released;
+            (self.phase, self.is_kept) = (GroupPhase::Released, true);
         }
+    }
+
+    pub(super) fn is_kept(&self) -> bool {
+        self.is_kept
     }
 
     pub(super) fn is_released(&self) -> bool {
@@ -157,18 +221,25 @@ impl GroupState {
     }
 
     /// Sends what is due, and gives the outcome if there is nothing more to wait for.
-    pub(super) fn advance(&mut self, is_empty: bool) -> Option<Result<GroupExit, String>> {
+    pub(super) fn advance(
+        &mut self,
+        is_empty: bool,
+        survivor: Option<u32>,
+    ) -> Option<Result<GroupExit, String>> {
         let outcome = match (self.phase, self.status, &self.trouble) {
-            (_, Some(status), _) if is_empty => {
-                Ok(GroupExit { status, overran_grace: self.overran_grace, had_open_output: false })
-            }
+            (_, Some(status), _) if is_empty => Ok(GroupExit {
+                status,
+                overran_grace: self.overran_grace,
+                had_open_output: false,
+                has_daemons: false,
+            }),
             (_, _, Some(error)) if is_empty => Err(format!("its exit status is lost: {error}")),
             (GroupPhase::Killed(limit), ..) if Instant::now() >= limit => {
-                Err(outlives_kill(self.id))
+                Err(outlives_kill(survivor))
             }
-            (GroupPhase::Stopping(Some(limit)), ..) if Instant::now() >= limit => {
+            (GroupPhase::Stopping(since, grace), ..) if since.elapsed() >= grace => {
                 self.overran_grace = true;
-                self.kill();
+                self.kill_group();
                 return None;
             }
             _ => return None,
@@ -177,7 +248,15 @@ impl GroupState {
         Some(outcome)
     }
 
+    /// Notes that the group has no member, so that its id is not used again.
+    pub(super) fn note_empty(&mut self) {
+        self.is_empty = true;
+    }
+
     fn signal(&self, signal: Signal) {
+        if self.is_empty {
+            return;
+        }
         // It may be gone by now. If it refuses, that shows when it does not go.
         let _ = kill_process_group(self.id, signal);
     }

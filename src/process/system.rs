@@ -1,26 +1,53 @@
 //! What the system tells of its processes. Linux does, through `/proc`. Elsewhere none is seen.
 
-pub(super) use self::platform::{all_processes, boot_id, process, variable};
+pub(super) use self::platform::{
+    all_ids, all_processes, boot_id, lock_limit, open_files, process, set_lock_limit,
+    unused_segments, variable,
+};
 
 /// A process, at one moment.
 #[derive(Debug, PartialEq)]
 pub(super) struct ProcessStat {
     pub(super) id: u32,
+    pub(super) parent: u32,
     pub(super) group: u32,
     pub(super) is_zombie: bool,
     /// In clock ticks since the boot.
     pub(super) started: u64,
 }
 
+/// A piece of System V shared memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct SharedSegment {
+    pub(super) id: u64,
+    pub(super) creator: u32,
+    /// In seconds since 1970.
+    pub(super) created: u64,
+}
+
 #[cfg(target_os = "linux")]
 mod platform {
+    use std::collections::BTreeSet;
     use std::ffi::{OsStr, OsString};
     use std::io;
 
-    use procfs::process::{Process, Stat};
-    use procfs::{ProcError, ProcResult};
+    use procfs::process::{LimitValue, Process, Stat};
+    use procfs::{Current, ProcError, ProcResult, SharedMemorySegments};
 
-    use super::ProcessStat;
+    use super::{ProcessStat, SharedSegment};
+
+    /// The shared memory that no process has attached.
+    pub(in crate::process) fn unused_segments() -> Vec<SharedSegment> {
+        let all = SharedMemorySegments::current().map(|all| all.0).unwrap_or_default();
+        let unused = all.into_iter().filter(|it| it.nattch == 0);
+        unused
+            .map(|it| SharedSegment {
+                id: it.shmid,
+                creator: it.cpid.cast_unsigned(),
+                created: it.ctime,
+            })
+            .collect()
+    }
 
     pub(in crate::process) fn boot_id() -> Option<String> {
         procfs::sys::kernel::random::boot_id().ok()
@@ -29,6 +56,37 @@ mod platform {
     pub(in crate::process) fn all_processes() -> io::Result<Vec<ProcessStat>> {
         let all = procfs::process::all_processes().map_err(unreadable)?;
         all.filter_map(|process| stat(process).transpose()).collect()
+    }
+
+    pub(in crate::process) fn all_ids() -> io::Result<BTreeSet<u32>> {
+        let id =
+            |entry: io::Result<std::fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
+        Ok(std::fs::read_dir("/proc")?.filter_map(id).collect())
+    }
+
+    /// Its soft limit on file locks, if it has one.
+    pub(in crate::process) fn lock_limit(id: u32) -> io::Result<Option<u64>> {
+        let limits = match Process::new(id.cast_signed()).and_then(|it| it.limits()) {
+            // The file of one that is being reaped is empty.
+            Err(ProcError::InternalError(_) | ProcError::Incomplete(_)) => None,
+            read => unless_gone(read)?,
+        };
+        Ok(limits.and_then(|all| match all.max_file_locks.soft_limit {
+            LimitValue::Value(limit) => Some(limit),
+            LimitValue::Unlimited => None,
+        }))
+    }
+
+    /// If this is refused, the process is still known by its token.
+    pub(in crate::process) fn set_lock_limit(id: rustix::process::Pid, limit: u64) {
+        use rustix::process::{Resource, Rlimit, prlimit};
+
+        let _ = prlimit(Some(id), Resource::Locks, Rlimit { current: Some(limit), maximum: None });
+    }
+
+    /// How many files this process has open.
+    pub(in crate::process) fn open_files() -> io::Result<usize> {
+        Process::myself().and_then(|it| it.fd_count()).map_err(unreadable)
     }
 
     /// `None` if it is gone.
@@ -50,6 +108,7 @@ mod platform {
     fn summarize(stat: Stat) -> Option<ProcessStat> {
         Some(ProcessStat {
             id: stat.pid.try_into().ok()?,
+            parent: stat.ppid.try_into().ok()?,
             group: stat.pgrp.try_into().ok()?,
             // A process whose first thread has ended shows as a zombie while its others run.
             is_zombie: stat.state == 'Z' && stat.num_threads == 1,
@@ -91,7 +150,7 @@ mod platform {
                 let line = format!(
                     "9 (a) Z 1 8) {state} 1 7 6 0 -1 4 0 0 0 0 0 0 0 0 20 0 {threads} 0 55{rest}"
                 );
-                let expected = ProcessStat { id: 9, group: 7, is_zombie, started: 55 };
+                let expected = ProcessStat { id: 9, parent: 1, group: 7, is_zombie, started: 55 };
                 assert_eq!(summarize(Stat::from_read(line.as_bytes()).unwrap()), Some(expected));
             }
         }
@@ -105,12 +164,30 @@ mod platform {
 
     use super::ProcessStat;
 
+    pub(in crate::process) fn unused_segments() -> Vec<super::SharedSegment> {
+        Vec::new()
+    }
+
     pub(in crate::process) fn boot_id() -> Option<String> {
         None
     }
 
     pub(in crate::process) fn all_processes() -> io::Result<Vec<ProcessStat>> {
         Ok(Vec::new())
+    }
+
+    pub(in crate::process) fn all_ids() -> io::Result<std::collections::BTreeSet<u32>> {
+        Ok(Default::default())
+    }
+
+    pub(in crate::process) fn lock_limit(_: u32) -> io::Result<Option<u64>> {
+        Ok(None)
+    }
+
+    pub(in crate::process) fn set_lock_limit(_: rustix::process::Pid, _: u64) {}
+
+    pub(in crate::process) fn open_files() -> io::Result<usize> {
+        std::fs::read_dir("/dev/fd").map(Iterator::count)
     }
 
     pub(in crate::process) fn process(_: u32) -> io::Result<Option<ProcessStat>> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::set::SpellingSet;
+use super::set::{Matches, SpellingSet};
 
 /// What stands for a secret. It is shorter than any, so masking never takes a text past its cap.
 const MASK: &[u8] = b"***";
@@ -35,19 +35,19 @@ impl Masker {
 
     /// Takes the next piece, and gives what can be passed on.
     pub(crate) fn push<'a>(&'a mut self, piece: &'a [u8]) -> &'a [u8] {
-        if self.spellings.longest() == 0 {
+        if self.spellings.reach() == 0 {
             let start = self.position;
             self.position += piece.len() as u64;
             self.done = self.position;
             return &piece[self.shown(start..self.position, start)];
         }
         self.held.extend_from_slice(piece);
-        self.release(self.spellings.settled(&self.held))
+        self.release(false)
     }
 
     /// Gives what was held back, now that nothing follows it.
     pub(crate) fn finish(&mut self) -> &[u8] {
-        self.release(self.held.len())
+        self.release(true)
     }
 
     /// Masks a text that is the whole stream.
@@ -56,10 +56,27 @@ impl Masker {
         String::from_utf8_lossy(self.finish()).into_owned()
     }
 
-    fn release(&mut self, count: usize) -> &[u8] {
+    /// What is held back, masked as far as can be told. More text may show it to be a secret's start.
+    #[cfg(all(unix, feature = "process"))]
+    pub(crate) fn held(&self) -> Vec<u8> {
+        let mut copy = Self {
+            masked: Vec::new(),
+            spellings: self.spellings.clone(),
+            window: self.window.clone(),
+            held: self.held.clone(),
+            ..*self
+        };
+        copy.finish().to_vec()
+    }
+
+    fn release(&mut self, is_whole: bool) -> &[u8] {
         self.masked.clear();
+        if self.held.is_empty() {
+            return &self.masked;
+        }
+        let Matches { all, settled: count } = self.spellings.find(&self.held, is_whole);
         let position = self.position;
-        for found in self.spellings.find(&self.held).into_iter().filter(|one| one.start < count) {
+        for found in all.into_iter().filter(|one| one.start < count) {
             let (start, end) = (position + found.start as u64, position + found.end as u64);
             // One that overlaps the last shares its mask.
             if start >= self.done {
@@ -99,7 +116,9 @@ mod tests {
 
     fn masker(secrets: &[impl ToString]) -> Masker {
         let spellings = Arc::new(SpellingSet::default());
-        secrets.iter().for_each(|secret| spellings.add([secret.to_string()]));
+        secrets.iter().for_each(|secret| {
+            spellings.add(super::super::spellings::spellings(&secret.to_string()).0)
+        });
         Masker::new(spellings)
     }
 
@@ -130,6 +149,18 @@ mod tests {
     }
 
     #[test]
+    fn a_quoted_secret_is_masked_wherever_the_stream_is_split() {
+        let text = "x h\\u0075nt\x1b[0me&#114;2-%2541\n  ab y";
+        for split in 0..text.len() {
+            let mut masker = masker(&["hunter2-Aab"]);
+            let mut masked = masker.push(&text.as_bytes()[..split]).to_vec();
+            masked.extend_from_slice(masker.push(&text.as_bytes()[split..]));
+            masked.extend_from_slice(masker.finish());
+            assert_eq!(masked, b"x *** y", "at {split}");
+        }
+    }
+
+    #[test]
     fn only_what_may_start_a_secret_is_held_back() {
         let mut masker = masker(&["hunter2"]);
         assert_eq!(masker.push(b"FATAL"), b"FATAL");
@@ -139,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn tuning_loses_no_secret() {
+    fn joining_the_matchers_loses_no_secret() {
         let secrets: Vec<_> = (0..50).map(|n| format!("secret {n} of fifty")).collect();
         let mut masker = masker(&secrets);
         masker.push(&vec![b'.'; 1 << 20]);

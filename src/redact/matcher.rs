@@ -1,86 +1,80 @@
 //! Finding a fixed set of strings.
+//!
+//! A table of hashes rules out nearly every position, and bisecting settles the rest. Each text is
+//! searched twice, as it is and as it reads, and an automaton was too slow for that.
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
-
-/// Only so much of each string is in the automaton, which so stays small however long they are.
+/// No string is shorter.
+pub(super) const SHORTEST: usize = 4;
+/// How many bytes at its start are hashed, unless some string is shorter than that.
 const PREFIX: usize = 8;
-/// The most prefixes for a DFA, which is the fastest kind but takes up to 8 KiB for each.
-const DFA_PREFIXES: usize = 3000;
 
 pub(super) struct Matcher {
-    /// Sorted, and none is empty.
+    /// Sorted.
     strings: Vec<Box<[u8]>>,
     longest: usize,
-    prefixes: AhoCorasick,
-    /// The strings that start with each of the prefixes.
-    candidates: Vec<Range<usize>>,
-}
-
-/// Whether a matcher should be quick to build or quick to search with.
-#[derive(PartialEq)]
-pub(super) enum Tuning {
-    Build,
-    Search,
+    /// The part of a prefix that is hashed.
+    mask: u64,
+    /// Whether a string starts with a prefix of each hash. Its length is a power of two.
+    starts: Box<[bool]>,
 }
 
 impl Matcher {
-    pub(super) fn new(mut strings: Vec<Box<[u8]>>, tuning: Tuning) -> Self {
-        fn prefix(string: &[u8]) -> &[u8] {
-            &string[..string.len().min(PREFIX)]
-        }
+    pub(super) fn new(mut strings: Vec<Box<[u8]>>) -> Self {
         strings.sort();
         strings.dedup();
-        let mut end = 0;
-        let alike = strings.chunk_by(|one, other| prefix(one) == prefix(other));
-        let candidates: Vec<_> = alike
-            .map(|alike| {
-                end += alike.len();
-                end - alike.len()..end
-            })
-            .collect();
-        let kind = match tuning == Tuning::Search && candidates.len() <= DFA_PREFIXES {
-            true => AhoCorasickKind::DFA,
-            false => AhoCorasickKind::ContiguousNFA,
-        };
-        let prefixes = AhoCorasick::builder()
-            .kind(Some(kind))
-            .build(candidates.iter().map(|alike| prefix(&strings[alike.start])))
-            .expect("memory runs out before an automaton of short prefixes overflows");
-        let longest = strings.iter().map(|string| string.len()).max().unwrap_or(0);
-        Self { strings, longest, prefixes, candidates }
+        let lengths = || strings.iter().map(|string| string.len());
+        let (longest, hashed) = (lengths().max().unwrap_or(0), lengths().fold(PREFIX, usize::min));
+        let mask = u64::MAX >> (8 * (PREFIX - hashed));
+        let mut starts =
+            vec![false; (strings.len() << 9).next_power_of_two().min(1 << 22)].into_boxed_slice();
+        for string in &strings {
+            starts[hash(prefix(string) & mask) & (starts.len() - 1)] = true;
+        }
+        Self { strings, longest, mask, starts }
     }
 
     pub(super) fn strings(&self) -> &[Box<[u8]>] {
         &self.strings
     }
 
-    pub(super) fn longest(&self) -> usize {
-        self.longest
-    }
-
-    /// Where the strings are in `bytes`, in no order. They may overlap.
+    /// Where the strings are in `bytes`, by their starts. They may overlap.
     pub(super) fn find(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
-        self.prefixes.find_overlapping_iter(bytes).filter_map(|found| {
-            let (start, alike) = (found.start(), self.candidates[found.pattern()].clone());
-            Some(start..start + longest_at_start(&self.strings[alike], &bytes[start..])?)
+        self.candidates(bytes).into_iter().filter_map(|start| {
+            Some(start..start + longest_at_start(&self.strings, &bytes[start..])?)
         })
     }
 
     /// Where the longest end of `bytes` starts that more bytes could make into one of the strings.
     pub(super) fn unfinished(&self, bytes: &[u8]) -> Option<usize> {
-        // Such an end starts with one of the prefixes, or is too short to have one.
         let from = bytes.len().saturating_sub(self.longest);
-        let long = self.prefixes.find_overlapping_iter(&bytes[from..]).map(|it| from + it.start());
-        let short = bytes.len().saturating_sub(PREFIX)..bytes.len();
-        let is_unfinished = |&start: &usize| {
+        self.candidates(&bytes[from..]).into_iter().map(|start| from + start).find(|&start| {
             let end = &bytes[start..];
             let next = self.strings.partition_point(|string| **string <= *end);
             self.strings.get(next).is_some_and(|string| string.starts_with(end))
-        };
-        long.chain(short).filter(is_unfinished).min()
+        })
     }
+
+    /// The positions that the table does not rule out, and those too near the end to look up.
+    fn candidates(&self, bytes: &[u8]) -> Vec<usize> {
+        let (mut all, last) = (Vec::new(), self.starts.len() - 1);
+        for (start, window) in bytes.array_windows().enumerate() {
+            if self.starts[hash(u64::from_le_bytes(*window) & self.mask) & last] {
+                all.push(start);
+            }
+        }
+        all.extend(bytes.len().saturating_sub(PREFIX - 1)..bytes.len());
+        all
+    }
+}
+
+fn prefix(string: &[u8]) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|at| string.get(at).copied().unwrap_or(0)))
+}
+
+fn hash(prefix: u64) -> usize {
+    (prefix.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 42) as usize
 }
 
 /// The length of the longest of the sorted `strings` that `bytes` start with.

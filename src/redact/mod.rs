@@ -1,11 +1,11 @@
 //! Keeping secrets out of text and bytes.
 
 mod environment;
-#[cfg(all(unix, feature = "harness"))]
 mod files;
 mod masker;
 mod matcher;
 mod panics;
+mod reading;
 mod secrets;
 mod set;
 mod spellings;

@@ -1,8 +1,9 @@
 //! A run's secrets.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt::{self, Display, Write};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::masker::Masker;
 use super::panics;
@@ -27,16 +28,34 @@ pub(crate) fn announce(secret: &str) {
 
 /// Clones share their secrets. While there is none, each method costs one atomic read.
 #[derive(Clone, Default)]
-pub(crate) struct Secrets(Arc<SpellingSet>);
+pub(crate) struct Secrets(Arc<SpellingSet>, Arc<Mutex<NamedSecrets>>);
+
+/// The secrets as they were given, in order.
+#[derive(Default)]
+struct NamedSecrets {
+    all: Vec<Arc<str>>,
+    known: HashSet<Arc<str>>,
+}
 
 impl Secrets {
+    /// Those that a run has taken before, so that any problem with one has been told.
+    pub(crate) fn of(all: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        let secrets = Self::default();
+        all.into_iter().for_each(|secret| _ = secrets.add(secret.as_ref()));
+        secrets
+    }
+
     /// The error says why it cannot be masked, or not in every spelling.
     pub(crate) fn add(&self, secret: &str) -> Result<(), &'static str> {
         let (spellings, completeness) = spellings(secret);
-        if !spellings.is_empty() {
+        if !spellings.exact.is_empty() {
             panics::watch(&self.0);
             self.0.add(spellings);
             announce(secret);
+            let (mut named, secret) = (self.named(), Arc::<str>::from(secret));
+            if named.known.insert(secret.clone()) {
+                named.all.push(secret);
+            }
         }
         completeness
     }
@@ -47,17 +66,31 @@ impl Secrets {
         self.0.add(spellings(secret).0);
     }
 
+    /// How many have been added.
+    pub(crate) fn count(&self) -> usize {
+        self.named().all.len()
+    }
+
+    /// Those that came after the first `count`.
+    pub(crate) fn after(&self, count: usize) -> Vec<Arc<str>> {
+        self.named().all[count..].to_vec()
+    }
+
+    fn named(&self) -> MutexGuard<'_, NamedSecrets> {
+        self.1.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.reach() == 0
     }
 
     /// How far from a cut a secret that crosses it can start or end.
     pub(crate) fn reach(&self) -> usize {
-        self.0.longest()
+        self.0.reach()
     }
 
     pub(crate) fn are_in(&self, text: &str) -> bool {
-        !self.is_empty() && !self.0.find(text.as_bytes()).is_empty()
+        !self.is_empty() && !self.0.find(text.as_bytes(), true).all.is_empty()
     }
 
     pub(crate) fn masker(&self) -> Masker {

@@ -2,72 +2,110 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{PoisonError, RwLock};
 
-use super::matcher::{Matcher, Tuning};
+use super::matcher::Matcher;
+use super::reading::{Reading, before_unfinished_escape, is_gap};
+use super::spellings::Spellings;
 
-/// Searching this many bytes takes about as long as adding one string to a fast matcher.
+/// Quoting, colours and spacing make a text at most so many times as long as it reads.
+const SPREAD: usize = 12;
+/// Searching this many bytes takes about as long as adding one string to a matcher.
 const BYTES_A_STRING: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct SpellingSet {
-    /// Each is under half the size of the one before, so that a secret for each of many lanes does
-    /// not rebuild one large matcher each time.
-    matchers: RwLock<Vec<Matcher>>,
-    /// The length of the longest spelling, or zero if there is none.
-    longest: AtomicUsize,
-    /// How many more bytes may be searched before one fast matcher pays. Zero once it is built.
-    until_tuning: AtomicUsize,
+    /// For each of the three sorts of [`Spellings`].
+    sorts: RwLock<[Matchers; 3]>,
+    /// The most bytes of text that a spelling can take, or zero if there is none.
+    reach: AtomicUsize,
+    /// How many more bytes may be searched before it pays to join the matchers. Zero once they are.
+    until_joining: AtomicUsize,
+}
+
+/// Each is under half the size of the one before, so that a secret for each of many lanes does not
+/// rebuild one large matcher each time.
+#[derive(Default)]
+struct Matchers(Vec<Matcher>);
+
+/// What a search has found.
+pub(super) struct Matches {
+    /// By their starts. They may overlap.
+    pub(super) all: Vec<Range<usize>>,
+    /// How much of the text cannot be the start of a spelling that goes on past it.
+    pub(super) settled: usize,
 }
 
 impl SpellingSet {
-    pub(super) fn add(&self, spellings: impl IntoIterator<Item = String>) {
-        let mut matchers = self.matchers.write().unwrap_or_else(PoisonError::into_inner);
-        let is_known = |new| matchers.iter().any(|one| one.strings().binary_search(new).is_ok());
-        let spellings: Vec<Box<[u8]>> =
-            spellings.into_iter().map(|one| one.into_bytes().into()).collect();
-        let mut new: Vec<_> = spellings.iter().filter(|one| !is_known(one)).cloned().collect();
+    pub(super) fn add(&self, Spellings { exact, spread, unbroken }: Spellings) {
+        let mut sorts = self.sorts.write().unwrap_or_else(PoisonError::into_inner);
+        let longest = [&exact, &spread, &unbroken].into_iter().flatten().map(Vec::len).max();
+        for (matchers, new) in sorts.iter_mut().zip([exact, spread, unbroken]) {
+            matchers.add(new);
+        }
+        self.reach.fetch_max(SPREAD * longest.unwrap_or(0), Ordering::Release);
+        let strings: usize = sorts.iter().flat_map(|it| &it.0).map(|it| it.strings().len()).sum();
+        self.until_joining.store(strings * BYTES_A_STRING, Ordering::Relaxed);
+    }
+
+    pub(super) fn reach(&self) -> usize {
+        self.reach.load(Ordering::Acquire)
+    }
+
+    /// Unless the text `is_whole`, more may follow it.
+    pub(super) fn find(&self, text: &[u8], is_whole: bool) -> Matches {
+        self.join_if_due(text.len());
+        let [exact, spread, unbroken] = &*self.sorts.read().unwrap_or_else(PoisonError::into_inner);
+        let readable = if is_whole { text.len() } else { before_unfinished_escape(text) };
+        let reading = Reading::of(&text[..readable]);
+        let source =
+            |read: Range<usize>| reading.source(read.start).start..reading.source(read.end - 1).end;
+        let has_no_gap = |range: &Range<usize>| !text[range.clone()].iter().copied().any(is_gap);
+
+        let mut all: Vec<_> = exact.find(text).collect();
+        all.extend(spread.find(&reading.bytes).map(source));
+        all.extend(unbroken.find(&reading.bytes).map(source).filter(has_no_gap));
+        all.sort_unstable_by_key(|range| range.start);
+        if is_whole {
+            return Matches { all, settled: text.len() };
+        }
+        let begun =
+            [spread, unbroken].map(|it| it.unfinished(&reading.bytes)).into_iter().flatten();
+        let begun = begun.map(|read| reading.source(read).start).chain(exact.unfinished(text));
+        let settled = begun.fold(readable, usize::min).max(readable.saturating_sub(self.reach()));
+        Matches { all, settled }
+    }
+
+    fn join_if_due(&self, searched: usize) {
+        let spend = |left: usize| (left > 0).then(|| left.saturating_sub(searched));
+        let before = self.until_joining.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend);
+        if before.is_ok_and(|left| left <= searched) {
+            for matchers in &mut *self.sorts.write().unwrap_or_else(PoisonError::into_inner) {
+                let all = std::mem::take(&mut matchers.0);
+                matchers.add(all.iter().flat_map(Matcher::strings).map(|it| it.to_vec()));
+            }
+        }
+    }
+}
+
+impl Matchers {
+    fn add(&mut self, strings: impl IntoIterator<Item = Vec<u8>>) {
+        let mut new: Vec<Box<[u8]>> = strings.into_iter().map(Into::into).collect();
+        new.retain(|new| self.0.iter().all(|it| it.strings().binary_search(new).is_err()));
         if new.is_empty() {
             return;
         }
-        while let Some(last) = matchers.pop_if(|last| last.strings().len() <= 2 * new.len()) {
+        while let Some(last) = self.0.pop_if(|last| last.strings().len() <= 2 * new.len()) {
             new.extend_from_slice(last.strings());
         }
-        let matcher = Matcher::new(new, Tuning::Build);
-        self.longest.fetch_max(matcher.longest(), Ordering::Release);
-        matchers.push(matcher);
-        let strings: usize = matchers.iter().map(|one| one.strings().len()).sum();
-        self.until_tuning.store(strings * BYTES_A_STRING, Ordering::Relaxed);
+        self.0.push(Matcher::new(new));
     }
 
-    pub(super) fn longest(&self) -> usize {
-        self.longest.load(Ordering::Acquire)
+    fn find(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+        self.0.iter().flat_map(|matcher| matcher.find(bytes))
     }
 
-    /// Where the spellings are in `bytes`, by their starts. They may overlap.
-    pub(super) fn find(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        self.tune_if_due(bytes.len());
-        let mut found: Vec<_> = self.read().iter().flat_map(|one| one.find(bytes)).collect();
-        found.sort_unstable_by_key(|range| range.start);
-        found
-    }
-
-    /// How much of `bytes` cannot be the start of a spelling that goes on past them.
-    pub(super) fn settled(&self, bytes: &[u8]) -> usize {
-        self.read().iter().filter_map(|one| one.unfinished(bytes)).min().unwrap_or(bytes.len())
-    }
-
-    fn tune_if_due(&self, searched: usize) {
-        let spend = |left: usize| (left > 0).then(|| left.saturating_sub(searched));
-        let before = self.until_tuning.fetch_update(Ordering::Relaxed, Ordering::Relaxed, spend);
-        if before.is_ok_and(|left| left <= searched) {
-            let mut matchers = self.matchers.write().unwrap_or_else(PoisonError::into_inner);
-            let all = matchers.iter().flat_map(Matcher::strings).cloned().collect();
-            *matchers = vec![Matcher::new(all, Tuning::Search)];
-        }
-    }
-
-    fn read(&self) -> RwLockReadGuard<'_, Vec<Matcher>> {
-        self.matchers.read().unwrap_or_else(PoisonError::into_inner)
+    fn unfinished(&self, bytes: &[u8]) -> Option<usize> {
+        self.0.iter().filter_map(|matcher| matcher.unfinished(bytes)).min()
     }
 }

@@ -1,79 +1,118 @@
-//! The ways in which programs write a secret.
+//! What to look for, given a secret: its parts, and the encodings that [reading](super::reading) does
+//! not undo.
 
 use std::collections::BTreeSet;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, BASE64_URL_SAFE_NO_PAD, Engine};
+use serde_json::Value;
 
-/// A shorter secret would be found all over ordinary text, and the gaps would give it away.
-const SHORTEST: usize = 4;
-/// A longer secret is looked for only as it is written, since its other spellings can take a
-/// hundred times its memory.
+use super::matcher::SHORTEST;
+use super::reading::{Reading, is_gap};
+
+/// A longer secret is looked for only as it is written, since its encodings take many times its memory.
 const LONGEST_ENCODED: usize = 1 << 20;
-/// Shorter lines of a secret, such as the braces of a JSON key, are not secrets by themselves.
-const SHORTEST_LINE: usize = 16;
+/// Nobody prints a longer one byte by byte.
+const LONGEST_AS_BYTES: usize = 4 << 10;
+/// Shorter lines and fields of a secret, such as the braces of a JSON key, are not secrets by themselves.
+const SHORTEST_PART: usize = 16;
+/// A shorter spelling would be found across the ends of ordinary words, as `test` is in `create state`.
+const SHORTEST_SPREAD: usize = 10;
 
-/// The punctuation that common URL encoders leave as it is: none, RFC 3986's unreserved, that with
-/// the slash of a path, JavaScript's, an HTML form's, and what a password in a URL may have.
-const URL_SAFE: [&str; 7] =
-    ["", "-._~", "-._~/", "-._~!*'()", "-._*", "-._~$&+,;=", "-._~!*'()$&+,%"];
+#[derive(Default)]
+pub(super) struct Spellings {
+    /// To be found byte for byte.
+    pub(super) exact: BTreeSet<Vec<u8>>,
+    /// To be found in what a text reads as.
+    pub(super) spread: BTreeSet<Vec<u8>>,
+    /// The same, but not across a space or a line's end.
+    pub(super) unbroken: BTreeSet<Vec<u8>>,
+}
 
 /// Every spelling to look for, and why not all of them are there, if so.
-pub(super) fn spellings(secret: &str) -> (BTreeSet<String>, Result<(), &'static str>) {
+pub(super) fn spellings(secret: &str) -> (Spellings, Result<(), &'static str>) {
     // A secret from a file ends in a line break, which its users drop.
-    let secret = secret.trim();
+    let (secret, mut all) = (secret.trim(), Spellings::default());
     if secret.len() < SHORTEST {
-        return (BTreeSet::new(), Err("the secret is too short to mask: give it at least 4 bytes"));
+        return (all, Err("the secret is too short to mask: give it at least 4 bytes"));
+    } else if secret.len() > LONGEST_ENCODED {
+        all.exact.extend(long_lines(secret).chain([secret]).map(Into::into));
+        let problem = "the secret is over 1 MiB, so it cannot be masked where it is encoded: name its parts instead";
+        return (all, Err(problem));
     }
-    // The lines of a key are often printed with an indent or a prefix between them.
-    let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
-    let mut all: BTreeSet<_> = lines.chain([secret]).map(str::to_owned).collect();
-    if secret.len() > LONGEST_ENCODED {
-        return (
-            all,
-            Err(
-                "the secret is over 1 MiB, so it cannot be masked where it is encoded: name its parts instead",
-            ),
-        );
+    let mut secrets = BTreeSet::from([secret.to_owned()]);
+    add_fields(secret, &mut secrets);
+    for secret in &secrets {
+        // The lines of a key are often printed with a prefix between them.
+        long_lines(secret).chain([&**secret]).for_each(|text| all.add(text));
+        base64(secret).for_each(|encoded| all.add(&encoded));
+        as_bytes(secret).for_each(|printed| _ = all.add_reading(&printed));
     }
-    for once in escaped(secret) {
-        // As in a JSON log line that quotes a request's body.
-        all.extend(escaped(&once));
-        all.insert(once);
-    }
-    all.extend(url_encoded(secret));
-    all.extend(base64(secret));
     (all, Ok(()))
 }
 
-/// Inside a string of Rust's `Debug`, and of JSON as Rust, Go, Python and PHP write it.
-fn escaped(text: &str) -> [String; 5] {
-    let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
-    let json = unquoted(serde_json::Value::from(text).to_string());
-    let with_codes = |needs_code: fn(char) -> bool| {
-        let spell = |c: char| match needs_code(c) {
-            true => c.encode_utf16(&mut [0; 2]).iter().map(|at| format!("\\u{at:04x}")).collect(),
-            false => c.to_string(),
-        };
-        json.chars().map(spell).collect::<String>()
-    };
-    let go = with_codes(|c| matches!(c, '<' | '>' | '&'));
-    let python = with_codes(|c| !c.is_ascii());
-    let php = python.replace('/', "\\/");
-    [unquoted(format!("{text:?}")), json, go, python, php]
+impl Spellings {
+    fn add(&mut self, text: &str) {
+        // Beside other text it may read differently, as `nuts` does after a backslash.
+        self.exact.insert(text.into());
+        if text.ends_with('$') {
+            self.add_reading(&format!("{text}'"));
+        }
+        if !self.add_reading(text) {
+            let unquoted = |quoted: String| quoted[1..quoted.len() - 1].to_owned();
+            let json = |text: &str| unquoted(Value::from(text).to_string());
+            let in_url = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
+                true => char::from(byte).to_string(),
+                false => format!("%{byte:02X}"),
+            };
+            let (url, shell) = (text.bytes().map(in_url).collect(), text.replace('\'', r"'\''"));
+            self.exact.extend([json(&json(text)), json(text), url, shell].map(Vec::from));
+        }
+    }
+
+    /// False if it is short, and what is read of it would be found in ordinary text: `pass'` in `passed`.
+    fn add_reading(&mut self, text: &str) -> bool {
+        let (text, read) = (text.trim().as_bytes(), Reading::of(text.as_bytes()).bytes);
+        let is_long = read.len() >= SHORTEST_SPREAD;
+        let has_its_ends = (read.first(), read.last()) == (text.first(), text.last());
+        let is_enough = is_long || (read.len() >= SHORTEST && has_its_ends);
+        if is_enough {
+            let may_spread = is_long || text.iter().copied().any(is_gap);
+            if may_spread { &mut self.spread } else { &mut self.unbroken }.insert(read);
+        }
+        is_enough
+    }
 }
 
-fn url_encoded(secret: &str) -> impl Iterator<Item = String> {
-    URL_SAFE.into_iter().flat_map(move |safe| {
-        let encode = |code: fn(u8) -> String| {
-            let spell = |byte: u8| match char::from(byte) {
-                c if c.is_ascii_alphanumeric() || safe.contains(c) => c.to_string(),
-                _ => code(byte),
-            };
-            let encoded: String = secret.bytes().map(spell).collect();
-            [encoded.replace("%20", "+"), encoded]
+fn long_lines(secret: &str) -> impl Iterator<Item = &str> {
+    secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_PART)
+}
+
+/// Adds the long values of a secret that is a JSON or YAML file.
+fn add_fields(secret: &str, all: &mut BTreeSet<String>) {
+    let mut add =
+        |value: &str| all.extend((value.len() >= SHORTEST_PART).then(|| value.to_owned()));
+    if let Ok(json) = serde_json::from_str(secret.trim_start_matches('\u{feff}')) {
+        let mut pending: Vec<Value> = vec![json];
+        while let Some(value) = pending.pop() {
+            match value {
+                Value::String(text) => add(text.trim()),
+                Value::Array(items) => pending.extend(items),
+                Value::Object(fields) => pending.extend(fields.into_values()),
+                _ => {}
+            }
+        }
+        return;
+    }
+    for line in secret.lines().map(str::trim) {
+        let item = line.strip_prefix("- ");
+        let Some(value) = line.split_once(": ").map(|(_, value)| value).or(item).map(str::trim)
+        else {
+            continue;
         };
-        [encode(|byte| format!("%{byte:02X}")), encode(|byte| format!("%{byte:02x}"))].concat()
-    })
+        let quoted = value.split_at_checked(1).filter(|(quote, _)| ["'", "\""].contains(quote));
+        let quoted = quoted.and_then(|(quote, rest)| Some(rest.rsplit_once(quote)?.0));
+        add(quoted.unwrap_or_else(|| value.split(" #").next().unwrap_or(value).trim_end()));
+    }
 }
 
 /// The characters that depend on the secret alone, wherever it stands in what was encoded.
@@ -86,51 +125,15 @@ fn base64(secret: &str) -> impl Iterator<Item = String> {
     })
 }
 
-#[cfg(test)]
-mod tests {
-    use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE};
-
-    use super::*;
-
-    #[test]
-    fn a_secret_is_known_as_common_encoders_write_it() {
-        let (all, _) = spellings("a b/\"é<~*\n");
-        for spelling in [
-            "a b/\"é<~*",
-            r#"a b/\"é<~*"#,
-            r#"a b/\\\"é<~*"#,
-            r#"a b/\"é\u003c~*"#,
-            r#"a b/\"\u00e9<~*"#,
-            r#"a b\/\"\u00e9<~*"#,
-            "a%20b%2F%22%C3%A9%3C~*",
-            "a%20b/%22%C3%A9%3C~%2A",
-            "a+b%2F%22%C3%A9%3C%7E*",
-            "a+b%2f%22%c3%a9%3c~%2a",
-        ] {
-            assert!(all.contains(spelling), "no {spelling} in {all:#?}");
-        }
-    }
-
-    #[test]
-    fn base64_is_known_at_every_alignment() {
-        let (all, _) = spellings("hunter2???>>>");
-        for (before, after) in [("", ""), ("a", "z"), ("ab", "yz"), ("admin:", "\n")] {
-            for alphabet in [BASE64_STANDARD, BASE64_URL_SAFE] {
-                let encoded = alphabet.encode(format!("{before}hunter2???>>>{after}"));
-                assert!(all.iter().any(|one| one.len() >= 16 && encoded.contains(one)));
-            }
-        }
-    }
-
-    #[test]
-    fn the_long_lines_of_a_secret_are_secrets() {
-        let (all, _) = spellings("{\r\n  \"key\": \"0123456789\"\r\n}");
-        assert!(all.contains("\"key\": \"0123456789\"") && !all.contains("{"));
-    }
-
-    #[test]
-    fn no_spelling_is_shorter_than_the_shortest_secret() {
-        assert!(spellings(" abc\n").0.is_empty());
-        assert_eq!(spellings("abcd").0.iter().map(String::len).min(), Some(SHORTEST));
-    }
+/// Its bytes as numbers, as a `Vec<u8>` prints. Reading drops whatever stands between them.
+fn as_bytes(secret: &str) -> impl Iterator<Item = String> {
+    let ways: [fn(u8) -> String; 5] = [
+        |byte| format!("{byte} "),
+        |byte| format!("{byte:02x} "),
+        |byte| format!("{byte:02X} "),
+        |byte| format!("0x{byte:02x} "),
+        |byte| format!("0x{byte:02X} "),
+    ];
+    let ways = ways.into_iter().filter(|_| secret.len() <= LONGEST_AS_BYTES);
+    ways.map(|print| secret.bytes().map(print).collect())
 }

@@ -102,6 +102,9 @@ pub(crate) struct Facts {
     pub(crate) at: Nanos,
     /// Its rank among the run's failures, which orders those of one instant.
     pub(crate) sequence: u64,
+    /// It ranks as so much earlier than it was noticed, as a server's death does.
+    #[serde(rename = "lead_ns", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) lead: Option<Nanos>,
     pub(crate) message: SmolStr,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) causes: Vec<String>,
@@ -187,6 +190,7 @@ impl Failure {
             by,
             at,
             sequence: 0,
+            lead: (!class.lead.is_zero()).then(|| class.lead.into()),
             message: texts.next().unwrap_or_default().into(),
             causes: texts.collect(),
             incidental: class.incidental,
@@ -239,7 +243,7 @@ impl Failure {
 
     /// A key that sorts failures as they happened.
     pub(crate) fn order(&self) -> (Nanos, u64) {
-        (self.facts.at, self.facts.sequence)
+        (self.facts.at.since(self.facts.lead.unwrap_or(Nanos(0))).into(), self.facts.sequence)
     }
 
     /// The way in which it failed.

@@ -173,7 +173,8 @@ impl LaneReport {
     /// The primary failure: the first that is [final](Failure::is_final).
     #[must_use]
     pub fn failure(&self) -> Option<&Failure> {
-        self.failures().find(|failure| failure.is_final())
+        let failures = self.list(|detail| &detail.failures);
+        primary(failures).map(|at| &failures[at])
     }
 
     /// Every failure: retried ones, secondary ones and those of hooks too.
@@ -292,10 +293,10 @@ impl LaneReport {
         }
         // One `Arc` for each, so that failures which share a snapshot give the same reference.
         let snapshots: Vec<_> = detail.snapshots.iter().cloned().map(Arc::new).collect();
-        let mut has_failed = false;
-        for failure in &mut detail.failures {
-            failure.follows_primary = has_failed;
-            has_failed |= failure.is_final();
+        let primary = primary(&detail.failures);
+        let first = detail.failures.iter().position(Failure::is_final).unwrap_or(usize::MAX);
+        for (at, failure) in detail.failures.iter_mut().enumerate() {
+            failure.follows_primary = at >= first && Some(at) != primary;
             let facts = failure.facts_mut();
             if facts.lane.is_none() && !is_monitor {
                 facts.lane = Some(self.id.clone());
@@ -316,6 +317,17 @@ impl LaneReport {
     fn list<E>(&self, pick: impl FnOnce(&Detail) -> &[E]) -> &[E] {
         self.detail.as_deref().map_or(&[], pick)
     }
+}
+
+/// The position of the first final failure, or of a later one that came before it and was noticed late.
+fn primary(failures: &[Failure]) -> Option<usize> {
+    let mut finals = failures.iter().enumerate().filter(|(_, failure)| failure.is_final());
+    let (first, noticed) = finals.next()?;
+    let came_before = |it: &Failure| {
+        it.facts.lead.is_some_and(|lead| it.facts.at < noticed.facts.at + lead.duration())
+    };
+    let cause = finals.find(|(_, failure)| noticed.facts.lead.is_none() && came_before(failure));
+    Some(cause.map_or(first, |(at, _)| at))
 }
 
 /// The attempts that `stored` lacks: a step with one attempt is told by its record alone.

@@ -59,6 +59,8 @@ pub struct Report {
     pub(crate) superseded_failures: Vec<Failure>,
     /// One for each of its folders that has a ledger.
     pub(crate) leftovers: Vec<Leftovers>,
+    /// Whether its run was still writing to its folder when it was loaded.
+    pub(crate) is_running: bool,
 }
 
 impl Report {
@@ -80,6 +82,7 @@ impl Report {
             superseded: Vec::new(),
             superseded_failures: Vec::new(),
             leftovers: Vec::new(),
+            is_running: false,
         }
     }
 
@@ -234,6 +237,11 @@ impl Report {
     /// The failures that play this role, in every lane and monitor.
     pub(crate) fn lane_failures(&self, role: Role) -> impl Iterator<Item = &Failure> {
         self.rows().flat_map(|lane| lane.failures()).filter(move |failure| failure.role() == role)
+    }
+
+    /// Its verdict as a word for people.
+    pub(crate) fn state(&self) -> String {
+        if self.is_running { "running".to_owned() } else { self.verdict.to_string() }
     }
 
     /// Whether a cleanup that did not pass is known to have been finished since.

@@ -123,6 +123,7 @@ impl<'de> Deserialize<'de> for Report {
             superseded: stored.superseded.into_owned(),
             superseded_failures: stored.superseded_failures.into_owned(),
             leftovers: Vec::new(),
+            is_running: false,
         };
         report.check_stored_pass();
         Ok(report)

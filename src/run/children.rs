@@ -89,7 +89,9 @@ fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<Pen
     let parent = Parent { lane: lane.id().clone(), by: cx.actor() };
     let state =
         lane.run().nest(parent, run.name.as_str().into(), run.options.seed, run.options.rules);
+    let known = state.secrets().count();
     let (warnings, unmasked) = run.options.secrets.move_to(state.secrets());
+    (state.secrets().count() > known).then(|| state.store_secrets());
     warnings.iter().for_each(|text| state.warn_of(text));
     run.refusals.extend(unmasked);
     run.require(check(&root, &state));

@@ -12,6 +12,7 @@ use crate::blocking::on_thread;
 use crate::error::StepError;
 use crate::report::{ChildPlans, EventKind, Nanos, Report, Status, StopCause, Verdict};
 use crate::runtime::RunState;
+use crate::store::{mask_again, tidy_after_run};
 use crate::text::{Count, Plain};
 
 pub(super) struct Ending {
@@ -22,6 +23,8 @@ pub(super) struct Ending {
     write_errors: Vec<io::Error>,
     fail_on_flaky: bool,
     fail_on_warnings: bool,
+    /// How many secrets were known before anything was recorded, or was last masked.
+    masked_secrets: usize,
 }
 
 impl Ending {
@@ -32,6 +35,7 @@ impl Ending {
         outputs: Outputs,
         write_errors: Vec<io::Error>,
         fail_on_warnings: bool,
+        masked_secrets: usize,
     ) -> (Self, StopSignals) {
         run.registry().finish(&mut report);
         report.name_process();
@@ -42,7 +46,15 @@ impl Ending {
                 Plain(plan)
             )));
         }
-        let mut this = Self { run, report, outputs, write_errors, fail_on_flaky, fail_on_warnings };
+        let mut this = Self {
+            run,
+            report,
+            outputs,
+            write_errors,
+            fail_on_flaky,
+            fail_on_warnings,
+            masked_secrets,
+        };
         failures.into_iter().for_each(|error| this.fail(error, now));
         (this, signals)
     }
@@ -92,7 +104,7 @@ impl Ending {
     }
 
     async fn write_on_thread(mut self) -> Option<Self> {
-        if self.outputs.is_empty() && self.write_errors.is_empty() {
+        if self.outputs.is_empty() && self.write_errors.is_empty() && !self.has_late_secrets() {
             return Some(self);
         }
         on_thread(move || {
@@ -174,7 +186,19 @@ impl Ending {
         let run = self.run.clone();
         let journal = run.sinks().journal.as_ref();
         self.write_errors.extend(journal.and_then(|journal| journal.drain(&self.report).err()));
-        journal.inspect(|journal| self.report.read_leftovers(&journal.folder));
+        let folder = journal.map(|journal| &*journal.folder);
+        if self.has_late_secrets() {
+            self.masked_secrets = run.secrets().count();
+            self.write_errors
+                .extend(mask_again(run.secrets(), folder, Some(&mut self.report)).err());
+        }
+        if let Some(folder) = folder {
+            self.report
+                .warnings
+                .extend(tidy_after_run(folder).err().map(|error| error.to_string()));
+            self.report.leftovers.clear();
+            self.report.read_leftovers(folder);
+        }
         if let Some(printed) = self.outputs.printed.take() {
             self.report.output = printed();
         }
@@ -200,6 +224,10 @@ impl Ending {
             self.fail_to_write(errors);
             self.outputs.write(&self.report, journal);
         }
+    }
+
+    fn has_late_secrets(&self) -> bool {
+        self.run.secrets().count() > self.masked_secrets
     }
 
     fn fail_to_write(&mut self, errors: Vec<io::Error>) {

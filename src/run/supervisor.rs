@@ -170,18 +170,31 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
     let first_rows = row_lists(&mut report).map(|rows| state.registry().count(rows));
     let around = Surroundings { run: state.clone(), span, host: None };
     let execution = Execution::new(run, picker, report, around, rows, first_rows);
-    let end =
-        |ended| Ending::new(state.clone(), ended, outputs, write_errors, root.fail_on_warnings);
+    let first_secrets = state.secrets().count();
+    let end = async |ended| {
+        #[cfg(all(unix, feature = "process"))]
+        for problem in state.programs().finish(state.control().signals().aborted()).await {
+            state.fail(StepError::without_line(problem));
+        }
+        Ending::new(
+            state.clone(),
+            ended,
+            outputs,
+            write_errors,
+            root.fail_on_warnings,
+            first_secrets,
+        )
+    };
     #[cfg(feature = "temporal")]
     if let Some((temporal, link)) = distributed {
         let mut membership = crate::distributed::Membership::new(temporal, state.clone(), link);
         let ended = Box::pin(execution.carry_out_with_peers(&mut membership)).await;
-        let (mut ending, mut signals) = end(ended);
+        let (mut ending, mut signals) = end(ended).await;
         ending.judge(membership.has_any_checked());
         signals.during(&state, ending.conclude(membership)).await;
         return ending.finish(signals).await;
     }
-    let (mut ending, signals) = end(execution.carry_out().await);
+    let (mut ending, signals) = end(execution.carry_out().await).await;
     ending.judge(false);
     ending.finish(signals).await
 }

@@ -8,6 +8,8 @@ mod counts;
 mod latch;
 mod locks;
 mod peers;
+#[cfg(all(unix, feature = "process"))]
+mod programs;
 mod registry;
 mod rows;
 mod rules;

@@ -67,6 +67,8 @@ pub(crate) struct RunState {
     finished: FinishedRows,
     counts: FailureCounts,
     registry: Registry,
+    #[cfg(all(unix, feature = "process"))]
+    programs: super::programs::RunPrograms,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
     /// failure's evidence, so each running lane holds a share.
     monitor_freeze: Option<Mutex<Option<Arc<Freeze>>>>,
@@ -104,6 +106,8 @@ impl RunState {
             finished,
             counts,
             registry,
+            #[cfg(all(unix, feature = "process"))]
+            programs: Default::default(),
             monitor_freeze,
         })
     }
@@ -289,6 +293,27 @@ impl RunState {
             drop(failures);
             self.sinks().announce(self.now(), EventKind::Failure(failure));
         }
+    }
+
+    #[cfg(all(unix, feature = "process"))]
+    pub(crate) fn programs(&self) -> &super::programs::RunPrograms {
+        &self.root().programs
+    }
+
+    /// Whether the outermost run was told to stop from outside, as by a signal.
+    #[cfg(all(unix, feature = "process"))]
+    pub(crate) fn is_interrupted(&self) -> bool {
+        let control = self.root().control();
+        control.signals().cancelled()
+            && matches!(control.stop_cause(), Some(StopCause::Cancelled | StopCause::Aborted))
+    }
+
+    /// Has the secrets so far kept for a sweep, if there is a ledger. Call it once a sweep could need them.
+    pub(crate) fn store_secrets(&self) {
+        self.sinks()
+            .journal
+            .iter()
+            .for_each(|journal| journal.ledger.store_secrets(self.secrets()));
     }
 
     pub(crate) fn take_failures(&self) -> Vec<Failure> {

@@ -6,7 +6,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::folder::{ARTIFACTS, EARLIER, JOURNAL, LEDGER, REPORT, earlier_runs};
+use super::folder::{ARTIFACTS, EARLIER, JOURNAL, LEDGER, REPORT, earlier_runs, is_live};
+use super::sweeping::tidy;
 use crate::file::{cannot, list};
 use crate::report::{CleanupReport, CleanupStatus, Leftovers, Report, Verdict};
 
@@ -83,6 +84,17 @@ pub(crate) fn run_folders(root: &Path) -> io::Result<Found> {
     })
 }
 
+/// The folders under `root` that a run is writing to.
+pub(crate) fn live_folders(root: &Path) -> Vec<PathBuf> {
+    let found = walk(root, |folder, entries, live| {
+        live.extend(is_live(folder).then(|| folder.to_owned()));
+        if entries.iter().any(|entry| is_report_file(entry)) {
+            entries.retain(|entry| !entry.ends_with(ARTIFACTS) && !entry.ends_with(EARLIER));
+        }
+    });
+    found.map(|found| found.reports).unwrap_or_default()
+}
+
 /// The folder of a test's first attempt, and the attempt that `folder` is of.
 pub(crate) fn attempt_of(folder: &Path) -> (OsString, u32) {
     let retry = folder.file_name().and_then(OsStr::to_str).and_then(|name| {
@@ -132,8 +144,10 @@ pub(crate) fn prune(folder: &Path, keep: usize) -> io::Result<()> {
 
 /// A retry's folder may hold earlier runs of its own. What cannot be read is kept.
 fn is_disposable(run: &Path) -> bool {
-    let is_settled =
-        |path: &PathBuf| Report::load(path).is_ok_and(|report| !may_have_left_something(&report));
+    let is_settled = |path: &PathBuf| {
+        Report::load(path).is_ok_and(|report| !may_have_left_something(&report))
+            && tidy(path).is_ok()
+    };
     let found = run_folders(run).ok().filter(|found| found.unreadable.is_empty());
     run.is_dir() && found.is_some_and(|found| found.reports.iter().all(is_settled))
 }

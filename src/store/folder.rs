@@ -70,20 +70,25 @@ fn exists(path: &Path) -> bool {
     path.symlink_metadata().is_ok()
 }
 
-/// Creates the journal, marked as in use.
-pub(super) fn create_journal(folder: &Path) -> io::Result<File> {
+/// The file that a run holds a lock on. Outside Unix, a lock on the journal would keep readers out.
+const LOCKED: &str = if cfg!(unix) { JOURNAL } else { "run.lock" };
+
+/// Creates the journal, and gives it with the file whose lock marks the folder as in use.
+pub(super) fn create_journal(folder: &Path) -> io::Result<(File, File)> {
     let path = folder.join(JOURNAL);
-    let file = create(&path).map_err(|error| cannot("write", &path, &error))?;
-    // Elsewhere a lock would keep readers out. A file system without locks just goes unguarded.
-    if cfg!(unix) {
-        let _ = file.try_lock();
-    }
-    Ok(file)
+    let create_both = || {
+        let file = create(&path)?;
+        let locked = if cfg!(unix) { file.try_clone() } else { File::create(folder.join(LOCKED)) }?;
+        // A file system without locks just goes unguarded.
+        let _ = locked.try_lock();
+        Ok((file, locked))
+    };
+    create_both().map_err(|error| cannot("write", &path, &error))
 }
 
 /// Whether a run is writing to the folder.
 pub(crate) fn is_live(folder: &Path) -> bool {
-    let journal = folder.join(JOURNAL);
+    let journal = folder.join(LOCKED);
     let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
     journal.is_file() && File::open(journal).is_ok_and(locked)
 }

@@ -178,10 +178,6 @@ impl LineQueue {
         self.write(line).inspect_err(|_| pending.is_broken = true)
     }
 
-    pub(super) fn unlock_file(&self) {
-        let _ = self.file.unlock();
-    }
-
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
         (&self.file).write_all(bytes).map_err(|error| cannot("write", &self.path, &error))
     }

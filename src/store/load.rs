@@ -115,7 +115,10 @@ fn load_file(path: &Path) -> Result<Report, LoadProblem> {
     }
     // A report of another name may lie beside any run's ledger.
     if let Some(folder) = folder.filter(|_| path.ends_with(REPORT) || path.ends_with(JOURNAL)) {
-        report.read_leftovers(&folder);
+        report.is_running = is_unfinished && super::folder::is_live(&folder);
+        if !report.is_running {
+            report.read_leftovers(&folder);
+        }
     }
     Ok(report)
 }

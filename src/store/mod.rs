@@ -4,15 +4,24 @@ mod artifacts;
 mod decode;
 pub(crate) mod find;
 pub(crate) mod folder;
+mod late_secrets;
 mod ledger;
 mod lines;
 mod load;
+mod private;
 mod record;
 mod replay;
+mod sweeping;
 mod throttle;
 mod writer;
 
 pub use decode::LoadError;
 pub(crate) use find::prune;
-pub(crate) use ledger::{LedgerClaim, LedgerContents, LedgerOrigin, Registration};
+pub(crate) use late_secrets::mask_again;
+pub(crate) use ledger::{
+    LedgerClaim, LedgerContents, LedgerOrigin, Registration, ResourceKey, TEMP_DIR,
+};
+pub(crate) use sweeping::{SweepNotices, is_being_swept, tidy, tidy_after_run};
 pub(crate) use writer::Journal;
+#[cfg(all(unix, feature = "process"))]
+pub(crate) use {ledger::PROGRAM, private::PrivateFolder};

@@ -29,6 +29,7 @@ use crate::report::{
 pub(crate) struct Journal {
     pub(crate) folder: Arc<Path>,
     pub(crate) ledger: Ledger,
+    locked: std::fs::File,
     lines: Arc<LineQueue>,
     artifacts: Arc<ArtifactQueue>,
     /// Its lines are pushed under its lock, so that a stale one cannot follow a newer one.
@@ -52,7 +53,7 @@ impl Journal {
         origin: LedgerOrigin,
     ) -> io::Result<Self> {
         folder::prepare(folder, outputs)?;
-        let (path, mut file) = (folder.join(JOURNAL), folder::create_journal(folder)?);
+        let (path, (mut file, locked)) = (folder.join(JOURNAL), folder::create_journal(folder)?);
         write_opening(report, &mut file).map_err(|error| cannot("write", &path, &error))?;
         let (throttle, threads, hold, turn) = Default::default();
         let folder = Arc::<Path>::from(folder);
@@ -62,6 +63,7 @@ impl Journal {
         let journal = Self {
             folder,
             ledger,
+            locked,
             lines,
             artifacts,
             throttle,
@@ -198,7 +200,7 @@ impl Journal {
 
     /// Lets another run use the folder.
     pub(crate) fn release(&self) {
-        self.lines.unlock_file();
+        let _ = self.locked.unlock();
     }
 
     fn await_if_prompt(&self) {

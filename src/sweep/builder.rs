@@ -1,22 +1,26 @@
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::order::{SweptLane, lanes};
-use super::removal::Kinds;
-use super::survey::Survey;
-use crate::cx::{Cx, Resource};
-use crate::error::StepError;
+use super::removal::{Kinds, SweepState};
+use super::survey::{Survey, SweepScope};
+use crate::blocking::on_thread;
+use crate::cx::{Cx, Resource, TempFolder};
+use crate::error::{StepError, StepResult};
 use crate::plan::Plan;
 use crate::redact::Secrets;
 use crate::run::Run;
+use crate::store::LedgerContents;
+use crate::store::folder::is_live;
+use crate::text::{Count, Time};
 
 /// Removes what killed, aborted and kept runs have left, and what their cleanups failed to remove.
 ///
 /// It reads every report folder under the one given, earlier runs included, and removes each
 /// [`Resource`] and process that is not recorded as removed. It records what it removes, so it is safe to run
-/// twice, or to kill. It leaves alone what a live run is using. The manual has
+/// twice, or to kill. It never removes what a live run is using. The manual has
 /// [the rules](crate::manual::sweeps#the-rules).
 ///
 /// ```
@@ -34,26 +38,25 @@ use crate::run::Run;
 /// report.assert_passed();
 /// # Ok(()) }
 /// ```
+#[derive(Clone)]
 #[must_use = "a sweep does nothing until its run is awaited"]
 pub struct Sweep {
-    folder: PathBuf,
-    /// The only runs under the folder to remove from, in a sweep that nobody asked for.
-    only: Option<Vec<PathBuf>>,
+    scope: SweepScope,
     kinds: Kinds,
     secrets: Vec<String>,
     cleanup_timeout: Duration,
+    wait_timeout: Duration,
 }
 
 impl Sweep {
     /// A sweep of a report folder, or of any folder above report folders.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        let cleanup_timeout = Duration::from_secs(3600);
         Self {
-            folder: folder.into(),
-            only: None,
+            scope: SweepScope { root: folder.into(), ..SweepScope::default() },
             kinds: Kinds::default(),
             secrets: Vec::new(),
-            cleanup_timeout,
+            cleanup_timeout: Duration::from_secs(3600),
+            wait_timeout: Duration::from_secs(30),
         }
     }
 
@@ -65,19 +68,34 @@ impl Sweep {
         self
     }
 
+    /// Masks a secret, as [`Run::redact`] does. Each call adds one.
+    ///
+    /// It masks the secrets of the runs that it sweeps by itself, if they ran on this machine.
+    pub fn redact(mut self, secret: impl Into<String>) -> Self {
+        self.secrets.push(secret.into());
+        self
+    }
+
+    /// With `unasked`, it takes only from those runs, and spares what any other keeps.
     #[cfg(feature = "harness")]
-    pub(crate) fn narrowed(
-        self,
-        kinds: Kinds,
-        only: Option<Vec<PathBuf>>,
-        secrets: Vec<String>,
-    ) -> Self {
-        Self { kinds, only, secrets, ..self }
+    pub(crate) fn of_harness(self, kinds: Kinds, unasked: Option<Vec<PathBuf>>) -> Self {
+        Self {
+            kinds,
+            scope: SweepScope { is_unasked: unasked.is_some(), only: unasked, ..self.scope },
+            ..self
+        }
     }
 
     /// Bounds each removal. The default is an hour.
     pub fn cleanup_timeout(mut self, limit: Duration) -> Self {
         self.cleanup_timeout = limit;
+        self
+    }
+
+    /// Bounds how long it waits for a live run or another sweep that is using something. If that has not
+    /// ended by then, the sweep fails. The default is 30 s of real time, from the start of the sweep.
+    pub fn wait_timeout(mut self, limit: Duration) -> Self {
+        self.wait_timeout = limit;
         self
     }
 
@@ -90,24 +108,28 @@ impl Sweep {
     /// lane that has begun them. [`Run::abort_on`] does. A filter or a shard takes lanes out of the
     /// order, so a setup's resources may then go before its lanes'.
     pub fn run(self) -> Run {
+        let (patience, this) =
+            (Instant::now().checked_add(self.wait_timeout), self.kind::<TempFolder>());
         #[cfg(all(unix, feature = "process"))]
-        return self.kind::<crate::process::GroupIdentity>().into_run();
-        #[cfg(not(all(unix, feature = "process")))]
-        self.into_run()
+        let this = this.kind::<crate::process::GroupIdentity>();
+        this.into_run(patience)
     }
 
-    fn into_run(self) -> Run {
-        // A name that held a secret would have the whole sweep refused.
-        let (secrets, mut run) = (Secrets::default(), Run::new("sweep").allow_empty());
-        secrets.add_from_environment();
-        for secret in self.secrets.iter().filter(|secret| secrets.add(secret).is_ok()) {
-            run = run.redact(secret);
-        }
+    fn into_run(self, patience: Option<Instant>) -> Run {
+        let mut run = Run::new("sweep").allow_empty();
         if let Some(problem) = self.kinds.clash() {
             return run.refused(StepError::without_line(problem));
         }
-        let Survey { runs, errors, warnings } = Survey::of(&self.folder, self.only.as_deref());
-        let kinds = Arc::new(self.kinds);
+        let (Survey { runs, live, secrets: found, errors, warnings, .. }, witnesses) =
+            Survey::of(&self.scope);
+        // One that cannot be masked whole would have the sweep refused, and so would a name that holds one.
+        let secrets = Secrets::default();
+        secrets.add_from_environment();
+        for secret in self.secrets.iter().chain(&found).filter(|secret| secrets.add(secret).is_ok())
+        {
+            run = run.redact(secret);
+        }
+        let state = Arc::new(SweepState { kinds: self.kinds.clone(), witnesses, patience });
         let mut plan = Plan::builder("sweep");
         // A lane's turn comes when the removals before it have ended, which have limits of their own.
         plan.cleanup_timeout(self.cleanup_timeout).step_timeout(Duration::MAX);
@@ -115,13 +137,39 @@ impl Sweep {
             let lane = cx.target();
             cx.keep(lane.take_stage());
             lane.turn().await;
-            lane.removals.iter().for_each(|removal| removal.clone().defer(&cx, &kinds));
-            Ok(())
+            lane.removals.iter().for_each(|removal| removal.clone().defer(&cx, &state));
+            match lane.awaited.clone() {
+                Some(folder) => cx.run(self.after(folder, &state).await?).await,
+                None => Ok(()),
+            }
         });
         let plan = plan.build().expect("the plan is valid");
-        run.named_lanes(&plan, lanes(runs, &secrets))
+        run.named_lanes(&plan, lanes(runs, live, &secrets))
             .failing_with(errors)
             .findings_from(move |run| warnings.iter().for_each(|text| run.warn_of(text)))
+    }
+
+    /// Waits for the live run in `folder`, and gives the sweep of what that then has left.
+    async fn after(mut self, folder: PathBuf, state: &SweepState) -> StepResult<Run> {
+        while is_live(&folder) {
+            if !state.pause().await {
+                let left = LedgerContents::read(&folder).unwrap_or_default();
+                if left.is_settled() {
+                    return Ok(Run::new("sweep").allow_empty());
+                }
+                let (count, time) =
+                    (Count(left.pending.len(), "resource"), Time(self.wait_timeout));
+                let problem = format!(
+                    "{} is left alone: after {time}, a live run is still using it and {count}",
+                    folder.display()
+                );
+                return Err(StepError::without_line(problem));
+            }
+        }
+        self.scope.only = Some(vec![folder.clone()]);
+        let patience = state.patience;
+        let run = on_thread(move || self.into_run(patience)).await;
+        run.ok_or_else(|| StepError::without_line(format!("reading {} panicked", folder.display())))
     }
 }
 
@@ -129,6 +177,6 @@ impl fmt::Debug for Sweep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let kinds: Vec<_> = self.kinds.names().collect();
         let mut sweep = f.debug_struct("Sweep");
-        sweep.field("folder", &self.folder).field("kinds", &kinds).finish_non_exhaustive()
+        sweep.field("folder", &self.scope.root).field("kinds", &kinds).finish_non_exhaustive()
     }
 }

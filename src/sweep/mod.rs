@@ -7,6 +7,7 @@ mod builder;
 mod order;
 mod removal;
 mod survey;
+mod witnesses;
 
 pub use builder::Sweep;
 #[cfg(feature = "harness")]

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::watch;
@@ -16,10 +17,15 @@ use crate::limits::MAX_NAME;
 use crate::redact::Secrets;
 use crate::text::bounded;
 
+/// Each has its ledger open while it is swept.
+const FOLDERS_AT_ONCE: usize = 32;
+
 /// What one lane of one run has left.
 pub(super) struct SweptLane {
     /// Oldest first, as they were registered.
     pub(super) removals: Vec<Removal>,
+    /// The folder of a live run, which the lane is to wait for and then sweep.
+    pub(super) awaited: Option<PathBuf>,
     stage_before: Option<watch::Receiver<()>>,
     stage: Mutex<Option<Arc<SweepStage>>>,
 }
@@ -46,16 +52,30 @@ impl SweptLane {
 }
 
 /// A lane comes after all that it waits for, so no concurrency is too low.
-pub(super) fn lanes(runs: Vec<EndedRun>, secrets: &Secrets) -> Vec<(String, SweptLane)> {
+pub(super) fn lanes(
+    runs: Vec<EndedRun>,
+    live: Vec<(String, PathBuf)>,
+    secrets: &Secrets,
+) -> Vec<(String, SweptLane)> {
     let mut histories = BTreeMap::<_, Vec<_>>::new();
     for run in runs {
         histories.entry(run.home.clone()).or_default().push(run);
     }
-    let mut lanes = Vec::new();
-    for mut history in histories.into_values() {
+    let (mut lanes, mut tracks) = (Vec::new(), vec![Vec::new(); FOLDERS_AT_ONCE]);
+    for (at, mut history) in histories.into_values().enumerate() {
         history.sort_by(|one, other| one.age.cmp(&other.age));
-        chain(history.into_iter().flat_map(stages).collect(), &mut lanes);
+        tracks[at % FOLDERS_AT_ONCE].extend(history.into_iter().flat_map(stages));
     }
+    tracks.into_iter().for_each(|stages| chain(stages, &mut lanes));
+    lanes.extend(live.into_iter().map(|(name, folder)| {
+        let lane = SweptLane {
+            removals: Vec::new(),
+            awaited: Some(folder),
+            stage_before: None,
+            stage: Mutex::default(),
+        };
+        (bounded(&name, MAX_NAME / 2), lane)
+    }));
     let mut counts = HashMap::<_, usize>::new();
 
     for (name, _) in &mut lanes {
@@ -101,6 +121,7 @@ fn chain(stages: Vec<LaneRemovals>, lanes: &mut Vec<(String, SweptLane)>) {
                 name,
                 SweptLane {
                     removals,
+                    awaited: None,
                     stage_before: before.clone(),
                     stage: Mutex::new(Some(end.clone())),
                 },

@@ -1,33 +1,49 @@
 //! Finding what the runs under a folder have left, and what must be left alone.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::removal::Removal;
+use super::removal::{Removal, SweptLedger};
+use super::witnesses::{Testimony, Witnesses};
 use crate::error::StepError;
 use crate::file::cannot;
 use crate::report::{CleanupStatus, Report};
 use crate::store::find::run_folders;
-use crate::store::folder::{EARLIER, is_live};
-use crate::store::{LedgerClaim, LedgerContents, Registration};
+use crate::store::folder::{EARLIER, earlier_runs, is_live};
+use crate::store::{LedgerContents, Registration, ResourceKey, TEMP_DIR, tidy};
 use crate::text::{Count, Plain};
 
 /// How long a lock may outlast a killed run, in a child that the run was just starting.
 const LINGERING_LOCK: Duration = Duration::from_millis(250);
 
+/// Which runs a sweep takes from.
+#[derive(Clone, Default)]
+pub(super) struct SweepScope {
+    pub(super) root: PathBuf,
+    /// Unless it is all that are under the root.
+    pub(super) only: Option<Vec<PathBuf>>,
+    /// Whether nobody asked for it, so that it spares what any other run keeps.
+    pub(super) is_unasked: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Survey {
     pub(super) runs: Vec<EndedRun>,
+    /// The live runs that are using something or are stopping, each with its name.
+    pub(super) live: Vec<(String, PathBuf)>,
+    /// Those of the runs that have left something.
+    pub(super) secrets: Vec<String>,
     /// What may hide a resource. Each fails the sweep, and stops nothing.
     pub(super) errors: Vec<StepError>,
     pub(super) warnings: Vec<String>,
+    seen: Testimony,
+    originals: BTreeSet<PathBuf>,
 }
 
 /// A run that has left something.
@@ -41,109 +57,116 @@ pub(super) struct EndedRun {
     pub(super) removals: Vec<Removal>,
 }
 
-/// What tells one resource from another.
-type Identity = (String, Value);
-
-fn identity(resource: &Registration) -> Identity {
-    (resource.kind.clone(), resource.description.clone())
-}
-
 impl Survey {
-    /// With `only`, it takes from those runs, and spares what any other is using or keeps. This blocks.
-    pub(super) fn of(root: &Path, only: Option<&[PathBuf]>) -> Self {
+    /// This blocks.
+    pub(super) fn of(scope: &SweepScope) -> (Self, Witnesses) {
         let mut survey = Self::default();
-        if let Err(error) = survey.look_under(root, only) {
-            survey.fail(&error);
-        }
-        survey
+        let home = survey.look(scope).inspect_err(|error| survey.fail(error)).unwrap_or_default();
+        let (originals, seen) =
+            (std::mem::take(&mut survey.originals), std::mem::take(&mut survey.seen));
+        (survey, Witnesses::new(home, originals.into_iter().collect(), seen))
     }
 
-    fn look_under(&mut self, root: &Path, only: Option<&[PathBuf]>) -> io::Result<()> {
+    /// Gives the folder in which a run could start that takes the same names.
+    fn look(&mut self, SweepScope { root, only, is_unasked }: &SweepScope) -> io::Result<PathBuf> {
         let root = &root.canonicalize().map_err(|error| cannot("sweep", root, &error))?;
         if !root.is_dir() {
             return Err(cannot("sweep", root, &io::ErrorKind::NotADirectory.into()));
         }
-        let found = run_folders(root)?;
+        let (found, home) = (run_folders(root)?, history_of(root).0);
         found.unreadable.iter().for_each(|(path, error)| self.fail(&cannot("read", path, error)));
+        let name = |folder: &Path| {
+            folder
+                .strip_prefix(root.parent().unwrap_or(root))
+                .unwrap_or(folder)
+                .display()
+                .to_string()
+        };
 
-        let (mut claimed, mut in_use) = (Vec::new(), Vec::new());
-        let patience = Instant::now() + LINGERING_LOCK;
-        let is_wanted = |folder: &PathBuf| only.is_none_or(|only| only.contains(folder));
-        let (wanted, mut others): (Vec<_>, Vec<_>) = found.reports.into_iter().partition(is_wanted);
-        others.retain(|it| {
-            is_live(it) || LedgerContents::read(it).is_some_and(|it| it.origin.is_kept)
-        });
-        for folder in wanted {
-            match self.claim(&folder, patience) {
-                Ok(Standing::InUse) => in_use.push(folder),
-                Ok(Standing::Settled) => {}
-                Ok(Standing::Claimed(claim, contents)) => claimed.push((folder, claim, contents)),
-                Err(error) => self.fail(&error),
+        let (mut ended, mut kept, patience) =
+            (Vec::new(), HashMap::new(), Instant::now() + LINGERING_LOCK);
+        for folder in found.reports {
+            let is_wanted = only.as_ref().is_none_or(|only| only.contains(&folder));
+            while is_wanted && is_live(&folder) && Instant::now() < patience {
+                thread::sleep(LINGERING_LOCK / 10);
+            }
+            let (is_live, ledger) =
+                (is_live(&folder), LedgerContents::read(&folder).unwrap_or_default());
+            self.seen.hear(&ledger.removed);
+            if !is_wanted {
+                let keeps =
+                    ledger.pending.values().filter(|_| *is_unasked && ledger.origin.is_kept);
+                kept.extend(keeps.map(|resource| (resource.key(), folder.clone())));
+            } else if !is_live {
+                tidy(&folder).unwrap_or_else(|error| self.fail(&error));
+                self.warnings.extend(beyond_a_sweep(&folder));
+                ended.extend((!ledger.is_settled()).then_some((folder, ledger)));
+            } else if !ledger.is_settled()
+                || Report::load(&folder).is_ok_and(|it| it.stop_cause().is_some())
+            {
+                self.live.push((name(&folder), folder));
+            } else {
+                self.warnings
+                    .push(format!("{} is left alone: a live run is using it", folder.display()));
             }
         }
-        for folder in &in_use {
-            let folder = folder.display();
-            self.warnings.push(format!("{folder} is left alone: a live run or sweep is using it"));
-        }
-        in_use.append(&mut others);
-        // The run that has displaced an earlier one is the likeliest to use the same names.
-        in_use.extend(Some(history_of(root).0).filter(|home| home != root && is_live(home)));
-        let Some(held) = self.pending_in(&in_use) else { return Ok(()) };
 
-        let mut locks = HashMap::<_, Arc<Mutex<()>>>::new();
-        for (folder, claim, contents) in claimed {
-            contents.damage.inspect(|damage| self.fail(damage));
-            let (ledger, mut removals) = (Arc::new(claim), Vec::new());
-            for (id, resource) in contents.pending {
-                let identity = identity(&resource);
-                let in_use =
-                    held.get(&identity).map(|by| format!("it is in use in {}", by.display()));
-                if let Some(why) = in_use.or_else(|| why_out_of_sight(&resource)) {
-                    self.warnings.push(format!("{resource} is left alone: {why}"));
-                    continue;
-                }
-                let (resource, alone) = (resource.into(), locks.entry(identity).or_default());
+        // The run that has displaced an earlier one is the likeliest to use the same names.
+        let written = ended
+            .iter()
+            .filter(|(_, it)| it.origin.is_of_this_machine())
+            .filter_map(|(_, it)| it.origin.folder.as_ref());
+        self.originals = written.map(PathBuf::from).filter(|it| !it.starts_with(&home)).collect();
+        for outside in self.originals.iter().chain((home != *root).then_some(&home)) {
+            let runs = earlier_runs(outside).into_iter().chain([outside.clone()]);
+            runs.filter_map(|run| LedgerContents::read(&run))
+                .for_each(|it| self.seen.hear(&it.removed));
+        }
+        let mut locks = HashMap::new();
+        for (folder, ledger) in ended {
+            let (name, (home, age)) = (name(&folder), history_of(&folder));
+            let removals = self.removals(folder, ledger, &kept, &mut locks);
+            self.runs.push(EndedRun { name, home, age, removals });
+        }
+        Ok(home)
+    }
+
+    fn removals(
+        &mut self,
+        folder: PathBuf,
+        contents: LedgerContents,
+        kept: &HashMap<ResourceKey, PathBuf>,
+        locks: &mut HashMap<ResourceKey, Arc<Mutex<()>>>,
+    ) -> Vec<Removal> {
+        contents.damage.iter().for_each(|damage| self.fail(damage));
+        self.secrets.extend(contents.private().iter().flat_map(|private| private.secrets()));
+        let (ledger, mut removals) = (Arc::new(SweptLedger::new(folder, &contents)), Vec::new());
+        let LedgerContents { origin, pending, registered_at, .. } = contents;
+        for (id, resource) in pending {
+            let is_elsewhere = resource.kind == TEMP_DIR && !origin.is_of_this_machine();
+            let elsewhere = is_elsewhere
+                .then(|| "it was made on another machine, or in another container".to_owned());
+            if let Some(by) = kept.get(&resource.key()) {
+                self.warnings.push(format!("{resource} is left alone: {} keeps it", by.display()));
+            } else if let Some(why) = elsewhere.or_else(|| why_out_of_sight(&resource)) {
+                // What was not kept has gone with its run's process.
+                let problem = format!("{resource} is left alone: {why}");
+                if origin.is_kept { self.fail(&problem) } else { self.warnings.push(problem) }
+            } else {
+                let (alone, registered) = (
+                    locks.entry(resource.key()).or_default().clone(),
+                    registered_at.get(&id).copied(),
+                );
                 removals.push(Removal {
                     id,
-                    resource,
+                    resource: resource.into(),
+                    registered,
                     ledger: ledger.clone(),
-                    alone: alone.clone(),
+                    alone,
                 });
             }
-            let name = folder.strip_prefix(root.parent().unwrap_or(root)).unwrap_or(&folder);
-            let (home, age) = history_of(&folder);
-            self.runs.push(EndedRun { name: name.display().to_string(), home, age, removals });
         }
-        Ok(())
-    }
-
-    fn claim(&mut self, folder: &Path, patience: Instant) -> io::Result<Standing> {
-        let mut standing = Standing::of(folder)?;
-        while matches!(standing, Standing::InUse) && Instant::now() < patience {
-            thread::sleep(LINGERING_LOCK / 10);
-            standing = Standing::of(folder)?;
-        }
-        if !matches!(standing, Standing::InUse) {
-            self.warnings.extend(beyond_a_sweep(folder));
-        }
-        Ok(standing)
-    }
-
-    /// What is pending in those folders, and in which. `None` if that is not known, since then
-    /// anything may be.
-    fn pending_in<'a>(&mut self, folders: &'a [PathBuf]) -> Option<HashMap<Identity, &'a Path>> {
-        let mut held = HashMap::new();
-        for folder in folders {
-            let contents = LedgerContents::read(folder).unwrap_or_default();
-            if let Some(damage) = contents.damage {
-                self.fail(&format!(
-                    "nothing is removed, since a live run may be using it: {damage}"
-                ));
-                return None;
-            }
-            held.extend(contents.pending.values().map(|resource| (identity(resource), &**folder)));
-        }
-        Some(held)
+        removals
     }
 
     fn fail(&mut self, problem: &dyn ToString) {
@@ -171,29 +194,6 @@ fn why_out_of_sight(resource: &Registration) -> Option<String> {
 #[cfg(not(all(unix, feature = "process")))]
 fn why_out_of_sight(_: &Registration) -> Option<String> {
     None
-}
-
-enum Standing {
-    InUse,
-    /// It has ended, and has left nothing for a sweep.
-    Settled,
-    Claimed(LedgerClaim, LedgerContents),
-}
-
-impl Standing {
-    fn of(folder: &Path) -> io::Result<Self> {
-        if is_live(folder) {
-            return Ok(Self::InUse);
-        }
-        let Some(contents) = LedgerContents::read(folder).filter(|it| !it.is_settled()) else {
-            return Ok(Self::Settled);
-        };
-        match contents.damage.filter(|damage| damage.io_kind().is_some()) {
-            Some(unreadable) => Err(io::Error::other(unreadable)),
-            None => Ok(LedgerClaim::take(folder)?
-                .map_or(Self::InUse, |(claim, contents)| Self::Claimed(claim, contents))),
-        }
-    }
 }
 
 /// Warnings of a run's cleanups that did not pass, and that a sweep cannot finish.

@@ -25,6 +25,10 @@ const SILENCE: u32 = 20;
 
 /// Code that blocks its thread past its limit.
 #[derive(Debug)]
+#[cfg_attr(
+    not(all(unix, feature = "harness")),
+    allow(dead_code, reason = "only the harness listens")
+)]
 pub(crate) struct Overdue {
     /// Such as `step 'drain' of nodes/node-1`.
     pub(crate) who: String,

@@ -244,7 +244,7 @@ fn the_next_run_removes_what_was_left_before_it_starts() {
     for flags in [A, &["a", "--exact", "--force-run-in-process"]] {
         let job = Job::new();
         drop(hanging(&job, &[]));
-        assert!(job.path("a").exists() && job.processes().len() == 1);
+        until("its server to be stopped", || job.processes().is_empty());
         job.start("crashes", &["b"], &[]).end().exits(0);
         assert!(job.path("a").exists());
 

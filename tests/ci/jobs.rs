@@ -6,9 +6,10 @@ use crate::package::Package;
 use crate::support::{Running, Vars, assert_has, read, until};
 
 tests![
-    with_nextest_a_cancelled_github_job_cleans_up,
-    with_nextest_a_cleanup_that_github_cuts_short_is_reported,
-    with_nextest_what_a_cancelled_github_job_leaves_is_swept,
+    a_job_in_which_only_cargo_is_signalled_cleans_up_before_its_sweep_ends,
+    with_nextest_a_cancelled_test_cleans_up,
+    with_nextest_a_cleanup_that_is_cut_short_is_reported,
+    with_nextest_what_a_killed_test_leaves_is_swept,
     with_nextest_a_sweep_runs_as_the_only_test,
     what_a_gitlab_job_leaves_at_its_timeout_is_swept,
     with_actionlint_the_github_workflow_is_valid,
@@ -35,19 +36,21 @@ fn value(heading: &str, key: &str) -> String {
     value.unwrap().to_owned()
 }
 
-/// Starts the GitHub job's step, and sends its shell the runner's first signal.
+const NEXTEST: &str = "exec cargo nextest run --test e2e --no-capture --no-fail-fast";
+
+/// Starts a step that runs nextest, and sends its shell a runner's first signal.
 fn cancelled_step(trouble: &str) -> (Package, Running) {
     let package = Package::new();
     package.build("");
     let vars = [("HANG", "pool-2"), ("TROUBLE", trouble)];
-    let mut step = Running::start(&mut package.script(&value("GitHub Actions", "run"), &vars));
+    let mut step = Running::start(&mut package.script(NEXTEST, &vars));
     package.job.await_trace("hanging");
     step.signal("INT");
     package.job.await_trace("restoring pool-2");
     (package, step)
 }
 
-fn with_nextest_a_cancelled_github_job_cleans_up() {
+fn with_nextest_a_cancelled_test_cleans_up() {
     let (package, step) = cancelled_step("");
     let ended = step.end().says("Interrupted: taking snapshots");
     assert_ne!(ended.code, Some(0));
@@ -59,9 +62,9 @@ fn with_nextest_a_cancelled_github_job_cleans_up() {
     assert!(folder.join("report.html").exists() && folder.join("junit.xml").exists());
 }
 
-fn with_nextest_a_cleanup_that_github_cuts_short_is_reported() {
+fn with_nextest_a_cleanup_that_is_cut_short_is_reported() {
     let (package, mut step) = cancelled_step("cleanup hangs");
-    // The runner waits 7.5 s, by when the journal has the cleanup.
+    // A runner waits some seconds, by when the journal has the cleanup.
     let has_cleanup = |report: Report| {
         report.lane("scale", "pool-2").is_some_and(|lane| !lane.cleanups().is_empty())
     };
@@ -86,26 +89,49 @@ fn stuck_job(script: &str) -> (Package, Running) {
     (package, step)
 }
 
-/// Runs the job's line that sweeps, and gives the lines around it.
-fn sweep_as_documented(heading: &str, package: &Package) -> [String; 2] {
+/// The job's line that sweeps, between the lines around it.
+fn sweep_line(heading: &str) -> [String; 3] {
     let yaml = documented(heading);
     let lines: Vec<_> = yaml.lines().map(|line| line.trim_start_matches([' ', '-'])).collect();
     let at = lines.iter().position(|line| line.contains("LANEWAY_SWEEP")).unwrap();
     // The fixture's reports are named for the file that it is written in.
     let script = lines[at].trim_start_matches("run: ").replace("/e2e", "/ci-sweeps");
-    assert!(package.job.path("disk").exists());
-    package.run(&script, STUCK).exits(0).says("The sweep removed 1 resource.");
-    assert!(!package.job.path("disk").exists());
-    [lines[at - 1], lines[at + 1]].map(Into::into)
+    [lines[at - 1].into(), script, lines[at + 1].into()]
 }
 
-fn with_nextest_what_a_cancelled_github_job_leaves_is_swept() {
-    let (package, mut step) = stuck_job(&value("GitHub Actions", "run"));
+fn sweep_as_documented(heading: &str, package: &Package) {
+    assert!(package.job.path("disk").exists());
+    package.run(&sweep_line(heading)[1], STUCK).exits(0).says("The sweep removed 1 resource.");
+    assert!(!package.job.path("disk").exists());
+}
+
+fn a_job_in_which_only_cargo_is_signalled_cleans_up_before_its_sweep_ends() {
+    assert_eq!(sweep_line("GitHub Actions")[2], "if: always()");
+    assert_eq!(sweep_line("GitLab CI")[0], "after_script:");
+    for (system, key, signal) in [("GitHub Actions", "run", "INT"), ("GitLab CI", "script", "TERM")]
+    {
+        let package = Package::new();
+        package.build("");
+        let vars = [("FIXTURE", "disks"), ("HANG", "disk"), ("TROUBLE", "removal is slow")];
+        let mut step = Running::start(&mut package.script(&value(system, key), &vars));
+        package.job.await_trace("hanging");
+        step.signal(signal);
+        until("cargo to end", || step.child().try_wait().unwrap().is_some());
+
+        package.run(&sweep_line(system)[1], &vars).exits(0).says("The sweep removed 0 resources.");
+        let folder = package.job.path("target/laneway/ci-sweeps/a");
+        assert!(!package.job.path("disk").exists() && folder.join("junit.xml").exists());
+        assert_eq!(Report::load(folder).unwrap().verdict(), Verdict::Cancelled);
+    }
+}
+
+fn with_nextest_what_a_killed_test_leaves_is_swept() {
+    let (package, mut step) = stuck_job(NEXTEST);
     step.signal("INT");
     package.job.await_trace("removing");
     step.signal("TERM");
     until("the step to end", || step.child().try_wait().unwrap().is_some());
-    assert_eq!(sweep_as_documented("GitHub Actions", &package)[1], "if: always()");
+    sweep_as_documented("GitHub Actions", &package);
 }
 
 fn with_nextest_a_sweep_runs_as_the_only_test() {
@@ -123,7 +149,7 @@ fn what_a_gitlab_job_leaves_at_its_timeout_is_swept() {
     package.job.await_trace("removing");
     step.signal_group("KILL");
     step.end();
-    assert_eq!(sweep_as_documented("GitLab CI", &package)[0], "after_script:");
+    sweep_as_documented("GitLab CI", &package);
 }
 
 fn with_actionlint_the_github_workflow_is_valid() {

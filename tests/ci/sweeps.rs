@@ -20,7 +20,7 @@ tests![
     the_summary_gives_a_command_that_removes_what_is_left,
 ];
 
-/// A file in the working folder. `TROUBLE` can make its cleanup hang, or its sweep exit.
+/// A file in the working folder. `TROUBLE` can make its cleanup slow or endless, or its sweep exit.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Disk(pub PathBuf);
 
@@ -31,6 +31,9 @@ impl Resource for Disk {
         trace("removing");
         if is_listed("TROUBLE", "removal hangs") && cx.lane().plan() != "sweep" {
             pending::<()>().await;
+        }
+        if is_listed("TROUBLE", "removal is slow") {
+            tokio::time::sleep(std::time::Duration::from_secs(2)).await;
         }
         if is_listed("TROUBLE", "sweep exits") && cx.lane().plan() == "sweep" {
             std::process::exit(0);
@@ -72,7 +75,12 @@ fn a_killed_test_is_swept_whichever_tests_are_asked_for() {
     let job = Job::new();
     let running = job.start("disks", &["careless", "--ignored"], &[("HANG", "disk")]);
     job.await_trace("hanging");
-    job.start("disks", &[], SWEEP).end().exits(0).says("is left alone");
+    let impatient = [SWEEP[0], ("LANEWAY_SWEEP_TIMEOUT", "1s")];
+    job.start("disks", &[], &impatient)
+        .end()
+        .exits(101)
+        .says("after 1s, a live run is still using");
+    job.laneway("show reports").exits(1).says("RUNNING");
     drop(running);
     job.laneway("show reports").exits(1).says("disk \"disk\" of disks/disk").says("LANEWAY_SWEEP=");
     assert!(job.path("disk").exists());

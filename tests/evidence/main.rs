@@ -4,7 +4,14 @@
 
 #[cfg(feature = "process")]
 mod commands;
+#[cfg(all(target_os = "linux", feature = "process"))]
+mod containment;
+#[cfg(feature = "process")]
+mod endings;
 mod files;
+#[cfg(feature = "process")]
+mod hidden_secrets;
+mod ports_and_folders;
 #[cfg(feature = "process")]
 mod processes;
 mod random_secrets;

@@ -97,15 +97,20 @@ pub fn in_child() -> Option<PathBuf> {
     env::var_os(FOLDER).map(PathBuf::from)
 }
 
-/// Runs the current test in a process of its own, after a line of shell, and checks that it passes.
-pub fn again(prelude: &str, folder: &Path) -> Output {
-    let output = std::process::Command::new("sh")
+/// The command for the current test in a process of its own, after a line of shell.
+pub fn this_test(prelude: &str, folder: &Path) -> std::process::Command {
+    let mut command = std::process::Command::new("sh");
+    command
         .args(["-c", &format!("{prelude} \"$0\" \"$@\"")])
         .arg(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
-        .env(FOLDER, folder)
-        .output()
-        .unwrap();
+        .env(FOLDER, folder);
+    command
+}
+
+/// Runs [`this_test`], and checks that it passes.
+pub fn again(prelude: &str, folder: &Path) -> Output {
+    let output = this_test(prelude, folder).output().unwrap();
     let said = String::from_utf8_lossy(&[&*output.stdout, &output.stderr].concat()).into_owned();
     assert_says(said, &["1 passed"]);
     output

@@ -147,7 +147,7 @@ fn a_secret_that_is_planted_everywhere_is_in_no_output() {
 }
 
 #[test]
-fn a_secret_from_one_lane_holds_for_the_whole_run_from_then_on() {
+fn a_secret_from_one_lane_holds_for_the_whole_run() {
     let mut plan = crate::support::plan();
     plan.step("a", async |cx| {
         cx.note("before: token-1 token-2");
@@ -158,7 +158,7 @@ fn a_secret_from_one_lane_holds_for_the_whole_run_from_then_on() {
     });
     let plan = plan.build().unwrap();
     let ran = plan.run(1..=2).redact("first").redact("second").go();
-    assert_eq!(ran.notes(), "before: token-1 token-2, after: *** *** *** ***");
+    assert_eq!(ran.notes(), "before: *** ***, after: *** *** *** ***");
     assert_says(plan.run([3]).go().notes(), &["after: token-1 token-2 first second"]);
 }
 

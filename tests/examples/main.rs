@@ -4,6 +4,8 @@
 #[cfg(feature = "process")]
 mod etcd_scaling;
 mod machine_pools;
+#[cfg(all(target_os = "linux", feature = "process"))]
+mod postgres_failover;
 mod program;
 #[cfg(feature = "process")]
 mod redis_failover;

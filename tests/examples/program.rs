@@ -1,6 +1,7 @@
 //! Runs a program with report and temporary folders of its own, so that its leftovers show.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -21,6 +22,8 @@ impl Program {
         let dir = TempDir::new().unwrap();
         let output = File::create(dir.path().join("output")).unwrap();
         fs::create_dir(dir.path().join("tmp")).unwrap();
+        // A server may run as another user.
+        fs::set_permissions(dir.path(), fs::Permissions::from_mode(0o755)).unwrap();
         let mut command = Command::new(path);
         configure(&mut command, dir.path().join("out"));
         command
@@ -68,6 +71,16 @@ impl Process {
         assert_eq!(self.servers(), [""; 0], "processes are left by:\n{}", self.output());
         let files: Vec<_> = fs::read_dir(self.path("tmp")).unwrap().collect();
         assert!(files.is_empty(), "{files:?} are left by:\n{}", self.output());
+    }
+
+    /// After SIGKILL, it takes a moment for its servers to be stopped.
+    #[track_caller]
+    pub fn wait_until_nothing_is_left(&self) {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while Instant::now() < deadline && fs::read_dir(self.path("tmp")).unwrap().count() > 0 {
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        self.assert_nothing_is_left();
     }
 
     #[track_caller]

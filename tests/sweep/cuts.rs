@@ -145,8 +145,12 @@ proptest! {
         let ran = if keeps { run.keep_on_failure() } else { run }.go();
         prop_assert!(ran.times("acknowledged too soon").is_empty());
 
+        // A sweep of a copy would learn from the original what the run went on to remove.
+        let whole = dir.path().join("whole");
+        drop(fs::rename(dir.path().join(LEDGER), &whole));
+
         for (ledger_at, journal_at, concurrency) in cuts {
-            let (killed, lines) = (temp(), cut(&dir.path().join(LEDGER), ledger_at));
+            let (killed, lines) = (temp(), cut(&whole, ledger_at));
             let journal = cut(&dir.path().join("events.jsonl"), journal_at);
             fs::write(killed.path().join(LEDGER), &lines).unwrap();
             fs::write(killed.path().join("events.jsonl"), journal).unwrap();

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use crate::cloud::*;
 use crate::support::*;
 
@@ -20,7 +22,17 @@ fn the_documented_ledger_is_what_a_run_writes_and_a_sweep_reads() {
     let lines = section.split_once("```json\n").unwrap().1.split_once("```").unwrap().0;
     let dir = temp();
     drop(creating(&["locked", "logs"]).lanes(1).report_dir(dir.path()).go());
-    assert_eq!(ledger(dir.path()), lines);
+    let timeless = |ledger: &str| {
+        let mut lines: Vec<Value> = ledger.lines().map(|line| line.parse().unwrap()).collect();
+        for line in &mut lines {
+            for varying in ["at", "machine", "folder", "private"] {
+                line.get_mut(varying).map(Value::take);
+            }
+        }
+        lines
+    };
+    assert_eq!(timeless(&ledger(dir.path())), timeless(lines));
+    fs::write(dir.path().join(LEDGER), lines).unwrap();
     assert_eq!(sweep(dir.path()).go().cleanups(), "remove bucket \"locked\" failed");
 }
 
@@ -38,7 +50,7 @@ fn a_ledger_that_is_cut_anywhere_gives_its_whole_lines() {
 
 #[test]
 fn a_ledger_reads_the_same_however_it_was_saved() {
-    let pretty = |line: &str| format!("{:#}\n", line.parse::<serde_json::Value>().unwrap());
+    let pretty = |line: &str| format!("{:#}\n", line.parse::<Value>().unwrap());
     let forms: [&dyn Fn(String) -> Vec<u8>; 6] = [
         &|text| text.replace('\n', "\r\n").into(),
         &|text| format!("\u{feff}\n{text}\n\n").into(),

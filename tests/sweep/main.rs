@@ -4,6 +4,7 @@
 mod cloud;
 mod cuts;
 mod ledgers;
+mod other_runs;
 #[cfg(all(target_os = "linux", feature = "process"))]
 mod processes;
 mod registering;

@@ -30,7 +30,7 @@ impl Kept {
             fail(0).await
         });
         let run = plan.lanes(1).keep_on_failure().report_dir(dir.path());
-        assert_says(threaded(async || run.await), &["boom", "Left behind\n  process ", "(`sh`)"]);
+        assert_says(threaded(async || run.await), &["boom", "Left behind\n  process ", "(`sh -c "]);
         Self(dir)
     }
 
@@ -99,26 +99,31 @@ fn a_group_gets_sigterm_first_and_sigkill_if_it_stays() {
 }
 
 #[test]
-fn a_group_is_known_without_its_leader_or_without_its_environment() {
-    for script in ["sleep 600 & echo $! > id", "echo $$ > id; exec env -i sleep 600"] {
+fn a_process_is_known_without_its_leader_its_environment_or_its_group() {
+    for script in [
+        "sleep 600 & echo $! > id",
+        "echo $$ > id; exec env -i sleep 600",
+        "sleep 0.1; env -i sleep 600 & echo $! > id",
+        "sleep 0.1; setsid env -i sleep 600 & echo $! > id",
+    ] {
         assert_eq!(Kept::new(script).settled().sweep(), STOPPED);
     }
 }
 
 #[test]
-fn a_group_with_neither_is_left_alone_with_a_warning() {
-    let kept = Kept::new("env -i sleep 600 & echo $! > id").settled();
-    for (warnings, runs) in [kept.sweep(), kept.sweep()] {
-        assert_says(warnings, &["nothing proves it the same"]);
-        assert!(runs);
-    }
+fn a_group_that_nothing_proves_the_same_is_left_alone_and_fails_the_sweep() {
+    let kept = Kept::new("sleep 600 & echo $! > id").settled();
+    kept.edit(|group| group["token"] = json!("0123456789abcdef0123456789abcdef"));
+    assert_says(Sweep::new(kept.0.path()).run().go().message(), &["nothing proves it the same"]);
+    assert!(runs(&kept.id()));
 }
 
 #[test]
 fn a_group_is_found_though_its_run_died_before_it_could_write_the_id() {
     let kept = Kept::new(SERVER).settled();
     let text = ledger(kept.0.path());
-    fs::write(kept.0.path().join(LEDGER), text.trim_end().rsplit_once('\n').unwrap().0).unwrap();
+    fs::write(kept.0.path().join(LEDGER), text.split_inclusive('\n').take(2).collect::<String>())
+        .unwrap();
     assert_eq!(kept.sweep(), STOPPED);
 }
 
@@ -131,7 +136,7 @@ fn a_later_process_with_the_same_id_is_spared() {
     let swept = kept.sweep();
     let has_ended = stranger.try_wait().unwrap().is_some();
     stranger.kill().and_then(|()| stranger.wait()).unwrap();
-    assert_eq!((swept, has_ended), ((String::new(), true), false));
+    assert_eq!((swept, has_ended), (STOPPED, false));
 }
 
 #[test]
@@ -140,9 +145,9 @@ fn a_process_of_another_machine_or_container_stays_for_a_sweep_there() {
         let kept = Kept::new(SERVER);
         let here = ledger(kept.0.path());
         kept.edit(|group| fields.iter().for_each(|field| group[field] = json!("other")));
-        let (warnings, runs) = kept.sweep();
-        assert_says(warnings, &["(`sh`) is left alone", "another machine"]);
-        assert!(runs && !ledger(kept.0.path()).contains("removed"));
+        let ran = Sweep::new(kept.0.path()).run().go();
+        assert_says(ran.message(), &["is left alone", "another machine"]);
+        assert!(runs(&kept.id()) && !ledger(kept.0.path()).contains("removed"));
         fs::write(kept.0.path().join(LEDGER), here).unwrap();
         assert_eq!(kept.sweep(), STOPPED);
     }

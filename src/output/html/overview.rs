@@ -46,7 +46,9 @@ impl Overview {
         let (report, counts) = (digest.report, digest.lane_counts());
         let sections = SectionBuilder::new(digest);
         let mut alerts = Vec::new();
-        if report.verdict() == Verdict::Incomplete {
+        if report.is_running {
+            alerts.push("The run was still going when this page was made.".into());
+        } else if report.verdict() == Verdict::Incomplete {
             alerts.push("The run has no recorded end: it was killed, or is still going.".into());
         }
         let stop = stop(report);

@@ -32,6 +32,7 @@ pub(super) fn verdict(
         (Verdict::Failed, _) if others.is_red() => return None,
         (verdict, cause) => {
             let why = match (verdict, cause) {
+                _ if digest.report.is_running => " The run is still going.".into(),
                 (Verdict::Incomplete, _) => " The process was killed, or is still going.".into(),
                 (_, Some(cause)) => format!(" Stopped early: {cause}."),
                 _ => String::new(),

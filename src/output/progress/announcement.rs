@@ -23,14 +23,14 @@ pub(crate) struct Announcement {
 
 #[derive(Default)]
 pub(super) struct AnnouncementFilter {
-    finals: Allowance,
+    finals: LineQuota,
     /// Apart, so that a storm of retries cannot hide the failure that matters.
-    others: Allowance,
+    others: LineQuota,
     blocked: usize,
 }
 
 #[derive(Default)]
-struct Allowance {
+struct LineQuota {
     shown: usize,
     alike: HashMap<u64, usize>,
 }
@@ -73,7 +73,7 @@ impl AnnouncementFilter {
     }
 }
 
-impl Allowance {
+impl LineQuota {
     fn spend(&mut self, failure: &Failure) -> Option<String> {
         if self.shown == MOST {
             return None;

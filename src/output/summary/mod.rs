@@ -57,7 +57,9 @@ impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let digest = Digest::new(self);
         headline(&digest).fmt(f)?;
-        if self.verdict() == Verdict::Incomplete {
+        if self.is_running {
+            f.write_str("\nThe run is still going.")?;
+        } else if self.verdict() == Verdict::Incomplete {
             f.write_str(
                 "\nThe journal ends before the run did: it was killed, or is still going.",
             )?;
@@ -79,7 +81,7 @@ impl Display for Report {
 pub(super) fn headline(digest: &Digest<'_>) -> impl Display {
     fmt::from_fn(|f| {
         let (report, counts) = (digest.report, digest.lane_counts());
-        let verdict = report.verdict().to_string().to_uppercase();
+        let verdict = report.state().to_uppercase();
         let what = if report.is_rehearsal() { "rehearsal of " } else { "" };
         write!(f, "{verdict}: {what}'{}'", Plain(report.name()))?;
         if let Some((index, of)) = report.shard() {

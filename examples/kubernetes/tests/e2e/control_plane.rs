@@ -1,18 +1,14 @@
 //! A private kube-apiserver on a private etcd.
 
-use std::env;
-use std::fs::{self, DirBuilder};
-use std::io::ErrorKind;
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config};
-use laneway::{Cx, Resource, StepResult};
-use serde::{Deserialize, Serialize};
+use laneway::{Cx, StepResult};
 use serde_json::json;
 use tokio::process::Command;
 
@@ -28,12 +24,7 @@ const ADVICE: &str = "Install it with:
 pub async fn start(cx: Cx<()>) -> StepResult<PathBuf> {
     etcd::require()?;
     server::require("kube-apiserver", ADVICE)?;
-    let dir = env::temp_dir().join(random_name()?);
-    cx.defer_removal(Folder(dir.clone())).await?;
-    DirBuilder::new()
-        .mode(0o700) // It holds the administrator's token.
-        .create(&dir)
-        .with_context(|| format!("creating {}", dir.display()))?;
+    let dir = cx.temp_dir().await?;
     let etcd_url = start_etcd(&cx, &dir).await?;
     start_api_server(&cx, &dir, &etcd_url).await?;
 
@@ -46,21 +37,6 @@ pub async fn start(cx: Cx<()>) -> StepResult<PathBuf> {
     let wait = cx.wait("the API to answer", Duration::from_secs(90));
     wait.every(Duration::from_millis(200)).eventually(answers).await?;
     Ok(kubeconfig)
-}
-
-/// The servers' folder. A sweep stops the servers and removes it, if the test was killed.
-#[derive(Deserialize, Serialize)]
-pub struct Folder(PathBuf);
-
-impl Resource for Folder {
-    const KIND: &'static str = "folder";
-
-    async fn remove(self, _cx: Cx<()>) -> StepResult {
-        match tokio::fs::remove_dir_all(self.0).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-            removed => Ok(removed?),
-        }
-    }
 }
 
 /// A client for the current context of this file. `KUBECONFIG` and `~/.kube` are never consulted.
@@ -77,8 +53,8 @@ pub fn random_name() -> Result<String> {
 }
 
 async fn start_etcd(cx: &Cx<()>, dir: &Path) -> StepResult<String> {
-    let url = format!("http://{}", server::free_address()?);
-    let peer_url = format!("http://{}", server::free_address()?);
+    let url = format!("http://127.0.0.1:{}", cx.free_port()?);
+    let peer_url = format!("http://127.0.0.1:{}", cx.free_port()?);
     let mut command = etcd::command("etcd", dir, &url, &peer_url);
     command.arg(format!("--initial-cluster=etcd={peer_url}"));
     cx.process("etcd", &mut command).await?;
@@ -86,7 +62,7 @@ async fn start_etcd(cx: &Cx<()>, dir: &Path) -> StepResult<String> {
 }
 
 async fn start_api_server(cx: &Cx<()>, dir: &Path, etcd_url: &str) -> StepResult {
-    let address = server::free_address()?;
+    let port = cx.free_port()?;
     let token = format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?);
     cx.redact(&token);
     fs::write(dir.join("tokens.csv"), format!("{token},admin,admin,system:masters\n"))?;
@@ -99,7 +75,7 @@ async fn start_api_server(cx: &Cx<()>, dir: &Path, etcd_url: &str) -> StepResult
         "clusters": [{
             "name": "local",
             "cluster": {
-                "server": format!("https://{address}"),
+                "server": format!("https://127.0.0.1:{port}"),
                 "certificate-authority": "certs/apiserver.crt",
             },
         }],
@@ -110,7 +86,7 @@ async fn start_api_server(cx: &Cx<()>, dir: &Path, etcd_url: &str) -> StepResult
     command
         .current_dir(dir)
         .arg(format!("--etcd-servers={etcd_url}"))
-        .arg(format!("--secure-port={}", address.port()))
+        .arg(format!("--secure-port={port}"))
         .arg("--cert-dir")
         .arg(dir.join("certs"))
         .args([

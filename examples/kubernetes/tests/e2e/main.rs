@@ -21,7 +21,5 @@ fn main() {
         Test::new("swallowed_update", swallowed_update::run),
         Test::new("rehearsal", rehearsal::run),
     ];
-    harness::main(
-        tests.map(|test| test.sweeps::<control_plane::Folder>().sweeps::<setup::Sandbox>()),
-    )
+    harness::main(tests.map(|test| test.sweeps::<setup::Sandbox>()))
 }

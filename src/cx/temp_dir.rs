@@ -1,0 +1,115 @@
+//! Temporary folders that a sweep knows of.
+
+use std::panic::Location;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::context::Cx;
+use super::resources::{Resource, defer_removal};
+use crate::blocking::on_thread;
+use crate::error::{StepError, StepResult};
+use crate::file::{cannot, create_private_folder};
+use crate::hash;
+use crate::store::TEMP_DIR;
+
+const PREFIX: &str = "laneway-dir-";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TempFolder(PathBuf);
+
+impl<T: Send + Sync + 'static> Cx<T> {
+    /// Creates an empty folder among the system's temporary files, which only its owner can enter.
+    ///
+    /// It is a [resource](Self::defer_removal) that every sweep knows. So a cleanup removes it, and if the
+    /// lane is kept, the summary lists it.
+    ///
+    /// ```
+    /// # let mut plan = laneway::Plan::<()>::builder("database");
+    /// plan.step("configure", async |cx| {
+    ///     let data = cx.temp_dir().await?;
+    ///     std::fs::write(data.join("server.conf"), "port = 5432")?;
+    ///     Ok(data)
+    /// });
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If it cannot be recorded or created.
+    #[track_caller]
+    pub fn temp_dir(&self) -> impl Future<Output = StepResult<PathBuf>> + Send + use<T> {
+        let (cx, declared) = (self.raw().clone(), Location::caller());
+        async move {
+            let failed = |error: io::Error| StepError::at(declared, error);
+            let path = std::path::absolute(env::temp_dir())
+                .map_err(failed)?
+                .join(format!("{PREFIX}{}", hash::random()));
+            // After a crash under `keep_on_failure`, it is evidence.
+            #[cfg(all(unix, feature = "process"))]
+            let lifeline = (!cx.run().rules().keep_on_failure)
+                .then(|| cx.run().programs().lifeline_entry().ok())
+                .flatten();
+            #[cfg(all(unix, feature = "process"))]
+            lifeline.iter().for_each(|entry| entry.set_folder(&path));
+            let removed = move || {
+                #[cfg(all(unix, feature = "process"))]
+                lifeline.into_iter().for_each(crate::process::LifelineEntry::dismiss);
+            };
+            let label = format!("temporary folder {}", path.display());
+            defer_removal(
+                &cx,
+                TempFolder(path.clone()),
+                Some(("temporary folder", label)),
+                declared,
+                removed,
+            )
+            .await?;
+            create_private_folder(&path)
+                .map_err(|error| failed(cannot("create", &path, &error)))?;
+            Ok(path)
+        }
+    }
+}
+
+impl Resource for TempFolder {
+    const KIND: &'static str = TEMP_DIR;
+
+    async fn remove(self, _: Cx<()>) -> StepResult {
+        let Self(path) = self;
+        // A ledger is data, and may name any path.
+        if !path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX)) {
+            return Err(StepError::without_line(format!(
+                "{} is no temporary folder of a run",
+                path.display()
+            )));
+        }
+        let removed =
+            on_thread(move || remove(&path).map_err(|error| cannot("remove", &path, &error))).await;
+        let removed = removed.unwrap_or_else(|| Err(io::Error::other("removing it panicked")));
+        removed.map_err(|error| StepError::new(error, Default::default()))
+    }
+}
+
+fn remove(folder: &Path) -> io::Result<()> {
+    let remove_all = || match fs::remove_dir_all(folder) {
+        Err(_) if !folder.exists() => Ok(()),
+        removed => removed,
+    };
+    remove_all().or_else(|_| {
+        // Some tools leave folders that cannot be written, as Go does for its modules.
+        #[cfg(unix)]
+        for entry in walkdir::WalkDir::new(folder)
+            .follow_root_links(false)
+            .into_iter()
+            .flatten()
+            .filter(|it| it.file_type().is_dir())
+        {
+            let _ = fs::set_permissions(
+                entry.path(),
+                std::os::unix::fs::PermissionsExt::from_mode(0o700),
+            );
+        }
+        remove_all()
+    })
+}

@@ -1,0 +1,97 @@
+//! A small process that stops a run's programs, and removes its temporary folders, if this process dies.
+//!
+//! It is a shell that reads a pipe, since nothing else can be started on any Unix without `unsafe`.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use slab::Slab;
+
+use super::identity::GroupIdentity;
+use super::tree::TreeMark;
+use crate::guard::lock;
+
+/// Once this is dropped, the shell stops what is still listed.
+pub(crate) struct Lifeline(Mutex<LifelineState>);
+
+struct LifelineState {
+    shell: Option<Child>,
+    keys: Slab<()>,
+}
+
+/// One thing that a lifeline sees to, until it is [dismissed](Self::dismiss).
+pub(crate) struct LifelineEntry {
+    lifeline: Arc<Lifeline>,
+    key: usize,
+}
+
+impl Lifeline {
+    pub(crate) fn start() -> io::Result<Arc<Self>> {
+        let mut shell = Command::new("/bin/sh");
+        // The script goes in a variable, so that a list of processes stays readable.
+        shell
+            .args(["-c", r#"eval "$SCRIPT""#, "laneway-lifeline"])
+            .env("SCRIPT", include_str!("lifeline.sh"));
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let shell = Some(shell.current_dir("/").process_group(0).spawn()?);
+        Ok(Arc::new(Self(Mutex::new(LifelineState { shell, keys: Slab::new() }))))
+    }
+
+    pub(crate) fn entry(self: &Arc<Self>) -> LifelineEntry {
+        LifelineEntry { lifeline: self.clone(), key: lock(&self.0).keys.insert(()) }
+    }
+
+    /// Leaves the temporary folders to a sweep, whose other removals may need what is in them.
+    pub(crate) fn spare_folders(&self) {
+        self.send(b"spare");
+    }
+
+    fn send(&self, line: &[u8]) {
+        if let Some(pipe) = lock(&self.0).shell.as_mut().and_then(|shell| shell.stdin.as_mut()) {
+            let _ = pipe.write_all(&[line, b"\n"].concat());
+        }
+    }
+}
+
+impl Drop for Lifeline {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0);
+        let Some(mut shell) = state.shell.take() else { return };
+        if state.keys.is_empty() {
+            let _ = (shell.kill(), shell.wait());
+        } else {
+            // Waiting closes its pipe.
+            let _ = thread::Builder::new()
+                .name("laneway-lifeline".to_owned())
+                .spawn(move || shell.wait());
+        }
+    }
+}
+
+impl LifelineEntry {
+    pub(crate) fn set_program(&self, GroupIdentity { token, id, stop, .. }: &GroupIdentity) {
+        let group = id.map_or("unknown".to_owned(), |id| id.to_string());
+        let (signal, seconds) = (stop.signal.name(), stop.grace.as_secs().clamp(1, 86_400));
+        let TreeMark(limit) = TreeMark::of(token).expect("a new token is long enough");
+        let line = format!("{} program {group} {signal} {seconds} {limit} {token}", self.key);
+        self.lifeline.send(line.as_bytes());
+    }
+
+    pub(crate) fn set_folder(&self, path: &Path) {
+        let path = path.as_os_str().as_bytes();
+        // The rest of such a path would be taken for another line.
+        if !path.contains(&b'\n') {
+            self.lifeline.send(&[format!("{} folder ", self.key).as_bytes(), path].concat());
+        }
+    }
+
+    pub(crate) fn dismiss(self) {
+        self.lifeline.send(self.key.to_string().as_bytes());
+        lock(&self.lifeline.0).keys.remove(self.key);
+    }
+}

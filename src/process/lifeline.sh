@@ -1,0 +1,58 @@
+# Reads what a run has started until its pipe closes, and then stops whatever is still listed.
+# A line is a key and its new entry, which is empty once that thing is gone.
+trap '' HUP INT QUIT TERM
+last=0 spares_folders=
+while read -r key entry; do
+    case $key in
+    spare) spares_folders=1 ;;
+    *)
+        eval "entry$key=\$entry"
+        [ "$key" -gt "$last" ] && last=$key
+        ;;
+    esac
+done
+
+each() {
+    key=0
+    while [ "$key" -le "$last" ]; do
+        eval "entry=\$entry$key"
+        case $entry in "$1 "*) "$1" "${entry#* }" ;; esac
+        key=$((key + 1))
+    done
+}
+
+groups= marks= seconds=0
+program() {
+    # Its group, its stop signal, its grace, and its two marks.
+    set -- $1
+    if [ "$1" != unknown ]; then
+        kill -s "$2" -- "-$1" && kill -s CONT -- "-$1" && groups="$groups -$1"
+    fi
+    [ "$3" -gt "$seconds" ] && seconds=$3
+    marks="$marks -e $4 -e $5"
+}
+each program
+
+rest= is_asked= ticks=0
+while [ -n "$marks" ]; do
+    live=
+    for group in $groups; do kill -0 -- "$group" && live="$live $group"; done
+    groups=$live
+    rest=$(grep -lsF $marks /proc/[0-9]*/limits /proc/[0-9]*/environ | cut -d/ -f3)
+    [ -z "$groups$rest" ] && break
+    if [ "$ticks" -ge $((seconds * 10)) ]; then
+        kill -s KILL -- $groups $rest
+        break
+    elif [ -z "$is_asked" ] && { [ -z "$groups" ] || [ "$ticks" -ge $((seconds * 5)) ]; }; then
+        is_asked=1
+        kill -s TERM $rest
+        kill -s CONT $rest
+    fi
+    sleep 0.1
+    ticks=$((ticks + 1))
+done
+
+folder() {
+    [ -n "$spares_folders" ] || rm -rf -- "$1" || { chmod -R u+rwx "$1" && rm -rf -- "$1"; }
+}
+each folder

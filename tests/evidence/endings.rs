@@ -1,0 +1,177 @@
+//! Signals for a server, and what its lane makes of each way in which it can end.
+
+use std::fs;
+
+use crate::scratch::{Cx, plan, *};
+use crate::support::*;
+
+async fn start(cx: &Cx, script: &str) -> StepResult<Process> {
+    drop(fs::remove_file(cx.target().join("id")));
+    let script = format!("{script}; echo $$ >id; while :; do sleep 0.02; done");
+    let process = cx.process("server", &mut sh(cx, &script)).await?;
+    appears(cx, "id").await?;
+    Ok(process)
+}
+
+#[test]
+fn the_stop_signal_is_used_by_stop_and_by_the_cleanup() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        for stops in [true, false] {
+            let server = start(&cx, "trap '' TERM; trap 'echo usr1 >>got; exit 7' USR1").await?;
+            server.set_stop_signal(Signal::User1);
+            if stops {
+                ensure_eq!(server.stop().await?.code(), Some(7));
+            }
+        }
+        Ok(())
+    });
+    let dir = Scratch::new();
+    let report = real(dir.run(plan).fail_on_warnings());
+    report.assert_passed();
+    assert_eq!(dir.read("got"), "usr1\nusr1\n");
+    let lane = &report.lanes()[0];
+    assert_eq!(list(lane.artifacts().iter().map(Artifact::name)), "server.log, server #2.log");
+    assert_eq!(serde_json::to_string(lane).unwrap().matches("it exited with code 7").count(), 2);
+}
+
+#[test]
+fn a_signal_reaches_it_until_it_has_ended() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let server = start(&cx, "trap 'echo >reloaded' HUP").await?;
+        server.signal(Signal::Hangup)?;
+        appears(&cx, "reloaded").await?;
+        server.signal(Signal::Stop)?;
+        // A frozen one must wake to stop.
+        server.stop().await?;
+        server.signal(Signal::Continue)
+    });
+    let report = real(Scratch::new().run(plan));
+    assert_says(report.failure().unwrap(), &["cannot send SIGCONT to process", "it has ended"]);
+}
+
+#[test]
+fn a_stop_that_takes_sigkill_is_an_error_in_a_step_and_a_warning_in_the_cleanup() {
+    for stops in [true, false] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let server = start(&cx, "trap '' TERM").await?;
+            server.set_grace(Duration::from_millis(50));
+            if stops { server.stop().await.map(drop) } else { Ok(()) }
+        });
+        let report = real(Scratch::new().run(plan));
+        assert_eq!((report.passed(), report.warnings().count()), (!stops, usize::from(!stops)));
+        assert_says(
+            report,
+            &[if stops { "after SIGTERM, so it was killed" } else { "needed SIGKILL" }],
+        );
+    }
+}
+
+#[test]
+fn a_crash_fails_the_lane_though_the_end_was_asked_for() {
+    for asks in ["in the cleanup", "by stop", "by expect_exit"] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let server = start(&cx, "ulimit -c 0; trap 'kill -s SEGV $$' TERM").await?;
+            match asks {
+                "by stop" => server.stop().await.map(drop),
+                "by expect_exit" => {
+                    let exit = server.expect_exit();
+                    server.signal(Signal::Terminate)?;
+                    exit.await.map(drop)
+                }
+                _ => Ok(()),
+            }
+        });
+        let report = real(Scratch::new().run(plan));
+        assert_says(report.failure().expect(asks), &["SIGSEGV"]);
+        assert_eq!(report.lanes()[0].failures().len(), 1, "{report}");
+    }
+}
+
+#[test]
+fn a_death_is_the_first_failure_though_its_client_noticed_first() {
+    for is_in_setup in [false, true] {
+        let dir = Scratch::new();
+        let (mut setup, mut plan) = (Plan::<()>::builder("setup"), plan());
+        let dying = || {
+            let mut server = tokio::process::Command::new("sh");
+            server.args([
+                "-c",
+                "trap 'sleep 0.03; exit 1' USR1; echo ready; while :; do sleep 0.01; done",
+            ]);
+            server
+        };
+        let in_setup = setup
+            .step("start", async move |cx| match is_in_setup {
+                true => cx.process("server", &mut dying()).await.map(Some),
+                false => Ok(None),
+            })
+            .handle();
+        plan.step("query", async move |cx| {
+            let server = match &*cx.get(in_setup)? {
+                Some(server) => server.clone(),
+                None => cx.process("server", &mut dying()).await?,
+            };
+            cx.wait("it", secs(60))
+                .until(async || Ok(server.recent_output().contains("ready")))
+                .await?;
+            server.signal(Signal::User1)?;
+            fail(0).await
+        });
+        let report = real(dir.recorded(plan).setup(&setup.build().unwrap()));
+        for report in [report, Report::load(dir.path("out/events.jsonl")).unwrap()] {
+            assert_says(report.failure().unwrap(), &["exited with code 1, unasked"]);
+            assert_says(report, &["boom"]);
+        }
+    }
+}
+
+#[test]
+fn one_that_ends_of_the_signal_that_cancels_the_run_is_no_failure() {
+    let (cancel, cancelled) = tokio::sync::mpsc::unbounded_channel();
+    let mut plan = plan();
+    plan.step("a", async move |cx| {
+        let server = start(&cx, ":").await?;
+        server.signal(Signal::Terminate)?;
+        assert_soon(|| !is_running(&server.id().to_string()));
+        cancel.send(())?;
+        pass(999).await
+    });
+    let cancelled = async move { { cancelled }.recv().await };
+    let report = real(Scratch::new().run(plan).cancel_on(cancelled));
+    assert_eq!(
+        (report.verdict(), report.failure().is_some()),
+        (Verdict::Cancelled, false),
+        "{report}"
+    );
+}
+
+#[test]
+fn a_kept_one_is_listed_with_its_command_line_and_its_log_goes_on() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        start(&cx, "trap 'echo later $(cat token); echo >said' USR1; echo first").await?;
+        fail(0).await
+    });
+    let dir = Scratch::new();
+    dir.write("token", "sesame-1234");
+    let report = real(dir.recorded(plan).redact("sesame-1234").keep_on_failure());
+    assert_says(&report, &["Left behind\n  process ", "(`sh -c ", "whose output goes to "]);
+    let summary = report.to_string();
+    let raw = summary.split_once("output goes to ").unwrap().1.split_once(" of plan/").unwrap().0;
+
+    let id = rustix::process::Pid::from_raw(dir.read("id").trim().parse().unwrap()).unwrap();
+    rustix::process::kill_process(id, rustix::process::Signal::USR1).unwrap();
+    assert_soon(|| fs::read_to_string(raw).is_ok_and(|raw| raw.contains("later sesame-1234")));
+    if cfg!(target_os = "linux") {
+        real(Sweep::new(dir.path("out")).run()).assert_passed();
+        assert!(!dir.runs("id") && !fs::exists(raw).unwrap());
+        let log = text(&Report::load(dir.path("out")).unwrap().lanes()[0].artifacts()[0]);
+        assert!(log.starts_with("first\nlater ***\n"), "{log}");
+    } else {
+        rustix::process::kill_process(id, rustix::process::Signal::KILL).unwrap();
+    }
+}
