@@ -1,12 +1,12 @@
 //! Waiting for a plain thread, without tokio's blocking pool, which users' code can fill.
 
 use std::pin::pin;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, Weak, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use futures::future::select;
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -24,6 +24,23 @@ impl RuntimeHold {
         let (release, released) = mpsc::channel();
         tokio::task::spawn_blocking(move || released.recv());
         Self { _release: release }
+    }
+}
+
+/// One [`RuntimeHold`] for all who wait for the same thread.
+#[derive(Debug, Default)]
+pub(crate) struct SharedHold(Mutex<Weak<RuntimeHold>>);
+
+impl SharedHold {
+    /// Keeps a paused clock from running on while this lives.
+    pub(crate) fn take(&self) -> Option<Arc<RuntimeHold>> {
+        // No other kind of runtime can be paused.
+        (Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| {
+            let mut shared = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let hold = shared.upgrade().unwrap_or_else(|| Arc::new(RuntimeHold::new()));
+            *shared = Arc::downgrade(&hold);
+            hold
+        })
     }
 }
 

@@ -73,6 +73,25 @@ pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
     builder.create(path)
 }
 
+/// Creates a folder and those above it, or takes the one that is there, and lets only its owner enter it.
+pub(crate) fn make_private_folder(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    match create_private_folder(path) {
+        Err(error) if !path.is_dir() => Err(error),
+        #[cfg(unix)]
+        Err(_) => fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700)),
+        _ => Ok(()),
+    }
+}
+
+/// Opens a file to add to. If it is new, only its owner can read it.
+pub(crate) fn append_privately(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options.create(true).append(true).open(path)
+}
+
 /// A folder's entries, sorted.
 pub(crate) fn list(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder)?.map(|entry| Ok(entry?.path()));

@@ -86,7 +86,7 @@ pub use report::{
     Snapshot, Status, StepReport, StopCause, Verdict,
 };
 pub use run::{Run, RunFuture, Wave};
-pub use runtime::Stop;
+pub use runtime::{AfterPause, Stop};
 pub use shape::Handle;
 pub use store::LoadError;
 pub use sweep::Sweep;

@@ -1,4 +1,4 @@
-//! The target of a lane: making the data folders of its servers, and starting them.
+//! Making the data folders of a cluster's servers, and starting them.
 
 use std::fmt;
 use std::fs::{self, File};
@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use laneway::{Cx, Signal, StepResult};
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::installation::Installation;
@@ -20,7 +21,7 @@ shared_buffers = 16MB
 fsync = off
 restart_after_crash = off";
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
 pub enum Fault {
     /// The standby applies changes an hour late
     LaggingStandby,
@@ -34,6 +35,7 @@ pub enum Fault {
     DamagedBackup,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Cluster {
     pub name: String,
     pub installation: Installation,
@@ -51,7 +53,7 @@ impl Cluster {
     }
 
     /// The data folder of a new, empty database.
-    pub async fn create(&self, cx: &Cx<Self>) -> StepResult<PathBuf> {
+    pub async fn create<T: Send + Sync + 'static>(&self, cx: &Cx<T>) -> StepResult<PathBuf> {
         let data = self.new_data_folder(cx).await?;
         let password = data.with_file_name("password");
         fs::write(&password, &self.password)?;
@@ -64,7 +66,11 @@ impl Cluster {
     }
 
     /// A data folder from which a server starts with what `source` has now.
-    pub async fn back_up(&self, cx: &Cx<Self>, source: &Server) -> StepResult<PathBuf> {
+    pub async fn back_up<T: Send + Sync + 'static>(
+        &self,
+        cx: &Cx<T>,
+        source: &Server,
+    ) -> StepResult<PathBuf> {
         let data = self.copy(cx, source, &[]).await?;
         if self.fault == Some(Fault::DamagedBackup) {
             fs::remove_file(
@@ -75,7 +81,11 @@ impl Cluster {
     }
 
     /// A data folder from which a server follows `primary`.
-    pub async fn standby_of(&self, cx: &Cx<Self>, primary: &Server) -> StepResult<PathBuf> {
+    pub async fn standby_of<T: Send + Sync + 'static>(
+        &self,
+        cx: &Cx<T>,
+        primary: &Server,
+    ) -> StepResult<PathBuf> {
         let data = self.copy(cx, primary, &["--write-recovery-conf"]).await?;
         let login = format!("host=127.0.0.1 port={} user=shop password=outdated", primary.port);
         match self.fault {
@@ -89,9 +99,9 @@ impl Cluster {
     }
 
     /// Starts a server, which the lane stops among its cleanups, and waits until it answers.
-    pub async fn start(
+    pub async fn start<T: Send + Sync + 'static>(
         &self,
-        cx: &Cx<Self>,
+        cx: &Cx<T>,
         name: &str,
         data: &Path,
         port: u16,
@@ -101,21 +111,26 @@ impl Cluster {
         let process = cx.process(name, &mut postgres).await?;
         // At SIGTERM, PostgreSQL would wait for its clients to leave.
         process.set_stop_signal(Signal::Interrupt);
-        let server = Server { data: data.to_owned(), port, process };
+        let server = Server { cluster: self.clone(), data: data.to_owned(), port, process };
         let wait = cx.wait(format!("the {name} to answer"), Duration::from_secs(60));
         wait.eventually(async || server.ask(cx, "SELECT 1").await).await?;
         Ok(server)
     }
 
-    async fn copy(&self, cx: &Cx<Self>, source: &Server, flags: &[&str]) -> StepResult<PathBuf> {
+    async fn copy<T: Send + Sync + 'static>(
+        &self,
+        cx: &Cx<T>,
+        source: &Server,
+        flags: &[&str],
+    ) -> StepResult<PathBuf> {
         let data = self.new_data_folder(cx).await?;
-        let mut backup = source.client(cx, "pg_basebackup");
+        let mut backup = source.client("pg_basebackup");
         backup.args(["--checkpoint=fast", "--no-sync"]).args(flags);
         cx.exec(backup.arg("--pgdata").arg(&data)).await?;
         Ok(data)
     }
 
-    async fn new_data_folder(&self, cx: &Cx<Self>) -> StepResult<PathBuf> {
+    async fn new_data_folder<T: Send + Sync + 'static>(&self, cx: &Cx<T>) -> StepResult<PathBuf> {
         let folder = cx.temp_dir().await?;
         self.installation.give(&folder)?;
         Ok(folder.join("data"))

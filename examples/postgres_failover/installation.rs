@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 /// The id of the user `nobody`. PostgreSQL refuses to run as root, which many CI containers are.
 const NOBODY: u32 = 65_534;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Installation {
     programs: PathBuf,
     user: Option<u32>,

@@ -1,4 +1,4 @@
-//! Runs the scenario, suite and campaign that the bytes describe on the paused clock, and checks them.
+//! Runs the scenario, suite, campaign and series that the bytes describe, and checks them.
 #![no_main]
 
 #[expect(dead_code, unused_imports, reason = "only the paused clock is fuzzed")]
@@ -6,6 +6,7 @@
 mod rig;
 
 use rig::oracle::{self, Campaign};
+use rig::resumes::{self, Series};
 use rig::suite::{self, Suite};
 use rig::{Clock, Scenario};
 
@@ -19,5 +20,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     if let Err(violation) = oracle::verify(Campaign::from_bytes(bytes), Clock::Paused) {
         panic!("{violation}\n{:?}", Campaign::from_bytes(bytes));
+    }
+    if let Err(violation) = resumes::verify(Series::from_bytes(bytes), Clock::Paused) {
+        panic!("{violation}\n{:?}", Series::from_bytes(bytes));
     }
 });

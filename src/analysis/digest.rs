@@ -8,6 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Display};
 use std::ptr;
 
+use jiff::Timestamp;
+
 use super::comparison::Comparison;
 use super::groups::FailureGroup;
 use super::rows::RowTree;
@@ -71,6 +73,15 @@ pub(crate) struct Superseded<'a> {
     pub(crate) outside_lanes: Vec<FailureGroup<'a>>,
     /// The cleanups that did not complete, by name and status.
     pub(crate) cleanups: RowsBy<(&'a str, String)>,
+}
+
+/// A step that another process had run.
+pub(crate) struct RestoredStep<'a> {
+    pub(crate) plan: &'a str,
+    pub(crate) name: &'a str,
+    /// When it first passed there, as text.
+    pub(crate) ran_at: String,
+    pub(crate) rows: Vec<usize>,
 }
 
 /// How far a run got through its waves.
@@ -272,6 +283,22 @@ impl<'a> Digest<'a> {
             let is_unused_setup = self.tree.is_of_setup(row) && lane.attempts() == 0;
             (!is_known && !is_unused_setup && !lane.is_monitor()).then_some((reason, row))
         }))
+    }
+
+    /// The steps that were restored, by plan and place, each with its name and its rows.
+    pub(crate) fn restored(&self) -> Vec<RestoredStep<'a>> {
+        let steps = group(self.tree.current().flat_map(|(row, lane)| {
+            let restored = lane.detail.iter().flat_map(|detail| &detail.restored);
+            restored.map(move |(&step, &at)| {
+                ((!lane.is_setup(), lane.id.plan(), step, &**lane.id.outline.step(step)), (row, at))
+            })
+        }));
+        let describe = |((_, plan, _, name), all): (_, Vec<(usize, Timestamp)>)| {
+            let ran_at = all.iter().map(|&(_, at)| at).min().unwrap_or_default();
+            let ran_at = format!("{ran_at:.0}").replace('T', " ").replace('Z', " UTC");
+            RestoredStep { plan, name, ran_at, rows: all.into_iter().map(|(row, _)| row).collect() }
+        };
+        steps.into_iter().map(describe).collect()
     }
 
     /// The outages and their rows, by the name of their monitor.

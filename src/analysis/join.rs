@@ -91,6 +91,7 @@ impl Report {
                 all.offered = all.offered.max(its.offered);
                 all.filtered |= its.filtered;
                 all.rerun |= its.rerun;
+                all.resumed |= its.resumed;
                 all.has_earlier_pass |= its.has_earlier_pass;
                 all.rerun_reason = all.rerun_reason.take().or(its.rerun_reason);
             }

@@ -144,7 +144,9 @@ fn check_lanes(shards: &[Report]) -> Result<(), String> {
         return Err(format!("lane {lane} is in two of them"));
     }
     // A distributed run has been checked already, and has failed if it lacks a lane.
-    let may_lack = |shard: &Report| shard.is_rerun() || shard.header.distribution.is_some();
+    let may_lack = |shard: &Report| {
+        shard.is_rerun() || shard.is_resumed() || shard.header.distribution.is_some()
+    };
     let are_whole = listed.count() == shards.len() && !shards.iter().any(may_lack);
     let count: usize = shards.iter().map(|shard| shard.top_lanes().count()).sum();
     match shards.iter().find_map(|shard| shard.header.selection.expected()) {

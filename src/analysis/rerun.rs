@@ -130,6 +130,7 @@ impl Report {
         let was_given_lanes = self.was_given_lanes();
         let (earlier, mut joined) = (&self.header.selection, rerun.header.selection.clone());
         joined.has_earlier_pass &= earlier.has_earlier_pass;
+        joined.resumed |= earlier.resumed;
         if was_given_lanes {
             joined.rerun = earlier.rerun && (joined.rerun || joined.filtered);
             joined.filtered &= earlier.filtered;

@@ -122,6 +122,12 @@ impl Background {
         (Self { by, control }, Spawn { from, scope, is_late, start: Box::new(move |_| work) })
     }
 
+    /// Says that it is the task of a server.
+    #[cfg(all(unix, feature = "process"))]
+    pub(super) fn note_watching(&self) {
+        self.control.note_watching();
+    }
+
     /// Has the lane of `cx` run `body`, with a context of its own.
     pub(crate) fn start<Fut>(
         cx: &RawCx,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use smol_str::SmolStr;
 
 use super::context::{Cx, RawCx};
+use super::ledger_entry::LedgerEntry;
 use super::owned_stack::OwnedStack;
 use super::work::{Start, Work};
 use crate::error::StepResult;
@@ -86,12 +87,15 @@ pub(super) fn defer(
     name: SmolStr,
     declared: &'static Location<'static>,
     start: Start,
-    CleanupOptions { is_sweepable, only_waits }: CleanupOptions,
+    CleanupOptions { is_sweepable, only_waits, described, is_of_program }: CleanupOptions,
 ) -> bool {
     let by = cx.lane().new_actor(Origin::Cleanup, name, cx.scope().attempt_number());
     let status = CleanupStatus::Pending;
     let report = CleanupReport { by: by.clone(), status, start: None, end: None, is_sweepable };
-    let entry = cx.recorder().add(report);
+    // What a shared setup has made is for no one test to clean up.
+    let is_shared = described.as_ref().is_some_and(|it| it.is_saved())
+        && cx.lane().saving().is_some_and(|it| it.group.is_shared);
+    let entry = (!is_shared).then(|| cx.recorder().add(report)).flatten();
     let cleanup = Deferred::Cleanup(Cleanup {
         by: by.clone(),
         entry,
@@ -99,6 +103,8 @@ pub(super) fn defer(
         step: cx.scope().step(),
         start,
         only_waits,
+        described,
+        is_of_program,
     });
     let pushed = cx.lane().with(|state| state.cleanups.push(cx.scope().owner(), cleanup));
     if pushed.is_none() {
@@ -112,6 +118,8 @@ pub(super) struct CleanupOptions {
     /// Whether the ledger has what a sweep needs to do it.
     pub(super) is_sweepable: bool,
     pub(super) only_waits: bool,
+    pub(super) described: Option<Arc<LedgerEntry>>,
+    pub(super) is_of_program: bool,
 }
 
 pub(crate) type CleanupStack = OwnedStack<Deferred>;
@@ -132,6 +140,12 @@ pub(crate) enum Deferred {
     Kept(Arc<dyn Any + Send + Sync>, &'static str),
 }
 
+impl Deferred {
+    pub(crate) fn described(&self) -> Option<&Arc<LedgerEntry>> {
+        if let Self::Cleanup(cleanup) = self { cleanup.described.as_ref() } else { None }
+    }
+}
+
 pub(crate) struct Cleanup {
     pub(crate) by: Actor,
     /// Its position in the lane's report.
@@ -142,4 +156,7 @@ pub(crate) struct Cleanup {
     pub(crate) start: Start,
     /// It removes nothing, so `keep_on_failure` does not withhold it.
     pub(crate) only_waits: bool,
+    /// What it removes, if that is described.
+    pub(crate) described: Option<Arc<LedgerEntry>>,
+    pub(crate) is_of_program: bool,
 }

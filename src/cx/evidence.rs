@@ -41,7 +41,12 @@ impl<T: Send + Sync + 'static> Cx<T> {
         let start = Arc::new(move |scope, failure| {
             Work::new(hook.clone()(Cx::new(RawCx::new(lane.clone(), scope)), failure))
         });
-        let hook = LaneHook { name: cx.name(name), declared: Location::caller(), start };
+        let hook = LaneHook {
+            name: cx.name(name),
+            declared: Location::caller(),
+            start,
+            is_of_program: false,
+        };
         cx.lane().with(|state| state.hooks.add(cx.scope().owner(), hook));
     }
 
@@ -145,6 +150,7 @@ pub(crate) struct LaneHook {
     pub(crate) name: SmolStr,
     pub(crate) declared: &'static Location<'static>,
     pub(crate) start: Arc<dyn Fn(Scope, Failure) -> Work + Send + Sync>,
+    pub(super) is_of_program: bool,
 }
 
 #[derive(Default)]
@@ -169,6 +175,11 @@ impl LaneHooks {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.hooks.newest_owner().is_none()
+    }
+
+    /// The names of those that an attempt has added by itself.
+    pub(super) fn of_user(&mut self, attempt: ScopeId) -> impl Iterator<Item = &SmolStr> {
+        self.hooks.of(attempt).filter(|(_, hook)| !hook.is_of_program).map(|(_, hook)| &hook.name)
     }
 
     /// Those that came after the first `seen`, oldest first, and how many there have been in all.

@@ -190,7 +190,10 @@ pub(super) async fn run_command(
     };
     if let Ok(exit) = &exit {
         awaiting.saw(&format!("{doing}; it {}", running.group.how_it_ended(exit.status)));
-        exit.has_daemons.then(|| record.set_label(process_groups::daemons_of(&running.line)));
+        if exit.has_daemons {
+            record.set_label(process_groups::daemons_of(&running.line));
+            record.note_segments(&running.group);
+        }
     }
     let problem = match exit {
         _ if running.output.has_overflowed() => {
@@ -293,7 +296,8 @@ impl Drop for Registered<'_> {
         let Some(owner) = self.owner.take().filter(|_| is_given_grace) else { return };
         running.group.stop(StopRule::default());
         let (title, declared) = (format!("wait for {} to stop", running.program), running.declared);
-        let options = CleanupOptions { is_sweepable, only_waits: true };
+        let options =
+            CleanupOptions { is_sweepable, only_waits: true, is_of_program: true, described: None };
         process_groups::add_cleanup(cx, title, declared, options, async move |cx| {
             let owner = owner;
             let exit = at_real_pace(owner.0.gone()).await;

@@ -31,6 +31,7 @@ pub(crate) struct HostState {
     has_failed_cleanup: AtomicBool,
     has_withholding_guest: AtomicBool,
     has_missed_step: AtomicBool,
+    has_stopped_guest: AtomicBool,
     were_hooks_asked: AtomicBool,
     /// The latest snapshot that its guests wait for.
     snapshot: Mutex<Option<Arc<HostSnapshot>>>,
@@ -74,6 +75,7 @@ impl HostState {
             has_failed_cleanup,
             has_withholding_guest,
             has_missed_step: false.into(),
+            has_stopped_guest: false.into(),
             were_hooks_asked,
             snapshot: Mutex::default(),
             entry: OnceLock::new(),
@@ -118,9 +120,18 @@ impl HostState {
         self.has_withholding_guest.store(true, SeqCst);
     }
 
-    /// Whether the cleanups of a guest, at any depth, were withheld.
+    /// Whether a guest, at any depth, has left something in place.
     pub(crate) fn has_withholding_guest(&self) -> bool {
         self.has_withholding_guest.load(SeqCst)
+    }
+
+    pub(crate) fn note_stopped_guest(&self) {
+        self.has_stopped_guest.store(true, SeqCst);
+    }
+
+    /// Whether a guest has stopped at the step that it was to run until.
+    pub(crate) fn has_stopped_guest(&self) -> bool {
+        self.has_stopped_guest.load(SeqCst)
     }
 
     pub(crate) fn note_missed_step(&self) {

@@ -84,6 +84,10 @@ impl LaneShared {
         self.if_any(|state| state.mail.iter().any(pick))
     }
 
+    pub(crate) fn find_mail<V>(&self, pick: impl Fn(&Mail) -> Option<V>) -> Option<V> {
+        self.if_any(|state| state.mail.iter().find_map(pick))
+    }
+
     pub(crate) fn take_mail(&self) -> Vec<Mail> {
         self.if_any(|state| std::mem::take(&mut state.mail))
     }

@@ -107,6 +107,20 @@ impl MarkOrder {
         }
     }
 
+    /// Sets one that had `rank` in an earlier process, so that the later ones rank after it there too.
+    pub(super) fn restore(&mut self, owner: ScopeId, name: &SmolStr, rank: u64) {
+        let marks = self.0.get_or_insert_default();
+        marks.count = marks.count.max(rank.saturating_sub(1));
+        self.set(owner, name);
+    }
+
+    /// The marks of one attempt, each with its rank.
+    pub(super) fn of(&self, owner: ScopeId) -> Vec<(u64, SmolStr)> {
+        let theirs = (owner, SmolStr::default())..(owner + 1, SmolStr::default());
+        let theirs = self.0.iter().flat_map(|marks| marks.by_owner.range(theirs.clone()));
+        theirs.map(|((_, name), &rank)| (rank, name.clone())).collect()
+    }
+
     /// The rank of the first mark of that name.
     pub(crate) fn first(&self, name: SmolStr) -> Option<u64> {
         let by_name = &self.0.as_ref()?.by_name;

@@ -18,8 +18,11 @@ mod evidence;
 mod exec;
 mod files;
 mod held_keys;
+mod holdings;
 mod host;
 mod keys;
+mod kinds;
+mod ledger_entry;
 mod mail;
 mod marks;
 mod outputs;
@@ -33,6 +36,7 @@ mod process_groups;
 mod program_record;
 mod recorder;
 mod resources;
+mod saving;
 mod scope;
 mod shared;
 mod stand_in;
@@ -53,20 +57,22 @@ pub use evidence::AttachError;
 pub(crate) use evidence::LaneHook;
 #[cfg(all(unix, feature = "process"))]
 pub use exec::Exec;
+pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
 pub(crate) use keys::acquire_declared;
 pub use keys::{KeyGuard, LockError};
+pub(crate) use kinds::Kinds;
 pub(crate) use mail::{ChildRequest, Mail, Spawn};
 pub use marks::OrderError;
 pub use outputs::OutputError;
 #[cfg(all(unix, feature = "process"))]
-pub(crate) use process_groups::end_process_groups;
+pub(crate) use process_groups::{end_process_groups, leave_saved_programs};
 pub(crate) use recorder::Recorder;
 pub use resources::Resource;
+pub(crate) use saving::{ResumeOptions, SavedGroup, SavingLane};
 pub(crate) use scope::{Attempt, Scope, ScopeId, Ticket};
 pub(crate) use shared::{Host, LaneIdentity, LaneShared};
 pub(crate) use task_control::TaskControl;
-pub(crate) use temp_dir::TempFolder;
 pub(crate) use work::{Output, Start, Work};
 
 /// The state of every topic, as it lies behind the one lock of a [`LaneShared`].
@@ -78,6 +84,7 @@ pub(crate) struct SharedState {
     pub(crate) keys: held_keys::HeldKeys,
     pub(crate) marks: marks::MarkOrder,
     pub(crate) outputs: outputs::StepOutputs,
+    pub(crate) saving: Option<std::sync::Arc<SavingLane>>,
     entries: entries::LaneEntries,
     mail: Vec<Mail>,
     cancellations: shared::Cancellations,

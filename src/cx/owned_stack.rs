@@ -7,7 +7,7 @@ use super::scope::ScopeId;
 pub(crate) struct OwnedStack<T> {
     /// An entry that is taken from the middle leaves a hole. The last is never one.
     entries: Vec<(ScopeId, Option<T>)>,
-    /// The owners and positions of the first `indexed` entries. Only a retry needs these.
+    /// The owners and positions of the first `indexed` entries. Only a retry or a save needs these.
     index: Option<BTreeSet<(ScopeId, usize)>>,
     indexed: usize,
 }
@@ -60,10 +60,20 @@ impl<T> OwnedStack<T> {
 
     fn newest(&mut self, of: Option<ScopeId>) -> Option<usize> {
         let Some(owner) = of else { return self.entries.len().checked_sub(1) };
+        self.positions(owner).next_back()
+    }
+
+    /// The entries of one owner, oldest first.
+    pub(crate) fn of(&mut self, owner: ScopeId) -> impl Iterator<Item = &T> {
+        let positions: Vec<_> = self.positions(owner).collect();
+        positions.into_iter().filter_map(|at| self.entries[at].1.as_ref())
+    }
+
+    fn positions(&mut self, owner: ScopeId) -> impl DoubleEndedIterator<Item = usize> {
         let new = self.entries[self.indexed..].iter().map(|(owner, _)| *owner);
         let index = self.index.get_or_insert_default();
         index.extend(new.zip(self.indexed..));
         self.indexed = self.entries.len();
-        index.range((owner, 0)..=(owner, usize::MAX)).next_back().map(|&(_, at)| at)
+        index.range((owner, 0)..=(owner, usize::MAX)).map(|&(_, at)| at)
     }
 }

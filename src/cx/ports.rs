@@ -33,7 +33,7 @@ struct PortBlock {
 }
 
 /// Gives its port back when it is dropped.
-struct ReservedPort(u16);
+pub(super) struct ReservedPort(pub(super) u16);
 
 impl<T: Send + Sync + 'static> Cx<T> {
     /// A TCP port on which nothing listens at 127.0.0.1, and which no other running lane is given, in this
@@ -79,6 +79,20 @@ fn reserve() -> io::Result<u16> {
         }
     }
     Err(io::Error::other("all are in use"))
+}
+
+/// Reserves a port of an earlier process again, unless another process has its block by now.
+pub(super) fn reclaim(port: u16) -> Option<ReservedPort> {
+    let (mut held, offset) = (lock(&HELD), port.checked_sub(FIRST)? % BLOCK);
+    let first = port - offset;
+    if held.iter().all(|block| block.first != first) {
+        let _lock = TcpListener::bind((Ipv4Addr::LOCALHOST, first)).ok()?;
+        held.push(PortBlock { _lock, first, taken: 0, latest: offset });
+    }
+    let block =
+        held.iter_mut().find(|block| block.first == first && block.taken & 1 << offset == 0)?;
+    block.taken |= 1 << offset;
+    Some(ReservedPort(port))
 }
 
 impl PortBlock {

@@ -1,5 +1,6 @@
 //! Programs that go on beside a lane's steps.
 
+use std::io;
 use std::panic::Location;
 use std::pin::pin;
 use std::process::{Command, ExitStatus};
@@ -9,21 +10,26 @@ use std::time::{Duration, Instant};
 use futures::future::select;
 use smol_str::SmolStr;
 
+use super::SharedState;
 use super::background::Background;
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
 use super::evidence::{self, NewArtifact};
+use super::ledger_entry::LedgerEntry;
 use super::process_groups::{self, KillOnDrop, add_cleanup, add_hook, cannot_start};
+use super::program_record::ProgramRecord;
 use super::task_control::TaskControl;
 use crate::blocking::{at_real_pace, real_sleep};
 use crate::copy::{Copied, Draft};
 use crate::error::{StepError, StepResult};
 use crate::guard::lock;
 use crate::process::{
-    LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash, may_be_interrupted,
+    GroupIdentity, LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash,
+    may_be_interrupted,
 };
 use crate::report::{Activity, ActivityKind, Failure, FailureKind, Origin, Status};
 use crate::runtime::Latch;
+use crate::store::Registration;
 use crate::text::{Time, bounded};
 
 /// How much of the output is in the failure for an unasked exit. Its snapshot has more.
@@ -76,28 +82,101 @@ async fn start(
     declared: &'static Location<'static>,
 ) -> StepResult<Process> {
     let ready = process_groups::ready(cx, command, true, declared).await?;
-    let numbered = match cx.lane().with(|state| {
-        *state.process_starts.entry(title.clone()).and_modify(|it| *it += 1).or_insert(1)
-    }) {
-        Some(number @ 2..) => cx.name(format!("{title} #{number}")),
-        _ => title.clone(),
-    };
-    let log_name = cx.name(format!("{numbered}.log"));
-    let (draft, file) = Draft::create(evidence::new_place(cx, &log_name))
+    let (log, sink) = ServerLog::new(cx, title)
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
-    let (cap, secrets) = (cx.run().limits().artifact_bytes, cx.run().secrets());
-    let (sink, log) = LogFile::new(file, draft.path(), cap as u64, secrets);
     let (owner, record) =
         process_groups::start(cx, ready, command, Streams::Together, sink, declared)?;
-    let (group, options) =
-        (owner.0.clone(), CleanupOptions { is_sweepable: record.is_written, only_waits: false });
-    let artifact = || NewArtifact::of_file(log_name.clone(), Copied::default(), draft);
-    process_groups::set_log(cx.lane(), &group, log.clone(), evidence::add(cx, false, artifact));
+    let line = bounded(&command_line(command, cx.run().secrets()), 300);
+    Ok(watch(cx, owner, &record, log, line, declared))
+}
 
-    let record = Arc::downgrade(&record);
+/// Takes over a program that an earlier process has started. Says whether it was a server that still runs,
+/// which then has a task, a hook and a cleanup.
+pub(super) fn take_over(
+    cx: &RawCx,
+    resource: &Registration,
+    entry: &Arc<LedgerEntry>,
+    server: Option<(SmolStr, String)>,
+    declared: &'static Location<'static>,
+) -> bool {
+    let (Some(identity), Some(saving)) = (GroupIdentity::of(resource), cx.lane().saving()) else {
+        return false;
+    };
+    let is_stopped = saving.state().read(|lanes| lanes.ended_by(entry.id).is_some());
+    let Some((title, line)) = server.filter(|_| !is_stopped) else {
+        saving.follow_program(entry.id, identity.watch_for_end());
+        return false;
+    };
+    let record = ProgramRecord::taken_over(entry.clone(), identity.clone(), resource.to_string());
+    let adopted = ServerLog::new(cx, title).and_then(|(log, sink)| {
+        Ok((log, ProcessGroup::adopt(identity, &record.saved_log().unwrap_or_default(), sink)?))
+    });
+    let Ok((log, group)) = adopted.map_err(|error| {
+        cx.fail(StepError::at(declared, error).context(format_args!("cannot take over {resource}")))
+    }) else {
+        return false;
+    };
+    saving.follow_program(entry.id, process_groups::has_stopped(group.clone()));
+    let owner = process_groups::answer_for(cx, group, line.clone(), record.clone());
+    saving.keep_handle(watch(cx, owner, &record, log, line, declared));
+    true
+}
+
+/// The artifact for a server's output.
+struct ServerLog {
+    title: SmolStr,
+    /// Its title, with a number from its second start on.
+    numbered: SmolStr,
+    name: SmolStr,
+    draft: Draft,
+    end: LogEnd,
+}
+
+impl ServerLog {
+    fn new(cx: &RawCx, title: SmolStr) -> io::Result<(Self, LogFile)> {
+        let count = |state: &mut SharedState| {
+            *state.process_starts.entry(title.clone()).and_modify(|it| *it += 1).or_insert(1)
+        };
+        let numbered = match cx.lane().with(count) {
+            Some(number @ 2..) => cx.name(format!("{title} #{number}")),
+            _ => title.clone(),
+        };
+        let name = cx.name(format!("{numbered}.log"));
+        let (draft, file) = Draft::create(evidence::new_place(cx, &name))?;
+        let cap = cx.run().limits().artifact_bytes as u64;
+        let (sink, end) = LogFile::new(file, draft.path(), cap, cx.run().secrets());
+        Ok((Self { title, numbered, name, draft, end }, sink))
+    }
+}
+
+/// Gives a server its artifact, its hook, its cleanup and its task.
+fn watch(
+    cx: &RawCx,
+    owner: KillOnDrop,
+    record: &Arc<ProgramRecord>,
+    ServerLog { title, numbered, name: log_name, draft, end: log }: ServerLog,
+    line: String,
+    declared: &'static Location<'static>,
+) -> Process {
+    let (group, described) = (owner.0.clone(), Some(record.entry.clone()));
+    let options = CleanupOptions {
+        is_sweepable: record.is_written,
+        only_waits: false,
+        described,
+        is_of_program: true,
+    };
+    let artifact = || NewArtifact::of_file(log_name.clone(), Copied::default(), draft);
+    process_groups::set_server(
+        cx.lane(),
+        &group,
+        title.clone(),
+        log.clone(),
+        evidence::add(cx, false, artifact),
+    );
+
+    let (rule, record) = (record.identity().stop, Arc::downgrade(record));
     let on_new_rule = move |rule| _ = record.upgrade().map(|record| record.set_stop_rule(rule));
-    let handle = Process::new(group.clone(), log.clone(), on_new_rule);
-    let line = bounded(&command_line(command, secrets), 300);
+    let handle = Process::new(group.clone(), log.clone(), rule, on_new_rule);
     let (death, unwatched) = Default::default();
     let server = Arc::new(Server {
         handle: handle.clone(),
@@ -109,13 +188,14 @@ async fn start(
         death,
         unwatched,
     });
-    let (for_hook, for_cleanup, watching) = (server.clone(), server.clone(), ServerTask(server));
+    let (for_hook, for_cleanup, task) = (server.clone(), server.clone(), ServerTask(server));
     add_hook(cx, numbered, declared, move |cx, failure| for_hook.clone().attach_end(cx, failure));
     add_cleanup(cx, format!("stop {title}"), declared, options, move |cx| {
         for_cleanup.stop(cx, owner)
     });
-    Background::start(cx, Origin::Task, title.into(), declared, |cx, it| watching.run(cx, it));
-    Ok(handle)
+    Background::start(cx, Origin::Task, title.into(), declared, |cx, it| task.run(cx, it))
+        .note_watching();
+    handle
 }
 
 /// What a process's task, hook and cleanup share.
@@ -148,7 +228,6 @@ impl ServerTask {
     /// Fails if it exits unasked, up to the moment at which the lane asks this task to end.
     async fn run(self, cx: RawCx, control: Arc<TaskControl>) -> StepResult {
         let server = &self.0;
-        control.note_watching();
         select(pin!(server.group.leaderless()), pin!(control.ending().opened())).await;
         let Some(status) = server.group.failing_exit() else { return Ok(()) };
         *lock(&server.death) = Death::Seen;

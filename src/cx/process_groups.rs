@@ -12,10 +12,14 @@ use super::awaiting::{Awaited, Awaiting};
 use super::cleanups::{CleanupOptions, defer};
 use super::context::RawCx;
 use super::evidence::LaneHook;
+use super::ledger_entry::{HasEnded, LedgerEntry};
 use super::program_record::{AnnouncedProgram, ProgramRecord};
 use super::recorder::Recorder;
+
+use super::scope::ScopeId;
 use super::shared::LaneShared;
 use super::work::Work;
+use crate::blocking::on_thread;
 use crate::error::{StepError, StepResult, Wording};
 use crate::process::{LogEnd, OutputSink, ProcessGroup, StartTurn, Starter, Streams, command_line};
 use crate::report::{ActivityKind, Artifact, Failure, Nanos, Status};
@@ -29,7 +33,11 @@ pub(crate) struct LiveGroup {
     line: String,
     /// Its log, if it has one, and that artifact's position in the lane's report.
     log: Option<(LogEnd, Option<u32>)>,
+    /// Its name, if it is a server.
+    title: Option<SmolStr>,
     record: Arc<ProgramRecord>,
+    owner: ScopeId,
+    started: Instant,
 }
 
 /// How long the end of a lane may block, for groups that no cleanup has waited for.
@@ -102,13 +110,27 @@ pub(super) fn start(
     declared: &'static Location<'static>,
 ) -> StepResult<(KillOnDrop, Arc<ProgramRecord>)> {
     forget_gone(cx.lane());
-    let group = ProcessGroup::start(command, streams, sink, &announced.token())
+    let (record, is_server) = (announced.record(), matches!(streams, Streams::Together));
+    let streams = record.saved_log().filter(|_| is_server).map_or(streams, Streams::IntoFile);
+    let group = ProcessGroup::start(command, streams, sink, record.identity().token())
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
     let record = announced.started(group.id(), command);
     let line = bounded(&command_line(command, cx.run().secrets()), 200);
-    let live = LiveGroup { group: group.clone(), line, log: None, record: record.clone() };
+    Ok((answer_for(cx, group, line, record.clone()), record))
+}
+
+/// Makes a group the lane's.
+pub(super) fn answer_for(
+    cx: &RawCx,
+    group: ProcessGroup,
+    line: String,
+    record: Arc<ProgramRecord>,
+) -> KillOnDrop {
+    let (owner, started) = (cx.scope().owner(), Instant::now());
+    let live =
+        LiveGroup { group: group.clone(), line, log: None, title: None, record, owner, started };
     cx.lane().with(|state| state.processes.push(live));
-    Ok((KillOnDrop(group), record))
+    KillOnDrop(group)
 }
 
 pub(super) fn cannot_start(cx: &RawCx, command: &Command, cause: StepError) -> StepError {
@@ -138,14 +160,22 @@ pub(super) fn add_hook<Fut: Future<Output = StepResult> + Send + 'static>(
     let lane = cx.lane().clone();
     let start =
         Arc::new(move |scope, failure| Work::new(hook(RawCx::new(lane.clone(), scope), failure)));
-    cx.lane().with(|state| state.hooks.add(cx.scope().owner(), LaneHook { name, declared, start }))
+    cx.lane().with(|state| {
+        state.hooks.add(cx.scope().owner(), LaneHook { name, declared, start, is_of_program: true })
+    })
 }
 
-/// Has the artifact at `entry` get the size of `log`, when the group ends.
-pub(super) fn set_log(lane: &LaneShared, group: &ProcessGroup, log: LogEnd, entry: Option<u32>) {
+/// Names a server, and has the artifact at `entry` get the size of `log` when it ends.
+pub(super) fn set_server(
+    lane: &LaneShared,
+    group: &ProcessGroup,
+    title: SmolStr,
+    log: LogEnd,
+    entry: Option<u32>,
+) {
     lane.with(|state| {
         let live = state.processes.iter_mut().rfind(|live| live.group.id() == group.id());
-        live.map(|live| live.log = Some((log, entry)))
+        live.map(|live| (live.title, live.log) = (Some(title), Some((log, entry))))
     });
 }
 
@@ -161,9 +191,80 @@ pub(super) fn forget_gone(lane: &LaneShared) {
 
 /// Its shared memory stays until the run ends, since a restart of the program may look for it.
 fn strike_off(lane: &LaneShared, live: &LiveGroup) {
-    live.record.strike_off();
-    for segment in live.group.segments() {
-        lane.run().programs().remove_at_end(Box::new(move |_| segment.remove()));
+    match live.record.note_segments(&live.group).then(|| live.record.clone()) {
+        Some(record) => {
+            lane.run().programs().remove_at_end(Box::new(move |_| record.stop_rest(true)))
+        }
+        None => live.record.entry.mark_removed(),
+    }
+}
+
+/// How to describe each of its programs to somebody who has paused it, by the id of its entry.
+pub(super) fn descriptions(lane: &LaneShared) -> Vec<(u64, String)> {
+    let describe = |live: &LiveGroup| {
+        let name = live.title.as_ref().map(|name| format!("program '{name}', "));
+        let line =
+            format!("{}process {} (`{}`)", name.unwrap_or_default(), live.group.id(), live.line);
+        (live.record.entry.id, lane.run().secrets().mask(&line).into_owned())
+    };
+    lane.if_any(|state| state.processes.iter().map(describe).collect())
+}
+
+/// What is running of the programs that an attempt has started: each one's entry, its name and command
+/// line if it is a server, and a way to tell whether it has been stopped.
+pub(super) fn of_attempt(
+    lane: &LaneShared,
+    attempt: ScopeId,
+) -> Vec<(Arc<LedgerEntry>, Option<(SmolStr, String)>, HasEnded)> {
+    let describe = |live: &LiveGroup| {
+        let (group, entry) = (live.group.clone(), live.record.entry.clone());
+        Some(match live.title.clone().filter(|_| group.status().is_none()) {
+            Some(title) => (entry, Some((title, live.line.clone())), has_stopped(group)),
+            None if group.has_daemons() || (live.title.is_some() && !group.is_settled()) => {
+                (entry, None, live.record.identity().watch_for_end())
+            }
+            None => return None,
+        })
+    };
+    lane.if_any(|state| {
+        state.processes.iter().filter(|it| it.owner == attempt).filter_map(describe).collect()
+    })
+}
+
+pub(super) fn has_stopped(group: ProcessGroup) -> HasEnded {
+    Box::new(move || group.status().is_some() && group.failing_exit().is_none())
+}
+
+/// Stops the daemons of the commands that the lane has started since then.
+pub(super) async fn stop_daemons(lane: &LaneShared, since: Instant) -> StepResult {
+    let is_meant = |live: &mut LiveGroup| live.started >= since && live.group.has_daemons();
+    let all: Vec<_> = lane.if_any(|state| state.processes.extract_if(.., is_meant).collect());
+    let mut problem = None;
+    for live in all.into_iter().rev() {
+        problem =
+            problem.or(on_thread(move || live.record.stop_rest(false)).await.and_then(Result::err));
+    }
+    problem.map_or(Ok(()), |problem| Err(StepError::without_line(problem)))
+}
+
+/// Leaves running the programs that are a part of a saved state, as the lane's last cleanups begin.
+pub(crate) fn leave_saved_programs(lane: &LaneShared) {
+    forget_gone(lane);
+    let is_saved = |live: &mut LiveGroup| {
+        live.record.entry.is_saved() && (live.title.is_some() || live.group.has_daemons())
+    };
+    let all: Vec<_> = lane.if_any(|state| state.processes.extract_if(.., is_saved).collect());
+    all.iter().for_each(|live| {
+        if live.group.is_settled() { live.record.entry.keep() } else { release(lane, live) }
+    });
+    let limit = Instant::now() + LAST_WAIT;
+    for live in all {
+        live.group.block_until_settled(limit);
+        measure_log(lane, &live);
+        // It was being stopped already.
+        if !live.group.is_released() && !live.group.has_daemons() {
+            lane.with(|state| state.processes.push(live));
+        }
     }
 }
 
@@ -191,7 +292,7 @@ pub(crate) fn end_process_groups(lane: &LaneShared, keep: bool) {
         live.group.kill();
         measure_log(lane, &live);
         match (live.group.has_daemons(), live.record.clone()) {
-            (true, record) if keep => record.keep(),
+            (true, record) if keep => record.entry.keep(),
             (true, record) => lane
                 .run()
                 .programs()
@@ -207,20 +308,22 @@ fn release(lane: &LaneShared, live: &LiveGroup) {
     lane.run().store_secrets();
     let journal = lane.run().sinks().journal.as_ref();
     let private = journal.map_or_else(PrivateFolder::new, |it| it.ledger.private().clone());
-    let log = live.log.as_ref().and_then(|&(_, entry)| {
+    let saved_log = live.record.saved_log().filter(|_| live.title.is_some());
+    let log = live.log.as_ref().filter(|_| saved_log.is_none()).and_then(|&(_, entry)| {
         let path = Recorder::new(lane).read(|it| it.artifacts.get(entry? as usize)?.path.clone());
         private.append_to(path.flatten().as_deref().unwrap_or("output.log")).ok()
     });
     let (path, file) = log.unzip();
     live.group.release(file);
     if live.group.is_released() {
-        let output = path.map(|path| format!(", whose output goes to {}", path.display()));
+        let output =
+            path.or(saved_log).map(|path| format!(", whose output goes to {}", path.display()));
         let label =
             format!("process {} (`{}`){}", live.group.id(), live.line, output.unwrap_or_default());
-        if journal.is_none() {
+        if !live.record.entry.has_ledger() {
             lane.run().warn_of(&format!("{} has kept {label}", lane.id()));
         }
-        live.record.keep();
+        live.record.entry.keep();
         live.record.set_label(label);
     }
 }

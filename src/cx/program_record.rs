@@ -1,33 +1,31 @@
-//! Who would stop a program if this process died: the lifeline at once, and later a sweep.
+//! What the ledger and the lifeline are told of a program.
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, panic};
 
+use futures::future::BoxFuture;
+
 use super::context::{Cx, RawCx};
-use super::resources::{Durability, LedgerEntry, Resource};
+use super::ledger_entry::{Durability, LedgerEntry};
+use super::resources::Resource;
 use crate::blocking::on_thread;
 use crate::error::{Class, StepError, StepResult};
 use crate::guard::lock;
-use crate::process::{GroupIdentity, LifelineEntry, StopRule, program_name};
+use crate::process::{GroupIdentity, ProcessGroup, StopRule, program_name};
 use crate::store::PROGRAM;
 
 /// How long a start waits for the disk. A cleanup's command must run even if that never answers.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct ProgramRecord {
-    state: Mutex<RecordState>,
+    pub(super) entry: Arc<LedgerEntry>,
+    /// With its label.
+    identity: Mutex<(GroupIdentity, String)>,
     /// Whether a sweep is sure to learn of it.
     pub(super) is_written: bool,
-}
-
-struct RecordState {
-    identity: GroupIdentity,
-    label: String,
-    /// Present in a run with a report folder, until the program is gone.
-    entry: Option<LedgerEntry>,
-    lifeline: Option<LifelineEntry>,
 }
 
 /// A program that is written down and has yet to start. Dropping this strikes it off.
@@ -35,98 +33,102 @@ pub(super) struct AnnouncedProgram(Option<ProgramRecord>);
 
 impl AnnouncedProgram {
     pub(super) async fn new(cx: &RawCx, command: &Command) -> Self {
-        let lifeline = cx.run().programs().lifeline_entry().inspect_err(|error| {
-            let problem = "cannot be started, so programs would outlive a crash of this process";
-            cx.run().warn(&format!("/bin/sh ({error})"), problem, panic::Location::caller());
-        });
-        let state = RecordState {
-            identity: GroupIdentity::new(),
-            label: format!("process `{}`", program_name(command)),
-            entry: cx.run().sinks().journal.as_ref().map(|_| LedgerEntry::new(cx)),
-            lifeline: lifeline.ok(),
-        };
-        let written = state.tell();
-        let mut announced =
-            Self(Some(ProgramRecord { state: Mutex::new(state), is_written: false }));
-        if let (Some(written), Some(record)) = (written, &mut announced.0) {
+        let entry = LedgerEntry::new(cx);
+        match cx.run().programs().lifeline_entry() {
+            Ok(lifeline) => entry.set_lifeline(lifeline),
+            Err(error) => {
+                let problem =
+                    "cannot be started, so programs would outlive a crash of this process";
+                cx.run().warn(&format!("/bin/sh ({error})"), problem, panic::Location::caller());
+            }
+        }
+        let identity =
+            Mutex::new((GroupIdentity::new(), format!("process `{}`", program_name(command))));
+        let mut announced = Self(None);
+        let record = announced.0.insert(ProgramRecord { entry, identity, is_written: false });
+        let written = record.change(|_, _| ());
+        if record.entry.has_ledger() {
             // A failure to write fails the run at its end.
             record.is_written = tokio::time::timeout(PATIENCE, written).await == Ok(Ok(()));
         }
         announced
     }
 
-    pub(super) fn token(&self) -> String {
-        self.0.iter().map(|record| lock(&record.state).identity.token().to_owned()).collect()
+    pub(super) fn record(&self) -> &ProgramRecord {
+        self.0.as_ref().expect("it is taken only when this goes")
     }
 
     /// Adds the id of its group.
     pub(super) fn started(mut self, id: u32, command: &Command) -> Arc<ProgramRecord> {
         let record = self.0.take().expect("it is taken only here");
-        record.change(|state| {
-            state.identity.set_id(id);
-            state.label = format!("process {id} (`{}`)", program_name(command));
-        });
+        drop(record.change(|identity, label| {
+            identity.set_id(id);
+            *label = format!("process {id} (`{}`)", program_name(command));
+        }));
         Arc::new(record)
     }
 }
 
 impl Drop for AnnouncedProgram {
     fn drop(&mut self) {
-        self.0.iter().for_each(ProgramRecord::strike_off);
+        self.0.iter().for_each(|record| record.entry.mark_removed());
     }
 }
 
 impl ProgramRecord {
+    pub(super) fn taken_over(
+        entry: Arc<LedgerEntry>,
+        identity: GroupIdentity,
+        label: String,
+    ) -> Arc<Self> {
+        Arc::new(Self { entry, identity: Mutex::new((identity, label)), is_written: true })
+    }
+
+    pub(super) fn identity(&self) -> GroupIdentity {
+        lock(&self.identity).0.clone()
+    }
+
+    /// Where its output goes, if it may outlive every reader.
+    pub(super) fn saved_log(&self) -> Option<PathBuf> {
+        Some(self.entry.saved_in.as_ref()?.log_of(self.identity().token()))
+    }
+
     pub(super) fn set_stop_rule(&self, rule: StopRule) {
-        self.change(|state| state.identity.stop = rule);
+        drop(self.change(|identity, _| identity.stop = rule));
     }
 
-    pub(super) fn set_label(&self, label: String) {
-        self.change(|state| state.label = label);
+    pub(super) fn set_label(&self, new: String) {
+        drop(self.change(|_, label| *label = new));
     }
 
-    /// Lets it outlive this process. A sweep still stops it.
-    pub(super) fn keep(&self) {
-        lock(&self.state).lifeline.take().into_iter().for_each(LifelineEntry::dismiss);
-    }
-
-    pub(super) fn strike_off(&self) {
-        self.keep();
-        lock(&self.state).entry.take().inspect(LedgerEntry::mark_removed);
+    /// Takes from `group` the shared memory that it has made, and says whether any is still there.
+    pub(super) fn note_segments(&self, group: &ProcessGroup) -> bool {
+        let segments = group.segments();
+        (!segments.is_empty())
+            .then(|| drop(self.change(|identity, _| identity.segments = segments)))
+            .is_some()
     }
 
     /// Stops what is left of it, with no grace if that is to be `at_once`. This blocks.
     pub(super) fn stop_rest(&self, at_once: bool) -> Result<(), String> {
-        let (mut identity, label) = {
-            let state = lock(&self.state);
-            (state.identity.clone(), state.label.clone())
-        };
+        let (mut identity, label) = lock(&self.identity).clone();
         identity.stop.grace = if at_once { Duration::ZERO } else { identity.stop.grace };
         identity
             .stop()
-            .map(|()| self.strike_off())
+            .map(|()| self.entry.mark_removed())
             .map_err(|why| format!("cannot stop {label}: {why}"))
     }
 
-    fn change(&self, change: impl FnOnce(&mut RecordState)) {
-        let mut state = lock(&self.state);
-        change(&mut state);
-        drop(state.tell());
-    }
-}
-
-impl RecordState {
-    /// The future tells when the ledger has it.
-    fn tell(&self) -> Option<impl Future<Output = Result<(), String>> + use<>> {
-        self.lifeline.iter().for_each(|entry| entry.set_program(&self.identity));
-        let description =
-            serde_json::to_value(&self.identity).expect("it has only text and numbers");
-        Some(self.entry.as_ref()?.write(
-            PROGRAM,
-            description,
-            Some(self.label.clone()),
-            Durability::Written,
-        ))
+    /// The future tells when the ledger has the change.
+    fn change(
+        &self,
+        change: impl FnOnce(&mut GroupIdentity, &mut String),
+    ) -> BoxFuture<'static, Result<(), String>> {
+        let (identity, label) = &mut *lock(&self.identity);
+        change(identity, label);
+        self.entry.tell_lifeline(|lifeline| lifeline.set_program(identity));
+        let description = serde_json::to_value(&*identity).expect("it has only text and numbers");
+        Box::pin(self.entry.write(PROGRAM, description, Some(label.clone()), Durability::Written))
     }
 }
 

@@ -60,6 +60,19 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    /// Tells that a step which is about to start is only restored, having passed at that time.
+    pub(crate) fn step_restored(self, step: StepIndex, ran_at: jiff::Timestamp) {
+        self.detail(|detail| detail.restored.insert(step, ran_at));
+        if let Some(journal) = &self.0.run().sinks().journal {
+            journal.append_restored(
+                self.0.row().number(),
+                self.0.id().outline.step(step),
+                ran_at,
+                self.0.run().now(),
+            );
+        }
+    }
+
     /// Most events are of steps, so one is built only if there is an observer to see it.
     fn emit_step(self, step: StepIndex, change: StepChange, at: Nanos) {
         let (sinks, row, id) = (self.0.run().sinks(), self.0.row(), self.0.id());

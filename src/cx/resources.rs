@@ -1,23 +1,18 @@
-//! Cleanups that outlive the process, and their entries in the ledger.
+//! Cleanups that outlive the process.
 
 use std::panic::Location;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
-use futures::future::OptionFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::cleanups::{CleanupOptions, defer};
 use super::context::{Cx, RawCx};
+use super::ledger_entry::{Durability, LedgerEntry};
 use super::work::Work;
-use crate::blocking::real_sleep;
 use crate::error::{StepError, StepResult};
 use crate::redact::Secrets;
-use crate::report::{LaneId, RowKind};
-use crate::runtime::{Row, RunState};
-use crate::store::{Registration, is_being_swept};
 
 /// Something outside the process that can be removed from its description alone.
 ///
@@ -90,48 +85,41 @@ impl<T: Send + Sync + 'static> Cx<T> {
         &self,
         resource: R,
     ) -> impl Future<Output = StepResult> + Send + use<R, T> {
-        let cx = self.raw();
+        let (cx, entry) = (self.raw(), LedgerEntry::new(self.raw()));
         #[cfg(all(unix, feature = "process"))]
-        cx.run().sinks().journal.iter().for_each(|_| cx.run().programs().spare_folders());
-        defer_removal(cx, resource, None, Location::caller(), || ())
+        if entry.has_ledger() {
+            cx.run().programs().spare_folders();
+        }
+        defer_removal(cx, resource, entry, None, Location::caller())
     }
 }
 
-/// `built_in` has the name and the label of a resource that every sweep knows. `removed` is called once it is.
-pub(super) fn defer_removal<R: Resource, F: FnOnce() + Send + 'static>(
+/// `built_in` has the name and the label of a resource that every sweep knows.
+pub(super) fn defer_removal<R: Resource>(
     cx: &RawCx,
     resource: R,
+    entry: Arc<LedgerEntry>,
     built_in: Option<(&'static str, String)>,
     declared: &'static Location<'static>,
-    removed: F,
-) -> impl Future<Output = StepResult> + Send + use<R, F> {
+) -> impl Future<Output = StepResult> + Send + use<R> {
     let described = match built_in.is_some() || cx.run().sinks().sweeping.knows(R::KIND) {
         true => describe(&resource, cx.run().secrets()),
         false => Err("no sweep knows this kind: name it with `Test::sweeps`".to_owned()),
     };
     let (kind, label) = built_in.map_or((R::KIND, None), |(name, label)| (name, Some(label)));
-    let registered = described.map(|description| {
-        let entry = LedgerEntry::new(cx);
-        let written = entry.write(R::KIND, description, label, Durability::Synced);
-        (entry, written)
-    });
-    let (record, written) = match registered {
-        Ok((record, written)) => (Some(record), Ok(written)),
-        Err(problem) => (None, Err(problem)),
-    };
-
-    let (lane, is_sweepable) = (cx.lane().clone(), record.is_some());
+    let written = described.map(|it| entry.write(R::KIND, it, label, Durability::Synced));
+    let (lane, described) = (cx.lane().clone(), written.is_ok().then_some(entry));
+    let removed = described.clone();
     let start = Box::new(move |scope| {
         Work::new(async move {
             resource.remove(Cx::new(RawCx::new(lane, scope))).await?;
-            record.inspect(LedgerEntry::mark_removed);
-            removed();
+            removed.inspect(|entry| entry.mark_removed());
             Ok(())
         })
     });
-    let options = CleanupOptions { is_sweepable, only_waits: false };
+    let options =
+        CleanupOptions { is_sweepable: described.is_some(), described, ..Default::default() };
     let is_in_time = defer(cx, cx.name(format!("remove {kind}")), declared, start, options);
-
     async move {
         let outcome = match written {
             Ok(_) if !is_in_time => Err("its lane has ended".to_owned()),
@@ -157,101 +145,4 @@ fn describe<R: Resource>(resource: &R, secrets: &Secrets) -> Result<Value, Strin
         Ok(_) => Ok(description),
         Err(error) => Err(format!("its description cannot be read back: {error}")),
     }
-}
-
-/// What an entry must outlive.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Durability {
-    /// A kill. That is enough for a process, which a power cut ends.
-    #[cfg(all(unix, feature = "process"))]
-    Written,
-    /// A power cut.
-    Synced,
-}
-
-/// One entry. In a run with no report folder and no other process it stands for nothing.
-pub(crate) struct LedgerEntry {
-    run: Arc<RunState>,
-    id: u64,
-    lane: LaneId,
-    stage: u32,
-    /// Its number among the other processes, once they are told of it.
-    shared_as: OnceLock<u64>,
-}
-
-impl LedgerEntry {
-    pub(super) fn new(cx: &RawCx) -> Self {
-        let (run, row, lane) = (cx.lane().run(), cx.lane().row(), cx.lane().id());
-        let id = run.sinks().journal.as_ref().map_or(0, |journal| journal.ledger.new_id());
-        Self {
-            run: run.clone(),
-            id,
-            lane: lane.clone(),
-            stage: stage(run, row),
-            shared_as: OnceLock::new(),
-        }
-    }
-
-    /// Sets what it says, at once. The future tells when that is as durable as was asked.
-    pub(super) fn write(
-        &self,
-        kind: &str,
-        description: Value,
-        label: Option<String>,
-        durability: Durability,
-    ) -> impl Future<Output = Result<(), String>> + Send + use<> {
-        let run = self.run.clone();
-        let (lane, stage, kind) = (self.lane.to_string(), self.stage, kind.to_owned());
-        let label = label.map(|label| run.secrets().mask(&label).into_owned());
-        let resource = Registration { lane, stage, kind, description, label };
-        // A program or a temporary folder means nothing on another machine.
-        let shared = run.peers().filter(|_| !resource.is_local()).map(|peers| {
-            let (number, acknowledged) = peers.register(resource.clone());
-            let _ = self.shared_as.set(number);
-            acknowledged
-        });
-        let key = resource.key();
-        // Removing what is local runs none of the user's code, and so meets no secret.
-        (!resource.is_local()).then(|| run.store_secrets());
-        let written = run.sinks().journal.as_ref().map(|journal| {
-            journal.ledger.register(self.id, resource, durability == Durability::Synced)
-        });
-        async move {
-            match run.sinks().journal.as_ref().zip(written) {
-                Some((journal, written)) => {
-                    let hold = journal.hold_clock();
-                    written.await?;
-                    drop(hold);
-                    // A sweep that began on this name before it was written down must end first.
-                    while durability == Durability::Synced && is_being_swept(&journal.folder, key) {
-                        real_sleep(Duration::from_millis(20)).await;
-                    }
-                }
-                None if run.sinks().sweeping.has_folder => {
-                    return Err("the report folder cannot be written".to_owned());
-                }
-                None => {}
-            }
-            OptionFuture::from(shared).await.unwrap_or(Ok(()))
-        }
-    }
-
-    pub(super) fn mark_removed(&self) {
-        if let Some(journal) = &self.run.sinks().journal {
-            journal.ledger.mark_removed(self.id);
-        }
-        if let Some((peers, &number)) = self.run.peers().zip(self.shared_as.get()) {
-            peers.removed(number);
-        }
-    }
-}
-
-/// A row's place in the order of a run's cleanups. The higher stage is removed first.
-fn stage(run: &RunState, row: &Row) -> u32 {
-    let within_run = match row.kind() {
-        RowKind::Setup => 0,
-        RowKind::Monitor => 1,
-        RowKind::Lane => 2,
-    };
-    3 * run.depth() as u32 + within_run
 }

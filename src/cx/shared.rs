@@ -144,10 +144,16 @@ impl LaneShared {
         &self.unit_outputs
     }
 
-    /// Leaves its resources in place, for `keep_on_failure`, and tells its hosts so.
+    /// Tells its hosts that it leaves something in place, which may need what they have.
+    pub(crate) fn hold_hosts(&self) {
+        self.hosts().for_each(|host| host.state.note_withholding_guest());
+    }
+
+    /// Leaves all its resources in place, as for `keep_on_failure`.
     pub(crate) fn withhold_cleanups(&self) {
         self.is_withholding.store(true, SeqCst);
-        self.hosts().for_each(|host| host.state.note_withholding_guest());
+        self.hold_hosts();
+        self.run().sinks().journal.iter().for_each(|journal| journal.ledger.mark_kept());
     }
 
     pub(crate) fn is_withholding(&self) -> bool {

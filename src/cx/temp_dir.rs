@@ -2,11 +2,13 @@
 
 use std::panic::Location;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 use std::{env, fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::context::Cx;
+use super::ledger_entry::LedgerEntry;
 use super::resources::{Resource, defer_removal};
 use crate::blocking::on_thread;
 use crate::error::{StepError, StepResult};
@@ -17,7 +19,13 @@ use crate::store::TEMP_DIR;
 const PREFIX: &str = "laneway-dir-";
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct TempFolder(PathBuf);
+#[serde(transparent)]
+pub(super) struct TempFolder {
+    path: PathBuf,
+    #[serde(skip)]
+    #[cfg_attr(not(all(unix, feature = "process")), allow(dead_code))]
+    made: Option<Instant>,
+}
 
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Creates an empty folder among the system's temporary files, which only its owner can enter.
@@ -45,26 +53,18 @@ impl<T: Send + Sync + 'static> Cx<T> {
             let path = std::path::absolute(env::temp_dir())
                 .map_err(failed)?
                 .join(format!("{PREFIX}{}", hash::random()));
+            let entry = LedgerEntry::new(&cx);
             // After a crash under `keep_on_failure`, it is evidence.
             #[cfg(all(unix, feature = "process"))]
-            let lifeline = (!cx.run().rules().keep_on_failure)
-                .then(|| cx.run().programs().lifeline_entry().ok())
-                .flatten();
-            #[cfg(all(unix, feature = "process"))]
-            lifeline.iter().for_each(|entry| entry.set_folder(&path));
-            let removed = move || {
-                #[cfg(all(unix, feature = "process"))]
-                lifeline.into_iter().for_each(crate::process::LifelineEntry::dismiss);
-            };
+            if !cx.run().rules().keep_on_failure
+                && let Ok(lifeline) = cx.run().programs().lifeline_entry()
+            {
+                lifeline.set_folder(&path);
+                entry.set_lifeline(lifeline);
+            }
             let label = format!("temporary folder {}", path.display());
-            defer_removal(
-                &cx,
-                TempFolder(path.clone()),
-                Some(("temporary folder", label)),
-                declared,
-                removed,
-            )
-            .await?;
+            let folder = TempFolder { path: path.clone(), made: Some(Instant::now()) };
+            defer_removal(&cx, folder, entry, Some(("temporary folder", label)), declared).await?;
             create_private_folder(&path)
                 .map_err(|error| failed(cannot("create", &path, &error)))?;
             Ok(path)
@@ -75,8 +75,14 @@ impl<T: Send + Sync + 'static> Cx<T> {
 impl Resource for TempFolder {
     const KIND: &'static str = TEMP_DIR;
 
-    async fn remove(self, _: Cx<()>) -> StepResult {
-        let Self(path) = self;
+    #[cfg_attr(not(all(unix, feature = "process")), allow(unused_variables))]
+    async fn remove(self, cx: Cx<()>) -> StepResult {
+        // A daemon that is younger than the folder may be writing to it.
+        #[cfg(all(unix, feature = "process"))]
+        if let Some(made) = self.made {
+            super::process_groups::stop_daemons(cx.raw().lane(), made).await?;
+        }
+        let path = self.path;
         // A ledger is data, and may name any path.
         if !path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX)) {
             return Err(StepError::without_line(format!(

@@ -47,9 +47,9 @@ impl Future for Work {
 pub(crate) struct Output(Option<Arc<dyn Any + Send + Sync>>);
 
 impl Output {
-    pub(super) const UNIT: Self = Self(None);
+    pub(crate) const UNIT: Self = Self(None);
 
-    pub(super) fn new<O: Send + Sync + 'static>(value: O) -> Self {
+    pub(crate) fn new<O: Send + Sync + 'static>(value: O) -> Self {
         if TypeId::of::<O>() == TypeId::of::<()>() {
             return Self::UNIT;
         }

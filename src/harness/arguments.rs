@@ -8,6 +8,9 @@ use std::hash::{BuildHasher, RandomState};
 use clap::Parser;
 use libtest_mimic::{Arguments, Trial};
 
+use super::pause;
+use super::resume::ResumeFlags;
+use super::shared_setups::KEEPER;
 use super::stderr::say;
 use super::test::Test;
 use crate::hash;
@@ -24,6 +27,11 @@ pub(super) struct CommandLine {
     /// Further filters. A test runs if it matches any
     #[arg(value_name = "FILTERS")]
     more_filters: Vec<String>,
+    #[command(flatten)]
+    pub(super) resume: ResumeFlags,
+    /// At a failure, ask whether to retry, clean up or keep, while all is still alive
+    #[arg(long)]
+    pub(super) pause: bool,
     /// Start no more tests after one has failed
     #[arg(long)]
     pub(super) fail_fast: bool,
@@ -44,6 +52,8 @@ pub(super) struct CommandLine {
     /// A worker's watcher gives this. A variable would reach the worker's own children.
     #[arg(long = WORKER, hide = true)]
     pub(super) is_worker: bool,
+    #[arg(long = KEEPER, hide = true)]
+    pub(super) keeper: Option<String>,
     /// Each summary has its time, and no test is meant to panic.
     #[arg(long = "report-time", alias = "exclude-should-panic", action = clap::ArgAction::Count, hide = true)]
     already_so: u8,
@@ -57,6 +67,11 @@ impl CommandLine {
         }
         if line.common.test_threads == Some(0) {
             return Err("--test-threads must be at least 1".to_owned());
+        }
+        if line.pause && !line.is_worker && !line.common.list {
+            pause::check_terminal()?;
+            // They would ask at once.
+            line.common.test_threads = Some(1);
         }
         if line.ensure_time && !line.is_worker {
             say("warning: --ensure-time does not apply to laneway's tests: use Run::timeout");

@@ -12,22 +12,25 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tracing::dispatcher;
 
-use super::folder::TestFolder;
+use super::folder::{TestFolder, folder_of_suite};
 use super::panics::PanicLog;
+use super::pause;
 use super::rerun::EarlierReports;
+use super::resume::{ResumeFlags, StateFolders};
 use super::settings::{EnvSettings, RERUN};
+use super::shared_setups::{Invocation, SharedSetups};
 use super::signals::{ABORT, CANCEL, SignalCount, spawn};
 use super::stderr::say;
 use super::test::{BuildFn, Test};
 use super::unfinished::{EarlyEnd, Overseer};
 use super::{leftovers, logs};
+use crate::cx::Kinds;
 use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::Report;
 use crate::run::{Run, StrayRuns};
-use crate::sweep::Kinds;
 use crate::text::Time;
 use crate::watchdog::overdue::MARGIN;
 
@@ -45,8 +48,13 @@ pub(super) type TestResult = Result<String, String>;
 pub(super) struct SuiteContext {
     /// The name of the test file.
     pub(super) suite: String,
+    /// Its path, as the compiler was given it.
+    pub(super) file: String,
     /// The folder above those of the test files.
     pub(super) root: PathBuf,
+    pub(super) invocation: Invocation,
+    pub(super) resume: ResumeFlags,
+    pub(super) pauses: bool,
     pub(super) settings: EnvSettings,
     pub(super) signals: SignalCount,
     /// For what goes wrong while a run is built.
@@ -64,6 +72,21 @@ pub(super) struct SuiteContext {
 impl SuiteContext {
     pub(super) fn place_of(&self, test: &str) -> TestFolder {
         TestFolder::new(&self.root, &self.suite, test, &self.settings)
+    }
+
+    pub(super) fn states(&self) -> StateFolders {
+        StateFolders::new(
+            &folder_of_suite(&self.root, &self.suite),
+            self.settings.report_dir.is_some(),
+        )
+    }
+
+    pub(super) fn shared_setups(&self) -> SharedSetups {
+        SharedSetups::new(
+            self.invocation.clone(),
+            &folder_of_suite(&self.root, &self.suite),
+            &self.states(),
+        )
     }
 }
 
@@ -92,7 +115,7 @@ pub(super) fn run(
     let _shared = (!test.allows_panics).then(|| context.turns.read());
     let report = TestExecution { context, place, overseer }.report(test)?;
     let mut text = place.summary(&report);
-    if report.lanes().iter().any(|lane| !lane.status().is_success()) {
+    if !context.resume.is_on() && report.lanes().iter().any(|lane| !lane.status().is_success()) {
         let earlier = match report.process_name() {
             Some(_) => "a copy of every process's report",
             None => "the report",
@@ -170,6 +193,14 @@ impl TestExecution<'_> {
                 let _ = dispatcher::set_global_default(logs);
             }
             let _logs = logs.as_ref().map(dispatcher::set_default);
+            let SuiteContext { resume, pauses, .. } = self.context;
+            let run = resume.apply(
+                if *pauses { pause::apply(run) } else { run },
+                &self.context.states(),
+                place,
+            )?;
+            let run =
+                run.with_kinds(kinds).sharing(self.context.shared_setups().sharing(resume.is_on()));
             let (run, overseer) = (settings.apply(run).renamed(&place.run), self.overseer.clone());
             let run = earlier
                 .apply(if self.context.shows_progress { run.progress() } else { run }, settings)

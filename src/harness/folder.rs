@@ -46,7 +46,7 @@ impl TestFolder {
         if let Some(Distribution { run_id, process: Some(process), .. }) = &distribution {
             name += &other_runs::suffix(run_id, &folder_name(process));
         }
-        let first = root.join(folder_name(suite)).join(&name);
+        let first = folder_of_suite(root, suite).join(&name);
         for (infix, number) in [(STRESS, settings.iteration), (ATTEMPT, settings.attempt)] {
             if number > 1 {
                 name += &format!("{infix}{number}");
@@ -61,6 +61,11 @@ impl TestFolder {
             first,
             displaces_other_runs: settings.problems.is_empty(),
         }
+    }
+
+    /// The folder of its first attempt.
+    pub(super) fn first(&self) -> &Path {
+        &self.first
     }
 
     pub(super) fn page(&self) -> PathBuf {
@@ -182,6 +187,10 @@ impl TestFolder {
     pub(super) fn remove_stand_in(&self) -> io::Result<()> {
         remove(&self.folder.join(REPORT))
     }
+}
+
+pub(super) fn folder_of_suite(root: &Path, suite: &str) -> PathBuf {
+    root.join(folder_name(suite))
 }
 
 /// The last `cap` bytes of the output that is stored in a report folder.

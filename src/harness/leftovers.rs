@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::folder::TestFolder;
 use crate::analysis::digest::LeftBehind;
 use crate::output::write_left_behind;
+use crate::report::Leftovers;
 use crate::store::find::run_folders;
 use crate::store::folder::is_live;
 use crate::store::{LedgerContents, LedgerOrigin, tidy};
@@ -51,15 +52,20 @@ impl EndedRuns {
         own.filter_map(|(folder, _)| folder.canonicalize().ok()).collect()
     }
 
-    /// A section for the summary of `place`'s own run, or nothing if the others have left nothing.
-    pub(super) fn of_others(self, place: &TestFolder) -> String {
+    /// A section for the summary of `place`'s own run, or nothing if the others have left nothing. `held` is what
+    /// saved states hold.
+    pub(super) fn of_others(
+        self,
+        place: &TestFolder,
+        held: impl Iterator<Item = Leftovers>,
+    ) -> String {
         let others = self.0.into_iter().filter(|(folder, _)| *folder != place.folder);
         let others = others.map(|(folder, mut ledger)| {
             // The binary that wrote it may be gone.
             ledger.origin.program = origin().program;
             ledger.into_leftovers(&folder)
         });
-        let others: Vec<_> = others.collect();
+        let others: Vec<_> = others.chain(held).collect();
         let title = "Left behind by earlier runs of this test";
         fmt::from_fn(|f| write_left_behind(f, title, LeftBehind::of(&others))).to_string()
     }

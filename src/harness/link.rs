@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::execute::TestResult;
+use super::shared_setups::Invocation;
 use super::sweep::SweepTask;
 use super::unfinished::EarlyEnd;
 use crate::guard::lock;
@@ -40,6 +41,7 @@ pub(super) struct Order {
     pub(super) root: OsString,
     /// Its name in a distributed run, which is random by default.
     pub(super) process_name: Option<String>,
+    pub(super) invocation: Invocation,
     pub(super) hears_hangup: bool,
     pub(super) live_rows: Option<usize>,
 }

@@ -34,6 +34,7 @@
 //! and what signals do. It also has [jobs to copy](crate::manual::ci) for CI.
 
 mod arguments;
+mod exclusive;
 mod execute;
 mod folder;
 mod json;
@@ -46,12 +47,15 @@ mod other_runs;
 mod output;
 mod panics;
 mod pattern;
+mod pause;
 #[cfg(unix)]
 mod printer;
 mod rerun;
+mod resume;
 mod root;
 mod runner;
 mod settings;
+mod shared_setups;
 mod signals;
 mod stderr;
 mod suite;
@@ -65,6 +69,7 @@ mod worker;
 
 use std::panic::Location;
 use std::process;
+use std::sync::Arc;
 
 use self::arguments::{CommandLine, is_to_run};
 use self::execute::SuiteContext;
@@ -74,9 +79,9 @@ use self::suite::Suite;
 use self::sweep::SweepTask;
 pub use self::test::Test;
 use self::unfinished::FAILED;
+use crate::cx::Kinds;
 use crate::run::Run;
 use crate::shape::first_repeat;
-use crate::sweep::Kinds;
 
 /// Lists or runs the tests as the command line asks, and exits: with 0 if all passed, else 101.
 ///
@@ -98,7 +103,11 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
     tests.iter().for_each(|test| kinds.extend(&test.kinds));
     let context = SuiteContext {
         suite: folder::suite_name(file),
+        file: file.to_owned(),
         root: Default::default(),
+        invocation: Default::default(),
+        resume: line.resume.clone(),
+        pauses: line.pause,
         settings: EnvSettings::from_env(),
         signals: Default::default(),
         secrets: Default::default(),
@@ -111,6 +120,8 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
     #[cfg(unix)]
     if line.is_worker {
         worker::main(context, tests);
+    } else if let Some(order) = &line.keeper {
+        return suite::keep(context, order);
     }
     // Each run tells of any that cannot be masked.
     context.secrets.add_from_environment();
@@ -133,12 +144,14 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
                 .map_err(|error| format!("cannot listen for signals: {error}"))
         })
     };
-    let suite = (!is_idle).then(start).transpose()?;
+    let suite = (!is_idle).then(start).transpose()?.map(Arc::new);
+    let for_end = suite.clone();
     let run = move |test| match (suite.as_ref().expect("a test is to run"), &to_sweep) {
         (suite, Some(folder)) => suite.sweep(SweepTask::asked(folder)),
         (suite, None) => suite.run(test),
     };
-    Ok(runner::run_all(tests, arguments, line.fail_fast, Box::new(run)))
+    let has_passed = runner::run_all(tests, arguments, line.fail_fast, Box::new(run));
+    Ok(for_end.is_none_or(|suite| suite.finish()) && has_passed)
 }
 
 fn check_names(tests: &[Test]) -> Result<(), String> {

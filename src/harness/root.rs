@@ -1,4 +1,4 @@
-//! Finding the target folder, in which reports go by default.
+//! Finding this program, and its target folder, in which reports go by default.
 
 use std::env;
 use std::path::{self, Path, PathBuf};
@@ -51,4 +51,11 @@ fn ask_cargo(workspace: Option<&Path>) -> Option<CargoFolders> {
 fn built_in() -> Option<PathBuf> {
     let binary = env::current_exe().ok()?;
     binary.ancestors().find(|folder| folder.join(".rustc_info.json").is_file()).map(Into::into)
+}
+
+/// A build may have replaced the file since this process started, and Linux still has the old one.
+#[cfg(unix)]
+pub(super) fn own_program() -> PathBuf {
+    let file = env::current_exe().ok().filter(|file| file.exists());
+    file.unwrap_or_else(|| Path::new("/proc/self/exe").to_owned())
 }

@@ -7,11 +7,13 @@ use std::time::Duration;
 use std::{io, process, thread};
 
 use super::arguments::CommandLine;
+use super::exclusive::TestKeys;
 use super::execute::{self, SuiteContext, TestResult};
 use super::folder::TestFolder;
 use super::leftovers::EndedRuns;
 use super::root;
 use super::runner::TestEnd;
+use super::shared_setups::Invocation;
 use super::signals::{self, ABORT, ABORT_GRACE, CANCEL};
 use super::stderr::{say, say_within};
 use super::sweep::{self, SweepTask};
@@ -23,7 +25,13 @@ use super::{
     unfinished::{EarlyEnd, last_lines},
     watcher::{Watching, WorkerEnd, Workers},
 };
+#[cfg(unix)]
+use super::{shared_setups::KeeperOrder, signals::SignalCount};
+use crate::analysis::digest::LeftBehind;
+use crate::output::write_left_behind;
+use crate::store::LedgerContents;
 use crate::text::Block;
+use std::fmt;
 
 pub(super) struct Suite {
     context: SuiteContext,
@@ -71,6 +79,7 @@ impl Suite {
         signals.listen(hears_hangup, move |count| respond(count, &kill_at_once))?;
 
         context.root = context.settings.report_dir.clone().unwrap_or_else(root::default_root);
+        context.invocation = Invocation::new();
         let unfinished =
             Arc::new(UnfinishedTests::new(tests.iter().map(|it| context.place_of(it))));
         let stuck = unfinished.clone();
@@ -97,17 +106,65 @@ impl Suite {
             return Err("a distributed test is not retried: see its first attempt".to_owned())
                 .into();
         }
-        let left = EndedRuns::of(&place, false).unasked(&place);
-        if !left.is_empty() && context.signals.get() == 0 {
+        let _keys = match TestKeys::take(&context.root, &place.run, &test.keys, &context.signals) {
+            Ok(keys) => keys,
+            Err(error) => {
+                self.unfinished.finish(&place);
+                return Err(error.to_string()).into();
+            }
+        };
+        let (setups, kept) = context.shared_setups().idle();
+        // A shared setup goes after all that was built on it.
+        let left = [EndedRuns::of(&place, false).unasked(&place), real_paths(&setups)];
+        for left in left.into_iter().filter(|left| !left.is_empty() && context.signals.get() == 0) {
             say(&format!("Removing what an earlier run of '{}' has left.", place.run));
             let (Ok(text) | Err(text)) = self.sweep_unasked(left, Vec::new());
             say(&text);
         }
+        let name = test.name.clone();
         let mut end = self.execute(test, &place);
         self.unfinished.finish(&place);
         let (Ok(text) | Err(text)) = &mut end.outcome;
-        *text += &EndedRuns::of(&place, false).of_others(&place);
+        let (states, is_resuming) = (context.states(), context.resume.is_on());
+        let of_setups =
+            kept.iter().filter_map(|it| Some(LedgerContents::read(it)?.into_leftovers(it)));
+        let held = states.held_for(&place).into_iter().chain(of_setups).filter(|_| !is_resuming);
+        *text += &EndedRuns::of(&place, false).of_others(&place, held);
+        if is_resuming {
+            *text += &states.advice(&place, &context.file, &name);
+        }
         end
+    }
+
+    /// Cleans up the shared setups, now that the tests have ended, and says whether that went well.
+    pub(super) fn finish(&self) -> bool {
+        let setups = self.context.shared_setups();
+        if !setups.invocation.is_nextest {
+            setups.dismiss_keepers();
+        }
+        let (idle, kept) = setups.idle();
+        let is_own =
+            |folder: &&PathBuf| self.context.resume.is_on() || setups.is_of_this_invocation(folder);
+        let kept: Vec<_> = kept
+            .iter()
+            .filter(is_own)
+            .filter_map(|it| Some(LedgerContents::read(it)?.into_leftovers(it)))
+            .collect();
+        let kept = fmt::from_fn(|f| {
+            write_left_behind(f, "Kept with a shared setup", LeftBehind::of(&kept))
+        })
+        .to_string();
+        (!kept.is_empty()).then(|| say(kept.trim_start()));
+        let outcome = (!idle.is_empty()).then(|| self.sweep_unasked(real_paths(&idle), Vec::new()));
+        self.context.states().tidy();
+        match &outcome {
+            Some(Ok(text)) => say(&format!("The shared setup is cleaned up. {text}")),
+            Some(Err(text)) => {
+                say(&format!("error: the shared setup could not be cleaned up. {text}"))
+            }
+            None => {}
+        }
+        outcome.is_none_or(|outcome| outcome.is_ok())
     }
 
     pub(super) fn sweep(&self, task: SweepTask) -> TestEnd {
@@ -153,6 +210,7 @@ impl Suite {
             task,
             root: root.into(),
             process_name: settings.distribution().and_then(|it| Some(it.process?.to_string())),
+            invocation: self.context.invocation.clone(),
             hears_hangup: self.hears_hangup,
             live_rows: crate::output::progress::live_rows(),
         };
@@ -187,6 +245,28 @@ impl Suite {
         let (Ok(text) | Err(text)) = swept;
         Some(format!("{summary}\n\n{text}"))
     }
+}
+
+/// What a shared setup's keeper does.
+#[cfg(unix)]
+pub(super) fn keep(mut context: SuiteContext, order: &str) -> Result<bool, String> {
+    let order: KeeperOrder = serde_json::from_str(order).map_err(|error| error.to_string())?;
+    // A runner that signals every process must not end the one that is to clean up.
+    let listen = || SignalCount::default().listen(true, drop).map_err(|error| error.to_string());
+    execute::on_own_thread(listen)?;
+    let Some(folder) = order.wait() else { return Ok(true) };
+    context.root = order.setups.root().to_owned();
+    let mut is_clean = true;
+    for folders in [real_paths(&order.setups.left_on(&folder)), vec![folder]] {
+        let task = SweepTask::unasked(&context.root, folders, Vec::new());
+        is_clean &= execute::on_own_thread(|| sweep::run(&context, task)).is_ok();
+    }
+    context.states().tidy();
+    Ok(is_clean)
+}
+
+fn real_paths(folders: &[PathBuf]) -> Vec<PathBuf> {
+    folders.iter().filter_map(|folder| folder.canonicalize().ok()).collect()
 }
 
 fn respond(count: u8, kill: &impl Fn()) {

@@ -1,14 +1,15 @@
 //! A named function that builds a run.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use futures::future::LocalBoxFuture;
 
+use crate::cx::Kinds;
 use crate::cx::Resource;
 use crate::error::StepResult;
 use crate::limits::DEFAULT_TIMEOUT;
 use crate::run::Run;
-use crate::sweep::Kinds;
 use std::time::Duration;
 
 pub(super) type BuildFn = Box<dyn FnOnce() -> LocalBoxFuture<'static, StepResult<Run>> + Send>;
@@ -23,6 +24,7 @@ pub struct Test {
     pub(super) build_timeout: Duration,
     pub(super) allows_panics: bool,
     pub(super) secrets: Vec<String>,
+    pub(super) keys: BTreeSet<String>,
 }
 
 impl Test {
@@ -44,6 +46,7 @@ impl Test {
             build_timeout: DEFAULT_TIMEOUT,
             allows_panics: false,
             secrets: Vec::new(),
+            keys: BTreeSet::new(),
         }
     }
 
@@ -64,6 +67,13 @@ impl Test {
     /// would otherwise fail the test. A panic in a step still fails its lane.
     pub fn allow_panics(mut self) -> Self {
         self.allows_panics = true;
+        self
+    }
+
+    /// Keeps it from running at the same time as any other test with this key, under `cargo test` or nextest.
+    /// Each call adds one. Under nextest, the wait counts toward nextest's own timeout.
+    pub fn exclusive(mut self, key: impl Into<String>) -> Self {
+        self.keys.insert(key.into());
         self
     }
 

@@ -4,7 +4,7 @@ use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -17,6 +17,7 @@ use super::execute::TestResult;
 use super::link::{Order, Sender, ToWatcher, ToWorker, WatcherInbox, send_descriptors};
 use super::output::CapturedOutput;
 use super::printer::Printer;
+use super::root::own_program;
 use super::signals::SignalCount;
 use super::unfinished::EarlyEnd;
 use crate::guard::lock;
@@ -195,10 +196,4 @@ fn died(status: ExitStatus, when: &str) -> EarlyEnd {
         Some(code) => format!("exited with code {code} {when}"),
         None => format!("was ended by {status} {when}"),
     })
-}
-
-/// A build may have replaced the file since this process started, and Linux still has the old one.
-fn own_program() -> PathBuf {
-    let file = env::current_exe().ok().filter(|file| file.exists());
-    file.unwrap_or_else(|| Path::new("/proc/self/exe").to_owned())
 }

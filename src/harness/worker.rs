@@ -55,6 +55,7 @@ pub(super) fn main(mut context: SuiteContext, tests: Vec<Test>) -> ! {
         process::exit(FAILED)
     });
     (context.root, context.secrets) = (order.root.into(), worker.secrets.clone());
+    context.invocation = order.invocation;
     context.settings.set_process_name(order.process_name);
     let work = || match order.task {
         Task::Sweep(task) => Ok(sweep::run(&context, task)),
@@ -128,6 +129,9 @@ impl Worker {
         });
         self.secrets.add_from_environment();
         progress::relay(order.live_rows, move |update| {
+            if matches!(update, Update::Draw(..)) && super::pause::is_asking() {
+                return;
+            }
             let message = ToWatcher::Show(update);
             if let (false, ToWatcher::Show(Update::Text(text))) =
                 (for_progress.link.send(&message), message)

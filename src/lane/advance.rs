@@ -1,11 +1,12 @@
-//! What a lane does next: the end of a snapshot, then what follows its failures, then what it left for
+//! What a lane does next: the end of a snapshot and of a pause, then what follows its failures, then what it left for
 //! later, and only then what its phase asks.
 
 use super::call::{Call, Todo};
 use super::jobs::{Job, JobKind, JobState};
 use super::retry::Retries;
 use super::{
-    Lane, Phase, attempt, background, cleanup, failure, hosts, retry, setup, snapshot, steps, stop,
+    Lane, Phase, attempt, background, cleanup, failure, hosts, pause, resume, retry, setup,
+    snapshot, steps, stop,
 };
 use crate::report::StopCause;
 use crate::runtime::StopLevel;
@@ -13,7 +14,7 @@ use crate::shape::StepIndex;
 
 /// Does one thing, and says whether there was any to do.
 pub(super) fn advance(lane: &mut Lane) -> bool {
-    if let Some(has_advanced) = snapshot::advance(lane) {
+    if let Some(has_advanced) = snapshot::advance(lane).or_else(|| pause::advance(lane)) {
         return has_advanced;
     }
     let was_snapshot_asked = lane.signals.snapshot_requests() > 0;
@@ -64,7 +65,9 @@ fn carry_out(lane: &mut Lane, todo: Todo) {
 }
 
 fn advance_phase(lane: &mut Lane) -> bool {
-    if lane.phase == Phase::Steps && !lane.is_halted && !lane.starts_no_more() {
+    if lane.phase == Phase::Steps && !lane.is_halted && resume::stop_if_far_enough(lane) {
+        return true;
+    } else if lane.phase == Phase::Steps && !lane.is_halted && !lane.starts_no_more() {
         return match lane.settings().monitor.clone() {
             Some(start) => background::advance_run_monitor(lane, &start),
             None => attempt::start_next(lane),
@@ -117,5 +120,5 @@ fn conclude_steps(lane: &mut Lane) {
     failure::settle(lane);
     lane.shared.unlock_declared(None);
     hosts::leave_barriers(lane);
-    cleanup::decide_to_withhold(lane);
+    cleanup::decide_what_stays(lane);
 }

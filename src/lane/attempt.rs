@@ -8,7 +8,7 @@ use futures::future::poll_immediate;
 use super::call::{Call, Todo};
 use super::decide::Cause;
 use super::jobs::{JobKey, JobKind, JobRef};
-use super::{Lane, cleanup, failure, limits, steps, timeout};
+use super::{Lane, cleanup, failure, limits, resume, steps, timeout};
 use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
 use crate::error::{Class, Skip, StepError, StepResult};
 use crate::guard;
@@ -53,7 +53,7 @@ pub(super) fn start_next(lane: &mut Lane) -> bool {
     }
     lane.steps.take_next();
     let attempt = Attempt { id: lane.shared.new_id(), step, number };
-    if !lane.def(step).needs_preparing() {
+    if resume::restore(lane, step) || !lane.def(step).needs_preparing() {
         run(lane, attempt, now);
     } else if !leave_out(lane, step, now) {
         lane.call(Call::Prepare(attempt));
@@ -221,6 +221,10 @@ pub(super) fn ended(
             failure::rehearse(lane, key, attempt, now);
         }
         Ok(output) => {
+            if let Err(error) = resume::save(lane, attempt, &output) {
+                cleanup::keep_unused(lane, attempt.id, output);
+                return failure::fail_attempt(lane, key, error, Cause::Unchecked, now);
+            }
             end_job(lane, key, Status::Passed, now);
             keep_output(lane, attempt, output);
             let (id, def) = (lane.shared.id(), lane.def(attempt.step));

@@ -10,11 +10,11 @@ use super::call::{Call, Held, Todo};
 use super::decide::{self, Cause};
 use super::jobs::{Job, JobKey, JobKind, JobRef};
 use super::lazy::shared_default;
-use super::{Lane, attempt, cleanup, failure, limits, retry};
+use super::{Lane, attempt, cleanup, failure, limits, resume, retry};
 use crate::cx::{Attempt, ChildCall, ChildError, ChildRequest, HostState, Output, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::report::{Nanos, Status, StopCause};
-use crate::runtime::StopLevel;
+use crate::runtime::{AfterPause, StopLevel};
 use crate::shape::StepIndex;
 
 #[derive(Default)]
@@ -23,6 +23,8 @@ pub(super) struct ChildRuns {
     by_attempt: BTreeMap<ScopeId, AttemptsChildren>,
     /// For each step, the latest attempts of the lane and of the step in which a child missed a step.
     missed_steps: BTreeMap<StepIndex, (u32, u32)>,
+    /// Whether any has left something in place.
+    pub(super) has_kept_guest: bool,
 }
 
 shared_default!(ChildRuns);
@@ -210,13 +212,14 @@ pub(super) fn ended(
     };
     let returned = lane.shared.if_any(|state| state.keys.end_hosting(Some(attempt.id)));
     returned.into_iter().for_each(|ticket| lane.later(Todo::Unlock(ticket)));
-    let ChildRuns { by_attempt, missed_steps } = &mut *lane.children;
+    let ChildRuns { by_attempt, missed_steps, has_kept_guest } = &mut *lane.children;
     let Some(children) = by_attempt.get_mut(&attempt.id) else { return };
     let Some(ChildRun { call, reply, host }) = children.running.remove(&supervisor.id) else {
         return;
     };
     children.has_tested = children.has_tested.max(call.has_tested().get().copied());
     children.failed.extend(error.clone().map(|error| (error, host.clone())));
+    *has_kept_guest |= host.has_withholding_guest();
     if host.has_missed_step() {
         missed_steps.insert(attempt.step, (lane.shared.lane_attempt(), attempt.number));
     }
@@ -225,7 +228,10 @@ pub(super) fn ended(
 
     let (job, is_last) = (children.attempt, children.running.is_empty());
     let is_drop_due = is_last && children.is_drop_due;
-    if lane.jobs.find(job).is_none_or(|job| !job.is_live()) {
+    if host.has_stopped_guest() && error.as_ref().is_some_and(|error| !error.has_failed) {
+        // Its step is cancelled before it can hear of that.
+        resume::stop(lane);
+    } else if lane.jobs.find(job).is_none_or(|job| !job.is_live()) {
         if let Some(error) = error.clone().filter(|error| error.has_failed) {
             failed_late(lane, job, attempt, error.into_step_error(), host.has_failed_cleanup());
         }
@@ -251,6 +257,10 @@ pub(super) fn cancel(lane: &Lane, attempt: Attempt) {
         let reason =
             lane.steps.known(attempt.step).or(lane.run().skip_reason()).cloned().or_else(rehearsed);
         reason.into_iter().for_each(|reason| call.run().skip(reason));
+        let is_retried = lane.retries.step_of(attempt.id).is_some() || lane.retries.is_lane_due();
+        let is_cleaned_up =
+            lane.pause.answer == Some(AfterPause::CleanUp) || lane.run().is_given_up();
+        ((is_retried && !lane.run().is_cancelled()) || is_cleaned_up).then(|| call.run().give_up());
         let cause = lane.run().control().stop_cause().filter(|_| lane.signals.cancelled());
         call.stop(StopLevel::Cancel, cause.unwrap_or(StopCause::Cancelled));
     }

@@ -8,19 +8,50 @@ use std::sync::Arc;
 use super::call::{Call, FirstPoll, Held, Todo};
 use super::decide::Cause;
 use super::jobs::{JobKey, JobKind, JobRef};
-use super::{Lane, failure, hosts, limits, retry, steps};
+use super::{Lane, failure, hosts, limits, resume, retry, steps};
 use crate::cx::{Attempt, Cleanup, Deferred, LaneShared, Output, Recorder, Scope, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::report::{CleanupReport, CleanupStatus, Detail, LaneEnding, Nanos};
+use crate::runtime::AfterPause;
 use crate::shape::StepIndex;
 use crate::unchecked::Unchecked;
 
-/// Decides on `keep_on_failure`, before the first of the lane's last cleanups.
-pub(super) fn decide_to_withhold(lane: &mut Lane) {
-    let has_kept_guest = || lane.setup.as_ref().is_some_and(|setup| setup.has_withholding_guest());
-    let has_failed = || lane.failures.has_final && !hosts::may_be_superseded(lane);
-    if lane.run().rules().keep_on_failure && (has_kept_guest() || has_failed()) {
+/// Decides what is left in place, before the first of the lane's last cleanups: everything, as under
+/// `keep_on_failure`; what a resume can take over; or nothing.
+pub(super) fn decide_what_stays(lane: &mut Lane) {
+    let has_kept_guest = lane.children.has_kept_guest
+        || lane.setup.as_ref().is_some_and(|it| it.has_withholding_guest());
+    let (answer, is_saved) = (lane.pause.answer, lane.resume.is_some());
+    let keeps_all = match answer {
+        _ if has_kept_guest => lane.run().rules().keep_on_failure || !is_saved,
+        Some(AfterPause::CleanUp) => false,
+        _ if !lane.failures.has_final || hosts::may_be_superseded(lane) => false,
+        _ => lane.run().rules().keep_on_failure || (answer == Some(AfterPause::Keep) && !is_saved),
+    };
+    if let Some(resume) = lane.resume.as_ref().filter(|it| it.is_shared()) {
+        (has_kept_guest && lane.run().own_state().is_none()).then(|| resume.hold());
+    }
+    if keeps_all {
         lane.shared.withhold_cleanups();
+        resume::warn_of_obstacles(lane);
+    } else if is_saved && is_to_go_on(lane, has_kept_guest) {
+        resume::keep(lane);
+    } else {
+        resume::release(lane);
+    }
+}
+
+/// Whether a later process is to go on with a saved lane.
+fn is_to_go_on(lane: &Lane, has_kept_guest: bool) -> bool {
+    let is_retried = !lane.run().is_cancelled()
+        && (lane.retries.is_lane_due() || hosts::may_be_superseded(lane));
+    let is_unfinished = lane.failures.has_final
+        || lane.retries.is_lane_due()
+        || lane.ending != LaneEnding::Finished;
+    match &lane.resume {
+        Some(resume) if resume.is_shared() => resume.is_ready() || !is_retried,
+        _ if is_retried || lane.run().is_given_up() => false,
+        _ => has_kept_guest || (is_unfinished && lane.pause.answer != Some(AfterPause::CleanUp)),
     }
 }
 
@@ -117,8 +148,16 @@ fn is_frozen(lane: &Lane, of: Option<ScopeId>) -> bool {
 /// Runs or drops the newest entry of the stack, or of one failed attempt, and says whether there was
 /// one. Once that attempt's is gone, its undoing goes on.
 fn pop(lane: &mut Lane, undoing: Option<Attempt>) -> bool {
-    let of = undoing.map(|attempt| attempt.id);
+    let (of, is_kept) =
+        (undoing.map(|attempt| attempt.id), lane.resume.as_ref().is_some_and(|it| it.is_kept));
     match lane.shared.if_any(|state| state.cleanups.pop(of)) {
+        Some(Deferred::Cleanup(cleanup))
+            if is_kept && cleanup.described.as_ref().is_some_and(|it| it.is_saved()) =>
+        {
+            cleanup.described.iter().for_each(|entry| entry.keep());
+            record_end(lane, cleanup.entry, CleanupStatus::Withheld);
+            lane.call(Call::drop(cleanup.start, Held::Cleanup(cleanup.by), of));
+        }
         Some(Deferred::Cleanup(cleanup)) if lane.signals.aborted() => {
             record_end(lane, cleanup.entry, CleanupStatus::Abandoned);
             lane.call(Call::drop(cleanup.start, Held::Cleanup(cleanup.by), of));
@@ -157,6 +196,11 @@ fn withhold(lane: &mut Lane) -> bool {
                 return true;
             }
             Deferred::Cleanup(ref cleanup) => {
+                cleanup
+                    .described
+                    .iter()
+                    .filter(|_| !cleanup.is_of_program)
+                    .for_each(|entry| entry.keep());
                 record_end(lane, cleanup.entry, CleanupStatus::Withheld)
             }
             Deferred::Kept(..) => {}
@@ -206,6 +250,7 @@ fn have_later_steps_run(lane: &Lane, step: StepIndex) -> bool {
     let has_run = |later| {
         let record = lane.steps.record(later);
         record.has_passed()
+            && !resume::is_restored(lane, later)
             && !lane.children.has_missed_step(later, (lane.shared.lane_attempt(), record.attempts))
     };
     (step + 1..graph.len()).all(|later| has_run(later) || !graph.is_ancestor(step, later))

@@ -10,6 +10,7 @@ use crate::error::{Class, StepResult};
 use crate::hash;
 use crate::plan::Retry;
 use crate::report::Failure;
+use crate::runtime::AfterPause;
 
 /// What went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,6 +203,21 @@ pub(super) fn intend(
         && recovery != Recovery::LaneAfterSteps
         && !situation.keeps_going;
     Intent { sequel, halts, refusals }
+}
+
+/// What follows the failures that a pause has held in doubt. A retry that is asked for needs no budget.
+pub(super) fn after_pause(
+    answer: Option<AfterPause>,
+    mut causes: impl Iterator<Item = Cause>,
+    situation: &Situation<'_>,
+) -> Sequel {
+    let may_retry_lane = !situation.has_final_failure && !situation.is_past_steps;
+    match causes.all(|cause| cause.recovery() == Recovery::Step) {
+        _ if answer != Some(AfterPause::Retry) || situation.is_cancelled => Sequel::Final,
+        true if situation.allows_step_retry() => Sequel::RetryStep(Duration::ZERO),
+        _ if may_retry_lane => Sequel::RetryLane(Duration::ZERO),
+        _ => Sequel::Final,
+    }
 }
 
 /// Which retries that were due already do not follow after all. Their failures become final.

@@ -19,7 +19,7 @@ use super::blocking::{self, polled, warn_of_blocking};
 use super::call::{Call, DueHook, Fault, FirstPoll};
 use super::decide::{Cause, intend};
 use super::jobs::{Job, JobKey};
-use super::{Lane, Phase, failure, react, retry, snapshot, stop, timeout};
+use super::{Lane, Phase, failure, react, resume, retry, snapshot, stop, timeout};
 use crate::cx::{Attempt, Output, RawCx, Scope, Work};
 use crate::error::{StepError, StepResult};
 use crate::guard;
@@ -183,6 +183,9 @@ impl Driver {
                     let lane = &self.lane;
                     let started = self.start(Scope::Attempt(attempt), |scope| {
                         match &lane.def(attempt.step).body {
+                            _ if resume::is_restored(lane, attempt.step) => {
+                                resume::read_output(lane, attempt.step)
+                            }
                             StepBody::Run(start) => start(RawCx::new(lane.shared.clone(), scope)),
                             StepBody::Barrier => attempt::meet(lane, attempt),
                         }

@@ -2,7 +2,7 @@
 //!
 //! 1. [`record`]: it enters the report, marked with what the plan [intends](super::decide::intend) to
 //!    follow it. Hooks are told that, and `max_failures` counts it now. Nothing is touched yet.
-//! 2. The [`snapshot`] is taken, while the lane does not advance.
+//! 2. The [`snapshot`] is taken, while the lane does not advance. A [`pause`] may follow.
 //! 3. [`resolve`] has it [decided](super::decide::decide) what does follow, since more may have failed
 //!    meanwhile.
 //! 4. [`act`] does that.
@@ -14,7 +14,7 @@ use super::decide::{self, Action, Cause, Intent, Sequel};
 use super::jobs::{Job, JobKey, JobRef, JobState};
 use super::lazy::shared_default;
 use super::retry::{self, Recorded};
-use super::{Lane, hosts, snapshot, steps};
+use super::{Lane, hosts, pause, resume, snapshot, steps};
 use crate::cx::{Attempt, Scope, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::guard;
@@ -25,12 +25,23 @@ use crate::runtime::AfterSnapshot;
 pub(super) struct Failures {
     /// Those that wait for their snapshot to end.
     unresolved: Vec<Unresolved>,
+    /// Those that are final unless the answer to a pause has them retried.
+    in_doubt: Vec<RecordedFault>,
     pub(super) has_final: bool,
     /// Whether a rehearsal has halted the lane.
     pub(super) has_rehearsed: bool,
 }
 
 shared_default!(Failures);
+
+struct RecordedFault {
+    recorded: Recorded,
+    cause: Cause,
+    stems_from: Option<ScopeId>,
+    job: Option<JobRef>,
+    attempt: Option<FailedAttempt>,
+    halts: bool,
+}
 
 struct Unresolved {
     sequel: Sequel,
@@ -43,7 +54,7 @@ struct Unresolved {
 
 /// Stage 1, which also starts stage 2.
 pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refusals }: Intent) {
-    let Fault { mut failure, cause, stems_from, job, attempt, .. } = fault;
+    let Fault { mut failure, class, cause, stems_from, job, attempt } = fault;
     let step = attempt.as_ref().map(|failed| failed.attempt.step);
     let facts = failure.facts_mut();
     facts.is_final = sequel == Sequel::Final;
@@ -56,10 +67,32 @@ pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refu
         facts.known =
             Some(lane.run().secrets().mask(&lane.def(step).known_failures()[at].reason).into());
     }
-    // The failures that lose their retry become final first, so that they stay the first cause.
-    retry::withdraw(lane, decide::withdrawal(cause, sequel, lane.is_halted), stems_from);
-
+    resume::go_back(lane, &failure);
+    let is_in_doubt = sequel == Sequel::Final
+        && pause::ask_about(lane, &failure, &class, cause)
+        && !cause.rules_out_retries();
+    if !is_in_doubt {
+        // The failures that lose their retry become final first, so that they stay the first cause.
+        retry::withdraw(lane, decide::withdrawal(cause, sequel, lane.is_halted), stems_from);
+    }
     let entry = snapshot::take(lane, &mut failure);
+    pause::note_snapshot(lane, failure.facts.snapshot);
+    let fault = RecordedFault {
+        recorded: Recorded { entry, failure },
+        cause,
+        stems_from,
+        job,
+        attempt,
+        halts,
+    };
+    if is_in_doubt { lane.failures.in_doubt.push(fault) } else { schedule(lane, fault, sequel) }
+}
+
+/// Counts a failure, or makes its retry due.
+fn schedule(lane: &mut Lane, fault: RecordedFault, sequel: Sequel) {
+    let RecordedFault { recorded: Recorded { entry, failure }, cause, job, attempt, halts, .. } =
+        fault;
+    let step = attempt.as_ref().map(|failed| failed.attempt.step);
     let (known, now) = (failure.facts.known.clone(), failure.facts.at);
     let run_actions =
         if sequel == Sequel::Final { count(lane, &failure, halts) } else { Vec::new() };
@@ -84,14 +117,40 @@ pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refu
 /// Stage 3, for each failure whose snapshot has ended. Says whether there was any.
 #[inline]
 pub(super) fn resolve(lane: &mut Lane) -> bool {
-    if lane.failures.if_any().is_none_or(|failures| failures.unresolved.is_empty()) {
+    if lane.failures.if_any().is_none_or(|it| it.unresolved.is_empty() && it.in_doubt.is_empty()) {
         return false;
     }
+    follow_answer(lane);
     for failure in std::mem::take(&mut lane.failures.unresolved) {
         let action = decide::decide(failure.sequel, failure.halts, lane.is_halted);
         act(lane, failure, action);
     }
     true
+}
+
+/// Has the failures that a pause held in doubt retried, or lets them stand.
+fn follow_answer(lane: &mut Lane) {
+    let faults = std::mem::take(&mut lane.failures.in_doubt);
+    let (causes, situation) =
+        (faults.iter().map(|it| it.cause), retry::situation(lane, None, lane.now()));
+    let sequel = decide::after_pause(lane.pause.answer, causes, &situation);
+    for mut fault in faults {
+        if sequel == Sequel::Final {
+            retry::withdraw(
+                lane,
+                decide::withdrawal(fault.cause, sequel, lane.is_halted),
+                fault.stems_from,
+            );
+        } else {
+            let grant = |it: &mut Failure| {
+                (it.facts_mut().is_final, it.facts_mut().will_retry) = (false, true)
+            };
+            grant(&mut fault.recorded.failure);
+            lane.recorder().update(fault.recorded.entry, grant);
+            fault.halts = matches!(sequel, Sequel::RetryLane(_));
+        }
+        schedule(lane, fault, sequel);
+    }
 }
 
 /// Stage 4. A retry follows by itself once the failed job is gone.

@@ -38,6 +38,8 @@ pub(super) enum JobKind {
     JournalFlush,
     /// Waiting for a snapshot of one of the lane's hosts.
     HostSnapshot,
+    /// Asking what is to follow a failure.
+    Pause,
     /// The supervisor of child lanes that this attempt started.
     Children(Attempt),
     /// A setup's call of user code that lists lanes.

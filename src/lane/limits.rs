@@ -109,14 +109,15 @@ pub(super) fn of_lane(lane: &Lane, now: Nanos) -> Option<Limit> {
         length,
     });
     let own = lane.settings().lane_timeout;
-    let own =
-        own.map(|length| unfrozen(lane, Limit::new(LimitKind::Lane, lane.started, length), now));
+    let own = own.map(|length| {
+        of_running_time(lane, Limit::new(LimitKind::Lane, lane.started, length), now)
+    });
     nearest(nearest(run, own), of_lane_retries(lane, now))
 }
 
 pub(super) fn of_lane_retries(lane: &Lane, now: Nanos) -> Option<Limit> {
     let length = lane.settings().retry.as_ref()?.within?;
-    Some(unfrozen(lane, Limit::new(LimitKind::LaneRetries, lane.started, length), now))
+    Some(of_running_time(lane, Limit::new(LimitKind::LaneRetries, lane.started, length), now))
 }
 
 /// The limit on a step's attempts and delays, once its first attempt has started.
@@ -124,14 +125,14 @@ pub(super) fn of_lane_retries(lane: &Lane, now: Nanos) -> Option<Limit> {
 pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Option<Limit> {
     let (length, record) = (lane.def(step).retry()?.within?, lane.steps.record(step));
     let limit = Limit::new(LimitKind::Retries, record.start, length);
-    (record.attempts > 0).then(|| unfrozen(lane, limit, now))
+    (record.attempts > 0).then(|| of_running_time(lane, limit, now))
 }
 
 /// A live job's own nearest limit.
 #[inline]
 pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
     let settings = lane.settings();
-    let from_start = |kind, length| Limit::new(kind, job.started, length);
+    let from_start = |kind, length| unpaused(lane, Limit::new(kind, job.started, length), now);
     // For a hook that is the time that the disk held it up, and otherwise that of waits and queues.
     let without_waits = |limit: Limit| {
         let waited = lane.shared.if_any(|state| state.awaited.waited(job.id, now));
@@ -187,6 +188,16 @@ pub(super) fn is_on_lane(lane: &Lane) -> bool {
     settings.lane_timeout.is_some()
         || settings.retry.as_ref().is_some_and(|retry| retry.within.is_some())
         || lane.run().rules().timeout.is_some()
+}
+
+fn of_running_time(lane: &Lane, limit: Limit, now: Nanos) -> Limit {
+    unfrozen(lane, unpaused(lane, limit, now), now)
+}
+
+/// Leaves out the time for which any lane was paused.
+#[inline]
+fn unpaused(lane: &Lane, limit: Limit, now: Nanos) -> Limit {
+    Limit { at: lane.run().without_pauses(limit.start(), limit.at, now), ..limit }
 }
 
 /// Leaves out the time for which the run was frozen.

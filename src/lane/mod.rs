@@ -31,8 +31,10 @@ mod hosts;
 mod jobs;
 mod lazy;
 mod limits;
+mod pause;
 mod queue;
 mod react;
+mod resume;
 mod retry;
 mod setup;
 mod shared_plan;
@@ -46,6 +48,7 @@ use std::sync::Arc;
 
 use self::call::{Call, Todo};
 use self::lazy::Lazy;
+pub(crate) use self::resume::CURE;
 pub(crate) use self::setup::{Handover, Lister, Listers, SetupPart};
 pub(crate) use self::shared_plan::SharedPlan;
 pub(crate) use self::task::LaneStart;
@@ -84,10 +87,13 @@ struct Lane {
     steps: steps::Steps,
     failures: Lazy<failure::Failures>,
     snapshots: Lazy<snapshot::Snapshots>,
+    pause: Lazy<pause::Pause>,
     retries: Lazy<retry::Retries>,
     backgrounds: Lazy<background::Backgrounds>,
     children: Lazy<children::ChildRuns>,
     setup: Option<Box<SetupPart>>,
+    /// Present if its steps are saved.
+    resume: Option<Box<resume::LaneResume>>,
 }
 
 /// Each attempt of a lane goes through these in order.

@@ -6,8 +6,8 @@ use super::call::{Call, FirstPoll, Todo};
 use super::decide::Cause;
 use super::jobs::{Job, JobKey, JobKind, JobRef, JobState};
 use super::{
-    Lane, background, children, cleanup, failure, limits, retry, setup, snapshot, steps, stop,
-    timeout,
+    Lane, background, children, cleanup, failure, limits, pause, retry, setup, snapshot, steps,
+    stop, timeout,
 };
 use crate::cx::{Mail, Output, Scope};
 use crate::error::{StepError, StepResult};
@@ -87,6 +87,7 @@ pub(super) fn to_result(lane: &mut Lane, key: JobKey, result: StepResult<Output>
             failure::fail_attempt(lane, key, refusal, Cause::Refusal, now)
         }
         (JobKind::Listing(_), Err(error)) => failure::fail_listing(lane, key, error, now),
+        (JobKind::Pause, answer) => pause::answered(lane, key, answer),
         (JobKind::Hosting, _) => setup::released(lane, key),
         (JobKind::Hook(_), result) => failure::hook_ended(lane, key, result.map(drop), now),
         (JobKind::Cleanup(_), result) => cleanup::ended(lane, key, result.map(drop)),
@@ -170,6 +171,7 @@ pub(super) fn to_drop(lane: &mut Lane, job: Job, dropped: StepResult) {
         JobKind::Backoff(failed) if ran_out => lane.steps.requeue(failed.step),
         JobKind::Backoff(failed) => steps::cancel(lane, failed.step),
         JobKind::LaneBackoff if ran_out => retry::restart_lane(lane),
+        JobKind::Pause => pause::gone(lane),
         JobKind::JournalCatchUp => lane.journal_wait = JournalWait::Done,
         JobKind::JournalFlush | JobKind::HostSnapshot => lane.snapshots.wait_ended(),
         JobKind::Hook(_) => {

@@ -10,7 +10,7 @@ use super::decide::{RetryBudget, Situation, Withdrawal};
 use super::jobs::JobKind;
 use super::lazy::shared_default;
 use super::steps::{self, Steps};
-use super::{Lane, Phase, limits};
+use super::{Lane, Phase, limits, resume};
 use crate::cx::{Attempt, ScopeId};
 use crate::report::{
     Activity, ActivityKind, EventKind, Failure, Nanos, RowKind, Status, lone_attempts,
@@ -127,6 +127,10 @@ impl Retries {
         self.retried.contains(&step)
     }
 
+    pub(super) fn was_retried(&self, step: StepIndex) -> bool {
+        self.retried.contains(&step)
+    }
+
     /// Gives up the steps' retries, at the end of an attempt of the lane.
     pub(super) fn give_up_steps(&mut self) {
         self.of_steps.clear();
@@ -216,7 +220,7 @@ pub(super) fn restart_lane(lane: &mut Lane) {
     // The step records are about to be replaced, so what only they tell moves to the timeline.
     let (id, attempt) = (lane.shared.id(), lane.shared.lane_attempt());
     let attempts = lane.recorder().detail(|detail| {
-        detail.step_skips.clear();
+        detail.forget_steps();
         let is_earlier =
             |it: &Activity| it.kind == ActivityKind::Attempt && it.by.lane_attempt < attempt;
         let own = detail.activities.rsplit(is_earlier).next().unwrap_or_default();
@@ -225,6 +229,7 @@ pub(super) fn restart_lane(lane: &mut Lane) {
     attempts.into_iter().flatten().for_each(|activity| _ = lane.recorder().add(activity));
     (lane.steps, lane.retries.of_lane) = (Steps::new(&id.outline.graph), None);
     lane.shared.next_lane_attempt();
+    resume::restart(lane);
     lane.phase = Phase::Steps;
     announce_attempt(lane, lane.now());
 }

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt};
 use tracing::Span;
 
+use crate::cx::SavedGroup;
 use crate::plan::{Compiled, StepBody};
 use crate::report::{LaneId, WaveNumber};
 use crate::runtime::{Barrier, Lock, PeerPlan};
@@ -15,6 +16,7 @@ pub(crate) struct SharedPlan {
     wave: Option<WaveNumber>,
     slots: HashMap<StepIndex, Arc<Lock>>,
     barriers: HashMap<StepIndex, Arc<Barrier>>,
+    saved: Option<SavedGroup>,
 }
 
 impl SharedPlan {
@@ -25,6 +27,7 @@ impl SharedPlan {
         run_span: Option<Span>,
         wave: Option<WaveNumber>,
         place: Option<PeerPlan>,
+        saved: Option<SavedGroup>,
         lanes: impl FnOnce() -> Arc<[LaneId]>,
     ) -> Self {
         let lanes = std::cell::LazyCell::new(lanes);
@@ -41,11 +44,16 @@ impl SharedPlan {
                 barriers.insert(step, Arc::new(barrier));
             }
         }
-        Self { compiled, run_span, wave, slots, barriers }
+        Self { compiled, run_span, wave, slots, barriers, saved }
     }
 
     pub(super) fn compiled(&self) -> &Compiled {
         &self.compiled
+    }
+
+    /// Where its lanes are saved, if they are.
+    pub(super) fn saved(&self) -> Option<&SavedGroup> {
+        self.saved.as_ref()
     }
 
     pub(super) fn run_span(&self) -> Option<&Span> {

@@ -378,7 +378,7 @@ fn add_to_snapshot(guest: Recorder<'_>, taken: &Snapshot, into: u32) {
     });
 }
 
-fn with_artifacts(detail: &Detail, entry: u32) -> Option<Snapshot> {
+pub(super) fn with_artifacts(detail: &Detail, entry: u32) -> Option<Snapshot> {
     let artifacts = detail.artifacts.iter().filter(|one| one.snapshot == Some(entry)).cloned();
     Some(Snapshot {
         artifacts: Some(artifacts.collect()),

@@ -11,7 +11,7 @@ use super::jobs::Jobs;
 use super::setup::SetupPart;
 use super::shared_plan::SharedPlan;
 use super::steps::{self, Steps};
-use super::{Lane, Phase, cleanup, limits, retry};
+use super::{Lane, Phase, cleanup, limits, resume, retry};
 use crate::cx::{LaneIdentity, LaneShared};
 use crate::error::StepError;
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
@@ -76,14 +76,17 @@ impl LaneStart {
             steps,
             failures: Default::default(),
             snapshots: Default::default(),
+            pause: Default::default(),
             retries: Default::default(),
             backgrounds: Default::default(),
             children: Default::default(),
             setup,
+            resume: None,
         };
         if monitor_freeze.is_some() {
             lane.snapshots.monitor_freeze = monitor_freeze;
         }
+        resume::begin(&mut lane);
         lane.has_limit = limits::is_on_lane(&lane);
         limits::set_lane_deadline(&mut lane, started);
         retry::announce_attempt(&lane, started);
@@ -155,6 +158,7 @@ fn finish(mut lane: Lane) -> LaneReport {
     if status == Status::Failed {
         lane.recorder().keep_logs();
     }
+    let resume = lane.resume.take();
     let (shared, plan, position, start, mut steps) = lane.into_rest();
     let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
     let (LaneIdentity { run, row, id, .. }, dropped) = shared.release();
@@ -169,6 +173,7 @@ fn finish(mut lane: Lane) -> LaneReport {
     }
     dropped.unwrap_or_else(|panic| target_panicked(&run, &row, &mut report, panic));
     report.link();
+    resume.into_iter().for_each(|resume| resume.finish(&report, row.kind()));
     if run.sinks().active {
         report = run.sinks().lane_finished(end, row.number(), report);
     }

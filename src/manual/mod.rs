@@ -39,6 +39,7 @@ pages! {
     program,
     rehearsal,
     reruns,
+    resume if all(unix, feature = "harness"),
     retries,
     risk,
     runs,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::hook::PlanHook;
 use super::retry::Retry;
-use crate::cx::{Cx, LaneShared, RawCx, Spawn, Work};
+use crate::cx::{Cx, LaneShared, Output, RawCx, Spawn, Work};
 use crate::error::StepResult;
 use crate::report::{Failure, Nanos};
 use crate::runtime::Access;
@@ -192,6 +192,16 @@ pub(crate) struct StepPolicy {
     /// Those of the steps in its `needs` that may not pass while the lane goes on.
     pub(crate) soft_needs: Vec<StepIndex>,
     pub(crate) known_failures: Vec<KnownFailure>,
+    /// Present if its output is saved.
+    pub(super) codec: Option<OutputCodec>,
+    pub(super) reruns_on_resume: bool,
+}
+
+/// To and from JSON text. Both are user code.
+#[derive(Clone, Copy)]
+pub(super) struct OutputCodec {
+    pub(super) encode: fn(&Output) -> serde_json::Result<String>,
+    pub(super) decode: fn(&str) -> serde_json::Result<Output>,
 }
 
 pub(crate) struct KnownFailure {

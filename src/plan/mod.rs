@@ -6,6 +6,7 @@ mod hook;
 mod mermaid;
 mod names;
 mod retry;
+mod saved;
 mod service;
 mod step;
 

@@ -251,7 +251,7 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
         })
     }
 
-    fn set(mut self, change: impl FnOnce(&mut StepPolicy)) -> Self {
+    pub(super) fn set(mut self, change: impl FnOnce(&mut StepPolicy)) -> Self {
         change(self.def().policy.get_or_insert_default());
         self
     }

@@ -1,12 +1,14 @@
 //! Starting a command, and telling people what it is.
 
+use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use super::state::Daemons;
+use crate::file::{append_privately, make_private_folder};
 use crate::redact::Secrets;
 use crate::text::shell_word;
 
@@ -16,6 +18,8 @@ pub(crate) enum Streams {
     Apart { input: Option<Vec<u8>>, daemons: Daemons },
     /// Both go to the first pipe, which keeps their order.
     Together,
+    /// Both go to this file, so that it can outlive whoever reads them.
+    IntoFile(PathBuf),
 }
 
 /// Starts `command` as the leader of a new group, and gives the pipes that it writes to.
@@ -24,9 +28,13 @@ pub(super) fn spawn(
     streams: Streams,
 ) -> io::Result<(Child, [Option<PipeReader>; 2])> {
     let [stdin, stdout, stderr] = redirected(command);
-    let (input, shared) = match streams {
-        Streams::Apart { input, .. } => (input, None),
-        Streams::Together => (None, (!stdout && !stderr).then(io::pipe).transpose()?),
+    let (input, shared, file) = match streams {
+        Streams::Apart { input, .. } => (input, None, None),
+        Streams::Together => (None, (!stdout && !stderr).then(io::pipe).transpose()?, None),
+        Streams::IntoFile(path) => {
+            make_private_folder(path.parent().unwrap_or(&path))?;
+            (None, None, Some(append_privately(&path)?))
+        }
     };
     if input.is_some() && stdin {
         return Err(io::Error::other("it has both `input` and a standard input of its own"));
@@ -40,6 +48,14 @@ pub(super) fn spawn(
     pipe_the_rest(command);
     if let Some((_, writer)) = &shared {
         command.stdout(writer.try_clone()?).stderr(writer.try_clone()?);
+    }
+    for (set, own) in [
+        (Command::stdout::<File> as fn(&mut Command, File) -> &mut Command, stdout),
+        (Command::stderr, stderr),
+    ] {
+        if let Some(file) = file.as_ref().filter(|_| !own) {
+            set(command, file.try_clone()?);
+        }
     }
     let child = command.process_group(0).spawn();
     // The command must not keep the shared pipe open, and may be used again.

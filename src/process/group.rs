@@ -1,7 +1,8 @@
 //! A handle to a process group, and the thread that reads its output and reaps it.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufRead, BufReader, PipeReader, Seek, SeekFrom};
+use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -12,18 +13,22 @@ use tokio::sync::{oneshot, watch};
 
 use super::command::{Streams, spawn};
 use super::descriptors::RunningProgram;
+use super::identity::GroupIdentity;
 use super::members::GroupMembers;
 use super::pipes::{OutputSink, Pipes, drain};
-use super::signal::{Signal, StopRule};
-use super::state::{Daemons, GroupExit, GroupState};
+use super::signal::{Signal, StopRule, unknown_status};
+use super::state::{Daemons, GroupExit, GroupState, Leader};
 use super::system::{self, SharedSegment};
 use super::tree::{ProcessTree, TOKEN, TreeMark};
+use crate::file::cannot;
 use crate::guard::lock;
 
 /// How long a command's other processes have to finish their output, once its leader has exited.
 const LINGER: Duration = Duration::from_millis(250);
 /// How long they have in any case, since one may be on its way to becoming a daemon.
 const DETACHING: Duration = Duration::from_millis(100);
+/// How much of its output so far is read when a server is taken over.
+const EARLIER_OUTPUT: i64 = 1 << 20;
 /// The shortest and the longest wait between two looks at a quiet group.
 const LOOKS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
@@ -41,6 +46,8 @@ struct SharedGroup {
     token: String,
     /// Where its output goes once it is released.
     overflow: Mutex<Option<File>>,
+    /// The shared memory that it was seen to have made.
+    segments: Mutex<Vec<SharedSegment>>,
     /// Those who wait for the output to be read up to now. It is `None` once all has been.
     readers: Mutex<Option<Vec<oneshot::Sender<()>>>>,
 }
@@ -50,7 +57,6 @@ struct SharedGroup {
 struct GroupNews {
     is_leaderless: bool,
     outcome: Option<Result<GroupExit, String>>,
-    segments: Vec<SharedSegment>,
 }
 
 impl ProcessGroup {
@@ -61,31 +67,86 @@ impl ProcessGroup {
         sink: impl OutputSink,
         token: &str,
     ) -> io::Result<Self> {
-        let (ends_with_leader, daemons) = match streams {
-            Streams::Apart { daemons, .. } => (true, daemons),
-            Streams::Together => (false, Daemons::Stopped),
+        let (ends_with_leader, daemons, file) = match &streams {
+            &Streams::Apart { daemons, .. } => (true, daemons, None),
+            Streams::Together => (false, Daemons::Stopped, None),
+            Streams::IntoFile(path) => (false, Daemons::Stopped, Some(path.clone())),
         };
+        Self::tended(token, sink, ends_with_leader, || {
+            let mark = TreeMark::of(token).expect("a new token is long enough");
+            let spawned =
+                system::with_lock_mark(mark.0, || spawn(command.env(TOKEN, token), streams));
+            command.env_remove(TOKEN);
+            let (child, readers) = spawned?;
+            let state = GroupState::new(Pid::from_child(&child), Leader::Child(child), daemons);
+            Ok((state, readers, file.and_then(|path| File::open(path).ok())))
+        })
+    }
+
+    /// Takes over a server that another process has started, and whose output goes to `log`.
+    pub(crate) fn adopt(
+        identity: GroupIdentity,
+        log: &Path,
+        sink: impl OutputSink,
+    ) -> io::Result<Self> {
+        Self::tended(identity.token(), sink, false, || {
+            let id = identity.id.and_then(group_id).ok_or(io::ErrorKind::InvalidData)?;
+            let mut file =
+                BufReader::new(File::open(log).map_err(|error| cannot("read", log, &error))?);
+            // Half a line may have half a secret.
+            if file.seek(SeekFrom::End(-EARLIER_OUTPUT)).is_ok() {
+                file.skip_until(b'\n')?;
+            }
+            let (start, mut file) = (file.stream_position()?, file.into_inner());
+            file.seek(SeekFrom::Start(start))?;
+            let state = GroupState::new(id, Leader::Adopted(identity.started), Daemons::Stopped);
+            Ok((state, [None, None], Some(file)))
+        })
+    }
+
+    /// One that is long gone, so that nothing is ever sent to its id.
+    pub(super) fn ended(id: u32, token: String) -> Option<Self> {
+        let mut state = GroupState::new(group_id(id)?, Leader::Adopted(None), Daemons::Left);
+        state.note_empty();
+        state.allow_exit();
+        state.status();
+        let news = GroupNews { is_leaderless: true, outcome: state.advance(true, None) };
+        Some(Self {
+            id,
+            shared: SharedGroup::new(state, token, None),
+            news: watch::channel(news).1,
+        })
+    }
+
+    /// The thread comes before `begin` is called, so that no child is ever without one to reap it.
+    fn tended(
+        token: &str,
+        sink: impl OutputSink,
+        ends_with_leader: bool,
+        begin: impl FnOnce() -> io::Result<(GroupState, [Option<PipeReader>; 2], Option<File>)>,
+    ) -> io::Result<Self> {
         let running = RunningProgram::new(ends_with_leader);
-        // The thread comes first, so that no child is ever without one to reap it.
-        let (hand_over, handed) = oneshot::channel::<(Arc<SharedGroup>, _)>();
+        let (hand_over, handed) = oneshot::channel::<(Arc<SharedGroup>, _, _)>();
         let (tell, news) = watch::channel(GroupNews::default());
         thread::Builder::new().name("laneway-process".into()).spawn(move || {
-            if let Ok((shared, readers)) = handed.blocking_recv() {
-                shared.tend(Pipes::new(readers, sink), &tell, ends_with_leader, running);
+            if let Ok((shared, readers, file)) = handed.blocking_recv() {
+                shared.tend(
+                    Pipes::new(readers, sink).following(file),
+                    &tell,
+                    ends_with_leader,
+                    running,
+                );
             }
         })?;
-        let spawned = spawn(command.env(TOKEN, token), streams);
-        command.env_remove(TOKEN);
-        let (leader, readers) = spawned?;
-        TreeMark::of(token)
-            .inspect(|mark| system::set_lock_limit(Pid::from_child(&leader), mark.0));
-        let id = leader.id();
-        let state = Mutex::new(GroupState::new(leader, daemons));
-        let (token, overflow) = (token.to_owned(), Mutex::default());
-        let shared =
-            Arc::new(SharedGroup { state, token, overflow, readers: Mutex::new(Some(Vec::new())) });
-        let _ = hand_over.send((shared.clone(), readers));
+        let (state, readers, file) = begin()?;
+        let id = state.id().as_raw_pid().cast_unsigned();
+        let shared = SharedGroup::new(state, token.to_owned(), Some(Vec::new()));
+        let _ = hand_over.send((shared.clone(), readers, file));
         Ok(Self { id, shared, news })
+    }
+
+    pub(super) fn token(&self) -> &str {
+        &self.shared.token
     }
 
     /// The id of the group, and of its leader.
@@ -95,6 +156,7 @@ impl ProcessGroup {
 
     /// Sends the rule's signal, and has SIGKILL follow after its grace.
     pub(crate) fn stop(&self, rule: StopRule) {
+        (!self.is_settled()).then(|| self.shared.note_segments());
         lock(&self.shared.state).stop(rule);
     }
 
@@ -109,6 +171,7 @@ impl ProcessGroup {
     }
 
     pub(crate) fn kill(&self) {
+        (!self.is_settled()).then(|| self.shared.note_segments());
         lock(&self.shared.state).kill();
     }
 
@@ -130,6 +193,7 @@ impl ProcessGroup {
             None if lock(&self.shared.state).wanted_terminal() => {
                 "was killed for trying to use the terminal, as a prompt for a password does".into()
             }
+            None if status == unknown_status() => "ended".into(),
             None => format!("was ended by {status}"),
         }
     }
@@ -148,9 +212,14 @@ impl ProcessGroup {
         matches!(self.news.borrow().outcome, Some(Ok(GroupExit { has_daemons: true, .. })))
     }
 
-    /// The shared memory that its leader has left, by ending of a signal.
+    /// What is still there of the shared memory that it was seen to have made.
     pub(crate) fn segments(&self) -> Vec<SharedSegment> {
-        self.news.borrow().segments.clone()
+        let seen = lock(&self.shared.segments).clone();
+        if seen.is_empty() {
+            seen
+        } else {
+            SharedSegment::all().filter(|it| seen.contains(it)).collect()
+        }
     }
 
     /// Whether it was left running.
@@ -196,7 +265,33 @@ impl ProcessGroup {
     }
 }
 
+/// To signal group 1 is to signal every process.
+fn group_id(id: u32) -> Option<Pid> {
+    Pid::from_raw(id.try_into().ok()?).filter(|id| !id.is_init())
+}
+
 impl SharedGroup {
+    fn new(
+        state: GroupState,
+        token: String,
+        readers: Option<Vec<oneshot::Sender<()>>>,
+    ) -> Arc<Self> {
+        let (overflow, segments) = Default::default();
+        Arc::new(Self {
+            state: Mutex::new(state),
+            token,
+            overflow,
+            segments,
+            readers: Mutex::new(readers),
+        })
+    }
+
+    /// Only while their creator runs can it be told whose they are.
+    fn note_segments(&self) {
+        let segments = SharedSegment::of_tree(&self.token);
+        lock(&self.segments).extend(segments);
+    }
+
     fn tend(
         &self,
         mut pipes: Pipes<impl OutputSink>,
@@ -260,12 +355,15 @@ impl SharedGroup {
         drop((log, running));
         lock(&self.readers).take();
         let outcome = outcome.unwrap_or_else(|| Err("it was left running".to_owned()));
-        let was_killed = outcome.as_ref().is_ok_and(|exit| exit.status.code().is_none());
-        let segments =
-            was_killed.then(|| SharedSegment::left_by(id.as_raw_pid().cast_unsigned(), started));
-        let segments = segments.unwrap_or_default();
-        tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome), segments });
-        while !lock(&self.state).is_leaderless() {
+        if let Ok(exit) = &outcome {
+            exit.has_daemons.then(|| self.note_segments());
+            if exit.status.code().is_none() {
+                lock(&self.segments)
+                    .extend(SharedSegment::left_by(id.as_raw_pid().cast_unsigned(), started));
+            }
+        }
+        tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome) });
+        while lock(&self.state).needs_reaping() {
             thread::sleep(LINGER);
         }
         discarders.into_iter().for_each(|mut discarder| drop(discarder.wait()));

@@ -6,8 +6,9 @@ use std::process::ExitStatus;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::text::Time;
 use futures::TryFutureExt;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::group::ProcessGroup;
 use super::log::LogEnd;
@@ -16,12 +17,16 @@ use super::state::GroupExit;
 use crate::blocking::at_real_pace;
 use crate::error::{StepError, StepResult};
 use crate::guard::lock;
+use crate::text::Time;
 
 /// A process from [`Cx::process`](crate::Cx::process). Dropping this leaves it running until its
 /// lane's cleanups.
 ///
 /// [`stop`](Self::stop), [`kill`](Self::kill) and [`expect_exit`](Self::expect_exit) act when they
 /// are called, and their futures only wait. After any of them, only a crash fails the lane.
+///
+/// It can be a part of a [`saved`](crate::StepBuilder::saved) output. The system tells only a parent how its
+/// child has ended, so one that was restored ends with a status that has neither a code nor a signal.
 #[derive(Clone)]
 pub struct Process {
     group: ProcessGroup,
@@ -35,9 +40,10 @@ impl Process {
     pub(crate) fn new(
         group: ProcessGroup,
         log: LogEnd,
+        rule: StopRule,
         on_new_rule: impl Fn(StopRule) + Send + Sync + 'static,
     ) -> Self {
-        Self { group, log, rule: Arc::default(), on_new_rule: Arc::new(on_new_rule) }
+        Self { group, log, rule: Arc::new(Mutex::new(rule)), on_new_rule: Arc::new(on_new_rule) }
     }
 
     /// Its process id, which is also its group's.
@@ -157,6 +163,49 @@ impl Process {
                 None => Ok(gone(group, declared).await?.status),
             }
         }
+    }
+}
+
+/// The programs that this process has taken over, by their tokens.
+static TAKEN_OVER: Mutex<Vec<(String, Process)>> = Mutex::new(Vec::new());
+
+/// While this lives, a stored handle leads to its program.
+pub(crate) struct FindableProcess(Process);
+
+impl Process {
+    pub(crate) fn make_findable(self) -> FindableProcess {
+        lock(&TAKEN_OVER).push((self.group.token().to_owned(), self.clone()));
+        FindableProcess(self)
+    }
+}
+
+impl Drop for FindableProcess {
+    fn drop(&mut self) {
+        lock(&TAKEN_OVER).retain(|(_, other)| !Arc::ptr_eq(&other.rule, &self.0.rule));
+    }
+}
+
+impl Serialize for Process {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.id(), self.group.token()).serialize(serializer)
+    }
+}
+
+/// Unless a lane has taken the program over, the handle is that of one which has ended.
+impl<'de> Deserialize<'de> for Process {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (id, token) = <(u32, String)>::deserialize(deserializer)?;
+        let found =
+            lock(&TAKEN_OVER).iter().rfind(|(its, _)| *its == token).map(|(_, it)| it.clone());
+        let ended = || {
+            Some(Self::new(
+                ProcessGroup::ended(id, token)?,
+                LogEnd::default(),
+                StopRule::default(),
+                drop,
+            ))
+        };
+        found.or_else(ended).ok_or_else(|| D::Error::custom("that is no process id"))
     }
 }
 

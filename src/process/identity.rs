@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::members::stop_orphans;
 use super::signal::StopRule;
-use super::system::{self, ProcessStat};
-use super::tree::{ProcessTree, TOKEN, TreeMark};
+use super::system::{self, ProcessStat, SharedSegment};
+use super::tree::{ProcessTree, TreeMark};
+use crate::store::{PROGRAM, Registration};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct GroupIdentity {
@@ -25,9 +26,12 @@ pub(crate) struct GroupIdentity {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) id: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    started: Option<u64>,
+    pub(super) started: Option<u64>,
     #[serde(default, skip_serializing_if = "StopRule::is_default")]
     pub(crate) stop: StopRule,
+    /// The shared memory that it is known to have made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) segments: Vec<SharedSegment>,
 }
 
 /// Where a process id holds. What the system does not tell is empty.
@@ -63,6 +67,7 @@ impl GroupIdentity {
             id: None,
             started: None,
             stop: StopRule::default(),
+            segments: Vec::new(),
         }
     }
 
@@ -107,8 +112,32 @@ impl GroupIdentity {
 
     /// Stops all that stems from the program, when nothing tends it any more. This blocks.
     pub(crate) fn stop(&self) -> io::Result<()> {
-        let tree = ProcessTree::of(if self.is_of_this_boot() { &self.token } else { "" });
-        stop_orphans(self.find()?, tree, self.stop)
+        let token = if self.is_of_this_boot() { &self.token } else { "" };
+        let mut segments = SharedSegment::of_tree(token);
+        segments.extend(self.segments.iter().filter(|_| self.is_of_this_boot()));
+        stop_orphans(self.find()?, ProcessTree::of(token), self.stop)?;
+        segments.into_iter().try_for_each(SharedSegment::remove)
+    }
+
+    /// `None` unless that entry of a ledger is a program's.
+    pub(crate) fn of(resource: &Registration) -> Option<Self> {
+        Self::deserialize(&resource.description).ok().filter(|_| resource.kind == PROGRAM)
+    }
+
+    /// Whether its leader runs, or with `any_part` anything that stems from it. This blocks.
+    pub(crate) fn is_running(&self, any_part: bool) -> bool {
+        let leader = self.id.zip(self.started).and_then(|(id, at)| system::alive(id, at).ok()?);
+        self.is_of_this_boot()
+            && (leader.is_some() || (any_part && ProcessTree::of(&self.token).any()))
+    }
+
+    /// Tells, again and again, whether nothing is left of it. That blocks briefly.
+    pub(crate) fn watch_for_end(&self) -> Box<dyn FnMut() -> bool + Send> {
+        let (mut tree, mut has_ended) = (ProcessTree::of(&self.token), false);
+        Box::new(move || {
+            has_ended = has_ended || !tree.any();
+            has_ended
+        })
     }
 
     /// Whether a group has its id and no leader, so that it may be this one or a later one.
@@ -130,9 +159,7 @@ impl GroupIdentity {
     }
 
     fn is_in(&self, process: u32) -> io::Result<bool> {
-        let limit = system::lock_limit(process)?.map(TreeMark);
-        Ok(limit.is_some() && limit == TreeMark::of(&self.token)
-            || system::variable(process, TOKEN)?.is_some_and(|token| token == *self.token))
+        TreeMark::of(&self.token).map_or(Ok(false), |mark| mark.is_on(process))
     }
 }
 

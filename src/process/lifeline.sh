@@ -38,9 +38,17 @@ while [ -n "$marks" ]; do
     live=
     for group in $groups; do kill -0 -- "$group" && live="$live $group"; done
     groups=$live
-    rest=$(grep -lsF $marks /proc/[0-9]*/limits /proc/[0-9]*/environ | cut -d/ -f3)
+    rest=$(grep -lsF $marks /proc/[0-9]*/environ | cut -d/ -f3)
+    for id in $(grep -lsF $marks /proc/[0-9]*/limits | cut -d/ -f3); do
+        # A limit is a mark only together with this flag.
+        flags=$(sed 's/.*) //' "/proc/$id/stat" | cut -d' ' -f7)
+        [ $((${flags:-0} & 128)) != 0 ] && rest="$rest $id"
+    done
     [ -z "$groups$rest" ] && break
     if [ "$ticks" -ge $((seconds * 10)) ]; then
+        while read -r _ segment _ _ creator _; do
+            for id in $rest; do [ "$id" = "$creator" ] && ipcrm -m "$segment"; done
+        done </proc/sysvipc/shm
         kill -s KILL -- $groups $rest
         break
     elif [ -z "$is_asked" ] && { [ -z "$groups" ] || [ "$ticks" -ge $((seconds * 5)) ]; }; then

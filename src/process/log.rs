@@ -28,7 +28,7 @@ pub(crate) struct LogFile {
 }
 
 /// What others can see of a [`LogFile`] while it is written.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct LogEnd(Arc<Mutex<LogState>>, Secrets);
 
 #[derive(Default)]

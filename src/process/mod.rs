@@ -21,6 +21,7 @@ pub use captured::Executed;
 pub(crate) use command::{Streams, command_line, program_name};
 pub(crate) use descriptors::{StartTurn, Starter};
 pub(crate) use group::ProcessGroup;
+pub(crate) use handle::FindableProcess;
 pub use handle::Process;
 pub(crate) use identity::GroupIdentity;
 pub(crate) use lifeline::{Lifeline, LifelineEntry};
@@ -30,4 +31,6 @@ pub use signal::Signal;
 pub(crate) use signal::{StopRule, is_crash, may_be_interrupted};
 pub(crate) use state::Daemons;
 #[cfg(feature = "harness")]
-pub(crate) use {pipes::Pipes, pipes::drain, system::tracer};
+pub(crate) use {
+    pipes::Pipes, pipes::drain, system::ancestor_named, system::follow, system::tracer,
+};

@@ -1,7 +1,7 @@
 //! Reading a child's output without ever waiting for its end, which a grandchild could put off.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read};
+use std::io::{self, PipeReader, Read, Seek};
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -26,13 +26,29 @@ pub(crate) trait OutputSink: Send + 'static {
 pub(crate) struct Pipes<S> {
     /// One that has ended is `None`.
     readers: [Option<PipeReader>; 2],
+    /// A file that is written in place of the first pipe.
+    followed: Option<File>,
     sink: S,
     buffer: Vec<u8>,
 }
 
 impl<S: OutputSink> Pipes<S> {
     pub(crate) fn new(readers: [Option<PipeReader>; 2], sink: S) -> Self {
-        Self { readers, sink, buffer: vec![0; 64 << 10] }
+        Self { readers, followed: None, sink, buffer: vec![0; 64 << 10] }
+    }
+
+    /// Also reads what is added to `file`, from its offset on.
+    pub(super) fn following(self, file: Option<File>) -> Self {
+        Self { followed: file, ..self }
+    }
+
+    /// Says whether there was anything new.
+    fn read_followed(&mut self) -> bool {
+        let count = self.followed.as_mut().and_then(|file| file.read(&mut self.buffer).ok());
+        count
+            .filter(|&count| count > 0)
+            .map(|count| self.sink.write(0, &self.buffer[..count]))
+            .is_some()
     }
 
     pub(crate) fn have_ended(&self) -> bool {
@@ -51,6 +67,9 @@ impl<S: OutputSink> Pipes<S> {
     /// Waits up to `patience` for a pipe to have bytes or to end, and says whether one did. The wait
     /// also ends if `other` can be read.
     pub(crate) fn pump(&mut self, patience: Duration, other: Option<BorrowedFd<'_>>) -> bool {
+        if self.read_followed() {
+            return true;
+        }
         let open =
             self.readers.iter().enumerate().filter_map(|(at, one)| Some((at, one.as_ref()?)));
         let (open, mut polled): (Vec<_>, Vec<_>) =
@@ -68,6 +87,10 @@ impl<S: OutputSink> Pipes<S> {
 
     /// Reads all that has been written up to now.
     pub(crate) fn catch_up(&mut self) {
+        let end = self.followed.as_ref().and_then(|file| file.metadata().ok()).map(|it| it.len());
+        while self.followed.as_mut().and_then(|file| file.stream_position().ok()) < end
+            && self.read_followed()
+        {}
         for pipe in 0..self.readers.len() {
             let waiting = self.readers[pipe].as_ref().map(rustix::io::ioctl_fionread);
             let mut left = waiting.and_then(Result::ok).unwrap_or(0);

@@ -86,6 +86,11 @@ impl StopRule {
     }
 }
 
+/// That of a program which is not this process's child. It has neither a code nor a signal.
+pub(super) fn unknown_status() -> ExitStatus {
+    ExitStatus::from_raw(0xff)
+}
+
 /// Whether a program has ended by a fault of its own.
 pub(crate) fn is_crash(status: ExitStatus) -> bool {
     let crashes = [Raw::SEGV, Raw::ABORT, Raw::BUS, Raw::ILL, Raw::FPE];
@@ -96,5 +101,7 @@ pub(crate) fn is_crash(status: ExitStatus) -> bool {
 /// themselves then, with 0 or as a shell does.
 pub(crate) fn may_be_interrupted(status: ExitStatus) -> bool {
     let number = status.signal().or(status.code().map(|code| code - 128));
-    status.success() || [Raw::INT, Raw::TERM, Raw::HUP].iter().any(|it| number == Some(it.as_raw()))
+    status.success()
+        || number.is_none()
+        || [Raw::INT, Raw::TERM, Raw::HUP].iter().any(|it| number == Some(it.as_raw()))
 }

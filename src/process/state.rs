@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
-use super::signal::{StopRule, is_crash};
+use super::signal::{StopRule, is_crash, unknown_status};
+use super::system;
 
 /// How long a group may take to go after SIGKILL. One that is stuck in the kernel never does.
 pub(super) const AFTER_KILL: Duration = Duration::from_secs(10);
@@ -45,7 +46,7 @@ pub(crate) struct GroupExit {
 
 #[derive(Debug)]
 pub(super) struct GroupState {
-    leader: Child,
+    leader: Leader,
     id: Pid,
     phase: GroupPhase,
     pub(super) daemons: Daemons,
@@ -57,6 +58,13 @@ pub(super) struct GroupState {
     is_kept: bool,
     wanted_terminal: bool,
     trouble: Option<io::Error>,
+}
+
+#[derive(Debug)]
+pub(super) enum Leader {
+    Child(Child),
+    /// Another process has started it, at that many clock ticks since the boot.
+    Adopted(Option<u64>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,9 +79,9 @@ enum GroupPhase {
 }
 
 impl GroupState {
-    pub(super) fn new(leader: Child, daemons: Daemons) -> Self {
+    pub(super) fn new(id: Pid, leader: Leader, daemons: Daemons) -> Self {
         Self {
-            id: Pid::from_child(&leader),
+            id,
             leader,
             phase: GroupPhase::Running,
             daemons,
@@ -94,9 +102,18 @@ impl GroupState {
     /// How the leader exited, if it has. This reaps it.
     pub(super) fn status(&mut self) -> Option<ExitStatus> {
         if self.status.is_none() && self.trouble.is_none() {
-            match self.leader.try_wait() {
-                Ok(status) => self.status = status,
-                Err(error) => self.trouble = Some(error),
+            match &mut self.leader {
+                Leader::Child(child) => match child.try_wait() {
+                    Ok(status) => self.status = status,
+                    Err(error) => self.trouble = Some(error),
+                },
+                &mut Leader::Adopted(started) => {
+                    let id = self.id.as_raw_pid().cast_unsigned();
+                    // In doubt, it runs.
+                    let runs = started
+                        .is_some_and(|at| system::alive(id, at).map_or(true, |it| it.is_some()));
+                    self.status = (!runs).then(unknown_status);
+                }
             }
         }
         self.status
@@ -172,7 +189,7 @@ impl GroupState {
             self.phase = GroupPhase::Killed(Instant::now() + AFTER_KILL);
             self.signal(Signal::KILL);
             // In case the leader has moved to another group.
-            let _ = self.leader.kill();
+            let _ = self.send(Signal::KILL, false);
         }
     }
 
@@ -213,6 +230,10 @@ impl GroupState {
 
     pub(super) fn is_released(&self) -> bool {
         self.phase == GroupPhase::Released
+    }
+
+    pub(super) fn needs_reaping(&mut self) -> bool {
+        matches!(self.leader, Leader::Child(_)) && !self.is_leaderless()
     }
 
     /// Whether the leader has exited, or can no longer be watched.

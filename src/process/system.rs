@@ -1,8 +1,8 @@
 //! What the system tells of its processes. Linux does, through `/proc`. Elsewhere none is seen.
 
 pub(super) use self::platform::{
-    all_ids, all_processes, boot_id, lock_limit, open_files, process, set_lock_limit,
-    unused_segments, variable,
+    all_ids, all_processes, boot_id, lock_mark, open_files, process, segments, variable,
+    with_lock_mark,
 };
 
 /// A process, at one moment.
@@ -16,8 +16,13 @@ pub(super) struct ProcessStat {
     pub(super) started: u64,
 }
 
+/// The process with that id and start, unless it has ended.
+pub(super) fn alive(id: u32, started: u64) -> std::io::Result<Option<ProcessStat>> {
+    Ok(process(id)?.filter(|it| it.started == started && !it.is_zombie))
+}
+
 /// A piece of System V shared memory.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct SharedSegment {
     pub(super) id: u64,
     pub(super) creator: u32,
@@ -36,17 +41,16 @@ mod platform {
 
     use super::{ProcessStat, SharedSegment};
 
-    /// The shared memory that no process has attached.
-    pub(in crate::process) fn unused_segments() -> Vec<SharedSegment> {
+    /// All shared memory, and whether any process has each piece attached.
+    pub(in crate::process) fn segments() -> Vec<(SharedSegment, bool)> {
         let all = SharedMemorySegments::current().map(|all| all.0).unwrap_or_default();
-        let unused = all.into_iter().filter(|it| it.nattch == 0);
-        unused
-            .map(|it| SharedSegment {
-                id: it.shmid,
-                creator: it.cpid.cast_unsigned(),
-                created: it.ctime,
-            })
-            .collect()
+        let describe = |it: procfs::Shm| {
+            (
+                SharedSegment { id: it.shmid, creator: it.cpid.cast_unsigned(), created: it.ctime },
+                it.nattch > 0,
+            )
+        };
+        all.into_iter().map(describe).collect()
     }
 
     pub(in crate::process) fn boot_id() -> Option<String> {
@@ -64,12 +68,18 @@ mod platform {
         Ok(std::fs::read_dir("/proc")?.filter_map(id).collect())
     }
 
-    /// Its soft limit on file locks, if it has one.
-    pub(in crate::process) fn lock_limit(id: u32) -> io::Result<Option<u64>> {
-        let limits = match Process::new(id.cast_signed()).and_then(|it| it.limits()) {
+    /// The kernel's flag for a thread that has a policy of its own for memory faults.
+    const HAS_FAULT_POLICY: u32 = 0x80;
+
+    /// What [`with_lock_mark`] has given it, or one of its ancestors.
+    pub(in crate::process) fn lock_mark(id: u32) -> io::Result<Option<u64>> {
+        let read = |it: Process| {
+            Ok((it.stat()?.flags & HAS_FAULT_POLICY != 0).then(|| it.limits()).transpose()?)
+        };
+        let limits = match Process::new(id.cast_signed()).and_then(read) {
             // The file of one that is being reaped is empty.
             Err(ProcError::InternalError(_) | ProcError::Incomplete(_)) => None,
-            read => unless_gone(read)?,
+            read => unless_gone(read)?.flatten(),
         };
         Ok(limits.and_then(|all| match all.max_file_locks.soft_limit {
             LimitValue::Value(limit) => Some(limit),
@@ -77,11 +87,29 @@ mod platform {
         }))
     }
 
-    /// If this is refused, the process is still known by its token.
-    pub(in crate::process) fn set_lock_limit(id: rustix::process::Pid, limit: u64) {
-        use rustix::process::{Resource, Rlimit, prlimit};
+    /// Has the child that `spawn` starts inherit `mark` as its limit on file locks.
+    ///
+    /// Setting it afterwards would be too late for a quick fork, and is refused for another user's child. But
+    /// a limit is the whole process's, so a child that another thread starts just now gets it too. The two
+    /// are told apart by a flag that is only this thread's. The policy behind it is the usual one.
+    pub(in crate::process) fn with_lock_mark<O>(mark: u64, spawn: impl FnOnce() -> O) -> O {
+        use rustix::process::{
+            MachineCheckMemoryCorruptionKillPolicy as Policy, Resource, Rlimit, getrlimit,
+            machine_check_memory_corruption_kill_policy as policy,
+            set_machine_check_memory_corruption_kill_policy as set_policy, setrlimit,
+        };
 
-        let _ = prlimit(Some(id), Resource::Locks, Rlimit { current: Some(limit), maximum: None });
+        static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        let _turn = crate::guard::lock(&ONE_AT_A_TIME);
+        let (limit, before) = (getrlimit(Resource::Locks), policy().ok());
+        // If either is refused, the child is still known by its token.
+        let _ = (
+            setrlimit(Resource::Locks, Rlimit { current: Some(mark), ..limit }),
+            set_policy(Some(Policy::Late)),
+        );
+        let spawned = spawn();
+        let _ = (setrlimit(Resource::Locks, limit), set_policy(before));
+        spawned
     }
 
     /// How many files this process has open.
@@ -164,7 +192,7 @@ mod platform {
 
     use super::ProcessStat;
 
-    pub(in crate::process) fn unused_segments() -> Vec<super::SharedSegment> {
+    pub(in crate::process) fn segments() -> Vec<(super::SharedSegment, bool)> {
         Vec::new()
     }
 
@@ -180,11 +208,13 @@ mod platform {
         Ok(Default::default())
     }
 
-    pub(in crate::process) fn lock_limit(_: u32) -> io::Result<Option<u64>> {
+    pub(in crate::process) fn lock_mark(_: u32) -> io::Result<Option<u64>> {
         Ok(None)
     }
 
-    pub(in crate::process) fn set_lock_limit(_: rustix::process::Pid, _: u64) {}
+    pub(in crate::process) fn with_lock_mark<O>(_: u64, spawn: impl FnOnce() -> O) -> O {
+        spawn()
+    }
 
     pub(in crate::process) fn open_files() -> io::Result<usize> {
         std::fs::read_dir("/dev/fd").map(Iterator::count)
@@ -211,4 +241,30 @@ pub(crate) fn tracer() -> Option<String> {
     }
     #[cfg(not(target_os = "linux"))]
     None
+}
+
+/// The nearest process above this one that has that name, where that can be seen.
+#[cfg(feature = "harness")]
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(crate) fn ancestor_named(name: &str) -> Option<u32> {
+    #[cfg(target_os = "linux")]
+    {
+        let stat = |id: i32| procfs::process::Process::new(id).ok()?.stat().ok();
+        let mut all =
+            std::iter::successors(stat(std::process::id().cast_signed()), |it| stat(it.ppid));
+        all.find(|it| it.comm == name).map(|it| it.pid.cast_unsigned())
+    }
+    #[cfg(not(target_os = "linux"))]
+    None
+}
+
+/// Tells, again and again, whether the process that has that id now still runs.
+#[cfg(feature = "harness")]
+pub(crate) fn follow(id: u32) -> impl Fn() -> bool {
+    let started = process(id).ok().flatten().map(|it| it.started);
+    move || match started {
+        Some(started) => alive(id, started).map_or(true, |it| it.is_some()),
+        None => rustix::process::Pid::from_raw(id.cast_signed())
+            .is_some_and(|it| rustix::process::test_kill_process(it).is_ok()),
+    }
 }

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::system::{self, ProcessStat};
+use super::system::{self, ProcessStat, alive};
 use crate::guard::lock;
 
 /// The variable that holds the token.
@@ -31,6 +31,13 @@ impl TreeMark {
     pub(super) fn of(token: &str) -> Option<Self> {
         // The high bit keeps it from being a limit that anybody would set.
         u64::from_str_radix(token.get(..15)?, 16).ok().map(|random| Self(1 << 60 | random))
+    }
+
+    /// Whether that process has it by itself.
+    pub(super) fn is_on(self, id: u32) -> io::Result<bool> {
+        let token = || Ok(system::variable(id, TOKEN)?.and_then(|token| Self::of(token.to_str()?)));
+        Ok(system::lock_mark(id)? == Some(self.0)
+            || io::Result::map(token(), |it| it == Some(self))?)
     }
 
     /// The live processes that have it. This blocks.
@@ -96,17 +103,13 @@ impl ProcessTable {
         let token = system::variable(id, TOKEN)?.and_then(|token| TreeMark::of(token.to_str()?));
         let mut marks =
             self.all.get(&process.parent).map(|it| it.marks.clone()).unwrap_or_default();
-        for own in system::lock_limit(id)?.map(TreeMark).into_iter().chain(token) {
+        for own in system::lock_mark(id)?.map(TreeMark).into_iter().chain(token) {
             marks.extend((!marks.contains(&own)).then_some(own));
         }
         let is_live = !marks.is_empty() || alive(id, process.started)?.is_some();
         self.all.insert(id, KnownProcess { started: process.started, marks });
         Ok(is_live)
     }
-}
-
-fn alive(id: u32, started: u64) -> io::Result<Option<ProcessStat>> {
-    Ok(system::process(id)?.filter(|it| it.started == started && !it.is_zombie))
 }
 
 /// Follows the processes that stem from one program. Its methods block.

@@ -121,6 +121,8 @@ pub enum EventKind {
     Failure(Failure),
     /// The retry that was intended for an earlier failure will not come, so that failure is final.
     RetryAbandoned(Failure),
+    /// The answer to a [pause](crate::Run::pause_on_failure) has a failure retried, so it is final no more.
+    RetryGranted(Failure),
     /// A lane's hooks are about to start.
     SnapshotStarted(Snapshot),
     /// A lane's hooks have ended, or were left out.
@@ -161,6 +163,12 @@ pub enum EventKind {
         /// How it ended.
         verdict: Verdict,
     },
+}
+
+impl EventKind {
+    fn of_changed_failure(failure: Failure) -> Self {
+        if failure.is_final() { Self::RetryAbandoned(failure) } else { Self::RetryGranted(failure) }
+    }
 }
 
 /// An item of one of a lane's lists.
@@ -204,7 +212,7 @@ macro_rules! entries {
 }
 
 entries! {
-    Failure: failures, Failure, RetryAbandoned;
+    Failure: failures, Failure, of_changed_failure;
     Snapshot: snapshots, SnapshotStarted, SnapshotFinished;
     Artifact: artifacts, Artifact, Artifact;
     CleanupReport: cleanups, Cleanup, Cleanup;

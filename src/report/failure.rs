@@ -141,7 +141,7 @@ pub(crate) struct Facts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<u32>,
     #[serde(skip)]
-    pub(super) linked: Option<Arc<Snapshot>>,
+    pub(crate) linked: Option<Arc<Snapshot>>,
     #[serde(skip)]
     pub(crate) lane: Option<LaneId>,
     #[serde(skip)]

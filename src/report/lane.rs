@@ -42,6 +42,8 @@ pub(crate) struct Detail {
     pub(crate) skip_reason: Option<Arc<str>>,
     pub(crate) process: Option<Arc<str>>,
     pub(crate) step_skips: BTreeMap<StepIndex, Arc<str>>,
+    /// The steps that were restored, each with when it had passed.
+    pub(crate) restored: BTreeMap<StepIndex, jiff::Timestamp>,
     pub(crate) failures: Vec<Failure>,
     pub(crate) snapshots: Vec<Snapshot>,
     pub(crate) artifacts: Vec<Artifact>,
@@ -54,6 +56,12 @@ pub(crate) struct Detail {
 }
 
 impl Detail {
+    /// Drops what it has of single steps, as the lane starts afresh.
+    pub(crate) fn forget_steps(&mut self) {
+        self.step_skips.clear();
+        self.restored.clear();
+    }
+
     /// Whose each entry is.
     pub(crate) fn actors_mut(&mut self) -> impl Iterator<Item = &mut Actor> {
         (self.failures.iter_mut().map(|one| &mut one.facts_mut().by))
@@ -83,7 +91,7 @@ impl Detail {
     /// The detail as a report holds it: not at all, if there is none.
     pub(crate) fn boxed(self) -> Option<Box<Self>> {
         let lists = [
-            self.step_skips.len(),
+            self.step_skips.len() + self.restored.len(),
             self.failures.len(),
             self.snapshots.len(),
             self.artifacts.len(),
@@ -311,6 +319,7 @@ impl LaneReport {
             name: self.id.outline.step(step),
             record: self.steps.get(step as usize).unwrap_or(&StepRecord::NOT_RUN),
             skip_reason: skip_reason.map(|reason| &**reason),
+            restored: self.detail.as_ref().and_then(|detail| detail.restored.get(&step).copied()),
         }
     }
 

@@ -133,6 +133,12 @@ impl Report {
         self.header.selection.rerun
     }
 
+    /// Whether it [went on](crate::Run::resume) from an earlier run, and so does not prove that its steps pass
+    /// together.
+    pub fn is_resumed(&self) -> bool {
+        self.header.selection.resumed
+    }
+
     /// Whether it is of [`Plan::rehearse`](crate::Plan::rehearse), and so proves nothing of a real run.
     pub fn is_rehearsal(&self) -> bool {
         self.header.rehearsal

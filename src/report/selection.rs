@@ -24,6 +24,9 @@ pub(crate) struct Selection {
     pub(crate) filtered: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) rerun: bool,
+    /// Whether it restored a step or left out a lane, from a saved state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) resumed: bool,
     /// All that was offered, by plan. A run that lists every lane in its report has no need of it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) plans: Vec<PlanDigest>,
@@ -50,7 +53,7 @@ pub(crate) struct Selection {
 impl Selection {
     /// How many lanes all the shards should have together, if that is known.
     pub(crate) fn expected(&self) -> Option<usize> {
-        match (self.rerun, self.filtered) {
+        match (self.rerun || self.resumed, self.filtered) {
             (true, _) => None,
             (false, true) => self.accepted.as_ref().map(|accepted| accepted.count),
             (false, false) => Some(self.offered),

@@ -117,6 +117,8 @@ pub enum StopCause {
     Wave,
     /// This process of a distributed run lost touch with the others.
     CutOff,
+    /// A lane had passed the step of [`Run::until_step`](crate::Run::until_step).
+    Until,
     /// A later version wrote a cause that this one does not know.
     #[serde(other)]
     Unknown,
@@ -142,6 +144,7 @@ impl fmt::Display for StopCause {
             Self::Dropped => "the run's future was dropped",
             Self::Aborted => "the run was aborted",
             Self::CutOff => "a process was cut off from the others",
+            Self::Until => "the step that it was to run until has passed",
             Self::Unknown => "the run was stopped",
         })
     }

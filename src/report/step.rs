@@ -44,6 +44,7 @@ pub struct StepReport<'a> {
     pub(crate) name: &'a str,
     pub(crate) record: &'a StepRecord,
     pub(crate) skip_reason: Option<&'a str>,
+    pub(crate) restored: Option<jiff::Timestamp>,
 }
 
 impl<'a> StepReport<'a> {
@@ -70,6 +71,12 @@ impl<'a> StepReport<'a> {
     /// The time from the start of its first attempt to the end of its last.
     pub fn duration(&self) -> Duration {
         self.record.end.since(self.record.start)
+    }
+
+    /// When it passed in another process, if this one only [restored](crate::Run::resume) it.
+    pub fn restored_from(&self) -> Option<std::time::SystemTime> {
+        let since_1970 = self.restored?.as_duration().unsigned_abs();
+        std::time::SystemTime::UNIX_EPOCH.checked_add(since_1970)
     }
 
     /// Why it was skipped, if it was.

@@ -206,6 +206,8 @@ struct StoredStep<'a> {
     end_ns: Nanos,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     skip_reason: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restored_from: Option<Timestamp>,
 }
 
 impl StoredLane<'_> {
@@ -228,6 +230,12 @@ impl StoredLane<'_> {
             process: self.process.map(Arc::from),
             step_skips: skips
                 .filter_map(|(step, at)| Some((at, step.skip_reason.as_deref()?.into())))
+                .collect(),
+            restored: self
+                .steps
+                .iter()
+                .zip(0..)
+                .filter_map(|(step, at)| Some((at, step.restored_from?)))
                 .collect(),
             failures: self.failures.into_owned(),
             snapshots: self.snapshots.into_owned(),
@@ -274,6 +282,7 @@ impl Serialize for LaneReport {
             start_ns: step.record.start,
             end_ns: step.record.end,
             skip_reason: step.skip_reason.map(Cow::from),
+            restored_from: step.restored,
         });
         let failures = self.detail.as_ref().map_or(&[][..], |detail| &detail.failures);
         let stored = StoredLane {

@@ -13,7 +13,7 @@ use tracing::subscriber::NoSubscriber;
 use tracing::{Dispatch, Span};
 
 use super::lanes::{LaneGroup, Targets};
-use crate::cx::{Host, LaneIdentity};
+use crate::cx::{Host, LaneIdentity, SavedGroup};
 use crate::error::StepError;
 use crate::guard;
 use crate::lane::{LaneStart, SetupPart, SharedPlan};
@@ -34,6 +34,7 @@ pub(super) struct Surroundings {
     /// The run's, if there is a subscriber where it was awaited.
     pub(super) span: Option<Span>,
     pub(super) host: Option<Arc<Host>>,
+    pub(super) saved: Option<SavedGroup>,
 }
 
 /// Consecutive rows of one kind: those that have yet to start, and the tasks of those that have.
@@ -106,6 +107,11 @@ impl Admission {
         self.around.host = host;
     }
 
+    /// Has the rows of the plans that are yet to start saved there.
+    pub(super) fn set_saved(&mut self, saved: Option<SavedGroup>) {
+        self.around.saved = saved;
+    }
+
     /// The position of the next lane.
     pub(super) fn next(&self) -> usize {
         self.tasks.len() + self.admitted.len()
@@ -124,7 +130,7 @@ impl Admission {
             self.spawn();
             self.groups.pop_front();
         }
-        let Surroundings { run, span, host } = &self.around;
+        let Surroundings { run, span, host, saved } = &self.around;
         let row = run.control().rows().add(&mut self.rows).expect("every lane has a row");
         let peers = run.peers().filter(|_| *kind == RowKind::Lane && run.parent().is_none());
         let number = self.groups[0].0;
@@ -141,7 +147,17 @@ impl Admission {
                 lane: position as u32,
             });
             let compiled = plan.compiled.clone();
-            (Arc::new(SharedPlan::new(compiled, span.clone(), *wave, place, at_barriers)), 0)
+            (
+                Arc::new(SharedPlan::new(
+                    compiled,
+                    span.clone(),
+                    *wave,
+                    place,
+                    saved.clone(),
+                    at_barriers,
+                )),
+                0,
+            )
         });
         let identity = LaneIdentity { id: id.clone(), row, run: run.clone(), host: host.clone() };
         // A barrier knows a lane by its position among those of its plan in the wave. One that spans

@@ -10,6 +10,8 @@ use super::admission::Surroundings;
 use super::execute::{Ended, Execution};
 use super::outputs::Outputs;
 use super::prepare::{add_rows, blank_report, plan_rows, row_lists, span_of};
+use super::restore::Restoration;
+use super::resume::ResumeSettings;
 use super::select::{Picker, Selector, Split};
 use super::{RootOptions, Run, RunSpec, policy, secrets};
 use crate::cx::{
@@ -95,12 +97,27 @@ fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<Pen
     warnings.iter().for_each(|text| state.warn_of(text));
     run.refusals.extend(unmasked);
     run.require(check(&root, &state));
+    if run.setup.shared.is_some() {
+        run.refuse(
+            "shared_setup cannot take effect among child lanes: set it on the outermost run"
+                .to_owned(),
+        );
+    }
+    if let Some(saving) = lane.saving().filter(|saving| !saving.group.is_shared) {
+        let saves = saving.saves_step(attempt.step) && !lane.has_made_something(attempt.id);
+        let group = saving.next_call(attempt.id, lane.id().outline.step(attempt.step).clone());
+        run.restoration = Some(Restoration::new(group, saves));
+    }
     run.refusals.extend(guard::discard(root).err());
     let (call, span) = (ChildCall::new(state.clone()), span_of(&run));
     let supervised = call.clone();
     let start = Box::new(move |host| {
-        let around =
-            Surroundings { run: state, span, host: Some(Arc::new(Host { lane, state: host })) };
+        let around = Surroundings {
+            run: state,
+            span,
+            host: Some(Arc::new(Host { lane, state: host })),
+            saved: run.saved_group(),
+        };
         Work::new(async move { Ok(supervise(run, around, &supervised, line).await) })
     });
     let (reply, replied) = oneshot::channel();
@@ -137,6 +154,10 @@ fn first_set(root: &RootOptions) -> Option<&'static str> {
         limits,
         keep_on_failure,
         freeze_on_failure,
+        ask,
+        resume: ResumeSettings { folder: state, kinds, from, until },
+        // Only the harness sets this.
+        sharing: _,
         max_snapshots,
         without_panic_hook,
         rehearsed,
@@ -158,6 +179,11 @@ fn first_set(root: &RootOptions) -> Option<&'static str> {
         (*limits != Limits::new()).then_some("limits"),
         keep_on_failure.then_some("keep_on_failure"),
         freeze_on_failure.then_some("freeze_on_failure"),
+        ask.is_some().then_some("pause_on_failure"),
+        state.is_some().then_some("resume"),
+        kinds.is_some().then_some("sweeps"),
+        from.is_some().then_some("from_step"),
+        until.is_some().then_some("until_step"),
         max_snapshots.is_some().then_some("max_snapshots"),
         without_panic_hook.then_some("without_panic_hook"),
         (!rehearsed.is_empty()).then_some("rehearse"),
@@ -229,7 +255,7 @@ async fn supervise(
     // The rows of a refused run never join the outermost run's report.
     let first_rows = row_lists(&mut report).map(|rows| {
         if run.refusals.is_empty() {
-            match add_rows(state, rows) {
+            match add_rows(state, rows, around.saved.as_ref()) {
                 Ok(first_row) => return first_row,
                 Err(problem) => run.refuse(problem),
             }
@@ -245,7 +271,9 @@ async fn supervise(
     for error in failures.into_iter().chain(panics).chain(of_policy) {
         report.fail(error, state.now(), state.limits().message_bytes, state.secrets());
     }
-    if !report.lanes.is_empty()
+    if report.header.selection.has_earlier_pass {
+        let _ = call.has_tested().set(true);
+    } else if !report.lanes.is_empty()
         || report.setups.iter().any(|setup| setup.attempts > 0 && setup.skip_reason().is_some())
     {
         let _ = call.has_tested().set(report.lanes.chunks(1).any(has_tested));

@@ -9,6 +9,7 @@ use tokio::task::unconstrained;
 
 use super::admission::{Admission, BATCH, Pace, Surroundings};
 use super::prepare::{FirstRows, PlannedRows, add_rows, plan_lanes, row_lists, skip_rows};
+use super::restore::Restoration;
 use super::select::Picker;
 use super::signals::StopSignals;
 use super::waves::each_wave;
@@ -79,11 +80,14 @@ impl Execution {
             return self.close();
         }
         if self.report.setups.is_empty() {
-            self.run_lanes().await;
-        } else if self.report.lanes.is_empty() && !self.run.setup.is_yet_to_list() {
-            let reason = "the run has no lane to run";
-            skip_rows(&self.around.run, &mut self.report.setups, self.setups.first_row(), reason);
-            self.skip_the_rest(reason);
+            if self.undo_what_is_not_restored(None).await {
+                self.run_lanes().await;
+            }
+        } else if self.report.lanes.is_empty()
+            && !self.run.setup.is_yet_to_list()
+            && !self.report.is_resumed()
+        {
+            self.skip_the_rest("the run has no lane to run");
         } else if let Some(reason) = self.run_within_setup(Self::run_lanes).await {
             self.skip_the_rest(&reason);
         }
@@ -105,62 +109,114 @@ impl Execution {
         self.around.run.control().signals().cancelled()
     }
 
-    /// Runs the setup, and `inner` between its steps and its cleanups. Gives the reason if it skips.
+    /// Undoes what is not restored from a saved state. Says whether the run can go on.
+    async fn undo_what_is_not_restored(&mut self, shared: Option<Restoration>) -> bool {
+        let (state, mut shared) = (self.around.run.clone(), shared);
+        for restoration in self.run.restoration.iter_mut().chain(&mut shared) {
+            if let Err(error) = self.signals.during(&state, restoration.carry_out(&state)).await {
+                self.run.refusals.push(error);
+                break;
+            }
+        }
+        !self.is_refused() && !state.control().signals().cancelled()
+    }
+
+    /// Runs the setups, and `inner` between their steps and their cleanups. Gives the reason if one skips.
     pub(super) async fn run_within_setup(
         &mut self,
         inner: impl AsyncFnOnce(&mut Self),
     ) -> Option<String> {
-        let (as_setup, handed) = self.run.setup.for_lane();
-        self.setups.admit(&self.report.setups, Some(as_setup));
-        self.setups.spawn();
-        let handover = self.signals.during(&self.around.run, handed).await.ok();
-        let was_ready = handover.is_some();
-        if let Some(handover) = handover {
-            self.run_after_setup_steps(handover, inner).await;
+        let (state, count) = (self.around.run.clone(), self.report.setups.len());
+        let (mut shared, restoration) = match self.run.shared_setup.take() {
+            Some(setup) => match self.signals.during(&state, setup.join(&state)).await {
+                Ok(joined) => Some(joined?).unzip(),
+                Err(error) => {
+                    self.run.refusals.push(error);
+                    state.stop(StopLevel::Drain, StopCause::Setup);
+                    return None;
+                }
+            },
+            None => (None, None),
+        };
+        let mut ready: Vec<Handover> = Vec::new();
+        let may_start = self.undo_what_is_not_restored(restoration).await;
+        for at in (0..count).filter(|_| may_start) {
+            let is_outer = at == 0 && self.run.setup.shared.is_some();
+            let of_shared = shared.as_ref().map(|setup| setup.group.clone());
+            self.setups.set_saved(if is_outer {
+                of_shared.or_else(|| self.around.saved.clone())
+            } else {
+                self.around.saved.clone()
+            });
+            let (as_setup, handed) = self.run.setup.for_lane(at + 1 == count);
+            self.setups.admit(&self.report.setups, Some(as_setup));
+            self.setups.spawn();
+            let Ok(handover) = self.signals.during(&state, handed).await else { break };
+            if let Some(shared) = shared.as_mut().filter(|_| is_outer) {
+                shared.make_ready(&state);
+                // Another test may be the one to read an output.
+                handover.0.state.note_missed_step();
+            }
+            self.setups.set_host(Some(handover.0.clone()));
+            ready.push(handover);
         }
-        while self.setups.running() > 0 {
-            self.gather(1, false).await;
+        let first_unready = ready.len();
+        if first_unready == count {
+            self.run_after_setup_steps(&ready, inner).await;
         }
-        let setup = &self.report.setups[0];
+        self.setups.set_host(None);
+        // Each goes on to its cleanups once all within it have ended.
+        loop {
+            while self.setups.running() > ready.len() {
+                self.gather(1, false).await;
+            }
+            let Some((setup, _release)) = ready.pop() else { break };
+            (first_unready < count).then(|| setup.state.note_missed_step());
+        }
+        shared.into_iter().for_each(|shared| shared.leave(&self.report.setups[0], &state));
+        let setup = self.report.setups.get(first_unready)?;
         match setup.skip_reason().filter(|_| setup.status.is_success()).map(str::to_owned) {
-            _ if was_ready => {}
             Some(reason) => {
                 // The setup listed nothing, which is no reason for a refusal. The verdict still needs a pass.
                 self.run.options.allow_empty = true;
                 self.add_listed_lanes();
                 return Some(reason);
             }
-            None if setup.failure().is_some() => {
-                self.around.run.stop(StopLevel::Drain, StopCause::Setup)
-            }
+            None if setup.failure().is_some() => state.stop(StopLevel::Drain, StopCause::Setup),
             None => {}
         }
         None
     }
 
-    /// Runs `inner` once the setup's steps have passed. The setup goes on to its cleanups when this
-    /// returns.
+    /// Runs `inner` once the steps of all `setups` have passed.
     async fn run_after_setup_steps(
         &mut self,
-        (setup, _release): Handover,
+        setups: &[Handover],
         inner: impl AsyncFnOnce(&mut Self),
     ) {
         self.add_listed_lanes();
-        // The lanes that would read an output of the setup may run elsewhere, or not at all.
-        if self.report.lanes.len() < self.report.lanes_offered()
-            || self.around.run.peers().is_some()
-        {
-            setup.state.note_missed_step();
-        }
-        self.monitors.set_host(Some(setup.clone()));
-        self.lanes.set_host(Some(setup.clone()));
+        let innermost = setups.last().map(|(setup, _)| setup.clone());
+        self.monitors.set_host(innermost.clone());
+        self.lanes.set_host(innermost);
         if !self.is_refused() {
             inner(self).await;
         }
-        if self.report.lanes.iter().all(|lane| lane.attempts == 0)
-            || self.around.run.control().stop_cause().is_some()
-        {
-            setup.state.note_missed_step();
+        let (lanes, run) = (&self.report.lanes, &self.around.run);
+        // The lanes that would read an output of a setup may run elsewhere, or not at all.
+        let has_missed_step = lanes.len() < self.report.lanes_offered()
+            || lanes.iter().all(|lane| lane.attempts == 0)
+            || self.report.is_resumed()
+            || run.peers().is_some()
+            || run.control().stop_cause().is_some();
+        let is_needed_later =
+            self.run.restoration.as_ref().filter(|it| it.group().is_some()).is_some_and(|it| {
+                it.has_kept_lane()
+                    || !self.run.refusals.is_empty()
+                    || lanes.iter().any(|lane| !lane.status.is_success())
+            });
+        for (setup, _) in setups {
+            has_missed_step.then(|| setup.state.note_missed_step());
+            is_needed_later.then(|| setup.state.note_withholding_guest());
         }
     }
 
@@ -180,16 +236,18 @@ impl Execution {
         if let (None, Some(journal)) = (around.run.parent(), &around.run.sinks().journal) {
             journal.select(around.run.now(), report.header.selection.clone());
         }
-        let first_row = add_rows(&around.run, &mut report.lanes).unwrap_or_else(|problem| {
-            run.refuse(problem);
-            report.lanes.clear();
-            0
-        });
+        let first_row = add_rows(&around.run, &mut report.lanes, around.saved.as_ref())
+            .unwrap_or_else(|problem| {
+                run.refuse(problem);
+                report.lanes.clear();
+                0
+            });
         self.lanes = Admission::new(around.clone(), RowKind::Lane, first_row, groups);
     }
 
     fn skip_the_rest(&mut self, reason: &str) {
-        let Self { report, around, monitors, lanes, .. } = self;
+        let Self { report, around, monitors, setups, lanes, .. } = self;
+        skip_rows(&around.run, &mut report.setups, setups.first_row(), reason);
         skip_rows(&around.run, &mut report.monitors, monitors.first_row(), reason);
         skip_rows(&around.run, &mut report.lanes, lanes.first_row(), reason);
     }

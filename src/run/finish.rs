@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::execute::Ended;
 use super::outputs::Outputs;
 use super::policy;
+use super::resume;
 use super::secrets::check_late_names;
 use super::signals::StopSignals;
 use crate::blocking::on_thread;
@@ -25,6 +26,7 @@ pub(super) struct Ending {
     fail_on_warnings: bool,
     /// How many secrets were known before anything was recorded, or was last masked.
     masked_secrets: usize,
+    has_closed_states: bool,
 }
 
 impl Ending {
@@ -54,6 +56,7 @@ impl Ending {
             fail_on_flaky,
             fail_on_warnings,
             masked_secrets,
+            has_closed_states: false,
         };
         failures.into_iter().for_each(|error| this.fail(error, now));
         (this, signals)
@@ -104,7 +107,11 @@ impl Ending {
     }
 
     async fn write_on_thread(mut self) -> Option<Self> {
-        if self.outputs.is_empty() && self.write_errors.is_empty() && !self.has_late_secrets() {
+        if self.outputs.is_empty()
+            && self.write_errors.is_empty()
+            && !self.has_late_secrets()
+            && self.run.own_state().is_none()
+        {
             return Some(self);
         }
         on_thread(move || {
@@ -149,6 +156,10 @@ impl Ending {
     /// that tested something.
     pub(super) fn judge(&mut self, has_tested_elsewhere: bool) {
         let (now, cause) = (self.run.now(), self.run.control().stop_cause());
+        let is_far_enough = self.run.has_reached_until()
+            && cause.is_none_or(|it| it == StopCause::Wave)
+            && self.report.failure().is_none();
+        let cause = if is_far_enough { Some(StopCause::Until) } else { cause };
         for error in policy::failures(&self.run, &self.report, self.fail_on_flaky) {
             self.fail(error, now);
         }
@@ -186,6 +197,11 @@ impl Ending {
         let run = self.run.clone();
         let journal = run.sinks().journal.as_ref();
         self.write_errors.extend(journal.and_then(|journal| journal.drain(&self.report).err()));
+        if !std::mem::replace(&mut self.has_closed_states, true) {
+            self.write_errors.extend(resume::close(&run, &self.report).err());
+            let state = run.own_state().filter(|_| journal.is_none());
+            state.inspect(|state| self.report.read_leftovers(&state.place.ledger));
+        }
         let folder = journal.map(|journal| &*journal.folder);
         if self.has_late_secrets() {
             self.masked_secrets = run.secrets().count();

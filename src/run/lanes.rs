@@ -162,14 +162,14 @@ impl LaneList {
         }
     }
 
-    /// Checks that no name is too long, or is that of another lane or of the `setup`.
-    pub(super) fn check_names(&self, setup: Option<&LaneId>) -> Result<(), String> {
+    /// Checks that no name is too long, or is that of another lane or of a setup.
+    pub(super) fn check_names(&self, setups: &[LaneId]) -> Result<(), String> {
         let ids = || self.reports.iter().map(LaneReport::id);
         if let Some(id) = ids().find(|id| id.name().len() > MAX_NAME) {
             let (limit, start) = (Number(MAX_NAME), bounded(id, 100));
             return Err(format!("a lane's name is over the limit of {limit} bytes: {start}"));
         }
-        match first_repeat(ids().chain(setup)) {
+        match first_repeat(ids().chain(setups)) {
             Some(id) => Err(format!("lane '{}' of plan '{}' is repeated", id.name(), id.plan())),
             None => Ok(()),
         }

@@ -18,13 +18,17 @@ mod finish;
 mod lanes;
 mod monitors;
 mod outputs;
+mod pause;
 mod policy;
 mod prepare;
 mod rehearsal;
 mod rerun;
+mod restore;
+mod resume;
 mod secrets;
 mod select;
 mod setup;
+mod shared_setup;
 mod signals;
 mod supervisor;
 mod waves;
@@ -33,13 +37,15 @@ use std::fmt;
 use std::sync::Arc;
 
 #[cfg(feature = "harness")]
+pub(crate) use shared_setup::Sharing;
+#[cfg(feature = "harness")]
 pub(crate) use signals::strays::StrayRuns;
 pub use supervisor::RunFuture;
 pub use waves::Wave;
 
 use crate::error::StepError;
 use crate::limits::{Limits, MAX_NAME};
-use crate::runtime::{Observer, Sweeping};
+use crate::runtime::{Ask, Observer, Sweeping};
 use crate::runtime::{OwnRules, Rules, RunState};
 use crate::shape::Outline;
 use crate::text::bounded;
@@ -83,6 +89,9 @@ struct RunSpec {
     monitors: Vec<monitors::RunMonitor>,
     setup: setup::RunSetup,
     options: RunOptions,
+    /// Present if it has a place in a saved state.
+    restoration: Option<restore::Restoration>,
+    shared_setup: Option<shared_setup::SharedSetup>,
     outside_findings: Vec<OutsideFindings>,
     /// What fails it, but does not keep it from running.
     failures: Vec<StepError>,
@@ -120,6 +129,9 @@ struct RootOptions {
     limits: Limits,
     keep_on_failure: bool,
     freeze_on_failure: bool,
+    ask: Option<Ask>,
+    resume: resume::ResumeSettings,
+    sharing: Option<shared_setup::Sharing>,
     max_snapshots: Option<usize>,
     without_panic_hook: bool,
     /// In a rehearsal, the plans whose lanes fail on purpose.
@@ -181,6 +193,11 @@ impl Run {
 }
 
 impl RunSpec {
+    /// Where its lanes are saved, if they are.
+    fn saved_group(&self) -> Option<crate::cx::SavedGroup> {
+        self.restoration.as_ref()?.group().cloned()
+    }
+
     /// Keeps it from starting.
     fn refuse(&mut self, problem: String) {
         self.refusals.push(StepError::without_line(problem));

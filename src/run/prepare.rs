@@ -9,9 +9,12 @@ use tracing::Span;
 use tracing::subscriber::NoSubscriber;
 
 use super::lanes::LaneGroup;
+use super::restore::KnownPlans;
 use super::select::Picker;
 use super::waves::Waves;
 use super::{RunSpec, monitors, policy};
+use crate::cx::SavedGroup;
+use crate::guard::lock;
 use crate::limits::MAX_PLANNED;
 use crate::report::{Event, EventKind, Header, LaneReport, Report, RowKind, Selection, Status};
 use crate::runtime::RunState;
@@ -62,6 +65,7 @@ pub(super) fn plan_rows(
     run.require(run.setup.check());
     run.require(monitors::check(&run.monitors));
     let lanes = if run.setup.is_yet_to_list() {
+        check_saved_state(run);
         report.header.selection = picker.describe(run, &[]);
         Vec::new()
     } else {
@@ -70,7 +74,7 @@ pub(super) fn plan_rows(
     let name = &report.header.name;
     let (monitors, setups): (Vec<_>, Vec<_>);
     (report.monitors, monitors) = run.monitors.iter().map(|monitor| monitor.row(name)).unzip();
-    (report.setups, setups) = run.setup.row(name).into_iter().unzip();
+    (report.setups, setups) = run.setup.rows(name).into_iter().unzip();
     report.header.plans.add(setups.iter().chain(&lanes).map(|group| &group.plan.outline));
     PlannedRows { monitors, setups, lanes }
 }
@@ -89,6 +93,7 @@ pub(super) fn plan_lanes(
             Ok(()) => {
                 let picked = picker.apply(run, selection);
                 run.refusals.extend(picked.err());
+                leave_out_what_has_passed(run, selection);
             }
             Err(problem) => run.refuse(problem),
         }
@@ -111,20 +116,49 @@ pub(super) fn plan_lanes(
     groups
 }
 
-fn check_lanes(run: &RunSpec) -> Result<(), String> {
+fn check_saved_state(run: &mut RunSpec) {
+    let RunSpec { restoration: Some(restoration), setup, lanes, options, .. } = run else { return };
+    let plans = KnownPlans {
+        setup: setup.own(),
+        lanes,
+        listed: setup.listed_plans(),
+        fail_on_flaky: options.fail_on_flaky,
+    };
+    let checked = restoration.check(&plans);
+    run.require(checked);
+}
+
+fn leave_out_what_has_passed(run: &mut RunSpec, selection: &mut Selection) {
+    check_saved_state(run);
+    if let Some(restoration) = &run.restoration {
+        selection.resumed = restoration.is_resumed();
+        let runs = restoration.picks(run.lanes.reports(), run.options.fail_on_flaky, selection);
+        run.refusals.extend(run.lanes.retain(&runs));
+    }
+}
+
+fn check_lanes(run: &mut RunSpec) -> Result<(), String> {
     // An earlier refusal may be why there are none.
     if !run.options.allow_empty && run.refusals.is_empty() {
         run.lanes.check_not_empty()?;
     }
-    run.lanes.check_names(run.setup.id().as_ref())
+    run.lanes.check_names(&run.setup.ids())?;
+    run.restoration.as_mut().map_or(Ok(()), |it| it.check_offered(run.lanes.reports()))
 }
 
 /// Tells the journal and the observers of rows that the outermost run did not begin with, and gives
 /// the number of the first. In a run of child lanes it makes them children too.
-pub(super) fn add_rows(run: &RunState, rows: &mut [LaneReport]) -> Result<u32, String> {
+pub(super) fn add_rows(
+    run: &RunState,
+    rows: &mut [LaneReport],
+    saved: Option<&SavedGroup>,
+) -> Result<u32, String> {
     if rows.is_empty() {
         return Ok(0);
     }
+    let saved = saved.filter(|_| run.parent().is_some());
+    let own_names: Vec<_> =
+        saved.iter().flat_map(|_| rows.iter().map(|row| row.id.name.clone())).collect();
     if let Some(parent) = run.parent() {
         let mut name = parent.prefix();
         let prefix = name.len();
@@ -136,6 +170,7 @@ pub(super) fn add_rows(run: &RunState, rows: &mut [LaneReport]) -> Result<u32, S
     }
     let (sinks, now) = (run.sinks(), run.now());
     let first_row = run.registry().add(rows, sinks.journal.as_ref(), now)?;
+    saved.inspect(|group| lock(&group.own_names).extend((first_row..).zip(own_names)));
     let (lane, kind) =
         (run.parent().map(|it| it.lane.clone()), EventKind::LanesAdded { lanes: rows.len() });
     sinks.tell(&Event { at: now, lane, index: None, kind });

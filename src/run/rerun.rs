@@ -19,7 +19,7 @@ impl Run {
     ///
     /// A pass that proves too little does not count, and [`Report::rerun_reason`] then says why:
     ///
-    /// - Every lane runs if `earlier` is of another run, was killed, lacks a monitor or the setup that
+    /// - Every lane runs if `earlier` is of another run, was killed or resumed, lacks a monitor or the setup that
     ///   this run has, or had a failure outside its lanes, such as a monitor's, the setup's or that of
     ///   [`fail_on_flaky`](Self::fail_on_flaky). The run's timeout is no such failure. So it
     ///   does if `earlier` had warnings and this run fails on those.
@@ -111,7 +111,10 @@ impl Earlier {
         };
         Self {
             name: earlier.header.name.clone(),
-            trouble: earlier.trouble_outside_lanes(),
+            trouble: earlier
+                .is_resumed()
+                .then(|| "the earlier run was resumed".to_owned())
+                .or_else(|| earlier.trouble_outside_lanes()),
             is_rehearsal: earlier.is_rehearsal(),
             had_warnings: earlier.warnings().len() > 0,
             monitors: earlier.monitors().iter().map(|one| one.monitor_name().to_owned()).collect(),
@@ -225,8 +228,12 @@ impl Earlier {
         if terms.fail_on_warnings && self.had_warnings {
             return Some("fail_on_warnings is set, and the earlier run had warnings".to_owned());
         }
-        let setup = run.setup.plan().map(|plan| &plan.outline);
-        if setup.is_some_and(|now| self.setups.iter().all(|then| then.names() != now.names())) {
+        if run
+            .setup
+            .plans()
+            .map(|plan| &plan.outline)
+            .any(|now| self.setups.iter().all(|then| then.names() != now.names()))
+        {
             return Some("the earlier run had no setup with these steps".to_owned());
         }
         self.trouble.clone().or_else(|| {

@@ -64,7 +64,7 @@ impl GivenSecrets {
 
 /// Refuses a run in which a name holds a secret, and empties it, so that its report has no such name.
 pub(super) fn check_names(run: &mut RunSpec, selector: &mut Selector, secrets: &Secrets) {
-    let plans = run.lanes.groups().iter().map(|group| &*group.plan).chain(run.setup.plan());
+    let plans = run.lanes.groups().iter().map(|group| &*group.plan).chain(run.setup.plans());
     let plans = plans.flat_map(plan_names);
     let monitors = run.monitors.iter().map(|monitor| ("monitor", monitor.name()));
     let names = [("run", &*run.name)].into_iter().chain(plans).chain(monitors);

@@ -115,6 +115,7 @@ impl Picker {
             self.selector.earlier.as_ref().map(|earlier| earlier.unanswered(run, self.terms));
         Selection {
             unanswered: unanswered.unwrap_or_default(),
+            resumed: run.restoration.as_ref().is_some_and(|it| it.is_resumed()),
             ..self.selector.describe(lanes, run.options.allow_empty)
         }
     }

@@ -50,7 +50,7 @@ impl Run {
     /// # Ok(()) }
     /// ```
     pub fn setup(mut self, plan: &Plan<()>) -> Self {
-        match self.spec.setup.plan() {
+        match self.spec.setup.own() {
             Some(first) => {
                 let (first, second) = (&first.outline.plan, &plan.compiled.outline.plan);
                 self.spec.refuse(format!(
@@ -122,11 +122,15 @@ impl Run {
         Fut: Future<Output = StepResult<I>> + Send + 'static,
     {
         let listed = plan.clone();
-        self.spec.setup.add_lister(plan.name(), self.spec.lanes.groups().len(), async move |cx| {
-            let mut lanes = LaneList::default();
-            let items = items(cx).await?;
-            lanes.add(&listed, items, split).map(|()| lanes)
-        });
+        self.spec.setup.add_lister(
+            &plan.compiled,
+            self.spec.lanes.groups().len(),
+            async move |cx| {
+                let mut lanes = LaneList::default();
+                let items = items(cx).await?;
+                lanes.add(&listed, items, split).map(|()| lanes)
+            },
+        );
         self
     }
 
@@ -140,6 +144,8 @@ impl Run {
 #[derive(Default)]
 pub(super) struct RunSetup {
     plan: Option<Arc<Compiled>>,
+    /// The one around that, which tests share.
+    pub(super) shared: Option<Arc<Compiled>>,
     /// Present until the lanes that it lists have joined the others.
     listing: Option<Listing>,
 }
@@ -147,26 +153,35 @@ pub(super) struct RunSetup {
 #[derive(Default)]
 struct Listing {
     listers: Listers,
+    plans: Vec<Arc<Compiled>>,
     /// In the order asked for, each with how many groups of lanes were given before it.
     lists: Arc<Mutex<Vec<(usize, LaneList)>>>,
 }
 
 impl RunSetup {
-    pub(super) fn plan(&self) -> Option<&Compiled> {
+    pub(super) fn own(&self) -> Option<&Compiled> {
         self.plan.as_deref()
     }
 
-    /// The id of its lane, if it was given a plan.
-    pub(super) fn id(&self) -> Option<LaneId> {
-        self.plan().map(id_of)
+    /// Those that it was given, the outer first.
+    pub(super) fn plans(&self) -> impl Iterator<Item = &Compiled> {
+        self.shared.as_deref().into_iter().chain(self.own())
+    }
+
+    pub(super) fn ids(&self) -> Vec<LaneId> {
+        self.plans().map(id_of).collect()
+    }
+
+    /// The plans whose lanes it is yet to list.
+    pub(super) fn listed_plans(&self) -> &[Arc<Compiled>] {
+        self.listing.as_ref().map_or(&[], |listing| &listing.plans)
     }
 
     pub(super) fn check(&self) -> Result<(), String> {
-        let Some(setup) = self.plan() else { return Ok(()) };
-        match setup.steps.iter().position(|def| !def.known_failures().is_empty()) {
-            Some(step) => Err(format!(
-                "step '{}' of the setup has a known failure, which would skip every lane in silence",
-                setup.outline.steps[step]
+        let mut steps = self.plans().flat_map(|setup| setup.steps.iter().zip(&setup.outline.steps));
+        match steps.find(|(def, _)| !def.known_failures().is_empty()) {
+            Some((_, step)) => Err(format!(
+                "step '{step}' of the setup has a known failure, which would skip every lane in silence"
             )),
             None => Ok(()),
         }
@@ -176,11 +191,12 @@ impl RunSetup {
     #[track_caller]
     fn add_lister<Fut: Future<Output = StepResult<LaneList>> + Send + 'static>(
         &mut self,
-        plan: &str,
+        plan: &Arc<Compiled>,
         position: usize,
         list: impl FnOnce(Cx<()>) -> Fut + Send + 'static,
     ) {
-        let Listing { listers, lists } = self.listing.get_or_insert_default();
+        let Listing { listers, plans, lists } = self.listing.get_or_insert_default();
+        plans.push(plan.clone());
         let lists = lists.clone();
         let start = Box::new(move |raw| {
             Work::new(async move {
@@ -189,7 +205,7 @@ impl RunSetup {
                 Ok(())
             })
         });
-        let name = format!("list the lanes of {plan}").into();
+        let name = format!("list the lanes of {}", plan.outline.plan).into();
         lock(listers).push_back(Lister { name, declared: Location::caller(), start });
     }
 
@@ -198,29 +214,35 @@ impl RunSetup {
         self.listing.is_some()
     }
 
-    /// Its row in the report of the run named `run`, and what runs there, if it has one. A run that
+    /// Its rows in the report of the run named `run`, the outer first, and what runs there. A run that
     /// only lists its lanes gets a setup with no steps.
-    pub(super) fn row(&self, run: &Arc<str>) -> Option<(LaneReport, LaneGroup)> {
+    pub(super) fn rows(&self, run: &Arc<str>) -> Vec<(LaneReport, LaneGroup)> {
         let bare = || {
             let outline = Outline::new(run.clone(), [].into(), Graph::default()).ok()?;
             Some(Arc::new(Compiled { outline, steps: Vec::new(), settings: Settings::default() }))
         };
-        let plan = self.plan.clone().or_else(|| self.listing.as_ref().and_then(|_| bare()))?;
-        let report = LaneReport::not_run(id_of(&plan), RowKind::Setup);
-        Some((report, LaneGroup::single(plan)))
+        let own = self.plan.clone().or_else(|| self.listing.as_ref().and_then(|_| bare()));
+        let row = |plan: Arc<Compiled>| {
+            (LaneReport::not_run(id_of(&plan), RowKind::Setup), LaneGroup::single(plan))
+        };
+        self.shared.clone().into_iter().chain(own).map(row).collect()
     }
 
-    /// What makes a lane this setup, and where that lane says that its steps have passed.
-    pub(super) fn for_lane(&self) -> (Box<SetupPart>, oneshot::Receiver<Handover>) {
+    /// What makes a lane a setup, and where that lane says that its steps have passed. The innermost lists.
+    pub(super) fn for_lane(
+        &self,
+        is_innermost: bool,
+    ) -> (Box<SetupPart>, oneshot::Receiver<Handover>) {
         let (handover, handed) = oneshot::channel();
-        let listers = self.listing.as_ref().map(|listing| listing.listers.clone());
+        let listers =
+            self.listing.as_ref().filter(|_| is_innermost).map(|listing| listing.listers.clone());
         (SetupPart::new(listers.unwrap_or_default(), handover), handed)
     }
 
     /// Adds what was listed to `lanes`. Drops the listers that were never called, and gives the
     /// panics of those drops.
     pub(super) fn finish_listing(&mut self, lanes: &mut LaneList) -> Vec<StepError> {
-        let Some(Listing { listers, lists }) = self.listing.take() else { return Vec::new() };
+        let Some(Listing { listers, lists, .. }) = self.listing.take() else { return Vec::new() };
         let (listers, lists) = (take(&mut *lock(&listers)), take(&mut *lock(&lists)));
         lists.into_iter().rev().for_each(|(position, list)| lanes.insert(position, list));
         listers.into_iter().filter_map(|lister| guard::discard(lister).err()).collect()

@@ -19,15 +19,17 @@ use super::admission::Surroundings;
 use super::execute::Execution;
 use super::finish::Ending;
 use super::prepare::{blank_report, plan_rows, row_lists, span_of};
+use super::resume;
 use super::secrets::check_names;
 use super::select::Picker;
+use super::shared_setup::SharedSetup;
 use crate::blocking::on_thread;
 use crate::error::StepError;
 use crate::guard;
 use crate::redact::Secrets;
 use crate::report::{EventKind, Nanos, Report, StopCause};
 use crate::runtime::Sinks;
-use crate::runtime::{Clock, Peers, RunConfig, RunState};
+use crate::runtime::{Clock, Pauses, Peers, RunConfig, RunState};
 use crate::watchdog::WatchedRun;
 
 /// The future of a [`Run`], which starts when it is first polled.
@@ -125,6 +127,8 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
     problems.into_iter().for_each(|problem| run.refuse(problem));
     let (empty, unmasked) = run.options.secrets.move_to(&secrets);
     run.refusals.extend(unmasked);
+    run.shared_setup = SharedSetup::of(&run, &mut root);
+    let saved = resume::open(&mut run, &mut root, &secrets).await;
     #[cfg(feature = "temporal")]
     let distributed = super::distributed::prepare(&mut run, &mut root, clock, &secrets);
     check_names(&mut run, &mut root.selector, &secrets);
@@ -162,13 +166,15 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
         secrets,
         is_watched: !report.monitors.is_empty() || !report.setups.is_empty(),
         nesting: None,
+        saved,
+        pauses: root.ask.map(Pauses::new),
         peers,
     });
     let started = EventKind::RunStarted { name: state.name().clone(), lanes: report.lanes.len() };
     state.sinks().announce(Nanos(0), started);
 
     let first_rows = row_lists(&mut report).map(|rows| state.registry().count(rows));
-    let around = Surroundings { run: state.clone(), span, host: None };
+    let around = Surroundings { run: state.clone(), span, host: None, saved: run.saved_group() };
     let execution = Execution::new(run, picker, report, around, rows, first_rows);
     let first_secrets = state.secrets().count();
     let end = async |ended| {

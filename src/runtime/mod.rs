@@ -7,6 +7,7 @@ mod counts;
 
 mod latch;
 mod locks;
+mod pause;
 mod peers;
 #[cfg(all(unix, feature = "process"))]
 mod programs;
@@ -25,6 +26,8 @@ pub(crate) use clock::Clock;
 pub(crate) use control::Freeze;
 pub(crate) use latch::Latch;
 pub(crate) use locks::{Access, Claim, Holder, Lock, Permit};
+pub use pause::AfterPause;
+pub(crate) use pause::{Ask, PausedLane, Pauses};
 #[cfg(feature = "temporal")]
 pub(crate) use peers::{LockName, LockShare, PeerAnswer, PeerGuard};
 pub(crate) use peers::{PeerPlan, Peers};

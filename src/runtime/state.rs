@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 use std::panic::Location;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use super::control::{Control, Freeze};
 use super::counts::FailureCounts;
 
 use super::locks::KeyTable;
+use super::pause::Pauses;
 use super::peers::{PeerGuard, Peers};
 use super::registry::Registry;
 use super::rows::FinishedRows;
@@ -27,6 +29,7 @@ use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
 use crate::report::{LaneReport, Origin, Status};
+use crate::store::SavedState;
 
 /// What a [`RunState`] is made from.
 pub(crate) struct RunConfig {
@@ -42,6 +45,9 @@ pub(crate) struct RunConfig {
     pub(crate) nesting: Option<Nesting>,
     /// The other processes, if it is distributed. A run of child lanes never is.
     pub(crate) peers: Option<Arc<dyn Peers>>,
+    pub(crate) pauses: Option<Arc<Pauses>>,
+    /// That of the outermost run, if it can be resumed.
+    pub(crate) saved: Option<Arc<SavedState>>,
 }
 
 /// Where a run of child lanes stands.
@@ -53,6 +59,8 @@ pub(crate) struct Nesting {
     start: OnceLock<Nanos>,
     /// Set if it is cancelled only because its parent's step or lane is skipped.
     skip_reason: OnceLock<Arc<str>>,
+    /// Whether it is cancelled because its parent is to be retried or cleaned up.
+    is_given_up: AtomicBool,
 }
 
 // Every step reads this, so it shares no cache line with the count of its `Arc`.
@@ -67,6 +75,9 @@ pub(crate) struct RunState {
     finished: FinishedRows,
     counts: FailureCounts,
     registry: Registry,
+    shared_state: OnceLock<Arc<SavedState>>,
+    /// Whether a lane has stopped at the step that it was to run until.
+    has_reached_until: AtomicBool,
     #[cfg(all(unix, feature = "process"))]
     programs: super::programs::RunPrograms,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
@@ -106,6 +117,8 @@ impl RunState {
             finished,
             counts,
             registry,
+            shared_state: OnceLock::new(),
+            has_reached_until: false.into(),
             #[cfg(all(unix, feature = "process"))]
             programs: Default::default(),
             monitor_freeze,
@@ -132,12 +145,15 @@ impl RunState {
             secrets: self.config.secrets.clone(),
             is_watched: false,
             peers: None,
+            saved: None,
+            pauses: self.config.pauses.clone(),
             nesting: Some(Nesting {
                 root: root.clone(),
                 parent,
                 depth,
                 start,
                 skip_reason: OnceLock::new(),
+                is_given_up: false.into(),
             }),
         });
         if root.rules().freeze_on_failure {
@@ -175,16 +191,77 @@ impl RunState {
         self.config.nesting.as_ref()?.skip_reason.get()
     }
 
+    /// Has its child lanes clean up, even those that a resume could go on with.
+    pub(crate) fn give_up(&self) {
+        self.config.nesting.iter().for_each(|nesting| nesting.is_given_up.store(true, SeqCst));
+    }
+
+    pub(crate) fn is_given_up(&self) -> bool {
+        self.config
+            .nesting
+            .as_ref()
+            .is_some_and(|it| it.is_given_up.load(SeqCst) || it.skip_reason.get().is_some())
+    }
+
+    /// The saved state of the outermost run, if that can be resumed.
+    pub(crate) fn own_state(&self) -> Option<&Arc<SavedState>> {
+        self.root().config.saved.as_ref()
+    }
+
+    /// That of its shared setup, once it has joined that.
+    pub(crate) fn shared_state(&self) -> Option<&Arc<SavedState>> {
+        self.root().shared_state.get()
+    }
+
+    pub(crate) fn set_shared_state(&self, state: Arc<SavedState>) {
+        let _ = self.root().shared_state.set(state);
+    }
+
+    pub(crate) fn note_until(&self) {
+        self.root().has_reached_until.store(true, SeqCst);
+    }
+
+    pub(crate) fn has_reached_until(&self) -> bool {
+        self.root().has_reached_until.load(SeqCst)
+    }
+
+    /// Whether the outermost run is being cancelled, so that nothing is retried any more.
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.root().control.signals().cancelled()
+    }
+
     /// When its timeout passes. Child lanes stand still in a freeze, so theirs leaves that out. That
     /// of a distributed run counts from the start of its first process.
     pub(crate) fn deadline(&self, timeout: Duration, now: Nanos) -> Nanos {
         let (start, end) = (self.start(), self.start() + timeout);
-        match &self.config.peers {
+        let end = match &self.config.peers {
             Some(peers) => start + timeout.saturating_sub(peers.head_start()),
             None if self.config.nesting.is_some() && self.rules().freeze_on_failure => {
                 self.control.without_freeze(start, end, now)
             }
             None => end,
+        };
+        self.without_pauses(start, end, now)
+    }
+
+    /// Present if its lanes pause at failures.
+    pub(crate) fn pauses(&self) -> Option<&Arc<Pauses>> {
+        self.config.pauses.as_ref()
+    }
+
+    /// When a limit that would run from `start` to `end` passes, since no pause counts toward it.
+    #[inline]
+    pub(crate) fn without_pauses(&self, start: Nanos, end: Nanos, now: Nanos) -> Nanos {
+        self.pauses().map_or(end, |pauses| pauses.leave_out(start, end, now))
+    }
+
+    /// Sleeps until such a limit has passed.
+    pub(crate) async fn until_limit(&self, start: Nanos, end: Nanos) {
+        loop {
+            self.clock().until(self.without_pauses(start, end, self.now())).await;
+            if self.without_pauses(start, end, self.now()) <= self.now() {
+                return;
+            }
         }
     }
 
@@ -314,6 +391,10 @@ impl RunState {
             .journal
             .iter()
             .for_each(|journal| journal.ledger.store_secrets(self.secrets()));
+        self.own_state()
+            .into_iter()
+            .chain(self.shared_state())
+            .for_each(|it| it.save_secrets(self.secrets()));
     }
 
     pub(crate) fn take_failures(&self) -> Vec<Failure> {
@@ -340,6 +421,11 @@ impl RunState {
     /// Adds a warning that has no line in the user's source.
     pub(crate) fn warn_of(&self, text: &str) {
         self.root().warnings.add_text(self.secrets().mask(text).into_owned());
+    }
+
+    /// The same, for one that many lanes may give.
+    pub(crate) fn warn_once(&self, text: &str) {
+        self.root().warnings.add_new_text(self.secrets().mask(text).into_owned());
     }
 
     pub(crate) fn warnings(&self) -> Vec<String> {

@@ -73,6 +73,13 @@ impl Warnings {
         lock(&self.others).push(text);
     }
 
+    pub(crate) fn add_new_text(&self, text: String) {
+        let mut others = lock(&self.others);
+        if !others.contains(&text) {
+            others.push(text);
+        }
+    }
+
     pub(crate) fn texts(&self) -> Vec<String> {
         let all = lock(&self.by_line);
         let mut all: Vec<_> = all.iter().collect();

@@ -6,7 +6,9 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use super::folder::{ARTIFACTS, EARLIER, JOURNAL, LEDGER, REPORT, earlier_runs, is_live};
+use super::folder::{
+    ARTIFACTS, EARLIER, JOURNAL, LEDGER, REPORT, STATE_LOCK, earlier_runs, is_live,
+};
 use super::sweeping::tidy;
 use crate::file::{cannot, list};
 use crate::report::{CleanupReport, CleanupStatus, Leftovers, Report, Verdict};
@@ -77,7 +79,9 @@ pub(crate) fn every_report(root: &Path) -> io::Result<Found> {
 /// The folder of every run under `root`, even one that has nothing left but its ledger.
 pub(crate) fn run_folders(root: &Path) -> io::Result<Found> {
     walk(root, |folder, entries, runs| {
-        if entries.iter().any(|entry| is_report_file(entry) || entry.ends_with(LEDGER)) {
+        if entries.iter().any(|entry| {
+            is_report_file(entry) || entry.ends_with(LEDGER) || entry.ends_with(STATE_LOCK)
+        }) {
             runs.push(folder.to_owned());
             entries.retain(|entry| !entry.ends_with(ARTIFACTS));
         }

@@ -14,6 +14,8 @@ pub(super) const LEDGER: &str = "resources.jsonl";
 pub(crate) const REPORT: &str = "report.json";
 pub(crate) const OUTPUT: &str = "output.log";
 pub(super) const ARTIFACTS: &str = "artifacts";
+/// In the folder of a saved state, all who use that hold a lock on this file.
+pub(super) const STATE_LOCK: &str = "state.lock";
 pub(crate) const EARLIER: &str = "earlier";
 
 /// Where an artifact goes. The numbers keep paths apart, whatever the names and the file system.
@@ -86,11 +88,15 @@ pub(super) fn create_journal(folder: &Path) -> io::Result<(File, File)> {
     create_both().map_err(|error| cannot("write", &path, &error))
 }
 
-/// Whether a run is writing to the folder.
+/// Whether a run is writing to the folder, or using the saved state in it.
 pub(crate) fn is_live(folder: &Path) -> bool {
     let journal = folder.join(LOCKED);
     let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
-    journal.is_file() && File::open(journal).is_ok_and(locked)
+    let is_used = |file: File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    match journal.is_file() {
+        true => File::open(journal).is_ok_and(locked),
+        false => File::open(folder.join(STATE_LOCK)).is_ok_and(is_used),
+    }
 }
 
 /// Writes an artifact's file from memory, and frees the memory. It calls `progress` for each

@@ -1,6 +1,6 @@
 //! Masking what was recorded before a secret was named: in a report, and in the files of its folder.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -17,7 +17,6 @@ use super::private::PrivateFolder;
 use crate::file::cannot;
 use crate::redact::Secrets;
 use crate::report::{Artifact, Content, Failure, Report};
-use crate::text::slug;
 
 /// The fields that hold a user's text. The others have names that must not change, or the format's own words.
 const TEXTS: [&str; 13] = [
@@ -60,16 +59,20 @@ impl LateMasking<'_> {
             .into_iter()
             .flatten()
             .collect();
+        let relative = |path: &Path| {
+            path.strip_prefix(folder).unwrap_or(path).to_string_lossy().replace('\\', "/")
+        };
+        let to_change = self.paths_to_change(folder);
         for file in files.iter().filter(|it| it.file_type().is_file()) {
             let (path, size) = (file.path(), self.file(file.path())?);
             let name = file.file_name().to_string_lossy();
-            let moved = path.with_file_name(self.file_name(&name));
+            let moved = match name.split_once('-').filter(|_| to_change.contains(&relative(path))) {
+                Some((number, _)) => path.with_file_name(number),
+                None => path.to_owned(),
+            };
             if moved != path {
                 fs::rename(path, &moved).map_err(|error| cannot("rename", path, &error))?;
             }
-            let relative = |path: &Path| {
-                path.strip_prefix(folder).unwrap_or(path).to_string_lossy().replace('\\', "/")
-            };
             self.files.insert(relative(path), (relative(&moved), size));
         }
         if folder.join(OUTPUT).is_file() {
@@ -102,15 +105,16 @@ impl LateMasking<'_> {
             .map_err(|error| cannot("mask", path, &error))
     }
 
-    /// A file's name is a slug of its artifact's, in which a secret is spelled as a slug too.
-    fn file_name(&self, name: &str) -> String {
-        let spelled = self
-            .secrets
-            .after(0)
-            .into_iter()
-            .map(|secret| slug(secret.trim()))
-            .filter(|it| it.len() >= 4);
-        spelled.fold(name.to_owned(), |name, secret| name.replace(&secret, "___"))
+    /// The paths of the artifacts whose names have a secret. A file's name is made from its artifact's.
+    fn paths_to_change(&self, folder: &Path) -> HashSet<String> {
+        let journal = fs::read(folder.join(JOURNAL)).unwrap_or_default();
+        let lines = serde_json::Deserializer::from_slice(&journal).into_iter::<Value>();
+        let path = |line: Value| {
+            let (name, path) =
+                (line["artifact"]["name"].as_str()?, line["artifact"]["path"].as_str()?);
+            self.secrets.are_in(name).then(|| path.to_owned())
+        };
+        lines.map_while(Result::ok).filter_map(path).collect()
     }
 
     /// Overwrites each line that changes, and pads it to its old length. So the file is whole at any

@@ -11,6 +11,7 @@ mod load;
 mod private;
 mod record;
 mod replay;
+mod saved;
 mod sweeping;
 mod throttle;
 mod writer;
@@ -19,7 +20,11 @@ pub use decode::LoadError;
 pub(crate) use find::prune;
 pub(crate) use late_secrets::mask_again;
 pub(crate) use ledger::{
-    LedgerClaim, LedgerContents, LedgerOrigin, Registration, ResourceKey, TEMP_DIR,
+    Ledger, LedgerClaim, LedgerContents, LedgerOrigin, Registration, ResourceKey, TEMP_DIR,
+};
+pub(crate) use saved::{
+    LaneGroupKey, LaneNumber, SavedLane, SavedLanes, SavedResource, SavedState, SavedStep,
+    SharedPhase, StateLine, StatePlace, empty_if_settled, is_state,
 };
 pub(crate) use sweeping::{SweepNotices, is_being_swept, tidy, tidy_after_run};
 pub(crate) use writer::Journal;

@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 
 use super::folder::ARTIFACTS;
 use super::record::json_line;
-use crate::file::{cannot, create_private_folder};
+use crate::file::{append_privately, cannot, create_private_folder};
 use crate::hash;
 use crate::redact::Secrets;
 
@@ -31,6 +31,10 @@ impl PrivateFolder {
     pub(crate) fn new() -> Self {
         let path = env::temp_dir().join(format!("{PREFIX}{}", hash::random()));
         Self(path::absolute(&path).unwrap_or(path))
+    }
+
+    pub(super) fn at(path: PathBuf) -> Self {
+        Self(path)
     }
 
     /// `None` unless a run has created one there. A ledger is data, and may name any path.
@@ -55,10 +59,7 @@ impl PrivateFolder {
                 Err(error) if Self::open(self.0.clone()).is_none() => return Err(error),
                 _ => fs::create_dir_all(path.parent().unwrap_or(&self.0))?,
             }
-            let mut options = File::options();
-            #[cfg(unix)]
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-            options.create(true).append(true).open(&path)
+            append_privately(&path)
         };
         open().map_err(|error| cannot("write", &path, &error)).map(|file| (path, file))
     }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
@@ -74,6 +75,11 @@ pub(super) enum LineBody<'a> {
         status: Status,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         skip_reason: Option<Arc<str>>,
+    },
+    /// The step that starts next is restored, and ran at that time.
+    StepRestored {
+        step: Cow<'a, str>,
+        ran_at: Timestamp,
     },
     Failure {
         failure: Cow<'a, Failure>,
@@ -184,7 +190,9 @@ impl<'a> JournalLine<'a> {
                 status: *status,
                 skip_reason: skip_reason.clone(),
             },
-            EventKind::Failure(failure) | EventKind::RetryAbandoned(failure) => {
+            EventKind::Failure(failure)
+            | EventKind::RetryAbandoned(failure)
+            | EventKind::RetryGranted(failure) => {
                 LineBody::Failure { failure: Cow::Borrowed(failure) }
             }
             EventKind::SnapshotStarted(snapshot) | EventKind::SnapshotFinished(snapshot) => {

@@ -144,10 +144,14 @@ impl ReplayedLane {
                 }
                 lane.attempts = attempt;
                 lane.steps.clear();
-                lane.detail.iter_mut().for_each(|detail| detail.step_skips.clear());
+                lane.detail.iter_mut().for_each(|detail| detail.forget_steps());
             }
             LineBody::StepStarted { step, attempt } => {
                 step_named(lane, &step)?.1.begin(attempt, at)
+            }
+            LineBody::StepRestored { step, ran_at } => {
+                let step = step_named(lane, &step)?.0;
+                lane.detail_mut().restored.insert(step, ran_at);
             }
             LineBody::StepFinished { step, status, skip_reason } => {
                 let (step, record) = step_named(lane, &step)?;

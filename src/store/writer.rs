@@ -5,11 +5,10 @@
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::sync::oneshot;
 
 use super::artifacts::{ArtifactQueue, Reservation};
@@ -18,7 +17,7 @@ use super::ledger::{Ledger, LedgerOrigin};
 use super::lines::LineQueue;
 use super::record::{JournalLine, LineBody, step_line};
 use super::throttle::Throttle;
-use crate::blocking::RuntimeHold;
+use crate::blocking::SharedHold;
 use crate::file::cannot;
 use crate::guard::lock;
 use crate::report::{
@@ -28,7 +27,7 @@ use crate::report::{
 #[derive(Debug)]
 pub(crate) struct Journal {
     pub(crate) folder: Arc<Path>,
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: Arc<Ledger>,
     locked: std::fs::File,
     lines: Arc<LineQueue>,
     artifacts: Arc<ArtifactQueue>,
@@ -36,7 +35,7 @@ pub(crate) struct Journal {
     throttle: Arc<Mutex<Throttle>>,
     threads: Mutex<Vec<JoinHandle<()>>>,
     /// Shared by all who are waiting for the disk.
-    hold: Mutex<Weak<RuntimeHold>>,
+    hold: SharedHold,
     /// Lets those who wait for room go on one at a time, in the order that they came.
     turn: tokio::sync::Mutex<()>,
     /// Whether a lane waits for each line, so that the journal has all that came before a crash.
@@ -59,7 +58,8 @@ impl Journal {
         let folder = Arc::<Path>::from(folder);
         let lines = Arc::new(LineQueue::new(path, file, cap));
         let artifacts = Arc::new(ArtifactQueue::new(folder.clone(), cap));
-        let ledger = Ledger::new(folder.clone(), origin);
+        let ledger = Arc::new(Ledger::new(folder.clone(), origin));
+        ledger.start_if_it_leads_on()?;
         let journal = Self {
             folder,
             ledger,
@@ -108,6 +108,11 @@ impl Journal {
         self.await_if_prompt();
     }
 
+    pub(crate) fn append_restored(&self, row: u32, step: &str, ran_at: jiff::Timestamp, at: Nanos) {
+        let line = JournalLine::new(LineBody::StepRestored { step: step.into(), ran_at }, at);
+        self.lines.push(&JournalLine { lane: Some(row), ..line }.to_bytes());
+    }
+
     /// Hands a warning to the writer, without blocking.
     pub(crate) fn warn(&self, at: Nanos, text: String) {
         self.push_body(LineBody::Warning { text }, at);
@@ -151,7 +156,7 @@ impl Journal {
     /// Waits until all that has been handed over is written, or has failed to be.
     pub(crate) async fn caught_up(&self) {
         let (waiter, written) = oneshot::channel();
-        let _hold = self.hold_clock();
+        let _hold = self.hold.take();
         self.artifacts.tell_when_written(waiter, &self.lines);
         let _ = written.await;
     }
@@ -163,7 +168,7 @@ impl Journal {
 
     /// Waits until few enough artifacts are unwritten, or the disk has stalled.
     pub(crate) async fn room(&self) {
-        let _hold = self.hold_clock();
+        let _hold = self.hold.take();
         let _turn = self.turn.lock().await;
         self.artifacts.room().await;
     }
@@ -217,17 +222,6 @@ impl Journal {
         let thread = thread::Builder::new().name(name.to_owned()).spawn(work)?;
         lock(&self.threads).push(thread);
         Ok(())
-    }
-
-    /// Keeps a paused clock from running on while a lane waits for the disk.
-    pub(crate) fn hold_clock(&self) -> Option<Arc<RuntimeHold>> {
-        // No other kind of runtime can be paused.
-        (Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread).then(|| {
-            let mut shared = lock(&self.hold);
-            let hold = shared.upgrade().unwrap_or_else(|| Arc::new(RuntimeHold::new()));
-            *shared = Arc::downgrade(&hold);
-            hold
-        })
     }
 
     fn close(&self) {

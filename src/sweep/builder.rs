@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::order::{SweptLane, lanes};
-use super::removal::{Kinds, SweepState};
+use super::removal::SweepState;
 use super::survey::{Survey, SweepScope};
 use crate::blocking::on_thread;
-use crate::cx::{Cx, Resource, TempFolder};
+use crate::cx::{Cx, Kinds, Resource};
 use crate::error::{StepError, StepResult};
 use crate::plan::Plan;
 use crate::redact::Secrets;
 use crate::run::Run;
-use crate::store::LedgerContents;
 use crate::store::folder::is_live;
+use crate::store::{LedgerContents, empty_if_settled};
 use crate::text::{Count, Time};
 
 /// Removes what killed, aborted and kept runs have left, and what their cleanups failed to remove.
@@ -108,11 +108,8 @@ impl Sweep {
     /// lane that has begun them. [`Run::abort_on`] does. A filter or a shard takes lanes out of the
     /// order, so a setup's resources may then go before its lanes'.
     pub fn run(self) -> Run {
-        let (patience, this) =
-            (Instant::now().checked_add(self.wait_timeout), self.kind::<TempFolder>());
-        #[cfg(all(unix, feature = "process"))]
-        let this = this.kind::<crate::process::GroupIdentity>();
-        this.into_run(patience)
+        let patience = Instant::now().checked_add(self.wait_timeout);
+        self.into_run(patience)
     }
 
     fn into_run(self, patience: Option<Instant>) -> Run {
@@ -120,8 +117,10 @@ impl Sweep {
         if let Some(problem) = self.kinds.clash() {
             return run.refused(StepError::without_line(problem));
         }
-        let (Survey { runs, live, secrets: found, errors, warnings, .. }, witnesses) =
-            Survey::of(&self.scope);
+        let (
+            Survey { runs, live, shared, states, secrets: found, errors, warnings, .. },
+            witnesses,
+        ) = Survey::of(&self.scope);
         // One that cannot be masked whole would have the sweep refused, and so would a name that holds one.
         let secrets = Secrets::default();
         secrets.add_from_environment();
@@ -144,12 +143,19 @@ impl Sweep {
             }
         });
         let plan = plan.build().expect("the plan is valid");
-        run.named_lanes(&plan, lanes(runs, live, &secrets))
+        run.named_lanes(&plan, lanes(runs, live, shared, &secrets))
             .failing_with(errors)
-            .findings_from(move |run| warnings.iter().for_each(|text| run.warn_of(text)))
+            .findings_from(move |run| {
+                warnings.iter().for_each(|text| run.warn_of(text));
+                for state in states.iter().filter(|state| !is_live(state)) {
+                    empty_if_settled(state).unwrap_or_else(|error| {
+                        run.fail(StepError::without_line(error.to_string()))
+                    });
+                }
+            })
     }
 
-    /// Waits for the live run in `folder`, and gives the sweep of what that then has left.
+    /// Waits for any live run in `folder`, and gives the sweep of what that then has left.
     async fn after(mut self, folder: PathBuf, state: &SweepState) -> StepResult<Run> {
         while is_live(&folder) {
             if !state.pause().await {

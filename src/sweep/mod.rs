@@ -10,5 +10,3 @@ mod survey;
 mod witnesses;
 
 pub use builder::Sweep;
-#[cfg(feature = "harness")]
-pub(crate) use removal::Kinds;

@@ -24,10 +24,11 @@ const FOLDERS_AT_ONCE: usize = 32;
 pub(super) struct SweptLane {
     /// Oldest first, as they were registered.
     pub(super) removals: Vec<Removal>,
-    /// The folder of a live run, which the lane is to wait for and then sweep.
+    /// The folder of a live run or a shared setup, which the lane is to wait for and then sweep.
     pub(super) awaited: Option<PathBuf>,
     stage_before: Option<watch::Receiver<()>>,
-    stage: Mutex<Option<Arc<SweepStage>>>,
+    /// The stages that cannot end before it has.
+    stages: Mutex<Vec<Arc<SweepStage>>>,
 }
 
 /// Ends when its lanes have been dropped, and the stage before it has ended.
@@ -40,7 +41,7 @@ impl SweptLane {
     /// What holds up the next stage. The lane must keep it, since a context that is stuck somewhere
     /// keeps the target alive.
     pub(super) fn take_stage(&self) -> impl Send + Sync + use<> {
-        lock(&self.stage).take()
+        std::mem::take(&mut *lock(&self.stages))
     }
 
     /// Waits until all that must be removed before it has been tried.
@@ -55,6 +56,7 @@ impl SweptLane {
 pub(super) fn lanes(
     runs: Vec<EndedRun>,
     live: Vec<(String, PathBuf)>,
+    shared: Vec<(String, PathBuf)>,
     secrets: &Secrets,
 ) -> Vec<(String, SweptLane)> {
     let mut histories = BTreeMap::<_, Vec<_>>::new();
@@ -67,15 +69,19 @@ pub(super) fn lanes(
         tracks[at % FOLDERS_AT_ONCE].extend(history.into_iter().flat_map(stages));
     }
     tracks.into_iter().for_each(|stages| chain(stages, &mut lanes));
-    lanes.extend(live.into_iter().map(|(name, folder)| {
+    let awaiting = |(name, folder): (String, PathBuf), stage_before| {
         let lane = SweptLane {
             removals: Vec::new(),
             awaited: Some(folder),
-            stage_before: None,
-            stage: Mutex::default(),
+            stage_before,
+            stages: Mutex::default(),
         };
         (bounded(&name, MAX_NAME / 2), lane)
-    }));
+    };
+    lanes.extend(live.into_iter().map(|run| awaiting(run, None)));
+    let all = Arc::new(SweepStage { ended: watch::Sender::new(()), _next: None });
+    lanes.iter().for_each(|(_, lane)| lock(&lane.stages).push(all.clone()));
+    lanes.extend(shared.into_iter().map(|setup| awaiting(setup, Some(all.ended.subscribe()))));
     let mut counts = HashMap::<_, usize>::new();
 
     for (name, _) in &mut lanes {
@@ -123,7 +129,7 @@ fn chain(stages: Vec<LaneRemovals>, lanes: &mut Vec<(String, SweptLane)>) {
                     removals,
                     awaited: None,
                     stage_before: before.clone(),
-                    stage: Mutex::new(Some(end.clone())),
+                    stages: Mutex::new(vec![end.clone()]),
                 },
             )
         }));

@@ -1,6 +1,5 @@
 //! Removing one resource, from its description.
 
-use std::any::{TypeId, type_name};
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io;
@@ -8,63 +7,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::future::BoxFuture;
 use jiff::Timestamp;
-use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::witnesses::{Standing, Witnesses};
 use crate::blocking::{on_thread, real_sleep};
-use crate::cx::{Cx, Resource};
+use crate::cx::{Cx, Kinds};
 use crate::error::{StepError, StepResult};
 use crate::file::cannot;
 use crate::store::folder::earlier_runs;
-use crate::store::{LedgerClaim, LedgerContents, Registration, tidy};
+use crate::store::{LedgerClaim, LedgerContents, Registration, is_state, tidy};
 
 /// How often a sweep looks at what it waits for.
 const LOOK: Duration = Duration::from_millis(50);
-
-/// The types of resource that a sweep can remove.
-#[derive(Clone, Default)]
-pub(crate) struct Kinds(Vec<ResourceKind>);
-
-#[derive(Clone, Copy)]
-struct ResourceKind {
-    name: &'static str,
-    of_type: (TypeId, &'static str),
-    remove: fn(&Value, Cx<()>) -> serde_json::Result<BoxFuture<'static, StepResult>>,
-}
-
-impl Kinds {
-    pub(crate) fn add<R: Resource>(&mut self) {
-        self.0.push(ResourceKind {
-            name: R::KIND,
-            of_type: (TypeId::of::<R>(), type_name::<R>()),
-            remove: |description, cx| Ok(Box::pin(R::deserialize(description)?.remove(cx))),
-        });
-    }
-
-    #[cfg(feature = "harness")]
-    pub(crate) fn extend(&mut self, more: &Self) {
-        self.0.extend(&more.0);
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.0.iter().map(|kind| kind.name)
-    }
-
-    /// Says so if two types share a name, since one would be handed the other's descriptions.
-    pub(super) fn clash(&self) -> Option<String> {
-        self.0.iter().find_map(|kind| {
-            let ((one, first), (other, second)) = (self.find(kind.name)?.of_type, kind.of_type);
-            (one != other).then(|| format!("{first} and {second} are both of kind '{}'", kind.name))
-        })
-    }
-
-    fn find(&self, name: &str) -> Option<ResourceKind> {
-        self.0.iter().find(|kind| kind.name == name).copied()
-    }
-}
 
 /// What all the removals of a sweep share.
 pub(super) struct SweepState {
@@ -90,6 +45,8 @@ impl SweepState {
 pub(super) struct SweptLedger {
     folder: PathBuf,
     fingerprint: Option<u64>,
+    /// Such a ledger is deleted once it lists nothing.
+    is_of_state: bool,
     claim: Mutex<Option<ClaimedLedger>>,
 }
 
@@ -101,7 +58,12 @@ struct ClaimedLedger {
 
 impl SweptLedger {
     pub(super) fn new(folder: PathBuf, contents: &LedgerContents) -> Self {
-        Self { folder, fingerprint: contents.fingerprint, claim: Mutex::new(None) }
+        Self {
+            is_of_state: is_state(&folder),
+            folder,
+            fingerprint: contents.fingerprint,
+            claim: Mutex::new(None),
+        }
     }
 
     /// Claims it if need be, and says whether that entry is still pending.
@@ -114,6 +76,9 @@ impl SweptLedger {
             };
             let moved = || earlier_runs(&self.folder).into_iter().find(is_it);
             let found = Some(self.folder.clone()).filter(is_it).or_else(moved);
+            if found.is_none() && self.is_of_state {
+                return Ok(false);
+            }
             let folder = found.ok_or_else(|| {
                 cannot("find the ledger of", &self.folder, &io::ErrorKind::NotFound.into())
             })?;
@@ -168,8 +133,7 @@ impl Removal {
 
     async fn run(self, sweep: &SweepState, cx: Cx<()>) -> StepResult {
         let failed = |problem: &dyn Display| StepError::without_line(problem.to_string());
-        let (Registration { kind: name, description, .. }, key) =
-            (&*self.resource, self.resource.key());
+        let key = self.resource.key();
         if !self.ledger.has(self.id, sweep).await.map_err(|error| failed(&error))? {
             return Ok(());
         }
@@ -187,17 +151,7 @@ impl Removal {
                     }
                 }
                 Standing::Free => {
-                    let unknown = || {
-                        failed(&format_args!(
-                            "the sweep was not given the kind '{name}': name it in `Sweep::kind` or `Test::sweeps`"
-                        ))
-                    };
-                    let unreadable = |error| {
-                        failed(&format_args!("this is no description of a '{name}': {error}"))
-                    };
-                    let kind = sweep.kinds.find(name).ok_or_else(unknown)?;
-
-                    (kind.remove)(description, cx).map_err(unreadable)?.await?;
+                    sweep.kinds.read(&self.resource, "sweep", "Sweep::kind")?(cx).await?;
                     sweep.witnesses.note_removed(key, at).await;
                     break Some(at);
                 }

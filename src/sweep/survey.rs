@@ -16,7 +16,7 @@ use crate::file::cannot;
 use crate::report::{CleanupStatus, Report};
 use crate::store::find::run_folders;
 use crate::store::folder::{EARLIER, earlier_runs, is_live};
-use crate::store::{LedgerContents, Registration, ResourceKey, TEMP_DIR, tidy};
+use crate::store::{LedgerContents, Registration, ResourceKey, TEMP_DIR, is_state, tidy};
 use crate::text::{Count, Plain};
 
 /// How long a lock may outlast a killed run, in a child that the run was just starting.
@@ -37,6 +37,11 @@ pub(super) struct Survey {
     pub(super) runs: Vec<EndedRun>,
     /// The live runs that are using something or are stopping, each with its name.
     pub(super) live: Vec<(String, PathBuf)>,
+    /// The same for the shared setups, live or not, which come after all else.
+    pub(super) shared: Vec<(String, PathBuf)>,
+    /// The saved states that are to be deleted once they list nothing. One that only a report leads to stays,
+    /// so that a resume can say what has gone.
+    pub(super) states: Vec<PathBuf>,
     /// Those of the runs that have left something.
     pub(super) secrets: Vec<String>,
     /// What may hide a resource. Each fails the sweep, and stops nothing.
@@ -85,7 +90,16 @@ impl Survey {
 
         let (mut ended, mut kept, patience) =
             (Vec::new(), HashMap::new(), Instant::now() + LINGERING_LOCK);
-        for folder in found.reports {
+        let (mut folders, mut outside) = (found.reports, BTreeSet::new());
+        let is_inside = |folder: &Path| folder.starts_with(root);
+        for folder in folders.iter().filter(|it| only.is_none() && !is_state(it)) {
+            let origin = LedgerContents::read(folder).unwrap_or_default().origin;
+            outside.extend(origin.states().filter_map(|state| state.canonicalize().ok()));
+        }
+        outside.extend(only.iter().flatten().cloned());
+        outside.retain(|folder| !is_inside(folder) && is_state(folder));
+        folders.extend(outside.iter().cloned());
+        for folder in folders {
             let is_wanted = only.as_ref().is_none_or(|only| only.contains(&folder));
             while is_wanted && is_live(&folder) && Instant::now() < patience {
                 thread::sleep(LINGERING_LOCK / 10);
@@ -93,19 +107,26 @@ impl Survey {
             let (is_live, ledger) =
                 (is_live(&folder), LedgerContents::read(&folder).unwrap_or_default());
             self.seen.hear(&ledger.removed);
-            if !is_wanted {
+            if is_wanted && is_state(&folder) && (is_inside(&folder) || *is_unasked) {
+                self.states.push(folder.clone());
+            }
+            if ledger.origin.is_shared && only.is_none() && !ledger.is_settled() {
+                self.shared.push((name(&folder), folder));
+            } else if !is_wanted {
                 let keeps =
                     ledger.pending.values().filter(|_| *is_unasked && ledger.origin.is_kept);
                 kept.extend(keeps.map(|resource| (resource.key(), folder.clone())));
             } else if !is_live {
                 tidy(&folder).unwrap_or_else(|error| self.fail(&error));
-                self.warnings.extend(beyond_a_sweep(&folder));
+                self.warnings.extend(
+                    (!is_state(&folder)).then(|| beyond_a_sweep(&folder)).into_iter().flatten(),
+                );
                 ended.extend((!ledger.is_settled()).then_some((folder, ledger)));
             } else if !ledger.is_settled()
                 || Report::load(&folder).is_ok_and(|it| it.stop_cause().is_some())
             {
                 self.live.push((name(&folder), folder));
-            } else {
+            } else if !ledger.origin.is_shared {
                 self.warnings
                     .push(format!("{} is left alone: a live run is using it", folder.display()));
             }
@@ -116,7 +137,8 @@ impl Survey {
             .iter()
             .filter(|(_, it)| it.origin.is_of_this_machine())
             .filter_map(|(_, it)| it.origin.folder.as_ref());
-        self.originals = written.map(PathBuf::from).filter(|it| !it.starts_with(&home)).collect();
+        self.originals =
+            written.map(PathBuf::from).filter(|it| !it.starts_with(&home)).chain(outside).collect();
         for outside in self.originals.iter().chain((home != *root).then_some(&home)) {
             let runs = earlier_runs(outside).into_iter().chain([outside.clone()]);
             runs.filter_map(|run| LedgerContents::read(&run))
@@ -176,12 +198,7 @@ impl Survey {
 
 #[cfg(all(unix, feature = "process"))]
 fn why_out_of_sight(resource: &Registration) -> Option<String> {
-    use crate::cx::Resource;
-    use crate::process::GroupIdentity;
-
-    let description =
-        (resource.kind == GroupIdentity::KIND).then(|| resource.description.clone())?;
-    let group: GroupIdentity = serde_json::from_value(description).ok()?;
+    let group = crate::process::GroupIdentity::of(resource)?;
     // After an error, its removal looks again, and fails if it cannot tell either.
     let is_unproven = || {
         group.find().is_ok_and(|found| found.is_empty())

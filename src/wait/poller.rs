@@ -81,11 +81,8 @@ impl<'a> Poller<'a> {
         }
         self.options.changes.seen = false;
         let is_last = self.tally().0 > 1 && now >= self.last_look();
-        let deadline = if is_last {
-            self.progress.deadline.max(now + self.overrun())
-        } else {
-            self.progress.deadline
-        };
+        let deadline =
+            if is_last { self.deadline().max(now + self.overrun()) } else { self.deadline() };
         let result = self.limited(deadline, called).await?;
         lock(&self.progress.probes).in_flight = None;
         self.probe_length = self.now().since(now);
@@ -98,10 +95,10 @@ impl<'a> Poller<'a> {
         &mut self,
         call: impl FnOnce() -> Fut,
     ) -> Result<StepResult<O>, WaitError> {
-        if self.now() >= self.progress.deadline && self.progress.deadline > self.progress.start {
+        if self.now() >= self.deadline() && self.progress.deadline > self.progress.start {
             return Err(self.timed_out());
         }
-        self.limited(self.progress.deadline, catch(call)).await
+        self.limited(self.deadline(), catch(call)).await
     }
 
     async fn limited<O>(
@@ -110,7 +107,9 @@ impl<'a> Poller<'a> {
         called: StepResult<impl Future<Output = StepResult<O>>>,
     ) -> Result<StepResult<O>, WaitError> {
         let work = probe(self.options.cx, self.options.probe_timeout, called);
+        let start = self.now();
         let result = self.race(deadline, false, work).await?.expect("only a pause is interrupted");
+        let deadline = self.options.cx.run().without_pauses(start, deadline, self.now());
         // It blocked the thread past the limit. A limit of zero still allows its one probe.
         if result.is_ok() && self.now() > deadline && deadline > self.progress.start {
             return Err(self.timed_out());
@@ -120,7 +119,7 @@ impl<'a> Poller<'a> {
 
     /// When a probe must start in order to end with the wait.
     fn last_look(&self) -> Nanos {
-        match self.progress.deadline {
+        match self.deadline() {
             Nanos::NEVER => Nanos::NEVER,
             deadline => deadline.duration().saturating_sub(self.probe_length).into(),
         }
@@ -140,7 +139,7 @@ impl<'a> Poller<'a> {
     /// Waits until the next probe is due, and no later than `latest` if it can help it.
     pub(super) async fn pause(&mut self, latest: Nanos) -> Result<(), WaitError> {
         let (clock, now) = (self.options.cx.run().clock(), self.now());
-        if now >= self.progress.deadline {
+        if now >= self.deadline() {
             return Err(self.timed_out());
         }
         self.pauses = self.pauses.saturating_add(1);
@@ -151,17 +150,23 @@ impl<'a> Poller<'a> {
         if self.looks_last && due + self.probe_length >= self.last_look() {
             due = if asked.is_some() { due.max(self.last_look()) } else { self.last_look() };
         }
-        let (earliest, limit) = (
-            now + MIN_GAP,
-            if due <= self.progress.deadline { Nanos::NEVER } else { self.progress.deadline },
-        );
+        let (earliest, limit) =
+            (now + MIN_GAP, if due <= self.deadline() { Nanos::NEVER } else { self.deadline() });
         // Twice, so that a change cuts the delay short but not the least gap.
         self.race(limit, true, clock.until(due)).await?;
         if self.now() < earliest {
             self.race(Nanos::NEVER, false, clock.until(earliest)).await?;
         }
-        let is_too_late = limit != Nanos::NEVER && self.now() >= limit;
+        let is_too_late = limit != Nanos::NEVER && self.now() >= self.deadline();
         if is_too_late { Err(self.timed_out()) } else { Ok(()) }
+    }
+
+    fn deadline(&self) -> Nanos {
+        self.options.cx.run().without_pauses(
+            self.progress.start,
+            self.progress.deadline,
+            self.now(),
+        )
     }
 
     /// Starts the delay from its shortest again.
@@ -212,7 +217,7 @@ impl<'a> Poller<'a> {
         let cx = self.options.cx;
         let is_cancelled = {
             let work = pin!(self.options.changes.during(interrupt, work));
-            let limit = pin!(cx.run().clock().until(deadline));
+            let limit = pin!(cx.run().until_limit(cx.run().now(), deadline));
             match cx.unless_cancelled(select(work, limit)).await {
                 Some(Either::Left((output, _))) => return Ok(output),
                 Some(Either::Right(_)) => false,

@@ -10,6 +10,7 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, TestCaseError, any};
 use proptest::test_runner::{Config, RngSeed, TestError, TestRunner};
 use rig::oracle::{self, Campaign};
+use rig::resumes::{self, Series};
 use rig::suite::{self, Suite};
 use rig::{Clock, Scenario};
 use tokio::runtime::Builder;
@@ -44,12 +45,19 @@ fn the_oracle_agrees_on_real_threads() {
     on_real_threads(CAMPAIGNS);
 }
 
+#[test]
+fn stopped_runs_resume_on_the_paused_clock() {
+    // Each waits for the disk.
+    explore(SERIES, Clock::Paused, setting("CHAOS_CASES", 500), setting("CHAOS_SEED", 1));
+}
+
 /// How many bytes make a scenario, how they do, and what checks it.
 type Generator<S> = (usize, fn(&[u8]) -> S, fn(S, Clock<'_>) -> Result<(), String>);
 
 const LANES: Generator<Scenario> = (rig::BYTES, Scenario::from_bytes, rig::verify);
 const SUITES: Generator<Suite> = (suite::BYTES, Suite::from_bytes, suite::verify);
 const CAMPAIGNS: Generator<Campaign> = (oracle::BYTES, Campaign::from_bytes, oracle::verify);
+const SERIES: Generator<Series> = (resumes::BYTES, Series::from_bytes, resumes::verify);
 
 fn on_the_paused_clock<S: Debug>(generator: Generator<S>) {
     explore(generator, Clock::Paused, setting("CHAOS_CASES", 2000), setting("CHAOS_SEED", 1));

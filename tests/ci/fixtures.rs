@@ -39,6 +39,10 @@ pub fn main(fixture: &str) {
         "crashes" => crate::crashes::fixture(),
         #[cfg(target_os = "linux")]
         "prints" => crate::output::fixture(),
+        #[cfg(target_os = "linux")]
+        "resumed" => crate::resume::fixture(),
+        #[cfg(target_os = "linux")]
+        "shared" => crate::shared_setups::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
         "listed" => tokio::runtime::Runtime::new().unwrap().block_on(listed()),

@@ -1,7 +1,8 @@
 //! The harness, the `laneway` program, failure risk and progress, mostly through real processes.
 //!
 //! This binary is its own child process: with `FIXTURE` set, it is one of the suites in `fixtures`.
-//! Some tests need cargo-nextest, actionlint or gdb on the path, and are ignored unless asked for.
+//! Some tests need cargo-nextest, actionlint, gdb or PostgreSQL, and are ignored unless asked for.
+#![allow(clippy::unit_arg, reason = "`Ok(trace(..))` keeps a step to one line")]
 
 mod fixtures;
 #[cfg(unix)]
@@ -11,9 +12,9 @@ mod support;
 /// Lists a module's tests. One that is left out is reported as dead code. One whose name starts
 /// with `with_` needs what it names, and is ignored.
 macro_rules! tests {
-    ($($test:ident),* $(,)?) => {
+    ($($(#[$only:meta])* $test:ident),* $(,)?) => {
         pub const TESTS: &[(&str, fn())] =
-            &[$((concat!(module_path!(), "::", stringify!($test)), $test)),*];
+            &[$($(#[$only])* (concat!(module_path!(), "::", stringify!($test)), $test)),*];
     };
 }
 
@@ -37,8 +38,12 @@ mod panics;
 mod program;
 mod progress;
 mod rerun;
+#[cfg(target_os = "linux")]
+mod resume;
 mod risk;
 mod settings;
+#[cfg(target_os = "linux")]
+mod shared_setups;
 #[cfg(unix)]
 mod signals;
 #[cfg(unix)]
@@ -75,8 +80,12 @@ fn main() {
         program::TESTS,
         progress::TESTS,
         rerun::TESTS,
+        #[cfg(target_os = "linux")]
+        resume::TESTS,
         risk::TESTS,
         settings::TESTS,
+        #[cfg(target_os = "linux")]
+        shared_setups::TESTS,
         #[cfg(unix)]
         signals::TESTS,
         #[cfg(unix)]

@@ -14,12 +14,12 @@ use tempfile::TempDir;
 
 pub type Vars<'a> = &'a [(&'a str, &'a str)];
 
-/// A working folder for child processes, whose reports go to `reports` in it.
-pub struct Job(TempDir);
+/// A working folder for child processes, whose reports go to `reports` in it, and one for their temporary files.
+pub struct Job(TempDir, TempDir);
 
 impl Job {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), TempDir::new().unwrap())
     }
 
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
@@ -58,7 +58,10 @@ impl Job {
                 command.env_remove(name);
             }
         }
-        command.env("FIXTURE", fixture).env("LANEWAY_REPORT_DIR", "reports");
+        command
+            .env("FIXTURE", fixture)
+            .env("LANEWAY_REPORT_DIR", "reports")
+            .env("TMPDIR", self.1.path());
         command.envs(vars.iter().copied()).current_dir(self.0.path());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command

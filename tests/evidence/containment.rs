@@ -10,11 +10,12 @@ use rustix::process::{self, Pid};
 use crate::scratch::{plan, *};
 use crate::support::*;
 
-/// Each leaves its group, and writes its id. The last has neither its parent nor its environment.
-const ESCAPES: [&str; 3] = [
+/// Each leaves its group, and writes its id. The last two have neither their parent nor their environment.
+const ESCAPES: [&str; 4] = [
     "timeout 999 sh -c 'echo $$ >id; exec sleep 999' & wait",
     r#"setsid sh -c 'trap "" TERM; echo $$ >id; exec sleep 999' & wait"#,
     "sleep 0.1; (setsid env -i sh -c 'echo $$ >id; exec sleep 999' &); sleep 999",
+    "(setsid env -i sh -c 'echo $$ >id; exec sleep 999' &); sleep 999",
 ];
 
 #[test]
@@ -99,19 +100,53 @@ fn programs_and_folders_go_when_a_plain_program_is_interrupted_or_killed() {
 
 #[test]
 fn the_shared_memory_of_a_killed_server_goes_with_the_run() {
+    const SERVER: &str = r#"perl -e 'shmget(0, 64, 0600); $| = 1; print $$; sleep 999'"#;
+    for wrapper in ["exec", "timeout 999"] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let server = cx.process("server", &mut sh(&cx, &format!("{wrapper} {SERVER}"))).await?;
+            cx.wait("it", secs(60)).until(async || Ok(!server.recent_output().is_empty())).await?;
+            let id = server.recent_output();
+            server.kill().await?;
+            ensure!(has_shared_memory(&id));
+            Ok(fs::write(cx.target().join("id"), id)?)
+        });
+        let dir = Scratch::new();
+        real(dir.run(plan)).assert_passed();
+        assert!(!has_shared_memory(&dir.read("id")), "{wrapper}");
+    }
+}
+
+#[test]
+fn a_daemon_is_stopped_before_the_folder_that_it_writes_to_goes() {
     let mut plan = plan();
     plan.step("a", async |cx| {
-        let script = r#"shmget(0, 64, 0600); $| = 1; print "made"; sleep 999"#;
-        let mut perl = tokio::process::Command::new("perl");
-        let server = cx.process("server", perl.args(["-e", script])).await?;
-        cx.wait("it", secs(60)).until(async || Ok(server.recent_output() == "made")).await?;
-        server.kill().await?;
-        ensure!(has_shared_memory(&server.id().to_string()));
-        Ok(fs::write(cx.target().join("id"), server.id().to_string())?)
+        let data = cx.temp_dir().await?;
+        let daemon = r#"setsid sh -c 'trap "mkdir -p $DATA; exit" TERM; echo $DATA >id
+            while :; do mkdir -p $DATA/$((i += 1)); done' >/dev/null 2>&1 &"#;
+        cx.exec(sh(&cx, daemon).env("DATA", data)).await?;
+        appears(&cx, "id").await
     });
     let dir = Scratch::new();
     real(dir.run(plan)).assert_passed();
-    assert!(!has_shared_memory(&dir.read("id")));
+    assert!(!PathBuf::from(dir.read("id").trim()).exists());
+}
+
+/// In a container, even root may be unable to read the environment and limits of another user's process.
+#[test]
+fn a_daemon_of_another_user_is_stopped() {
+    let user = if process::geteuid().is_root() { 65_534 } else { process::geteuid().as_raw() };
+    let mut plan = plan();
+    plan.step("a", async move |cx| {
+        let mut start =
+            sh(&cx, "setsid sh -c 'echo $$; exec sleep 999 >/dev/null 2>&1' & sleep 0.2");
+        let id = cx.exec(start.current_dir("/").uid(user)).await?.stdout_text().into_owned();
+        ensure!(is_running(id.trim()));
+        Ok(fs::write(cx.target().join("id"), id)?)
+    });
+    let dir = Scratch::new();
+    real(dir.run(plan)).assert_passed();
+    assert!(!dir.runs("id"));
 }
 
 fn has_shared_memory(creator: &str) -> bool {

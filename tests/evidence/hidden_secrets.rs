@@ -104,6 +104,19 @@ fn what_was_recorded_before_a_secret_was_named_is_masked_in_every_file() {
 }
 
 #[test]
+fn no_file_is_named_for_a_part_of_a_late_secret() {
+    let (mut plan, dir) = (plan(), Scratch::new());
+    plan.step("a", async |cx| {
+        let secret = "ZXJK/+".repeat(40);
+        cx.attach(format!("login with {secret}.txt"), "text");
+        Ok(cx.redact(secret))
+    });
+    let report = real(dir.recorded(plan));
+    assert_eq!(text(&report.lanes()[0].artifacts()[0]), "text");
+    assert_no_file_has(&dir.path("out"), "ZXJK");
+}
+
+#[test]
 fn the_start_of_a_secret_is_not_held_back_from_recent_output() {
     let mut plan = plan();
     plan.step("a", async |cx| {

@@ -103,9 +103,9 @@ impl History {
         self
     }
 
-    /// Adds a run. Only its outcomes are kept, not the report. A rehearsal is passed over.
+    /// Adds a run. Only its outcomes are kept, not the report. A rehearsal and a resumed run are passed over.
     pub fn add(&mut self, report: &Report) {
-        if report.is_rehearsal() {
+        if report.is_rehearsal() || report.is_resumed() {
             return;
         }
         let ran_out = matches!(report.verdict(), Verdict::Passed | Verdict::Failed)

@@ -87,6 +87,7 @@ fn facts(report: &Report, counts: &LaneCounts) -> Vec<String> {
     facts.extend(report.process_name().map(|name| format!("process {name}")));
     facts.extend(report.is_filtered().then(|| "filtered".to_owned()));
     facts.extend(report.is_rerun().then(|| "rerun".to_owned()));
+    facts.extend(report.is_resumed().then(|| "resumed".to_owned()));
     if let reruns @ 1.. = report.reruns.len() {
         facts.push(format!("with {}", Count(reruns, "rerun")));
     }

@@ -79,6 +79,11 @@ impl<'a> SectionBuilder<'a> {
         let mut cleanups = self.cleanups(&digest.cleanups(), "");
         cleanups.extend(self.cleanups(&superseded.cleanups, ", in a superseded try"));
         let warnings = digest.report.warnings().map(|text| (Remark::plain(detail(text)), vec![]));
+        let restored = digest.restored().into_iter().map(|step| {
+            let detail =
+                Some(detail(&format!("'{}' of '{}', from {}", step.name, step.plan, step.ran_at)));
+            self.counted(Remark { detail, ..Remark::plain("restored") }, step.rows)
+        });
         let skipped = digest.skipped().into_iter().map(|(reason, rows)| {
             self.counted(Remark { detail: Some(detail(reason)), ..Remark::plain("skipped") }, rows)
         });
@@ -108,6 +113,7 @@ impl<'a> SectionBuilder<'a> {
             self.failures("Snapshot hooks that did not finish", false, &digest.hook_failures()),
             self.snapshots_left_out(),
             self.section("Skipped lanes", false, skipped),
+            self.section("Restored steps", false, restored),
             self.section("Outages", false, outages),
         ];
         sections.retain(|section| section.total > 0);

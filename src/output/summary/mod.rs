@@ -82,7 +82,11 @@ pub(super) fn headline(digest: &Digest<'_>) -> impl Display {
     fmt::from_fn(|f| {
         let (report, counts) = (digest.report, digest.lane_counts());
         let verdict = report.state().to_uppercase();
-        let what = if report.is_rehearsal() { "rehearsal of " } else { "" };
+        let what = match report.is_rehearsal() {
+            true => "rehearsal of ",
+            false if report.is_resumed() => "resumed run ",
+            false => "",
+        };
         write!(f, "{verdict}: {what}'{}'", Plain(report.name()))?;
         if let Some((index, of)) = report.shard() {
             write!(f, ", shard {index} of {of},")?;

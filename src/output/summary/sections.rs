@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use super::evidence::write_snapshot;
 use crate::analysis::FailureGroup;
 use crate::analysis::digest::{
-    Digest, LeftBehind, ProcessLanes, RowsBy, StoppingPlace, SweepCommand,
+    Digest, LeftBehind, ProcessLanes, RestoredStep, RowsBy, StoppingPlace, SweepCommand,
 };
 use crate::report::{ActivityKind, Failure, Outage, Role, Status};
 use crate::text::{Brief, Count, Number, Plain, Time, bounded, names};
@@ -43,6 +43,11 @@ pub(super) fn write_sections(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt:
     let skipped = digest.skipped().into_iter();
     let skipped = skipped.map(|(why, rows)| format!("{}: {}", who(digest, &rows), Brief(why, 300)));
     section(f, "Skipped lanes", skipped)?;
+    let restored =
+        digest.restored().into_iter().map(|RestoredStep { plan, name, ran_at, rows }| {
+            format!("'{}' of '{}', from {ran_at}: {}", Plain(name), Plain(plan), who(digest, &rows))
+        });
+    section(f, "Restored steps", restored)?;
     section(f, "Outages", digest.outages().iter().map(|(name, all)| outages(digest, name, all)))?;
     section(f, "Processes", digest.processes().iter().map(process))
 }

@@ -11,7 +11,7 @@ use super::lines::{LedgerLine, LedgerOrigin, Registration, ResourceKey};
 use crate::hash;
 use crate::report::{Format, Leftovers, Report};
 use crate::store::decode::{LoadError, LoadProblem, json_problem, read, to_utf8};
-use crate::store::folder::LEDGER;
+use crate::store::folder::{LEDGER, STATE_LOCK, is_live};
 use crate::store::private::PrivateFolder;
 use crate::text::Brief;
 
@@ -21,6 +21,8 @@ pub(crate) struct LedgerContents {
     pub(crate) origin: LedgerOrigin,
     /// What no line shows as removed, by id.
     pub(crate) pending: BTreeMap<u64, Registration>,
+    /// Greater than every id so far.
+    pub(crate) next_id: u64,
     /// When each of those was registered, if the ledger says.
     pub(crate) registered_at: HashMap<u64, Timestamp>,
     /// When each resource was last removed.
@@ -122,6 +124,7 @@ impl LedgerContents {
                 self.fingerprint
                     .get_or_insert_with(|| hash::stable(resource.key().0, &[&format!("{at:?}")]));
                 self.registered_at.extend(at.map(|at| (id, at)));
+                self.next_id = self.next_id.max(id.saturating_add(1));
                 self.pending.insert(id, resource);
             }
             LedgerLine::Removed { id, at } => {
@@ -134,9 +137,15 @@ impl LedgerContents {
 }
 
 impl Report {
-    /// Takes from the folder's ledger what is left for a sweep. This blocks.
+    /// Takes from the folder's ledger, and from those of its saved states, what is left for a sweep. This blocks.
     pub(crate) fn read_leftovers(&mut self, folder: &Path) {
-        self.leftovers.extend(LedgerContents::read(folder).map(|it| it.into_leftovers(folder)));
+        let Some(contents) = LedgerContents::read(folder) else { return };
+        let states: Vec<_> =
+            contents.origin.states().filter(|it| !is_live(it)).map(Path::to_owned).collect();
+        self.leftovers.push(contents.into_leftovers(folder));
+        for state in states.iter().filter(|_| !folder.join(STATE_LOCK).exists()) {
+            self.leftovers.extend(LedgerContents::read(state).map(|it| it.into_leftovers(state)));
+        }
     }
 }
 

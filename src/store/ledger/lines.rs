@@ -1,6 +1,7 @@
 //! The lines of a ledger.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -56,7 +57,15 @@ pub(crate) struct LedgerOrigin {
     /// The [folder](crate::store::PrivateFolder) for what must not be published, which may not exist.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) private: Option<String>,
-    /// Whether the run had `keep_on_failure`.
+    /// The folders of the run's saved state and of its shared setup's, which have ledgers of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) state: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) shared_setup: Option<String>,
+    /// Whether it is that of a shared setup, which is swept after all the others.
+    #[serde(rename = "shared", default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_shared: bool,
+    /// Whether what is left was kept on purpose.
     #[serde(rename = "kept", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_kept: bool,
 }
@@ -74,6 +83,11 @@ impl LedgerOrigin {
             )
         });
         &NAME
+    }
+
+    pub(crate) fn states(&self) -> impl Iterator<Item = &Path> {
+        let all = self.state.iter().chain(&self.shared_setup);
+        all.filter(|_| self.is_of_this_machine()).map(Path::new)
     }
 
     pub(crate) fn is_of_this_machine(&self) -> bool {
@@ -107,6 +121,14 @@ impl Registration {
                 .clone();
         description.sort_all_objects();
         ResourceKey(hash::stable(0, &[&self.kind, &description.to_string()]))
+    }
+
+    pub(crate) fn kind_for_people(&self) -> &str {
+        match &*self.kind {
+            PROGRAM => "program",
+            TEMP_DIR => "temporary folder",
+            other => other,
+        }
     }
 
     /// Whether it can be seen only from the machine that it was made on.

@@ -8,6 +8,7 @@ mod dice;
 mod generate;
 pub mod oracle;
 mod play;
+pub mod resumes;
 mod run;
 mod scenario;
 pub mod suite;

@@ -1,0 +1,213 @@
+//! Where shared setups are saved, and who cleans them up.
+//!
+//! That is a sweep of the setup's ledger. Under `cargo test` the watcher starts it after the last test. A
+//! detached process, the *keeper*, marks the setup as in use until then. It starts the sweep itself if the
+//! watcher dies first, or when nextest has exited.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use serde::{Deserialize, Serialize};
+
+use super::resume::StateFolders;
+use crate::file::list;
+use crate::hash;
+use crate::run::Sharing;
+use crate::store::folder::is_live;
+use crate::store::{LedgerContents, StatePlace, is_state};
+
+pub(super) const KEEPER: &str = "laneway-keeper";
+const PREFIX: &str = "shared-setup.";
+const LOOK: Duration = Duration::from_millis(10);
+/// How long the watcher waits for a keeper to let go.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// One command that runs tests.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Invocation {
+    id: String,
+    /// The process whose end is the command's.
+    owner: u32,
+    pub(super) is_nextest: bool,
+}
+
+impl Invocation {
+    /// For the harness's first process.
+    pub(super) fn new() -> Self {
+        let of_nextest = env::var("NEXTEST_RUN_ID").ok().filter(|id| !id.is_empty());
+        #[cfg(unix)]
+        if let Some(id) = of_nextest {
+            let owner = crate::process::ancestor_named("cargo-nextest")
+                .unwrap_or_else(std::os::unix::process::parent_id);
+            return Self {
+                id: format!("{:016x}", hash::stable(0, &[&id])),
+                owner,
+                is_nextest: true,
+            };
+        }
+        Self { id: hash::random(), owner: std::process::id(), is_nextest: false }
+    }
+}
+
+/// The shared setups of one test file.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SharedSetups {
+    pub(super) invocation: Invocation,
+    /// The file's folder of reports, and of saved states.
+    reports: OsString,
+    states: OsString,
+}
+
+/// What a keeper is told.
+#[derive(Serialize, Deserialize)]
+pub(super) struct KeeperOrder {
+    pub(super) setups: SharedSetups,
+    folder: OsString,
+}
+
+impl SharedSetups {
+    pub(super) fn new(invocation: Invocation, reports: &Path, states: &StateFolders) -> Self {
+        Self { invocation, reports: reports.into(), states: states.suite.clone().into() }
+    }
+
+    /// The folder above those of the test files.
+    pub(super) fn root(&self) -> &Path {
+        Path::new(&self.reports).parent().unwrap_or(Path::new(""))
+    }
+
+    /// One that `is_resumable` outlasts the invocation, so it is among the saved states. The ledger of any
+    /// other is with the reports, where CI's sweep finds it.
+    pub(super) fn sharing(&self, is_resumable: bool) -> Sharing {
+        let (this, for_keeper) = (self.clone(), self.clone());
+        let place = move |key: &str| {
+            let (id, saved) =
+                (&this.invocation.id, Path::new(&this.states).join(format!("{PREFIX}{key}")));
+            match is_resumable {
+                true => StatePlace { ledger: saved.clone(), steps: saved },
+                false => StatePlace {
+                    ledger: Path::new(&this.reports).join(format!("{PREFIX}{key}.{id}")),
+                    steps: env::temp_dir().join(format!(
+                        "laneway-private-{:016x}",
+                        hash::stable(0, &[id, key, &this.reports.to_string_lossy()])
+                    )),
+                },
+            }
+        };
+        let guard = move |place: &StatePlace| {
+            start_keeper(
+                KeeperOrder { setups: for_keeper, folder: place.ledger.clone().into() },
+                place,
+            )
+        };
+        Sharing {
+            invocation: self.invocation.id.clone(),
+            place: Box::new(place),
+            guard: Box::new(guard),
+        }
+    }
+
+    /// Has this invocation's keepers let go, now that its tests have ended.
+    pub(super) fn dismiss_keepers(&self) {
+        let is_own = |it: &PathBuf| it.starts_with(&self.states) || self.is_of_this_invocation(it);
+        let (own, limit): (Vec<_>, _) = (
+            self.all().filter(is_own).filter(|it| is_live(it)).collect(),
+            Instant::now() + PATIENCE,
+        );
+        own.iter().for_each(|folder| _ = fs::write(self.dismissal(folder), ""));
+        while own.iter().any(|folder| is_live(folder)) && Instant::now() < limit {
+            thread::sleep(LOOK / 5);
+        }
+        own.iter().for_each(|folder| _ = fs::remove_file(self.dismissal(folder)));
+    }
+
+    pub(super) fn is_of_this_invocation(&self, folder: &Path) -> bool {
+        folder.extension().is_some_and(|id| *id == *self.invocation.id)
+    }
+
+    /// Those that nothing is using: first the ones to clean up, and then the ones that are kept.
+    pub(super) fn idle(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        self.all().filter(|folder| !is_live(folder)).partition(|folder| !self.is_kept(folder))
+    }
+
+    /// Whether a failed test has kept it, a resume needs it, or it is somebody else's.
+    fn is_kept(&self, folder: &Path) -> bool {
+        // With no ledger, a test may be just about to use it.
+        let Some(ledger) = LedgerContents::read(folder) else { return true };
+        let is_copy =
+            ledger.origin.folder.as_deref().map(PathBuf::from) != folder.canonicalize().ok();
+        let needs_it = |test: &PathBuf| {
+            LedgerContents::read(test)
+                .is_some_and(|it| it.origin.shared_setup.is_some_and(|it| Path::new(&it) == folder))
+        };
+        (ledger.origin.is_kept && !ledger.is_settled())
+            || is_copy
+            || !ledger.origin.is_of_this_machine()
+            || list(self.states.as_ref()).unwrap_or_default().iter().any(needs_it)
+    }
+
+    /// The ended runs that were built on it, and have left something that they did not mean to keep.
+    #[cfg(unix)]
+    pub(super) fn left_on(&self, setup: &Path) -> Vec<PathBuf> {
+        let is_on_it = |run: &PathBuf| {
+            let ledger =
+                LedgerContents::read(run).filter(|it| !it.origin.is_kept && !it.is_settled());
+            let its = ledger.and_then(|it| Path::new(&it.origin.shared_setup?).canonicalize().ok());
+            its.is_some_and(|it| it == setup) && !is_live(run)
+        };
+        list(self.reports.as_ref()).unwrap_or_default().into_iter().filter(is_on_it).collect()
+    }
+
+    fn all(&self) -> impl Iterator<Item = PathBuf> {
+        let all = [&self.reports, &self.states]
+            .into_iter()
+            .flat_map(|it| list(it.as_ref()).unwrap_or_default());
+        all.filter(|it| {
+            it.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX))
+                && is_state(it)
+        })
+    }
+
+    fn dismissal(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("ended.{}", self.invocation.id))
+    }
+}
+
+/// It has the lock as its standard input, so that there is no moment at which nobody holds that.
+#[cfg(unix)]
+fn start_keeper(order: KeeperOrder, place: &StatePlace) -> std::io::Result<()> {
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+
+    let in_use = place.lock_file()?;
+    in_use.lock_shared()?;
+    let mut keeper = Command::new(super::root::own_program());
+    keeper.arg(format!("--{KEEPER}")).arg(serde_json::to_string(&order)?).process_group(0);
+    let mut keeper = keeper.stdin(in_use).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    super::signals::spawn("laneway-keeper", move || _ = keeper.wait())
+}
+
+#[cfg(not(unix))]
+fn start_keeper(_: KeeperOrder, _: &StatePlace) -> std::io::Result<()> {
+    Ok(())
+}
+
+impl KeeperOrder {
+    /// Waits for the end of the invocation and its tests. Gives the setup, if it is now the keeper's to clean up.
+    #[cfg(unix)]
+    pub(super) fn wait(&self) -> Option<PathBuf> {
+        let (Self { setups, .. }, folder) = (self, Path::new(&self.folder));
+        let is_running = crate::process::follow(setups.invocation.owner);
+        let is_dismissed = || setups.dismissal(folder).exists() || !is_state(folder);
+        while is_running() && !is_dismissed() {
+            thread::sleep(LOOK);
+        }
+        let is_dismissed = is_dismissed();
+        let _ = rustix::fs::flock(std::io::stdin(), rustix::fs::FlockOperation::Unlock);
+        while !is_dismissed && is_live(folder) {
+            thread::sleep(5 * LOOK);
+        }
+        (!is_dismissed && !setups.is_kept(folder)).then(|| folder.canonicalize().ok())?
+    }
+}

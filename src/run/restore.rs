@@ -1,0 +1,433 @@
+//! What a run takes from a saved state: which steps it restores, which lanes it leaves out, and what it must
+//! undo first. Nothing is changed until all has been checked.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+use smol_str::SmolStr;
+
+use super::Run;
+use super::lanes::LaneList;
+use crate::cx::{Cx, SavedGroup};
+use crate::error::{StepError, StepResult};
+use crate::guard;
+use crate::lane::CURE;
+use crate::plan::{Compiled, Plan};
+use crate::report::{Checksum, LaneReport, Selection};
+use crate::runtime::RunState;
+use crate::store::{SavedLane, SavedLanes, SavedResource, SavedStep, StateLine, TEMP_DIR};
+use crate::text::Plain;
+
+/// The plans that a run's saved lanes may be of.
+pub(super) struct KnownPlans<'a> {
+    pub(super) setup: Option<&'a Compiled>,
+    pub(super) lanes: &'a LaneList,
+    /// Those whose lanes are yet to be listed.
+    pub(super) listed: &'a [Arc<Compiled>],
+    pub(super) fail_on_flaky: bool,
+}
+
+pub(super) struct Restoration {
+    group: SavedGroup,
+    /// False for child lanes that may build on what their parent's attempt has made, which is not kept.
+    saves: bool,
+    changes: Vec<StateLine>,
+    /// Whether every lane is to start afresh, since the setup goes back.
+    is_reset: bool,
+    is_checked: bool,
+    is_resumed: bool,
+}
+
+impl Restoration {
+    pub(super) fn new(group: SavedGroup, saves: bool) -> Self {
+        Self {
+            group,
+            saves,
+            changes: Vec::new(),
+            is_reset: false,
+            is_checked: false,
+            is_resumed: false,
+        }
+    }
+
+    /// Where the run's lanes are to be saved.
+    pub(super) fn group(&self) -> Option<&SavedGroup> {
+        self.saves.then_some(&self.group)
+    }
+
+    pub(super) fn is_resumed(&self) -> bool {
+        self.is_resumed
+    }
+
+    /// Checks that every kept lane is among `offered`. Child lanes that are known in time are undone instead.
+    pub(super) fn check_offered(&mut self, offered: &[LaneReport]) -> Result<(), String> {
+        let Self { group: SavedGroup { state, key, .. }, changes, .. } = self;
+        state.read(|saved| {
+            let mut missing: HashMap<_, _> = saved
+                .group(key)
+                .filter(|it| !it.is_setup && saved.is_kept(it))
+                .map(|it| ((&*it.plan, &*it.name), it))
+                .collect();
+            offered.iter().for_each(|lane| _ = missing.remove(&(lane.id.plan(), lane.id.name())));
+            match missing.values().min_by_key(|lane| lane.number) {
+                Some(lane) if key.is_none() || self.is_checked => {
+                    Err(refusal(format!("{} is kept, and the run no longer has it", name_of(lane))))
+                }
+                _ => Ok(changes.extend(
+                    missing.values().map(|lane| StateLine::Released { lane: lane.number }),
+                )),
+            }
+        })
+    }
+
+    /// Works out what is restored and what is undone, unless that has been done, or says why neither can be.
+    pub(super) fn check(&mut self, plans: &KnownPlans<'_>) -> Result<(), String> {
+        if std::mem::replace(&mut self.is_checked, true) {
+            return Ok(());
+        }
+        let group = self.group.clone();
+        if group.key.is_some() && self.saves {
+            let new =
+                |step: &&SmolStr| group.state.read(|saved| !saved.child_steps.contains(*step));
+            let steps: Vec<_> = plans
+                .all()
+                .flat_map(|plan| plan.outline.steps.iter())
+                .filter(new)
+                .cloned()
+                .collect();
+            self.changes.extend((!steps.is_empty()).then_some(StateLine::ChildSteps(steps)));
+        }
+        group.state.read(|saved| {
+            if group.key.is_none() {
+                check_options(&group, plans, saved)?;
+            }
+            let mut lanes: Vec<_> = saved.group(&group.key).collect();
+            lanes.sort_unstable_by_key(|lane| (!lane.is_setup, lane.number));
+            let (by_name, mut restored, mut forgotten) =
+                (plans.by_name(), Vec::new(), HashSet::default());
+            for lane in lanes {
+                let plan = plans.of(lane, &by_name);
+                if !self.saves
+                    || (plan.is_none()
+                        && lane.is_setup
+                        && (group.key.is_some() || !saved.is_kept(lane)))
+                {
+                    self.is_reset |= lane.is_setup;
+                    self.changes.push(StateLine::Released { lane: lane.number });
+                } else if let Some(plan) = plan.filter(|_| lane.is_setup || !self.is_reset) {
+                    let again = self.go_back(lane, plan, plans.fail_on_flaky, saved);
+                    let steps = lane.steps.iter().filter(|step| !again.contains(&step.name));
+                    restored.extend(steps.map(|step| (lane, Some(plan), step)));
+                    self.is_resumed |=
+                        lane.passed.is_some() || saved.calls_of(lane.number).next().is_some();
+                    // What has gone is better told of now than when the children's turn has come.
+                    let children = saved
+                        .descendants(lane.number)
+                        .into_iter()
+                        .filter(|_| group.options.from.is_none());
+                    restored.extend(
+                        children.flat_map(|child| {
+                            child.steps.iter().map(move |step| (child, None, step))
+                        }),
+                    );
+                    forgotten.extend(again.into_iter().map(|step| (lane.number, step)));
+                } else if lane.is_setup {
+                    return Err(refusal(format!(
+                        "{} is kept, and the run no longer has that setup",
+                        name_of(lane)
+                    )));
+                }
+            }
+            self.is_resumed |= !restored.is_empty();
+            let is_stopped = |id| saved.ended_by(id).is_some_and(|by| !forgotten.contains(by));
+            restored.into_iter().try_for_each(|(lane, plan, step)| {
+                let gone = || {
+                    step.resources
+                        .iter()
+                        .filter(|it| !is_stopped(it.id))
+                        .find_map(|it| what_is_gone(&group, it))
+                };
+                let why = plan.and_then(|plan| obstacle(plan, step)).or_else(|| {
+                    gone().map(|gone| format!("{gone}: go back to that step, or start afresh"))
+                });
+                why.map_or(Ok(()), |why| {
+                    Err(refusal(format!(
+                        "step '{}' of {} cannot be restored, since {why}",
+                        Plain(&step.name),
+                        name_of(lane)
+                    )))
+                })
+            })
+        })
+    }
+
+    /// Gives the lane's steps that are not to be restored, though they have passed.
+    fn go_back(
+        &mut self,
+        lane: &SavedLane,
+        plan: &Compiled,
+        fail_on_flaky: bool,
+        saved: &SavedLanes,
+    ) -> HashSet<SmolStr> {
+        let (outline, from) = (&plan.outline, self.group.options.from.as_deref());
+        let flaky =
+            lane.steps.iter().filter(|step| step.flaky && fail_on_flaky).map(|step| &*step.name);
+        let firsts: Vec<_> =
+            from.into_iter().chain(flaky).filter_map(|name| outline.position(name)).collect();
+        let mut again = HashSet::default();
+        if !firsts.is_empty() && lane.passed.is_none() {
+            let is_after = |name: &str| {
+                outline.position(name).map(|step| {
+                    firsts.iter().any(|&it| it == step || outline.graph.is_ancestor(it, step))
+                })
+            };
+            // One that the plan no longer has goes with those that passed before it.
+            for name in lane
+                .steps
+                .iter()
+                .map(|step| &step.name)
+                .chain(saved.calls_of(lane.number).map(|(_, step)| step))
+            {
+                again.extend(is_after(name).unwrap_or(!again.is_empty()).then(|| name.clone()));
+            }
+            self.is_reset |= lane.is_setup;
+            self.changes.push(StateLine::Forgot {
+                lane: lane.number,
+                steps: again.iter().cloned().collect(),
+                keeps_lanes: false,
+            });
+        }
+        let reruns = |step: &&SavedStep| {
+            outline
+                .position(&step.name)
+                .is_some_and(|at| plan.steps[at as usize].reruns_on_resume())
+        };
+        let steps: Vec<_> =
+            lane.steps.iter().filter(reruns).map(|step| step.name.clone()).collect();
+        again.extend(steps.clone());
+        self.changes.extend((!steps.is_empty()).then_some(StateLine::Forgot {
+            lane: lane.number,
+            steps,
+            keeps_lanes: true,
+        }));
+        again
+    }
+
+    /// For each of `lanes`, whether it is to run. Those that have passed with the same steps are not.
+    pub(super) fn picks(
+        &self,
+        lanes: &[LaneReport],
+        fail_on_flaky: bool,
+        selection: &mut Selection,
+    ) -> Vec<bool> {
+        let SavedGroup { state, key, .. } = &self.group;
+        let has_passed = |lane: &LaneReport, saved: &SavedLanes| {
+            let passed =
+                saved.find(key, lane.id.plan(), lane.id.name()).and_then(|it| it.passed.as_ref());
+            passed.is_some_and(|(steps, flaky)| {
+                !(*flaky && fail_on_flaky) && *steps == Checksum::of_steps(&lane.id.outline)
+            })
+        };
+        let runs: Vec<_> = state.read(|saved| {
+            lanes
+                .iter()
+                .map(|lane| !self.saves || self.is_reset || !has_passed(lane, saved))
+                .collect()
+        });
+        selection.has_earlier_pass |= runs.contains(&false);
+        runs
+    }
+
+    /// Whether a lane is kept that the run has not started.
+    pub(super) fn has_kept_lane(&self) -> bool {
+        self.group.state.read(|saved| saved.has_kept(&self.group.key))
+    }
+
+    /// Writes down what is not restored, and then removes all that no step holds.
+    pub(super) async fn carry_out(&mut self, run: &Arc<RunState>) -> StepResult {
+        let SavedGroup { state, key, .. } = &self.group;
+        let mut loose: Vec<_> =
+            self.changes.drain(..).flat_map(|line| state.record(line)).collect();
+        if key.is_none() && !state.is_read_only() {
+            let held = state.read(SavedLanes::held);
+            loose = state.resources.keys().copied().filter(|id| !held.contains(id)).collect();
+            state.begin().map_err(|error| StepError::without_line(error.to_string()))?;
+            run.store_secrets();
+        }
+        loose.sort_unstable();
+        let mut stages = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+        for (id, resource) in
+            loose.into_iter().filter_map(|id| Some((id, state.resources.get(&id)?)))
+        {
+            stages
+                .entry(Reverse(resource.stage))
+                .or_default()
+                .entry(&*resource.lane)
+                .or_default()
+                .push(id);
+        }
+        for lanes in stages.into_values() {
+            undo(&self.group, lanes, run).await?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> KnownPlans<'a> {
+    fn all(&self) -> impl Iterator<Item = &'a Compiled> {
+        let of_lanes = self.lanes.groups().iter().map(|group| &group.plan).chain(self.listed);
+        self.setup.into_iter().chain(of_lanes.map(|plan| &**plan))
+    }
+
+    fn by_name(&self) -> HashMap<(&'a str, &'a str), &'a Compiled> {
+        let plans = self
+            .lanes
+            .groups()
+            .iter()
+            .flat_map(|group| std::iter::repeat_n(&*group.plan, group.targets.len()));
+        self.lanes
+            .reports()
+            .iter()
+            .map(|lane| (lane.id.plan(), lane.id.name()))
+            .zip(plans)
+            .collect()
+    }
+
+    /// `None` for a lane that this run leaves alone.
+    fn of(
+        &self,
+        lane: &SavedLane,
+        by_name: &HashMap<(&str, &str), &'a Compiled>,
+    ) -> Option<&'a Compiled> {
+        let is_its = |plan: &&Compiled| *plan.outline.plan == *lane.plan;
+        match lane.is_setup {
+            true => self.setup.filter(is_its),
+            false => by_name.get(&(&*lane.plan, &*lane.name)).copied().or(self
+                .listed
+                .iter()
+                .map(|it| &**it)
+                .find(is_its)),
+        }
+    }
+}
+
+/// Checks the names of steps that the run was given, and that it can remove all that the state lists.
+fn check_options(
+    group: &SavedGroup,
+    plans: &KnownPlans<'_>,
+    saved: &SavedLanes,
+) -> Result<(), String> {
+    for step in group.options.from.iter().chain(&group.options.until) {
+        if !saved.child_steps.contains(&**step)
+            && plans.all().all(|plan| plan.outline.position(step).is_none())
+        {
+            let known: Vec<_> = plans
+                .all()
+                .flat_map(|plan| plan.outline.steps.iter())
+                .take(30)
+                .map(|it| format!("'{}'", Plain(it)))
+                .collect();
+            return Err(format!(
+                "the run has no step '{}' to go from or to; it has {}",
+                Plain(step),
+                known.join(", ")
+            ));
+        }
+    }
+    group.state.resources.values().try_for_each(|resource| {
+        let read =
+            guard::catch(|| group.options.kinds.read(resource, "run", "Run::sweeps").map(drop));
+        read.flatten().map_err(|error| refusal(format!("it cannot take over {resource}: {error}")))
+    })
+}
+
+/// Why the plan, as it is now, cannot restore that step.
+fn obstacle(plan: &Compiled, step: &SavedStep) -> Option<String> {
+    let Some(at) = plan.outline.position(&step.name) else {
+        return Some(
+            "it has been renamed or removed: go back to a step before it, or start afresh"
+                .to_owned(),
+        );
+    };
+    let output =
+        guard::catch(|| plan.steps[at as usize].restore_output(step.output.as_deref()).err());
+    let why = step.obstacle.clone().or(output.unwrap_or_else(|panic| Some(panic.to_string())))?;
+    Some(format!("{why}: {CURE} and go back to it"))
+}
+
+/// What has become of a resource, unless it is still there as far as can be seen.
+fn what_is_gone(group: &SavedGroup, saved: &SavedResource) -> Option<String> {
+    let Some(resource) = group.state.resources.get(&saved.id) else {
+        return Some(match &saved.server {
+            Some((name, _)) => format!("its program '{}' has been stopped", Plain(name)),
+            None => "a resource of it has been removed".to_owned(),
+        });
+    };
+    #[cfg(all(unix, feature = "process"))]
+    if let Some(program) = crate::process::GroupIdentity::of(resource) {
+        let unseen =
+            program.why_out_of_sight().map(|why| format!("{resource} cannot be found: {why}"));
+        return unseen.or_else(|| {
+            (!program.is_running(saved.server.is_none())).then(|| format!("{resource} has died"))
+        });
+    }
+    let folder = resource.description.as_str().filter(|_| resource.kind == TEMP_DIR)?;
+    (!Path::new(folder).is_dir()).then(|| format!("{resource} has been removed"))
+}
+
+/// Removes resources of the state, as the cleanups of a run of their own.
+async fn undo(
+    group: &SavedGroup,
+    lanes: BTreeMap<&str, Vec<u64>>,
+    outer: &Arc<RunState>,
+) -> StepResult {
+    let mut plan = Plan::<(SavedGroup, Vec<u64>)>::builder("undo");
+    plan.cleanup_timeout(Duration::from_secs(3600)).step("undo", async |cx| {
+        for &id in &cx.target().1 {
+            cx.defer(format!("remove {}", cx.target().0.state.resources[&id]), async move |cx| {
+                let SavedGroup { state, options, .. } = cx.target().0.clone();
+                options.kinds.read(&state.resources[&id], "run", "Run::sweeps")?(Cx::new(
+                    cx.into_raw(),
+                ))
+                .await?;
+                state.ledger.mark_removed(id);
+                Ok(())
+            });
+        }
+        Ok(())
+    });
+    let lanes = lanes
+        .into_iter()
+        .map(|(name, ids)| (crate::text::bounded(&name, 500), (group.clone(), ids)));
+    let mut run = Run::new("undo").named_lanes(&plan.build()?, lanes);
+    run = outer.secrets().after(0).iter().fold(run, |run, secret| run.redact(&**secret));
+    #[cfg(feature = "progress")]
+    if group.options.shows_progress {
+        run = run.progress();
+    }
+    let outer = outer.clone();
+    let aborted = async move {
+        while !outer.control().signals().aborted() {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    };
+    let report = run.abort_on(aborted).await;
+    let why = report.failure().map_or("the run was aborted".to_owned(), ToString::to_string);
+    if report.passed() {
+        Ok(())
+    } else {
+        Err(StepError::without_line(format!("cannot undo what an earlier run has left: {why}")))
+    }
+}
+
+fn name_of(lane: &SavedLane) -> String {
+    format!("{}/{}", Plain(&lane.plan), Plain(&lane.name))
+}
+
+fn refusal(why: String) -> String {
+    format!("the saved state cannot be used: {why}")
+}

@@ -1,0 +1,168 @@
+//! Going on from a saved state: the options for that, and opening and closing the state.
+
+use std::io;
+use std::path::{self, Path, PathBuf};
+use std::sync::Arc;
+
+use super::restore::Restoration;
+use super::{RootOptions, Run, RunSpec};
+use crate::blocking::on_thread;
+use crate::cx::{Kinds, Resource, ResumeOptions, SavedGroup};
+use crate::redact::Secrets;
+use crate::report::{Report, StopCause};
+use crate::runtime::RunState;
+use crate::store::{LedgerOrigin, SavedState, StateLine, StatePlace};
+
+impl Run {
+    /// Keeps the run's state in a folder, and goes on from what is there. The manual has
+    /// [the rules](crate::manual::resume).
+    ///
+    /// A lane that fails, is cancelled or is killed keeps its described resources and its programs. The
+    /// next run restores the steps that had passed, undoes the attempt that had not, and leaves out the lanes
+    /// that have passed. Once all have, everything is cleaned up and the folder is empty.
+    ///
+    /// The folder may hold credentials, so only its owner can read it, and it must not be in the
+    /// [`report_dir`](Self::report_dir). A [`Sweep`](crate::Sweep) of it removes what is kept.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::BoxError> {
+    /// # let state = tempfile::tempdir()?;
+    /// # let state = state.path();
+    /// use laneway::{Plan, ensure};
+    ///
+    /// let night = |is_mended: bool| {
+    ///     let mut plan = Plan::<&str>::builder("upgrade");
+    ///     let data = plan.step("create", async |cx| cx.temp_dir().await).saved().handle();
+    ///     plan.step("upgrade", async move |cx| Ok(ensure!(cx.get(data)?.exists() && is_mended)));
+    ///     plan.build().unwrap().run(["east"]).resume(state)
+    /// };
+    /// assert!(!night(false).await.passed());
+    /// let report = night(true).await;
+    /// assert!(report.passed() && report.lanes()[0].step("create").unwrap().restored_from().is_some());
+    /// # Ok(()) }
+    /// ```
+    pub fn resume(mut self, state: impl Into<PathBuf>) -> Self {
+        let state = state.into();
+        self.root.resume.folder = Some(path::absolute(&state).unwrap_or(state));
+        self
+    }
+
+    /// Names a kind of resource that a [resume](Self::resume) may have to take over. Each call adds one.
+    pub fn sweeps<R: Resource>(mut self) -> Self {
+        self.root.resume.kinds.get_or_insert_default().add::<R>();
+        self
+    }
+
+    /// Has a [resume](Self::resume) go back, so that this step and all after it are undone and run again.
+    /// For a step of the setup, every lane starts afresh too.
+    pub fn from_step(mut self, step: impl Into<String>) -> Self {
+        self.root.resume.from = Some(step.into());
+        self
+    }
+
+    /// Stops each lane once it has passed this step, and keeps it for a [resume](Self::resume). The run has
+    /// then not passed.
+    pub fn until_step(mut self, step: impl Into<String>) -> Self {
+        self.root.resume.until = Some(step.into());
+        self
+    }
+
+    #[cfg(feature = "harness")]
+    pub(crate) fn with_kinds(mut self, kinds: &Kinds) -> Self {
+        self.root.resume.kinds.get_or_insert_default().extend(kinds);
+        self
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ResumeSettings {
+    pub(super) folder: Option<PathBuf>,
+    pub(super) kinds: Option<Kinds>,
+    pub(super) from: Option<String>,
+    pub(super) until: Option<String>,
+}
+
+/// Opens the run's state, if it is to have one, or refuses the run. Its secrets are added to `secrets`.
+pub(super) async fn open(
+    run: &mut RunSpec,
+    root: &mut RootOptions,
+    secrets: &Secrets,
+) -> Option<Arc<SavedState>> {
+    let ResumeSettings { folder, kinds, from, until } = &root.resume;
+    let kinds = kinds.clone().unwrap_or_default();
+    let Some(folder) = folder.clone() else {
+        let option = from.as_ref().map(|_| "from_step").or(until.as_ref().map(|_| "until_step"));
+        run.require(option.map_or(Ok(()), |option| Err(format!("{option} needs `resume`"))));
+        return None;
+    };
+    let (from, until, shows_progress) = (from.clone(), until.clone(), root.shows_progress);
+    if let Some(problem) = conflict(root, &folder).or_else(|| kinds.clash()) {
+        run.refuse(problem);
+        return None;
+    }
+    let place = StatePlace { ledger: folder.clone(), steps: folder.clone() };
+    let origin = LedgerOrigin { is_kept: true, state: None, ..root.outputs.origin.clone() };
+    let name = run.name.clone();
+    let state = match on_thread(move || SavedState::open(place, &name, origin)).await? {
+        Ok(state) => Arc::new(state),
+        Err(error) => {
+            run.refuse(format!("cannot resume from {}: {error}", folder.display()));
+            return None;
+        }
+    };
+    state.read(|lanes| lanes.secrets.iter().for_each(|secret| _ = secrets.add(secret)));
+    root.outputs.origin.state = Some(folder.display().to_string());
+    let options = Arc::new(ResumeOptions { kinds, from, until, shows_progress });
+    run.restoration = Some(Restoration::new(SavedGroup::new(state.clone(), false, options), true));
+    Some(state)
+}
+
+fn conflict(root: &RootOptions, state: &Path) -> Option<String> {
+    #[cfg(feature = "temporal")]
+    if root.temporal.is_some() {
+        return Some(
+            "a distributed run cannot be resumed, since its lanes may go to other machines"
+                .to_owned(),
+        );
+    }
+    let overlaps = |reports: &&PathBuf| {
+        real(state).starts_with(real(reports)) || real(reports).starts_with(real(state))
+    };
+    let other = match root.outputs.folder.as_ref().filter(overlaps) {
+        Some(_) => {
+            return Some(format!(
+                "the saved state in {} may hold credentials, so keep it and the report_dir apart",
+                state.display()
+            ));
+        }
+        None if !root.rehearsed.is_empty() => "a rehearsal",
+        None if root.selector.earlier.is_some() => "a rerun",
+        None => return None,
+    };
+    Some(format!("{other} cannot be resumed: choose one of the two"))
+}
+
+/// The path with no link in it, as far as it exists.
+fn real(path: &Path) -> PathBuf {
+    let joined =
+        |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
+    path.ancestors().find_map(joined).unwrap_or_else(|| path.to_owned())
+}
+
+/// Closes the run's states, and empties its own if there is nothing to go on from. This blocks.
+pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
+    let of_shared = run.shared_state().map_or(Ok(()), |state| state.close(false));
+    let Some(state) = run.own_state() else { return of_shared };
+    let was_stopped = matches!(
+        report.stop_cause(),
+        Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup)
+    );
+    if !was_stopped && !state.is_new() && report.failures.iter().any(|it| !it.facts.derived) {
+        // The run has failed outside its lanes, and any of them may be to blame.
+        state.record(StateLine::Doubted);
+    }
+    let is_done = !was_stopped
+        && report.setups().iter().chain(report.top_lanes()).all(|row| row.status().is_success())
+        && !state.read(|lanes| lanes.has_kept(&None));
+    state.close(is_done || state.is_new()).and(of_shared)
+}

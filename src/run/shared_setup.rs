@@ -1,0 +1,225 @@
+//! A setup that tests share: a lane with a saved state of its own, which the first test runs and the others
+//! restore.
+
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lanes::LaneList;
+use super::restore::{KnownPlans, Restoration};
+use super::{RootOptions, Run, RunSpec};
+use crate::blocking::{on_thread, real_sleep};
+use crate::cx::{ResumeOptions, SavedGroup};
+use crate::error::{StepError, StepResult};
+use crate::hash;
+use crate::plan::{Compiled, Plan};
+use crate::report::LaneReport;
+use crate::runtime::RunState;
+use crate::store::{LedgerOrigin, SavedState, SharedPhase, StateLine, StatePlace};
+use crate::text::{Plain, slug};
+
+/// How often a test looks whether another has made the setup ready.
+const LOOK: Duration = Duration::from_millis(20);
+
+impl Run {
+    /// Runs `plan` once for all the tests of a binary that give a plan with the same name and steps. The
+    /// manual has [the rules](crate::manual::resume#a-setup-that-tests-share).
+    ///
+    /// The first test runs its steps, and the others restore them as a [resume](Self::resume) does. It is
+    /// cleaned up after the last. The run may have a [`setup`](Self::setup) of its own within it. Without
+    /// the harness, nothing is shared, and it is a setup like any other.
+    ///
+    /// ```
+    /// # fn main() -> Result<(), laneway::PlanError> {
+    /// use laneway::{Plan, ensure};
+    ///
+    /// let mut registry = Plan::<()>::builder("registry");
+    /// let data = registry.step("make a folder", async |cx| cx.temp_dir().await).saved().handle();
+    ///
+    /// let mut push = Plan::<&str>::builder("push");
+    /// push.step("push", async move |cx| Ok(ensure!(cx.get(data)?.is_dir())));
+    /// let run = push.build()?.run(["amd64", "arm64"]).shared_setup(&registry.build()?);
+    /// # Ok(()) }
+    /// ```
+    pub fn shared_setup(mut self, plan: &Plan<()>) -> Self {
+        if self.spec.setup.shared.replace(plan.compiled.clone()).is_some() {
+            self.spec
+                .refuse("the run has two shared setups: put their steps in one plan".to_owned());
+        }
+        self
+    }
+
+    #[cfg(feature = "harness")]
+    pub(crate) fn sharing(mut self, sharing: Sharing) -> Self {
+        self.root.sharing = Some(sharing);
+        self
+    }
+}
+
+/// What the harness tells a run of the tests that it may share a setup with.
+#[cfg_attr(not(feature = "harness"), allow(dead_code))]
+pub(crate) struct Sharing {
+    /// The same for all the tests of one command.
+    pub(crate) invocation: String,
+    /// Where the setup with that key is saved.
+    pub(crate) place: Box<dyn Fn(&str) -> StatePlace + Send>,
+    /// Sees to it that the setup is cleaned up, whatever becomes of this test.
+    pub(crate) guard: Box<dyn FnOnce(&StatePlace) -> io::Result<()> + Send>,
+}
+
+/// A shared setup that the run has yet to join.
+pub(super) struct SharedSetup {
+    plan: Arc<Compiled>,
+    place: StatePlace,
+    sharing: Sharing,
+    origin: LedgerOrigin,
+    options: Arc<ResumeOptions>,
+}
+
+/// One that it has joined.
+pub(super) struct JoinedSetup {
+    pub(super) group: SavedGroup,
+    invocation: String,
+    /// Held while its steps are run for all.
+    turn: Option<File>,
+}
+
+impl SharedSetup {
+    /// `None` unless the run has one, and tests to share it with.
+    pub(super) fn of(run: &RunSpec, root: &mut RootOptions) -> Option<Self> {
+        let (plan, sharing) = run.setup.shared.clone().zip(root.sharing.take())?;
+        let names: Vec<_> = [&*plan.outline.plan]
+            .into_iter()
+            .chain(plan.outline.steps.iter().map(|it| &**it))
+            .collect();
+        let key = format!(
+            "{}-{:016x}",
+            slug(&plan.outline.plan).replace('.', "_"),
+            hash::stable(0, &names)
+        );
+        let place = (sharing.place)(&key);
+        let origin = LedgerOrigin {
+            is_shared: true,
+            program: root.outputs.origin.program.clone(),
+            ..LedgerOrigin::default()
+        };
+        root.outputs.origin.shared_setup = Some(place.ledger.display().to_string());
+        let kinds = root.resume.kinds.clone().unwrap_or_default();
+        let options = Arc::new(ResumeOptions {
+            kinds,
+            from: None,
+            until: None,
+            shows_progress: root.shows_progress,
+        });
+        Some(Self { plan, place, sharing, origin, options })
+    }
+
+    /// Waits until no other test is running its steps, and checks that it can be used. `None` if the run is
+    /// cancelled first.
+    pub(super) async fn join(
+        self,
+        run: &Arc<RunState>,
+    ) -> StepResult<Option<(JoinedSetup, Restoration)>> {
+        let Self { plan, place, sharing: Sharing { invocation, guard, .. }, origin, options } =
+            self;
+        let failed = |why: &dyn std::fmt::Display| {
+            StepError::without_line(format!(
+                "the shared setup '{}' cannot be used: {why}",
+                Plain(&plan.outline.plan)
+            ))
+        };
+        let in_use = place
+            .lock_file()
+            .and_then(|file| file.lock_shared().map(|()| file))
+            .map_err(|it| failed(&it))?;
+        let turn = loop {
+            match place.take_turn().map_err(|it| failed(&it))? {
+                _ if run.control().signals().cancelled() => return Ok(None),
+                Some(turn) => break turn,
+                None => real_sleep(LOOK).await,
+            }
+        };
+        let name = plan.outline.plan.clone();
+        let Some(state) = on_thread(move || SavedState::load(place, in_use, &name, origin)).await
+        else {
+            return Ok(None);
+        };
+        let state = Arc::new(state.map_err(|it| failed(&it))?);
+        run.set_shared_state(state.clone());
+        state.read(|saved| saved.secrets.iter().for_each(|secret| _ = run.secrets().add(secret)));
+        let group = SavedGroup::new(state.clone(), true, options);
+        let phase = state
+            .read(|saved| saved.shared.clone())
+            .filter(|(its, _)| *its == invocation)
+            .map(|(_, phase)| phase);
+        let mut joined = JoinedSetup { group: group.clone(), invocation, turn: Some(turn) };
+        match &phase {
+            Some(SharedPhase::Failed(why)) => {
+                return Err(failed(&format_args!("it has failed in another test: {why}")));
+            }
+            Some(SharedPhase::Started) => {
+                return Err(failed(
+                    &"the process of the test that was running its steps has ended",
+                ));
+            }
+            Some(SharedPhase::Ready) => joined.share(),
+            Some(SharedPhase::Skipped) | None => {}
+        }
+        let mut restoration = Restoration::new(group, true);
+        let plans = KnownPlans {
+            setup: Some(&plan),
+            lanes: &LaneList::default(),
+            listed: &[],
+            fail_on_flaky: false,
+        };
+        restoration.check(&plans).map_err(|it| failed(&it))?;
+        let is_another = |own: &&Arc<SavedState>| {
+            own.read(|it| {
+                it.has_anything() && it.uses.as_ref().is_some_and(|it| *it != state.version())
+            })
+        };
+        if run.own_state().filter(is_another).is_some() {
+            return Err(failed(
+                &"the saved state builds on one that has been changed or removed since: start afresh",
+            ));
+        }
+        if phase.is_none() {
+            state.begin().and_then(|()| guard(&state.place)).map_err(|it| failed(&it))?;
+        }
+        joined.tell(SharedPhase::Started);
+        Ok(Some((joined, restoration)))
+    }
+}
+
+impl JoinedSetup {
+    /// Lets the other tests restore it, now that its steps have passed.
+    pub(super) fn make_ready(&mut self, run: &RunState) {
+        self.group.state.ledger.flush();
+        self.tell(SharedPhase::Ready);
+        self.share();
+        run.own_state().map(|own| own.record(StateLine::Uses(self.group.state.version())));
+    }
+
+    /// Tells the other tests how its lane has ended, unless they have been told that it is ready.
+    pub(super) fn leave(self, lane: &LaneReport, run: &RunState) {
+        self.group.state.ledger.flush();
+        self.tell(match lane.failure() {
+            Some(failure) => SharedPhase::Failed(failure.to_string()),
+            None if lane.status().is_success() => SharedPhase::Skipped,
+            None => SharedPhase::Failed("that test was stopped before it was ready".to_owned()),
+        });
+        // Its programs' logs may have what another test has named meanwhile.
+        self.group.state.latest_secrets().iter().for_each(|secret| _ = run.secrets().add(secret));
+    }
+
+    fn tell(&self, phase: SharedPhase) {
+        self.group.state.record(StateLine::Shared { invocation: self.invocation.clone(), phase });
+    }
+
+    fn share(&mut self) {
+        self.group.state.make_read_only();
+        // Closing would not do: a child that is just starting shares the lock.
+        self.turn.take().map(|turn| turn.unlock());
+    }
+}

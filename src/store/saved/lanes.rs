@@ -1,0 +1,180 @@
+//! What the lines of a saved state add up to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use foldhash::{HashMap, HashSet};
+use smol_str::SmolStr;
+
+use super::lines::{LaneGroupKey, LaneNumber, SavedStep, SharedPhase, StateLine};
+use crate::report::Checksum;
+
+#[derive(Debug, Default)]
+pub(crate) struct SavedLanes {
+    lanes: HashMap<LaneNumber, SavedLane>,
+    /// The lanes of each group, by plan and name.
+    groups: BTreeMap<LaneGroupKey, HashMap<(SmolStr, SmolStr), LaneNumber>>,
+    pub(super) next_lane: LaneNumber,
+    pub(crate) child_steps: HashSet<SmolStr>,
+    pub(crate) secrets: BTreeSet<String>,
+    pub(crate) uses: Option<String>,
+    pub(crate) shared: Option<(String, SharedPhase)>,
+    /// How often a setup has been undone in part or whole.
+    pub(super) setbacks: u32,
+    /// The programs that were stopped on purpose, each with the step by whose end they were.
+    ended: HashMap<u64, (LaneNumber, SmolStr)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct SavedLane {
+    pub(crate) number: LaneNumber,
+    pub(crate) group: LaneGroupKey,
+    pub(crate) plan: SmolStr,
+    pub(crate) name: SmolStr,
+    pub(crate) is_setup: bool,
+    /// In the order in which they passed. A lane that starts takes them.
+    pub(crate) steps: Vec<SavedStep>,
+    /// With which steps it has passed, and whether it was flaky.
+    pub(crate) passed: Option<(Checksum, bool)>,
+}
+
+impl SavedLanes {
+    /// Gives the ids of the resources that no step holds any more.
+    pub(super) fn apply(&mut self, line: StateLine) -> Vec<u64> {
+        let mut freed = Vec::new();
+        match line {
+            StateLine::Opened { .. } => {}
+            StateLine::Lane { lane: number, group, plan, name, setup: is_setup } => {
+                self.next_lane = self.next_lane.max(number.saturating_add(1));
+                self.groups
+                    .entry(group.clone())
+                    .or_default()
+                    .insert((plan.clone(), name.clone()), number);
+                let (steps, passed) = (Vec::new(), None);
+                self.lanes.insert(
+                    number,
+                    SavedLane { number, group, plan, name, is_setup, steps, passed },
+                );
+            }
+            StateLine::ChildSteps(steps) => self.child_steps.extend(steps),
+            StateLine::Step(step) => {
+                if let Some(lane) = self.lanes.get_mut(&step.lane) {
+                    for &id in &step.ended {
+                        self.ended.entry(id).or_insert_with(|| (step.lane, step.name.clone()));
+                    }
+                    lane.steps.push(step);
+                }
+            }
+            StateLine::Forgot { lane, steps, keeps_lanes } => {
+                let steps: HashSet<_> = steps.into_iter().collect();
+                self.ended.retain(|_, (by, step)| *by != lane || !steps.contains(step));
+                self.forget(lane, &|step| steps.contains(step), keeps_lanes, &mut freed);
+            }
+            StateLine::Released { lane } => self.forget(lane, &|_| true, false, &mut freed),
+            StateLine::Reset { group } => self.remove_group(&group, false, &mut freed),
+            StateLine::Passed { lane, steps, flaky } => {
+                self.lanes.entry(lane).and_modify(|lane| lane.passed = Some((steps, flaky)));
+            }
+            StateLine::Doubted => self.lanes.values_mut().for_each(|lane| lane.passed = None),
+            StateLine::Secret(secret) => _ = self.secrets.insert(secret),
+            StateLine::Uses(setup) => self.uses = Some(setup),
+            StateLine::Shared { invocation, phase } => self.shared = Some((invocation, phase)),
+        }
+        freed
+    }
+
+    fn forget(
+        &mut self,
+        number: LaneNumber,
+        pick: &dyn Fn(&SmolStr) -> bool,
+        keeps_lanes: bool,
+        freed: &mut Vec<u64>,
+    ) {
+        let Some(lane) = self.lanes.get_mut(&number) else { return };
+        let steps = lane.steps.extract_if(.., |step| pick(&step.name));
+        freed.extend(steps.flat_map(|step| step.resources).map(|it| it.id));
+        lane.passed = None;
+        if lane.is_setup && !keeps_lanes {
+            let group = lane.group.clone();
+            self.setbacks += 1;
+            self.remove_group(&group, false, freed);
+        }
+        let calls: Vec<_> = self
+            .calls_of(number)
+            .filter(|(_, step)| pick(step))
+            .map(|(key, _)| key.clone())
+            .collect();
+        calls.iter().for_each(|call| self.remove_group(call, true, freed));
+    }
+
+    fn remove_group(&mut self, group: &LaneGroupKey, with_setup: bool, freed: &mut Vec<u64>) {
+        let doomed = self.group(group).filter(|lane| with_setup || !lane.is_setup);
+        for number in doomed.map(|lane| lane.number).collect::<Vec<_>>() {
+            self.forget(number, &|_| true, true, freed);
+            self.lanes.remove(&number);
+        }
+        if let Some(members) = self.groups.get_mut(group) {
+            members.retain(|_, number| self.lanes.contains_key(number));
+        }
+    }
+
+    /// The groups of a lane's children, each with its step.
+    pub(crate) fn calls_of(
+        &self,
+        lane: LaneNumber,
+    ) -> impl Iterator<Item = (&LaneGroupKey, &SmolStr)> {
+        let later = self.groups.range(Some((lane, SmolStr::default(), 0))..);
+        later.map_while(move |(key, _)| {
+            key.as_ref().filter(|it| it.0 == lane).map(|it| (key, &it.1))
+        })
+    }
+
+    pub(crate) fn group(&self, group: &LaneGroupKey) -> impl Iterator<Item = &SavedLane> + use<'_> {
+        self.groups
+            .get(group)
+            .into_iter()
+            .flat_map(HashMap::values)
+            .filter_map(|it| self.lanes.get(it))
+    }
+
+    pub(crate) fn find(&self, group: &LaneGroupKey, plan: &str, name: &str) -> Option<&SavedLane> {
+        self.lanes.get(self.groups.get(group)?.get(&(plan.into(), name.into()))?)
+    }
+
+    pub(super) fn get_mut(&mut self, number: LaneNumber) -> Option<&mut SavedLane> {
+        self.lanes.get_mut(&number)
+    }
+
+    /// The lane's children, and theirs.
+    pub(crate) fn descendants(&self, lane: LaneNumber) -> Vec<&SavedLane> {
+        let children = self.calls_of(lane).flat_map(|(call, _)| self.group(call));
+        children.flat_map(|child| [vec![child], self.descendants(child.number)].concat()).collect()
+    }
+
+    /// Whether a resume would restore anything of it.
+    pub(crate) fn is_kept(&self, lane: &SavedLane) -> bool {
+        !lane.steps.is_empty()
+            || self.descendants(lane.number).iter().any(|it| !it.steps.is_empty())
+    }
+
+    /// Whether any lane of the group is kept, its setup aside.
+    pub(crate) fn has_kept(&self, group: &LaneGroupKey) -> bool {
+        self.group(group).any(|lane| !lane.is_setup && self.is_kept(lane))
+    }
+
+    /// Whether a resume would restore or leave out anything.
+    pub(crate) fn has_anything(&self) -> bool {
+        self.group(&None).any(|lane| lane.passed.is_some() || self.is_kept(lane))
+    }
+
+    /// The ids of the resources that steps hold.
+    pub(crate) fn held(&self) -> HashSet<u64> {
+        let top =
+            self.group(&None).flat_map(|lane| [vec![lane], self.descendants(lane.number)].concat());
+        top.flat_map(|lane| &lane.steps).flat_map(|step| &step.resources).map(|it| it.id).collect()
+    }
+
+    /// The step by whose end that program had been stopped on purpose, with its lane.
+    pub(crate) fn ended_by(&self, id: u64) -> Option<&(LaneNumber, SmolStr)> {
+        self.ended.get(&id)
+    }
+}

@@ -1,0 +1,113 @@
+//! The lines of `steps.jsonl`. Whatever a release wrote must keep loading.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
+
+use crate::report::{Checksum, Format};
+
+/// A lane's number in the file.
+pub(crate) type LaneNumber = u32;
+
+/// The call of `cx.run` that some lanes belong to: its lane, its step, and which call of that step it is.
+/// The outermost run has none.
+pub(crate) type LaneGroupKey = Option<(LaneNumber, SmolStr, u32)>;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StateLine {
+    /// The first line. `id` tells this state from a later one in its place.
+    Opened {
+        format: Format,
+        run: String,
+        id: String,
+    },
+    Lane {
+        lane: LaneNumber,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        group: LaneGroupKey,
+        plan: SmolStr,
+        name: SmolStr,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        setup: bool,
+    },
+    /// The steps of a plan of child lanes, which is not known before it runs.
+    ChildSteps(Vec<SmolStr>),
+    Step(SavedStep),
+    /// These steps and their child lanes are to run again. So are the lanes of a setup, unless it `keeps_lanes`.
+    Forgot {
+        lane: LaneNumber,
+        steps: Vec<SmolStr>,
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keeps_lanes: bool,
+    },
+    /// The same for all its steps, since it begins to clean up.
+    Released {
+        lane: LaneNumber,
+    },
+    /// Every lane of the group is to start afresh.
+    Reset {
+        group: LaneGroupKey,
+    },
+    /// It has passed with those steps, and cleaned up.
+    Passed {
+        lane: LaneNumber,
+        steps: Checksum,
+        flaky: bool,
+    },
+    /// No lane that has passed is to be left out.
+    Doubted,
+    Secret(String),
+    /// The shared setup that the lanes build on.
+    Uses(String),
+    /// How far a shared setup has got in one invocation of the tests.
+    Shared {
+        invocation: String,
+        phase: SharedPhase,
+    },
+}
+
+/// A step that has passed, and all that it has left.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SavedStep {
+    pub(crate) lane: LaneNumber,
+    pub(crate) name: SmolStr,
+    pub(crate) at: Timestamp,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) flaky: bool,
+    /// As JSON text, which keeps every number as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) output: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) resources: Vec<SavedResource>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ports: Vec<u16>,
+    /// Each with its rank among the lane's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) marks: Vec<(u64, SmolStr)>,
+    /// The ids of earlier steps' programs that have been stopped by now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) ended: Vec<u64>,
+    /// Why it cannot be restored, to follow "since".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) obstacle: Option<String>,
+}
+
+/// An entry of the ledger.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SavedResource {
+    pub(crate) id: u64,
+    /// The name and the command line of a program that its lane watches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) server: Option<(SmolStr, String)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SharedPhase {
+    Started,
+    Ready,
+    /// It skipped its lanes, which the next test may not have it do.
+    Skipped,
+    Failed(String),
+}

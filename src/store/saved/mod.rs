@@ -1,0 +1,382 @@
+//! A saved state: the steps that have passed, in `steps.jsonl`, and a ledger of what they have made.
+//!
+//! Both files only grow, a whole line at a time, so a kill leaves a state that was true a moment before.
+//! A step is forgotten before anything of it is removed, and whatever no step holds is removed by the next
+//! resume.
+
+mod lanes;
+mod lines;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+pub(crate) use self::lanes::{SavedLane, SavedLanes};
+pub(crate) use self::lines::{
+    LaneGroupKey, LaneNumber, SavedResource, SavedStep, SharedPhase, StateLine,
+};
+use super::folder::{LEDGER, STATE_LOCK, check_in_place};
+use super::ledger::{Ledger, LedgerContents, LedgerOrigin, Registration};
+use super::private::PrivateFolder;
+use super::record::json_line;
+use crate::file::{cannot, list, make_private_folder};
+use crate::guard::lock;
+use crate::hash;
+use crate::redact::Secrets;
+use crate::report::FORMAT;
+
+const STEPS: &str = "steps.jsonl";
+const LOGS: &str = "logs";
+/// Whoever runs a shared setup's steps holds a lock on this file.
+const TURN: &str = "turn.lock";
+const PRIVATE: &str = "laneway-private-state";
+/// How often a lock is tried. A sweep that only looks at it holds it for a moment.
+const TRIES: u32 = 25;
+
+/// The two folders of a saved state, which are the same unless its ledger is to be published.
+#[derive(Clone, Debug)]
+pub(crate) struct StatePlace {
+    pub(crate) ledger: PathBuf,
+    pub(crate) steps: PathBuf,
+}
+
+#[derive(Debug)]
+pub(crate) struct SavedState {
+    pub(crate) place: StatePlace,
+    pub(crate) ledger: Arc<Ledger>,
+    /// What the ledger listed when it was opened.
+    pub(crate) resources: BTreeMap<u64, Registration>,
+    id: String,
+    in_use: File,
+    /// Whether only secrets are written, as to a shared setup that is ready.
+    is_read_only: AtomicBool,
+    writer: Mutex<StateWriter>,
+}
+
+#[derive(Debug)]
+struct StateWriter {
+    /// After a failure nothing more is written, so only the last line can be cut short.
+    file: io::Result<File>,
+    /// The first line, until there is a second.
+    opening: Option<StateLine>,
+    lanes: SavedLanes,
+    /// How many of the run's secrets have been looked at.
+    secrets: usize,
+}
+
+impl StatePlace {
+    /// Creates the folders, and opens the file that is locked while the state is in use.
+    pub(crate) fn lock_file(&self) -> io::Result<File> {
+        let is_own = |path: &PathBuf| {
+            [STEPS, LEDGER, LOGS, TURN, PRIVATE, STATE_LOCK].iter().any(|it| path.ends_with(it))
+        };
+        let other = list(&self.steps).unwrap_or_default().into_iter().find(|path| !is_own(path));
+        if let Some(other) = other.filter(|_| !self.ledger.join(STATE_LOCK).exists()) {
+            return Err(io::Error::other(format!(
+                "it is no saved state, and holds {}",
+                other.display()
+            )));
+        }
+        make_private_folder(&self.steps).map_err(|error| cannot("create", &self.steps, &error))?;
+        fs::create_dir_all(&self.ledger).map_err(|error| cannot("create", &self.ledger, &error))?;
+        append_to(&self.ledger.join(STATE_LOCK))
+    }
+
+    /// The lock for running a shared setup's steps, unless another test has it.
+    pub(crate) fn take_turn(&self) -> io::Result<Option<File>> {
+        let turn = append_to(&self.steps.join(TURN))?;
+        match turn.try_lock() {
+            Ok(()) => Ok(Some(turn)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(cannot("lock", &self.steps, &error)),
+        }
+    }
+}
+
+impl SavedState {
+    /// Opens the state for one run alone. This blocks.
+    pub(crate) fn open(place: StatePlace, run: &str, origin: LedgerOrigin) -> io::Result<Self> {
+        let in_use = place.lock_file()?;
+        let is_taken = || matches!(in_use.try_lock(), Err(TryLockError::WouldBlock));
+        let is_busy = (0..TRIES).all(|_| {
+            is_taken() && {
+                std::thread::sleep(Duration::from_millis(10));
+                true
+            }
+        });
+        // The run before it may have emptied the folder meanwhile.
+        if is_busy || check_in_place(&in_use, &place.ledger.join(STATE_LOCK)).is_err() {
+            return Err(io::Error::other("another run is using it"));
+        }
+        Self::load(place, in_use, run, origin)
+    }
+
+    /// `in_use` is its locked [file](StatePlace::lock_file). This blocks.
+    pub(crate) fn load(
+        place: StatePlace,
+        in_use: File,
+        run: &str,
+        mut origin: LedgerOrigin,
+    ) -> io::Result<Self> {
+        let contents = read_ledger(&place.ledger)?;
+        let (path, mut lanes, mut id) = (place.steps.join(STEPS), SavedLanes::default(), None);
+        for line in read_lines(&path)? {
+            match (line?, &id) {
+                (StateLine::Opened { run: its, .. }, None) if its != run => {
+                    return Err(io::Error::other(format!("it is of another run, '{its}'")));
+                }
+                (StateLine::Opened { id: its, .. }, None) => id = Some(its),
+                (_, None) => {
+                    return Err(io::Error::other(format!(
+                        "{} lacks its first line",
+                        path.display()
+                    )));
+                }
+                (line, Some(_)) => _ = lanes.apply(line),
+            }
+        }
+        let is_new = id.is_none();
+        let id = id.unwrap_or_else(hash::random);
+        let opening = is_new.then(|| StateLine::Opened {
+            format: FORMAT,
+            run: run.to_owned(),
+            id: id.clone(),
+        });
+        origin.is_kept |= contents.origin.is_kept;
+        let private = if place.steps == place.ledger {
+            place.steps.join(PRIVATE)
+        } else {
+            place.steps.clone()
+        };
+        let ledger =
+            Ledger::continuing(&place.ledger, origin, PrivateFolder::at(private), contents.next_id);
+        let writer =
+            Mutex::new(StateWriter { file: Ok(append_to(&path)?), opening, lanes, secrets: 0 });
+        let (resources, is_read_only) = (contents.pending, false.into());
+        Ok(Self { place, ledger: ledger.into(), resources, id, in_use, is_read_only, writer })
+    }
+
+    /// Whether nothing has ever been written to it.
+    pub(crate) fn is_new(&self) -> bool {
+        lock(&self.writer).opening.is_some()
+    }
+
+    /// Writes the first lines of both its files.
+    pub(crate) fn begin(&self) -> io::Result<()> {
+        lock(&self.writer).append(b"");
+        if self.place.ledger == self.place.steps {
+            append_to(&self.place.ledger.join(LEDGER))?;
+        }
+        self.ledger.start()
+    }
+
+    /// What tells this state, as its setup now stands, from any other.
+    pub(crate) fn version(&self) -> String {
+        format!("{}.{}", self.id, self.read(|lanes| lanes.setbacks))
+    }
+
+    pub(crate) fn read<R>(&self, visit: impl FnOnce(&SavedLanes) -> R) -> R {
+        visit(&lock(&self.writer).lanes)
+    }
+
+    /// Writes a line, and gives the ids of the resources that no step holds any more. This blocks briefly.
+    pub(crate) fn record(&self, line: StateLine) -> Vec<u64> {
+        if self.is_read_only() {
+            return Vec::new();
+        }
+        let (bytes, mut writer) = (json_line(&line), lock(&self.writer));
+        writer.append(&bytes);
+        // A step that passes now is for the next run.
+        if matches!(line, StateLine::Step(_) | StateLine::Passed { .. }) {
+            Vec::new()
+        } else {
+            writer.lanes.apply(line)
+        }
+    }
+
+    /// The number of a lane that is starting, and its saved steps.
+    pub(crate) fn start_lane(
+        &self,
+        group: &LaneGroupKey,
+        plan: &str,
+        name: &str,
+        setup: bool,
+    ) -> (LaneNumber, Vec<SavedStep>) {
+        let mut writer = lock(&self.writer);
+        let known = writer.lanes.find(group, plan, name).map(|lane| lane.number);
+        if let Some(lane) =
+            known.and_then(|number| writer.lanes.get_mut(number)).filter(|it| it.passed.is_none())
+        {
+            return (lane.number, std::mem::take(&mut lane.steps));
+        }
+        let lane = writer.lanes.next_lane;
+        let line = StateLine::Lane {
+            lane,
+            group: group.clone(),
+            plan: plan.into(),
+            name: name.into(),
+            setup,
+        };
+        if !self.is_read_only() {
+            writer.append(&json_line(&line));
+        }
+        writer.lanes.apply(line);
+        (lane, Vec::new())
+    }
+
+    pub(crate) fn save_secrets(&self, secrets: &Secrets) {
+        let mut writer = lock(&self.writer);
+        if writer.opening.is_some() {
+            return;
+        }
+        for secret in secrets.after(writer.secrets) {
+            writer.secrets += 1;
+            if writer.lanes.secrets.insert(secret.to_string()) {
+                writer.append(&json_line(&StateLine::Secret(secret.to_string())));
+            }
+        }
+        drop(writer);
+        self.ledger.store_secrets(secrets);
+    }
+
+    /// Its secrets, with those that other tests have named since it was opened. This blocks.
+    pub(crate) fn latest_secrets(&self) -> Vec<String> {
+        let text = fs::read(self.place.steps.join(STEPS)).unwrap_or_default();
+        let lines = serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok);
+        lines
+            .filter_map(
+                |line| if let StateLine::Secret(secret) = line { Some(secret) } else { None },
+            )
+            .collect()
+    }
+
+    pub(crate) fn is_read_only(&self) -> bool {
+        self.is_read_only.load(Relaxed)
+    }
+
+    pub(crate) fn make_read_only(&self) {
+        self.is_read_only.store(true, Relaxed);
+    }
+
+    /// The file that the program with that token writes to, so that it can outlive any reader.
+    #[cfg(all(unix, feature = "process"))]
+    pub(crate) fn log_of(&self, token: &str) -> PathBuf {
+        self.place.steps.join(LOGS).join(crate::text::slug(token) + ".log")
+    }
+
+    /// Lets another run use it, and says whether all was written. If it `is_done` and nothing is left, the
+    /// folder is emptied. This blocks.
+    pub(crate) fn close(&self, is_done: bool) -> io::Result<()> {
+        self.make_read_only();
+        let (path, mut writer) = (self.place.steps.join(STEPS), lock(&self.writer));
+        let file = std::mem::replace(&mut writer.file, Err(io::Error::other("the run has ended")));
+        let written = self.ledger.close().and(file.map_err(|error| cannot("write", &path, &error)));
+        let outcome = written.and_then(|file| check_in_place(&file, &path));
+        let emptied = if is_done { empty_if_settled(&self.place.ledger) } else { Ok(()) };
+        let _ = self.in_use.unlock();
+        outcome.and(emptied)
+    }
+}
+
+impl StateWriter {
+    fn append(&mut self, line: &[u8]) {
+        let opening = self.opening.take().map(|opening| [&json_line(&opening), line].concat());
+        if let Some(Err(error)) =
+            self.file.as_mut().ok().map(|file| file.write_all(opening.as_deref().unwrap_or(line)))
+        {
+            self.file = Err(error);
+        }
+    }
+}
+
+/// Whether it is the folder of a saved state's ledger.
+pub(crate) fn is_state(folder: &Path) -> bool {
+    folder.join(STATE_LOCK).exists()
+}
+
+/// Deletes a saved state, unless its ledger still lists something. This blocks.
+pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
+    let contents = LedgerContents::read(folder).unwrap_or_default();
+    if !contents.is_settled() {
+        return Ok(());
+    }
+    let private = contents.private().map(|private| private.path().to_owned());
+    for path in [STEPS, LOGS, TURN, PRIVATE]
+        .map(|name| folder.join(name))
+        .into_iter()
+        .chain(private)
+        .chain([LEDGER, STATE_LOCK].map(|name| folder.join(name)))
+    {
+        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
+            Err(error) if path.exists() => return Err(cannot("remove", &path, &error)),
+            _ => {}
+        }
+    }
+    // The harness has made the folder too.
+    contents.origin.program.inspect(|_| drop(fs::remove_dir(folder)));
+    Ok(())
+}
+
+fn read_ledger(folder: &Path) -> io::Result<LedgerContents> {
+    let path = folder.join(LEDGER);
+    if File::open(&path)
+        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    {
+        return Err(io::Error::other("a sweep is using it"));
+    }
+    whole_lines(&path)?;
+    let contents = LedgerContents::read(folder).unwrap_or_default();
+    let (origin, here) = (&contents.origin, folder.canonicalize()?.display().to_string());
+    match &contents.damage {
+        Some(damage) => Err(io::Error::other(damage.to_string())),
+        None if contents.pending.is_empty() => Ok(contents),
+        None if !origin.is_of_this_machine() => {
+            Err(io::Error::other("it was written on another machine"))
+        }
+        None if origin.folder != Some(here) => Err(io::Error::other(format!(
+            "it is a copy of {}, whose resources are not its own",
+            origin.folder.as_deref().unwrap_or_default()
+        ))),
+        None => Ok(contents),
+    }
+}
+
+fn read_lines(path: &Path) -> io::Result<impl Iterator<Item = io::Result<StateLine>>> {
+    let (text, path) = (whole_lines(path)?, path.to_owned());
+    let lines = text
+        .split(|&byte| byte == b'\n')
+        .zip(1..)
+        .filter(|(line, _)| !line.trim_ascii().is_empty());
+    let parse = |(line, number): (&[u8], usize)| {
+        serde_json::from_slice(line).map_err(|error| {
+            io::Error::other(format!("line {number} of {} cannot be read: {error}", path.display()))
+        })
+    };
+    Ok(lines.map(parse).collect::<Vec<_>>().into_iter())
+}
+
+/// Reads a file, and drops from it a last line that a kill has cut short.
+fn whole_lines(path: &Path) -> io::Result<Vec<u8>> {
+    let mut text = match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        read => read.map_err(|error| cannot("read", path, &error))?,
+    };
+    let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+    let is_cut = serde_json::from_slice::<serde::de::IgnoredAny>(&text[whole..])
+        .is_err_and(|it| it.is_eof());
+    if whole < text.len() && is_cut {
+        text.truncate(whole);
+        append_to(path)?.set_len(whole as u64).map_err(|error| cannot("write", path, &error))?;
+    } else if whole < text.len() {
+        append_to(path)?.write_all(b"\n").map_err(|error| cannot("write", path, &error))?;
+    }
+    Ok(text)
+}
+
+fn append_to(path: &Path) -> io::Result<File> {
+    crate::file::append_privately(path).map_err(|error| cannot("write", path, &error))
+}

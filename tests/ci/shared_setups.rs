@@ -1,0 +1,230 @@
+//! A setup that tests share, and tests that must not overlap.
+
+use std::fs;
+use std::future::pending;
+use std::time::Duration;
+
+use laneway::harness::{self, Test};
+use laneway::{Handle, Plan, Process, Report, Run, StepResult, ensure};
+use tokio::process::Command;
+
+use crate::fixtures::{is_listed, trace};
+use crate::package::Package;
+use crate::resume::command_after;
+use crate::support::{Ended, Job, Vars, assert_has, read, until};
+use crate::sweeps::Disk;
+
+tests![
+    it_runs_once_and_is_cleaned_up_after_the_last_test,
+    with_nextest_it_runs_once_and_a_sweep_waits_for_its_cleanup,
+    with_nextest_a_cleanup_that_fails_is_reported_by_the_sweep,
+    each_tests_snapshot_has_its_hooks_and_logs,
+    its_failure_fails_every_test_and_is_not_tried_again,
+    a_step_that_others_cannot_restore_fails_it,
+    no_test_passes_once_its_server_has_died,
+    a_failure_of_its_cleanup_fails_the_command,
+    it_is_cleaned_up_after_a_signal_a_crash_or_a_kill,
+    it_is_kept_with_a_failed_test,
+    it_waits_for_a_test_that_is_to_be_resumed,
+];
+
+const TESTS_OF_FIXTURE: [&str; 3] = ["a", "b", "c"];
+
+pub fn fixture() {
+    let test = |name| Test::new(name, move || night(name)).sweeps::<Disk>().exclusive("the floor");
+    harness::main(TESTS_OF_FIXTURE.map(test))
+}
+
+fn hub() -> StepResult<(Plan<()>, Handle<Process>)> {
+    let mut hub = Plan::<()>::builder("hub");
+    let start = hub.step("start", async |cx| {
+        trace("start");
+        cx.redact("open-sesame");
+        cx.defer_removal(Disk("hub".into())).await?;
+        fs::write("hub", "")?;
+        if is_listed("TROUBLE", "plain cleanup") {
+            cx.defer("close", async |_| Ok(()));
+        } else if is_listed("TROUBLE", "setup aborts") {
+            std::process::abort();
+        }
+        ensure!(!is_listed("BREAK", "hub"), "no licence");
+        let script = "echo the hub is up with open-sesame; exec sleep 600";
+        let server = cx.process("hub", Command::new("sh").args(["-c", script])).await?;
+        let is_up = async || Ok(server.recent_output().contains("is up"));
+        cx.wait("the hub", Duration::from_secs(60)).until(is_up).await?;
+        Ok(server)
+    });
+    let server = start.saved().handle();
+    hub.step("connect", async |_| Ok(trace("connect"))).rerun_on_resume();
+    hub.snapshot("hub", async |cx, _| Ok(cx.attach("hub.txt", "its state")));
+    Ok((hub.build()?, server))
+}
+
+async fn night(name: &'static str) -> StepResult<Run> {
+    let ((hub, server), mut plan) = (hub()?, Plan::<&str>::builder("use"));
+    plan.step("create", async move |cx| {
+        trace(name);
+        cx.defer_removal(Disk(name.into())).await?;
+        Ok(fs::write(name, "")?)
+    });
+    plan.step("use", async move |cx| {
+        trace(&format!("server {}", cx.get(server)?.id()));
+        fs::File::create_new("floor")?;
+        tokio::time::sleep(Duration::from_millis(50)).await;
+        fs::remove_file("floor")?;
+        if is_listed("HANG", name) {
+            trace("hanging");
+            pending::<()>().await;
+        } else if is_listed("ABORT", name) {
+            std::process::abort();
+        } else if is_listed("KILL", name) {
+            cx.get(server)?.kill().await?;
+        } else if is_listed("TROUBLE", "hub is stuck") {
+            _ = fs::remove_file("hub").and_then(|()| fs::create_dir("hub"));
+        }
+        Ok(ensure!(fs::exists("hub")? && !is_listed("BREAK", name), "it is broken"))
+    });
+    Ok(plan.build()?.run([name]).shared_setup(&hub))
+}
+
+fn go(job: &Job, args: &[&str], vars: Vars<'_>) -> Ended {
+    job.start("shared", args, vars).end()
+}
+
+#[track_caller]
+fn assert_nothing_is_left(job: &Job) {
+    let files: Vec<_> =
+        ["hub", "a", "b", "c"].into_iter().filter(|it| job.path(it).exists()).collect();
+    assert_eq!((files, job.processes()), (vec![], vec![]));
+}
+
+#[track_caller]
+fn assert_shared(job: &Job, uses: usize) {
+    let trace = read(job.path("trace"));
+    let server = trace.lines().find(|line| line.starts_with("server")).unwrap();
+    assert_eq!((job.traced("start"), job.traced(server)), (1, uses), "{trace}");
+}
+
+fn it_runs_once_and_is_cleaned_up_after_the_last_test() {
+    for threads in ["1", "3"] {
+        let job = Job::new();
+        go(&job, &["--test-threads", threads], &[]).exits(0).says("3 passed");
+        assert_shared(&job, 3);
+        assert_eq!((job.traced("connect"), job.traced("removing")), (3, 4));
+        assert_nothing_is_left(&job);
+        go(&job, &["b"], &[]).exits(0);
+        assert_eq!(job.traced("start"), 2);
+    }
+}
+
+const SWEEP: &str = "LANEWAY_SWEEP=target/laneway cargo test --test e2e";
+
+fn with_nextest_it_runs_once_and_a_sweep_waits_for_its_cleanup() {
+    let (package, vars) = (Package::new(), [("FIXTURE", "shared"), ("TROUBLE", "removal is slow")]);
+    package.build("");
+    let ended = package.run(&format!("cargo nextest run -j 3\n{SWEEP}"), &vars).exits(0);
+    assert!(!ended.says("3 passed").err.contains("LEAK"));
+    assert_shared(&package.job, 3);
+    assert_eq!((package.job.path("hub").exists(), package.job.traced("removing")), (false, 4));
+    until("the keeper to end", || package.job.processes().is_empty());
+}
+
+fn with_nextest_a_cleanup_that_fails_is_reported_by_the_sweep() {
+    let (package, vars) = (Package::new(), [("FIXTURE", "shared"), ("TROUBLE", "hub is stuck")]);
+    package.build("");
+    package.run("cargo nextest run", &vars).exits(0);
+    package.run(SWEEP, &vars).exits(101).says("disk \"hub\"");
+}
+
+fn each_tests_snapshot_has_its_hooks_and_logs() {
+    let job = Job::new();
+    let ended = go(&job, &["--test-threads", "1"], &[("BREAK", "a,c")]).exits(101);
+    assert!(!ended.says("1 passed; 2 failed").out.contains("open-sesame"));
+    for test in ["a", "c"] {
+        let report = Report::load(job.path("reports/ci-shared_setups").join(test)).unwrap();
+        let text = |name| report.failure().unwrap().artifact(name).unwrap().read().unwrap();
+        assert_eq!(text("hub.txt"), b"its state");
+        assert_has(&String::from_utf8(text("hub.log")).unwrap(), "the hub is up");
+    }
+    for file in walkdir::WalkDir::new(job.path("reports")).into_iter().map(Result::unwrap) {
+        assert!(!fs::read_to_string(file.path()).unwrap_or_default().contains("open-sesame"));
+    }
+    assert_nothing_is_left(&job);
+}
+
+fn its_failure_fails_every_test_and_is_not_tried_again() {
+    for (vars, cause) in [(("BREAK", "hub"), "no licence"), (("TROUBLE", "setup aborts"), "")] {
+        let job = Job::new();
+        go(&job, &[], &[vars]).exits(101).says("0 passed; 3 failed");
+        for test in TESTS_OF_FIXTURE {
+            let report = Report::load(job.path("reports/ci-shared_setups").join(test)).unwrap();
+            assert_has(&report.failure().unwrap().to_string(), cause);
+        }
+        assert_eq!(job.traced("start"), 1);
+        assert_nothing_is_left(&job);
+    }
+}
+
+fn a_step_that_others_cannot_restore_fails_it() {
+    let job = Job::new();
+    let ended = go(&job, &["a"], &[("TROUBLE", "plain cleanup")]).exits(101);
+    ended.says("other tests cannot restore it").says("cleanup 'close'").says("`rerun_on_resume`");
+    assert_nothing_is_left(&job);
+}
+
+fn no_test_passes_once_its_server_has_died() {
+    let job = Job::new();
+    go(&job, &["--test-threads", "1"], &[("KILL", "b")]).exits(101).says("test c ... FAILED");
+    assert_eq!(job.traced("c"), 0);
+    assert_nothing_is_left(&job);
+}
+
+fn a_failure_of_its_cleanup_fails_the_command() {
+    let job = Job::new();
+    let ended = go(&job, &[], &[("TROUBLE", "hub is stuck")]).exits(101).says("3 passed");
+    ended.says("the shared setup could not be cleaned up").says("disk \"hub\"");
+    assert_eq!(job.processes(), [""; 0].map(std::path::PathBuf::from));
+}
+
+fn it_is_cleaned_up_after_a_signal_a_crash_or_a_kill() {
+    let job = Job::new();
+    go(&job, &["--test-threads", "1"], &[("ABORT", "a")]).exits(101).says("2 passed; 1 failed");
+    assert_shared(&job, 3);
+    assert_nothing_is_left(&job);
+    for signal in ["INT", "KILL"] {
+        let job = Job::new();
+        let mut running = job.start("shared", &["--test-threads", "1"], &[("HANG", "b")]);
+        job.await_trace("hanging");
+        running.signal_group(signal);
+        assert_ne!(running.end().code, Some(0));
+        if signal == "KILL" {
+            until("the keeper to end", || job.processes().is_empty());
+        }
+        assert_nothing_is_left(&job);
+    }
+}
+
+fn it_is_kept_with_a_failed_test() {
+    let job = Job::new();
+    let vars = [("BREAK", "b"), ("LANEWAY_KEEP_ON_FAILURE", "1")];
+    go(&job, &[], &vars).exits(101).says("Kept with a shared setup");
+    assert!(job.path("hub").exists() && job.path("b").exists() && job.processes().len() == 1);
+    go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
+    assert_nothing_is_left(&job);
+}
+
+fn it_waits_for_a_test_that_is_to_be_resumed() {
+    let job = Job::new();
+    go(&job, &["--resume"], &[("BREAK", "b")]).exits(101);
+    go(&job, &["--resume", "a"], &[]).exits(0);
+    go(&job, &["--resume", "b"], &[]).exits(0);
+    assert_shared(&job, 5);
+    assert_eq!(job.traced("b"), 1);
+    assert_nothing_is_left(&job);
+
+    let failed = go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
+    let mut shell = job.command("sh", "shared", &[]);
+    Ended::from(shell.args(["-c", &command_after(&failed, "afresh, run: ")]).output().unwrap())
+        .exits(0);
+    assert_nothing_is_left(&job);
+}

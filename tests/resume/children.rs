@@ -1,0 +1,107 @@
+//! Resuming runs that have a setup or child lanes.
+
+use crate::state::*;
+
+fn hub(broken: bool) -> (Plan<()>, Handle<u32>) {
+    let mut setup = Plan::<()>::builder("hub");
+    let port = setup.step("start", async |cx| make(&cx, "hub").await.map(|()| 7)).saved().handle();
+    setup.step("check the hub", async move |_| Ok(ensure!(!broken)));
+    (setup.build().unwrap(), port)
+}
+
+fn with_hub(is_hub_broken: bool, broken: u64) -> Run {
+    let ((setup, port), mut plan) = (hub(is_hub_broken), plan());
+    plan.step("create", async |cx| make(&cx, &cx.target().to_string()).await);
+    plan.step("use", async move |cx| Ok(ensure!(*cx.get(port)? == 7 && *cx.target() != broken)));
+    plan.lanes(2).concurrency(1).setup(&setup)
+}
+
+#[test]
+fn a_setup_is_kept_for_its_lanes_and_goes_after_the_last() {
+    let state = State::new();
+    assert_eq!(doings(&state.of(with_hub(true, 0)).go()), "make hub");
+    assert_eq!(doings(&state.of(with_hub(false, 2)).go()), "make 1, 1, make 2");
+    let ran = state.of(with_hub(false, 0)).go();
+    assert_eq!((&*doings(&ran), ran.passed()), ("2, hub", true));
+    assert_eq!(restored(&ran.setups()[0]), "start, check the hub");
+    state.assert_empty();
+}
+
+#[test]
+fn going_back_in_the_setup_starts_every_lane_afresh() {
+    let state = State::new();
+    state.of(with_hub(false, 2)).go();
+    let ran = state.of(with_hub(false, 0)).from_step("check the hub").go();
+    assert_eq!(doings(&ran), "2, make 1, 1, make 2, 2, hub");
+}
+
+#[test]
+fn a_setup_stays_for_a_kept_lane_that_a_filter_leaves_out() {
+    let state = State::new();
+    state.of(with_hub(false, 2)).until_step("create").go();
+    let ran = state.of(with_hub(false, 0)).filter(|lane| lane.name() == "1").go();
+    assert_eq!((&*doings(&ran), ran.passed()), ("1", true));
+    assert_eq!(doings(&state.of(with_hub(false, 0)).go()), "2, hub");
+}
+
+#[test]
+fn a_setup_that_the_run_has_lost_is_refused() {
+    let state = State::new();
+    state.of(with_hub(false, 2)).go();
+    assert_refused(&state.of(chain(&["create"], "").lanes(2)).go(), &["hub", "no longer has"]);
+}
+
+#[test]
+fn without_the_harness_a_shared_setup_is_a_setup_around_the_runs_own() {
+    let mut own = Plan::<()>::builder("own");
+    own.step("start", async |cx| make(&cx, "own").await);
+    let run = chain(&["a"], "").lanes(1).setup(&own.build().unwrap()).shared_setup(&hub(false).0);
+    assert_eq!(doings(&run.go()), "make hub, make own, make a, a, own, hub");
+}
+
+fn family(broken: u64, makes_first: bool) -> PlanBuilder<u64> {
+    let mut pool = Plan::<u64>::builder("pool");
+    pool.step("create", async |cx| make(&cx, &format!("pool {}", cx.target())).await);
+    pool.step("scale", async move |cx| Ok(ensure!(*cx.target() != broken)));
+    let (pool, mut plan) = (pool.build().unwrap(), chain(&["cluster"], ""));
+    plan.step("pools", async move |cx| {
+        if makes_first {
+            make(&cx, "subnet").await?;
+        }
+        cx.run(pool.run([1, 2]).concurrency(1)).await
+    });
+    plan
+}
+
+#[test]
+fn a_failed_child_is_kept_with_its_ancestors() {
+    let state = State::new();
+    let first = state.go(family(2, false));
+    assert_eq!(doings(&first), "make cluster, make pool 1, pool 1, make pool 2");
+    assert_eq!(doings(&state.go(family(2, false))), "");
+    let ran = state.go(family(0, false));
+    assert_eq!((&*doings(&ran), ran.passed()), ("pool 2, cluster", true));
+    state.assert_empty();
+}
+
+#[test]
+fn from_names_a_childs_step_or_its_parents() {
+    let state = State::new();
+    state.go(family(2, false));
+    let ran = state.run(family(2, false)).from_step("create").go();
+    assert_eq!(doings(&ran), "pool 2, make pool 2");
+    let ran = state.run(family(0, false)).from_step("pools").go();
+    assert_eq!(doings(&ran), "pool 2, make pool 1, pool 1, make pool 2, pool 2, cluster");
+}
+
+#[test]
+fn children_start_afresh_if_they_may_build_on_what_their_parents_attempt_made() {
+    let state = State::new();
+    let first = doings(&state.go(family(2, true)));
+    let second = doings(&state.go(family(0, true)));
+    assert_eq!(
+        format!("{first}, {second}"),
+        "make cluster, make subnet, make pool 1, pool 1, make pool 2, pool 2, subnet, \
+         make subnet, make pool 1, pool 1, make pool 2, pool 2, subnet, cluster"
+    );
+}
