@@ -35,3 +35,14 @@ pub(crate) fn jitter(delay: Duration, hash: u64) -> Duration {
     const STEPS: u32 = 1 << 10;
     delay - delay / (2 * STEPS) * (hash % u64::from(STEPS + 1)) as u32
 }
+
+/// Between nothing and all of `max`, as `hash` decides.
+pub(crate) fn share(max: Duration, hash: u64) -> Duration {
+    const STEPS: u32 = 1 << 10;
+    max / STEPS * (hash % u64::from(STEPS + 1)) as u32
+}
+
+/// The pause of a wait that has lasted so long. As a tenth of that, it adds about 5% to any wait.
+pub(crate) fn in_proportion(waited: Duration) -> Duration {
+    (waited / 10).clamp(Duration::from_millis(25), Duration::from_secs(2))
+}

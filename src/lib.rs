@@ -38,6 +38,7 @@ mod cx;
 #[cfg(feature = "temporal")]
 mod distributed;
 mod error;
+mod expression;
 mod file;
 mod graph;
 mod guard;
@@ -61,7 +62,7 @@ mod store;
 mod sweep;
 mod text;
 mod unchecked;
-#[cfg(any(feature = "harness", feature = "temporal"))]
+#[cfg_attr(not(all(feature = "harness", feature = "temporal")), allow(dead_code))]
 mod variables;
 mod wait;
 mod watchdog;

@@ -71,7 +71,7 @@ impl Unchecked {
     }
 }
 
-fn paths(type_name: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn paths(type_name: &str) -> impl Iterator<Item = &str> {
     type_name.split(|c: char| "<>,;()[]&+= ".contains(c))
 }
 

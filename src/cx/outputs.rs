@@ -114,6 +114,10 @@ impl StepOutputs {
         slot.clone()
     }
 
+    pub(crate) fn is_read(&self, step: StepIndex) -> bool {
+        self.0.get(step as usize).is_some_and(|slot| slot.1)
+    }
+
     /// The outputs that nothing has read, which from now on count as read.
     pub(crate) fn take_unread(&mut self) -> Vec<(StepIndex, Output)> {
         let unread = self.0.iter_mut().zip(0..).filter_map(|((slot, is_read), step)| match slot {

@@ -27,6 +27,7 @@ pub(crate) struct LaneIdentity {
     pub(crate) run: Arc<RunState>,
     pub(crate) row: Row,
     pub(crate) id: LaneId,
+    pub(crate) labels: crate::report::Labels,
     pub(crate) host: Option<Arc<Host>>,
 }
 

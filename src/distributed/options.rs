@@ -11,9 +11,8 @@ use crate::error::BoxError;
 use crate::redact::Secrets;
 use crate::report::Distribution;
 use crate::text::{Brief, Time, slug};
-use crate::variables::{TEMPORAL, duration, parsed, positive, text};
+use crate::variables::{self, RUN_ID, TEMPORAL, duration, parsed, positive, text};
 
-const RUN_ID: &str = "LANEWAY_RUN_ID";
 /// The most bytes in a run's id or a process's name. Servers limit the length of a workflow's id.
 const MAX_ID: usize = 100;
 /// The least is longer than a process can hold up the workflow by dying.
@@ -238,15 +237,15 @@ impl Temporal {
             (Some(_), None) => Err(format!("{TEMPORAL} is set, but {RUN_ID} is not"))?,
             (None, Some(_)) => Err(format!("{RUN_ID} is set, but {TEMPORAL} is not"))?,
         };
-        temporal = with(temporal, positive("LANEWAY_SLOTS")?, Self::slots);
-        temporal = with(temporal, text("LANEWAY_PROCESS_NAME")?, Self::process_name);
-        temporal = with(temporal, positive("LANEWAY_PROCESSES")?, Self::processes);
-        temporal = with(temporal, duration("LANEWAY_JOIN_TIMEOUT")?, Self::join_timeout);
-        temporal = with(temporal, duration("LANEWAY_LOST_AFTER")?, Self::lost_after);
-        temporal = with(temporal, text("LANEWAY_TEMPORAL_NAMESPACE")?, Self::namespace);
-        temporal = with(temporal, text("LANEWAY_TEMPORAL_API_KEY")?, Self::api_key);
-        temporal = with(temporal, file("LANEWAY_TEMPORAL_CA")?, Self::ca_certificate);
-        let names @ [certificate, key] = ["LANEWAY_TEMPORAL_CERT", "LANEWAY_TEMPORAL_KEY"];
+        temporal = with(temporal, positive(variables::SLOTS)?, Self::slots);
+        temporal = with(temporal, text(variables::PROCESS_NAME)?, Self::process_name);
+        temporal = with(temporal, positive(variables::PROCESSES)?, Self::processes);
+        temporal = with(temporal, duration(variables::JOIN_TIMEOUT)?, Self::join_timeout);
+        temporal = with(temporal, duration(variables::LOST_AFTER)?, Self::lost_after);
+        temporal = with(temporal, text(variables::TEMPORAL_NAMESPACE)?, Self::namespace);
+        temporal = with(temporal, text(variables::TEMPORAL_API_KEY)?, Self::api_key);
+        temporal = with(temporal, file(variables::TEMPORAL_CA)?, Self::ca_certificate);
+        let names @ [certificate, key] = [variables::TEMPORAL_CERT, variables::TEMPORAL_KEY];
         match (file(certificate)?, file(key)?) {
             (Some(certificate), Some(key)) => {
                 Ok(Some(temporal.client_certificate(certificate, key)))

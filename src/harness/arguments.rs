@@ -3,20 +3,20 @@
 //! Cargo gives the same words to every test binary of a workspace, so refusing one of them would
 //! fail a command that is right for the others.
 
+use std::ffi::OsString;
 use std::hash::{BuildHasher, RandomState};
 
-use clap::Parser;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser};
 use libtest_mimic::{Arguments, Trial};
 
-use super::pause;
-use super::resume::ResumeFlags;
-use super::shared_setups::KEEPER;
 use super::stderr::say;
 use super::test::Test;
 use crate::hash;
-use crate::variables;
+use crate::variables::{self, FROM, FlagValue, RESUME, SETTINGS, SWEEP, UNTIL};
 
 pub(super) const WORKER: &str = "laneway-worker";
+pub(super) const KEEPER: &str = "laneway-keeper";
 
 #[derive(Parser)]
 #[command(about = "Runs laneway's tests, each of which is one run", long_about = None)]
@@ -27,11 +27,9 @@ pub(super) struct CommandLine {
     /// Further filters. A test runs if it matches any
     #[arg(value_name = "FILTERS")]
     more_filters: Vec<String>,
-    #[command(flatten)]
-    pub(super) resume: ResumeFlags,
-    /// At a failure, ask whether to retry, clean up or keep, while all is still alive
-    #[arg(long)]
-    pub(super) pause: bool,
+    /// Print the lanes that would run, with their labels, steps and shards; also with --format json
+    #[arg(long, conflicts_with_all = ["list", RESUME, FROM, UNTIL, SWEEP])]
+    pub(super) list_lanes: bool,
     /// Start no more tests after one has failed
     #[arg(long)]
     pub(super) fail_fast: bool,
@@ -61,17 +59,21 @@ pub(super) struct CommandLine {
 
 impl CommandLine {
     pub(super) fn read() -> Result<Self, String> {
-        let mut line = Self::parse();
+        let secrets = SETTINGS.iter().filter(|it| matches!(it.1, FlagValue::Secret));
+        let secrets =
+            secrets.map(|(name, _, help)| format!("Only as a variable:\n  {name} {help}"));
+        let command = Self::command().args(SETTINGS.iter().filter_map(flag));
+        let matches = command.after_help(secrets.collect::<Vec<_>>().join("\n")).get_matches();
+        let given = |&(name, ..): &(&'static str, _, _)| {
+            Some((name, matches.try_get_one::<OsString>(name).ok()??.clone()))
+        };
+        variables::FLAGS.get_or_init(|| SETTINGS.iter().filter_map(given).collect());
+        let mut line = Self::from_arg_matches(&matches).map_err(|error| error.to_string())?;
         if line.common.test_threads.is_none() {
             line.common.test_threads = variables::positive("RUST_TEST_THREADS")?;
         }
         if line.common.test_threads == Some(0) {
             return Err("--test-threads must be at least 1".to_owned());
-        }
-        if line.pause && !line.is_worker && !line.common.list {
-            pause::check_terminal()?;
-            // They would ask at once.
-            line.common.test_threads = Some(1);
         }
         if line.ensure_time && !line.is_worker {
             say("warning: --ensure-time does not apply to laneway's tests: use Run::timeout");
@@ -83,6 +85,11 @@ impl CommandLine {
     pub(super) fn echoes(&self) -> bool {
         let is_set = std::env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
         self.no_capture > 0 || self.common.nocapture || is_set
+    }
+
+    /// Whether tests or their lanes are only listed.
+    pub(super) fn lists(&self) -> bool {
+        self.common.list || self.list_lanes
     }
 
     pub(super) fn is_quiet(&self) -> bool {
@@ -118,6 +125,27 @@ impl CommandLine {
         let is_left_out = |test: &&Test| each.iter().all(|one| one.is_filtered_out(&outline(test)));
         let skip = tests.iter().filter(is_left_out).map(|test| test.name.clone()).collect();
         Arguments { filter: None, exact: true, skip, ..self.common.clone() }
+    }
+}
+
+/// An empty value is refused, since it would overrule the variable in silence.
+fn flag(&(variable, value, help): &(&'static str, FlagValue, &'static str)) -> Option<Arg> {
+    let filled = |value: OsString| match value.to_string_lossy().trim().is_empty() {
+        true => Err("it is empty"),
+        false => Ok(value),
+    };
+    let flag = Arg::new(variable)
+        .long(&*variables::flag_of(variable).leak())
+        .help(format!("{} [env: {variable}]", help.trim()))
+        .help_heading("Settings")
+        .overrides_with(variable)
+        .value_parser(OsStringValueParser::new().try_map(filled));
+    match value {
+        FlagValue::Takes(name) => Some(flag.value_name(name)),
+        FlagValue::Switch => Some(
+            flag.value_name("0").num_args(0..=1).require_equals(true).default_missing_value("1"),
+        ),
+        FlagValue::Secret => None,
     }
 }
 

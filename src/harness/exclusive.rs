@@ -18,16 +18,24 @@ const LOOK: Duration = Duration::from_millis(20);
 pub(super) struct TestKeys(Vec<File>);
 
 impl TestKeys {
+    /// Gives a test that is waiting for a key the time to notice that it is free.
+    pub(super) fn let_others_in() {
+        thread::sleep(2 * LOOK);
+    }
+
     /// Waits for each in sorted order, which rules out a deadlock, or until a signal comes.
+    ///
+    /// A watcher and its worker each take their own, as that `holder`, since either may outlive the other.
     pub(super) fn take(
         root: &Path,
+        holder: &str,
         run: &str,
         keys: &BTreeSet<String>,
         signals: &SignalCount,
     ) -> io::Result<Self> {
         let (mut held, folder) = (Self(Vec::new()), root.join(".locks"));
         for key in keys {
-            let path = folder.join(format!("{:016x}", hash::stable(0, &[key])));
+            let path = folder.join(format!("{:016x}.{holder}", hash::stable(0, &[key])));
             let file = fs::create_dir_all(&folder)
                 .and_then(|()| File::create(&path))
                 .map_err(|error| cannot("lock", &path, &error))?;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use futures::future::{Either, select};
+use serde::{Deserialize, Serialize};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tracing::dispatcher;
@@ -16,8 +17,8 @@ use super::folder::{TestFolder, folder_of_suite};
 use super::panics::PanicLog;
 use super::pause;
 use super::rerun::EarlierReports;
-use super::resume::{ResumeFlags, StateFolders};
-use super::settings::{EnvSettings, RERUN};
+use super::resume::StateFolders;
+use super::settings::EnvSettings;
 use super::shared_setups::{Invocation, SharedSetups};
 use super::signals::{ABORT, CANCEL, SignalCount, spawn};
 use super::stderr::say;
@@ -29,9 +30,10 @@ use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::limits::Limits;
 use crate::redact::Secrets;
-use crate::report::Report;
+use crate::report::{Labels, Report};
 use crate::run::{Run, StrayRuns};
 use crate::text::Time;
+use crate::variables::RERUN;
 use crate::watchdog::overdue::MARGIN;
 
 /// How long a test's runtime is given for blocking tasks that outlive the run.
@@ -44,6 +46,22 @@ const STACK: usize = 8 << 20;
 /// Whether a test or a sweep passed, with the text that says so.
 pub(super) type TestResult = Result<String, String>;
 
+/// What came of a test.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct TestEnd {
+    pub(super) outcome: TestResult,
+    /// The end of what it printed, unless that has been shown already.
+    pub(super) output: String,
+    /// If it is ignored because none of its lanes is selected, their labels.
+    pub(super) unselected: Option<Labels>,
+}
+
+impl From<TestResult> for TestEnd {
+    fn from(outcome: TestResult) -> Self {
+        Self { outcome, output: String::new(), unselected: None }
+    }
+}
+
 /// What the tests of one process share.
 pub(super) struct SuiteContext {
     /// The name of the test file.
@@ -53,8 +71,7 @@ pub(super) struct SuiteContext {
     /// The folder above those of the test files.
     pub(super) root: PathBuf,
     pub(super) invocation: Invocation,
-    pub(super) resume: ResumeFlags,
-    pub(super) pauses: bool,
+
     pub(super) settings: EnvSettings,
     pub(super) signals: SignalCount,
     /// For what goes wrong while a run is built.
@@ -110,19 +127,46 @@ pub(super) fn run(
     test: Test,
     place: &TestFolder,
     overseer: Arc<dyn Overseer>,
-) -> TestResult {
+) -> TestEnd {
     let _alone = test.allows_panics.then(|| context.turns.write());
     let _shared = (!test.allows_panics).then(|| context.turns.read());
-    let report = TestExecution { context, place, overseer }.report(test)?;
+    let report = match (TestExecution { context, place, overseer }).report(test) {
+        Ok(report) => report,
+        Err(problem) => return Err(problem).into(),
+    };
     let mut text = place.summary(&report);
-    if !context.resume.is_on() && report.lanes().iter().any(|lane| !lane.status().is_success()) {
+    if !context.settings.resume.is_on()
+        && !context.settings.repeats()
+        && report.lanes().iter().any(|lane| !lane.status().is_success())
+    {
         let earlier = match report.process_name() {
             Some(_) => "a copy of every process's report",
             None => "the report",
         };
         text += &format!("\nTo run only the lanes that did not pass, set {RERUN} to {earlier}.");
     }
-    if report.passed() { Ok(text) } else { Err(text) }
+    let unselected = report.header.selection.unselected.clone().filter(|_| report.passed());
+    TestEnd { unselected, ..if report.passed() { Ok(text) } else { Err(text) }.into() }
+}
+
+/// Builds the test, and gives the lanes that it would run as JSON. Nothing is written.
+pub(super) fn list(context: &SuiteContext, test: Test, overseer: Arc<dyn Overseer>) -> TestResult {
+    let execution = TestExecution { context, place: &context.place_of(&test.name), overseer };
+    let listed = || {
+        test.secrets.iter().for_each(|secret| _ = context.secrets.add(secret));
+        let earlier = execution.earlier()?;
+        let runtime = runtime(&PanicLog::start(), &StrayRuns::default())?;
+        let run = execution.build(&runtime, test.build, test.build_timeout);
+        let listing = run.and_then(|run| {
+            let run = context.settings.apply(run.labelled(test.labels));
+            let _inside = runtime.enter();
+            earlier.apply(run, &context.settings).list(&context.secrets)
+        });
+        runtime.shutdown_timeout(SHUTDOWN);
+        StepResult::Ok(serde_json::to_string(&listing?)?)
+    };
+    listed()
+        .map_err(|error| guard::long_text(&error, Limits::new().message_bytes, &context.secrets))
 }
 
 struct TestExecution<'a> {
@@ -146,7 +190,9 @@ impl TestExecution<'_> {
             stand_in.header.selection.unanswered = earlier.open_failures();
         }
         overseer.claim(place, &stand_in).map_err(unwritable)?;
-        say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
+        if context.settings.iteration == 1 || !context.settings.repeats() {
+            say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
+        }
 
         let report = match earlier.and_then(|earlier| self.drive(test, earlier)) {
             Ok(report) => report,
@@ -193,7 +239,12 @@ impl TestExecution<'_> {
                 let _ = dispatcher::set_global_default(logs);
             }
             let _logs = logs.as_ref().map(dispatcher::set_default);
-            let SuiteContext { resume, pauses, .. } = self.context;
+            let EnvSettings { resume, pauses, .. } = settings;
+            let mut run = run.labelled(test.labels);
+            // nextest would take an ignored test for one that has passed.
+            if settings.selects() && !self.context.invocation.is_nextest {
+                run = run.excusing_empty_selection();
+            }
             let run = resume.apply(
                 if *pauses { pause::apply(run) } else { run },
                 &self.context.states(),

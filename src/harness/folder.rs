@@ -11,14 +11,15 @@ use super::settings::EnvSettings;
 use crate::file::{cannot, list};
 use crate::hash;
 use crate::report::{Distribution, Header, Report, Selection, Shard};
+use crate::store::LedgerContents;
 use crate::store::find::{self, ATTEMPT};
-use crate::store::folder::{EARLIER, OUTPUT, REPORT, next_earlier};
+use crate::store::folder::{EARLIER, OUTPUT, REPORT, RUN_FILES, next_earlier};
 use crate::text::slug;
 
 /// How much of the end of a test's output its report has.
 pub(super) const REPORTED: usize = 64 << 10;
 const JUNIT: &str = "junit.xml";
-/// Between a test's folder name and the number of an iteration of nextest's stress run.
+/// Between a test's folder name and the number of an iteration of nextest's stress run, or of `--repeat`.
 const STRESS: &str = ".stress-";
 
 /// The report folder of one attempt of one test, in one shard or process.
@@ -141,6 +142,7 @@ impl TestFolder {
             name,
             started: Timestamp::now(),
             seed: 0,
+            jitter: None,
             selection,
             plans: Default::default(),
             rehearsal: false,
@@ -181,6 +183,17 @@ impl TestFolder {
             }
             remove(&Path::new(&folder).join(JUNIT))
         })
+    }
+
+    /// Deletes the files of its latest run, unless that has left something. Earlier runs stay.
+    pub(super) fn discard(&self) {
+        if LedgerContents::read(&self.folder).is_none_or(|ledger| ledger.is_settled()) {
+            for path in RUN_FILES.map(|name| self.folder.join(name)) {
+                let _ =
+                    if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+            }
+            let _ = fs::remove_dir(&self.folder);
+        }
     }
 
     /// Makes way for the real report. The stand-in would otherwise be kept as an earlier run.

@@ -17,7 +17,8 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::execute::TestResult;
+use super::execute::TestEnd;
+use super::repeat::Repetition;
 use super::shared_setups::Invocation;
 use super::sweep::SweepTask;
 use super::unfinished::EarlyEnd;
@@ -30,7 +31,9 @@ const DESCRIPTORS: usize = 4;
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
     /// The test of this name.
-    Test(String),
+    Test(String, Option<Repetition>),
+    /// Listing the lanes of the test of this name.
+    List(String),
     Sweep(SweepTask),
 }
 
@@ -66,7 +69,7 @@ pub(super) enum ToWatcher {
     WantsOutput,
     /// It cannot finish, and waits to be ended.
     Stuck(EarlyEnd),
-    Finished(TestResult),
+    Finished(TestEnd),
 }
 
 /// The sending side of a socket, for any thread.

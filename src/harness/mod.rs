@@ -30,10 +30,11 @@
 //! names the run `<file>::<test>`, and replaces any [`report_dir`](crate::Run::report_dir),
 //! [`html`](crate::Run::html) or [`junit`](crate::Run::junit) of the run's own.
 //!
-//! [The manual](crate::manual::harness) describes the folders, the variables that choose what runs,
+//! [The manual](crate::manual::harness) describes the folders, the flags and variables that choose what runs,
 //! and what signals do. It also has [jobs to copy](crate::manual::ci) for CI.
 
 mod arguments;
+mod command;
 mod exclusive;
 mod execute;
 mod folder;
@@ -41,6 +42,7 @@ mod json;
 mod leftovers;
 #[cfg(unix)]
 mod link;
+mod listing;
 mod logs;
 mod other_runs;
 #[cfg(unix)]
@@ -50,6 +52,7 @@ mod pattern;
 mod pause;
 #[cfg(unix)]
 mod printer;
+mod repeat;
 mod rerun;
 mod resume;
 mod root;
@@ -68,11 +71,14 @@ mod watcher;
 mod worker;
 
 use std::panic::Location;
-use std::process;
 use std::sync::Arc;
+use std::{process, thread};
+
+use libtest_mimic::{Arguments, FormatSetting};
 
 use self::arguments::{CommandLine, is_to_run};
 use self::execute::SuiteContext;
+use self::repeat::Repeater;
 use self::settings::EnvSettings;
 use self::stderr::say;
 use self::suite::Suite;
@@ -106,8 +112,7 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
         file: file.to_owned(),
         root: Default::default(),
         invocation: Default::default(),
-        resume: line.resume.clone(),
-        pauses: line.pause,
+
         settings: EnvSettings::from_env(),
         signals: Default::default(),
         secrets: Default::default(),
@@ -125,7 +130,7 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
     }
     // Each run tells of any that cannot be masked.
     context.secrets.add_from_environment();
-    let (arguments, to_run) = if to_sweep.is_some() {
+    let (mut arguments, to_run) = if to_sweep.is_some() {
         // The one test that a runner then sees is never built.
         tests = vec![Test::new("sweep", async || Ok(Run::new("sweep")))];
         (sweep::arguments(line.arguments(&[])), Vec::new())
@@ -133,18 +138,20 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
         line.order(&mut tests);
         let arguments = line.arguments(&tests);
         let to_run = tests.iter().filter(|test| is_to_run(&arguments, test));
-        let to_run = to_run.map(|test| test.name.clone()).collect();
+        let to_run: Vec<_> = to_run.map(|test| test.name.clone()).collect();
         (arguments, to_run)
     };
+    if line.list_lanes || (arguments.list && context.settings.selects() && to_sweep.is_none()) {
+        return list(context, &line, tests, arguments);
+    }
     // Listing tests starts nothing.
     let is_idle = arguments.list || (to_run.is_empty() && to_sweep.is_none());
-    let start = || {
-        execute::on_own_thread(|| {
-            Suite::start(context, &line, &to_run)
-                .map_err(|error| format!("cannot listen for signals: {error}"))
-        })
+    let repeater = match is_idle || to_sweep.is_some() {
+        true => None,
+        false => share_threads(&context.settings, &line, &mut arguments, to_run.len())?,
     };
-    let suite = (!is_idle).then(start).transpose()?.map(Arc::new);
+    let suite = (!is_idle).then(|| start(context, &line, &to_run, repeater));
+    let suite = suite.transpose()?.map(Arc::new);
     let for_end = suite.clone();
     let run = move |test| match (suite.as_ref().expect("a test is to run"), &to_sweep) {
         (suite, Some(folder)) => suite.sweep(SweepTask::asked(folder)),
@@ -152,6 +159,75 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
     };
     let has_passed = runner::run_all(tests, arguments, line.fail_fast, Box::new(run));
     Ok(for_end.is_none_or(|suite| suite.finish()) && has_passed)
+}
+
+fn start(
+    context: SuiteContext,
+    line: &CommandLine,
+    tests: &[String],
+    repeater: Option<Repeater>,
+) -> Result<Suite, String> {
+    execute::on_own_thread(|| {
+        Suite::start(context, line, tests, repeater)
+            .map_err(|error| format!("cannot listen for signals: {error}"))
+    })
+}
+
+/// Settles how many of the `tests` run at once. Those that are repeated all start, and then take turns.
+fn share_threads(
+    settings: &EnvSettings,
+    line: &CommandLine,
+    arguments: &mut Arguments,
+    tests: usize,
+) -> Result<Option<Repeater>, String> {
+    if settings.pauses {
+        pause::check_terminal()?;
+        // They would ask at once.
+        arguments.test_threads = Some(1);
+    }
+    let cores = || thread::available_parallelism().map_or(1, usize::from);
+    let repeater = Repeater::new(settings, arguments.test_threads.unwrap_or_else(cores));
+    if repeater.is_some() && line.runs_in_process() {
+        return Err(
+            "a test can be repeated only in workers, since it is built once in each process"
+                .to_owned(),
+        );
+    } else if settings.until_failure {
+        arguments.test_threads = Some(tests);
+    }
+    Ok(repeater)
+}
+
+/// Builds the tests that are asked for, to list their lanes or to list those that have a selected one.
+fn list(
+    context: SuiteContext,
+    line: &CommandLine,
+    tests: Vec<Test>,
+    mut arguments: Arguments,
+) -> Result<bool, String> {
+    let (suite, mut listings, mut outlines) =
+        (start(context, line, &[], None)?, Vec::new(), Vec::new());
+    for test in tests {
+        let name = test.name.clone();
+        outlines.push(arguments::outline(&test));
+        // A runner lists the ignored tests whether or not they are to run, and theirs may be costly builders.
+        if is_to_run(&arguments, &test) && !(arguments.list && test.ignored) {
+            match suite.list(test) {
+                Ok(listing) => listings.push((name, listing)),
+                Err(why) if line.list_lanes => {
+                    return Err(format!("cannot list the lanes of '{name}': {why}"));
+                }
+                // It stays in the list, and fails with a report.
+                Err(_) => {}
+            }
+        }
+    }
+    if line.list_lanes {
+        return listing::print(&listings, arguments.format == Some(FormatSetting::Json))
+            .map(|()| true);
+    }
+    arguments.skip.extend(listings.into_iter().filter(|it| it.1.selects_none).map(|it| it.0));
+    Ok(runner::list(arguments, outlines))
 }
 
 fn check_names(tests: &[Test]) -> Result<(), String> {

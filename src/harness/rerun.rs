@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use super::folder::TestFolder;
-use super::settings::{EnvSettings, RERUN, SPLIT, SplitBy};
+use super::settings::{EnvSettings, SplitBy};
 use super::stderr::say;
 use crate::analysis::apply_reruns;
 use crate::error::{BoxError, StepError, StepResult};
@@ -13,6 +13,7 @@ use crate::run::Run;
 use crate::store::LoadError;
 use crate::store::folder::earlier_runs;
 use crate::text::Count;
+use crate::variables::{RERUN, SPLIT, given_as};
 
 /// What the environment's folders hold of one test.
 pub(super) struct EarlierReports {
@@ -22,8 +23,11 @@ pub(super) struct EarlierReports {
 
 impl EarlierReports {
     pub(super) fn read(settings: &EnvSettings, place: &TestFolder) -> StepResult<Self> {
-        let unusable =
-            |name| move |error| StepError::without_line(format!("{name} cannot be used: {error}"));
+        let unusable = |name| {
+            move |error| {
+                StepError::without_line(format!("{} cannot be used: {error}", given_as(name)))
+            }
+        };
         let rerun = settings
             .rerun
             .as_ref()

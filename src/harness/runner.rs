@@ -9,27 +9,16 @@ use std::time::Instant;
 use libtest_mimic::{Arguments, Completion, Conclusion, FormatSetting, Trial};
 
 use super::arguments::outline;
-use super::execute::TestResult;
+use super::execute::TestEnd;
 use super::json::JsonEvents;
+use super::listing::nothing_is_selected;
 use super::stderr::say;
 use super::test::Test;
 use crate::guard::{self, lock};
+use crate::report::Labels;
 use crate::text::Block;
 
 const NULL_DEVICE: &str = if cfg!(windows) { "NUL" } else { "/dev/null" };
-
-/// What came of a test.
-pub(super) struct TestEnd {
-    pub(super) outcome: TestResult,
-    /// The end of what it printed, unless that has been shown already.
-    pub(super) output: String,
-}
-
-impl From<TestResult> for TestEnd {
-    fn from(outcome: TestResult) -> Self {
-        Self { outcome, output: String::new() }
-    }
-}
 
 type RunFn = Box<dyn Fn(Test) -> TestEnd + Send + Sync>;
 
@@ -41,6 +30,8 @@ struct TestRunner {
     shows_output: bool,
     json: Option<JsonEvents>,
     has_failed: AtomicBool,
+    /// For each test that has ended, its labels if no lane of it was selected.
+    unselected: Mutex<Vec<Option<Labels>>>,
 }
 
 /// Whether all that was asked for was done, and passed.
@@ -64,7 +55,9 @@ pub(super) fn run_all(tests: Vec<Test>, arguments: Arguments, fail_fast: bool, r
     }
     let (tests, has_failed) = (Mutex::new(tests.into_iter().map(Some).collect()), false.into());
     let shows_output = arguments.show_output;
-    let runner = Arc::new(TestRunner { tests, run, fail_fast, shows_output, json, has_failed });
+    let unselected = Mutex::default();
+    let runner =
+        Arc::new(TestRunner { tests, run, fail_fast, shows_output, json, has_failed, unselected });
 
     // libtest-mimic panics if it cannot print, as on a closed terminal. That is no test's fault,
     // so the rest run unseen. But a list or a log file that cannot be written is a failure.
@@ -75,7 +68,17 @@ pub(super) fn run_all(tests: Vec<Test>, arguments: Arguments, fail_fast: bool, r
         return false;
     };
     runner.json.iter().for_each(|json| json.suite_ended(&conclusion));
+    let unselected = lock(&runner.unselected);
+    if !unselected.is_empty() && unselected.iter().all(Option::is_some) {
+        say(&format!("error: {}", nothing_is_selected(unselected.iter().flatten())));
+        return false;
+    }
     !runner.has_failed.load(SeqCst)
+}
+
+/// Prints the names of the tests, and says whether that could be done.
+pub(super) fn list(arguments: Arguments, tests: Vec<Trial>) -> bool {
+    guard::catch(|| libtest_mimic::run(&arguments, tests)).is_ok()
 }
 
 impl TestRunner {
@@ -103,8 +106,12 @@ impl TestRunner {
             return Ok(Completion::ignored_with("an earlier test failed"));
         }
         let end = guard::catch(|| (self.run)(test));
-        let TestEnd { outcome, output } =
+        let TestEnd { outcome, output, unselected } =
             end.unwrap_or_else(|panic| Err(format!("the test panicked: {panic:?}")).into());
+        if lock(&self.unselected).push_mut(unselected).is_some() {
+            json.inspect(|json| json.test_ended(&name, "ignored", started, ""));
+            return Ok(Completion::ignored_with("none of its lanes is selected"));
+        }
         self.has_failed.fetch_or(outcome.is_err(), SeqCst);
         let output = match !output.is_empty() && (outcome.is_err() || self.shows_output) {
             true => format!("{}\n\n", Block(&output, 0)),

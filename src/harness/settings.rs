@@ -1,18 +1,18 @@
-//! What the environment asks of every run. Each error names its variable.
+//! What the flags and variables ask of every run.
 
-use std::env;
 use std::path::{self, PathBuf};
 
 use super::pattern;
+
+use crate::expression::LabelExpression;
 use crate::report::{Distribution, Shard};
 use crate::run::Run;
-use crate::variables::{count, duration, parsed, positive, text};
-
-pub(super) const RERUN: &str = "LANEWAY_RERUN";
-const SHARD: &str = "LANEWAY_SHARD";
-pub(super) const SPLIT: &str = "LANEWAY_SPLIT";
+use crate::variables::{
+    self, RERUN, SHARD, SPLIT, count, duration, given_as, parsed, positive, text,
+};
 
 /// How the lanes are split between shards.
+#[derive(Clone)]
 pub(super) enum SplitBy {
     Hash,
     Count,
@@ -20,11 +20,31 @@ pub(super) enum SplitBy {
     Duration(PathBuf),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
+pub(super) struct ResumeFlags {
+    pub(super) resume: bool,
+    pub(super) from: Option<String>,
+    pub(super) until: Option<String>,
+}
+
+impl ResumeFlags {
+    pub(super) fn is_on(&self) -> bool {
+        self.resume || self.from.is_some() || self.until.is_some()
+    }
+}
+
+#[derive(Clone, Default)]
 pub(super) struct EnvSettings {
     filter: Option<String>,
+    select: Option<String>,
     concurrency: Option<usize>,
-    seed: Option<u64>,
+    longest_first: bool,
+    pub(super) resume: ResumeFlags,
+    pub(super) pauses: bool,
+    pub(super) repeat: Option<u32>,
+    pub(super) until_failure: bool,
+    jitter: Option<std::time::Duration>,
+    pub(super) seed: Option<u64>,
     keep_on_failure: Option<bool>,
     fail_on_warnings: Option<bool>,
     keep_earlier: Option<usize>,
@@ -37,7 +57,7 @@ pub(super) struct EnvSettings {
     pub(super) report_dir: Option<PathBuf>,
     /// The attempt of the test under nextest, from 1.
     pub(super) attempt: u32,
-    /// The iteration of nextest's stress run, from 1.
+    /// The iteration of nextest's stress run or of `--repeat`, from 1.
     pub(super) iteration: u32,
     /// Every bad value. The good ones are still read, since they tell where the refusal goes.
     pub(super) problems: Vec<String>,
@@ -46,21 +66,32 @@ pub(super) struct EnvSettings {
 impl EnvSettings {
     pub(super) fn from_env() -> Self {
         let mut settings = Self::default();
-        settings.filter = settings.or_note(text("LANEWAY_FILTER"));
-        settings.concurrency = settings.or_note(positive("LANEWAY_CONCURRENCY"));
-        let seed = parsed("LANEWAY_SEED", "a whole number under 2^64", |text| text.parse().ok());
+        settings.filter = settings.or_note(text(variables::FILTER));
+        settings.concurrency = settings.or_note(positive(variables::CONCURRENCY));
+        let seed = parsed(variables::SEED, "a whole number under 2^64", |text| text.parse().ok());
         settings.seed = settings.or_note(seed);
-        let keep = parsed("LANEWAY_KEEP_ON_FAILURE", "1, true, 0 or false", switch);
-        settings.keep_on_failure = settings.or_note(keep);
-        let strict = parsed("LANEWAY_FAIL_ON_WARNINGS", "1, true, 0 or false", switch);
-        settings.fail_on_warnings = settings.or_note(strict);
-        let earlier = parsed("LANEWAY_KEEP_EARLIER", "a whole number", |text| text.parse().ok());
+        settings.select = settings.or_note(expression());
+        settings.keep_on_failure = settings.or_note(switch(variables::KEEP_ON_FAILURE));
+        settings.fail_on_warnings = settings.or_note(switch(variables::FAIL_ON_WARNINGS));
+        settings.longest_first = settings.is_on(variables::LONGEST_FIRST);
+        settings.resume = ResumeFlags {
+            resume: settings.is_on(variables::RESUME),
+            from: settings.or_note(text(variables::FROM)),
+            until: settings.or_note(text(variables::UNTIL)),
+        };
+        settings.pauses = settings.is_on(variables::PAUSE);
+        let repeat =
+            parsed(variables::REPEAT, "a whole number from 1", |it| count(it)?.try_into().ok());
+        settings.repeat = settings.or_note(repeat);
+        settings.until_failure = settings.is_on(variables::UNTIL_FAILURE);
+        settings.jitter = settings.or_note(duration(variables::JITTER));
+        let earlier = parsed(variables::KEEP_EARLIER, "a whole number", |text| text.parse().ok());
         settings.keep_earlier = settings.or_note(earlier);
-        settings.sweep_timeout = settings.or_note(duration("LANEWAY_SWEEP_TIMEOUT"));
+        settings.sweep_timeout = settings.or_note(duration(variables::SWEEP_TIMEOUT));
         settings.shard = settings.or_note(shard());
         settings.split = settings.or_note(parsed(SPLIT, "hash, count or duration:FOLDER", split));
         settings.rerun = settings.or_note(folder(RERUN));
-        settings.report_dir = settings.or_note(folder("LANEWAY_REPORT_DIR"));
+        settings.report_dir = settings.or_note(folder(variables::REPORT_DIR));
         let attempt = parsed("NEXTEST_ATTEMPT", "a whole number", |text| text.parse().ok());
         settings.attempt = settings.or_note(attempt).unwrap_or(1);
         let iteration = parsed("NEXTEST_STRESS_CURRENT", "a whole number or none", |text| {
@@ -68,7 +99,30 @@ impl EnvSettings {
         });
         settings.iteration = settings.or_note(iteration).unwrap_or(1);
         settings.read_temporal();
+        settings.problems.extend(settings.conflict());
         settings
+    }
+
+    pub(super) fn repeats(&self) -> bool {
+        self.repeat.is_some() || self.until_failure
+    }
+
+    /// Whether a test may have lanes and none that is selected.
+    pub(super) fn selects(&self) -> bool {
+        self.filter.is_some() || self.select.is_some()
+    }
+
+    fn conflict(&self) -> Option<String> {
+        let is_stress_run =
+            text("NEXTEST_STRESS_CURRENT").is_ok_and(|it| it.is_some_and(|it| it != "none"));
+        let others = [
+            (self.resume.is_on(), "a resume"),
+            (self.rerun.is_some(), "a rerun"),
+            (self.distribution().is_some(), "a distributed run"),
+            (is_stress_run, "a stress run of nextest"),
+        ];
+        let (_, other) = others.into_iter().find(|(is_set, _)| *is_set && self.repeats())?;
+        Some(format!("{other} cannot be repeated: choose one of the two"))
     }
 
     #[cfg(feature = "temporal")]
@@ -92,7 +146,8 @@ impl EnvSettings {
 
         if self.or_note(text(TEMPORAL)).is_some() {
             self.problems.push(format!(
-                "{TEMPORAL} is set, but laneway was built without its `temporal` feature"
+                "{} is set, but laneway was built without its `temporal` feature",
+                given_as(TEMPORAL)
             ));
         }
     }
@@ -119,6 +174,11 @@ impl EnvSettings {
     pub(super) fn apply(&self, mut run: Run) -> Run {
         if let Some(list) = self.filter.clone() {
             run = run.filter(move |lane| pattern::selects(&list, lane));
+        }
+        run = self.select.iter().fold(run, Run::select);
+        run = self.jitter.into_iter().fold(run, Run::jitter);
+        if self.longest_first {
+            run = run.longest_first();
         }
         if let Some(lanes) = self.concurrency {
             run = run.concurrency(lanes);
@@ -159,6 +219,10 @@ impl EnvSettings {
         run.failing_on_warnings(self.fail_on_warnings == Some(true))
     }
 
+    fn is_on(&mut self, name: &str) -> bool {
+        self.or_note(switch(name)) == Some(true)
+    }
+
     fn or_note<V>(&mut self, value: Result<Option<V>, String>) -> Option<V> {
         value.map_err(|problem| self.problems.push(problem)).ok().flatten()
     }
@@ -166,15 +230,21 @@ impl EnvSettings {
 
 /// The folder to sweep in place of running the tests.
 pub(super) fn folder_to_sweep() -> Result<Option<PathBuf>, String> {
-    folder("LANEWAY_SWEEP")
+    folder(variables::SWEEP)
 }
 
-fn switch(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
+fn switch(name: &str) -> Result<Option<bool>, String> {
+    parsed(name, "1, true, 0 or false", |text| match text.to_ascii_lowercase().as_str() {
         "1" | "true" => Some(true),
         "0" | "false" => Some(false),
         _ => None,
-    }
+    })
+}
+
+fn expression() -> Result<Option<String>, String> {
+    let text = text(variables::SELECT)?;
+    let parsed = text.as_deref().map(LabelExpression::parse).transpose();
+    parsed.map(|_| text).map_err(|why| format!("in {}, {why}", given_as(variables::SELECT)))
 }
 
 fn split(text: &str) -> Option<SplitBy> {
@@ -187,14 +257,13 @@ fn split(text: &str) -> Option<SplitBy> {
 
 /// Made absolute at once, in case a test changes the working folder.
 fn folder(name: &str) -> Result<Option<PathBuf>, String> {
-    let value = env::var_os(name).filter(|value| !value.is_empty());
-    let absolute = value.map(path::absolute).transpose();
-    absolute.map_err(|error| format!("{name} is not a usable path: {error}"))
+    let absolute = variables::value(name).map(path::absolute).transpose();
+    absolute.map_err(|error| format!("{} is not a usable path: {error}", given_as(name)))
 }
 
 fn shard() -> Result<Option<Shard>, String> {
     let Some(value) = text(SHARD)? else { return Ok(None) };
-    let refuse = |why: &str| format!("{SHARD} is {value:?}, but {why}");
+    let refuse = |why: &str| format!("{} is {value:?}, but {why}", given_as(SHARD));
     let malformed = || refuse("must be INDEX/COUNT (from 1), gitlab or kubernetes/COUNT");
     let from_ci = |name| -> Result<usize, String> {
         let number = parsed(name, "a whole number", |text| text.parse().ok())?;

@@ -11,6 +11,8 @@ use std::{env, fs, thread};
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(unix)]
+use super::arguments::{KEEPER, WORKER};
 use super::resume::StateFolders;
 use crate::file::list;
 use crate::hash;
@@ -18,7 +20,6 @@ use crate::run::Sharing;
 use crate::store::folder::is_live;
 use crate::store::{LedgerContents, StatePlace, is_state};
 
-pub(super) const KEEPER: &str = "laneway-keeper";
 const PREFIX: &str = "shared-setup.";
 const LOOK: Duration = Duration::from_millis(10);
 /// How long the watcher waits for a keeper to let go.
@@ -184,6 +185,7 @@ fn start_keeper(order: KeeperOrder, place: &StatePlace) -> std::io::Result<()> {
     in_use.lock_shared()?;
     let mut keeper = Command::new(super::root::own_program());
     keeper.arg(format!("--{KEEPER}")).arg(serde_json::to_string(&order)?).process_group(0);
+    keeper.args(env::args_os().skip(1).filter(|it| *it != *format!("--{WORKER}")));
     let mut keeper = keeper.stdin(in_use).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     super::signals::spawn("laneway-keeper", move || _ = keeper.wait())
 }

@@ -1,6 +1,7 @@
 //! All that the harness's first process does around a test: the sweep before it, its worker, and what
 //! follows if that ends early.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +9,13 @@ use std::{io, process, thread};
 
 use super::arguments::CommandLine;
 use super::exclusive::TestKeys;
-use super::execute::{self, SuiteContext, TestResult};
+use super::execute::{self, SuiteContext, TestEnd, TestResult};
 use super::folder::TestFolder;
 use super::leftovers::EndedRuns;
+use super::repeat::{Repeater, Repetition};
 use super::root;
-use super::runner::TestEnd;
+
+use super::command::TestCommand;
 use super::shared_setups::Invocation;
 use super::signals::{self, ABORT, ABORT_GRACE, CANCEL};
 use super::stderr::{say, say_within};
@@ -29,6 +32,7 @@ use super::{
 use super::{shared_setups::KeeperOrder, signals::SignalCount};
 use crate::analysis::digest::LeftBehind;
 use crate::output::write_left_behind;
+use crate::run::LaneListing;
 use crate::store::LedgerContents;
 use crate::text::Block;
 use std::fmt;
@@ -42,6 +46,7 @@ pub(super) struct Suite {
     is_alone: bool,
     hears_hangup: bool,
     echoes: bool,
+    repeater: Option<Repeater>,
 }
 
 impl Suite {
@@ -50,6 +55,7 @@ impl Suite {
         mut context: SuiteContext,
         line: &CommandLine,
         tests: &[String],
+        repeater: Option<Repeater>,
     ) -> io::Result<Self> {
         let (signals, hears_hangup) = (context.signals.clone(), signals::hears_hangup());
         #[cfg(unix)]
@@ -94,44 +100,86 @@ impl Suite {
             workers,
             is_alone: line.runs_in_process(),
             hears_hangup,
-            echoes: line.echoes(),
+            echoes: line.echoes() && !line.lists(),
+            repeater,
         })
     }
 
     pub(super) fn run(&self, test: Test) -> TestEnd {
-        let (context, place) = (&self.context, self.context.place_of(&test.name));
+        let (context, name, keys) = (&self.context, test.name.clone(), test.keys.clone());
+        let command = TestCommand { file: &context.file, test: &name, is_ignored: test.ignored };
+        let Some(repeater) = &self.repeater else {
+            let place = context.place_of(&name);
+            return self.run_once(&command, &keys, &place, || self.execute(test, &place));
+        };
+        repeater.repeat(&command, &context.signals, |repetition @ Repetition { number, .. }| {
+            let mut settings = context.settings.clone();
+            settings.iteration = number;
+            let place = TestFolder::new(&context.root, &context.suite, &name, &settings);
+            self.unfinished.begin(&place);
+            (number > 1 && !keys.is_empty()).then(TestKeys::let_others_in);
+            let execute = || self.execute_in_worker(&name, &place, Some(repetition));
+            (self.run_once(&command, &keys, &place, execute), place)
+        })
+    }
+
+    /// The lanes that a test would run.
+    pub(super) fn list(&self, test: Test) -> Result<LaneListing, String> {
+        let parsed = |json: String| serde_json::from_str(&json).map_err(|error| error.to_string());
+        #[cfg(unix)]
+        if !self.is_alone {
+            let WorkerEnd { outcome, output, .. } = self.perform(Task::List(test.name), None);
+            return parsed(
+                outcome.map_err(|end| end.describe("test") + &last_lines(&output))?.outcome?,
+            );
+        }
+        let list = || execute::list(&self.context, test, self.unfinished.clone());
+        parsed(execute::on_own_thread(list)?)
+    }
+
+    /// All that comes before and after one run of a test.
+    fn run_once(
+        &self,
+        command: &TestCommand<'_>,
+        keys: &BTreeSet<String>,
+        place: &TestFolder,
+        execute: impl FnOnce() -> TestEnd,
+    ) -> TestEnd {
+        let context = &self.context;
         // Alone it would run lanes that the others run too, and a report would hide the first attempt's.
         if context.settings.attempt > 1 && context.settings.distribution().is_some() {
-            self.unfinished.finish(&place);
+            self.unfinished.finish(place);
             return Err("a distributed test is not retried: see its first attempt".to_owned())
                 .into();
         }
-        let _keys = match TestKeys::take(&context.root, &place.run, &test.keys, &context.signals) {
-            Ok(keys) => keys,
-            Err(error) => {
-                self.unfinished.finish(&place);
-                return Err(error.to_string()).into();
-            }
-        };
+        let _keys =
+            match TestKeys::take(&context.root, "watcher", &place.run, keys, &context.signals) {
+                Ok(keys) => keys,
+                Err(error) => {
+                    self.unfinished.finish(place);
+                    return Err(error.to_string()).into();
+                }
+            };
         let (setups, kept) = context.shared_setups().idle();
         // A shared setup goes after all that was built on it.
-        let left = [EndedRuns::of(&place, false).unasked(&place), real_paths(&setups)];
+        let left = [EndedRuns::of(place, false).unasked(place), real_paths(&setups)];
         for left in left.into_iter().filter(|left| !left.is_empty() && context.signals.get() == 0) {
             say(&format!("Removing what an earlier run of '{}' has left.", place.run));
             let (Ok(text) | Err(text)) = self.sweep_unasked(left, Vec::new());
             say(&text);
         }
-        let name = test.name.clone();
-        let mut end = self.execute(test, &place);
-        self.unfinished.finish(&place);
+        let mut end = execute();
+        self.unfinished.finish(place);
+        // A report that passed with no lane would say that something was tested.
+        end.unselected.is_some().then(|| place.discard());
         let (Ok(text) | Err(text)) = &mut end.outcome;
-        let (states, is_resuming) = (context.states(), context.resume.is_on());
+        let (states, is_resuming) = (context.states(), context.settings.resume.is_on());
         let of_setups =
             kept.iter().filter_map(|it| Some(LedgerContents::read(it)?.into_leftovers(it)));
-        let held = states.held_for(&place).into_iter().chain(of_setups).filter(|_| !is_resuming);
-        *text += &EndedRuns::of(&place, false).of_others(&place, held);
+        let held = states.held_for(place).into_iter().chain(of_setups).filter(|_| !is_resuming);
+        *text += &EndedRuns::of(place, false).of_others(place, held);
         if is_resuming {
-            *text += &states.advice(&place, &context.file, &name);
+            *text += &states.advice(place, command);
         }
         end
     }
@@ -143,8 +191,9 @@ impl Suite {
             setups.dismiss_keepers();
         }
         let (idle, kept) = setups.idle();
-        let is_own =
-            |folder: &&PathBuf| self.context.resume.is_on() || setups.is_of_this_invocation(folder);
+        let is_own = |folder: &&PathBuf| {
+            self.context.settings.resume.is_on() || setups.is_of_this_invocation(folder)
+        };
         let kept: Vec<_> = kept
             .iter()
             .filter(is_own)
@@ -171,14 +220,15 @@ impl Suite {
         #[cfg(unix)]
         if !self.is_alone {
             let WorkerEnd { outcome, output, .. } = self.perform(Task::Sweep(task), None);
-            let cut_short = |end: EarlyEnd| Err(end.describe("sweep") + &last_lines(&output));
+            let cut_short =
+                |end: EarlyEnd| Err(end.describe("sweep") + &last_lines(&output)).into();
             return self.end(outcome.unwrap_or_else(cut_short), output);
         }
         sweep::run(&self.context, task).into()
     }
 
     fn sweep_unasked(&self, runs: Vec<PathBuf>, secrets: Vec<String>) -> TestResult {
-        let TestEnd { outcome, output } =
+        let TestEnd { outcome, output, .. } =
             self.sweep(SweepTask::unasked(&self.context.root, runs, secrets));
         outcome.map_err(|text| {
             if output.is_empty() { text } else { format!("{}\n\n{text}", Block(&output, 0)) }
@@ -187,23 +237,36 @@ impl Suite {
 
     fn execute(&self, test: Test, place: &TestFolder) -> TestEnd {
         // After a signal no code of the test's is called, and only its reports are written.
-        #[cfg(unix)]
         if !self.is_alone && self.context.signals.get() == 0 {
-            let WorkerEnd { outcome, output, secrets, printer } =
-                self.perform(Task::Test(test.name), Some(place));
-            let outcome = outcome.unwrap_or_else(|end| {
-                let summary = self.unfinished.conclude(place, &end, &output, &secrets);
-                Err(self.remove_rest(place, &end, secrets).unwrap_or(summary))
-            });
-            drop(printer);
-            return self.end(outcome, output);
+            return self.execute_in_worker(&test.name, place, None);
         }
-        execute::run(&self.context, test, place, self.unfinished.clone()).into()
+        execute::run(&self.context, test, place, self.unfinished.clone())
+    }
+
+    #[cfg(not(unix))]
+    fn execute_in_worker(&self, _: &str, _: &TestFolder, _: Option<Repetition>) -> TestEnd {
+        Err("this system has no workers".to_owned()).into()
     }
 }
 
 #[cfg(unix)]
 impl Suite {
+    fn execute_in_worker(
+        &self,
+        test: &str,
+        place: &TestFolder,
+        repetition: Option<Repetition>,
+    ) -> TestEnd {
+        let WorkerEnd { outcome, output, secrets, printer } =
+            self.perform(Task::Test(test.to_owned(), repetition), Some(place));
+        let end = outcome.unwrap_or_else(|end| {
+            let summary = self.unfinished.conclude(place, &end, &output, &secrets);
+            Err(self.remove_rest(place, &end, secrets).unwrap_or(summary)).into()
+        });
+        drop(printer);
+        self.end(end, output)
+    }
+
     fn perform(&self, task: Task, place: Option<&TestFolder>) -> WorkerEnd {
         let SuiteContext { root, settings, signals, .. } = &self.context;
         let order = Order {
@@ -219,8 +282,8 @@ impl Suite {
         self.workers.perform(order, &Watching { signals, echoes: self.echoes, claimed: &claimed })
     }
 
-    fn end(&self, outcome: TestResult, output: String) -> TestEnd {
-        TestEnd { outcome, output: if self.echoes { String::new() } else { output } }
+    fn end(&self, end: TestEnd, output: String) -> TestEnd {
+        TestEnd { output: if self.echoes { String::new() } else { output }, ..end }
     }
 
     /// Sweeps after a worker's early end, and gives the test's new summary if there was anything to do.

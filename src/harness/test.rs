@@ -25,10 +25,11 @@ pub struct Test {
     pub(super) allows_panics: bool,
     pub(super) secrets: Vec<String>,
     pub(super) keys: BTreeSet<String>,
+    pub(super) labels: Vec<String>,
 }
 
 impl Test {
-    /// A test whose run comes from `build`, which is called only if the test is to run.
+    /// A test whose run comes from `build`, which is called only if the test is to run or its lanes are listed.
     ///
     /// Each test has a multi-thread runtime of its own, so a task that `build` spawns lives until
     /// the run has ended. If `build` errs or panics, the test fails with a report that says so.
@@ -47,12 +48,20 @@ impl Test {
             allows_panics: false,
             secrets: Vec::new(),
             keys: BTreeSet::new(),
+            labels: Vec::new(),
         }
     }
 
     /// Leaves it out unless ignored tests are asked for, as `#[ignore]` does.
     pub fn ignore(mut self) -> Self {
         self.ignored = true;
+        self
+    }
+
+    /// Gives these [labels](crate::PlanBuilder::labels) to all its top-level lanes, for `--select`. Each call
+    /// adds some.
+    pub fn labels(mut self, labels: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.labels.extend(labels.into_iter().map(Into::into));
         self
     }
 

@@ -203,6 +203,11 @@ impl UnfinishedTests {
         write_all(&report, place).ok().map(|()| summary)
     }
 
+    /// Adds a test again, for another of its runs.
+    pub(super) fn begin(&self, place: &TestFolder) {
+        lock(&self.0).insert(place.run.clone(), Unfinished::new(place.clone()));
+    }
+
     pub(super) fn finish(&self, place: &TestFolder) {
         lock(&self.0).remove(&place.run);
     }

@@ -13,7 +13,7 @@ use std::{env, thread};
 use slab::Slab;
 
 use super::arguments::WORKER;
-use super::execute::TestResult;
+use super::execute::TestEnd;
 use super::link::{Order, Sender, ToWatcher, ToWorker, WatcherInbox, send_descriptors};
 use super::output::CapturedOutput;
 use super::printer::Printer;
@@ -42,7 +42,7 @@ struct WorkerHandle {
 
 /// What came of a worker.
 pub(super) struct WorkerEnd {
-    pub(super) outcome: Result<TestResult, EarlyEnd>,
+    pub(super) outcome: Result<TestEnd, EarlyEnd>,
     /// The end of what it printed.
     pub(super) output: String,
     /// Those that it named.
@@ -181,7 +181,7 @@ impl WorkerHandle {
             }
         };
         let outcome = match (told, status) {
-            (Some(Ok(outcome)), Ok(status)) if status.success() || outcome.is_err() => Ok(outcome),
+            (Some(Ok(end)), Ok(status)) if status.success() || end.outcome.is_err() => Ok(end),
             (Some(Err(end)), _) => Err(end),
             (Some(Ok(_)), Ok(status)) => Err(died(status, "after its run had ended")),
             (None, Ok(status)) => Err(died(status, "before its run had ended")),

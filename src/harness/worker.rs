@@ -9,10 +9,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{process, thread};
 
-use super::execute::{self, SuiteContext};
+use super::exclusive::TestKeys;
+use super::execute::{self, SuiteContext, TestEnd};
 use super::folder::TestFolder;
 use super::link::{Order, Sender, Task, ToWatcher, ToWorker, receive_descriptors};
 use super::output::CapturedOutput;
+use super::repeat::Repetition;
 use super::signals::{ABORT, ABORT_GRACE, CANCEL, INTERRUPTED, SignalCount, spawn};
 use super::stderr::say;
 use super::sweep;
@@ -57,23 +59,33 @@ pub(super) fn main(mut context: SuiteContext, tests: Vec<Test>) -> ! {
     (context.root, context.secrets) = (order.root.into(), worker.secrets.clone());
     context.invocation = order.invocation;
     context.settings.set_process_name(order.process_name);
+    if let Task::Test(_, Some(Repetition { number, seed })) = order.task {
+        (context.settings.iteration, context.settings.seed) = (number, Some(seed));
+    }
+    let named = |name: &str| {
+        let test = tests.into_iter().find(|test| test.name == name);
+        test.ok_or("`main` gave no test of that name when it ran again")
+    };
     let work = || match order.task {
-        Task::Sweep(task) => Ok(sweep::run(&context, task)),
-        Task::Test(name) => {
+        Task::Sweep(task) => Ok(sweep::run(&context, task).into()),
+        Task::List(name) => Ok(execute::list(&context, named(&name)?, worker.clone()).into()),
+        Task::Test(name, _) => {
             let place = context.place_of(&name);
             lock(&worker.state).test = Some(Unfinished::new(place.clone()));
-            let test = tests.into_iter().find(|test| test.name == name);
-            let test = test.ok_or("`main` gave no test of that name when it ran again")?;
+            let test = named(&name)?;
+            let keys =
+                TestKeys::take(&context.root, "worker", &place.run, &test.keys, &context.signals);
+            let _keys = keys.map_err(|error| error.to_string())?;
             Ok(execute::run(&context, test, &place, worker.clone()))
         }
     };
-    let outcome = execute::on_own_thread(work).unwrap_or_else(|problem| {
+    let end: TestEnd = execute::on_own_thread(work).unwrap_or_else(|problem| {
         worker.end(EarlyEnd::Died(format!("broke down: {}", worker.secrets.mask(&problem))))
     });
-    let (Ok(text) | Err(text)) = outcome.clone();
-    let code = if outcome.is_ok() { 0 } else { FAILED };
+    let (Ok(text) | Err(text)) = end.outcome.clone();
+    let code = if end.outcome.is_ok() { 0 } else { FAILED };
     let _ = io::stdout().flush();
-    if !worker.link.send(&ToWatcher::Finished(outcome)) {
+    if !worker.link.send(&ToWatcher::Finished(end)) {
         say(&text);
     }
     let output = lock(&worker.state).output.take();

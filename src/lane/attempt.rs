@@ -2,6 +2,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::poll_immediate;
 
@@ -9,12 +10,12 @@ use super::call::{Call, Todo};
 use super::decide::Cause;
 use super::jobs::{JobKey, JobKind, JobRef};
 use super::{Lane, cleanup, failure, limits, resume, steps, timeout};
-use crate::cx::{Attempt, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
-use crate::error::{Class, Skip, StepError, StepResult};
-use crate::guard;
+use crate::cx::{Attempt, Awaited, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
+use crate::error::{Class, Skip, StepError, StepResult, Wording};
 use crate::report::{ActivityKind, Nanos, Status};
 use crate::runtime::{Access, Claim};
 use crate::shape::StepIndex;
+use crate::{backoff, guard, hash};
 
 /// Whether the lane's next step is held back because the journal is behind.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,7 +54,9 @@ pub(super) fn start_next(lane: &mut Lane) -> bool {
     }
     lane.steps.take_next();
     let attempt = Attempt { id: lane.shared.new_id(), step, number };
-    if resume::restore(lane, step) || !lane.def(step).needs_preparing() {
+    if resume::restore(lane, step)
+        || !(lane.def(step).needs_preparing() || lane.run().rules().jitter.is_some())
+    {
         run(lane, attempt, now);
     } else if !leave_out(lane, step, now) {
         lane.call(Call::Prepare(attempt));
@@ -116,7 +119,7 @@ pub(super) fn prepared(lane: &mut Lane, attempt: Attempt, preparation: Preparati
     failure::fail_attempt(lane, key, error, cause, now);
 }
 
-/// Takes the slot, then the keys in sorted order. Every step does so, which rules out a cycle.
+/// Waits out any jitter, and takes the slot and then the keys in sorted order. Every step does so, which rules out a cycle.
 fn queue(lane: &mut Lane, attempt: Attempt, mut keys: Vec<(String, Access)>, now: Nanos) {
     // Exclusive sorts first, and so wins.
     keys.sort_unstable();
@@ -124,12 +127,19 @@ fn queue(lane: &mut Lane, attempt: Attempt, mut keys: Vec<(String, Access)>, now
     let slot = lane.plan.slots(attempt.step).cloned().map(Claim::slot);
     let keys = keys.into_iter().map(|(key, access)| lane.run().keys().claim(key.into(), access));
     let claims: Vec<_> = slot.into_iter().chain(keys).collect();
-    if claims.is_empty() {
+    let delay = jitter(lane, attempt);
+    if claims.is_empty() && delay.is_none() {
         return run(lane, attempt, now);
     }
     let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
     let (key, job) = lane.jobs.insert(attempt.id, JobKind::Queue(attempt), now);
     job.work = Some(Work::new(async move {
+        if let Some(delay) = delay {
+            let waited = Arc::new(JitterWait);
+            let awaiting = Awaiting::begin(&cx, ActivityKind::Queue, waited, "jitter");
+            cx.run().clock().until(now + delay).await;
+            awaiting.end(Status::Passed);
+        }
         for claim in claims {
             acquire_declared(&cx, claim)
                 .await
@@ -139,6 +149,22 @@ fn queue(lane: &mut Lane, attempt: Attempt, mut keys: Vec<(String, Access)>, now
     }));
     limits::set_deadline(lane, key, now);
     lane.call(Call::Poll(key));
+}
+
+/// How long [`Run::jitter`](crate::Run::jitter) holds an attempt back.
+fn jitter(lane: &Lane, attempt: Attempt) -> Option<Duration> {
+    let (max, id) = (lane.run().rules().jitter.filter(|max| !max.is_zero())?, lane.shared.id());
+    let tries = format!("start {}.{}", lane.shared.lane_attempt(), attempt.number);
+    let parts = [id.plan(), id.name(), id.outline.step(attempt.step), &tries];
+    Some(backoff::share(max, hash::stable(lane.run().seed(), &parts)))
+}
+
+struct JitterWait;
+
+impl Awaited for JitterWait {
+    fn describe(&self, _: Nanos) -> Wording {
+        "held back by the run's jitter".to_owned().into()
+    }
 }
 
 /// Starts an attempt that has come through its queue, unless it is about to be stopped.

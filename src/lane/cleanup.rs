@@ -21,7 +21,14 @@ use crate::unchecked::Unchecked;
 pub(super) fn decide_what_stays(lane: &mut Lane) {
     let has_kept_guest = lane.children.has_kept_guest
         || lane.setup.as_ref().is_some_and(|it| it.has_withholding_guest());
-    let (answer, is_saved) = (lane.pause.answer, lane.resume.is_some());
+    // A parent is not asked about the failure of its child.
+    let follows_child =
+        lane.failures.has_final && lane.run().pauses().is_some_and(|it| it.has_cleaned_up());
+    let answer = lane
+        .pause
+        .answer
+        .or((follows_child && !lane.signals.cancelled()).then_some(AfterPause::CleanUp));
+    let is_saved = lane.resume.is_some();
     let keeps_all = match answer {
         _ if has_kept_guest => lane.run().rules().keep_on_failure || !is_saved,
         Some(AfterPause::CleanUp) => false,
@@ -34,7 +41,7 @@ pub(super) fn decide_what_stays(lane: &mut Lane) {
     if keeps_all {
         lane.shared.withhold_cleanups();
         resume::warn_of_obstacles(lane);
-    } else if is_saved && is_to_go_on(lane, has_kept_guest) {
+    } else if is_saved && is_to_go_on(lane, has_kept_guest, answer) {
         resume::keep(lane);
     } else {
         resume::release(lane);
@@ -42,7 +49,7 @@ pub(super) fn decide_what_stays(lane: &mut Lane) {
 }
 
 /// Whether a later process is to go on with a saved lane.
-fn is_to_go_on(lane: &Lane, has_kept_guest: bool) -> bool {
+fn is_to_go_on(lane: &Lane, has_kept_guest: bool, answer: Option<AfterPause>) -> bool {
     let is_retried = !lane.run().is_cancelled()
         && (lane.retries.is_lane_due() || hosts::may_be_superseded(lane));
     let is_unfinished = lane.failures.has_final
@@ -51,7 +58,7 @@ fn is_to_go_on(lane: &Lane, has_kept_guest: bool) -> bool {
     match &lane.resume {
         Some(resume) if resume.is_shared() => resume.is_ready() || !is_retried,
         _ if is_retried || lane.run().is_given_up() => false,
-        _ => has_kept_guest || (is_unfinished && lane.pause.answer != Some(AfterPause::CleanUp)),
+        _ => has_kept_guest || (is_unfinished && answer != Some(AfterPause::CleanUp)),
     }
 }
 
@@ -250,7 +257,7 @@ fn have_later_steps_run(lane: &Lane, step: StepIndex) -> bool {
     let has_run = |later| {
         let record = lane.steps.record(later);
         record.has_passed()
-            && !resume::is_restored(lane, later)
+            && !resume::may_have_read(lane, later, step)
             && !lane.children.has_missed_step(later, (lane.shared.lane_attempt(), record.attempts))
     };
     (step + 1..graph.len()).all(|later| has_run(later) || !graph.is_ancestor(step, later))

@@ -18,6 +18,7 @@ use crate::plan::StepBody;
 use crate::report::{Checksum, Failure, LaneReport, Origin, RowKind, Status};
 use crate::store::{SavedResource, SavedStep, StateLine};
 use crate::text::Plain;
+use crate::unchecked::Unchecked;
 
 pub(super) struct LaneResume {
     saving: Arc<SavingLane>,
@@ -26,14 +27,21 @@ pub(super) struct LaneResume {
     /// What those have left, in its first order.
     resources: VecDeque<(StepIndex, SavedResource)>,
     marks: VecDeque<(u64, StepIndex, SmolStr)>,
-    /// The steps whose restoring has begun, each with its saved output until that is read.
-    restored: BTreeMap<StepIndex, Option<String>>,
+    /// The steps whose restoring has begun.
+    restored: BTreeMap<StepIndex, RestoredOutput>,
     /// Why some that were saved could not be restored.
     obstacles: Vec<(StepIndex, String)>,
+    /// The steps whose outputs must be read, since they may hold a verdict.
+    verdicts: Vec<StepIndex>,
     until: Option<StepIndex>,
     /// Whether something that watched its steps has failed, so that their passing proves nothing.
     is_in_doubt: bool,
     pub(super) is_kept: bool,
+}
+
+struct RestoredOutput {
+    output: Option<String>,
+    unread: Vec<SmolStr>,
 }
 
 /// Enters a lane that is starting into its run's saved state, if there is one.
@@ -60,6 +68,10 @@ pub(super) fn begin(lane: &mut Lane) {
     }
     resources.sort_by_key(|(_, resource)| resource.id);
     marks.sort();
+    let may_be_verdict = |&step: &StepIndex| {
+        lane.def(step).has_handle && Unchecked::held_by(lane.def(step).output_type).next().is_some()
+    };
+    let verdicts = (0..id.outline.graph.len()).filter(may_be_verdict).collect();
     let until = group.options.until.as_ref().and_then(|step| id.outline.position(step));
     lane.resume = Some(Box::new(LaneResume {
         saving,
@@ -68,6 +80,7 @@ pub(super) fn begin(lane: &mut Lane) {
         marks: marks.into(),
         restored: BTreeMap::new(),
         obstacles: Vec::new(),
+        verdicts,
         until,
         is_in_doubt: false,
         is_kept: false,
@@ -97,9 +110,9 @@ pub(super) fn restore(lane: &mut Lane, step: StepIndex) -> bool {
     }
     saved.ports.iter().for_each(|&port| takeover(lane, step).port(port));
     lane.recorder().step_restored(step, saved.at);
-    lane.resume
-        .iter_mut()
-        .for_each(|resume| _ = resume.restored.insert(step, saved.output.clone()));
+    if let Some(resume) = &mut lane.resume {
+        resume.restored.insert(step, RestoredOutput { output: saved.output, unread: saved.unread });
+    }
     true
 }
 
@@ -122,7 +135,8 @@ pub(super) fn is_restored(lane: &Lane, step: StepIndex) -> bool {
 
 /// The work of a restored step.
 pub(super) fn read_output(lane: &Lane, step: StepIndex) -> Work {
-    let json = lane.resume.as_ref().and_then(|resume| resume.restored.get(&step)?.as_deref());
+    let json =
+        lane.resume.as_ref().and_then(|resume| resume.restored.get(&step)?.output.as_deref());
     let output = lane
         .def(step)
         .restore_output(json)
@@ -136,7 +150,12 @@ pub(super) fn save(lane: &mut Lane, attempt: Attempt, output: &Output) -> StepRe
     let Some(resume) = &lane.resume else { return Ok(()) };
     let (step, def, saving) = (attempt.step, lane.def(attempt.step), &resume.saving);
     let is_barrier = matches!(def.body, StepBody::Barrier);
-    if is_barrier || resume.is_in_doubt || is_restored(lane, step) || !saving.saves_step(step) {
+    if is_barrier
+        || resume.is_in_doubt
+        || is_restored(lane, step)
+        || !saving.saves_step(step)
+        || follows_a_failure(lane, step)
+    {
         return Ok(());
     }
     let (name, flaky) =
@@ -148,6 +167,13 @@ pub(super) fn save(lane: &mut Lane, attempt: Attempt, output: &Output) -> StepRe
         flaky,
         ..SavedStep::default()
     };
+
+    saved.unread = resume
+        .verdicts
+        .iter()
+        .filter(|&&it| !lane.shared.if_any(|state| state.outputs.is_read(it)))
+        .map(|&it| lane.shared.id().outline.step(it).clone())
+        .collect();
     saved.obstacle = background_of(lane, attempt).map(|by| format!("it has left the {by}"));
     match def.save_output(output) {
         Ok(json) => saved.output = json,
@@ -166,6 +192,23 @@ pub(super) fn save(lane: &mut Lane, attempt: Attempt, output: &Output) -> StepRe
         .iter_mut()
         .for_each(|resume| resume.obstacles.extend(obstacle.clone().map(|why| (step, why))));
     Ok(())
+}
+
+/// Whether a step before it has failed and kept going. That one is undone and runs again, so this must too.
+fn follows_a_failure(lane: &Lane, step: StepIndex) -> bool {
+    let has_failed = |&earlier: &StepIndex| {
+        lane.steps.record(earlier).status == Status::Failed || lane.steps.known(earlier).is_some()
+    };
+    lane.recorder().read(|it| !it.failures.is_empty()) == Some(true)
+        && (0..step)
+            .filter(has_failed)
+            .any(|it| lane.shared.id().outline.graph.is_ancestor(it, step))
+}
+
+/// Whether a restored step may have read that step's output, in the process in which it ran.
+pub(super) fn may_have_read(lane: &Lane, restored: StepIndex, output: StepIndex) -> bool {
+    let saved = lane.resume.as_ref().and_then(|resume| resume.restored.get(&restored));
+    saved.is_some_and(|it| !it.unread.contains(lane.shared.id().outline.step(output)))
 }
 
 pub(crate) const CURE: &str = "mark it `rerun_on_resume`, or have it use only `saved`, `defer_removal`, `temp_dir` and `process`";

@@ -161,13 +161,13 @@ fn finish(mut lane: Lane) -> LaneReport {
     let resume = lane.resume.take();
     let (shared, plan, position, start, mut steps) = lane.into_rest();
     let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
-    let (LaneIdentity { run, row, id, .. }, dropped) = shared.release();
+    let (LaneIdentity { run, row, id, labels, .. }, dropped) = shared.release();
     let _finished = run.finished().guard(row.number());
 
     let (kind, wave, parent) = (run.reported_kind(row.kind()), plan.wave(), run.parent().cloned());
     let (skip_reason, steps, end) = (steps.skip_reason.take(), steps.into_records(), run.now());
     let mut report =
-        LaneReport { id, status, kind, wave, parent, attempts, start, end, steps, detail };
+        LaneReport { id, status, kind, wave, parent, labels, attempts, start, end, steps, detail };
     if skip_reason.is_some() {
         report.detail_mut().skip_reason = skip_reason;
     }

@@ -201,6 +201,27 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         self
     }
 
+    /// Gives each lane labels, by which a run can [`select`](crate::Run::select) it. Each call adds some.
+    ///
+    /// A label has no white space and none of `&|!()`, or the run is refused.
+    ///
+    /// ```
+    /// struct Pool { size: u32, zone: String }
+    ///
+    /// let mut plan = laneway::Plan::<Pool>::builder("pools");
+    /// plan.labels(|pool| (pool.size > 100).then_some("slow"));
+    /// plan.labels(|pool| [format!("zone={}", pool.zone)]);
+    /// ```
+    pub fn labels<I>(&mut self, labels: impl Fn(&T) -> I + Send + Sync + 'static) -> &mut Self
+    where
+        I: IntoIterator<Item: Into<String>>,
+    {
+        self.settings.labellers.push(Box::new(move |target| {
+            target.downcast_ref().into_iter().flat_map(&labels).map(Into::into).collect()
+        }));
+        self
+    }
+
     /// Validates the plan.
     ///
     /// # Errors
@@ -233,7 +254,8 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
         let is_grouped = self.groups.is_inside();
         self.steps.names.push(self.groups.qualify("step", name).into());
         let output_type = std::any::type_name::<O>();
-        let def = StepDef { output_type, is_grouped, ..StepDef::new(body) };
+        let output_needs_drop = std::mem::needs_drop::<O>();
+        let def = StepDef { output_type, output_needs_drop, is_grouped, ..StepDef::new(body) };
         self.steps.defs.push(def);
         StepBuilder::new(&mut self.steps, handle)
     }

@@ -73,9 +73,13 @@ pub(crate) struct Settings {
     pub(crate) snapshot_timeout: Duration,
     pub(crate) cleanup_timeout: Duration,
     pub(crate) retry: Option<Retry>,
+    pub(crate) labellers: Vec<Labeller>,
     /// Present in place of any steps, for the row of a monitor of the whole run.
     pub(crate) monitor: Option<MonitorStart>,
 }
+
+/// Gives labels for a target. This is user code.
+pub(crate) type Labeller = Box<dyn Fn(&dyn std::any::Any) -> Vec<String> + Send + Sync>;
 
 pub(crate) type MonitorStart = Arc<dyn Fn(&Arc<LaneShared>) -> Spawn + Send + Sync>;
 
@@ -88,6 +92,7 @@ impl Default for Settings {
             snapshot_timeout: Duration::from_secs(60),
             cleanup_timeout: Duration::from_secs(600),
             retry: None,
+            labellers: Vec::new(),
             monitor: None,
         }
     }
@@ -100,6 +105,7 @@ pub(crate) struct StepDef {
     pub(crate) has_handle: bool,
     /// The name of its output's type.
     pub(crate) output_type: &'static str,
+    pub(super) output_needs_drop: bool,
     /// Whether its name begins with a group's.
     pub(super) is_grouped: bool,
 
@@ -116,6 +122,7 @@ impl StepDef {
             timeout: None,
             has_handle: false,
             output_type: "()",
+            output_needs_drop: false,
             is_grouped: false,
 
             declared: Location::caller(),

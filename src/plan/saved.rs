@@ -7,6 +7,7 @@ use super::compiled::{OutputCodec, StepDef};
 use super::step::StepBuilder;
 use crate::cx::Output;
 use crate::guard;
+use crate::unchecked::paths;
 
 impl<T: Send + Sync + 'static, O: Serialize + DeserializeOwned + Send + Sync + 'static>
     StepBuilder<'_, T, O>
@@ -40,10 +41,19 @@ impl StepDef {
         self.policy.as_ref().is_some_and(|policy| policy.reruns_on_resume)
     }
 
-    /// Why later steps could not read its output in another process, if so.
+    /// Why its output would be missed in another process, if so.
     pub(crate) fn unsaved_output(&self) -> Option<String> {
-        let is_unsaved = self.has_handle && self.output_type != "()" && self.codec().is_none();
-        is_unsaved.then(|| "it has a handle, and its output is not `saved`".to_owned())
+        if self.codec().is_some() || self.output_type == "()" {
+            None
+        } else if self.has_handle {
+            Some("it has a handle, and its output is not `saved`".to_owned())
+        } else {
+            // It lives until the lane ends, as a kept value does.
+            let may_be_guard = self.output_needs_drop && !is_plain_data(self.output_type);
+            may_be_guard.then(|| {
+                format!("its output, a {}, may undo something when it is dropped", self.output_type)
+            })
+        }
     }
 
     /// Its output as JSON, if it is `saved`. This calls user code.
@@ -58,10 +68,10 @@ impl StepDef {
         match (self.codec(), json) {
             (Some(codec), Some(json)) => caught(|| (codec.decode)(json))
                 .map_err(|why| format!("its saved output does not parse: {why}")),
-            _ if !self.has_handle || self.output_type == "()" => Ok(Output::UNIT),
-            _ => Err(self
-                .unsaved_output()
-                .unwrap_or("its output was not `saved` when it ran".to_owned())),
+            (Some(_), None) if self.has_handle && self.output_type != "()" => {
+                Err("its output was not `saved` when it ran".to_owned())
+            }
+            _ => self.unsaved_output().map_or(Ok(Output::UNIT), Err),
         }
     }
 
@@ -71,5 +81,32 @@ impl StepDef {
 }
 
 fn caught<V>(code: impl FnOnce() -> serde_json::Result<V>) -> Result<V, String> {
-    guard::catch(code).map_err(|panic| panic.to_string())?.map_err(|error| error.to_string())
+    guard::catch(code).map_err(|panic| panic.to_string())?.map_err(|error| {
+        // serde quotes the value, which must stay out of the report.
+        let text = error.to_string();
+        match text.rsplit_once(", expected ") {
+            Some((_, expected)) => format!("expected {expected}"),
+            None if text.starts_with("missing field") || error.line() == 0 => text,
+            None => format!("it is refused at column {}", error.column()),
+        }
+    })
+}
+
+/// Whether dropping a value of that type is known to do no more than free memory.
+fn is_plain_data(type_name: &str) -> bool {
+    const PLAIN: &[&str] = &[
+        "alloc::",
+        "core::option::",
+        "core::net::",
+        "core::time::",
+        "std::collections::",
+        "std::ffi::",
+        "std::hash::",
+        "std::path::",
+        "std::process::Output",
+        "serde_json::",
+        "laneway::process::",
+    ];
+    let is_plain = |path: &str| PLAIN.iter().any(|it| path.starts_with(it));
+    paths(type_name).all(|path| is_plain(path) || (!path.contains("::") && path != "dyn"))
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, PipeReader, Seek, SeekFrom};
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
@@ -301,10 +302,17 @@ impl SharedGroup {
     ) {
         let (id, started) = (lock(&self.state).id(), SystemTime::now());
         let (mut members, mut tree) = (GroupMembers::of(id), ProcessTree::of(&self.token));
-        let mut is_group_empty = false;
+        let (mut is_group_empty, born) = (false, Instant::now());
         let (mut patience, mut exited_at, mut had_open_output) = (LOOKS.0, None, false);
         let outcome = loop {
-            patience = if pipes.pump(patience, None) { LOOKS.0 } else { LOOKS.1.min(2 * patience) };
+            // A command closes its pipes a moment before it can be reaped.
+            let is_exiting = ends_with_leader && pipes.have_ended() && exited_at.is_none();
+            let exit = is_exiting.then(|| system::exit_notice(id)).flatten();
+            patience = if pipes.pump(patience, exit.as_ref().map(AsFd::as_fd)) {
+                LOOKS.0
+            } else {
+                LOOKS.1.min(2 * patience)
+            };
             let readers = lock(&self.readers).as_mut().map(std::mem::take).unwrap_or_default();
             let is_leaderless = lock(&self.state).is_leaderless();
             if is_leaderless || !readers.is_empty() {
@@ -317,7 +325,11 @@ impl SharedGroup {
                 is_group_empty.then(|| state.note_empty());
                 (state.daemons, state.due_to_daemons(is_group_empty))
             };
-            let has_daemons = is_group_empty && daemons != Daemons::Left && tree.any();
+            // Ids do not come round again this soon, so a short command that is still the newest has had no child.
+            let is_childless =
+                || born.elapsed() < DETACHING && system::is_newest(id.as_raw_pid().cast_unsigned());
+            let has_daemons =
+                is_group_empty && daemons != Daemons::Left && !is_childless() && tree.any();
             match due.filter(|_| has_daemons || !is_group_empty) {
                 Some(rustix::process::Signal::KILL) => tree.signal(rustix::process::Signal::KILL),
                 Some(_) => tree.ask_to_stop(Some(id.as_raw_pid().cast_unsigned())),

@@ -1,8 +1,8 @@
 //! What the system tells of its processes. Linux does, through `/proc`. Elsewhere none is seen.
 
 pub(super) use self::platform::{
-    all_ids, all_processes, boot_id, lock_mark, open_files, process, segments, variable,
-    with_lock_mark,
+    all_ids, all_processes, boot_id, exit_notice, is_newest, lock_mark, open_files, process,
+    segments, variable, with_lock_mark,
 };
 
 /// A process, at one moment.
@@ -36,8 +36,11 @@ mod platform {
     use std::ffi::{OsStr, OsString};
     use std::io;
 
+    use std::os::fd::OwnedFd;
+
     use procfs::process::{LimitValue, Process, Stat};
     use procfs::{Current, ProcError, ProcResult, SharedMemorySegments};
+    use rustix::process::Pid;
 
     use super::{ProcessStat, SharedSegment};
 
@@ -66,6 +69,17 @@ mod platform {
         let id =
             |entry: io::Result<std::fs::DirEntry>| entry.ok()?.file_name().to_str()?.parse().ok();
         Ok(std::fs::read_dir("/proc")?.filter_map(id).collect())
+    }
+
+    /// Whether no process or thread has been started since the one with that id.
+    pub(in crate::process) fn is_newest(id: u32) -> bool {
+        std::fs::read_to_string("/proc/sys/kernel/ns_last_pid")
+            .is_ok_and(|it| it.trim().parse() == Ok(id))
+    }
+
+    /// What becomes readable when that process has exited.
+    pub(in crate::process) fn exit_notice(id: Pid) -> Option<OwnedFd> {
+        rustix::process::pidfd_open(id, rustix::process::PidfdFlags::empty()).ok()
     }
 
     /// The kernel's flag for a thread that has a policy of its own for memory faults.
@@ -206,6 +220,14 @@ mod platform {
 
     pub(in crate::process) fn all_ids() -> io::Result<std::collections::BTreeSet<u32>> {
         Ok(Default::default())
+    }
+
+    pub(in crate::process) fn is_newest(_: u32) -> bool {
+        false
+    }
+
+    pub(in crate::process) fn exit_notice(_: rustix::process::Pid) -> Option<std::os::fd::OwnedFd> {
+        None
     }
 
     pub(in crate::process) fn lock_mark(_: u32) -> io::Result<Option<u64>> {

@@ -21,6 +21,8 @@ pub(crate) struct Header {
     pub(crate) name: Arc<str>,
     pub(crate) started: Timestamp,
     pub(crate) seed: u64,
+    #[serde(default, rename = "jitter_ns", skip_serializing_if = "Option::is_none")]
+    pub(crate) jitter: Option<super::nanos::Nanos>,
     pub(crate) selection: Selection,
     #[serde(default, skip_serializing_if = "Plans::is_empty")]
     pub(crate) plans: Plans,

@@ -10,6 +10,7 @@ use super::actor::{Actor, LaneId, Origin, Parent, RowKind, WaveNumber};
 use super::artifact::{Artifact, Snapshot};
 use super::cleanup::CleanupReport;
 use super::failure::Failure;
+use super::labels::Labels;
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
 use super::status::Status;
@@ -28,6 +29,7 @@ pub struct LaneReport {
     pub(crate) kind: RowKind,
     pub(crate) wave: Option<WaveNumber>,
     pub(crate) parent: Option<Arc<Parent>>,
+    pub(crate) labels: Labels,
     pub(crate) attempts: u32,
     pub(crate) start: Nanos,
     pub(crate) end: Nanos,
@@ -116,6 +118,7 @@ impl LaneReport {
             kind,
             wave: None,
             parent: None,
+            labels: Labels::default(),
             attempts: 0,
             start,
             end,
@@ -138,6 +141,11 @@ impl LaneReport {
     /// child lane's run is the inner one.
     pub fn wave(&self) -> Option<usize> {
         self.wave.map(|wave| wave.get().into())
+    }
+
+    /// Its [labels](crate::PlanBuilder::labels), sorted.
+    pub fn labels(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.labels.as_slice().iter().map(|label| &**label)
     }
 
     /// How it ended.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::actor::{Actor, LaneId};
+use super::labels::Labels;
 use super::lane::LaneReport;
 use crate::hash;
 use crate::shape::Outline;
@@ -42,6 +43,9 @@ pub(crate) struct Selection {
     /// Whether the run may pass without testing anything.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) allow_empty: bool,
+    /// If the filters accept no lane and that is no failure, the labels of those that were offered.
+    #[serde(skip)]
+    pub(crate) unselected: Option<Labels>,
     /// Whether a rerun left out a lane that had passed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_earlier_pass: bool,

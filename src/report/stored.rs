@@ -17,6 +17,7 @@ use super::artifact::{Artifact, Snapshot};
 use super::cleanup::CleanupReport;
 use super::failure::Failure;
 use super::header::Header;
+use super::labels::Labels;
 use super::lane::{Detail, LaneReport};
 use super::nanos::Nanos;
 use super::notes::{LogLine, Mark, Note};
@@ -168,6 +169,8 @@ struct StoredLane<'a> {
     parent: Option<Arc<Parent>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     wave: Option<WaveNumber>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    labels: Labels,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     process: Option<Cow<'a, str>>,
     status: Status,
@@ -258,6 +261,11 @@ impl StoredLane<'_> {
             status: self.status,
             kind: RowKind::of_flags(self.monitor, self.setup),
             wave: self.wave,
+            labels: neighbour
+                .map(|it| &it.labels)
+                .filter(|it| **it == self.labels)
+                .cloned()
+                .unwrap_or(self.labels),
             parent: match (self.parent, neighbour.and_then(|lane| lane.parent.as_ref())) {
                 (Some(parent), Some(same)) if parent == *same => Some(same.clone()),
                 (parent, _) => parent,
@@ -292,6 +300,7 @@ impl Serialize for LaneReport {
             setup: self.is_setup(),
             parent: self.parent.clone(),
             wave: self.wave,
+            labels: self.labels.clone(),
             process: self.process_name().map(Cow::from),
             status: self.status,
             attempts: self.attempts,

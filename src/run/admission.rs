@@ -125,7 +125,7 @@ impl Admission {
     /// Prepares the next of `all` its rows.
     pub(super) fn admit(&mut self, all: &[LaneReport], setup: Option<Box<SetupPart>>) {
         let position = self.next();
-        let LaneReport { id, wave, kind, .. } = &all[position];
+        let LaneReport { id, wave, kind, labels, .. } = &all[position];
         while self.groups[0].1.len() == self.admitted.len() {
             self.spawn();
             self.groups.pop_front();
@@ -159,7 +159,13 @@ impl Admission {
                 0,
             )
         });
-        let identity = LaneIdentity { id: id.clone(), row, run: run.clone(), host: host.clone() };
+        let identity = LaneIdentity {
+            id: id.clone(),
+            labels: labels.clone(),
+            row,
+            run: run.clone(),
+            host: host.clone(),
+        };
         // A barrier knows a lane by its position among those of its plan in the wave. One that spans
         // processes knows it by its position in the run.
         let at_barrier = if peers.is_some() { position as u32 } else { *admitted };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use super::admission::Surroundings;
+use super::durations::LaneOrder;
 use super::execute::{Ended, Execution};
 use super::outputs::Outputs;
 use super::prepare::{add_rows, blank_report, plan_rows, row_lists, span_of};
@@ -148,7 +149,18 @@ fn first_set(root: &RootOptions) -> Option<&'static str> {
         sweeping: _,
         observers,
         shows_progress,
-        selector: Selector { shard, filters, split, earlier },
+        // Only the harness sets the rest.
+        selector:
+            Selector {
+                shard,
+                filters,
+                expressions,
+                split,
+                earlier,
+                order,
+                labels: _,
+                may_select_none: _,
+            },
         #[cfg(feature = "temporal")]
         temporal,
         limits,
@@ -170,6 +182,8 @@ fn first_set(root: &RootOptions) -> Option<&'static str> {
         files.first().map(|(kind, ..)| *kind),
         shard.is_some().then_some("shard"),
         (!filters.is_empty()).then_some("filter"),
+        (!expressions.is_empty()).then_some("select"),
+        (!matches!(order, LaneOrder::Given)).then_some("longest_first"),
         earlier.is_some().then_some("rerun"),
         (!matches!(split, Split::Hash)).then_some("a split"),
         shows_progress.then_some("progress"),

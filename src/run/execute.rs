@@ -212,7 +212,8 @@ impl Execution {
             self.run.restoration.as_ref().filter(|it| it.group().is_some()).is_some_and(|it| {
                 it.has_kept_lane()
                     || !self.run.refusals.is_empty()
-                    || lanes.iter().any(|lane| !lane.status.is_success())
+                    || (lanes.iter().any(|lane| !lane.status.is_success())
+                        && !run.pauses().is_some_and(|it| it.has_cleaned_up()))
             });
         for (setup, _) in setups {
             has_missed_step.then(|| setup.state.note_missed_step());

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use smol_str::SmolStr;
 use tokio::task::JoinHandle;
 use tracing::Dispatch;
@@ -10,11 +11,12 @@ use tracing::instrument::WithSubscriber;
 
 use super::Run;
 use crate::error::{StepError, StepResult};
+use crate::expression::check_label;
 use crate::guard;
 use crate::lane::LaneStart;
 use crate::limits::MAX_NAME;
 use crate::plan::{Compiled, Plan};
-use crate::report::{LaneId, LaneReport, RowKind};
+use crate::report::{Labels, LaneId, LaneReport, RowKind};
 use crate::shape::first_repeat;
 use crate::text::{Number, bounded, write_bounded};
 
@@ -74,6 +76,19 @@ pub(super) fn by_name<N: Into<String>, T>((name, target): (N, T)) -> StepResult<
     Ok((SmolStr::new(name.into()), target))
 }
 
+pub(super) fn checked_labels(labels: impl Iterator<Item = String>) -> StepResult<Labels> {
+    let checked = labels.map(|label| check_label(&label).map(|()| label.into()));
+    checked.collect::<Result<_, _>>().map_err(StepError::without_line)
+}
+
+/// The copy of `labels` that earlier lanes have.
+fn shared(labels: Labels, known: &mut HashSet<Labels>) -> Labels {
+    if labels.is_empty() || (!known.contains(&labels) && known.insert(labels.clone())) {
+        return labels;
+    }
+    known.get(&labels).cloned().unwrap_or(labels)
+}
+
 #[derive(Default)]
 pub(super) struct LaneList {
     /// Every lane, as not yet run.
@@ -90,7 +105,8 @@ impl LaneList {
         items: impl IntoIterator<Item = I>,
         mut split: impl FnMut(I) -> StepResult<(SmolStr, T)>,
     ) -> StepResult {
-        let mut targets = Vec::new();
+        let (mut targets, mut known) = (Vec::new(), HashSet::default());
+        let labellers = &plan.compiled.settings.labellers;
         let listed = guard::catch(|| {
             let items = items.into_iter();
             // Only a hint, which may be absurd.
@@ -98,10 +114,10 @@ impl LaneList {
             let _ = (targets.try_reserve(expected), self.reports.try_reserve(expected));
             for item in items {
                 let (name, target) = split(item)?;
-                self.reports.push(LaneReport::not_run(
-                    LaneId { outline: plan.compiled.outline.clone(), name },
-                    RowKind::Lane,
-                ));
+                let id = LaneId { outline: plan.compiled.outline.clone(), name };
+                let labels = labellers.iter().flat_map(|labels| labels(&target));
+                let labels = shared(checked_labels(labels)?, &mut known);
+                self.reports.push(LaneReport { labels, ..LaneReport::not_run(id, RowKind::Lane) });
                 targets.push(target);
             }
             Ok(())
@@ -121,6 +137,27 @@ impl LaneList {
         let before: usize = self.groups[..position].iter().map(|group| group.targets.len()).sum();
         self.reports.splice(before..before, other.reports);
         self.groups.splice(position..position, other.groups);
+    }
+
+    /// Gives every lane those labels too.
+    pub(super) fn label_all(&mut self, labels: &Labels) {
+        let mut known = HashSet::default();
+        for lane in self.reports.iter_mut().filter(|_| !labels.is_empty()) {
+            let all = lane.labels.as_slice().iter().chain(labels.as_slice());
+            lane.labels = shared(all.cloned().collect(), &mut known);
+        }
+    }
+
+    /// `order` has the present position of each lane.
+    pub(super) fn reorder(&mut self, order: &[usize]) {
+        let each = self.groups.drain(..).flat_map(|LaneGroup { plan, targets }| {
+            targets
+                .split()
+                .into_iter()
+                .map(move |targets| LaneGroup { plan: plan.clone(), targets })
+        });
+        let mut lanes: Vec<_> = self.reports.drain(..).zip(each).map(Some).collect();
+        (self.reports, self.groups) = order.iter().filter_map(|&at| lanes[at].take()).unzip();
     }
 
     pub(super) fn len(&self) -> usize {
@@ -197,6 +234,9 @@ impl LaneGroup {
 pub(super) trait Targets: Send {
     fn len(&self) -> usize;
 
+    /// A queue for each target.
+    fn split(self: Box<Self>) -> Vec<Box<dyn Targets>>;
+
     /// Starts a lane on the next target, under `subscriber` if there is one.
     fn spawn(&mut self, start: LaneStart, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport>;
 
@@ -211,6 +251,10 @@ pub(super) trait Targets: Send {
 impl<T: Send + Sync + 'static> Targets for std::vec::IntoIter<T> {
     fn len(&self) -> usize {
         ExactSizeIterator::len(self)
+    }
+
+    fn split(self: Box<Self>) -> Vec<Box<dyn Targets>> {
+        self.map(|target| Box::new(vec![target].into_iter()) as _).collect()
     }
 
     fn spawn(&mut self, start: LaneStart, subscriber: Option<&Dispatch>) -> JoinHandle<LaneReport> {

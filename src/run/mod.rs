@@ -13,9 +13,12 @@ mod admission;
 mod children;
 #[cfg(feature = "temporal")]
 mod distributed;
+mod durations;
 mod execute;
 mod finish;
 mod lanes;
+#[cfg(feature = "harness")]
+mod listing;
 mod monitors;
 mod outputs;
 mod pause;
@@ -36,6 +39,8 @@ mod waves;
 use std::fmt;
 use std::sync::Arc;
 
+#[cfg(feature = "harness")]
+pub(crate) use listing::{LaneListing, ListedLane, ListedPlan};
 #[cfg(feature = "harness")]
 pub(crate) use shared_setup::Sharing;
 #[cfg(feature = "harness")]
@@ -178,11 +183,13 @@ impl Run {
 
     /// What its lanes act on, if it is the outermost run.
     fn rules(&self) -> Rules {
-        let OwnRules { timeout, max_failures, snapshot_on_cancel } = self.spec.options.rules;
+        let OwnRules { timeout, max_failures, snapshot_on_cancel, jitter } =
+            self.spec.options.rules;
         Rules {
             timeout,
             max_failures,
             snapshot_on_cancel,
+            jitter,
             max_snapshots: self.root.max_snapshots,
             freeze_on_failure: self.root.freeze_on_failure,
             keep_on_failure: self.root.keep_on_failure,

@@ -98,7 +98,16 @@ impl Run {
         self
     }
 
-    /// Fixes the seed of [jitter](crate::Retry::jitter). By default it is random, and the report has it.
+    /// Delays the start of each attempt by up to `max`, so that lanes overlap in new ways and races show.
+    ///
+    /// The delays follow from the [`seed`](Self::seed). They count toward the limits of a lane or a run, but
+    /// not toward a step's timeout. Child lanes have them too.
+    pub fn jitter(mut self, max: Duration) -> Self {
+        self.spec.options.rules.jitter = Some(max);
+        self
+    }
+
+    /// Fixes the seed of the jitter of [steps](Self::jitter) and [retries](crate::Retry::jitter). By default it is random, and the report has it.
     pub fn seed(mut self, seed: u64) -> Self {
         self.spec.options.seed = Some(seed);
         self

@@ -27,7 +27,17 @@ pub(super) fn blank_report(run: &RunSpec, rehearsal: bool) -> Report {
     let started = Timestamp::try_from(std::time::SystemTime::now()).unwrap_or_default();
     let (name, selection, plans) =
         (run.name.as_str().into(), Selection::default(), Default::default());
-    Report::new(Header { name, started, seed, selection, plans, rehearsal, distribution: None })
+    let jitter = run.options.rules.jitter.map(Into::into);
+    Report::new(Header {
+        name,
+        started,
+        seed,
+        jitter,
+        selection,
+        plans,
+        rehearsal,
+        distribution: None,
+    })
 }
 
 /// The span of a run, if there is a subscriber here.
@@ -85,7 +95,8 @@ pub(super) fn plan_lanes(
     picker: &mut Picker,
     report: &mut Report,
 ) -> Vec<LaneGroup> {
-    let selection = &mut report.header.selection;
+    run.lanes.label_all(&picker.selector.labels);
+    let (selection, order) = (&mut report.header.selection, take(&mut picker.selector.order));
     *selection = picker.describe(run, run.lanes.reports());
     // A shard that is out of range has been refused already.
     if picker.selector.check().is_ok() {
@@ -110,6 +121,7 @@ pub(super) fn plan_lanes(
         let assigned = waves.assign(run.lanes.reports_mut());
         run.require(assigned);
     }
+    order.apply(&mut run.lanes);
     run.require(policy::check_barriers(run));
     let groups;
     (report.lanes, groups) = take(&mut run.lanes).into_parts();

@@ -77,9 +77,11 @@ impl Restoration {
                 Some(lane) if key.is_none() || self.is_checked => {
                     Err(refusal(format!("{} is kept, and the run no longer has it", name_of(lane))))
                 }
-                _ => Ok(changes.extend(
-                    missing.values().map(|lane| StateLine::Released { lane: lane.number }),
-                )),
+                _ => {
+                    changes
+                        .extend(missing.values().map(|it| StateLine::Released { lane: it.number }));
+                    Ok(())
+                }
             }
         })
     }
@@ -90,16 +92,12 @@ impl Restoration {
             return Ok(());
         }
         let group = self.group.clone();
-        if group.key.is_some() && self.saves {
+        if let Some((_, of, _)) = group.key.clone().filter(|_| self.saves) {
             let new =
-                |step: &&SmolStr| group.state.read(|saved| !saved.child_steps.contains(*step));
-            let steps: Vec<_> = plans
-                .all()
-                .flat_map(|plan| plan.outline.steps.iter())
-                .filter(new)
-                .cloned()
-                .collect();
-            self.changes.extend((!steps.is_empty()).then_some(StateLine::ChildSteps(steps)));
+                |step: &&SmolStr| group.state.read(|saved| !saved.steps_above(step).contains(&of));
+            let steps = plans.all().flat_map(|plan| plan.outline.steps.iter());
+            let steps: Vec<_> = steps.filter(new).cloned().collect();
+            self.changes.extend((!steps.is_empty()).then_some(StateLine::ChildSteps { of, steps }));
         }
         group.state.read(|saved| {
             if group.key.is_none() {
@@ -152,7 +150,8 @@ impl Restoration {
                         .find_map(|it| what_is_gone(&group, it))
                 };
                 let why = plan.and_then(|plan| obstacle(plan, step)).or_else(|| {
-                    gone().map(|gone| format!("{gone}: go back to that step, or start afresh"))
+                    let cure = if group.is_shared { "" } else { "go back to that step, or " };
+                    gone().map(|gone| format!("{gone}: {cure}start afresh"))
                 });
                 why.map_or(Ok(()), |why| {
                     Err(refusal(format!(
@@ -176,8 +175,15 @@ impl Restoration {
         let (outline, from) = (&plan.outline, self.group.options.from.as_deref());
         let flaky =
             lane.steps.iter().filter(|step| step.flaky && fail_on_flaky).map(|step| &*step.name);
-        let firsts: Vec<_> =
-            from.into_iter().chain(flaky).filter_map(|name| outline.position(name)).collect();
+        // The children of a step that has passed are gone, so all of that step runs again.
+        let above = from.map(|from| saved.steps_above(from)).unwrap_or_default();
+        let parents = lane.steps.iter().map(|step| &step.name).filter(|it| above.contains(it));
+        let firsts: Vec<_> = from
+            .into_iter()
+            .chain(flaky)
+            .chain(parents.map(|it| &**it))
+            .filter_map(|name| outline.position(name))
+            .collect();
         let mut again = HashSet::default();
         if !firsts.is_empty() && lane.passed.is_none() {
             let is_after = |name: &str| {
@@ -253,7 +259,11 @@ impl Restoration {
         let mut loose: Vec<_> =
             self.changes.drain(..).flat_map(|line| state.record(line)).collect();
         if key.is_none() && !state.is_read_only() {
-            let held = state.read(SavedLanes::held);
+            let held = if state.resources.is_empty() {
+                Default::default()
+            } else {
+                state.read(SavedLanes::held)
+            };
             loose = state.resources.keys().copied().filter(|id| !held.contains(id)).collect();
             state.begin().map_err(|error| StepError::without_line(error.to_string()))?;
             run.store_secrets();
@@ -322,7 +332,7 @@ fn check_options(
     saved: &SavedLanes,
 ) -> Result<(), String> {
     for step in group.options.from.iter().chain(&group.options.until) {
-        if !saved.child_steps.contains(&**step)
+        if saved.steps_above(step).is_empty()
             && plans.all().all(|plan| plan.outline.position(step).is_none())
         {
             let known: Vec<_> = plans

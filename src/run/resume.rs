@@ -8,10 +8,12 @@ use super::restore::Restoration;
 use super::{RootOptions, Run, RunSpec};
 use crate::blocking::on_thread;
 use crate::cx::{Kinds, Resource, ResumeOptions, SavedGroup};
+use crate::plan::Compiled;
 use crate::redact::Secrets;
 use crate::report::{Report, StopCause};
 use crate::runtime::RunState;
 use crate::store::{LedgerOrigin, SavedState, StateLine, StatePlace};
+use crate::text::Plain;
 
 impl Run {
     /// Keeps the run's state in a folder, and goes on from what is there. The manual has
@@ -96,7 +98,10 @@ pub(super) async fn open(
         return None;
     };
     let (from, until, shows_progress) = (from.clone(), until.clone(), root.shows_progress);
-    if let Some(problem) = conflict(root, &folder).or_else(|| kinds.clash()) {
+    if let Some(problem) = conflict(root, &folder)
+        .or_else(|| kinds.clash())
+        .or_else(|| from.iter().chain(&until).find_map(|step| if_shared(run, step)))
+    {
         run.refuse(problem);
         return None;
     }
@@ -110,11 +115,27 @@ pub(super) async fn open(
             return None;
         }
     };
+    if run.shared_setup.is_none() && state.read(|it| it.uses.is_some() && it.has_anything()) {
+        run.refuse(
+            "the saved state builds on a shared setup that the run no longer has: start afresh"
+                .to_owned(),
+        );
+    }
     state.read(|lanes| lanes.secrets.iter().for_each(|secret| _ = secrets.add(secret)));
     root.outputs.origin.state = Some(folder.display().to_string());
     let options = Arc::new(ResumeOptions { kinds, from, until, shows_progress });
     run.restoration = Some(Restoration::new(SavedGroup::new(state.clone(), false, options), true));
     Some(state)
+}
+
+/// The problem with going from or to that step, if only the shared setup has it.
+fn if_shared(run: &RunSpec, step: &str) -> Option<String> {
+    let has_it = |plan: &Compiled| plan.outline.position(step).is_some();
+    let lanes = run.lanes.groups().iter().map(|group| &group.plan).chain(run.setup.listed_plans());
+    let is_own = lanes.map(|plan| &**plan).chain(run.setup.own()).any(has_it);
+    (run.shared_setup.is_some() && run.setup.shared.as_deref().is_some_and(has_it) && !is_own).then(|| {
+        format!("step '{}' is of the shared setup, which one test can neither stop nor take back: start afresh to run it again", Plain(step))
+    })
 }
 
 fn conflict(root: &RootOptions, state: &Path) -> Option<String> {
@@ -158,8 +179,8 @@ pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
         Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup)
     );
     if !was_stopped && !state.is_new() && report.failures.iter().any(|it| !it.facts.derived) {
-        // The run has failed outside its lanes, and any of them may be to blame.
-        state.record(StateLine::Doubted);
+        // The run has failed outside its lanes, as by the panic of a stray task, and any step may be to blame.
+        state.record(StateLine::Doubted { since: report.header.started });
     }
     let is_done = !was_stopped
         && report.setups().iter().chain(report.top_lanes()).all(|row| row.status().is_success())

@@ -67,7 +67,8 @@ pub(super) fn check_names(run: &mut RunSpec, selector: &mut Selector, secrets: &
     let plans = run.lanes.groups().iter().map(|group| &*group.plan).chain(run.setup.plans());
     let plans = plans.flat_map(plan_names);
     let monitors = run.monitors.iter().map(|monitor| ("monitor", monitor.name()));
-    let names = [("run", &*run.name)].into_iter().chain(plans).chain(monitors);
+    let labels = selector.labels.as_slice().iter().map(|label| ("label", &**label));
+    let names = [("run", &*run.name)].into_iter().chain(labels).chain(plans).chain(monitors);
     let Err(error) = first_with_secret(secrets, names.chain(lane_names(run.lanes.reports())))
     else {
         return;
@@ -100,7 +101,8 @@ fn lane_names<'a>(
         let is_new = latest.replace(outline).is_none_or(|latest| !Arc::ptr_eq(latest, outline));
         let steps = outline.steps.iter().map(|step| ("step", step.as_str()));
         let of_plan = is_new.then(|| [("plan", &*outline.plan)].into_iter().chain(steps));
-        [("lane", lane.id.name())].into_iter().chain(of_plan.into_iter().flatten())
+        let labels = lane.labels().map(|label| ("label", label));
+        [("lane", lane.id.name())].into_iter().chain(labels).chain(of_plan.into_iter().flatten())
     })
 }
 

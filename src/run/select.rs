@@ -1,16 +1,17 @@
-//! Picking the lanes that run: shards, filters, and what a [rerun](super::rerun) leaves out.
+//! Picking the lanes that run: shards, filters, labels, and what a [rerun](super::rerun) leaves out.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap};
+use std::collections::BinaryHeap;
 use std::mem::take;
-use std::time::Duration;
 
+use super::durations::{Durations, LaneOrder};
 use super::rerun::{Earlier, Pick, RerunTerms};
 use super::{Run, RunSpec};
 use crate::error::{StepError, StepResult};
+use crate::expression::LabelExpression;
 use crate::report::{
-    Accepted, Checksum, ChildPlans, LaneId, LaneReport, PlanDigest, Report, Selection, Shard,
-    Verdict,
+    Accepted, Checksum, ChildPlans, Labels, LaneId, LaneReport, PlanDigest, Report, Selection,
+    Shard,
 };
 use crate::text::Count;
 use crate::{guard, hash};
@@ -39,6 +40,47 @@ impl Run {
         self
     }
 
+    /// Runs only the lanes whose [labels](crate::PlanBuilder::labels) satisfy an expression, as a
+    /// [`filter`](Self::filter) does. Each call adds one, and all must hold.
+    ///
+    /// It has labels, brackets, `!` for not, `&` for and, and `|` for or, which bind in that order. The run is
+    /// refused if the expression is wrong, or selects no lane.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// let mut plan = laneway::Plan::<u32>::builder("pools");
+    /// plan.labels(|_| ["smoke"]).labels(|&nodes| (nodes > 100).then_some("slow"));
+    /// plan.step("scale", async |_cx| Ok(()));
+    ///
+    /// let report = plan.build()?.run([3, 500]).select("smoke & !(slow | gpu)").await;
+    /// assert_eq!(report.lanes().len(), 1);
+    /// # Ok(()) }
+    /// ```
+    pub fn select(mut self, expression: impl AsRef<str>) -> Self {
+        match LabelExpression::parse(expression.as_ref()) {
+            Ok(expression) => self.root.selector.expressions.push(expression),
+            Err(problem) => self.spec.refuse(problem),
+        }
+        self
+    }
+
+    /// Gives those labels to all its top-level lanes.
+    #[cfg(feature = "harness")]
+    pub(crate) fn labelled(mut self, labels: Vec<String>) -> Self {
+        match super::lanes::checked_labels(labels.into_iter()) {
+            Ok(labels) => self.root.selector.labels = labels,
+            Err(error) => self.spec.refusals.push(error),
+        }
+        self
+    }
+
+    /// Has it pass, with [`Selection::unselected`], if it has lanes and its filters accept none.
+    #[cfg(feature = "harness")]
+    pub(crate) fn excusing_empty_selection(mut self) -> Self {
+        self.root.selector.may_select_none = true;
+        self
+    }
+
     /// Lets the run pass though it tested nothing: a list of its lanes is empty, its filter accepts
     /// none, or every lane is skipped.
     pub fn allow_empty(mut self) -> Self {
@@ -61,7 +103,7 @@ impl Run {
     /// # Ok(()) }
     /// ```
     pub fn split_by_count(mut self) -> Self {
-        self.root.selector.split = Split::by_count();
+        self.root.selector.split = Split::Even(Durations::default());
         self
     }
 
@@ -72,7 +114,7 @@ impl Run {
     /// skipped there, or did not run to its end, counts as the mean of the others. With no others,
     /// the split is by count.
     pub fn split_by_duration(mut self, earlier: &Report) -> Self {
-        self.root.selector.split = Split::by_duration(earlier);
+        self.root.selector.split = Split::Even(Durations::of(earlier));
         self
     }
 
@@ -85,13 +127,18 @@ impl Run {
 
 type Filter = Box<dyn Fn(&LaneId) -> bool + Send>;
 
-/// The options that pick among a run's lanes. The default picks them all.
+/// The options that pick among and order a run's lanes. The default picks them all.
 #[derive(Default)]
 pub(super) struct Selector {
     pub(super) shard: Option<Shard>,
     pub(super) filters: Vec<Filter>,
+    pub(super) expressions: Vec<LabelExpression>,
+    /// Those that every lane has beside its own.
+    pub(super) labels: Labels,
+    pub(super) may_select_none: bool,
     pub(super) split: Split,
     pub(super) earlier: Option<Earlier>,
+    pub(super) order: LaneOrder,
 }
 
 /// A selector that waits until all the lanes are known, which may be after the setup. A run of
@@ -153,7 +200,7 @@ impl Selector {
         let mut selection = Selection {
             offered: lanes.len(),
             shard: self.shard,
-            filtered: !self.filters.is_empty(),
+            filtered: self.is_filtered(),
             rerun: self.earlier.is_some(),
             allow_empty,
             ..Selection::default()
@@ -165,7 +212,29 @@ impl Selector {
     }
 
     fn keeps_all(&self) -> bool {
-        self.shard.is_none() && self.filters.is_empty() && self.earlier.is_none()
+        self.shard.is_none() && !self.is_filtered() && self.earlier.is_none()
+    }
+
+    fn is_filtered(&self) -> bool {
+        !self.filters.is_empty() || !self.expressions.is_empty()
+    }
+
+    fn selects(&self, lane: &LaneReport) -> bool {
+        let has = |label: &str| lane.labels().any(|it| it == label);
+        self.expressions.iter().all(|expression| expression.holds(has))
+    }
+
+    fn why_none(&self, lanes: &[LaneReport], labels: &Labels) -> String {
+        let count = Count(lanes.len(), "lane");
+        if self.expressions.is_empty() || lanes.iter().any(|lane| self.selects(lane)) {
+            let example = lanes.first().map(|lane| format!(", such as {}", lane.id));
+            return format!(
+                "the filter matches none of the run's {count}{}",
+                example.unwrap_or_default()
+            );
+        }
+        let expressions: Vec<_> = self.expressions.iter().map(ToString::to_string).collect();
+        format!("{} selects none of the run's {count}; {labels}", expressions.join(" with "))
     }
 
     /// Whether each lane is in the shard and passes the filters. `selection` gets the digests.
@@ -180,15 +249,16 @@ impl Selector {
         let mut accepted = vec![false; lanes.len()];
         for own in [true, false] {
             for (at, id) in ids().enumerate().filter(|&(at, _)| (shards[at] == index) == own) {
-                accepted[at] = self.filters.iter().all(|keep| keep(id));
+                accepted[at] = self.selects(&lanes[at]) && self.filters.iter().all(|keep| keep(id));
             }
         }
-        if !selection.allow_empty && !accepted.contains(&true) {
-            let example = ids().next().map(|id| format!(", such as {id}")).unwrap_or_default();
-            return Err(StepError::without_line(format!(
-                "the filter matches none of the run's {}{example}",
-                Count(lanes.len(), "lane")
-            )));
+        if !accepted.contains(&true) {
+            let labels = lanes.iter().flat_map(|lane| lane.labels.as_slice()).cloned().collect();
+            if self.may_select_none && !lanes.is_empty() {
+                selection.unselected = Some(labels);
+            } else if !selection.allow_empty {
+                return Err(StepError::without_line(self.why_none(lanes, &labels)));
+            }
         }
         if selection.filtered {
             let kept =
@@ -212,23 +282,10 @@ pub(super) enum Split {
     #[default]
     Hash,
     /// By how long each lane took. With no durations, that is by count.
-    Even(HashMap<LaneId, Duration>),
+    Even(Durations),
 }
 
 impl Split {
-    fn by_count() -> Self {
-        Self::Even(HashMap::new())
-    }
-
-    fn by_duration(earlier: &Report) -> Self {
-        let ended = |lane: &&LaneReport| {
-            matches!(lane.verdict(), Verdict::Passed | Verdict::Failed)
-                && lane.skip_reason().is_none()
-        };
-        let lanes = earlier.lanes().iter().filter(ended);
-        Self::Even(lanes.map(|lane| (lane.id().clone(), lane.duration())).collect())
-    }
-
     /// The shard of each lane, from 1 to `of`.
     fn assign(&self, lanes: &[LaneReport], of: usize) -> Vec<usize> {
         let ids = lanes.iter().map(LaneReport::id);
@@ -236,12 +293,9 @@ impl Split {
             let by_hash = |id: &LaneId| hash::stable(0, &[id.plan(), id.name()]) % of as u64;
             return ids.map(|id| by_hash(id) as usize + 1).collect();
         };
-        let known = |id| durations.get(id).map(Duration::as_nanos);
-        let (total, count) =
-            ids.clone().filter_map(known).fold((0, 0), |(sum, count), one| (sum + one, count + 1));
-        let mean = total.checked_div(count).unwrap_or(0);
+        let times = durations.estimates(lanes).into_iter().map(Reverse);
         let mut longest_first: Vec<_> =
-            ids.enumerate().map(|(at, id)| (Reverse(known(id).unwrap_or(mean)), id, at)).collect();
+            times.zip(ids).zip(0..).map(|((time, id), at)| (time, id, at)).collect();
         longest_first.sort_unstable();
 
         // Each goes to the shard with the least time so far, and among equals the fewest lanes.

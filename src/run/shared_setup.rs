@@ -65,8 +65,10 @@ pub(crate) struct Sharing {
     /// Where the setup with that key is saved.
     pub(crate) place: Box<dyn Fn(&str) -> StatePlace + Send>,
     /// Sees to it that the setup is cleaned up, whatever becomes of this test.
-    pub(crate) guard: Box<dyn FnOnce(&StatePlace) -> io::Result<()> + Send>,
+    pub(crate) guard: SetupGuard,
 }
+
+type SetupGuard = Box<dyn FnOnce(&StatePlace) -> io::Result<()> + Send>;
 
 /// A shared setup that the run has yet to join.
 pub(super) struct SharedSetup {

@@ -127,6 +127,7 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
     problems.into_iter().for_each(|problem| run.refuse(problem));
     let (empty, unmasked) = run.options.secrets.move_to(&secrets);
     run.refusals.extend(unmasked);
+    run.require(super::durations::read_folder(&mut root).await);
     run.shared_setup = SharedSetup::of(&run, &mut root);
     let saved = resume::open(&mut run, &mut root, &secrets).await;
     #[cfg(feature = "temporal")]

@@ -1,5 +1,6 @@
 //! Pauses at failures: whom to ask, and how much time they have taken.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
@@ -37,6 +38,7 @@ pub(crate) struct Pauses {
     ask: Ask,
     turn: tokio::sync::Mutex<()>,
     times: Mutex<PausedTimes>,
+    has_cleaned_up: AtomicBool,
 }
 
 #[derive(Default)]
@@ -49,7 +51,12 @@ struct PausedTimes {
 
 impl Pauses {
     pub(crate) fn new(ask: Ask) -> Arc<Self> {
-        Arc::new(Self { ask, turn: Default::default(), times: Mutex::default() })
+        Arc::new(Self {
+            ask,
+            turn: Default::default(),
+            times: Mutex::default(),
+            has_cleaned_up: false.into(),
+        })
     }
 
     /// Asks, once the lanes before it have their answers. A cancellation also passes the turn on, and then
@@ -63,7 +70,14 @@ impl Pauses {
         if is_cancelled() {
             return std::future::pending().await;
         }
-        (self.ask)(lane).await
+        let answer = (self.ask)(lane).await;
+        self.has_cleaned_up.fetch_or(answer == AfterPause::CleanUp, SeqCst);
+        answer
+    }
+
+    /// Whether a lane was told to clean up. Its hosts then do so too, unless another guest needs them.
+    pub(crate) fn has_cleaned_up(&self) -> bool {
+        self.has_cleaned_up.load(SeqCst)
     }
 
     pub(crate) fn begin(&self, now: Nanos) {

@@ -19,6 +19,7 @@ pub(crate) struct OwnRules {
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_failures: Option<(usize, Stop)>,
     pub(crate) snapshot_on_cancel: bool,
+    pub(crate) jitter: Option<Duration>,
 }
 
 /// The options that a run's lanes act on: its [`OwnRules`], and those of the outermost run.
@@ -29,6 +30,7 @@ pub(crate) struct Rules {
     pub(crate) max_snapshots: Option<usize>,
     pub(crate) freeze_on_failure: bool,
     pub(crate) snapshot_on_cancel: bool,
+    pub(crate) jitter: Option<Duration>,
     pub(crate) keep_on_failure: bool,
     pub(crate) without_panic_hook: bool,
     /// In a rehearsal, the plans whose lanes fail on purpose.
@@ -42,8 +44,14 @@ impl Rules {
 
     /// The rules for a run of child lanes inside this one.
     pub(super) fn for_children(&self, own: OwnRules) -> Self {
-        let OwnRules { timeout, max_failures, snapshot_on_cancel } = own;
+        let OwnRules { timeout, max_failures, snapshot_on_cancel, jitter } = own;
         let snapshot_on_cancel = snapshot_on_cancel || self.snapshot_on_cancel;
-        Self { timeout, max_failures, snapshot_on_cancel, ..self.clone() }
+        Self {
+            timeout,
+            max_failures,
+            snapshot_on_cancel,
+            jitter: jitter.or(self.jitter),
+            ..self.clone()
+        }
     }
 }

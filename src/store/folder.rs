@@ -17,6 +17,9 @@ pub(super) const ARTIFACTS: &str = "artifacts";
 /// In the folder of a saved state, all who use that hold a lock on this file.
 pub(super) const STATE_LOCK: &str = "state.lock";
 pub(crate) const EARLIER: &str = "earlier";
+/// What a run usually has in its folder.
+pub(crate) const RUN_FILES: [&str; 7] =
+    [LEDGER, REPORT, JOURNAL, OUTPUT, ARTIFACTS, "report.html", "junit.xml"];
 
 /// Where an artifact goes. The numbers keep paths apart, whatever the names and the file system.
 pub(crate) fn artifact_path(row: usize, lane: &LaneId, index: usize, name: &str) -> String {
@@ -36,8 +39,7 @@ pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<P
         return Err(cannot("use", folder, &error));
     }
     let home = next_earlier(folder);
-    let usual =
-        [LEDGER, REPORT, JOURNAL, OUTPUT, ARTIFACTS, "report.html", "junit.xml"].map(Path::new);
+    let usual = RUN_FILES.map(Path::new);
     let inside = outputs
         .iter()
         .filter(|path| path.is_file())

@@ -9,8 +9,8 @@ use smol_str::SmolStr;
 
 use crate::report::{
     Activity, Artifact, CleanupReport, Distribution, Event, EventKind, Failure, Format, Header,
-    LaneReport, LogLine, Mark, Nanos, Note, Outage, Parent, PlanGraph, Selection, Snapshot, Status,
-    StepChange, StopCause, Verdict, WaveNumber,
+    Labels, LaneReport, LogLine, Mark, Nanos, Note, Outage, Parent, PlanGraph, Selection, Snapshot,
+    Status, StepChange, StopCause, Verdict, WaveNumber,
 };
 
 /// The most lanes named in one line.
@@ -50,6 +50,9 @@ pub(super) enum LineBody<'a> {
         parent: Option<Arc<Parent>>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         wave: Option<WaveNumber>,
+        /// Those of each lane, unless none has any.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        labels: Vec<Labels>,
     },
     /// A plan that the first line did not have.
     Plan {
@@ -158,6 +161,10 @@ impl LineBody<'_> {
             setup: lanes[0].is_setup(),
             parent: lanes[0].parent.clone(),
             wave: lanes[0].wave,
+            labels: match lanes.iter().all(|lane| lane.labels.is_empty()) {
+                true => Vec::new(),
+                false => lanes.iter().map(|lane| lane.labels.clone()).collect(),
+            },
         })
     }
 }

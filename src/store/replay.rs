@@ -39,7 +39,7 @@ impl Replay {
         match line.record {
             LineBody::Unknown => return Ok(()),
             LineBody::RunStarted { .. } => return Err("a second run starts here".to_owned()),
-            LineBody::Planned { plan, steps, lanes, monitor, setup, parent, wave } => {
+            LineBody::Planned { plan, steps, lanes, monitor, setup, parent, wave, labels } => {
                 self.planned_steps += steps.len() * lanes.len();
                 if self.planned_steps > MAX_PLANNED {
                     return Err(format!(
@@ -52,11 +52,12 @@ impl Replay {
                     None => Outline::new(plan, steps, Graph::default())?,
                 };
                 let ids = lanes.into_iter().map(|name| LaneId { outline: outline.clone(), name });
-                let kind = RowKind::of_flags(monitor, setup);
+                let (kind, mut labels) = (RowKind::of_flags(monitor, setup), labels.into_iter());
                 self.rows.extend(ids.map(|id| ReplayedLane {
                     lane: LaneReport {
                         parent: parent.clone(),
                         wave,
+                        labels: labels.next().unwrap_or_default(),
                         ..LaneReport::not_run(id, kind)
                     },
                     finished: false,

@@ -91,7 +91,10 @@ impl Survey {
         let (mut ended, mut kept, patience) =
             (Vec::new(), HashMap::new(), Instant::now() + LINGERING_LOCK);
         let (mut folders, mut outside) = (found.reports, BTreeSet::new());
-        let is_inside = |folder: &Path| folder.starts_with(root);
+        let built_on = if only.is_none() { built_on(root) } else { Vec::new() };
+        folders.extend(built_on.iter().cloned());
+        let is_inside =
+            |folder: &Path| folder.starts_with(root) || built_on.iter().any(|it| it == folder);
         for folder in folders.iter().filter(|it| only.is_none() && !is_state(it)) {
             let origin = LedgerContents::read(folder).unwrap_or_default().origin;
             outside.extend(origin.states().filter_map(|state| state.canonicalize().ok()));
@@ -253,4 +256,16 @@ fn history_of(mut folder: &Path) -> (PathBuf, Vec<Reverse<u64>>) {
         folder = home;
     }
     (folder.to_owned(), age)
+}
+
+/// If `setup` is a shared one, the runs and saved states beside it that build on it, and so must go first.
+fn built_on(setup: &Path) -> Vec<PathBuf> {
+    let origin = |folder: &Path| LedgerContents::read(folder).unwrap_or_default().origin;
+    let suite = setup.parent().filter(|_| is_state(setup) && origin(setup).is_shared);
+    let uses_it = |folder: &PathBuf| {
+        let its = origin(folder).shared_setup.and_then(|it| Path::new(&it).canonicalize().ok());
+        its.is_some_and(|it| it == setup)
+    };
+    let beside = suite.and_then(|suite| run_folders(suite).ok()).into_iter();
+    beside.flat_map(|found| found.reports).filter(uses_it).collect()
 }

@@ -10,7 +10,7 @@ use futures::{FutureExt, Stream};
 use super::changes::Changes;
 use super::poller::{Poller, WaitOptions};
 use super::probe::{DEFAULT_LIMIT, is_decisive};
-use crate::backoff::Backoff;
+
 use crate::cx::Cx;
 use crate::error::{Class, StepError, StepResult, WaitError};
 use crate::guard::{catch, long_text};
@@ -78,7 +78,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         let options = WaitOptions {
             cx: self.raw(),
             declared: Location::caller(),
-            backoff: Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(2) },
+            every: None,
             probe_timeout: None,
             changes: Changes::default(),
         };
@@ -87,10 +87,13 @@ impl<T: Send + Sync + 'static> Cx<T> {
 }
 
 impl<'a> Wait<'a> {
-    /// Pauses this long between probes, and at least 1 ms. The default starts at 100 ms and
+    /// Pauses this long between probes, and at least 1 ms.
+    ///
+    /// By default `until` and `eventually` pause for a tenth of the time waited so far, from 25 ms to 2 s. Where
+    /// the spacing is part of the check, as in the other waits and with `in_a_row`, it starts at 100 ms and
     /// doubles up to 2 s.
     pub fn every(mut self, interval: Duration) -> Self {
-        self.options.backoff = Backoff::fixed(interval);
+        self.options.every = Some(interval);
         self
     }
 
@@ -134,6 +137,7 @@ impl<'a> Wait<'a> {
         self.refuse_unchecked(type_name::<O>())?;
         let mut poller =
             Poller::new(self.options, format!("waiting for {}", self.what), Some(self.within));
+        poller.is_eager = self.in_a_row <= 1;
         let mut streak = Streak::new(self.in_a_row, &mut poller);
         let outcome = async {
             loop {

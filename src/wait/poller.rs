@@ -10,7 +10,7 @@ use futures::future::{Either, select};
 use super::changes::Changes;
 use super::probe::probe;
 use super::progress::WaitProgress;
-use crate::backoff::{Backoff, MIN_GAP};
+use crate::backoff::{Backoff, MIN_GAP, in_proportion};
 use crate::cx::{Awaiting, RawCx};
 use crate::error::{Class, StepError, StepResult, WaitError, Wording};
 use crate::guard::{catch, lock, long_text};
@@ -18,11 +18,14 @@ use crate::report::{ActivityKind, Nanos, Status};
 use crate::text::Time;
 use crate::watchdog::suspension_since;
 
+const DOUBLING: Backoff =
+    Backoff { first: Duration::from_millis(100), cap: Duration::from_secs(2) };
+
 /// What the user chose for a wait.
 pub(super) struct WaitOptions<'a> {
     pub(super) cx: &'a RawCx,
     pub(super) declared: &'static Location<'static>,
-    pub(super) backoff: Backoff,
+    pub(super) every: Option<Duration>,
     pub(super) probe_timeout: Option<Duration>,
     pub(super) changes: Changes<'a>,
 }
@@ -39,6 +42,8 @@ pub(super) struct Poller<'a> {
     probe_length: Duration,
     /// Whether the next probe may be moved so that it ends with the wait.
     looks_last: bool,
+    /// Whether its pauses are in proportion to the time waited, and do not double.
+    pub(super) is_eager: bool,
 }
 
 impl<'a> Poller<'a> {
@@ -61,6 +66,7 @@ impl<'a> Poller<'a> {
             last: None,
             probe_length: Duration::ZERO,
             looks_last: true,
+            is_eager: false,
         }
     }
 
@@ -144,7 +150,12 @@ impl<'a> Poller<'a> {
         }
         self.pauses = self.pauses.saturating_add(1);
         let asked = self.last.as_ref().and_then(|error| error.class().delay);
-        let mut due = (now + asked.unwrap_or(self.options.backoff.after(self.pauses))).min(latest);
+        let usual = match self.options.every {
+            Some(interval) => interval.max(MIN_GAP),
+            None if self.is_eager => in_proportion(now.since(self.progress.start)),
+            None => DOUBLING.after(self.pauses),
+        };
+        let mut due = (now + asked.unwrap_or(usual)).min(latest);
         // With no time for both this probe and a last one, this is the last. It is never sooner
         // than the target asked.
         if self.looks_last && due + self.probe_length >= self.last_look() {

@@ -43,6 +43,9 @@ pub fn main(fixture: &str) {
         "resumed" => crate::resume::fixture(),
         #[cfg(target_os = "linux")]
         "shared" => crate::shared_setups::fixture(),
+        "labelled" => crate::selecting::fixture(),
+        #[cfg(unix)]
+        "repeated" => crate::repeats::fixture(),
         "flood" => block_on(flood()),
         "hostile" => block_on(hostile()),
         "listed" => tokio::runtime::Runtime::new().unwrap().block_on(listed()),

@@ -37,10 +37,13 @@ mod output;
 mod panics;
 mod program;
 mod progress;
+#[cfg(unix)]
+mod repeats;
 mod rerun;
 #[cfg(target_os = "linux")]
 mod resume;
 mod risk;
+mod selecting;
 mod settings;
 #[cfg(target_os = "linux")]
 mod shared_setups;
@@ -79,10 +82,13 @@ fn main() {
         panics::TESTS,
         program::TESTS,
         progress::TESTS,
+        #[cfg(unix)]
+        repeats::TESTS,
         rerun::TESTS,
         #[cfg(target_os = "linux")]
         resume::TESTS,
         risk::TESTS,
+        selecting::TESTS,
         settings::TESTS,
         #[cfg(target_os = "linux")]
         shared_setups::TESTS,

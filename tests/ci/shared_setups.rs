@@ -26,6 +26,8 @@ tests![
     it_is_cleaned_up_after_a_signal_a_crash_or_a_kill,
     it_is_kept_with_a_failed_test,
     it_waits_for_a_test_that_is_to_be_resumed,
+    a_resume_that_has_lost_it_or_goes_back_in_it_is_refused,
+    a_key_is_held_by_a_worker_whose_watcher_has_died,
 ];
 
 const TESTS_OF_FIXTURE: [&str; 3] = ["a", "b", "c"];
@@ -84,7 +86,8 @@ async fn night(name: &'static str) -> StepResult<Run> {
         }
         Ok(ensure!(fs::exists("hub")? && !is_listed("BREAK", name), "it is broken"))
     });
-    Ok(plan.build()?.run([name]).shared_setup(&hub))
+    let run = plan.build()?.run([name]);
+    Ok(if is_listed("TROUBLE", "unshared") { run.setup(&hub) } else { run.shared_setup(&hub) })
 }
 
 fn go(job: &Job, args: &[&str], vars: Vars<'_>) -> Ended {
@@ -207,9 +210,11 @@ fn it_is_cleaned_up_after_a_signal_a_crash_or_a_kill() {
 fn it_is_kept_with_a_failed_test() {
     let job = Job::new();
     let vars = [("BREAK", "b"), ("LANEWAY_KEEP_ON_FAILURE", "1")];
-    go(&job, &[], &vars).exits(101).says("Kept with a shared setup");
+    let ended = go(&job, &[], &vars).exits(101);
     assert!(job.path("hub").exists() && job.path("b").exists() && job.processes().len() == 1);
-    go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
+    let kept = ended.err.split_once("Kept with a shared setup").unwrap().1;
+    let command = kept.split_once("run: ").unwrap().1.lines().next().unwrap();
+    Ended::from(job.command("sh", "shared", &[]).args(["-c", command]).output().unwrap()).exits(0);
     assert_nothing_is_left(&job);
 }
 
@@ -227,4 +232,27 @@ fn it_waits_for_a_test_that_is_to_be_resumed() {
     Ended::from(shell.args(["-c", &command_after(&failed, "afresh, run: ")]).output().unwrap())
         .exits(0);
     assert_nothing_is_left(&job);
+}
+
+fn a_resume_that_has_lost_it_or_goes_back_in_it_is_refused() {
+    let job = Job::new();
+    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
+    go(&job, &["--resume", "b"], &[("TROUBLE", "unshared")]).exits(101).says("no longer has");
+    go(&job, &["--from", "start", "b"], &[]).exits(101).says("is of the shared setup");
+    go(&job, &["--resume", "b"], &[]).exits(0);
+    assert_eq!((job.traced("start"), job.traced("b")), (1, 1));
+    assert_nothing_is_left(&job);
+}
+
+fn a_key_is_held_by_a_worker_whose_watcher_has_died() {
+    let job = Job::new();
+    let mut first = job.start("shared", &["a"], &[("HANG", "a"), ("TROUBLE", "removal is slow")]);
+    job.await_trace("hanging");
+    first.signal("KILL");
+    let second = job.start("shared", &["b"], &[]);
+    job.await_trace("b");
+    assert!(!job.path("a").exists());
+    second.end();
+    first.end();
+    until("the keeper to end", || job.processes().is_empty());
 }

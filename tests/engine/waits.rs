@@ -28,8 +28,9 @@ fn changes(pauses: &'static [u64]) -> impl Stream + Send {
 }
 
 #[test]
-fn probes_start_at_once_and_back_off_to_two_seconds() {
-    let ran = waiting(async |cx| cx.wait("it", secs(99)).eventually(|| probe(0, 8)).await);
+fn probes_in_a_row_start_at_once_and_back_off_to_two_seconds() {
+    let ran =
+        waiting(async |cx| cx.wait("it", secs(99)).in_a_row(2).eventually(|| probe(0, 7)).await);
     assert_eq!(ran.times("probe"), [0.0, 0.1, 0.3, 0.7, 1.5, 3.1, 5.1, 7.1]);
     assert_eq!((&*ran.statuses(), &*ran.failures()), ("passed", ""));
     assert_eq!(ran.first().step("a").unwrap().attempts(), 1);

@@ -206,3 +206,20 @@ async fn a_time_just_short_of_a_minute_or_an_hour_is_not_rounded_up_in_part() {
         assert!(!panel.contains("2m 59s") && !panel.contains("60s"), "{panel}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+#[ignore = "needs Chromium"]
+async fn a_label_filters_the_rows_and_is_in_the_address() {
+    const ODD: &str = "<b>\"odd\"</b>";
+    let mut plan = Plan::<u32>::builder("pools");
+    plan.labels(|lane| [if lane % 2 == 1 { ODD } else { "even" }]).step("a", async |_| Ok(()));
+    let page = Browser::showing(&plan.build().unwrap().run(1..=3).await);
+    assert_eq!(page.texts("#label option"), ["Any label", ODD, "even"]);
+    page.click("#label option:nth-child(2)");
+    page.reload();
+    assert_eq!(page.texts(".label"), ["1", "3"]);
+    page.click("#row-2 .bar");
+    page.sees("#panel .facts", ODD);
+    page.open("#label=unknown");
+    assert_eq!(page.texts(".label"), ["1", "2", "3"]);
+}

@@ -105,3 +105,42 @@ fn children_start_afresh_if_they_may_build_on_what_their_parents_attempt_made() 
          make subnet, make pool 1, pool 1, make pool 2, pool 2, subnet, cluster"
     );
 }
+
+#[test]
+fn a_child_that_passed_and_then_failed_in_a_retry_is_not_left_out() {
+    let night = |is_first: bool| {
+        let mut pool = Plan::<(u64, u32)>::builder("pool");
+        pool.step("scale", async |cx| {
+            Ok(ensure!(*cx.target() == (1, 1) || *cx.target() == (2, 2)))
+        });
+        let (pool, mut plan) = (pool.build().unwrap(), plan());
+        let pools = plan.step("pools", async move |cx| {
+            let attempt = if is_first { cx.attempt() } else { 2 };
+            let lanes = [1, 2].map(|it| (it.to_string(), (it, attempt)));
+            cx.run(Run::new("pools").named_lanes(&pool, lanes)).await
+        });
+        pools.retry(retry(2, 1));
+        plan
+    };
+    let state = State::new();
+    assert!(!state.go(night(true)).passed() && !state.go(night(false)).passed());
+}
+
+#[test]
+fn from_a_childs_step_takes_back_a_parents_step_that_had_passed() {
+    let night = |broken: u64| {
+        let mut plan = family(broken, false);
+        plan.step("last", async move |_| Ok(ensure!(broken != 0)));
+        plan
+    };
+    let state = State::new();
+    state.go(night(0));
+    assert_eq!(state.run(night(2)).from_step("scale").go().steps(), "passed, failed, not run");
+}
+
+#[test]
+fn clean_up_at_a_childs_pause_keeps_neither_its_parent_nor_the_setup() {
+    let run = State::new().of(family(2, false).lanes(1).setup(&hub(false).0));
+    let ran = run.pause_on_failure(async |_| AfterPause::CleanUp).go();
+    assert!(doings(&ran).ends_with("make pool 2, pool 2, cluster, hub"), "{}", ran.trace);
+}

@@ -101,14 +101,15 @@ fn one_that_a_passed_step_stopped_is_not_missed() {
         plan
     };
     let state = State::new();
-    go(state.run(night(false)));
+    assert!(!go(state.run(night(false))).0.passed());
     go(state.run(night(true))).0.assert_passed();
 }
 
 #[test]
 fn one_that_the_failed_attempt_stopped_is_missed() {
     let state = State::new();
-    go(state.run(night(async |_, server| server.stop().await.and(fail(0).await))));
+    let stops = night(async |_, server| server.stop().await.and(fail(0).await));
+    assert!(!go(state.run(stops)).0.passed());
     assert_says(go(state.run(night(|_, _| pass(0)))).0, &["step 'start'", "cannot be restored"]);
 }
 

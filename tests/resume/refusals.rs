@@ -73,6 +73,23 @@ fn what_cannot_be_restored_is_told_of_and_one_mark_cures_it() {
 }
 
 #[test]
+fn an_output_that_may_be_a_guard_is_missed_and_plain_data_is_not() {
+    fn resumed<O: Send + Sync + 'static>(output: fn() -> O) -> Ran {
+        let (state, mut ran) = (State::new(), None);
+        for is_mended in [false, true] {
+            let mut plan = plan();
+            plan.step("create", async move |_| Ok(output()));
+            plan.step("use", async move |_| Ok(ensure!(is_mended)));
+            ran = Some(state.go(plan));
+        }
+        ran.unwrap()
+    }
+    assert_refused(&resumed(|| Some(Watched("guard"))), &["step 'create'", "when it is dropped"]);
+    assert_refused(&resumed(|| Box::new(7) as Box<dyn Send + Sync>), &["when it is dropped"]);
+    resumed(|| (vec![String::new()], std::path::PathBuf::new(), secs(1))).assert_passed();
+}
+
+#[test]
 fn an_output_that_no_longer_parses_is_refused_until_its_step_runs_again() {
     fn night<O>(output: O) -> PlanBuilder<u64>
     where
@@ -84,8 +101,10 @@ fn an_output_that_no_longer_parses_is_refused_until_its_step_runs_again() {
         plan
     }
     let state = State::new();
-    state.go(night("text".to_owned()));
-    assert_refused(&state.go(night(7)), &["step 'create'", "does not parse"]);
+    state.go(night("a-token".to_owned()));
+    let refused = state.go(night(7));
+    assert_refused(&refused, &["step 'create'", "does not parse: expected i32"]);
+    assert!(!refused.message().contains("a-token"));
     assert_eq!(state.run(night(7)).from_step("create").go().steps(), "passed, failed");
 }
 

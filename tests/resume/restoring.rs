@@ -167,7 +167,7 @@ fn a_monitors_failure_goes_back_to_what_it_watched() {
 }
 
 #[test]
-fn a_soft_failure_runs_again() {
+fn a_soft_failure_runs_again_with_the_steps_that_follow_it() {
     let night = |is_mended: bool| {
         let mut plan = plan();
         plan.step("soft", move |_| pass_if(is_mended, 0)).keep_going();
@@ -177,7 +177,32 @@ fn a_soft_failure_runs_again() {
     let state = State::new();
     state.go(night(false));
     assert!(!state.go(night(false)).passed());
-    assert_eq!(doings(&state.go(night(true))), "b");
+    assert_eq!(doings(&state.go(night(true))), "b, make b, b");
+}
+
+#[test]
+fn a_verdict_that_no_step_read_still_fails_its_lane() {
+    for is_read in [false, true] {
+        let night = |is_mended: bool| {
+            let mut plan = plan();
+            let check = plan.step("check", async |_| Ok(false)).saved().handle();
+            plan.step("look", async move |cx| Ok(drop(is_read.then(|| cx.get(check)))));
+            plan.step("last", move |_| pass_if(is_mended, 0));
+            plan
+        };
+        let state = State::new();
+        state.go(night(false));
+        assert_eq!(state.go(night(true)).passed(), is_read);
+    }
+}
+
+#[test]
+fn a_failure_of_the_run_itself_doubts_all_that_passed_in_it() {
+    let state = State::new();
+    state.go(chain(ABC, "b"));
+    let panics = |event: &Event| assert!(!matches!(event.kind(), EventKind::Failure(_)), "bang");
+    state.run(chain(ABC, "c")).observe(panics).go();
+    assert_eq!(doings(&state.go(chain(ABC, ""))), "c, b, make b, make c, c, b, a");
 }
 
 #[test]

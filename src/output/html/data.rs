@@ -109,6 +109,9 @@ struct PageLane {
     short_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     wave: Option<usize>,
+    /// Positions among the words.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    labels: Vec<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     process: Option<String>,
     /// The wave whose failure kept it from starting.
@@ -292,6 +295,7 @@ impl<'a> Tables<'a> {
             by: lane.parent.as_ref().map(|parent| position(&mut self.actors, &parent.by)),
             short_name: tree.short_name(row).map(name),
             wave: lane.wave(),
+            labels: lane.labels().map(|it| position(&mut self.words, &name(it))).collect(),
             process,
             held_back_by: tree.held_back_by(row),
             skipped,

@@ -91,6 +91,7 @@ fn facts(report: &Report, counts: &LaneCounts) -> Vec<String> {
     if let reruns @ 1.. = report.reruns.len() {
         facts.push(format!("with {}", Count(reruns, "rerun")));
     }
+    facts.extend(report.header.jitter.map(|max| format!("jitter of {}", Time(max.duration()))));
     facts.push(format!("seed {}", report.seed()));
     facts
 }

@@ -123,7 +123,7 @@ impl<'a> JunitDocument<'a> {
                     folded.add(lane);
                 } else if counts.brief.tests == 0 {
                     let name = suites.run_suite("further failures");
-                    xml.open_suite(&name, stated.brief, Duration::ZERO)?;
+                    xml.open_suite(&name, stated.brief, Duration::ZERO, &[])?;
                 }
                 counts.brief += CaseCounts::of(&cases);
                 cases.iter().try_for_each(|case| xml.case(&class, case))?;
@@ -146,7 +146,7 @@ impl<'a> JunitDocument<'a> {
                 continue;
             }
             let suite = CaseCounts::of(&cases);
-            xml.open_suite(&suites.suite(row), suite, lane.duration())?;
+            xml.open_suite(&suites.suite(row), suite, lane.duration(), lane.labels.as_slice())?;
             cases.iter().try_for_each(|case| xml.case(&class, case))?;
             xml.close_suite("", "")?;
             counts.all += suite;
@@ -170,7 +170,7 @@ impl<'a> JunitDocument<'a> {
         warnings.extend(folding.warning());
         let output = xml::clean(&bounded(&Block(report.output(), 0), 256 << 10));
         if !own.is_empty() || !warnings.is_empty() || !output.is_empty() {
-            xml.open_suite(&suites.run_suite("run"), count(&own), Duration::ZERO)?;
+            xml.open_suite(&suites.run_suite("run"), count(&own), Duration::ZERO, &[])?;
             own.iter().try_for_each(|(class, case)| xml.case(class, case))?;
             xml.close_suite(&output, &warnings)?;
             counts.all += count(&own);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
+use smol_str::SmolStr;
 
 use crate::limits::MAX_NAME;
 use crate::report::Report;
@@ -137,13 +138,20 @@ impl<W: Write> ElementWriter<W> {
         name: &str,
         counts: CaseCounts,
         time: Duration,
+        labels: &[SmolStr],
     ) -> io::Result<()> {
         let CaseCounts { tests, skipped, failures, errors } = counts;
         let counts =
             [("tests", tests), ("skipped", skipped), ("errors", errors), ("failures", failures)];
         self.start_group("testsuite", name, counts, time)?;
         self.xml.create_element("properties").write_inner_content(|xml| {
-            self.properties.iter().try_for_each(|one| xml.write_event(Event::Empty(one.borrow())))
+            self.properties
+                .iter()
+                .try_for_each(|one| xml.write_event(Event::Empty(one.borrow())))?;
+            labels.iter().try_for_each(|label| {
+                let attributes = [("name", "label"), ("value", &*line(label))];
+                xml.create_element("property").with_attributes(attributes).write_empty().map(drop)
+            })
         })?;
         Ok(())
     }

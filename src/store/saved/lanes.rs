@@ -14,7 +14,8 @@ pub(crate) struct SavedLanes {
     /// The lanes of each group, by plan and name.
     groups: BTreeMap<LaneGroupKey, HashMap<(SmolStr, SmolStr), LaneNumber>>,
     pub(super) next_lane: LaneNumber,
-    pub(crate) child_steps: HashSet<SmolStr>,
+    /// Each step of a child lane, with the steps that have started such lanes.
+    child_steps: HashMap<SmolStr, BTreeSet<SmolStr>>,
     pub(crate) secrets: BTreeSet<String>,
     pub(crate) uses: Option<String>,
     pub(crate) shared: Option<(String, SharedPhase)>,
@@ -55,7 +56,11 @@ impl SavedLanes {
                     SavedLane { number, group, plan, name, is_setup, steps, passed },
                 );
             }
-            StateLine::ChildSteps(steps) => self.child_steps.extend(steps),
+            StateLine::ChildSteps { of, steps } => {
+                steps.into_iter().for_each(|step| {
+                    _ = self.child_steps.entry(step).or_default().insert(of.clone())
+                });
+            }
             StateLine::Step(step) => {
                 if let Some(lane) = self.lanes.get_mut(&step.lane) {
                     for &id in &step.ended {
@@ -74,7 +79,15 @@ impl SavedLanes {
             StateLine::Passed { lane, steps, flaky } => {
                 self.lanes.entry(lane).and_modify(|lane| lane.passed = Some((steps, flaky)));
             }
-            StateLine::Doubted => self.lanes.values_mut().for_each(|lane| lane.passed = None),
+            StateLine::Doubted { since } => {
+                for number in self.lanes.keys().copied().collect::<Vec<_>>() {
+                    let steps = self.lanes.get(&number).into_iter().flat_map(|lane| &lane.steps);
+                    let steps: HashSet<_> =
+                        steps.filter(|it| it.at >= since).map(|it| it.name.clone()).collect();
+                    self.ended.retain(|_, (by, step)| *by != number || !steps.contains(step));
+                    self.forget(number, &|step| steps.contains(step), steps.is_empty(), &mut freed);
+                }
+            }
             StateLine::Secret(secret) => _ = self.secrets.insert(secret),
             StateLine::Uses(setup) => self.uses = Some(setup),
             StateLine::Shared { invocation, phase } => self.shared = Some((invocation, phase)),
@@ -115,6 +128,16 @@ impl SavedLanes {
         if let Some(members) = self.groups.get_mut(group) {
             members.retain(|_, number| self.lanes.contains_key(number));
         }
+    }
+
+    /// The steps within which a child lane has had a step of that name, at any depth.
+    pub(crate) fn steps_above(&self, step: &str) -> BTreeSet<&SmolStr> {
+        let (mut above, mut pending) = (BTreeSet::new(), vec![step]);
+        while let Some(step) = pending.pop() {
+            let parents = self.child_steps.get(step).into_iter().flatten();
+            pending.extend(parents.filter(|it| above.insert(*it)).map(|it| &**it));
+        }
+        above
     }
 
     /// The groups of a lane's children, each with its step.

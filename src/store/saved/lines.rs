@@ -31,8 +31,11 @@ pub(crate) enum StateLine {
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         setup: bool,
     },
-    /// The steps of a plan of child lanes, which is not known before it runs.
-    ChildSteps(Vec<SmolStr>),
+    /// The steps of the child lanes of a step, which are not known before it runs.
+    ChildSteps {
+        of: SmolStr,
+        steps: Vec<SmolStr>,
+    },
     Step(SavedStep),
     /// These steps and their child lanes are to run again. So are the lanes of a setup, unless it `keeps_lanes`.
     Forgot {
@@ -55,8 +58,10 @@ pub(crate) enum StateLine {
         steps: Checksum,
         flaky: bool,
     },
-    /// No lane that has passed is to be left out.
-    Doubted,
+    /// No lane that has passed is to be left out, and the steps that passed since then are to run again.
+    Doubted {
+        since: Timestamp,
+    },
     Secret(String),
     /// The shared setup that the lanes build on.
     Uses(String),
@@ -88,6 +93,9 @@ pub(crate) struct SavedStep {
     /// The ids of earlier steps' programs that have been stopped by now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) ended: Vec<u64>,
+    /// The steps whose outputs may hold a verdict, and had not been read when it passed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) unread: Vec<SmolStr>,
     /// Why it cannot be restored, to follow "since".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) obstacle: Option<String>,

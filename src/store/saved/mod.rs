@@ -15,6 +15,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use foldhash::HashSet;
+
 pub(crate) use self::lanes::{SavedLane, SavedLanes};
 pub(crate) use self::lines::{
     LaneGroupKey, LaneNumber, SavedResource, SavedStep, SharedPhase, StateLine,
@@ -64,6 +66,8 @@ struct StateWriter {
     /// The first line, until there is a second.
     opening: Option<StateLine>,
     lanes: SavedLanes,
+    /// The lanes that have started in this process. One that starts again is a new one.
+    started: HashSet<LaneNumber>,
     /// How many of the run's secrets have been looked at.
     secrets: usize,
 }
@@ -124,7 +128,7 @@ impl SavedState {
     ) -> io::Result<Self> {
         let contents = read_ledger(&place.ledger)?;
         let (path, mut lanes, mut id) = (place.steps.join(STEPS), SavedLanes::default(), None);
-        for line in read_lines(&path)? {
+        for line in parse_lines(&whole_lines(&path)?, &path) {
             match (line?, &id) {
                 (StateLine::Opened { run: its, .. }, None) if its != run => {
                     return Err(io::Error::other(format!("it is of another run, '{its}'")));
@@ -154,8 +158,13 @@ impl SavedState {
         };
         let ledger =
             Ledger::continuing(&place.ledger, origin, PrivateFolder::at(private), contents.next_id);
-        let writer =
-            Mutex::new(StateWriter { file: Ok(append_to(&path)?), opening, lanes, secrets: 0 });
+        let writer = Mutex::new(StateWriter {
+            file: Ok(append_to(&path)?),
+            opening,
+            lanes,
+            started: HashSet::default(),
+            secrets: 0,
+        });
         let (resources, is_read_only) = (contents.pending, false.into());
         Ok(Self { place, ledger: ledger.into(), resources, id, in_use, is_read_only, writer })
     }
@@ -208,12 +217,14 @@ impl SavedState {
     ) -> (LaneNumber, Vec<SavedStep>) {
         let mut writer = lock(&self.writer);
         let known = writer.lanes.find(group, plan, name).map(|lane| lane.number);
+        let known = known.filter(|&number| writer.started.insert(number));
         if let Some(lane) =
             known.and_then(|number| writer.lanes.get_mut(number)).filter(|it| it.passed.is_none())
         {
             return (lane.number, std::mem::take(&mut lane.steps));
         }
         let lane = writer.lanes.next_lane;
+        writer.started.insert(lane);
         let line = StateLine::Lane {
             lane,
             group: group.clone(),
@@ -345,18 +356,17 @@ fn read_ledger(folder: &Path) -> io::Result<LedgerContents> {
     }
 }
 
-fn read_lines(path: &Path) -> io::Result<impl Iterator<Item = io::Result<StateLine>>> {
-    let (text, path) = (whole_lines(path)?, path.to_owned());
+fn parse_lines(text: &[u8], path: &Path) -> impl Iterator<Item = io::Result<StateLine>> {
     let lines = text
         .split(|&byte| byte == b'\n')
         .zip(1..)
         .filter(|(line, _)| !line.trim_ascii().is_empty());
-    let parse = |(line, number): (&[u8], usize)| {
+    let parse = move |(line, number): (&[u8], usize)| {
         serde_json::from_slice(line).map_err(|error| {
             io::Error::other(format!("line {number} of {} cannot be read: {error}", path.display()))
         })
     };
-    Ok(lines.map(parse).collect::<Vec<_>>().into_iter())
+    lines.map(parse)
 }
 
 /// Reads a file, and drops from it a last line that a kill has cut short.

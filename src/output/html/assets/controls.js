@@ -137,6 +137,9 @@ const choosing = (change, gesture) => () => {
 };
 search.addEventListener("input", choosing(null, "typing"));
 byId("order").addEventListener("change", choosing());
+labelChoice.addEventListener("change", choosing());
+for (const label of [...new Set(lanes.flatMap((lane) => lane.labels))].sort()) labelChoice.add(new Option(label, label));
+labelChoice.hidden = labelChoice.length < 2;
 byId("picked").addEventListener("click", choosing(() => (filter.pick = null)));
 byId("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;

@@ -93,6 +93,7 @@ data.lanes.forEach((lane, urgency) => {
   lane.urgency = urgency;
   lane.status = data.words[lane.status];
   lane.plan = plans[lane.plan];
+  lane.labels = lane.labels?.map((word) => data.words[word]) ?? [];
   lane.familyUrgency = urgency;
   // The header counts neither monitors, setups nor what is superseded.
   lane.isCounted = !(lane.monitor || lane.of_setup || lane.superseded);

@@ -1,7 +1,7 @@
 
 // What the reader has chosen, and the address that holds it.
 
-const search = byId("search");
+const [search, labelChoice] = [byId("search"), byId("label")];
 const ORDERS = {
   worst: (one, another) => rank(one.status) - rank(another.status) || one.familyUrgency - another.familyUrgency || one.urgency - another.urgency,
   given: (one, another) => one.row - another.row,
@@ -37,9 +37,10 @@ function applyFilter() {
   };
   const chosen = lanes.filter((lane) =>
     (filter.statuses.size === 0 || (filter.statuses.has(filterOf(lane)) && (lane.superseded || !lane.monitor)))
+    && (!labelChoice.value || lane.labels.includes(labelChoice.value))
     && (!view.pick || view.pick.has(lane))
     && (!why || matches(lane)));
-  view.matches = filter.statuses.size > 0 || view.pick || why ? chosen : null;
+  view.matches = filter.statuses.size > 0 || labelChoice.value || view.pick || why ? chosen : null;
 
   const [shown, all] = [chosen, lanes].map((some) => some.filter((lane) => lane.isCounted).length);
   const others = view.matches?.filter((lane) => !lane.isCounted && !lane.monitor).length;
@@ -82,7 +83,7 @@ function toggleFold(lane) {
 }
 
 function resetFilter(pick) {
-  search.value = "";
+  search.value = labelChoice.value = "";
   filter.statuses.clear();
   filter.pick = pick;
   applyFilter();
@@ -117,6 +118,7 @@ function address() {
     open: !panel.hidden && view.key,
     q: search.value,
     status: [...filter.statuses].join(),
+    label: labelChoice.value,
     pick: view.pick && filter.pick,
     order: byId("order").value !== "worst" && byId("order").value,
     fold: folded(false),
@@ -147,6 +149,7 @@ function restore(hash) {
   fullWindow.close();
   search.value = fields.get("q") ?? "";
   filter.statuses = new Set(fields.get("status")?.split(",").filter((status) => FILTERS.includes(status)));
+  labelChoice.selectedIndex = Math.max(0, [...labelChoice.options].findIndex(({ value }) => value === fields.get("label")));
   filter.pick = fields.get("pick");
   byId("order").value = Object.hasOwn(ORDERS, fields.get("order")) ? fields.get("order") : "worst";
   folds.clear();

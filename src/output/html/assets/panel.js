@@ -36,6 +36,7 @@ function showPanel(lane, key) {
     lane.setup && "setup of the run",
     lane.wave && `wave ${lane.wave}`,
     lane.process && `process ${lane.process}`,
+    lane.labels.length > 0 && `labelled ${lane.labels.join(", ")}`,
     lane.start != null && `started at ${time(lane.start)}`,
     lane.start != null && lane.status !== "unknown" && `took ${time(lane.took)}`,
     lane.attempts > 1 && count(lane.attempts, "attempt"),

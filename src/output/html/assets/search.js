@@ -77,6 +77,7 @@ function matcher(pattern) {
       ?? found("skipped", lane.skipped)
       ?? first(lane.steps, ([, , , detail], step) => has(detail?.skipped)
         && { what: "skipped", text: detail.skipped, by: { origin: "step", name: lane.plan.steps[step] } })
+      ?? first(lane.labels, (label) => found("label", label))
       ?? found("status", lane.status)
       ?? found("process", lane.process)
       ?? (lane.wave && exact.test(`wave ${lane.wave}`) ? {} : null);

@@ -110,6 +110,8 @@ async fn drive(series: &Series, spec: &RunSpec, state: &Path) -> Option<Report> 
     }
 }
 
+/// A step, and the number of its attempt that passed.
+type Output = (usize, Handle<usize>);
 type Child = Plan<(u64, usize, u64)>;
 type Where<T> = fn(&T) -> (u64, Option<(usize, u64)>);
 
@@ -118,10 +120,10 @@ fn plan<T: Send + Sync + 'static>(
     series: &Series,
     level: Level,
     run: &Arc<RunSpec>,
-    outer: &[(usize, Handle<usize>)],
+    outer: &[Output],
     child: Option<Child>,
     locate: Where<T>,
-) -> (Option<Plan<T>>, Vec<(usize, Handle<usize>)>) {
+) -> (Option<Plan<T>>, Vec<Output>) {
     let (mut plan, mut outputs) = (Plan::<T>::builder(format!("{level:?}")), Vec::new());
     for (step, spec) in series.steps.iter().enumerate().filter(|it| it.1.level == level) {
         let own = outputs.iter().filter(|(it, _)| spec.needs.contains(it));

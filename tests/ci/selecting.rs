@@ -1,0 +1,149 @@
+//! Flags for the settings, labels, and listing lanes.
+
+use std::fs;
+
+use laneway::harness::{self, Test};
+use laneway::{Plan, Report, Run, StepResult};
+use serde_json::{Value, json};
+
+use crate::fixtures::trace;
+use crate::support::{Ended, Job, Vars, assert_has, names, read};
+
+tests![
+    the_help_and_the_manual_have_the_same_settings,
+    a_flag_overrules_its_variable_and_is_named_in_a_refusal,
+    a_test_with_no_selected_lane_is_ignored_and_leaves_no_report,
+    the_command_fails_if_no_test_has_a_selected_lane,
+    a_wrong_expression_fails_before_anything_is_built,
+    a_listing_leaves_out_the_tests_that_have_no_selected_lane,
+    #[cfg(unix)]
+    with_nextest_only_a_test_whose_lanes_come_later_fails_for_having_none,
+    lanes_are_listed_as_text_or_json_and_nothing_runs,
+    the_longest_lanes_of_the_last_run_start_first,
+];
+
+pub fn fixture() {
+    harness::main([
+        Test::new("pools", async || Ok(plan("pools")?.run([3, 200]))).labels(["smoke"]),
+        Test::new("disks", async || Ok(plan("disks")?.run([7]))),
+        Test::new("late", async || Ok(Run::new("").lanes_from(&plan("late")?, async |_| Ok([5])))),
+        Test::new("soak", async || Ok(plan("soak")?.run([1]))).ignore(),
+    ])
+}
+
+fn plan(name: &'static str) -> StepResult<Plan<u64>> {
+    println!("building {name}");
+    trace(&format!("built {name}"));
+    let mut plan = Plan::<u64>::builder(name);
+    plan.labels(|&size| (size > 100).then_some("slow")).step("grow", async |cx| {
+        trace("grown");
+        Ok(tokio::time::sleep(std::time::Duration::from_millis(*cx.target())).await)
+    });
+    Ok(plan.build()?)
+}
+
+fn go(job: &Job, args: &[&str], vars: Vars<'_>) -> Ended {
+    job.start("labelled", args, vars).end()
+}
+
+fn pools(job: &Job) -> Report {
+    Report::load(job.path("reports/ci-selecting/pools")).unwrap()
+}
+
+fn the_help_and_the_manual_have_the_same_settings() {
+    let settings = |text: &str| {
+        let words = text.split(|it: char| !it.is_ascii_uppercase() && it != '_');
+        let all = words.filter(|word| word.starts_with("LANEWAY_") && word.len() > 8);
+        all.map(str::to_owned).collect::<std::collections::BTreeSet<_>>()
+    };
+    let help = go(&Job::new(), &["--help"], &[]).exits(0).out;
+    let page = |name| read(format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR")));
+    assert_eq!(settings(&help), settings(&(page("harness") + &page("temporal"))));
+    for variable in settings(&help).iter().filter(|it| !it.ends_with("API_KEY")) {
+        assert_has(&help, &format!("--{}", variable[8..].to_lowercase().replace('_', "-")));
+    }
+}
+
+fn a_flag_overrules_its_variable_and_is_named_in_a_refusal() {
+    let job = Job::new();
+    let args = ["--filter", "3", "--seed=7", "--keep-on-failure=0", "--fail-on-warnings", "pools"];
+    go(&job, &args, &[("LANEWAY_FILTER", "200"), ("LANEWAY_SEED", "bad")]).exits(0);
+    assert_eq!((names(&pools(&job)), pools(&job).seed()), (vec!["3"], 7));
+    go(&job, &["--concurrency=0"], &[]).exits(101).says("--concurrency is \"0\", but must be");
+    go(&job, &["--select", ""], &[]).exits(2).says("it is empty");
+    go(&job, &["--report-dir", "other", "disks"], &[]).exits(0);
+    go(&job, &["--sweep", "other"], &[]).exits(0).says("The sweep removed 0 resources");
+    go(&job, &["--redact=WORD", "disks"], &[("WORD", "grow")]).exits(101).says("holds a secret");
+}
+
+fn a_test_with_no_selected_lane_is_ignored_and_leaves_no_report() {
+    for flag in ["--select=smoke & !slow", "--filter=pools/3"] {
+        let job = Job::new();
+        go(&job, &[flag], &[]).exits(0).says("1 passed; 0 failed; 3 ignored");
+        assert_eq!(Report::find(job.path("reports")).unwrap().len(), 1);
+        assert_eq!(fs::read_dir(job.path("reports/ci-selecting")).unwrap().count(), 1);
+        assert_eq!(pools(&job).lanes()[0].labels().collect::<Vec<_>>(), ["smoke"]);
+        assert_eq!((job.traced("grown"), job.traced("built disks")), (1, 1));
+    }
+}
+
+fn the_command_fails_if_no_test_has_a_selected_lane() {
+    for more in
+        [&[][..], &["--list-lanes", "--skip=late"], &["--force-run-in-process"], &["--repeat=3"]]
+    {
+        let ended = go(&Job::new(), &[&["--select=gpu"], more].concat(), &[]).exits(101);
+        ended.says("no lane of any test is selected; the labels are slow, smoke");
+    }
+}
+
+fn a_wrong_expression_fails_before_anything_is_built() {
+    let job = Job::new();
+    go(&job, &["--select", "smoke slow"], &[]).exits(101).says("in --select").says("      ^");
+    assert!(!job.path("trace").exists());
+}
+
+fn a_listing_leaves_out_the_tests_that_have_no_selected_lane() {
+    let job = Job::new();
+    let listed = go(&job, &["--list", "--format=terse"], &[("LANEWAY_SELECT", "slow")]).exits(0);
+    assert_eq!(listed.out, "pools: test\nlate: test\nsoak: test\n");
+    assert_eq!((job.traced("grown"), job.traced("built soak")), (0, 0));
+    assert!(!job.path("reports").exists());
+}
+
+#[cfg(unix)]
+fn with_nextest_only_a_test_whose_lanes_come_later_fails_for_having_none() {
+    let package = crate::package::Package::new();
+    package.build("");
+    let vars = [("FIXTURE", "labelled"), ("LANEWAY_SELECT", "slow")];
+    let ended = package.run("cargo nextest run --no-fail-fast", &vars).exits(100);
+    ended.says("2 tests run: 1 passed, 1 failed").says("`slow` selects none");
+}
+
+fn lanes_are_listed_as_text_or_json_and_nothing_runs() {
+    let job = Job::new();
+    let text = go(&job, &["--list-lanes", "--no-capture", "--skip=disks"], &[]).exits(0).out;
+    let expected = "pools: 2 lanes
+  plan 'pools', with the steps: grow
+    3  [smoke]
+    200  [slow, smoke]
+late: 0 lanes so far
+  plan 'late', with the steps: grow
+    its lanes are known only once the setup has run
+";
+    assert_eq!(text, expected);
+
+    let args = ["--list-lanes", "--format=json", "--split=count", "--shard=1/2", "pools"];
+    let listed: Value = serde_json::from_str(&go(&job, &args, &[]).exits(0).out).unwrap();
+    let lane = json!({"plan": "pools", "name": "200", "labels": ["slow", "smoke"], "steps": ["grow"], "shard": "1/2"});
+    assert_eq!(listed, json!([{"test": "pools", "lanes": [lane], "later": []}]));
+    assert!(job.traced("grown") == 0 && !job.path("reports").exists());
+}
+
+fn the_longest_lanes_of_the_last_run_start_first() {
+    let job = Job::new();
+    for order in [["3", "200"], ["200", "3"]] {
+        go(&job, &["--longest-first", "pools"], &[]).exits(0);
+        assert_eq!(names(&pools(&job)), order);
+    }
+    go(&job, &["--longest-first", "--list-lanes"], &[]).exits(0);
+}
