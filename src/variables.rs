@@ -76,6 +76,7 @@ settings! {
     SWEEP: Takes("FOLDER"),
     /// Bound each removal of a sweep, and its wait for a test that is still running
     SWEEP_TIMEOUT: Takes("TIME"),
+    // All from here on are of distributed runs.
     /// Share each test with other machines, through this Temporal server
     TEMPORAL: Takes("ADDRESS"),
     /// What the processes of one distributed run have in common

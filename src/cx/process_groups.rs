@@ -210,12 +210,11 @@ pub(super) fn descriptions(lane: &LaneShared) -> Vec<(u64, String)> {
     lane.if_any(|state| state.processes.iter().map(describe).collect())
 }
 
-/// What is running of the programs that an attempt has started: each one's entry, its name and command
-/// line if it is a server, and a way to tell whether it has been stopped.
-pub(super) fn of_attempt(
-    lane: &LaneShared,
-    attempt: ScopeId,
-) -> Vec<(Arc<LedgerEntry>, Option<(SmolStr, String)>, HasEnded)> {
+/// A program's entry, its name and command line if it is a server, and a way to tell whether it has been stopped.
+type HeldProgram = (Arc<LedgerEntry>, Option<(SmolStr, String)>, HasEnded);
+
+/// What is running of the programs that an attempt has started.
+pub(super) fn of_attempt(lane: &LaneShared, attempt: ScopeId) -> Vec<HeldProgram> {
     let describe = |live: &LiveGroup| {
         let (group, entry) = (live.group.clone(), live.record.entry.clone());
         Some(match live.title.clone().filter(|_| group.status().is_none()) {

@@ -11,7 +11,7 @@ use crate::error::BoxError;
 use crate::redact::Secrets;
 use crate::report::Distribution;
 use crate::text::{Brief, Time, slug};
-use crate::variables::{self, RUN_ID, TEMPORAL, duration, parsed, positive, text};
+use crate::variables::{self, RUN_ID, TEMPORAL, duration, positive, text};
 
 /// The most bytes in a run's id or a process's name. Servers limit the length of a workflow's id.
 const MAX_ID: usize = 100;

@@ -28,7 +28,7 @@ pub(super) struct CommandLine {
     #[arg(value_name = "FILTERS")]
     more_filters: Vec<String>,
     /// Print the lanes that would run, with their labels, steps and shards; also with --format json
-    #[arg(long, conflicts_with_all = ["list", RESUME, FROM, UNTIL, SWEEP])]
+    #[arg(long, conflicts_with_all = ["list", "logfile", RESUME, FROM, UNTIL, SWEEP])]
     pub(super) list_lanes: bool,
     /// Start no more tests after one has failed
     #[arg(long)]

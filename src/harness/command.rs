@@ -3,28 +3,35 @@
 use std::env;
 use std::path::Path;
 
+use crate::redact::Secrets;
 use crate::text::shell_word;
-use crate::variables::{FLAGS, flag_of};
+use crate::variables::{self, FlagValue, SETTINGS, flag_of};
 
 pub(super) struct TestCommand<'a> {
     /// The test's source, as the compiler was given it.
     pub(super) file: &'a str,
     pub(super) test: &'a str,
     pub(super) is_ignored: bool,
+    pub(super) secrets: &'a Secrets,
 }
 
 impl TestCommand<'_> {
-    /// It has the settings that were given as flags, but `more` in place of those that are `left_out`.
+    /// It has all the settings as flags, but `more` in place of those that are `left_out`.
     pub(super) fn with(&self, left_out: &[&str], more: &str) -> String {
         let program = || shell_word(&env::current_exe().unwrap_or_default().to_string_lossy());
         let mut words =
             vec![cargo_command(self.file).unwrap_or_else(program), shell_word(self.test)];
         words.push(if self.is_ignored { "--exact --ignored" } else { "--exact" }.to_owned());
-        let flags = FLAGS.get().into_iter().flatten().filter(|(name, _)| !left_out.contains(name));
-        let flag = |(name, value): (&&str, &std::ffi::OsString)| {
-            format!("--{}={}", flag_of(name), shell_word(&value.to_string_lossy()))
+        let flag = |&(name, kind, _): &(&str, FlagValue, &str)| {
+            let is_shown = !left_out.contains(&name) && !matches!(kind, FlagValue::Secret);
+            let value = variables::value(name).filter(|_| is_shown)?;
+            Some(format!(
+                "--{}={}",
+                flag_of(name),
+                shell_word(&self.secrets.mask(&value.to_string_lossy()))
+            ))
         };
-        words.extend(flags.map(flag).chain([more.to_owned()]));
+        words.extend(SETTINGS.iter().filter_map(flag).chain([more.to_owned()]));
         words.join(" ")
     }
 }

@@ -1,5 +1,6 @@
 //! Running one test in this process, from its builder to its verdict.
 
+use std::cell::LazyCell;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -131,7 +132,8 @@ pub(super) fn run(
     let _alone = test.allows_panics.then(|| context.turns.write());
     let _shared = (!test.allows_panics).then(|| context.turns.read());
     let report = match (TestExecution { context, place, overseer }).report(test) {
-        Ok(report) => report,
+        Ok(Ok(report)) => report,
+        Ok(Err(labels)) => return TestEnd { unselected: Some(labels), ..Ok(String::new()).into() },
         Err(problem) => return Err(problem).into(),
     };
     let mut text = place.summary(&report);
@@ -158,7 +160,9 @@ pub(super) fn list(context: &SuiteContext, test: Test, overseer: Arc<dyn Oversee
         let runtime = runtime(&PanicLog::start(), &StrayRuns::default())?;
         let run = execution.build(&runtime, test.build, test.build_timeout);
         let listing = run.and_then(|run| {
-            let run = context.settings.apply(run.labelled(test.labels));
+            let run = run.labelled(test.labels);
+            let run = if context.settings.selects() { run.excusing_empty_selection() } else { run };
+            let run = context.settings.apply(run).timed_by(execution.place.first());
             let _inside = runtime.enter();
             earlier.apply(run, &context.settings).list(&context.secrets)
         });
@@ -169,6 +173,9 @@ pub(super) fn list(context: &SuiteContext, test: Test, overseer: Arc<dyn Oversee
         .map_err(|error| guard::long_text(&error, Limits::new().message_bytes, &context.secrets))
 }
 
+/// A report, or else the labels of a test that did not run because none of its lanes is selected.
+type ReportIfSelected = Result<Report, Labels>;
+
 struct TestExecution<'a> {
     context: &'a SuiteContext,
     place: &'a TestFolder,
@@ -177,7 +184,7 @@ struct TestExecution<'a> {
 
 impl TestExecution<'_> {
     /// An error means that the reports could not be written.
-    fn report(&self, test: Test) -> Result<Report, String> {
+    fn report(&self, test: Test) -> Result<ReportIfSelected, String> {
         let Self { context, place, overseer } = self;
         // Read first, since it may be the very report that is about to be moved aside.
         let earlier = self.earlier();
@@ -189,14 +196,25 @@ impl TestExecution<'_> {
             stand_in.header.selection.rerun = true;
             stand_in.header.selection.unanswered = earlier.open_failures();
         }
-        overseer.claim(place, &stand_in).map_err(unwritable)?;
-        if context.settings.iteration == 1 || !context.settings.repeats() {
-            say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
+        let claim = LazyCell::new(|| {
+            overseer.claim(place, &stand_in).map_err(unwritable)?;
+            if context.settings.iteration == 1 || !context.settings.repeats() {
+                say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
+            }
+            Result::<_, String>::Ok(())
+        });
+        let claim = || (*claim).clone();
+        // A test that turns out to be ignored must leave its earlier reports as they are.
+        if !self.may_be_ignored() {
+            claim()?;
         }
 
-        let report = match earlier.and_then(|earlier| self.drive(test, earlier)) {
-            Ok(report) => report,
+        let report = match earlier.and_then(|earlier| self.drive(test, earlier, &claim)) {
+            Ok(Ok(report)) => report,
+            Ok(Err(labels)) => return Ok(Err(labels)),
             Err(error) => {
+                claim()?;
+                let mut stand_in = stand_in.clone();
                 (stand_in.duration, stand_in.output) =
                     (started.elapsed().into(), overseer.output());
                 stand_in.fail(
@@ -211,7 +229,12 @@ impl TestExecution<'_> {
             }
         };
         place.supersede_attempts().map_err(|error| format!("{report}\n\n{}", unwritable(error)))?;
-        Ok(report)
+        Ok(Ok(report))
+    }
+
+    /// nextest would take an ignored test for one that has passed.
+    fn may_be_ignored(&self) -> bool {
+        self.context.settings.selects() && !self.context.invocation.is_nextest
     }
 
     /// Refuses bad settings, and reads the earlier reports that they name.
@@ -224,7 +247,12 @@ impl TestExecution<'_> {
     }
 
     /// Builds the run and awaits it. An error means that it never started.
-    fn drive(&self, test: Test, earlier: EarlierReports) -> StepResult<Report> {
+    fn drive(
+        &self,
+        test: Test,
+        earlier: EarlierReports,
+        claim: &dyn Fn() -> Result<(), String>,
+    ) -> StepResult<ReportIfSelected> {
         let (SuiteContext { settings, signals, kinds, .. }, place) = (self.context, self.place);
         // The run tells of any that cannot be masked.
         test.secrets.iter().for_each(|secret| _ = self.context.secrets.add(secret));
@@ -240,11 +268,14 @@ impl TestExecution<'_> {
             }
             let _logs = logs.as_ref().map(dispatcher::set_default);
             let EnvSettings { resume, pauses, .. } = settings;
-            let mut run = run.labelled(test.labels);
-            // nextest would take an ignored test for one that has passed.
-            if settings.selects() && !self.context.invocation.is_nextest {
-                run = run.excusing_empty_selection();
+            let run = run.labelled(test.labels);
+            let run = if self.may_be_ignored() { run.excusing_empty_selection() } else { run };
+            let mut run = settings.apply(run).timed_by(place.first());
+            if let Some(labels) = run.unselected() {
+                let _inside = runtime.enter();
+                return guard::discard(run).map(|()| Err(labels));
             }
+            claim().map_err(StepError::without_line)?;
             let run = resume.apply(
                 if *pauses { pause::apply(run) } else { run },
                 &self.context.states(),
@@ -252,7 +283,7 @@ impl TestExecution<'_> {
             )?;
             let run =
                 run.with_kinds(kinds).sharing(self.context.shared_setups().sharing(resume.is_on()));
-            let (run, overseer) = (settings.apply(run).renamed(&place.run), self.overseer.clone());
+            let (run, overseer) = (run.renamed(&place.run), self.overseer.clone());
             let run = earlier
                 .apply(if self.context.shows_progress { run.progress() } else { run }, settings)
                 .report_dir(&place.folder)
@@ -265,7 +296,7 @@ impl TestExecution<'_> {
                 .cancel_on(signals.reached(CANCEL))
                 .abort_on(signals.reached(ABORT));
             place.remove_stand_in()?;
-            Ok(runtime.block_on(async { run.await }))
+            Ok(Ok(runtime.block_on(async { run.await })))
         });
         runtime.block_on(async {
             select(pin!(strays.end()), pin!(signals.reached(ABORT))).await;

@@ -214,7 +214,7 @@ fn list(
         if is_to_run(&arguments, &test) && !(arguments.list && test.ignored) {
             match suite.list(test) {
                 Ok(listing) => listings.push((name, listing)),
-                Err(why) if line.list_lanes => {
+                Err(why) if line.list_lanes || suite.is_interrupted() => {
                     return Err(format!("cannot list the lanes of '{name}': {why}"));
                 }
                 // It stays in the list, and fails with a report.

@@ -17,7 +17,7 @@ use super::signals::SignalCount;
 use crate::analysis::FailureGroup;
 use crate::guard::lock;
 use crate::hash;
-use crate::report::{Report, Role, StopCause, Verdict};
+use crate::report::{Report, Role, StopCause};
 use crate::text::{Block, Count, Number, Plain};
 use crate::variables::{REPEAT, SEED, UNTIL_FAILURE};
 
@@ -96,7 +96,13 @@ impl Repeater {
             let seed = hash::stable(self.first_seed, &[&number.to_string()]) >> 32;
             let seed = if number == 1 { self.first_seed } else { seed };
             let (end, place) = run(Repetition { number, seed });
+            match end.unselected {
+                Some(_) if number == 1 => return end,
+                Some(_) => continue,
+                None => {}
+            }
             let report = Report::load(&place.folder).ok();
+
             // Nothing has run, and the next time would be the same.
             let is_refused =
                 |it: &Report| number == 1 && it.stop_cause() == Some(StopCause::Refused);
@@ -105,17 +111,20 @@ impl Repeater {
                 break;
             };
             // One that was only interrupted is neither a pass nor a failure.
-            if end.outcome.is_ok() || report.verdict() == Verdict::Failed || signals.get() == 0 {
+            if end.outcome.is_ok()
+                || signals.get() == 0
+                || report.rows().any(|it| it.failure().is_some())
+            {
                 counts.add(&report, &end, &place, seed);
             }
             name = place.run;
             self.has_failed.fetch_or(end.outcome.is_err(), SeqCst);
             first_failed = first_failed.or(end.outcome.is_err().then_some(end));
         }
-        let counts_is_empty = name.is_empty();
+
         let summary = counts.summary(&name, signals.get() > 0, command);
         match first_failed {
-            Some(end) if counts_is_empty => end,
+            Some(end) if name.is_empty() => end,
 
             Some(TestEnd { outcome: Ok(first) | Err(first), output, .. }) => {
                 TestEnd { output, ..Err(format!("{first}\n\n{summary}")).into() }

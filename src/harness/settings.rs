@@ -8,7 +8,8 @@ use crate::expression::LabelExpression;
 use crate::report::{Distribution, Shard};
 use crate::run::Run;
 use crate::variables::{
-    self, RERUN, SHARD, SPLIT, count, duration, given_as, parsed, positive, text,
+    self, RERUN, SETTINGS, SHARD, SPLIT, TEMPORAL, count, duration, given_as, parsed, positive,
+    text,
 };
 
 /// How the lanes are split between shards.
@@ -99,7 +100,7 @@ impl EnvSettings {
         });
         settings.iteration = settings.or_note(iteration).unwrap_or(1);
         settings.read_temporal();
-        settings.problems.extend(settings.conflict());
+        settings.problems.extend(settings.conflict().into_iter().chain(idle_flag()));
         settings
     }
 
@@ -142,8 +143,6 @@ impl EnvSettings {
 
     #[cfg(not(feature = "temporal"))]
     fn read_temporal(&mut self) {
-        use crate::variables::TEMPORAL;
-
         if self.or_note(text(TEMPORAL)).is_some() {
             self.problems.push(format!(
                 "{} is set, but laneway was built without its `temporal` feature",
@@ -239,6 +238,15 @@ fn switch(name: &str) -> Result<Option<bool>, String> {
         "0" | "false" => Some(false),
         _ => None,
     })
+}
+
+/// A flag that only a distributed run has a use for. CI systems may set such a variable for every job.
+fn idle_flag() -> Option<String> {
+    let mut of_temporal = SETTINGS.iter().map(|it| it.0).skip_while(|&name| name != TEMPORAL);
+    let given = of_temporal
+        .find(|&name| given_as(name) != name)
+        .filter(|_| variables::value(TEMPORAL).is_none());
+    given.map(|name| format!("{} needs --temporal", given_as(name)))
 }
 
 fn expression() -> Result<Option<String>, String> {

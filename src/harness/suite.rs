@@ -107,7 +107,13 @@ impl Suite {
 
     pub(super) fn run(&self, test: Test) -> TestEnd {
         let (context, name, keys) = (&self.context, test.name.clone(), test.keys.clone());
-        let command = TestCommand { file: &context.file, test: &name, is_ignored: test.ignored };
+        test.secrets.iter().for_each(|secret| _ = context.secrets.add(secret));
+        let command = TestCommand {
+            secrets: &context.secrets,
+            file: &context.file,
+            test: &name,
+            is_ignored: test.ignored,
+        };
         let Some(repeater) = &self.repeater else {
             let place = context.place_of(&name);
             return self.run_once(&command, &keys, &place, || self.execute(test, &place));
@@ -121,6 +127,10 @@ impl Suite {
             let execute = || self.execute_in_worker(&name, &place, Some(repetition));
             (self.run_once(&command, &keys, &place, execute), place)
         })
+    }
+
+    pub(super) fn is_interrupted(&self) -> bool {
+        self.context.signals.get() > 0
     }
 
     /// The lanes that a test would run.
@@ -170,8 +180,7 @@ impl Suite {
         }
         let mut end = execute();
         self.unfinished.finish(place);
-        // A report that passed with no lane would say that something was tested.
-        end.unselected.is_some().then(|| place.discard());
+
         let (Ok(text) | Err(text)) = &mut end.outcome;
         let (states, is_resuming) = (context.states(), context.settings.resume.is_on());
         let of_setups =

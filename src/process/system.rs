@@ -88,7 +88,7 @@ mod platform {
     /// What [`with_lock_mark`] has given it, or one of its ancestors.
     pub(in crate::process) fn lock_mark(id: u32) -> io::Result<Option<u64>> {
         let read = |it: Process| {
-            Ok((it.stat()?.flags & HAS_FAULT_POLICY != 0).then(|| it.limits()).transpose()?)
+            (it.stat()?.flags & HAS_FAULT_POLICY != 0).then(|| it.limits()).transpose()
         };
         let limits = match Process::new(id.cast_signed()).and_then(read) {
             // The file of one that is being reaped is empty.

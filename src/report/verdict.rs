@@ -324,8 +324,7 @@ impl Report {
     fn describe_untested(&self, has_tested_elsewhere: bool) -> Option<String> {
         let selection = &self.header.selection;
         // A shard is judged with the others, when they are merged.
-        let is_excused =
-            selection.allow_empty || selection.unselected.is_some() || selection.place().1 > 1;
+        let is_excused = selection.allow_empty || selection.place().1 > 1;
         let has_tested = has_tested_elsewhere
             || (selection.has_earlier_pass && !self.is_skipped_by_setup())
             || families(&self.lanes).any(has_tested);

@@ -151,16 +151,7 @@ fn first_set(root: &RootOptions) -> Option<&'static str> {
         shows_progress,
         // Only the harness sets the rest.
         selector:
-            Selector {
-                shard,
-                filters,
-                expressions,
-                split,
-                earlier,
-                order,
-                labels: _,
-                may_select_none: _,
-            },
+            Selector { shard, filters, expressions, split, earlier, order, labels: _, unexcused: _ },
         #[cfg(feature = "temporal")]
         temporal,
         limits,

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::lanes::LaneList;
@@ -22,7 +22,16 @@ impl Run {
     /// [`report_dir`](Self::report_dir). A run with no such folder is refused. A new lane counts as the mean
     /// of the others. [Waves](Self::waves) keep their lanes, and the report lists the lanes in their new order.
     pub fn longest_first(mut self) -> Self {
-        self.root.selector.order = LaneOrder::LongestInFolder;
+        self.root.selector.order = LaneOrder::LongestInFolder(None);
+        self
+    }
+
+    /// Has [`longest_first`](Self::longest_first) read that folder, and not the run's own.
+    #[cfg(feature = "harness")]
+    pub(crate) fn timed_by(mut self, folder: &Path) -> Self {
+        if let LaneOrder::LongestInFolder(own) = &mut self.root.selector.order {
+            *own = Some(folder.to_owned());
+        }
         self
     }
 
@@ -53,11 +62,19 @@ pub(super) enum LaneOrder {
     #[default]
     Given,
     /// Until the folder has been read.
-    LongestInFolder,
+    LongestInFolder(Option<PathBuf>),
     Longest(Durations),
 }
 
 impl LaneOrder {
+    /// This blocks.
+    #[cfg(feature = "harness")]
+    pub(super) fn read_at_once(&mut self) {
+        if let Self::LongestInFolder(Some(folder)) = self {
+            *self = Self::Longest(Durations::in_folder(folder));
+        }
+    }
+
     pub(super) fn apply(&self, lanes: &mut LaneList) {
         let Self::Longest(durations) = self else { return };
         let estimates = durations.estimates(lanes.reports());
@@ -69,12 +86,12 @@ impl LaneOrder {
 
 /// Reads the times for [`Run::longest_first`], before the run moves the latest report aside.
 pub(super) async fn read_folder(root: &mut RootOptions) -> Result<(), String> {
-    let LaneOrder::LongestInFolder = root.selector.order else { return Ok(()) };
+    let LaneOrder::LongestInFolder(folder) = &root.selector.order else { return Ok(()) };
     #[cfg(feature = "temporal")]
     if root.temporal.is_some() {
         return Err("the processes of a distributed run must agree on the order of its lanes, so give each the same report with `longest_first_by`".to_owned());
     }
-    let folder = root.outputs.folder.clone();
+    let folder = folder.clone().or(root.outputs.folder.clone());
     let folder = folder.ok_or("longest_first is set, but the run has no report_dir")?;
     let durations = on_thread(move || Durations::in_folder(&folder)).await;
     root.selector.order = LaneOrder::Longest(durations.unwrap_or_default());

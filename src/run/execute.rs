@@ -233,7 +233,8 @@ impl Execution {
         // The report has the user's choice, which a skipped setup overrides for the checks alone.
         let allow_empty = report.header.selection.allow_empty;
         let groups = plan_lanes(run, picker, report);
-        report.header.selection.allow_empty = allow_empty;
+        report.header.selection.allow_empty =
+            allow_empty || report.header.selection.unselected.is_some();
         if let (None, Some(journal)) = (around.run.parent(), &around.run.sinks().journal) {
             journal.select(around.run.now(), report.header.selection.clone());
         }

@@ -44,7 +44,8 @@ impl Run {
     /// The error is the first reason for which it would be refused. The run's secrets are added to `secrets`.
     pub(crate) fn list(self, secrets: &Secrets) -> StepResult<LaneListing> {
         let (terms, is_rehearsal) = (self.rerun_terms(), self.rules().is_rehearsal());
-        let Self { spec: mut run, mut root } = self.excusing_empty_selection();
+        let Self { spec: mut run, mut root } = self;
+        root.selector.order.read_at_once();
         let (_, unmasked) = run.options.secrets.move_to(secrets);
         run.refusals.extend(unmasked);
         check_names(&mut run, &mut root.selector, secrets);

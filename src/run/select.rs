@@ -74,11 +74,30 @@ impl Run {
         self
     }
 
-    /// Has it pass, with [`Selection::unselected`], if it has lanes and its filters accept none.
+    /// Has it pass, with [`Selection::unselected`], if only the filters and expressions that it gets from now on
+    /// leave it with no lane.
     #[cfg(feature = "harness")]
     pub(crate) fn excusing_empty_selection(mut self) -> Self {
-        self.root.selector.may_select_none = true;
+        let selector = &mut self.root.selector;
+        selector.unexcused = Some((selector.filters.len(), selector.expressions.len()));
         self
+    }
+
+    /// The labels of its lanes, if it is known already that it would be so excused.
+    #[cfg(feature = "harness")]
+    pub(crate) fn unselected(&mut self) -> Option<Labels> {
+        let Self { spec: run, root: super::RootOptions { selector, .. } } = self;
+        run.lanes.label_all(&selector.labels);
+        let (lanes, [own, excused]) = (run.lanes.reports(), selector.parts());
+        let is_known =
+            selector.unexcused.is_some() && !run.setup.is_yet_to_list() && run.refusals.is_empty();
+        let is_sound = || {
+            run.options.allow_empty
+                || (run.lanes.check_not_empty().is_ok() && lanes.iter().any(|it| own.accepts(it)))
+        };
+        let holds =
+            guard::catch(|| is_known && !lanes.iter().any(|it| excused.accepts(it)) && is_sound());
+        holds.is_ok_and(|holds| holds).then(|| labels_of(lanes))
     }
 
     /// Lets the run pass though it tested nothing: a list of its lanes is empty, its filter accepts
@@ -135,7 +154,8 @@ pub(super) struct Selector {
     pub(super) expressions: Vec<LabelExpression>,
     /// Those that every lane has beside its own.
     pub(super) labels: Labels,
-    pub(super) may_select_none: bool,
+    /// If the later filters and expressions may leave no lane, how many of each come before them.
+    pub(super) unexcused: Option<(usize, usize)>,
     pub(super) split: Split,
     pub(super) earlier: Option<Earlier>,
     pub(super) order: LaneOrder,
@@ -219,14 +239,20 @@ impl Selector {
         !self.filters.is_empty() || !self.expressions.is_empty()
     }
 
-    fn selects(&self, lane: &LaneReport) -> bool {
-        let has = |label: &str| lane.labels().any(|it| it == label);
-        self.expressions.iter().all(|expression| expression.holds(has))
+    /// What must leave some lane, and what need not.
+    fn parts(&self) -> [LaneCriteria<'_>; 2] {
+        let (filters, expressions) =
+            self.unexcused.unwrap_or((self.filters.len(), self.expressions.len()));
+        let (filters, expressions) =
+            (self.filters.split_at(filters), self.expressions.split_at(expressions));
+        [LaneCriteria(filters.0, expressions.0), LaneCriteria(filters.1, expressions.1)]
     }
 
     fn why_none(&self, lanes: &[LaneReport], labels: &Labels) -> String {
         let count = Count(lanes.len(), "lane");
-        if self.expressions.is_empty() || lanes.iter().any(|lane| self.selects(lane)) {
+        if self.expressions.is_empty()
+            || lanes.iter().any(|lane| LaneCriteria(&[], &self.expressions).accepts(lane))
+        {
             let example = lanes.first().map(|lane| format!(", such as {}", lane.id));
             return format!(
                 "the filter matches none of the run's {count}{}",
@@ -246,16 +272,20 @@ impl Selector {
             selection.split = Some(Checksum::of_lanes(ids().zip(shards.iter().copied())));
         }
         // Its own lanes come first, for a filter that keeps count.
-        let mut accepted = vec![false; lanes.len()];
+        let (mut accepted, [unexcused, excused], mut is_sound) =
+            (vec![false; lanes.len()], self.parts(), selection.allow_empty);
         for own in [true, false] {
-            for (at, id) in ids().enumerate().filter(|&(at, _)| (shards[at] == index) == own) {
-                accepted[at] = self.selects(&lanes[at]) && self.filters.iter().all(|keep| keep(id));
+            for (at, lane) in
+                lanes.iter().enumerate().filter(|&(at, _)| (shards[at] == index) == own)
+            {
+                let passes = unexcused.accepts(lane);
+                (accepted[at], is_sound) = (passes && excused.accepts(lane), is_sound || passes);
             }
         }
         if !accepted.contains(&true) {
-            let labels = lanes.iter().flat_map(|lane| lane.labels.as_slice()).cloned().collect();
-            if self.may_select_none && !lanes.is_empty() {
-                selection.unselected = Some(labels);
+            let labels = labels_of(lanes);
+            if self.unexcused.is_some() && is_sound {
+                (selection.unselected, selection.allow_empty) = (Some(labels), true);
             } else if !selection.allow_empty {
                 return Err(StepError::without_line(self.why_none(lanes, &labels)));
             }
@@ -273,6 +303,21 @@ impl Selector {
         };
         Ok(accepted.into_iter().zip(shards).map(pick).collect())
     }
+}
+
+struct LaneCriteria<'a>(&'a [Filter], &'a [LabelExpression]);
+
+impl LaneCriteria<'_> {
+    /// This calls user code.
+    fn accepts(&self, lane: &LaneReport) -> bool {
+        let has = |label: &str| lane.labels().any(|it| it == label);
+        self.1.iter().all(|expression| expression.holds(has))
+            && self.0.iter().all(|keep| keep(&lane.id))
+    }
+}
+
+fn labels_of(lanes: &[LaneReport]) -> Labels {
+    lanes.iter().flat_map(|lane| lane.labels.as_slice()).cloned().collect()
 }
 
 /// Which shard gets which lane. Every shard works this out alone, so it must not depend on the

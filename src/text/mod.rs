@@ -8,9 +8,9 @@ use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 pub(crate) use self::amounts::{Count, Number, Time};
-pub(crate) use self::cut::{bounded, few_lines, write_bounded};
 #[cfg(any(feature = "html", feature = "junit"))]
-pub(crate) use self::cut::{last, split};
+pub(crate) use self::cut::split;
+pub(crate) use self::cut::{bounded, few_lines, last, write_bounded};
 pub(crate) use self::file_name::slug;
 
 /// Text on one line, with everything that could steer a terminal escaped.

@@ -66,10 +66,14 @@ fn failures_are_counted_and_kept_with_one_pass() {
 
 fn the_summarys_command_tries_that_seed_again() {
     let job = Job::new();
-    let out = go(&job, &["a", "--repeat=2", "--jitter=1ms"], &[("BREAK", "a2")]).exits(101).out;
+    let vars = [("BREAK", "a2"), ("LANEWAY_JITTER", "1ms"), ("WORD", "hunter2")];
+    let out = go(&job, &["a", "--repeat=2", "--filter=lane,hunter2", "--redact=WORD"], &vars)
+        .exits(101)
+        .out;
     let seed = reports(&job).iter().find(|it| !it.passed()).unwrap().seed();
     let command = out.split_once("seed again, run: ").unwrap().1.lines().next().unwrap();
-    assert!(command.ends_with(&format!(" a --exact --jitter=1ms --seed {seed}")), "{command}");
+    let flags = "--filter='lane,***' --jitter=1ms --report-dir=reports --redact=WORD";
+    assert!(command.ends_with(&format!(" a --exact {flags} --seed {seed}")), "{command}");
 }
 
 fn until_failure_gives_every_test_its_turns_and_stops_them_all() {

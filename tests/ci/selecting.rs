@@ -1,18 +1,18 @@
 //! Flags for the settings, labels, and listing lanes.
 
-use std::fs;
-
 use laneway::harness::{self, Test};
 use laneway::{Plan, Report, Run, StepResult};
 use serde_json::{Value, json};
 
-use crate::fixtures::trace;
+use crate::fixtures::{setting, trace};
 use crate::support::{Ended, Job, Vars, assert_has, names, read};
 
 tests![
     the_help_and_the_manual_have_the_same_settings,
     a_flag_overrules_its_variable_and_is_named_in_a_refusal,
     a_test_with_no_selected_lane_is_ignored_and_leaves_no_report,
+    an_ignored_test_leaves_its_earlier_reports_alone,
+    a_tests_own_empty_selection_is_not_excused,
     the_command_fails_if_no_test_has_a_selected_lane,
     a_wrong_expression_fails_before_anything_is_built,
     a_listing_leaves_out_the_tests_that_have_no_selected_lane,
@@ -25,7 +25,11 @@ tests![
 pub fn fixture() {
     harness::main([
         Test::new("pools", async || Ok(plan("pools")?.run([3, 200]))).labels(["smoke"]),
-        Test::new("disks", async || Ok(plan("disks")?.run([7]))),
+        Test::new("disks", async || match &*setting("TROUBLE") {
+            "typo" => Ok(plan("disks")?.run([7]).select("typo")),
+            "empty" => Ok(plan("disks")?.run([]).allow_empty()),
+            _ => Ok(plan("disks")?.run([7])),
+        }),
         Test::new("late", async || Ok(Run::new("").lanes_from(&plan("late")?, async |_| Ok([5])))),
         Test::new("soak", async || Ok(plan("soak")?.run([1]))).ignore(),
     ])
@@ -70,6 +74,7 @@ fn a_flag_overrules_its_variable_and_is_named_in_a_refusal() {
     go(&job, &args, &[("LANEWAY_FILTER", "200"), ("LANEWAY_SEED", "bad")]).exits(0);
     assert_eq!((names(&pools(&job)), pools(&job).seed()), (vec!["3"], 7));
     go(&job, &["--concurrency=0"], &[]).exits(101).says("--concurrency is \"0\", but must be");
+    go(&job, &["--slots=3"], &[]).exits(101).says("--slots needs --temporal");
     go(&job, &["--select", ""], &[]).exits(2).says("it is empty");
     go(&job, &["--report-dir", "other", "disks"], &[]).exits(0);
     go(&job, &["--sweep", "other"], &[]).exits(0).says("The sweep removed 0 resources");
@@ -80,11 +85,31 @@ fn a_test_with_no_selected_lane_is_ignored_and_leaves_no_report() {
     for flag in ["--select=smoke & !slow", "--filter=pools/3"] {
         let job = Job::new();
         go(&job, &[flag], &[]).exits(0).says("1 passed; 0 failed; 3 ignored");
-        assert_eq!(Report::find(job.path("reports")).unwrap().len(), 1);
-        assert_eq!(fs::read_dir(job.path("reports/ci-selecting")).unwrap().count(), 1);
+        assert!(!job.path("reports/ci-selecting/disks").exists());
+        job.laneway("show reports").exits(0);
         assert_eq!(pools(&job).lanes()[0].labels().collect::<Vec<_>>(), ["smoke"]);
         assert_eq!((job.traced("grown"), job.traced("built disks")), (1, 1));
     }
+}
+
+fn an_ignored_test_leaves_its_earlier_reports_alone() {
+    let job = Job::new();
+    go(&job, &[], &[]).exits(0);
+    let before = read(job.path("reports/ci-selecting/disks/report.json"));
+    go(&job, &["--select=smoke", "--keep-earlier=0"], &[]).exits(0);
+    assert_eq!(read(job.path("reports/ci-selecting/disks/report.json")), before);
+    go(&job, &["--rerun=reports"], &[]).exits(0);
+}
+
+fn a_tests_own_empty_selection_is_not_excused() {
+    for flag in ["--filter=*", "--select=smoke"] {
+        go(&Job::new(), &[flag], &[("TROUBLE", "typo")]).exits(101).says("`typo`");
+        let listed = go(&Job::new(), &[flag, "--list"], &[("TROUBLE", "typo")]);
+        listed.says("disks: test");
+    }
+    go(&Job::new(), &["--select=typo"], &[("TROUBLE", "empty")])
+        .exits(101)
+        .says("no lane of any test");
 }
 
 fn the_command_fails_if_no_test_has_a_selected_lane() {
@@ -145,5 +170,5 @@ fn the_longest_lanes_of_the_last_run_start_first() {
         go(&job, &["--longest-first", "pools"], &[]).exits(0);
         assert_eq!(names(&pools(&job)), order);
     }
-    go(&job, &["--longest-first", "--list-lanes"], &[]).exits(0);
+    go(&job, &["--longest-first", "--list-lanes"], &[]).says("200  [slow, smoke]\n    3");
 }
