@@ -293,6 +293,13 @@ impl SavedState {
     }
 }
 
+/// If the runtime shuts down under a run, the next must still see all that this one has removed.
+impl Drop for SavedState {
+    fn drop(&mut self) {
+        let _ = self.ledger.close();
+    }
+}
+
 impl StateWriter {
     fn append(&mut self, line: &[u8]) {
         let opening = self.opening.take().map(|opening| [&json_line(&opening), line].concat());
