@@ -214,7 +214,8 @@ async fn a_label_filters_the_rows_and_is_in_the_address() {
     let mut plan = Plan::<u32>::builder("pools");
     plan.labels(|lane| [if lane % 2 == 1 { ODD } else { "even" }]).step("a", async |_| Ok(()));
     let page = Browser::showing(&plan.build().unwrap().run(1..=3).await);
-    assert_eq!(page.texts("#label option"), ["Any label", ODD, "even"]);
+    let options = page.eval("[...document.getElementById('label').options].map((it) => it.text)");
+    assert_eq!(options, json!(["Any label", ODD, "even"]));
     page.click("#label option:nth-child(2)");
     page.reload();
     assert_eq!(page.texts(".label"), ["1", "3"]);
