@@ -1,6 +1,6 @@
 //! Fills `corpus/` with random scenarios, the reports and journals of their runs, and ledgers.
 
-#[expect(dead_code, reason = "only the generator and the runner are needed")]
+#[expect(dead_code, unused_imports, reason = "only the generator and the runner are needed")]
 #[path = "../../tests/chaos/rig/mod.rs"]
 mod rig;
 
