@@ -47,11 +47,6 @@ pub async fn connect(kubeconfig: &Path, default_namespace: &str) -> Result<Clien
     Ok(Client::try_from(config)?)
 }
 
-/// A name that no other run has, and that is known before the thing is created.
-pub fn random_name() -> Result<String> {
-    Ok(format!("laneway-{:016x}", getrandom::u64()?))
-}
-
 async fn start_etcd(cx: &Cx<()>, dir: &Path) -> StepResult<String> {
     let url = format!("http://127.0.0.1:{}", cx.free_port()?);
     let peer_url = format!("http://127.0.0.1:{}", cx.free_port()?);

@@ -11,7 +11,7 @@ use laneway::{Cx, Handle, Plan, Resource, StepResult};
 use laneway_kubernetes::{Cluster, Pool, controller};
 use serde::{Deserialize, Serialize};
 
-use crate::control_plane::{self, connect, random_name};
+use crate::control_plane::{self, connect};
 use crate::settings;
 
 /// The plan, and the handle of a client whose default namespace is the test's own.
@@ -80,4 +80,9 @@ impl Resource for Sandbox {
         let namespaces = Api::<Namespace>::all(connect(&self.kubeconfig, &self.name).await?);
         crate::object::delete(&namespaces, &self.name).await
     }
+}
+
+/// A name that no other run has, and that is known before the thing is created.
+fn random_name() -> anyhow::Result<String> {
+    Ok(format!("laneway-{:016x}", getrandom::u64()?))
 }
