@@ -389,7 +389,13 @@ impl Execution {
             }
         }
         let mut failures = run.refusals;
+        // A list that came back empty is a fault even if the run was stopped before it could look.
+        let is_unchecked =
+            run.setup.is_yet_to_list() && failures.is_empty() && !run.options.allow_empty;
         failures.extend(run.setup.finish_listing(&mut run.lanes));
+        failures.extend(
+            run.lanes.check_each_list().err().filter(|_| is_unchecked).map(StepError::without_line),
+        );
         failures.extend(run.lanes.retain(&[]));
         failures.extend([monitors, setups, lanes].into_iter().flat_map(Admission::close));
         failures

@@ -190,6 +190,10 @@ impl LaneList {
         if self.reports.is_empty() {
             return Err("the run has no lanes; `allow_empty` lets such a run pass".to_owned());
         }
+        self.check_each_list()
+    }
+
+    pub(super) fn check_each_list(&self) -> Result<(), String> {
         match self.groups.iter().find(|group| group.targets.len() == 0) {
             Some(group) => Err(format!(
                 "a list of the lanes of plan '{}' is empty, so nothing there is tested; `allow_empty` lets such a run pass",

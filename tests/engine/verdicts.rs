@@ -277,3 +277,13 @@ fn an_inner_runs_refusal_stands_though_its_step_is_cancelled_before_it_can_say_s
     });
     assert_eq!(outcome(&plan.lanes(1).cancel_on(after(1)).go()), (Status::Failed, false));
 }
+
+#[test]
+fn an_empty_list_fails_a_run_that_is_stopped_before_its_other_lists_have_come() {
+    let mut plan = plan();
+    plan.step("a", |_| pass(0));
+    let plan = plan.build().unwrap();
+    let run = Run::new("lists").lanes_from(&plan, async |_| Ok([]));
+    let run = run.lanes_from(&plan, async |_| pass(60).await.map(|()| [1]));
+    assert_says(run.cancel_on(after(5)).go().message(), &["is empty"]);
+}
