@@ -1,4 +1,6 @@
-//! The fixed hash behind shards and jitter.
+//! The fixed hash behind shards and jitter, and random names and seeds.
+
+use std::hash::{BuildHasher, RandomState};
 
 /// FNV-1a over the seed and the parts, then SplitMix64's finalizer to spread the low bits.
 ///
@@ -17,7 +19,10 @@ pub(crate) fn stable(seed: u64, parts: &[&str]) -> u64 {
 
 /// Sixteen hexadecimal digits that nobody can guess.
 pub(crate) fn random() -> String {
-    use std::hash::{BuildHasher, RandomState};
-
     format!("{:016x}", RandomState::new().hash_one(()))
+}
+
+/// A new seed for a run. It is small enough for tools that read JSON numbers as floats.
+pub(crate) fn random_seed() -> u64 {
+    RandomState::new().hash_one(()) >> 32
 }

@@ -13,10 +13,8 @@ use tokio::process::Command;
 use crate::installation::Installation;
 use crate::server::Server;
 
-/// A killed server cannot remove what it keeps in `/dev/shm`, so that goes in its data folder.
 const SETTINGS: &str = "listen_addresses = '127.0.0.1'
 unix_socket_directories = ''
-dynamic_shared_memory_type = mmap
 shared_buffers = 16MB
 fsync = off
 restart_after_crash = off";

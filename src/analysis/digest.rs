@@ -377,12 +377,16 @@ impl LeftBehind {
 
 impl SweepCommand {
     fn of(Leftovers { folder, program, .. }: &Leftovers) -> Self {
-        let Some(program) = program else {
-            return Self::Rust(format!("laneway::Sweep::new({folder:?})"));
-        };
-        let (folder, program) = (folder.to_string_lossy(), shell_word(program));
-        let line = format!("LANEWAY_SWEEP={} {program}", shell_word(&folder));
-        Self::Shell(Plain(&line).to_string())
+        match program {
+            Some(program) => Self::Shell(Self::line(folder, program)),
+            None => Self::Rust(format!("laneway::Sweep::new({folder:?})")),
+        }
+    }
+
+    /// The command with which a test binary sweeps a folder.
+    pub(crate) fn line(folder: &std::path::Path, program: &str) -> String {
+        let (folder, program) = (shell_word(&folder.to_string_lossy()), shell_word(program));
+        Plain(&format!("LANEWAY_SWEEP={folder} {program}")).to_string()
     }
 }
 

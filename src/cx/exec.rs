@@ -192,7 +192,6 @@ pub(super) async fn run_command(
         awaiting.saw(&format!("{doing}; it {}", running.group.how_it_ended(exit.status)));
         if exit.has_daemons {
             record.set_label(process_groups::daemons_of(&running.line));
-            record.note_segments(&running.group);
         }
     }
     let problem = match exit {

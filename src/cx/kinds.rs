@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use serde_json::Value;
 
 use super::context::Cx;
-use super::resources::Resource;
+use super::resources::{Resource, remove_recorded};
 use super::temp_dir::TempFolder;
 use crate::error::{StepError, StepResult};
 use crate::store::Registration;
@@ -43,7 +43,7 @@ impl Kinds {
             of_type: (TypeId::of::<R>(), type_name::<R>()),
             read: |description| {
                 let resource = R::deserialize(description)?;
-                Ok(Box::new(|cx| Box::pin(resource.remove(cx))))
+                Ok(Box::new(|cx| Box::pin(remove_recorded(resource, cx))))
             },
         });
     }

@@ -73,6 +73,7 @@ pub(crate) use saving::{ResumeOptions, SavedGroup, SavingLane};
 pub(crate) use scope::{Attempt, Scope, ScopeId, Ticket};
 pub(crate) use shared::{Host, LaneIdentity, LaneShared};
 pub(crate) use task_control::TaskControl;
+pub(crate) use temp_dir::FOLDER_IS_NEEDED;
 pub(crate) use work::{Output, Start, Work};
 
 /// The state of every topic, as it lies behind the one lock of a [`LaneShared`].
@@ -87,6 +88,8 @@ pub(crate) struct SharedState {
     pub(crate) saving: Option<std::sync::Arc<SavingLane>>,
     entries: entries::LaneEntries,
     mail: Vec<Mail>,
+    /// How many removals of resources have begun here or in a guest, and not succeeded.
+    unfinished_removals: i32,
     cancellations: shared::Cancellations,
     #[cfg(feature = "capture")]
     logs: capture::RecentLogs,

@@ -112,7 +112,7 @@ pub(super) fn start(
     forget_gone(cx.lane());
     let (record, is_server) = (announced.record(), matches!(streams, Streams::Together));
     let streams = record.saved_log().filter(|_| is_server).map_or(streams, Streams::IntoFile);
-    let group = ProcessGroup::start(command, streams, sink, record.identity().token())
+    let group = ProcessGroup::start(command, streams, sink, &record.identity())
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
     let record = announced.started(group.id(), command);
     let line = bounded(&command_line(command, cx.run().secrets()), 200);
@@ -126,6 +126,7 @@ pub(super) fn answer_for(
     line: String,
     record: Arc<ProgramRecord>,
 ) -> KillOnDrop {
+    record.follow_memory(&group);
     let (owner, started) = (cx.scope().owner(), Instant::now());
     let live =
         LiveGroup { group: group.clone(), line, log: None, title: None, record, owner, started };
@@ -191,7 +192,7 @@ pub(super) fn forget_gone(lane: &LaneShared) {
 
 /// Its shared memory stays until the run ends, since a restart of the program may look for it.
 fn strike_off(lane: &LaneShared, live: &LiveGroup) {
-    match live.record.note_segments(&live.group).then(|| live.record.clone()) {
+    match live.record.identity().has_memory().then(|| live.record.clone()) {
         Some(record) => {
             lane.run().programs().remove_at_end(Box::new(move |_| record.stop_rest(true)))
         }

@@ -14,7 +14,7 @@ use super::resources::Resource;
 use crate::blocking::on_thread;
 use crate::error::{Class, StepError, StepResult};
 use crate::guard::lock;
-use crate::process::{GroupIdentity, ProcessGroup, StopRule, program_name};
+use crate::process::{GroupIdentity, ProcessGroup, SharedMemory, StopRule, program_name};
 use crate::store::PROGRAM;
 
 /// How long a start waits for the disk. A cleanup's command must run even if that never answers.
@@ -101,12 +101,18 @@ impl ProgramRecord {
         drop(self.change(|_, label| *label = new));
     }
 
-    /// Takes from `group` the shared memory that it has made, and says whether any is still there.
-    pub(super) fn note_segments(&self, group: &ProcessGroup) -> bool {
-        let segments = group.segments();
-        (!segments.is_empty())
-            .then(|| drop(self.change(|identity, _| identity.segments = segments)))
-            .is_some()
+    /// Has the ledger and the lifeline hear of the shared memory that `group` makes.
+    pub(super) fn follow_memory(self: &Arc<Self>, group: &ProcessGroup) {
+        let this = Arc::downgrade(self);
+        group.on_memory(move |seen| this.upgrade().iter().for_each(|it| it.add_memory(&seen)));
+    }
+
+    fn add_memory(&self, seen: &[SharedMemory]) {
+        let known = self.identity().memory;
+        let new: Vec<_> = seen.iter().filter(|it| !known.contains(it)).cloned().collect();
+        if !new.is_empty() {
+            drop(self.change(|identity, _| identity.add_memory(new)));
+        }
     }
 
     /// Stops what is left of it, with no grace if that is to be `at_once`. This blocks.

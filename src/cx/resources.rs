@@ -13,6 +13,7 @@ use super::ledger_entry::{Durability, LedgerEntry};
 use super::work::Work;
 use crate::error::{StepError, StepResult};
 use crate::redact::Secrets;
+use crate::store::{PROGRAM, TEMP_DIR};
 
 /// Something outside the process that can be removed from its description alone.
 ///
@@ -112,7 +113,11 @@ pub(super) fn defer_removal<R: Resource>(
     let removed = described.clone();
     let start = Box::new(move |scope| {
         Work::new(async move {
-            resource.remove(Cx::new(RawCx::new(lane, scope))).await?;
+            let cx = Cx::new(RawCx::new(lane, scope));
+            match removed.as_ref().is_some_and(|entry| entry.has_ledger()) {
+                true => remove_recorded(resource, cx).await?,
+                false => resource.remove(cx).await?,
+            }
             removed.inspect(|entry| entry.mark_removed());
             Ok(())
         })
@@ -133,6 +138,21 @@ pub(super) fn defer_removal<R: Resource>(
             error
         })
     }
+}
+
+/// Removes a resource that a sweep would try again. Until that has succeeded, the lane and its hosts keep
+/// their temporary folders, which may hold its credentials.
+pub(super) async fn remove_recorded<R: Resource>(resource: R, cx: Cx<()>) -> StepResult {
+    if [PROGRAM, TEMP_DIR].contains(&R::KIND) {
+        return resource.remove(cx).await;
+    }
+    let lane = cx.raw().lane().clone();
+    let count = |change: i32| {
+        let all = lane.hosts().map(|host| &host.lane).chain([&lane]);
+        all.for_each(|lane| _ = lane.with(|state| state.unfinished_removals += change));
+    };
+    count(1);
+    resource.remove(cx).await.map(|()| count(-1))
 }
 
 /// Its JSON form, if that may be stored and a sweep could read it.

@@ -17,6 +17,8 @@ use crate::hash;
 use crate::store::TEMP_DIR;
 
 const PREFIX: &str = "laneway-dir-";
+pub(crate) const FOLDER_IS_NEEDED: &str =
+    "it is left for a sweep, since a removal before it has failed and may need it";
 
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]
@@ -31,7 +33,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// Creates an empty folder among the system's temporary files, which only its owner can enter.
     ///
     /// It is a [resource](Self::defer_removal) that every sweep knows. So a cleanup removes it, and if the
-    /// lane is kept, the summary lists it.
+    /// lane is kept, the summary lists it. It also stays if the removal of a younger resource fails, so that a
+    /// sweep of that still finds the credentials in it.
     ///
     /// ```
     /// # let mut plan = laneway::Plan::<()>::builder("database");
@@ -75,7 +78,6 @@ impl<T: Send + Sync + 'static> Cx<T> {
 impl Resource for TempFolder {
     const KIND: &'static str = TEMP_DIR;
 
-    #[cfg_attr(not(all(unix, feature = "process")), allow(unused_variables))]
     async fn remove(self, cx: Cx<()>) -> StepResult {
         // A daemon that is younger than the folder may be writing to it.
         #[cfg(all(unix, feature = "process"))]
@@ -83,6 +85,9 @@ impl Resource for TempFolder {
             super::process_groups::stop_daemons(cx.raw().lane(), made).await?;
         }
         let path = self.path;
+        if cx.raw().lane().if_any(|state| state.unfinished_removals > 0) {
+            return Err(StepError::without_line(FOLDER_IS_NEEDED.to_owned()));
+        }
         // A ledger is data, and may name any path.
         if !path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX)) {
             return Err(StepError::without_line(format!(

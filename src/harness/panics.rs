@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Once, Weak};
 use crate::error::{Class, SourceLine, StepError};
 use crate::guard::{self, lock};
 use crate::redact::{install_panic_hook, mask_for_all};
+use crate::run::StateSlot;
 use crate::runtime::RunState;
 use crate::text::{Number, bounded};
 
@@ -20,7 +21,11 @@ thread_local! {
 
 /// The uncaught panics of one test, one entry for each source line.
 #[derive(Default)]
-pub(super) struct PanicLog(Mutex<Vec<UncaughtPanic>>);
+pub(super) struct PanicLog {
+    panics: Mutex<Vec<UncaughtPanic>>,
+    /// The saved state that a panic puts in doubt, even if the process is then killed.
+    pub(super) state: StateSlot,
+}
 
 struct UncaughtPanic {
     line: Option<SourceLine>,
@@ -61,7 +66,7 @@ impl PanicLog {
     /// Fails `run` for each panic, or only warns of them if they `are_allowed`.
     pub(super) fn add_to(&self, run: &RunState, are_allowed: bool) {
         // Observers hear of a failure, and their own threads may panic.
-        let panics = std::mem::take(&mut *lock(&self.0));
+        let panics = std::mem::take(&mut *lock(&self.panics));
         for UncaughtPanic { line, message, times, is_unattributed } in panics {
             let whose = if is_unattributed { ", perhaps another test's," } else { "" };
             let often = if times > 1 { format!(" {} times", Number(times)) } else { String::new() };
@@ -94,7 +99,8 @@ fn note(info: &PanicHookInfo<'_>) {
         column: at.column(),
     });
     for log in &logs {
-        let mut panics = lock(&log.0);
+        log.state.get().and_then(Weak::upgrade).inspect(|state| state.doubt());
+        let mut panics = lock(&log.panics);
         match panics.iter_mut().find(|known| known.line == line) {
             Some(known) => known.times += 1,
             None => panics.push(UncaughtPanic {

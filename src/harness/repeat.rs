@@ -1,7 +1,7 @@
 //! `--repeat` and `--until-failure`: running a test again and again, and summing up its failures.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
+
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -69,8 +69,7 @@ impl Repeater {
         (settings.repeats() && settings.problems.is_empty()).then(|| Self {
             most: settings.repeat.unwrap_or(u32::MAX),
             stops_at_failure: settings.until_failure,
-            // Small enough for tools that read JSON numbers as floats.
-            first_seed: settings.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32),
+            first_seed: settings.seed.unwrap_or_else(hash::random_seed),
             has_failed: false.into(),
             width,
             queue: Mutex::default(),

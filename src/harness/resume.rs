@@ -7,14 +7,15 @@ use super::command::TestCommand;
 use super::folder::TestFolder;
 use super::leftovers;
 use super::settings::ResumeFlags;
+use crate::analysis::digest::SweepCommand;
 use crate::file::make_private_folder;
 use crate::hash;
 use crate::report::Leftovers;
 use crate::run::Run;
 use crate::store::folder::is_live;
 use crate::store::{LedgerContents, is_state};
-use crate::text::{Plain, shell_word};
-use crate::variables::{FROM, RESUME, SWEEP, UNTIL};
+use crate::text::Plain;
+use crate::variables::{FROM, RESUME, UNTIL};
 
 impl ResumeFlags {
     pub(super) fn apply(
@@ -77,12 +78,8 @@ impl StateFolders {
         if !is_state(&folder) || is_live(&folder) {
             return String::new();
         }
-        let program = shell_word(&leftovers::origin().program.unwrap_or_default());
-        let folder = shell_word(&folder.to_string_lossy());
-        let lines = [
-            format!("To go on, run: {}", command.with(&[RESUME, FROM, UNTIL], "--resume")),
-            format!("To clean up and start afresh, run: {SWEEP}={folder} {program}"),
-        ];
-        lines.map(|line| format!("\n{}", Plain(&line))).concat()
+        let sweep = SweepCommand::line(&folder, &leftovers::origin().program.unwrap_or_default());
+        let resume = command.with(&[RESUME, FROM, UNTIL], "--resume");
+        format!("\nTo go on, run: {}\nTo clean up and start afresh, run: {sweep}", Plain(&resume))
     }
 }

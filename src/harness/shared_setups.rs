@@ -139,8 +139,7 @@ impl SharedSetups {
         let is_copy =
             ledger.origin.folder.as_deref().map(PathBuf::from) != folder.canonicalize().ok();
         let needs_it = |test: &PathBuf| {
-            LedgerContents::read(test)
-                .is_some_and(|it| it.origin.shared_setup.is_some_and(|it| Path::new(&it) == folder))
+            LedgerContents::read(test).is_some_and(|it| it.origin.builds_on(folder))
         };
         (ledger.origin.is_kept && !ledger.is_settled())
             || is_copy
@@ -154,8 +153,7 @@ impl SharedSetups {
         let is_on_it = |run: &PathBuf| {
             let ledger =
                 LedgerContents::read(run).filter(|it| !it.origin.is_kept && !it.is_settled());
-            let its = ledger.and_then(|it| Path::new(&it.origin.shared_setup?).canonicalize().ok());
-            its.is_some_and(|it| it == setup) && !is_live(run)
+            ledger.is_some_and(|it| it.origin.builds_on(setup)) && !is_live(run)
         };
         list(self.reports.as_ref()).unwrap_or_default().into_iter().filter(is_on_it).collect()
     }

@@ -5,10 +5,11 @@ use std::io::{self, BufRead, BufReader, PipeReader, Seek, SeekFrom};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
 use rustix::process::Pid;
 use tokio::sync::{oneshot, watch};
 
@@ -17,9 +18,10 @@ use super::descriptors::RunningProgram;
 use super::identity::GroupIdentity;
 use super::members::GroupMembers;
 use super::pipes::{OutputSink, Pipes, drain};
+use super::shared_memory::SharedMemory;
 use super::signal::{Signal, StopRule, unknown_status};
 use super::state::{Daemons, GroupExit, GroupState, Leader};
-use super::system::{self, SharedSegment};
+use super::system;
 use super::tree::{ProcessTree, TOKEN, TreeMark};
 use crate::file::cannot;
 use crate::guard::lock;
@@ -33,22 +35,25 @@ const EARLIER_OUTPUT: i64 = 1 << 20;
 /// The shortest and the longest wait between two looks at a quiet group.
 const LOOKS: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
 
+/// How often a server's new shared memory is looked for, since it may be killed without warning.
+const MEMORY_LOOKS: Duration = Duration::from_millis(250);
+
 /// Dropping it does nothing: the owner must stop, kill or release the group.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct ProcessGroup {
     id: u32,
     shared: Arc<SharedGroup>,
     news: watch::Receiver<GroupNews>,
 }
 
-#[derive(Debug)]
 struct SharedGroup {
     state: Mutex<GroupState>,
     token: String,
+    since: Timestamp,
     /// Where its output goes once it is released.
     overflow: Mutex<Option<File>>,
-    /// The shared memory that it was seen to have made.
-    segments: Mutex<Vec<SharedSegment>>,
+    /// Told of the shared memory that it is seen to have made.
+    on_memory: OnceLock<Box<dyn Fn(Vec<SharedMemory>) + Send + Sync>>,
     /// Those who wait for the output to be read up to now. It is `None` once all has been.
     readers: Mutex<Option<Vec<oneshot::Sender<()>>>>,
 }
@@ -66,14 +71,15 @@ impl ProcessGroup {
         command: &mut Command,
         streams: Streams,
         sink: impl OutputSink,
-        token: &str,
+        identity: &GroupIdentity,
     ) -> io::Result<Self> {
+        let token = identity.token();
         let (ends_with_leader, daemons, file) = match &streams {
             &Streams::Apart { daemons, .. } => (true, daemons, None),
             Streams::Together => (false, Daemons::Stopped, None),
             Streams::IntoFile(path) => (false, Daemons::Stopped, Some(path.clone())),
         };
-        Self::tended(token, sink, ends_with_leader, || {
+        Self::tended(identity, sink, ends_with_leader, || {
             let mark = TreeMark::of(token).expect("a new token is long enough");
             let spawned =
                 system::with_lock_mark(mark.0, || spawn(command.env(TOKEN, token), streams));
@@ -90,7 +96,7 @@ impl ProcessGroup {
         log: &Path,
         sink: impl OutputSink,
     ) -> io::Result<Self> {
-        Self::tended(identity.token(), sink, false, || {
+        Self::tended(&identity, sink, false, || {
             let id = identity.id.and_then(group_id).ok_or(io::ErrorKind::InvalidData)?;
             let mut file =
                 BufReader::new(File::open(log).map_err(|error| cannot("read", log, &error))?);
@@ -114,14 +120,14 @@ impl ProcessGroup {
         let news = GroupNews { is_leaderless: true, outcome: state.advance(true, None) };
         Some(Self {
             id,
-            shared: SharedGroup::new(state, token, None),
+            shared: SharedGroup::new(state, token, Timestamp::MAX, None),
             news: watch::channel(news).1,
         })
     }
 
     /// The thread comes before `begin` is called, so that no child is ever without one to reap it.
     fn tended(
-        token: &str,
+        identity: &GroupIdentity,
         sink: impl OutputSink,
         ends_with_leader: bool,
         begin: impl FnOnce() -> io::Result<(GroupState, [Option<PipeReader>; 2], Option<File>)>,
@@ -141,7 +147,8 @@ impl ProcessGroup {
         })?;
         let (state, readers, file) = begin()?;
         let id = state.id().as_raw_pid().cast_unsigned();
-        let shared = SharedGroup::new(state, token.to_owned(), Some(Vec::new()));
+        let shared =
+            SharedGroup::new(state, identity.token.clone(), identity.since, Some(Vec::new()));
         let _ = hand_over.send((shared.clone(), readers, file));
         Ok(Self { id, shared, news })
     }
@@ -157,12 +164,13 @@ impl ProcessGroup {
 
     /// Sends the rule's signal, and has SIGKILL follow after its grace.
     pub(crate) fn stop(&self, rule: StopRule) {
-        (!self.is_settled()).then(|| self.shared.note_segments());
+        (!self.is_settled()).then(|| self.shared.note_memory());
         lock(&self.shared.state).stop(rule);
     }
 
     /// Signals the leader, but freezes and thaws the whole tree. False if the leader has ended.
     pub(crate) fn signal(&self, signal: Signal) -> io::Result<bool> {
+        (!self.is_settled()).then(|| self.shared.note_memory());
         let is_for_all = matches!(signal, Signal::Stop | Signal::Continue);
         let is_sent = lock(&self.shared.state).send(signal.raw(), is_for_all)?;
         if is_sent && is_for_all {
@@ -172,7 +180,7 @@ impl ProcessGroup {
     }
 
     pub(crate) fn kill(&self) {
-        (!self.is_settled()).then(|| self.shared.note_segments());
+        (!self.is_settled()).then(|| self.shared.note_memory());
         lock(&self.shared.state).kill();
     }
 
@@ -213,14 +221,9 @@ impl ProcessGroup {
         matches!(self.news.borrow().outcome, Some(Ok(GroupExit { has_daemons: true, .. })))
     }
 
-    /// What is still there of the shared memory that it was seen to have made.
-    pub(crate) fn segments(&self) -> Vec<SharedSegment> {
-        let seen = lock(&self.shared.segments).clone();
-        if seen.is_empty() {
-            seen
-        } else {
-            SharedSegment::all().filter(|it| seen.contains(it)).collect()
-        }
+    /// Has `tell` hear of the shared memory that it makes, perhaps more than once.
+    pub(crate) fn on_memory(&self, tell: impl Fn(Vec<SharedMemory>) + Send + Sync + 'static) {
+        let _ = self.shared.on_memory.set(Box::new(tell));
     }
 
     /// Whether it was left running.
@@ -266,6 +269,12 @@ impl ProcessGroup {
     }
 }
 
+impl std::fmt::Debug for ProcessGroup {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ProcessGroup").field("id", &self.id).finish_non_exhaustive()
+    }
+}
+
 /// To signal group 1 is to signal every process.
 fn group_id(id: u32) -> Option<Pid> {
     Pid::from_raw(id.try_into().ok()?).filter(|id| !id.is_init())
@@ -275,22 +284,21 @@ impl SharedGroup {
     fn new(
         state: GroupState,
         token: String,
+        since: Timestamp,
         readers: Option<Vec<oneshot::Sender<()>>>,
     ) -> Arc<Self> {
-        let (overflow, segments) = Default::default();
-        Arc::new(Self {
-            state: Mutex::new(state),
-            token,
-            overflow,
-            segments,
-            readers: Mutex::new(readers),
-        })
+        let (state, readers, (overflow, on_memory)) =
+            (Mutex::new(state), Mutex::new(readers), Default::default());
+        Arc::new(Self { state, token, since, overflow, on_memory, readers })
     }
 
-    /// Only while their creator runs can it be told whose they are.
-    fn note_segments(&self) {
-        let segments = SharedSegment::of_tree(&self.token);
-        lock(&self.segments).extend(segments);
+    /// Only while its processes run can it be told what is theirs.
+    fn note_memory(&self) {
+        self.tell_of(SharedMemory::of_tree(&self.token, self.since));
+    }
+
+    fn tell_of(&self, memory: Vec<SharedMemory>) {
+        self.on_memory.get().inspect(|tell| tell(memory));
     }
 
     fn tend(
@@ -300,7 +308,7 @@ impl SharedGroup {
         ends_with_leader: bool,
         running: RunningProgram,
     ) {
-        let (id, started) = (lock(&self.state).id(), SystemTime::now());
+        let (id, mut looked_for_memory) = (lock(&self.state).id(), Instant::now());
         let (mut members, mut tree) = (GroupMembers::of(id), ProcessTree::of(&self.token));
         let (mut is_group_empty, born) = (false, Instant::now());
         let (mut patience, mut exited_at, mut had_open_output) = (LOOKS.0, None, false);
@@ -319,6 +327,12 @@ impl SharedGroup {
                 pipes.catch_up();
             }
             drop(readers);
+            if !ends_with_leader && looked_for_memory.elapsed() >= MEMORY_LOOKS {
+                // A file is mapped a moment after it is made, so each gets several looks.
+                let recently = looked_for_memory.elapsed() + 4 * MEMORY_LOOKS;
+                looked_for_memory = Instant::now();
+                SharedMemory::has_new_file(recently).then(|| self.note_memory());
+            }
             is_group_empty = is_group_empty || (is_leaderless && !members.any());
             let (daemons, due) = {
                 let mut state = lock(&self.state);
@@ -368,10 +382,9 @@ impl SharedGroup {
         lock(&self.readers).take();
         let outcome = outcome.unwrap_or_else(|| Err("it was left running".to_owned()));
         if let Ok(exit) = &outcome {
-            exit.has_daemons.then(|| self.note_segments());
+            exit.has_daemons.then(|| self.note_memory());
             if exit.status.code().is_none() {
-                lock(&self.segments)
-                    .extend(SharedSegment::left_by(id.as_raw_pid().cast_unsigned(), started));
+                self.tell_of(SharedMemory::left_by(id.as_raw_pid().cast_unsigned(), self.since));
             }
         }
         tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome) });

@@ -8,12 +8,14 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 use std::{fs, io};
 
+use jiff::Timestamp;
 use rustix::process::{Pid, getpgrp};
 use serde::{Deserialize, Serialize};
 
 use super::members::stop_orphans;
+use super::shared_memory::SharedMemory;
 use super::signal::StopRule;
-use super::system::{self, ProcessStat, SharedSegment};
+use super::system::{self, ProcessStat};
 use super::tree::{ProcessTree, TreeMark};
 use crate::store::{PROGRAM, Registration};
 
@@ -30,8 +32,11 @@ pub(crate) struct GroupIdentity {
     #[serde(default, skip_serializing_if = "StopRule::is_default")]
     pub(crate) stop: StopRule,
     /// The shared memory that it is known to have made.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) segments: Vec<SharedSegment>,
+    #[serde(rename = "segments", default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) memory: Vec<SharedMemory>,
+    /// A moment before its start. Without one, no file is taken for its own.
+    #[serde(default = "Timestamp::now")]
+    pub(super) since: Timestamp,
 }
 
 /// Where a process id holds. What the system does not tell is empty.
@@ -67,7 +72,8 @@ impl GroupIdentity {
             id: None,
             started: None,
             stop: StopRule::default(),
-            segments: Vec::new(),
+            memory: Vec::new(),
+            since: Timestamp::now(),
         }
     }
 
@@ -113,10 +119,21 @@ impl GroupIdentity {
     /// Stops all that stems from the program, when nothing tends it any more. This blocks.
     pub(crate) fn stop(&self) -> io::Result<()> {
         let token = if self.is_of_this_boot() { &self.token } else { "" };
-        let mut segments = SharedSegment::of_tree(token);
-        segments.extend(self.segments.iter().filter(|_| self.is_of_this_boot()));
+        let mut memory = SharedMemory::of_tree(token, self.since);
+        memory.extend(self.memory.iter().filter(|_| self.is_of_this_boot()).cloned());
         stop_orphans(self.find()?, ProcessTree::of(token), self.stop)?;
-        segments.into_iter().try_for_each(SharedSegment::remove)
+        memory.iter().try_for_each(SharedMemory::remove)
+    }
+
+    /// What has gone meanwhile is dropped, since a server may make and remove some for each request.
+    pub(crate) fn add_memory(&mut self, new: Vec<SharedMemory>) {
+        self.memory.retain(SharedMemory::exists);
+        self.memory.extend(new);
+    }
+
+    /// Whether any of its shared memory is still there.
+    pub(crate) fn has_memory(&self) -> bool {
+        self.memory.iter().any(SharedMemory::exists)
     }
 
     /// `None` unless that entry of a ledger is a program's.

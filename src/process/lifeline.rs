@@ -13,6 +13,7 @@ use std::thread;
 use slab::Slab;
 
 use super::identity::GroupIdentity;
+use super::shared_memory::SharedMemory;
 use super::tree::TreeMark;
 use crate::guard::lock;
 
@@ -74,11 +75,16 @@ impl Drop for Lifeline {
 }
 
 impl LifelineEntry {
-    pub(crate) fn set_program(&self, GroupIdentity { token, id, stop, .. }: &GroupIdentity) {
+    pub(crate) fn set_program(
+        &self,
+        GroupIdentity { token, id, stop, memory, .. }: &GroupIdentity,
+    ) {
         let group = id.map_or("unknown".to_owned(), |id| id.to_string());
         let (signal, seconds) = (stop.signal.name(), stop.grace.as_secs().clamp(1, 86_400));
         let TreeMark(limit) = TreeMark::of(token).expect("a new token is long enough");
-        let line = format!("{} program {group} {signal} {seconds} {limit} {token}", self.key);
+        let memory = memory.iter().filter_map(SharedMemory::word).collect::<Vec<_>>().join(" ");
+        let line =
+            format!("{} program {group} {signal} {seconds} {limit} {token} {memory}", self.key);
         self.lifeline.send(line.as_bytes());
     }
 

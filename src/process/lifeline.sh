@@ -21,15 +21,17 @@ each() {
     done
 }
 
-groups= marks= seconds=0
+groups= marks= memory= seconds=0
 program() {
-    # Its group, its stop signal, its grace, and its two marks.
+    # Its group, its stop signal, its grace, its two marks, and then its shared memory.
     set -- $1
     if [ "$1" != unknown ]; then
         kill -s "$2" -- "-$1" && kill -s CONT -- "-$1" && groups="$groups -$1"
     fi
     [ "$3" -gt "$seconds" ] && seconds=$3
     marks="$marks -e $4 -e $5"
+    shift 5
+    memory="$memory $*"
 }
 each program
 
@@ -58,6 +60,15 @@ while [ -n "$marks" ]; do
     fi
     sleep 0.1
     ticks=$((ticks + 1))
+done
+
+# What was killed takes a moment to let go of its memory.
+[ -n "$groups$rest" ] && sleep 0.5
+for piece in $memory; do
+    case $piece in
+    /*) grep -qs " $piece\$" /proc/[0-9]*/maps || rm -f -- "$piece" ;;
+    *) ipcrm -m "$piece" ;;
+    esac
 done
 
 folder() {

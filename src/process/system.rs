@@ -1,8 +1,8 @@
 //! What the system tells of its processes. Linux does, through `/proc`. Elsewhere none is seen.
 
 pub(super) use self::platform::{
-    all_ids, all_processes, boot_id, exit_notice, is_newest, lock_mark, open_files, process,
-    segments, variable, with_lock_mark,
+    all_ids, all_processes, boot_id, exit_notice, is_newest, lock_mark, mapped_files, open_files,
+    process, segments, variable, with_lock_mark,
 };
 
 /// A process, at one moment.
@@ -35,11 +35,13 @@ mod platform {
     use std::collections::BTreeSet;
     use std::ffi::{OsStr, OsString};
     use std::io;
-
     use std::os::fd::OwnedFd;
+    use std::os::unix::process::CommandExt;
+    use std::path::PathBuf;
+    use std::process::Command;
 
-    use procfs::process::{LimitValue, Process, Stat};
-    use procfs::{Current, ProcError, ProcResult, SharedMemorySegments};
+    use procfs::process::{LimitValue, MMapPath, MemoryMaps, Process, Stat};
+    use procfs::{Current, FromRead, ProcError, ProcResult, SharedMemorySegments};
     use rustix::process::Pid;
 
     use super::{ProcessStat, SharedSegment};
@@ -54,6 +56,26 @@ mod platform {
             )
         };
         all.into_iter().map(describe).collect()
+    }
+
+    /// The files that a process has in its memory.
+    pub(in crate::process) fn mapped_files(id: u32) -> Vec<PathBuf> {
+        // In a container, root cannot read this of another user's process, but can become that user.
+        let as_its_user = |process: &Process| {
+            let (status, mut cat) = (process.status()?, Command::new("cat"));
+            cat.arg(format!("/proc/{id}/maps")).current_dir("/").uid(status.euid).gid(status.egid);
+            MemoryMaps::from_read(&*cat.output()?.stdout)
+        };
+        let maps = Process::new(id.cast_signed()).and_then(|process| match process.maps() {
+            Err(ProcError::PermissionDenied(_)) if rustix::process::geteuid().is_root() => {
+                as_its_user(&process)
+            }
+            read => read,
+        });
+        let paths = maps.into_iter().flatten().map(|map| map.pathname);
+        paths
+            .filter_map(|it| if let MMapPath::Path(path) = it { Some(path) } else { None })
+            .collect()
     }
 
     pub(in crate::process) fn boot_id() -> Option<String> {
@@ -174,8 +196,6 @@ mod platform {
 
     #[cfg(test)]
     mod tests {
-        use procfs::FromRead;
-
         use super::*;
 
         #[test]
@@ -207,6 +227,10 @@ mod platform {
     use super::ProcessStat;
 
     pub(in crate::process) fn segments() -> Vec<(super::SharedSegment, bool)> {
+        Vec::new()
+    }
+
+    pub(in crate::process) fn mapped_files(_: u32) -> Vec<std::path::PathBuf> {
         Vec::new()
     }
 

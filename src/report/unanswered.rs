@@ -168,6 +168,11 @@ impl Report {
         any
     }
 
+    /// Whether the run has failed outside its lanes, as by a stray task's panic. Its timeout does not count.
+    pub(crate) fn has_own_failure(&self) -> bool {
+        self.failures.iter().any(|it| !it.facts.derived && it.kind() != FailureKind::Timeout)
+    }
+
     /// All that a rerun of this run would have to answer.
     pub(crate) fn open_failures(&self) -> Vec<Unanswered> {
         let mut all = self.still_unanswered();
@@ -180,10 +185,7 @@ impl Report {
             }));
         }
         // Any lane may have been the cause, and a skip of it would hide that.
-        let is_own =
-            |failure: &Failure| !failure.facts.derived && failure.kind() != FailureKind::Timeout;
-        if self.failures.iter().any(is_own) || self.monitors.iter().any(|it| it.failure().is_some())
-        {
+        if self.has_own_failure() || self.monitors.iter().any(|it| it.failure().is_some()) {
             let passed = self.top_lanes().filter(|lane| lane.has_passed());
             all.extend(passed.map(|lane| Unanswered::new(key_of(lane), Need::LanePass)));
         }

@@ -42,11 +42,11 @@ use std::sync::Arc;
 #[cfg(feature = "harness")]
 pub(crate) use listing::{LaneListing, ListedLane, ListedPlan};
 #[cfg(feature = "harness")]
-pub(crate) use shared_setup::Sharing;
-#[cfg(feature = "harness")]
 pub(crate) use signals::strays::StrayRuns;
 pub use supervisor::RunFuture;
 pub use waves::Wave;
+#[cfg(feature = "harness")]
+pub(crate) use {resume::StateSlot, shared_setup::Sharing};
 
 use crate::error::StepError;
 use crate::limits::{Limits, MAX_NAME};

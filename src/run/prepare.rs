@@ -1,6 +1,5 @@
 //! Making a run ready to start, or refusing it: its checks, and the rows of its report.
 
-use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -22,8 +21,7 @@ use crate::text::{Count, Number};
 
 /// The report of a run before anything has happened.
 pub(super) fn blank_report(run: &RunSpec, rehearsal: bool) -> Report {
-    // Small enough for tools that read JSON numbers as floats.
-    let seed = run.options.seed.unwrap_or_else(|| RandomState::new().hash_one(()) >> 32);
+    let seed = run.options.seed.unwrap_or_else(crate::hash::random_seed);
     let started = Timestamp::try_from(std::time::SystemTime::now()).unwrap_or_default();
     let (name, selection, plans) =
         (run.name.as_str().into(), Selection::default(), Default::default());
@@ -130,13 +128,7 @@ pub(super) fn plan_lanes(
 
 fn check_saved_state(run: &mut RunSpec) {
     let RunSpec { restoration: Some(restoration), setup, lanes, options, .. } = run else { return };
-    let plans = KnownPlans {
-        setup: setup.own(),
-        lanes,
-        listed: setup.listed_plans(),
-        fail_on_flaky: options.fail_on_flaky,
-    };
-    let checked = restoration.check(&plans);
+    let checked = restoration.check(&KnownPlans::of_run(setup, lanes, options.fail_on_flaky));
     run.require(checked);
 }
 

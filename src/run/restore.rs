@@ -12,6 +12,7 @@ use smol_str::SmolStr;
 
 use super::Run;
 use super::lanes::LaneList;
+use super::setup::RunSetup;
 use crate::cx::{Cx, SavedGroup};
 use crate::error::{StepError, StepResult};
 use crate::guard;
@@ -288,7 +289,11 @@ impl Restoration {
 }
 
 impl<'a> KnownPlans<'a> {
-    fn all(&self) -> impl Iterator<Item = &'a Compiled> {
+    pub(super) fn of_run(setup: &'a RunSetup, lanes: &'a LaneList, fail_on_flaky: bool) -> Self {
+        Self { setup: setup.own(), lanes, listed: setup.listed_plans(), fail_on_flaky }
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &'a Compiled> {
         let of_lanes = self.lanes.groups().iter().map(|group| &group.plan).chain(self.listed);
         self.setup.into_iter().chain(of_lanes.map(|plan| &**plan))
     }

@@ -2,17 +2,17 @@
 
 use std::io;
 use std::path::{self, Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
-use super::restore::Restoration;
+use super::restore::{KnownPlans, Restoration};
 use super::{RootOptions, Run, RunSpec};
 use crate::blocking::on_thread;
 use crate::cx::{Kinds, Resource, ResumeOptions, SavedGroup};
 use crate::plan::Compiled;
 use crate::redact::Secrets;
-use crate::report::{Report, StopCause};
+use crate::report::{FailureKind, Report, StopCause};
 use crate::runtime::RunState;
-use crate::store::{LedgerOrigin, SavedState, StateLine, StatePlace};
+use crate::store::{LedgerOrigin, SavedState, StatePlace};
 use crate::text::Plain;
 
 impl Run {
@@ -74,10 +74,20 @@ impl Run {
         self.root.resume.kinds.get_or_insert_default().extend(kinds);
         self
     }
+
+    /// Has `slot` get the run's state when that is opened.
+    #[cfg(feature = "harness")]
+    pub(crate) fn showing_state(mut self, slot: StateSlot) -> Self {
+        self.root.resume.slot = slot;
+        self
+    }
 }
+
+pub(crate) type StateSlot = Arc<OnceLock<Weak<SavedState>>>;
 
 #[derive(Default)]
 pub(super) struct ResumeSettings {
+    pub(super) slot: StateSlot,
     pub(super) folder: Option<PathBuf>,
     pub(super) kinds: Option<Kinds>,
     pub(super) from: Option<String>,
@@ -90,7 +100,7 @@ pub(super) async fn open(
     root: &mut RootOptions,
     secrets: &Secrets,
 ) -> Option<Arc<SavedState>> {
-    let ResumeSettings { folder, kinds, from, until } = &root.resume;
+    let ResumeSettings { folder, kinds, from, until, .. } = &root.resume;
     let kinds = kinds.clone().unwrap_or_default();
     let Some(folder) = folder.clone() else {
         let option = from.as_ref().map(|_| "from_step").or(until.as_ref().map(|_| "until_step"));
@@ -122,6 +132,7 @@ pub(super) async fn open(
         );
     }
     state.read(|lanes| lanes.secrets.iter().for_each(|secret| _ = secrets.add(secret)));
+    let _ = root.resume.slot.set(Arc::downgrade(&state));
     root.outputs.origin.state = Some(folder.display().to_string());
     let options = Arc::new(ResumeOptions { kinds, from, until, shows_progress });
     run.restoration = Some(Restoration::new(SavedGroup::new(state.clone(), false, options), true));
@@ -131,8 +142,7 @@ pub(super) async fn open(
 /// The problem with going from or to that step, if only the shared setup has it.
 fn if_shared(run: &RunSpec, step: &str) -> Option<String> {
     let has_it = |plan: &Compiled| plan.outline.position(step).is_some();
-    let lanes = run.lanes.groups().iter().map(|group| &group.plan).chain(run.setup.listed_plans());
-    let is_own = lanes.map(|plan| &**plan).chain(run.setup.own()).any(has_it);
+    let is_own = KnownPlans::of_run(&run.setup, &run.lanes, false).all().any(has_it);
     (run.shared_setup.is_some() && run.setup.shared.as_deref().is_some_and(has_it) && !is_own).then(|| {
         format!("step '{}' is of the shared setup, which one test can neither stop nor take back: start afresh to run it again", Plain(step))
     })
@@ -174,16 +184,22 @@ fn real(path: &Path) -> PathBuf {
 pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
     let of_shared = run.shared_state().map_or(Ok(()), |state| state.close(false));
     let Some(state) = run.own_state() else { return of_shared };
-    let was_stopped = matches!(
-        report.stop_cause(),
-        Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup)
-    );
-    if !was_stopped && !state.is_new() && report.failures.iter().any(|it| !it.facts.derived) {
-        // The run has failed outside its lanes, as by the panic of a stray task, and any step may be to blame.
-        state.record(StateLine::Doubted { since: report.header.started });
-    }
-    let is_done = !was_stopped
-        && report.setups().iter().chain(report.top_lanes()).all(|row| row.status().is_success())
-        && !state.read(|lanes| lanes.has_kept(&None));
+    let cause = report.stop_cause();
+    // A refusal and a failed shared setup are failures of the run too, but no step of its own is to blame.
+    let is_in_doubt = match cause {
+        Some(StopCause::Refused | StopCause::Setup) => {
+            report.failures.iter().any(|it| it.kind() == FailureKind::Panic)
+        }
+        _ => report.has_own_failure(),
+    };
+    is_in_doubt.then(|| state.doubt());
+    let is_done =
+        !matches!(cause, Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup))
+            && report
+                .setups()
+                .iter()
+                .chain(report.top_lanes())
+                .all(|row| row.status().is_success())
+            && !state.read(|lanes| lanes.has_kept(&None));
     state.close(is_done || state.is_new()).and(of_shared)
 }

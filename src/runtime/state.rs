@@ -356,6 +356,8 @@ impl RunState {
 
     /// Fails the outermost run, for something that no lane can answer for. The lanes go on.
     pub(crate) fn fail(&self, error: StepError) {
+        // At once, since the process may not live to the run's end.
+        self.own_state().inspect(|state| state.doubt());
         let root = self.root();
         let by = Actor {
             origin: Origin::Run,

@@ -20,13 +20,13 @@ pub use decode::LoadError;
 pub(crate) use find::prune;
 pub(crate) use late_secrets::mask_again;
 pub(crate) use ledger::{
-    Ledger, LedgerClaim, LedgerContents, LedgerOrigin, Registration, ResourceKey, TEMP_DIR,
+    Ledger, LedgerClaim, LedgerContents, LedgerOrigin, PROGRAM, Registration, ResourceKey, TEMP_DIR,
 };
+#[cfg(all(unix, feature = "process"))]
+pub(crate) use private::PrivateFolder;
 pub(crate) use saved::{
     LaneGroupKey, LaneNumber, SavedLane, SavedLanes, SavedResource, SavedState, SavedStep,
     SharedPhase, StateLine, StatePlace, empty_if_settled, is_state,
 };
 pub(crate) use sweeping::{SweepNotices, is_being_swept, tidy, tidy_after_run};
 pub(crate) use writer::Journal;
-#[cfg(all(unix, feature = "process"))]
-pub(crate) use {ledger::PROGRAM, private::PrivateFolder};

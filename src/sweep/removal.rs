@@ -1,6 +1,6 @@
 //! Removing one resource, from its description.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt::Display;
 use std::io;
 use std::path::PathBuf;
@@ -12,11 +12,11 @@ use tokio::sync::Mutex;
 
 use super::witnesses::{Standing, Witnesses};
 use crate::blocking::{on_thread, real_sleep};
-use crate::cx::{Cx, Kinds};
+use crate::cx::{Cx, FOLDER_IS_NEEDED, Kinds};
 use crate::error::{StepError, StepResult};
 use crate::file::cannot;
 use crate::store::folder::earlier_runs;
-use crate::store::{LedgerClaim, LedgerContents, Registration, is_state, tidy};
+use crate::store::{LedgerClaim, LedgerContents, Registration, TEMP_DIR, is_state, tidy};
 
 /// How often a sweep looks at what it waits for.
 const LOOK: Duration = Duration::from_millis(50);
@@ -53,7 +53,8 @@ pub(super) struct SweptLedger {
 struct ClaimedLedger {
     claim: LedgerClaim,
     folder: PathBuf,
-    pending: HashSet<u64>,
+    /// The entries that are left, each with its stage unless it is built in.
+    pending: HashMap<u64, Option<u32>>,
 }
 
 impl SweptLedger {
@@ -84,11 +85,11 @@ impl SweptLedger {
             })?;
             match LedgerClaim::take(&folder)?.filter(|(_, it)| it.fingerprint == self.fingerprint) {
                 Some((claim, it)) => {
-                    *claimed = Some(ClaimedLedger {
-                        claim,
-                        folder,
-                        pending: it.pending.into_keys().collect(),
-                    })
+                    let pending = it
+                        .pending
+                        .iter()
+                        .map(|(&id, it)| (id, (!it.is_local()).then_some(it.stage)));
+                    *claimed = Some(ClaimedLedger { claim, folder, pending: pending.collect() })
                 }
                 None if sweep.pause().await => {}
                 None => {
@@ -99,14 +100,20 @@ impl SweptLedger {
                 }
             }
         }
-        Ok(claimed.iter().any(|claimed| claimed.pending.contains(&id)))
+        Ok(claimed.iter().any(|claimed| claimed.pending.contains_key(&id)))
+    }
+
+    /// Whether a resource of a higher stage is left, though its turn has passed.
+    async fn has_any_above(&self, stage: u32) -> bool {
+        let claimed = self.claim.lock().await;
+        claimed.iter().any(|it| it.pending.values().any(|&its| its > Some(stage)))
     }
 
     async fn mark_removed(&self, id: u64, at: Option<Timestamp>) -> io::Result<()> {
         let mut claimed = self.claim.lock().await;
         let Some(ClaimedLedger { claim, folder, pending }) = &mut *claimed else { return Ok(()) };
         claim.mark_removed(id, at)?;
-        if pending.remove(&id) && pending.is_empty() {
+        if pending.remove(&id).is_some() && pending.is_empty() {
             let folder = folder.clone();
             on_thread(move || tidy(&folder)).await.transpose()?;
         }
@@ -136,6 +143,9 @@ impl Removal {
         let key = self.resource.key();
         if !self.ledger.has(self.id, sweep).await.map_err(|error| failed(&error))? {
             return Ok(());
+        }
+        if self.resource.kind == TEMP_DIR && self.ledger.has_any_above(self.resource.stage).await {
+            return Err(failed(&FOLDER_IS_NEEDED));
         }
         let _alone = self.alone.lock().await;
         let removed = loop {

@@ -16,7 +16,9 @@ use crate::file::cannot;
 use crate::report::{CleanupStatus, Report};
 use crate::store::find::run_folders;
 use crate::store::folder::{EARLIER, earlier_runs, is_live};
-use crate::store::{LedgerContents, Registration, ResourceKey, TEMP_DIR, is_state, tidy};
+use crate::store::{
+    LedgerContents, LedgerOrigin, Registration, ResourceKey, TEMP_DIR, is_state, tidy,
+};
 use crate::text::{Count, Plain};
 
 /// How long a lock may outlast a killed run, in a child that the run was just starting.
@@ -90,18 +92,7 @@ impl Survey {
 
         let (mut ended, mut kept, patience) =
             (Vec::new(), HashMap::new(), Instant::now() + LINGERING_LOCK);
-        let (mut folders, mut outside) = (found.reports, BTreeSet::new());
-        let built_on = if only.is_none() { built_on(root) } else { Vec::new() };
-        folders.extend(built_on.iter().cloned());
-        let is_inside =
-            |folder: &Path| folder.starts_with(root) || built_on.iter().any(|it| it == folder);
-        for folder in folders.iter().filter(|it| only.is_none() && !is_state(it)) {
-            let origin = LedgerContents::read(folder).unwrap_or_default().origin;
-            outside.extend(origin.states().filter_map(|state| state.canonicalize().ok()));
-        }
-        outside.extend(only.iter().flatten().cloned());
-        outside.retain(|folder| !is_inside(folder) && is_state(folder));
-        folders.extend(outside.iter().cloned());
+        let (folders, outside) = with_related(found.reports, root, only.as_deref());
         for folder in folders {
             let is_wanted = only.as_ref().is_none_or(|only| only.contains(&folder));
             while is_wanted && is_live(&folder) && Instant::now() < patience {
@@ -110,7 +101,7 @@ impl Survey {
             let (is_live, ledger) =
                 (is_live(&folder), LedgerContents::read(&folder).unwrap_or_default());
             self.seen.hear(&ledger.removed);
-            if is_wanted && is_state(&folder) && (is_inside(&folder) || *is_unasked) {
+            if is_wanted && is_state(&folder) && (!outside.contains(&folder) || *is_unasked) {
                 self.states.push(folder.clone());
             }
             if ledger.origin.is_shared && only.is_none() && !ledger.is_settled() {
@@ -135,18 +126,7 @@ impl Survey {
             }
         }
 
-        // The run that has displaced an earlier one is the likeliest to use the same names.
-        let written = ended
-            .iter()
-            .filter(|(_, it)| it.origin.is_of_this_machine())
-            .filter_map(|(_, it)| it.origin.folder.as_ref());
-        self.originals =
-            written.map(PathBuf::from).filter(|it| !it.starts_with(&home)).chain(outside).collect();
-        for outside in self.originals.iter().chain((home != *root).then_some(&home)) {
-            let runs = earlier_runs(outside).into_iter().chain([outside.clone()]);
-            runs.filter_map(|run| LedgerContents::read(&run))
-                .for_each(|it| self.seen.hear(&it.removed));
-        }
+        self.hear_from_outside(root, &home, ended.iter().map(|(_, it)| &it.origin), outside);
         let mut locks = HashMap::new();
         for (folder, ledger) in ended {
             let (name, (home, age)) = (name(&folder), history_of(&folder));
@@ -154,6 +134,26 @@ impl Survey {
             self.runs.push(EndedRun { name, home, age, removals });
         }
         Ok(home)
+    }
+
+    /// Learns what runs beyond the root have removed. The run that has displaced an earlier one is the
+    /// likeliest to use the same names.
+    fn hear_from_outside<'a>(
+        &mut self,
+        root: &Path,
+        home: &Path,
+        ended: impl Iterator<Item = &'a LedgerOrigin>,
+        states: BTreeSet<PathBuf>,
+    ) {
+        let written =
+            ended.filter(|it| it.is_of_this_machine()).filter_map(|it| it.folder.as_ref());
+        self.originals =
+            written.map(PathBuf::from).filter(|it| !it.starts_with(home)).chain(states).collect();
+        for outside in self.originals.iter().map(|it| &**it).chain((home != root).then_some(home)) {
+            let runs = earlier_runs(outside).into_iter().chain([outside.to_owned()]);
+            runs.filter_map(|run| LedgerContents::read(&run))
+                .for_each(|it| self.seen.hear(&it.removed));
+        }
     }
 
     fn removals(
@@ -258,14 +258,31 @@ fn history_of(mut folder: &Path) -> (PathBuf, Vec<Reverse<u64>>) {
     (folder.to_owned(), age)
 }
 
+/// Adds to the `folders` under `root` those that a sweep of it must take too. Also gives the ones of those
+/// that are saved states which only a report leads to.
+fn with_related(
+    mut folders: Vec<PathBuf>,
+    root: &Path,
+    only: Option<&[PathBuf]>,
+) -> (Vec<PathBuf>, BTreeSet<PathBuf>) {
+    let mut outside: BTreeSet<_> = only.unwrap_or_default().iter().cloned().collect();
+    if only.is_none() {
+        folders.extend(built_on(root));
+        for folder in folders.iter().filter(|it| !is_state(it)) {
+            let origin = LedgerContents::read(folder).unwrap_or_default().origin;
+            outside.extend(origin.states().filter_map(|state| state.canonicalize().ok()));
+        }
+    }
+    outside.retain(|it| !it.starts_with(root) && !folders.contains(it) && is_state(it));
+    folders.extend(outside.iter().cloned());
+    (folders, outside)
+}
+
 /// If `setup` is a shared one, the runs and saved states beside it that build on it, and so must go first.
 fn built_on(setup: &Path) -> Vec<PathBuf> {
     let origin = |folder: &Path| LedgerContents::read(folder).unwrap_or_default().origin;
     let suite = setup.parent().filter(|_| is_state(setup) && origin(setup).is_shared);
-    let uses_it = |folder: &PathBuf| {
-        let its = origin(folder).shared_setup.and_then(|it| Path::new(&it).canonicalize().ok());
-        its.is_some_and(|it| it == setup)
-    };
+
     let beside = suite.and_then(|suite| run_folders(suite).ok()).into_iter();
-    beside.flat_map(|found| found.reports).filter(uses_it).collect()
+    beside.flat_map(|found| found.reports).filter(|it| origin(it).builds_on(setup)).collect()
 }

@@ -19,6 +19,7 @@ tests![
     the_summarys_command_goes_on_with_the_same_server_and_leaves_nothing,
     the_summarys_other_command_cleans_up,
     a_test_that_is_interrupted_crashes_or_is_killed_goes_on,
+    a_stray_panic_is_not_forgotten_when_the_test_then_crashes,
     from_and_until_imply_a_resume,
     a_run_without_the_flag_lists_what_is_kept_and_leaves_it,
     a_second_resume_at_once_does_no_harm,
@@ -38,7 +39,12 @@ async fn night() -> StepResult<Run> {
         cx.process("server", Command::new("sleep").arg("600")).await
     });
     let server = create.saved().handle();
-    plan.step("load", async |_| Ok(trace("load")));
+    plan.step("load", async |_| {
+        if is_listed("TROUBLE", "stray") {
+            let _ = tokio::spawn(async { panic!("the data is corrupt") }).await;
+        }
+        Ok(trace("load"))
+    });
     plan.step("last", async move |cx| {
         trace("last");
         cx.note("about to check");
@@ -115,6 +121,14 @@ fn a_test_that_is_interrupted_crashes_or_is_killed_goes_on() {
         assert_eq!(counts(&job), [1, 1, 2], "{end}");
         assert_nothing_is_left(&job);
     }
+}
+
+fn a_stray_panic_is_not_forgotten_when_the_test_then_crashes() {
+    let job = Job::new();
+    go(&job, &["--resume"], &[("TROUBLE", "stray,abort")]).exits(101);
+    go(&job, &["--resume"], &[]).exits(0);
+    assert_eq!(counts(&job), [2, 2, 2]);
+    assert_nothing_is_left(&job);
 }
 
 fn from_and_until_imply_a_resume() {

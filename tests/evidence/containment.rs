@@ -117,6 +117,49 @@ fn the_shared_memory_of_a_killed_server_goes_with_the_run() {
     }
 }
 
+/// Maps the files that it is given, creating them if need be, and then writes its id.
+const MAPS: &str = r#"exec python3 -c 'import mmap, os, sys, time
+def mapped(name):
+    file = os.open(name, os.O_RDWR | os.O_CREAT)
+    os.ftruncate(file, 64)
+    return mmap.mmap(file, 64)
+all = [mapped(name) for name in sys.argv[1:]]
+open("id", "w").write(f"{os.getpid()}\n")
+time.sleep(999)' $FILES"#;
+
+#[test]
+fn the_files_that_a_killed_server_made_in_dev_shm_go_and_older_ones_stay() {
+    for is_killed_by_another in [false, true] {
+        let older = tempfile::NamedTempFile::new_in("/dev/shm").unwrap();
+        let own = older.path().with_extension("own");
+        let files = format!("{} {}", older.path().display(), own.display());
+        let (mut plan, made) = (plan(), own.clone());
+        plan.step("a", async move |cx| {
+            let server = cx.process("server", sh(&cx, MAPS).env("FILES", files)).await?;
+            appears(&cx, "id").await?;
+            if is_killed_by_another {
+                let name = made.file_name().unwrap().to_str().unwrap();
+                let is_known = async || {
+                    Ok(fs::read_to_string(cx.target().join("out/resources.jsonl"))?.contains(name))
+                };
+                cx.wait("the ledger", secs(60)).until(is_known).await?;
+                let exit = server.expect_exit();
+                process::kill_process(
+                    Pid::from_raw(server.id().cast_signed()).unwrap(),
+                    process::Signal::KILL,
+                )?;
+                exit.await?;
+            } else {
+                server.kill().await?;
+            }
+            Ok(ensure!(made.exists()))
+        });
+        let dir = Scratch::new();
+        real(dir.recorded(plan)).assert_passed();
+        assert_eq!((own.exists(), older.path().exists()), (false, true));
+    }
+}
+
 #[test]
 fn a_daemon_is_stopped_before_the_folder_that_it_writes_to_goes() {
     let mut plan = plan();

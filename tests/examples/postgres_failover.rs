@@ -21,6 +21,13 @@ fn assert_servers_are_gone(process: &Process) {
     for creator in segments.lines().filter_map(|line| line.split_whitespace().nth(4)) {
         assert!(!ids.iter().any(|id| id == creator), "{segments}");
     }
+    // Only the ledger knows which files of shared memory were theirs.
+    let ledgers = walkdir::WalkDir::new(process.path("out")).into_iter().map(Result::unwrap);
+    let ledgers = ledgers.filter(|it| it.file_name() == "resources.jsonl");
+    let ledgers: String = ledgers.map(|it| fs::read_to_string(it.path()).unwrap()).collect();
+    for file in fs::read_dir("/dev/shm").unwrap().map(|it| it.unwrap().file_name()) {
+        assert!(!ledgers.contains(&format!("{file:?}")), "{file:?}");
+    }
     for folder in fs::read_dir("/proc")
         .unwrap()
         .filter_map(|it| fs::read_link(it.ok()?.path().join("cwd")).ok())

@@ -206,6 +206,24 @@ fn a_failure_of_the_run_itself_doubts_all_that_passed_in_it() {
 }
 
 #[test]
+fn a_failure_of_the_run_itself_is_not_forgotten_when_the_run_then_times_out() {
+    let night = |seconds: u64| {
+        let mut plan = chain(&["a"], "");
+        plan.step("wait", move |_| pass(seconds));
+        plan
+    };
+    let state = State::new();
+    let panics = |event: &Event| assert!(!matches!(event.kind(), EventKind::Failure(_)), "bang");
+    let first = state.run(night(100)).timeout(secs(5)).observe(panics).go();
+    assert_eq!(first.stop_cause(), Some(StopCause::Timeout));
+    assert_eq!(doings(&state.go(night(0))), "a, make a, a");
+
+    // The timeout alone casts no doubt.
+    state.run(night(100)).timeout(secs(5)).go();
+    assert_eq!(doings(&state.go(night(0))), "a");
+}
+
+#[test]
 fn a_lane_whose_cleanup_failed_starts_afresh() {
     static IS_LOCKED: AtomicBool = AtomicBool::new(true);
     let night = || {

@@ -234,3 +234,29 @@ fn a_sweep_can_run_as_child_lanes_and_keeps_its_warnings() {
     assert_eq!((&*ran.trace, ran.passed()), ("1 a", true));
     assert_says(list(ran.warnings()), &["'cleanup'"]);
 }
+
+#[test]
+fn a_temporary_folder_stays_for_as_long_as_a_removal_may_need_it() {
+    for is_the_setups in [false, true] {
+        let (dir, made) = (temp(), std::sync::Arc::new(std::sync::OnceLock::new()));
+        let (mut setup, mut plan) = (Plan::<()>::builder("setup"), plan());
+        let (one, other) = (made.clone(), made.clone());
+        setup.step("folder", async move |cx| {
+            let folder = cx.temp_dir().await?;
+            is_the_setups.then(|| one.set(folder));
+            Ok(())
+        });
+        plan.step("create", async move |cx| {
+            let _ = other.set(cx.temp_dir().await?);
+            cx.defer_removal(bucket("locked")).await
+        });
+        let ran = plan.lanes(1).setup(&setup.build().unwrap()).report_dir(dir.path()).go();
+        assert_says(&ran.report, &["it is left for a sweep", "temporary folder"]);
+        let folder = made.get().unwrap();
+        assert!(folder.is_dir());
+        assert!(!sweep(dir.path()).go().passed() && folder.is_dir());
+
+        fs::write(dir.path().join(LEDGER), ledger(dir.path()).replace("locked", "open")).unwrap();
+        assert_eq!((&*swept(dir.path()), folder.exists()), ("1 open", false));
+    }
+}

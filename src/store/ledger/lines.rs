@@ -90,6 +90,12 @@ impl LedgerOrigin {
         all.filter(|_| self.is_of_this_machine()).map(Path::new)
     }
 
+    /// Whether its run builds on the shared setup in that folder, which must then outlast what it has left.
+    pub(crate) fn builds_on(&self, setup: &Path) -> bool {
+        let its = self.shared_setup.as_ref().and_then(|it| Path::new(it).canonicalize().ok());
+        its.is_some() && its == setup.canonicalize().ok()
+    }
+
     pub(crate) fn is_of_this_machine(&self) -> bool {
         self.machine.as_deref() == Some(Self::this_machine())
     }

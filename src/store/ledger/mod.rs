@@ -10,7 +10,5 @@ mod writer;
 
 pub(crate) use claim::LedgerClaim;
 pub(crate) use contents::LedgerContents;
-#[cfg(all(unix, feature = "process"))]
-pub(crate) use lines::PROGRAM;
-pub(crate) use lines::{LedgerOrigin, Registration, ResourceKey, TEMP_DIR};
+pub(crate) use lines::{LedgerOrigin, PROGRAM, Registration, ResourceKey, TEMP_DIR};
 pub(crate) use writer::Ledger;

@@ -16,6 +16,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use foldhash::HashSet;
+use jiff::Timestamp;
 
 pub(crate) use self::lanes::{SavedLane, SavedLanes};
 pub(crate) use self::lines::{
@@ -70,6 +71,8 @@ struct StateWriter {
     started: HashSet<LaneNumber>,
     /// How many of the run's secrets have been looked at.
     secrets: usize,
+    /// When it was opened, or `None` once all that has passed since is doubted.
+    trusted_since: Option<Timestamp>,
 }
 
 impl StatePlace {
@@ -164,6 +167,7 @@ impl SavedState {
             lanes,
             started: HashSet::default(),
             secrets: 0,
+            trusted_since: Some(Timestamp::now()),
         });
         let (resources, is_read_only) = (contents.pending, false.into());
         Ok(Self { place, ledger: ledger.into(), resources, id, in_use, is_read_only, writer })
@@ -198,13 +202,20 @@ impl SavedState {
             return Vec::new();
         }
         let (bytes, mut writer) = (json_line(&line), lock(&self.writer));
-        writer.append(&bytes);
-        // A step that passes now is for the next run.
-        if matches!(line, StateLine::Step(_) | StateLine::Passed { .. }) {
-            Vec::new()
-        } else {
-            writer.lanes.apply(line)
+        let is_pass = matches!(line, StateLine::Step(_) | StateLine::Passed { .. });
+        if !is_pass || writer.trusted_since.is_some() {
+            writer.append(&bytes);
         }
+        // A step that passes now is for the next run.
+        if is_pass { Vec::new() } else { writer.lanes.apply(line) }
+    }
+
+    /// Has all that passes in this run go again, since the run has failed outside its lanes and any step may
+    /// be to blame. This blocks briefly.
+    pub(crate) fn doubt(&self) {
+        let mut writer = lock(&self.writer);
+        let since = writer.trusted_since.take().filter(|_| writer.opening.is_none());
+        since.inspect(|&since| writer.append(&json_line(&StateLine::Doubted { since })));
     }
 
     /// The number of a lane that is starting, and its saved steps.
