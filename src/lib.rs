@@ -75,6 +75,8 @@ pub use cx::Exec;
 pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError, Resource};
 #[cfg(feature = "temporal")]
 pub use distributed::Temporal;
+#[doc(hidden)]
+pub use error::difference as __difference;
 pub use error::{BoxError, StepError, StepResult, WaitError};
 pub use limits::Limits;
 pub use output::RunFailed;

@@ -1,13 +1,14 @@
-//! The plan's probes, its watch and its snapshot hook.
+//! The plan's probes, its watch and its states.
 
 use std::time::Duration;
 
 use futures::future::join_all;
-use laneway::{Cx, Failure, StepResult, ensure};
+use laneway::{Cx, StepResult, ensure};
 use serde_json::{Value, json};
 
 use crate::client::Member;
 use crate::cluster::Cluster;
+use crate::machines::Machine;
 
 /// Killing the leader costs one change, and a busy machine may cause a few more.
 const MAX_LEADER_CHANGES: u64 = 4;
@@ -56,19 +57,17 @@ pub async fn watch_membership(cx: Cx<Cluster>, mut known: Vec<Member>) -> StepRe
     }
 }
 
-/// Attaches the member list, and each machine's status. The lane adds the ends of their logs.
-pub async fn attach_members(cx: Cx<Cluster>, _failure: Failure) -> StepResult {
-    let cluster = cx.target();
-    let machines = cluster.machines().list();
-    let statuses = join_all(machines.iter().map(|machine| machine.etcd.status()));
-    let (members, statuses) = tokio::join!(cluster.members(), statuses);
+pub async fn members(cx: Cx<Cluster>) -> StepResult<Value> {
+    Ok(or_error(cx.target().members().await.map(|list| json!(list))))
+}
 
-    cx.attach_json("members.json", &or_error(members.map(|list| json!(list))))?;
-    for (machine, status) in machines.iter().zip(statuses) {
-        let status = json!({ "machine": machine.phase, "etcd": or_error(status) });
-        cx.attach_json(format!("{}.status.json", machine.name), &status)?;
-    }
-    Ok(())
+/// What the operator is doing, and each machine's status. The lane adds the ends of their logs.
+pub async fn machines(cx: Cx<Cluster>) -> StepResult<Value> {
+    let machines = cx.target().machines().list();
+    let statuses = join_all(machines.iter().map(|machine| machine.etcd.status())).await;
+    let describe = |(machine, status): (&Machine, _)| json!({ "phase": machine.phase, "etcd": or_error(status) });
+    let all: Vec<_> = machines.iter().zip(statuses).map(describe).collect();
+    Ok(json!({ "operator": cx.target().operator_status(), "machines": all }))
 }
 
 /// A member that does not answer is evidence too, and no reason to stop collecting.

@@ -34,7 +34,7 @@ struct Args {
     /// How many clusters to test side by side
     #[arg(long, value_name = "N", default_value = "1", conflicts_with = "rehearse")]
     clusters: NonZeroUsize,
-    /// Use an operator that adds the replacement before it removes the dead member
+    /// In the first cluster, use an operator that adds the replacement before it removes the dead member
     #[arg(long = "break", conflicts_with = "rehearse")]
     broken: bool,
     #[command(flatten)]
@@ -46,13 +46,14 @@ async fn main() -> Result<ExitCode> {
     let args = Args::parse();
     etcd::require()?;
 
-    let order = if args.broken { Order::AddFirst } else { Order::RemoveFirst };
+    let order =
+        |number| if args.broken && number == 1 { Order::AddFirst } else { Order::RemoveFirst };
     let plan = plan::replace_member()?;
     let run = if args.common.rehearse {
-        plan.rehearse(|step| Cluster::new(step.to_owned(), order)).concurrency(4)
+        plan.rehearse(|step| Cluster::new(step.to_owned(), order(1))).concurrency(4)
     } else {
         let clusters =
-            (1..=args.clusters.get()).map(|n| Cluster::new(format!("cluster-{n}"), order));
+            (1..=args.clusters.get()).map(|n| Cluster::new(format!("cluster-{n}"), order(n)));
         plan.run(clusters)
     };
     Ok(args.common.finish(run).await)

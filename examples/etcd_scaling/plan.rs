@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use laneway::{Monitor, Plan, PlanError};
 
-use crate::checks::{attach_members, few_leader_changes, voters, watch_membership};
+use crate::checks::{few_leader_changes, machines, members, voters, watch_membership};
 use crate::cluster::Cluster;
 
 const LIMIT: Duration = Duration::from_secs(15);
@@ -85,6 +85,6 @@ pub fn replace_member() -> Result<Plan<Cluster>, PlanError> {
         Ok(wait.eventually(async || Ok(cx.expect_order(&order)?)).await?)
     });
 
-    plan.snapshot("members", attach_members);
+    plan.state("members", members).state("machines", machines);
     plan.build()
 }

@@ -69,9 +69,12 @@ impl Pool {
 
     pub async fn describe(&self) -> Value {
         let nodes = self.call().await;
-        let states: Vec<_> =
-            nodes.iter().map(|node| if node.is_ready() { "Ready" } else { "NotReady" }).collect();
-        json!({ "name": self.name, "system": self.system, "size": nodes.len(), "nodes": states })
+        let describe = |(node, number): (&Node, u32)| {
+            let status = if node.is_ready() { "Ready" } else { "NotReady" };
+            json!({ "name": format!("{}-node-{number}", self.name), "status": status })
+        };
+        let all: Vec<_> = nodes.iter().zip(1..).map(describe).collect();
+        json!({ "name": self.name, "system": self.system, "size": nodes.len(), "nodes": all })
     }
 
     async fn call(&self) -> MutexGuard<'_, Vec<Node>> {

@@ -22,9 +22,8 @@ pub fn scale_pools() -> Result<Plan<Pool>, PlanError> {
         .when(|cx| Ok(cx.target().is_user_pool()));
 
     // Runs at the failure, before "restore size" removes the node that caused it.
-    plan.snapshot("pool", async |cx, _failure| {
-        Ok(cx.attach_json("pool.json", &cx.target().describe().await)?)
-    });
+    // The summary compares it with the same of the pools that passed.
+    plan.state("pool", async |cx| Ok(cx.target().describe().await));
 
     plan.build()
 }

@@ -3,11 +3,17 @@
 use std::time::Duration;
 
 use laneway::{Cx, Plan, PlanError, StepResult, ensure, ensure_eq};
+use serde_json::Value;
 
 use crate::cluster::{Cluster, Fault};
 use crate::server::Server;
 
 const PATIENCE: Duration = Duration::from_secs(15);
+const REPLICATION: &str = "SELECT json_build_object(
+    'receiver', (SELECT status FROM pg_stat_wal_receiver),
+    'received', pg_last_wal_receive_lsn(),
+    'replayed', pg_last_wal_replay_lsn(),
+    'settings', (SELECT json_object_agg(name, current_setting(name)) FROM pg_settings WHERE category LIKE 'Replication%'))";
 
 pub fn failover() -> Result<Plan<Cluster>, PlanError> {
     let mut plan = Plan::<Cluster>::builder("failover");
@@ -67,6 +73,12 @@ pub fn failover() -> Result<Plan<Cluster>, PlanError> {
             cx.target().start(&cx, "restored", &cx.get(backup)?, cx.free_port()?).await?;
         ensure_eq!(restored.orders(&cx).await?, 100);
         Ok(())
+    });
+
+    plan.state("replication", async move |cx| {
+        // Before the standby has started there is nothing to tell, which is no fault.
+        let Ok(standby) = cx.get(standby) else { return Ok(Value::Null) };
+        Ok(serde_json::from_str(&standby.ask(&cx, REPLICATION).await?)?)
     });
 
     plan.build()

@@ -11,13 +11,14 @@ use std::ptr;
 use jiff::Timestamp;
 
 use super::comparison::Comparison;
+use super::differences::{Finding, findings};
 use super::groups::FailureGroup;
 use super::rows::RowTree;
 use crate::report::{
-    CleanupReport, CleanupStatus, Failure, LaneReport, Leftovers, Outage, Report, Role, RowKind,
-    Status,
+    CleanupReport, CleanupStatus, ComparedFile, Differences, Failure, LaneReport, Leftovers,
+    Outage, Report, Role, RowKind, Status,
 };
-use crate::text::{Count, Plain, shell_word};
+use crate::text::{Count, Moment, Plain, shell_word};
 
 /// The numbers of the rows that have each key in common.
 pub(crate) type RowsBy<K> = BTreeMap<K, Vec<usize>>;
@@ -182,6 +183,30 @@ impl<'a> Digest<'a> {
         Comparison::of(self.report, failure).map(|comparison| comparison.to_string())
     }
 
+    /// What is different about the lane of a failure, in about `room` lines.
+    pub(crate) fn findings(&self, failure: &Failure, room: usize) -> Vec<Finding<'a>> {
+        findings(self.shared_by_failures(failure), self.compared_files(failure), room)
+    }
+
+    /// What sets apart the lanes that failed at the same step, as a sentence.
+    pub(crate) fn shared_by_failures(&self, failure: &Failure) -> Option<&'a str> {
+        let (plan, step) = failure.step_of_plan()?;
+        self.differences().shared.get(&(plan.into(), step.into())).map(String::as_str)
+    }
+
+    /// The files of a failure that were compared or folded. Only the first few primary failures have any.
+    pub(crate) fn compared_files(&self, failure: &Failure) -> &'a [ComparedFile] {
+        let row =
+            self.row_of(failure).filter(|_| failure.is_final() && failure.role() == Role::Primary);
+        row.and_then(|row| self.differences().files.get(&row)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The outputs of one report share these, since it takes reading its files.
+    pub(crate) fn differences(&self) -> &'a Differences {
+        let work_out = || Differences::of(self.report, &self.tree, |failure| self.row_of(failure));
+        self.report.differences.known.get_or_init(work_out)
+    }
+
     /// The primary failures, unless the first is the only one.
     pub(crate) fn all_failures(&self) -> Vec<FailureGroup<'a>> {
         let has_several = self.report.primary_failures().nth(1).is_some();
@@ -295,7 +320,7 @@ impl<'a> Digest<'a> {
         }));
         let describe = |((_, plan, _, name), all): (_, Vec<(usize, Timestamp)>)| {
             let ran_at = all.iter().map(|&(_, at)| at).min().unwrap_or_default();
-            let ran_at = format!("{ran_at:.0}").replace('T', " ").replace('Z', " UTC");
+            let ran_at = Moment(ran_at).to_string();
             RestoredStep { plan, name, ran_at, rows: all.into_iter().map(|(row, _)| row).collect() }
         };
         steps.into_iter().map(describe).collect()

@@ -100,7 +100,7 @@ impl Failure {
         for text in std::iter::once(self.message()).chain(self.causes().last()) {
             let text =
                 incidental.iter().fold(Cow::from(text), |text, it| text.replace(it, "").into());
-            mask(&without_name(&text, lane), &mut pattern);
+            mask(&with_name_replaced(&text, lane.unwrap_or_default(), "0"), &mut pattern);
         }
         let plan = self.lane().map(|lane| lane.plan());
         Signature { plan, origin: self.origin(), name: self.name(), kind: self.kind(), pattern }
@@ -112,17 +112,16 @@ impl Failure {
     }
 }
 
-/// The text with a digit in place of the lane's name, wherever that stands as a whole word.
-fn without_name(text: &str, name: Option<&str>) -> String {
-    let Some(name) = name.filter(|name| !name.is_empty()) else { return text.to_owned() };
+/// The text with `other` in place of a lane's name, wherever that stands as a whole word.
+pub(super) fn with_name_replaced(text: &str, name: &str, other: &str) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
-    for (start, _) in text.match_indices(name) {
+    for (start, _) in text.match_indices(name).filter(|_| !name.is_empty()) {
         let end = start + name.len();
         if !text[..start].ends_with(char::is_alphanumeric)
             && !text[end..].starts_with(char::is_alphanumeric)
         {
             masked.push_str(&text[copied..start]);
-            masked.push('0');
+            masked.push_str(other);
             copied = end;
         }
     }

@@ -2,6 +2,7 @@
 //! that every output draws, one report from those of shards, processes and reruns, and risk.
 
 mod comparison;
+pub(crate) mod differences;
 // Some parts of these two are drawn only by the page, or only by JUnit.
 #[cfg_attr(not(all(feature = "html", feature = "junit")), allow(dead_code))]
 pub(crate) mod digest;

@@ -14,7 +14,7 @@ use super::work::Work;
 use crate::copy::{Copied, Draft, FilePlace, fit};
 use crate::error::{StepError, StepResult};
 use crate::redact::EMPTY_SECRET;
-use crate::report::{Artifact, Content, Failure};
+use crate::report::{Artifact, ArtifactSource, Content, Failure};
 use crate::store::folder::artifact_path;
 
 /// A value could not be attached as JSON.
@@ -57,7 +57,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// This blocks only if the disk is [far behind](crate::Limits::backlog_bytes).
     pub fn attach(&self, name: impl Into<String>, content: impl Into<Vec<u8>>) {
-        attach(self.raw(), self.raw().name(name), content.into());
+        attach(self.raw(), self.raw().name(name), content.into(), ArtifactSource::default());
     }
 
     /// Attaches a value as indented JSON.
@@ -216,12 +216,19 @@ pub(super) fn new_place(cx: &RawCx, name: &str) -> Option<FilePlace> {
 }
 
 /// Attaches bytes, which the journal writes if the run has a report folder.
-pub(super) fn attach(cx: &RawCx, name: SmolStr, bytes: Vec<u8>) {
+pub(super) fn attach(cx: &RawCx, name: SmolStr, bytes: Vec<u8>, source: ArtifactSource) {
     let (bytes, copied) = fit(bytes, cx.run().limits().artifact_bytes, cx.run().secrets());
     let _room = cx.run().sinks().journal.as_ref().map(|journal| journal.reserve(bytes.len()));
     let place = new_place(cx, &name);
     let content = if place.is_some() { Content::unwritten(bytes) } else { Content::new(bytes) };
-    add(cx, true, || NewArtifact { name, copied, content, place });
+    add(cx, true, source, || NewArtifact { name, copied, content, place });
+}
+
+impl RawCx {
+    /// `after` is the step that has just passed, if the state is read as a reference.
+    pub(crate) fn attach_state(&self, name: String, json: Vec<u8>, after: Option<SmolStr>) {
+        attach(self, self.name(name), json, ArtifactSource { after, ..ArtifactSource::default() });
+    }
 }
 
 impl NewArtifact {
@@ -237,12 +244,28 @@ impl NewArtifact {
 
 /// Adds an artifact and gives its position. `make` is not called if it is left out, which one of a
 /// snapshot never is.
-pub(super) fn add(cx: &RawCx, capped: bool, make: impl FnOnce() -> NewArtifact) -> Option<u32> {
+pub(super) fn add(
+    cx: &RawCx,
+    capped: bool,
+    source: ArtifactSource,
+    make: impl FnOnce() -> NewArtifact,
+) -> Option<u32> {
     let (by, at, snapshot) = (cx.actor(), cx.run().now(), cx.scope().snapshot());
     let make = || {
         let NewArtifact { name, copied: Copied { size, cut_from }, content, place } = make();
         let (folder, path) = place.map(|FilePlace { folder, path }| (folder, path)).unzip();
-        Artifact { name, by: by.clone(), at, size, cut_from, snapshot, path, folder, content }
+        Artifact {
+            name,
+            by: by.clone(),
+            at,
+            size,
+            cut_from,
+            snapshot,
+            path,
+            folder,
+            content,
+            source,
+        }
     };
     match capped && snapshot.is_none() {
         true => cx.recorder().add_capped_with(&by, make),

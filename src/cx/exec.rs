@@ -252,7 +252,7 @@ impl RunningCommand {
             return Ok(());
         }
         let text = format!("$ {}{}\n", self.line, self.output_end(IN_SNAPSHOT));
-        attach(&cx, cx.name(format!("{}.log", self.program)), text.into());
+        attach(&cx, cx.name(format!("{}.log", self.program)), text.into(), Default::default());
         Ok(())
     }
 }

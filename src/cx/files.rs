@@ -100,7 +100,7 @@ async fn attach_copies(
                             NewArtifact { name, copied, content: Content::new(bytes), place: None }
                         }
                     };
-                    if evidence::add(cx, true, artifact).is_none() {
+                    if evidence::add(cx, true, Default::default(), artifact).is_none() {
                         break;
                     }
                 }

@@ -39,6 +39,8 @@ mod resources;
 mod saving;
 mod scope;
 mod shared;
+#[cfg(feature = "capture")]
+mod spans;
 mod stand_in;
 mod task_control;
 mod temp_dir;
@@ -93,6 +95,8 @@ pub(crate) struct SharedState {
     cancellations: shared::Cancellations,
     #[cfg(feature = "capture")]
     logs: capture::RecentLogs,
+    #[cfg(feature = "capture")]
+    pub(crate) spans: Option<spans::OpenSpans>,
     #[cfg(all(unix, feature = "process"))]
     processes: Vec<process_groups::LiveGroup>,
     /// How often a process of each name has been started.

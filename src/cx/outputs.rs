@@ -79,7 +79,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
         {
             return Err(OutputError::NotAncestor { step: name(step), reader: name(reader.step) });
         }
-        match lane.read_output(step) {
+        // A hook only looks, so a verdict that it has seen is still unchecked.
+        match lane.read_output(step, raw.scope().hook().is_none()) {
             OutputSlot::Passed(output) => Ok(output.typed()),
             OutputSlot::Skipped => Err(OutputError::Skipped { step: name(step) }),
             OutputSlot::Empty => Err(OutputError::Unavailable { step: name(step) }),
@@ -108,9 +109,9 @@ impl StepOutputs {
         self.0[step] = (slot, false);
     }
 
-    fn read(&mut self, step: StepIndex) -> OutputSlot {
+    fn read(&mut self, step: StepIndex, counts: bool) -> OutputSlot {
         let Some((slot, is_read)) = self.0.get_mut(step as usize) else { return OutputSlot::Empty };
-        *is_read = true;
+        *is_read |= counts;
         slot.clone()
     }
 
@@ -159,11 +160,11 @@ impl LaneShared {
         self.with(|state| state.outputs.set(step, OutputSlot::Skipped));
     }
 
-    fn read_output(&self, step: StepIndex) -> OutputSlot {
+    fn read_output(&self, step: StepIndex, counts: bool) -> OutputSlot {
         if bit_of(step).is_some_and(|bit| self.unit_outputs().load(Acquire) & bit != 0) {
             return OutputSlot::Passed(Output::UNIT);
         }
-        self.if_any(|state| state.outputs.read(step))
+        self.if_any(|state| state.outputs.read(step, counts))
     }
 
     /// Forgets every output. Gives those that have a value, the last step's first.

@@ -27,7 +27,7 @@ use crate::process::{
     GroupIdentity, LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash,
     may_be_interrupted,
 };
-use crate::report::{Activity, ActivityKind, Failure, FailureKind, Origin, Status};
+use crate::report::{Activity, ActivityKind, ArtifactSource, Failure, FailureKind, Origin, Status};
 use crate::runtime::Latch;
 use crate::store::Registration;
 use crate::text::{Time, bounded};
@@ -165,13 +165,15 @@ fn watch(
         described,
         is_of_program: true,
     };
+    // Only the command line is known of one that was taken over.
+    let program = line.split(' ').next().and_then(|it| it.rsplit('/').next()).map(SmolStr::new);
     let artifact = || NewArtifact::of_file(log_name.clone(), Copied::default(), draft);
     process_groups::set_server(
         cx.lane(),
         &group,
         title.clone(),
         log.clone(),
-        evidence::add(cx, false, artifact),
+        evidence::add(cx, false, ArtifactSource { program, ..ArtifactSource::default() }, artifact),
     );
 
     let (rule, record) = (record.identity().stop, Arc::downgrade(record));
@@ -275,7 +277,10 @@ impl Server {
             let gap = if end.last().is_some_and(|&byte| byte != b'\n') { "\n" } else { "" };
             end.extend(format!("{gap}[the process {}]\n", self.group.how_it_ended(status)).bytes());
         }
-        evidence::attach(&cx, self.log_name.clone(), end);
+        let Copied { size, cut_from } = self.log.copied();
+        let source =
+            ArtifactSource { printed: cut_from.or(Some(size)), ..ArtifactSource::default() };
+        evidence::attach(&cx, self.log_name.clone(), end, source);
 
         // A client often hears of a server's death before the system tells of it. Holding the snapshot
         // open keeps the lane from stopping the server, which would hide that.

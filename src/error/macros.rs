@@ -49,7 +49,8 @@ macro_rules! ensure {
 
 /// Returns early with a [`StepError`](crate::StepError) that shows both values, unless they are equal.
 ///
-/// A message may follow them, and then takes the place of the two expressions.
+/// A message may follow them, and then takes the place of the two expressions. Long values are shown as a
+/// diff of their `{:#?}` forms.
 ///
 /// ```
 /// fn check(ready: u32) -> laneway::StepResult {
@@ -75,10 +76,9 @@ macro_rules! ensure_eq {
         match (&$left, &$right) {
             (left, right) => $crate::ensure!(
                 *left == *right,
-                "{} (left: {:?}, right: {:?})",
+                "{}{}",
                 ::core::format_args!($($message)+),
-                left,
-                right
+                $crate::__difference(&left, &right)
             ),
         }
     };

@@ -1,7 +1,10 @@
 //! The error a step returns.
 
+mod diff;
 mod macros;
 mod step;
+
+pub use diff::difference;
 
 pub use step::{BoxError, StepError, StepResult, WaitError};
 pub(crate) use step::{Class, Original, Skip, SourceLine, Wording, quotes};

@@ -12,15 +12,13 @@ use crate::file::{cannot, list};
 use crate::hash;
 use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::store::LedgerContents;
-use crate::store::find::{self, ATTEMPT};
+use crate::store::find::{self, ATTEMPT, STRESS};
 use crate::store::folder::{EARLIER, OUTPUT, REPORT, RUN_FILES, next_earlier};
 use crate::text::slug;
 
 /// How much of the end of a test's output its report has.
 pub(super) const REPORTED: usize = 64 << 10;
 const JUNIT: &str = "junit.xml";
-/// Between a test's folder name and the number of an iteration of nextest's stress run, or of `--repeat`.
-const STRESS: &str = ".stress-";
 
 /// The report folder of one attempt of one test, in one shard or process.
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! `--repeat` and `--until-failure`: running a test again and again, and summing up its failures.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -15,6 +15,7 @@ use super::folder::TestFolder;
 use super::settings::EnvSettings;
 use super::signals::SignalCount;
 use crate::analysis::FailureGroup;
+use crate::analysis::differences::Timings;
 use crate::guard::lock;
 use crate::hash;
 use crate::report::{Report, Role, StopCause};
@@ -51,6 +52,7 @@ struct RunCounts {
     failed: usize,
     kept_pass: Option<PathBuf>,
     failures: Vec<RepeatedFailure>,
+    timings: Timings,
 }
 
 /// Failures that are alike, as the first run that had one tells of it.
@@ -59,6 +61,8 @@ struct RepeatedFailure {
     is_retried: bool,
     runs: usize,
     text: String,
+    /// Its plan and step, if it is a step's.
+    step: Option<(String, String)>,
     folder: PathBuf,
     seed: u64,
 }
@@ -156,6 +160,7 @@ impl RunCounts {
     /// Counts a run, and deletes its reports if it is only one more pass.
     fn add(&mut self, report: &Report, end: &TestEnd, place: &TestFolder, seed: u64) {
         (self.runs, self.failed) = (self.runs + 1, self.failed + usize::from(end.outcome.is_err()));
+        self.timings.add(report);
         let retried =
             FailureGroup::of(report.lane_failures(Role::Retried).filter(|_| report.passed()));
         let groups = [report.failure_groups(), retried];
@@ -173,6 +178,10 @@ impl RunCounts {
                         is_retried,
                         runs: 1,
                         text,
+                        step: group
+                            .first()
+                            .step_of_plan()
+                            .map(|(plan, step)| (plan.into(), step.into())),
                         folder,
                         seed,
                     });
@@ -199,12 +208,19 @@ impl RunCounts {
             }
         };
         self.failures.sort_by_key(|it| (it.is_retried, std::cmp::Reverse(it.runs)));
+        let steps: HashSet<_> =
+            self.failures.iter().take(SHOWN).filter_map(|it| it.step.as_ref()).collect();
+        let mut told = HashSet::new();
         for failure in self.failures.iter().take(SHOWN) {
             let verb = if failure.is_retried { "was retried" } else { "failed" };
             let again =
                 command.with(&[REPEAT, UNTIL_FAILURE, SEED], &format!("--seed {}", failure.seed));
+            let shared = failure.step.as_ref().filter(|it| told.insert(*it));
+            let shared = shared
+                .and_then(|(plan, step)| self.timings.shared_by_failures(plan, step, steps.len()));
+            let shared = shared.map(|it| format!("\n{it}")).unwrap_or_default();
             let lines = format!(
-                "{verb} in {} of {runs}: {}\nthe first is in {}\nto try its seed again, run: {again}",
+                "{verb} in {} of {runs}: {}{shared}\nthe first is in {}\nto try its seed again, run: {again}",
                 Number(failure.runs),
                 failure.text,
                 failure.folder.display(),

@@ -9,7 +9,7 @@ use futures::future::poll_immediate;
 use super::call::{Call, Todo};
 use super::decide::Cause;
 use super::jobs::{JobKey, JobKind, JobRef};
-use super::{Lane, cleanup, failure, limits, resume, steps, timeout};
+use super::{Lane, cleanup, failure, limits, references, resume, steps, timeout};
 use crate::cx::{Attempt, Awaited, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
 use crate::error::{Class, Skip, StepError, StepResult, Wording};
 use crate::report::{ActivityKind, Nanos, Status};
@@ -42,7 +42,10 @@ pub(super) fn start_next(lane: &mut Lane) -> bool {
     if lane.steps.is_skipped() && number == 1 {
         lane.steps.take_next();
         return true;
-    } else if lane.signals.frozen() || lane.journal_wait == JournalWait::Waiting {
+    } else if lane.signals.frozen()
+        || lane.journal_wait == JournalWait::Waiting
+        || lane.references.are_running()
+    {
         return false;
     }
     let now = lane.just_ended.take().unwrap_or_else(|| lane.now());
@@ -258,6 +261,7 @@ pub(super) fn ended(
                 lane.run().note_known_pass(id.plan(), id.outline.step(attempt.step), def.declared);
             }
             steps::finish(lane, attempt.step, Status::Passed, None, now);
+            references::step_passed(lane, attempt, now);
         }
         Err(error) if error.class().skip.is_some() => {
             end_job(lane, key, Status::Skipped, now);

@@ -59,7 +59,7 @@ pub(super) fn has_own_work(lane: &Lane) -> bool {
 pub(super) fn polled(job: &Job) -> Polled {
     match job.kind {
         JobKind::Attempt(attempt) => Polled::step(attempt.step),
-        JobKind::Hook(_) => Polled::hook(job.id),
+        JobKind::Hook(_) | JobKind::Reference(_) => Polled::hook(job.id),
         JobKind::Cleanup(_) => Polled::cleanup(job.id),
         JobKind::Monitor(_) | JobKind::Task(_) => Polled::background(job.id),
         _ => Polled::OTHER,

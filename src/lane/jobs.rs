@@ -47,6 +47,8 @@ pub(super) enum JobKind {
     /// A setup's wait for the run's lanes and monitors.
     Hosting,
     Hook(Scope),
+    /// Reading a state after a step has passed.
+    Reference(Scope),
     Cleanup(Scope),
     Monitor(Scope),
     Task(Scope),
@@ -89,9 +91,10 @@ impl Job {
     pub(super) fn scope(&self) -> Option<Scope> {
         match &self.kind {
             JobKind::Attempt(attempt) | JobKind::Queue(attempt) => Some(Scope::Attempt(*attempt)),
-            JobKind::Listing(scope) | JobKind::Hook(scope) | JobKind::Cleanup(scope) => {
-                Some(scope.clone())
-            }
+            JobKind::Listing(scope)
+            | JobKind::Hook(scope)
+            | JobKind::Reference(scope)
+            | JobKind::Cleanup(scope) => Some(scope.clone()),
             _ => self.background().cloned(),
         }
     }

@@ -110,14 +110,14 @@ pub(super) fn of_lane(lane: &Lane, now: Nanos) -> Option<Limit> {
     });
     let own = lane.settings().lane_timeout;
     let own = own.map(|length| {
-        of_running_time(lane, Limit::new(LimitKind::Lane, lane.started, length), now)
+        of_running_time(lane, Limit::new(LimitKind::Lane, own_start(lane), length), now)
     });
     nearest(nearest(run, own), of_lane_retries(lane, now))
 }
 
 pub(super) fn of_lane_retries(lane: &Lane, now: Nanos) -> Option<Limit> {
     let length = lane.settings().retry.as_ref()?.within?;
-    Some(of_running_time(lane, Limit::new(LimitKind::LaneRetries, lane.started, length), now))
+    Some(of_running_time(lane, Limit::new(LimitKind::LaneRetries, own_start(lane), length), now))
 }
 
 /// The limit on a step's attempts and delays, once its first attempt has started.
@@ -188,6 +188,11 @@ pub(super) fn is_on_lane(lane: &Lane) -> bool {
     settings.lane_timeout.is_some()
         || settings.retry.as_ref().is_some_and(|retry| retry.within.is_some())
         || lane.run().rules().timeout.is_some()
+}
+
+/// When the lane would have started, had it read no references.
+fn own_start(lane: &Lane) -> Nanos {
+    lane.started + lane.references.time()
 }
 
 fn of_running_time(lane: &Lane, limit: Limit, now: Nanos) -> Limit {

@@ -34,6 +34,7 @@ mod limits;
 mod pause;
 mod queue;
 mod react;
+mod references;
 mod resume;
 mod retry;
 mod setup;
@@ -87,6 +88,7 @@ struct Lane {
     steps: steps::Steps,
     failures: Lazy<failure::Failures>,
     snapshots: Lazy<snapshot::Snapshots>,
+    references: Lazy<references::ReferenceReads>,
     pause: Lazy<pause::Pause>,
     retries: Lazy<retry::Retries>,
     backgrounds: Lazy<background::Backgrounds>,

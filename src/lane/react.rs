@@ -6,8 +6,8 @@ use super::call::{Call, FirstPoll, Todo};
 use super::decide::Cause;
 use super::jobs::{Job, JobKey, JobKind, JobRef, JobState};
 use super::{
-    Lane, background, children, cleanup, failure, limits, pause, retry, setup, snapshot, steps,
-    stop, timeout,
+    Lane, background, children, cleanup, failure, limits, pause, references, retry, setup,
+    snapshot, steps, stop, timeout,
 };
 use crate::cx::{Mail, Output, Scope};
 use crate::error::{StepError, StepResult};
@@ -90,6 +90,7 @@ pub(super) fn to_result(lane: &mut Lane, key: JobKey, result: StepResult<Output>
         (JobKind::Pause, answer) => pause::answered(lane, key, answer),
         (JobKind::Hosting, _) => setup::released(lane, key),
         (JobKind::Hook(_), result) => failure::hook_ended(lane, key, result.map(drop), now),
+        (JobKind::Reference(_), result) => references::ended(lane, key, result.map(drop), now),
         (JobKind::Cleanup(_), result) => cleanup::ended(lane, key, result.map(drop)),
         (JobKind::Monitor(_) | JobKind::Task(_), result) => {
             background::ended(lane, key, result.map(drop), now)
@@ -122,7 +123,8 @@ pub(super) fn with_drop_panic(
 
 /// A job has been dropped. This ends its entry, and goes on with whatever waited for it to be gone.
 pub(super) fn to_drop(lane: &mut Lane, job: Job, dropped: StepResult) {
-    let ran_out = job.is_live() && !lane.is_halted && job.background().is_none();
+    let is_cut_short = job.background().is_some() || matches!(job.kind, JobKind::Reference(_));
+    let ran_out = job.is_live() && !lane.is_halted && !is_cut_short;
     match (job.entry, &job.kind) {
         (None, _) => {}
         (entry, JobKind::Cleanup(_)) => cleanup::record_end(lane, entry, CleanupStatus::Abandoned),
@@ -174,13 +176,16 @@ pub(super) fn to_drop(lane: &mut Lane, job: Job, dropped: StepResult) {
         JobKind::Pause => pause::gone(lane),
         JobKind::JournalCatchUp => lane.journal_wait = JournalWait::Done,
         JobKind::JournalFlush | JobKind::HostSnapshot => lane.snapshots.wait_ended(),
-        JobKind::Hook(_) => {
+        JobKind::Hook(_) | JobKind::Reference(_) => {
             // At once, so that their panics are still part of its snapshot.
             lane.backgrounds
                 .of(job.id)
                 .into_iter()
                 .for_each(|theirs| lane.call(Call::DropJob(theirs.key)));
-            lane.snapshots.hook_gone();
+            match job.kind {
+                JobKind::Hook(_) => lane.snapshots.hook_gone(),
+                _ => references::gone(lane),
+            }
         }
         JobKind::Monitor(scope) | JobKind::Task(scope) => background::gone(lane, &scope),
         JobKind::LaneBackoff | JobKind::Children(_) | JobKind::Hosting => {}

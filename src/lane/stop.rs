@@ -58,7 +58,10 @@ pub(super) fn stop_steps(lane: &mut Lane) {
     lane.shared.cancel_attempts();
     let is_of_steps = |job: &Job| match &job.kind {
         JobKind::Monitor(scope) | JobKind::Task(scope) => !scope.is_shielded(),
-        JobKind::LaneBackoff | JobKind::JournalCatchUp | JobKind::Listing(_) => true,
+        JobKind::LaneBackoff
+        | JobKind::JournalCatchUp
+        | JobKind::Reference(_)
+        | JobKind::Listing(_) => true,
         _ => job.attempt().is_some(),
     };
     // All are told before any is dropped: a drop that panics starts a snapshot.

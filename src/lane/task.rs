@@ -76,6 +76,7 @@ impl LaneStart {
             steps,
             failures: Default::default(),
             snapshots: Default::default(),
+            references: Default::default(),
             pause: Default::default(),
             retries: Default::default(),
             backgrounds: Default::default(),

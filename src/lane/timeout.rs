@@ -32,7 +32,7 @@ pub(super) fn expired(lane: &mut Lane, whose: Expired, now: Nanos) {
         _ if !job.is_live() => lane.later(drop_it),
         (Some(limit), _) if limit.at <= now => time_out(lane, key, limit, None, now),
         (_, JobKind::Backoff(_) | JobKind::LaneBackoff) => lane.later(drop_it),
-        (_, JobKind::JournalFlush) => lane.call(Call::DropJob(key)),
+        (_, JobKind::JournalFlush | JobKind::Reference(_)) => lane.call(Call::DropJob(key)),
         // Time that does not count has moved it.
         (limit, _) => lane.jobs.set_deadline(key, limits::deadline(limit)),
     }
@@ -123,6 +123,11 @@ fn describe(
     };
     for (depth, wait) in awaited.iter().enumerate() {
         message = message.then(if depth == 0 { "" } else { ", inside " }).then(wait.describe(now));
+    }
+    #[cfg(feature = "capture")]
+    if let Some(spans) = lane.shared.if_any(|state| state.spans.clone()) {
+        let spans = Some(spans.describe(job.id, now)).filter(|it| !it.is_empty());
+        message = message.then(spans.map(Wording::incidental).unwrap_or_default());
     }
     if limit.kind == LimitKind::Default {
         message = message

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tower::Service;
 
 use super::compiled::{Compiled, Plan, Settings, StepBody, StepDef};
-use super::hook::PlanHook;
+use super::hook::{PlanHook, PlanState};
 use super::names::{Groups, check_name, culprit};
 use super::retry::Retry;
 use super::step::{Drafts, StepBuilder};
@@ -166,6 +166,41 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     {
         let name = self.groups.qualify("snapshot hook", name.into());
         self.settings.hooks.push(PlanHook::new(name.into(), hook));
+        self
+    }
+
+    /// Adds a hook that only reads, so that a failure can say [what is different](crate::manual::differences)
+    /// about its lane.
+    ///
+    /// What it gives is attached to every snapshot as `<name>.json`. It also runs after each step in the first
+    /// three lanes that pass that step, where its error changes nothing. The outputs then show the fields on
+    /// which those lanes agree, and the failed lane does not.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
+    /// use laneway::{Plan, ensure};
+    ///
+    /// let ready = |pool: &str| if pool == "gpu" { 2 } else { 3 };
+    /// let mut plan = Plan::<&str>::builder("pools");
+    /// plan.state("pool", async move |cx| {
+    ///     Ok(serde_json::json!({ "name": cx.target(), "ready": ready(cx.target()) }))
+    /// });
+    /// plan.step("scale up", async move |cx| Ok(ensure!(ready(cx.target()) == 3)));
+    ///
+    /// let report = plan.build()?.run(["system", "spot", "gpu"]).await;
+    /// assert!(report.to_string().contains("ready  2, not 3"));
+    /// # Ok(()) }
+    /// ```
+    #[track_caller]
+    pub fn state<S, F, Fut>(&mut self, name: impl Into<String>, read: F) -> &mut Self
+    where
+        S: serde::Serialize,
+        F: FnOnce(Cx<T>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = StepResult<S>> + Send + 'static,
+    {
+        let state = PlanState::new(self.groups.qualify("snapshot hook", name.into()).into(), read);
+        self.settings.hooks.push(state.hook());
+        self.settings.states.push(state);
         self
     }
 

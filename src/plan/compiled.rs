@@ -6,7 +6,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::hook::PlanHook;
+use super::hook::{PlanHook, PlanState};
 use super::retry::Retry;
 use crate::cx::{Cx, LaneShared, Output, RawCx, Spawn, Work};
 use crate::error::StepResult;
@@ -67,6 +67,8 @@ pub(crate) struct Compiled {
 /// What holds for a whole lane.
 pub(crate) struct Settings {
     pub(crate) hooks: Vec<PlanHook>,
+    /// Each is among the hooks too.
+    pub(crate) states: Vec<PlanState>,
     /// The timeout of each step that has none of its own.
     pub(crate) step_timeout: Option<Duration>,
     pub(crate) lane_timeout: Option<Duration>,
@@ -87,6 +89,7 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             hooks: Vec::new(),
+            states: Vec::new(),
             step_timeout: None,
             lane_timeout: None,
             snapshot_timeout: Duration::from_secs(60),

@@ -12,9 +12,7 @@ mod spellings;
 
 #[cfg(all(unix, feature = "process"))]
 pub(crate) use masker::Masker;
-pub(crate) use panics::install_panic_hook;
-#[cfg(feature = "harness")]
-pub(crate) use panics::mask_for_all;
+pub(crate) use panics::{install_panic_hook, mask_for_all};
 #[cfg(all(unix, feature = "harness"))]
 pub(crate) use secrets::on_secret;
 pub(crate) use secrets::{Secrets, announce};

@@ -38,6 +38,21 @@ pub struct Artifact {
     pub(crate) path: Option<Arc<str>>,
     pub(crate) folder: Option<Arc<Path>>,
     pub(crate) content: Content,
+    pub(crate) source: ArtifactSource,
+}
+
+/// Where an artifact comes from, which tells what it can be compared with.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ArtifactSource {
+    /// For a server's whole log, the file name of its program.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) program: Option<SmolStr>,
+    /// For the end of that log in a snapshot, how many bytes the server had printed by then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) printed: Option<u64>,
+    /// For a state that was read as a reference, the step that had just passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) after: Option<SmolStr>,
 }
 
 impl Artifact {
@@ -106,6 +121,15 @@ impl Artifact {
     pub(crate) fn is_log(&self) -> bool {
         let ending = self.name.rsplit_once('.').map_or("", |(_, ending)| ending);
         !DOCUMENTS.iter().any(|known| ending.eq_ignore_ascii_case(known))
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.name.rsplit_once('.').is_some_and(|(_, ending)| ending.eq_ignore_ascii_case("json"))
+    }
+
+    /// Whether it is the end of a server's log, as that was at a failure. The server's hook has its name.
+    pub(crate) fn is_end_of_log(&self) -> bool {
+        self.snapshot.is_some() && self.name.strip_suffix(".log") == Some(self.by.name())
     }
 
     pub(crate) fn reader(&self) -> io::Result<Box<dyn Read>> {
@@ -208,6 +232,8 @@ struct Stored<'a> {
     text: Option<Cow<'a, str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     base64: Option<String>,
+    #[serde(flatten)]
+    source: Cow<'a, ArtifactSource>,
 }
 
 impl Serialize for Artifact {
@@ -229,6 +255,7 @@ impl Serialize for Artifact {
             path: self.path.as_deref().map(Cow::from),
             text: text.map(Cow::from),
             base64: binary.map(|bytes| BASE64_STANDARD.encode(&**bytes)),
+            source: Cow::Borrowed(&self.source),
         };
         stored.serialize(serializer)
     }
@@ -262,6 +289,7 @@ impl<'de> Deserialize<'de> for Artifact {
             path: stored.path.map(Arc::from),
             folder: None,
             content,
+            source: stored.source.into_owned(),
         })
     }
 }

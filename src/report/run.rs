@@ -1,11 +1,14 @@
 //! How a whole run went.
 
+use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
 
 use super::actor::{Actor, Origin};
 use super::cleanup::{CleanupReport, Leftovers};
+use super::differences::DifferenceCache;
 use super::failure::{Failure, Role};
 use super::header::{Header, ProcessRecord};
 use super::lane::LaneReport;
@@ -61,6 +64,9 @@ pub struct Report {
     pub(crate) leftovers: Vec<Leftovers>,
     /// Whether its run was still writing to its folder when it was loaded.
     pub(crate) is_running: bool,
+    /// The folder that it was written to or loaded from.
+    pub(crate) folder: Option<Arc<Path>>,
+    pub(crate) differences: DifferenceCache,
 }
 
 impl Report {
@@ -83,6 +89,8 @@ impl Report {
             superseded_failures: Vec::new(),
             leftovers: Vec::new(),
             is_running: false,
+            folder: None,
+            differences: DifferenceCache::default(),
         }
     }
 
@@ -230,7 +238,8 @@ impl Report {
 
     /// The rows, then the superseded tries.
     pub(crate) fn tries_mut(&mut self) -> impl Iterator<Item = &mut LaneReport> {
-        let Self { setups, monitors, lanes, superseded, .. } = self;
+        let Self { setups, monitors, lanes, superseded, differences, .. } = self;
+        differences.known.take();
         [setups, monitors, lanes, superseded].into_iter().flatten()
     }
 

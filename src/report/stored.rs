@@ -125,6 +125,8 @@ impl<'de> Deserialize<'de> for Report {
             superseded_failures: stored.superseded_failures.into_owned(),
             leftovers: Vec::new(),
             is_running: false,
+            folder: None,
+            differences: Default::default(),
         };
         report.check_stored_pass();
         Ok(report)

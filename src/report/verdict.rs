@@ -310,6 +310,7 @@ impl Report {
 
     /// Takes back the failure that [`judge`](Self::judge) gave it, before it is joined to a rerun.
     pub(crate) fn reopen(&mut self) {
+        self.differences.known.take();
         if self.failures.extract_if(.., |failure| failure.facts.derived).count() > 0 {
             self.verdict = self.verdict_of_contents();
         }

@@ -202,6 +202,7 @@ impl Ending {
             let state = run.own_state().filter(|_| journal.is_none());
             state.inspect(|state| self.report.read_leftovers(&state.place.ledger));
         }
+        self.report.folder = journal.map(|journal| journal.folder.clone());
         let folder = journal.map(|journal| &*journal.folder);
         if self.has_late_secrets() {
             self.masked_secrets = run.secrets().count();

@@ -463,6 +463,11 @@ impl RunState {
         self.root().counts.snapshot(allowance)
     }
 
+    /// Says whether a lane that has passed that step is among the first three to do so.
+    pub(crate) fn claim_reference(&self, plan: &str, step: &smol_str::SmolStr) -> bool {
+        self.root().counts.reference(plan, step) <= 3
+    }
+
     /// Counts a row at its first final failure. A child lane's freezes nothing until it is counted
     /// as its top-level ancestor's.
     pub(crate) fn row_failed(self: &Arc<Self>, kind: RowKind, failure: &Failure) -> AfterSnapshot {

@@ -16,6 +16,9 @@ use crate::report::{CleanupReport, CleanupStatus, Leftovers, Report, Verdict};
 /// Between a test's folder name and the number of a nextest retry.
 pub(crate) const ATTEMPT: &str = ".attempt-";
 
+/// Between a test's folder name and the number of an iteration of nextest's stress run, or of `--repeat`.
+pub(crate) const STRESS: &str = ".stress-";
+
 impl Report {
     /// The report folders at or under `path`, at any depth and sorted, for [`load`](Self::load).
     ///
@@ -107,6 +110,20 @@ pub(crate) fn attempt_of(folder: &Path) -> (OsString, u32) {
     });
     let (first, attempt) = retry.unwrap_or_else(|| (folder.to_owned(), 1));
     (first.into_os_string(), attempt)
+}
+
+/// The folders of the runs that may have come before the one in `folder`, the latest first.
+pub(crate) fn before(folder: &Path) -> Vec<PathBuf> {
+    let home =
+        folder.parent().filter(|it| it.ends_with(EARLIER)).and_then(Path::parent).unwrap_or(folder);
+    let name = home.file_name().and_then(OsStr::to_str).unwrap_or_default();
+    // A test's later attempts and repeats are beside its first.
+    let first = [STRESS, ATTEMPT]
+        .iter()
+        .find_map(|it| name.split_once(it))
+        .map(|it| home.with_file_name(it.0));
+    let earlier = earlier_runs(first.as_deref().unwrap_or(home));
+    first.into_iter().chain(earlier).collect()
 }
 
 /// Shows `visit` each folder once, whatever links lead to it, and enters the entries that it leaves.

@@ -19,7 +19,7 @@ use crate::redact::Secrets;
 use crate::report::{Artifact, Content, Failure, Report};
 
 /// The fields that hold a user's text. The others have names that must not change, or the format's own words.
-const TEXTS: [&str; 13] = [
+const TEXTS: [&str; 14] = [
     "causes",
     "description",
     "detail",
@@ -28,6 +28,7 @@ const TEXTS: [&str; 13] = [
     "known",
     "label",
     "message",
+    "program",
     "reason",
     "skip_reason",
     "target",
@@ -222,7 +223,8 @@ impl LateMasking<'_> {
     }
 
     fn artifact(&self, artifact: &mut Artifact) -> io::Result<()> {
-        if let Some(Artifact { name, by, size, path, .. }) = self.masked(artifact) {
+        if let Some(Artifact { name, by, size, path, source, .. }) = self.masked(artifact) {
+            artifact.source = source;
             (artifact.name, artifact.by, artifact.size, artifact.path) = (name, by, size, path);
         }
         if let Some(bytes) = artifact.content.get() {

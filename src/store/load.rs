@@ -113,6 +113,7 @@ fn load_file(path: &Path) -> Result<Report, LoadProblem> {
         }
         lane.link();
     }
+    report.folder.clone_from(&folder);
     // A report of another name may lie beside any run's ledger.
     if let Some(folder) = folder.filter(|_| path.ends_with(REPORT) || path.ends_with(JOURNAL)) {
         report.is_running = is_unfinished && super::folder::is_live(&folder);

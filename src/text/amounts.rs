@@ -52,3 +52,12 @@ impl Display for Count {
         write!(f, "{} {}{plural}", Number(self.0), self.1)
     }
 }
+
+/// A moment to the second: `2026-12-31 12:04:12 UTC`.
+pub(crate) struct Moment(pub(crate) jiff::Timestamp);
+
+impl Display for Moment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{:.0}", self.0).replace('T', " ").replace('Z', " UTC"))
+    }
+}

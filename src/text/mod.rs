@@ -7,7 +7,7 @@ mod file_name;
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
-pub(crate) use self::amounts::{Count, Number, Time};
+pub(crate) use self::amounts::{Count, Moment, Number, Time};
 #[cfg(any(feature = "html", feature = "junit"))]
 pub(crate) use self::cut::split;
 pub(crate) use self::cut::{bounded, few_lines, last, write_bounded};

@@ -36,10 +36,11 @@ fn adding_before_removing_fails_with_etcds_refusal_and_the_members_state() {
     assert_eq!(json_artifact(failure, "members.json").as_array().unwrap().len(), 3);
 
     let mut answered = 0;
-    for name in ["etcd-1", "etcd-2", "etcd-3"] {
-        let status = json_artifact(failure, &format!("{name}.status.json"));
+    let machines = json_artifact(failure, "machines.json");
+    for (at, name) in ["etcd-1", "etcd-2", "etcd-3"].into_iter().enumerate() {
+        let status = &machines["machines"][at];
         let answers = status["etcd"]["raftTerm"].is_string();
-        assert_eq!(status["machine"], if answers { "Running" } else { "Deleted" });
+        assert_eq!(status["phase"], if answers { "Running" } else { "Deleted" });
         answered += u32::from(answers);
         let log = failure.artifact(&format!("{name}.log")).unwrap().read().unwrap();
         assert!(String::from_utf8_lossy(&log).contains("raft"));

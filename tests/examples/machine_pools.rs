@@ -23,7 +23,14 @@ fn every_pool_passes_and_only_the_system_pool_keeps_a_node() {
 #[test]
 fn a_broken_pool_fails_alone_with_its_state_from_before_the_cleanup() {
     let process = example(NAME).start(&["--pools", "2000", "--break", "pool-2"]).exits_with(1);
-    for text in ["pool-2", "scale up", "2 of 3 ready", "plan.rs", "pool.json", "NotReady"] {
+    for text in [
+        "pool-2",
+        "scale up",
+        "2 of 3 ready",
+        "plan.rs",
+        "pool.json differs from the 3 lanes",
+        r#"nodes[pool-2-node-3].status  "NotReady", not "Ready""#,
+    ] {
         process.assert_printed(text);
     }
     process.assert_ends_with_page(NAME);
@@ -35,7 +42,8 @@ fn a_broken_pool_fails_alone_with_its_state_from_before_the_cleanup() {
     assert_eq!(lane.failures().count(), 1, "the size is restored");
     let failure = lane.failure().unwrap();
     assert_eq!(failure.kind(), FailureKind::Timeout);
-    assert_eq!(json_artifact(failure, "pool.json")["nodes"], json!(["Ready", "Ready", "NotReady"]));
+    let node = json!({ "name": "pool-2-node-3", "status": "NotReady" });
+    assert_eq!(json_artifact(failure, "pool.json")["nodes"][2], node);
 }
 
 #[test]

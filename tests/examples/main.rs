@@ -1,9 +1,12 @@
 //! Runs the example programs as a user would, and checks what they print, store and leave behind.
 #![cfg(all(unix, feature = "html", feature = "junit", feature = "progress"))]
 
+mod busy_cluster;
 #[cfg(feature = "process")]
 mod etcd_scaling;
 mod machine_pools;
+#[cfg(all(target_os = "linux", feature = "process"))]
+mod planted_faults;
 #[cfg(all(target_os = "linux", feature = "process"))]
 mod postgres_failover;
 mod program;

@@ -50,6 +50,13 @@ pub struct Inputs {
 }
 
 #[derive(Debug, clap::Args)]
+pub struct Baseline {
+    /// Reports of runs that passed, at any depth, to compare a failed lane with if no lane passed
+    #[arg(long, value_name = "FOLDER")]
+    pub baseline: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
 #[group(multiple = false)]
 pub struct FormatArgs {
     /// Print a line of JSON for each run
@@ -65,6 +72,8 @@ pub struct Show {
     #[command(flatten)]
     pub inputs: Inputs,
     #[command(flatten)]
+    pub baseline: Baseline,
+    #[command(flatten)]
     pub format: FormatArgs,
 }
 
@@ -72,6 +81,8 @@ pub struct Show {
 pub struct Merge {
     #[command(flatten)]
     pub inputs: Inputs,
+    #[command(flatten)]
+    pub baseline: Baseline,
     /// The folder to write
     #[arg(short, long, value_name = "FOLDER")]
     pub output: PathBuf,
@@ -86,6 +97,8 @@ pub struct Merge {
 pub struct Convert {
     #[command(flatten)]
     pub inputs: Inputs,
+    #[command(flatten)]
+    pub baseline: Baseline,
     /// The file to write, if there is one report [default: beside the report]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,

@@ -15,7 +15,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use laneway::risk::{History, Level};
 
-use crate::args::{Args, Command, Convert, RiskArgs, Show};
+use crate::args::{Args, Baseline, Command, Convert, RiskArgs, Show};
 use crate::markdown::Comment;
 use crate::reports::{Exit, FileKind, print};
 
@@ -46,7 +46,9 @@ fn main() -> ExitCode {
 
 fn show(args: &Show, comment: &mut Comment) -> Result<Exit> {
     let paths = reports::find(&args.inputs)?;
-    reports::each(&paths, |path, report| reports::describe(report, path, &args.format, comment))
+    reports::each(&paths, &args.baseline, |path, report| {
+        reports::describe(report, path, &args.format, comment)
+    })
 }
 
 fn convert(args: &Convert, output: FileKind) -> Result<Exit> {
@@ -60,7 +62,7 @@ fn convert(args: &Convert, output: FileKind) -> Result<Exit> {
         args.output.as_ref().is_none_or(|file| file != "-"),
         "--output takes a file; for standard output, give /dev/stdout"
     );
-    reports::each(&paths, |path, report| {
+    reports::each(&paths, &args.baseline, |path, report| {
         let file = args.output.clone().unwrap_or_else(|| output.beside(path));
         (output.write)(report, &file)?;
         // A file that the user named may be standard output itself.
@@ -77,7 +79,7 @@ fn risk(args: &RiskArgs, comment: &mut Comment) -> Result<Exit> {
     if let Some(window) = args.window {
         history = history.window(window);
     }
-    reports::each(&paths, |_, report| {
+    reports::each(&paths, &Baseline { baseline: None }, |_, report| {
         let risk = history.assess(report);
         if args.format.json {
             print(serde_json::to_string(&risk)?)?;

@@ -53,7 +53,7 @@ pub fn merge(args: &Merge, comment: &mut Comment) -> Result<Exit> {
             Report::merge_with_reruns(parts).with_context(|| format!("cannot merge {name:?}"))?;
         merged.save(&folder)?;
         // Read back, so that the page and the JUnit file point at the gathered artifacts.
-        let merged = Report::load(&folder)?;
+        let merged = reports::load(&folder, &args.baseline)?;
         for output in [HTML, JUNIT] {
             (output.write)(&merged, &folder.join(output.name))?;
         }

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use laneway::{Report, Verdict};
 
-use crate::args::{FormatArgs, Inputs};
+use crate::args::{Baseline, FormatArgs, Inputs};
 use crate::markdown::Comment;
 
 const REPORT: &str = "report.json";
@@ -67,9 +67,18 @@ pub fn find(inputs: &Inputs) -> Result<Vec<PathBuf>> {
 /// handled does not keep the rest from the user: the errors come at the end.
 pub fn each(
     paths: &[PathBuf],
+    baseline: &Baseline,
     mut handle: impl FnMut(&Path, &Report) -> Result<Exit>,
 ) -> Result<Exit> {
-    worst(paths.iter().map(|path| handle(path, &Report::load(path)?)))
+    worst(paths.iter().map(|path| handle(path, &load(path, baseline)?)))
+}
+
+pub fn load(path: &Path, Baseline { baseline }: &Baseline) -> Result<Report> {
+    let report = Report::load(path)?;
+    match baseline {
+        Some(folder) => report.with_baseline(folder).context("cannot use the baseline"),
+        None => Ok(report),
+    }
 }
 
 /// The worst of all the outcomes, or else all the errors.

@@ -8,7 +8,7 @@ use crate::analysis::digest::{Digest, LaneCounts};
 use crate::limits::MAX_NAME;
 use crate::output::summary;
 use crate::report::{Report, Status, StopCause, Verdict};
-use crate::text::{Block, Count, Number, Plain, Time, bounded};
+use crate::text::{Block, Count, Moment, Number, Plain, Time, bounded};
 
 pub(super) struct Overview {
     pub(super) headline: String,
@@ -81,7 +81,7 @@ fn facts(report: &Report, counts: &LaneCounts) -> Vec<String> {
     if counts.children > 0 {
         lanes += &format!(" and {}", Count(counts.children, "child lane"));
     }
-    let started = format!("{:.0}", report.header.started).replace('T', " ").replace('Z', " UTC");
+    let started = Moment(report.header.started).to_string();
     let mut facts = vec![lanes, Time(report.duration()).to_string(), started];
     facts.extend(report.shard().map(|(index, of)| format!("shard {index} of {of}")));
     facts.extend(report.process_name().map(|name| format!("process {name}")));

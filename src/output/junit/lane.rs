@@ -9,7 +9,8 @@ use std::rc::Rc;
 use super::case::{Case, CaseResult};
 use super::names::UniqueNames;
 use super::superseded::EarlierFailure;
-use super::xml::CaseElement;
+use super::xml::{self, CaseElement};
+use crate::analysis::differences::Finding;
 use crate::analysis::digest::incomplete_cleanups;
 use crate::analysis::rows::RowTree;
 use crate::output::budget::Budget;
@@ -96,13 +97,23 @@ impl<'a> LaneCases<'a> {
     }
 
     /// The finished cases. Unless `every_step` is set, steps with nothing to tell are left out.
-    pub(super) fn finish(mut self, budget: &mut Budget, every_step: bool) -> Vec<CaseElement> {
+    /// `findings` are those of the primary failure.
+    pub(super) fn finish(
+        mut self,
+        budget: &mut Budget,
+        every_step: bool,
+        findings: &[Finding<'_>],
+    ) -> Vec<CaseElement> {
         // The primary failure is the first to spend from the budget.
         let (primary, steps) = (self.lane.failure(), self.lane.steps().len());
         let first = primary.and_then(|failure| self.find(failure.by()));
         let mut first = first.map(|at| {
             let blank = Case::new("".into(), CaseResult::Passed);
-            (at, std::mem::replace(&mut self.all[at], blank).finish(primary, budget))
+            let mut case = std::mem::replace(&mut self.all[at], blank).finish(primary, budget);
+            if let Some(result) = &mut case.result {
+                findings.iter().for_each(|it| result.text += &xml::clean(&format!("\n{it}")));
+            }
+            (at, case)
         });
         let mut finished = Vec::with_capacity(self.all.len());
         for (at, case) in self.all.into_iter().enumerate() {

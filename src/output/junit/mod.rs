@@ -135,7 +135,8 @@ impl<'a> JunitDocument<'a> {
                 cases.add_earlier(earlier);
                 evidence.add_to(lane, &mut cases, earlier);
                 let every_step = lane.is_monitor() || folding < Folding::Steps;
-                cases.finish(&mut evidence.budgets.failures, every_step)
+                let findings = lane.failure().map(|it| digest.findings(it, 40)).unwrap_or_default();
+                cases.finish(&mut evidence.budgets.failures, every_step, &findings)
             });
             if lane.is_monitor() {
                 own.extend(cases.into_iter().map(|case| (class.clone(), case)));

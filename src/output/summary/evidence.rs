@@ -4,11 +4,14 @@ use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::{self, Formatter};
 use std::path::{Path, PathBuf};
+use std::ptr;
 
 use smol_str::SmolStr;
 
-use crate::report::{Actor, Artifact, Failure, LaneReport, Snapshot, Status};
-use crate::text::{Brief, Count, Number, Plain, bounded, few_lines, names, uncoloured};
+use crate::analysis::differences::distinct_last_lines;
+use crate::analysis::digest::Digest;
+use crate::report::{Actor, Artifact, ComparedFile, Failure, Snapshot, Status};
+use crate::text::{Block, Brief, Count, Number, Plain, bounded, few_lines, names, uncoloured};
 
 /// How many lines a message has, and how many are quoted of a snapshot.
 const SCREEN: usize = 40;
@@ -21,6 +24,26 @@ const NAMED: usize = 16;
 /// How much of an artifact is read.
 const QUOTED_BYTES: u64 = 16 << 10;
 
+/// About how many lines say what is different, and how many of the last ones are quoted of the first such log.
+const FINDINGS: usize = 26;
+const LAST_LINES: usize = 4;
+/// Beside such findings, files that had no reference are quoted only if there are no more than this.
+const FEW: usize = 3;
+
+/// What is known of a failure's files.
+#[derive(Default)]
+pub(super) struct KnownFiles<'a> {
+    compared: &'a [ComparedFile],
+    /// Those that the findings have told of, in order.
+    told: Vec<&'a ComparedFile>,
+}
+
+impl KnownFiles<'_> {
+    fn of(&self, artifact: &Artifact) -> Option<&ComparedFile> {
+        self.compared.iter().find(|it| it.name == artifact.name)
+    }
+}
+
 /// About a screen of a message or cause, so that a long one hides nothing that follows it.
 pub(super) fn abridged(text: &str) -> Cow<'_, str> {
     bounded(&uncoloured(&few_lines(text, SCREEN)), 8 << 10).into()
@@ -29,26 +52,35 @@ pub(super) fn abridged(text: &str) -> Cow<'_, str> {
 /// What else the lane of the first failure knows.
 pub(super) fn write_evidence(
     f: &mut Formatter<'_>,
-    lane: &LaneReport,
+    digest: &Digest<'_>,
+    row: usize,
     failure: &Failure,
 ) -> fmt::Result {
+    let (lane, findings) = (digest.tree.get(row), digest.findings(failure, FINDINGS));
+    let text: String =
+        findings.iter().map(|it| format!("\n    {}", Block(&it.to_string(), 4))).collect();
+    f.write_str(&text)?;
+    let told = findings.iter().filter_map(|it| it.file).collect();
+    let (known, left) = (
+        KnownFiles { compared: digest.compared_files(failure), told },
+        SCREEN.saturating_sub(text.lines().count()),
+    );
     match failure.snapshot() {
         Some(snapshot) if snapshot.is_left_out() => {
             f.write_str("\n    snapshot: left out, past max_snapshots")?;
         }
-        Some(snapshot) => write_snapshot(f, snapshot, SCREEN)?,
+        Some(snapshot) => write_snapshot(f, snapshot, left, &known)?,
         None => {}
     }
-    // A process's hook has its name, and gives the log as it was at the failure. The whole log ends
-    // with the process's shutdown instead.
+    // A server's hook gives its log as that was at the failure. The whole log ends with its shutdown.
     let ends = failure.snapshot().into_iter().flat_map(|snapshot| snapshot.artifacts());
-    let ends = ends.filter(|end| end.name().strip_suffix(".log") == Some(end.by().name()));
-    let quoted: BTreeSet<_> = ends.map(|end| end.name()).collect();
+    let quoted: BTreeSet<_> =
+        ends.filter(|end| end.is_end_of_log()).map(|end| end.name()).collect();
     let attached = lane
         .artifacts()
         .iter()
         .filter(|one| one.by() == failure.by() && !quoted.contains(one.name()));
-    write_artifacts(f, "attached", attached.collect(), 0, ATTACHED_LINES)?;
+    write_artifacts(f, "attached", attached.collect(), 0, ATTACHED_LINES, &known)?;
     let is_of_another_attempt = |by: &Actor| {
         let failed = failure.by();
         let is_same_step = (by.origin(), by.name()) == (failed.origin(), failed.name());
@@ -79,14 +111,17 @@ pub(super) fn write_snapshot(
     f: &mut Formatter<'_>,
     snapshot: &Snapshot,
     lines: usize,
+    known: &KnownFiles<'_>,
 ) -> fmt::Result {
-    let (mut all, rest): (Vec<_>, Vec<_>) =
+    let (mut all, mut rest): (Vec<_>, Vec<_>) =
         snapshot.artifacts().iter().partition(|artifact| snapshot.is_highlighted(artifact));
     let is_missing = |name: &&SmolStr| all.iter().all(|artifact| artifact.name != **name);
     let missing: Vec<_> = snapshot.highlights.iter().filter(is_missing).take(NAMED).collect();
     let highlighted = all.len();
+    let rank = |artifact: &&Artifact| known.told.iter().position(|it| it.name == artifact.name);
+    rest.sort_by_cached_key(|artifact| rank(artifact).unwrap_or(usize::MAX));
     all.extend(rest);
-    write_artifacts(f, "snapshot", all, highlighted, lines)?;
+    write_artifacts(f, "snapshot", all, highlighted, lines, known)?;
     let say = |name: &SmolStr| write!(f, "\n      {} (highlighted, but not attached)", Plain(name));
     missing.into_iter().try_for_each(say)
 }
@@ -99,6 +134,7 @@ fn write_artifacts(
     all: Vec<&Artifact>,
     highlighted: usize,
     lines: usize,
+    known: &KnownFiles<'_>,
 ) -> fmt::Result {
     let Some(first) = all.first() else { return Ok(()) };
     write!(f, "\n    {label}")?;
@@ -107,11 +143,28 @@ fn write_artifacts(
         write!(f, ", in {}", Plain(&folder.to_string_lossy()))?;
     }
     f.write_str(":")?;
+    let named = if known.told.is_empty() { NAMED } else { NAMED / 2 };
     let quote = |artifact| (lines > 0).then(|| Quote::of(artifact)).flatten().unwrap_or_default();
-    let quotes: Vec<_> = all.iter().copied().take(NAMED).map(quote).collect();
-    let wanted: Vec<_> = quotes.iter().map(|quote| quote.text.lines().count()).collect();
+    let quotes: Vec<_> = all.iter().copied().take(named).map(quote).collect();
+    let are_few =
+        all.iter().filter(|it| known.of(it).is_none_or(|it| it.against.is_none())).count() <= FEW;
+    let wanted = |(at, (artifact, quote)): (usize, (&&Artifact, &Quote))| {
+        let file = known.of(artifact);
+        let rank = file.and_then(|file| {
+            known.told.iter().filter(|it| it.fields.is_empty()).position(|it| ptr::eq(*it, file))
+        });
+        match (rank, file) {
+            (Some(0), _) => distinct_last_lines(&quote.text).min(LAST_LINES),
+            (Some(_), _) => 0,
+            (_, Some(ComparedFile { against: Some(_), .. })) => 0,
+            (_, Some(ComparedFile { lines: 0, note: Some(_), .. })) if artifact.is_log() => 0,
+            _ if known.told.is_empty() || are_few || at < highlighted => quote.text.lines().count(),
+            _ => 0,
+        }
+    };
+    let wanted: Vec<_> = all.iter().zip(&quotes).enumerate().map(wanted).collect();
     let mut shares = vec![0; wanted.len()];
-    let dealt = deal(&mut shares, &wanted[..highlighted.min(NAMED)], lines / 2);
+    let dealt = deal(&mut shares, &wanted[..highlighted.min(wanted.len())], lines / 2);
     deal(&mut shares, &wanted, lines - dealt);
     for ((artifact, quote), share) in all.iter().zip(&quotes).zip(shares) {
         let size = Count(artifact.size() as usize, "byte");
@@ -123,9 +176,13 @@ fn write_artifacts(
             write!(f, ", in ../{}", Plain(&name.to_string_lossy()))?;
         }
         f.write_str(")")?;
+        known
+            .of(artifact)
+            .and_then(ComparedFile::remark)
+            .map_or(Ok(()), |it| write!(f, ": {}", Plain(&it)))?;
         quote.write(f, share)?;
     }
-    match all.len().saturating_sub(NAMED) {
+    match all.len().saturating_sub(named) {
         0 => Ok(()),
         more => write!(f, "\n      and {} more", Number(more)),
     }

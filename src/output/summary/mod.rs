@@ -138,5 +138,5 @@ fn write_first_failure(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt::Resul
     if let Some(comparison) = digest.comparison(first) {
         write!(f, "\n    {comparison}")?;
     }
-    row.map_or(Ok(()), |row| write_evidence(f, digest.tree.get(row), first))
+    row.map_or(Ok(()), |row| write_evidence(f, digest, row, first))
 }

@@ -17,10 +17,9 @@ pub(super) fn write_sections(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt:
     let all = digest.all_failures();
     let all = all.iter().enumerate().map(|(at, group)| {
         // The first failure has been compared already.
-        match (at > 0).then(|| digest.comparison(group.first())).flatten() {
-            Some(comparison) => format!("{}\n    {comparison}", failures(group)),
-            None => failures(group),
-        }
+        let comparison = (at > 0).then(|| digest.comparison(group.first())).flatten();
+        let more = comparison.into_iter().chain(brief_findings(digest, group).filter(|_| at > 0));
+        more.fold(failures(group), |entry, more| format!("{entry}\n    {more}"))
     });
     section(f, "All failures", all)?;
     let most = digest.most_final_failures().clamp(ENTRIES, 12 * ENTRIES);
@@ -29,7 +28,11 @@ pub(super) fn write_sections(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt:
     let parents: Vec<_> = digest.failures_of_parents().filter_map(parent).collect();
     section(f, "Lanes that failed with their child lanes", parents)?;
     let retried = digest.retried_failures();
-    section(f, "Failed attempts that were due a retry", retried.iter().map(failures))?;
+    let retried = retried.iter().map(|group| {
+        brief_findings(digest, group)
+            .fold(failures(group), |entry, more| format!("{entry}\n    {more}"))
+    });
+    section(f, "Failed attempts that were due a retry", retried)?;
     section(f, "Known failures", digest.known_failures().iter().map(known))?;
     section(f, "Snapshot hooks that did not finish", digest.hook_failures().iter().map(failures))?;
 
@@ -90,6 +93,21 @@ fn failures(group: &FailureGroup<'_>) -> String {
     format!("{group}\n    in '{}': {}", Plain(first.plan()), names(&all))
 }
 
+/// What the group's lanes share, unless the first failure has told of that, and the top line of its first file.
+fn brief_findings<'a>(
+    digest: &Digest<'a>,
+    group: &FailureGroup<'_>,
+) -> impl Iterator<Item = String> + use<'a> {
+    let step = group.first().step_of_plan();
+    let is_told = digest.first_failure().is_some_and(|(first, _)| first.step_of_plan() == step);
+    let shared = digest.shared_by_failures(group.first()).filter(|_| !is_told);
+    let top = digest.findings(group.first(), 6).into_iter().find_map(|it| {
+        let (file, row) = (it.file?, it.rows.first()?);
+        Some(format!("{}: {}  {}", Plain(&file.name), row.label, row.text))
+    });
+    shared.map(str::to_owned).into_iter().chain(top)
+}
+
 fn known(group: &FailureGroup<'_>) -> String {
     let reason = Brief(group.first().known_reason().unwrap_or_default(), 300);
     format!("{}\n    known: {reason}", failures(group))
@@ -120,7 +138,7 @@ fn unfinished(digest: &Digest<'_>, place: &StoppingPlace<'_>, rows: &[usize]) ->
     }
     let witnessed = first.failures().rfind(|one| one.role() == Role::Witnessed);
     if let Some(snapshot) = witnessed.and_then(Failure::snapshot) {
-        entry += &fmt::from_fn(|f| write_snapshot(f, snapshot, 0)).to_string();
+        entry += &fmt::from_fn(|f| write_snapshot(f, snapshot, 0, &Default::default())).to_string();
     }
     entry
 }
