@@ -9,9 +9,26 @@ pub(crate) type FileWriter<'a> = BufWriter<&'a mut dyn Write>;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// Whether to wait for the disk, so that a file outlasts a crash of the machine.
+#[derive(PartialEq)]
+pub(crate) enum FileSync {
+    Wait,
+    #[cfg(feature = "html")]
+    Skip,
+}
+
 /// Writes beside `path`, then renames into place. Missing folders are created.
 pub(crate) fn write_atomically(
     path: &Path,
+    write: impl FnOnce(&mut FileWriter<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    replace(path, FileSync::Wait, write)
+}
+
+/// The same, with a choice of waiting for the disk.
+pub(crate) fn replace(
+    path: &Path,
+    sync: FileSync,
     write: impl FnOnce(&mut FileWriter<'_>) -> io::Result<()>,
 ) -> io::Result<()> {
     let write = |target: &mut dyn Write| {
@@ -29,7 +46,9 @@ pub(crate) fn write_atomically(
         let draft = names.prefix(".laneway-").suffix(".tmp");
         let (mut file, draft) = draft.make_in(folder, |path| File::create_new(path))?.into_parts();
         write(&mut file)?;
-        file.sync_data()?;
+        if sync == FileSync::Wait {
+            file.sync_data()?;
+        }
         Ok(draft.persist(path)?)
     };
     attempt().map_err(|error| cannot("write", path, &error))

@@ -124,3 +124,29 @@ async fn the_last_of_many_attempts_has_its_own_lines_and_no_others() {
         assert!(summary.contains("in another attempt: tried"), "{summary}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_names_the_spans_that_were_open_with_their_fields() {
+    let _guard = capture();
+    let mut plan = Plan::<u32>::builder("spans");
+    plan.step("scale", async |cx| {
+        let pause = |seconds| tokio::time::sleep(Duration::from_secs(seconds));
+        pause(2).instrument(tracing::info_span!("log in")).await;
+        let drain = async {
+            pause(99)
+                .instrument(tracing::info_span!("evict", pod = "web", token = "hunter2hunter2"))
+                .await
+        };
+        drain.instrument(tracing::info_span!("drain", node = cx.target())).await;
+        Ok(())
+    })
+    .timeout(Duration::from_secs(10));
+    let report = plan.build().unwrap().run([1, 2]).redact("hunter2hunter2").await;
+
+    let message = report.lanes()[1].failure().unwrap().message();
+    let lines: Vec<_> = message.lines().skip(1).collect();
+    assert!(lines.len() == 2 && !message.contains("hunter2"), "{message}");
+    assert!(lines[0].starts_with("in drain{node=2} for 8s, at tests"), "{message}");
+    assert!(lines[1].starts_with("  in evict{pod="), "{message}");
+    assert_eq!(report.failure_groups().len(), 1);
+}

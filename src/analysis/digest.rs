@@ -4,7 +4,7 @@
 //! words, the order and how much fits.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::{self, Display};
 use std::ptr;
 
@@ -15,8 +15,8 @@ use super::differences::{Finding, findings};
 use super::groups::FailureGroup;
 use super::rows::RowTree;
 use crate::report::{
-    CleanupReport, CleanupStatus, ComparedFile, Differences, Failure, LaneReport, Leftovers,
-    Outage, Report, Role, RowKind, Status,
+    ActivityKind, CleanupReport, CleanupStatus, ComparedFile, Differences, Failure, LaneReport,
+    Leftovers, Outage, Report, Role, RowKind, Status, Verdict,
 };
 use crate::text::{Count, Moment, Plain, shell_word};
 
@@ -39,9 +39,10 @@ pub(crate) struct LaneCounts {
     pub(crate) by_status: Vec<(Status, usize)>,
 }
 
-/// Where a lane got to. A status is held as its word, by which the sections are sorted.
+/// Where a lane got to. Those that were under way come first, and those that never started last.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct StoppingPlace<'a> {
+    rank: usize,
     pub(crate) status: String,
     pub(crate) plan: &'a str,
     pub(crate) step: Option<&'a str>,
@@ -91,6 +92,8 @@ pub(crate) struct WaveProgress {
     pub(crate) lanes: RowsBy<usize>,
     /// The first wave that did not pass, and how many lanes of later waves were not run.
     pub(crate) stopped: Option<(usize, usize)>,
+    /// Whether that wave had only not ended yet.
+    pub(crate) is_under_way: bool,
 }
 
 /// A process of a distributed run.
@@ -171,8 +174,13 @@ impl<'a> Digest<'a> {
         let is_in_setup = row.is_some_and(|row| tree.is_of_setup(row));
         let ancestors = row.into_iter().flat_map(|row| tree.ancestors(row));
         let waiting: Vec<_> = ancestors.map(|(ancestor, _)| ancestor).chain(row).collect();
+        // A child lane exists only from the start of the first of its siblings.
+        let has_begun = |lane: &LaneReport| lane.start().is_some_and(|it| it <= failure.at());
+        let begun = tree.current().filter(|(_, lane)| has_begun(lane));
+        let families: HashSet<_> = begun.filter_map(|(row, _)| tree.parent(row)).collect();
         tree.current().filter(move |(other, lane)| {
             lane.kind == RowKind::Lane
+                && tree.parent(*other).is_none_or(|family| families.contains(&family))
                 && !waiting.contains(other)
                 && (is_in_setup || !tree.is_of_setup(*other))
         })
@@ -260,7 +268,7 @@ impl<'a> Digest<'a> {
             let (status, plan) = (lane.status(), lane.id().plan());
             let step = lane.steps().find(|step| step.status() == status && step.attempts() > 0);
             let step = step.map(|step| step.name());
-            (StoppingPlace { status: status.to_string(), plan, step }, row)
+            (StoppingPlace { rank: rank(status), status: status.to_string(), plan, step }, row)
         }))
     }
 
@@ -359,7 +367,10 @@ impl<'a> Digest<'a> {
         let first = waves.find(|(_, rows)| !rows.iter().all(|row| status(row).is_success()));
         let not_run = waves.flat_map(|(_, rows)| rows).filter(|row| status(row) == Status::NotRun);
         let stopped = first.map(|(&wave, _)| (wave, not_run.count()));
-        WaveProgress { lanes, stopped }
+        let is_open = |row| !matches!(status(row), Status::Failed | Status::Cancelled);
+        let has_no_end = self.report.verdict() == Verdict::Incomplete;
+        let is_under_way = has_no_end && first.is_some_and(|(_, rows)| rows.iter().all(is_open));
+        WaveProgress { lanes, stopped, is_under_way }
     }
 
     fn top_lanes(&self) -> impl Iterator<Item = (usize, &'a LaneReport)> {
@@ -413,6 +424,21 @@ impl SweepCommand {
         let (folder, program) = (shell_word(&folder.to_string_lossy()), shell_word(program));
         Plain(&format!("LANEWAY_SWEEP={folder} {program}")).to_string()
     }
+}
+
+/// Where a status stands among all, the worst first.
+pub(crate) fn rank(status: Status) -> usize {
+    Status::ALL.iter().position(|&it| it == status).unwrap_or(0)
+}
+
+/// What an unfinished lane was last waiting for, and what it saw.
+pub(crate) fn awaited(lane: &LaneReport) -> Option<&str> {
+    let mut all = lane.stored_activities().iter();
+    all.rfind(|activity| {
+        matches!(activity.kind(), ActivityKind::Wait | ActivityKind::Queue)
+            && matches!(activity.status(), Status::Cancelled | Status::Unknown)
+    })?
+    .detail()
 }
 
 /// The cleanups of a row that did not pass, whatever a sweep has done since.

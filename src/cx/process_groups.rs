@@ -330,8 +330,10 @@ fn release(lane: &LaneShared, live: &LiveGroup) {
 
 fn measure_log(lane: &LaneShared, live: &LiveGroup) {
     let Some((log, entry)) = &live.log else { return };
-    let copied = log.copied();
+    let (copied, group) = (log.copied(), &live.group);
+    let ended = group.status().map(|status| group.how_it_ended(status).into());
     Recorder::new(lane).update(*entry, |artifact: &mut Artifact| {
+        artifact.source.ended = ended;
         (artifact.size, artifact.cut_from) = (copied.size, copied.cut_from);
     });
 }

@@ -30,6 +30,7 @@ use crate::cx::Kinds;
 use crate::error::{Class, StepError, StepResult};
 use crate::guard;
 use crate::limits::Limits;
+use crate::output::LivePage;
 use crate::redact::Secrets;
 use crate::report::{Labels, Report};
 use crate::run::{Run, StrayRuns};
@@ -199,9 +200,11 @@ impl TestExecution<'_> {
         let claim = LazyCell::new(|| {
             overseer.claim(place, &stand_in).map_err(unwritable)?;
             if context.settings.iteration == 1 || !context.settings.repeats() {
-                say(&format!("Reports of '{}' go to {}", place.run, place.folder.display()));
+                let (run, folder, page) = (&place.run, place.folder.display(), place.page());
+                say(&format!("Reports of '{run}' go to {folder}\nFollow it in {}", page.display()));
             }
-            Result::<_, String>::Ok(())
+            let page = LivePage::start(place.folder.clone(), place.page(), stand_in.clone());
+            page.map(Arc::new).map_err(unwritable)
         });
         let claim = || (*claim).clone();
         // A test that turns out to be ignored must leave its earlier reports as they are.
@@ -213,7 +216,7 @@ impl TestExecution<'_> {
             Ok(Ok(report)) => report,
             Ok(Err(labels)) => return Ok(Err(labels)),
             Err(error) => {
-                claim()?;
+                claim()?.stop();
                 let mut stand_in = stand_in.clone();
                 (stand_in.duration, stand_in.output) =
                     (started.elapsed().into(), overseer.output());
@@ -251,7 +254,7 @@ impl TestExecution<'_> {
         &self,
         test: Test,
         earlier: EarlierReports,
-        claim: &dyn Fn() -> Result<(), String>,
+        claim: &dyn Fn() -> Result<Arc<LivePage>, String>,
     ) -> StepResult<ReportIfSelected> {
         let (SuiteContext { settings, signals, kinds, .. }, place) = (self.context, self.place);
         // The run tells of any that cannot be masked.
@@ -275,7 +278,7 @@ impl TestExecution<'_> {
                 let _inside = runtime.enter();
                 return guard::discard(run).map(|()| Err(labels));
             }
-            claim().map_err(StepError::without_line)?;
+            let run = run.followed_by(claim().map_err(StepError::without_line)?);
             let run = resume.apply(
                 if *pauses { pause::apply(run) } else { run },
                 &self.context.states(),

@@ -1,6 +1,5 @@
 //! Where a test's reports go.
 
-use std::io::{Read, Seek, SeekFrom};
 use std::path::{Component, Path, PathBuf};
 use std::{fs, io};
 
@@ -13,11 +12,9 @@ use crate::hash;
 use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::store::LedgerContents;
 use crate::store::find::{self, ATTEMPT, STRESS};
-use crate::store::folder::{EARLIER, OUTPUT, REPORT, RUN_FILES, next_earlier};
+use crate::store::folder::{EARLIER, OUTPUT, PAGE, REPORT, RUN_FILES, next_earlier};
 use crate::text::slug;
 
-/// How much of the end of a test's output its report has.
-pub(super) const REPORTED: usize = 64 << 10;
 const JUNIT: &str = "junit.xml";
 
 /// The report folder of one attempt of one test, in one shard or process.
@@ -68,7 +65,7 @@ impl TestFolder {
     }
 
     pub(super) fn page(&self) -> PathBuf {
-        self.folder.join("report.html")
+        self.folder.join(PAGE)
     }
 
     pub(super) fn junit(&self) -> PathBuf {
@@ -202,16 +199,6 @@ impl TestFolder {
 
 pub(super) fn folder_of_suite(root: &Path, suite: &str) -> PathBuf {
     root.join(folder_name(suite))
-}
-
-/// The last `cap` bytes of the output that is stored in a report folder.
-pub(super) fn end_of_output(folder: &Path, cap: usize) -> Vec<u8> {
-    let mut end = Vec::new();
-    let _ = fs::File::open(folder.join(OUTPUT)).and_then(|mut file| {
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(cap as u64)))?;
-        file.read_to_end(&mut end)
-    });
-    end
 }
 
 fn remove(file: &Path) -> io::Result<()> {

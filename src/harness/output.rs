@@ -11,13 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::folder::{REPORTED, end_of_output};
 use super::printer::Printer;
 use crate::file::cannot;
 
 use crate::process::{LogFile, OutputSink, Pipes, drain};
 use crate::redact::{Masker, Secrets};
-use crate::store::folder::OUTPUT;
+use crate::store::folder::{OUTPUT, REPORTED, end_of_output};
 
 /// The most that the file holds once it is closed. Past that, it loses its middle.
 const STORED: u64 = 32 << 20;

@@ -6,10 +6,9 @@ use std::sync::Mutex;
 use std::time::Duration;
 use std::{io, process};
 
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::folder::{REPORTED, TestFolder, end_of_output};
+use super::folder::TestFolder;
 use super::signals::INTERRUPTED;
 use super::stderr::say_within;
 use crate::error::{Class, StepError};
@@ -109,8 +108,10 @@ impl Unfinished {
         report.warnings.extend(masked.err().map(|error| error.to_string()));
         if !output.is_empty() {
             report.output = output.to_owned();
+        } else if claimed.is_ok() {
+            report.read_output(&place.folder);
         }
-        let now = Timestamp::now().duration_since(report.header.started).unsigned_abs().into();
+        let now = report.time_since_start();
         let mut fail = |message: String, at: Nanos, timeout: bool| {
             let message = message + &running(&report);
             let error = StepError::new(message, Class { timeout, ..Class::default() });
@@ -219,15 +220,8 @@ impl UnfinishedTests {
         kill();
         let is_cut_short = |test: &Unfinished| !test.is_claimed || !test.place.has_all_reports();
         let code = if tests.values().any(is_cut_short) { INTERRUPTED } else { FAILED };
-        let conclude = |test: &mut Unfinished| {
-            let output =
-                test.claimed_folder().map(|it| end_of_output(it, REPORTED)).unwrap_or_default();
-            test.conclude(
-                &EarlyEnd::Aborted,
-                &String::from_utf8_lossy(&output),
-                &Secrets::default(),
-            )
-        };
+        let conclude =
+            |test: &mut Unfinished| test.conclude(&EarlyEnd::Aborted, "", &Secrets::default());
         let texts: Vec<_> = tests.values_mut().map(conclude).collect();
         say_within(texts.join("\n\n"), LAST_MESSAGE);
         process::exit(code)

@@ -83,7 +83,7 @@ fn start(lane: &mut Lane, mut failure: Failure, can_retry: bool) {
         ActivityKind::Queue,
         failure.by().clone(),
         now,
-        Some("paused".into()),
+        Some(ActivityKind::PAUSED.into()),
     );
     pauses.begin(now);
     let (paused, run) = (PausedLane { failure, lines, can_retry }, lane.shared.run().clone());

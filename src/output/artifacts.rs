@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use crate::report::{Artifact, Content, Failure, LaneReport, Report};
 
-/// A lane's artifacts: those of its primary failure first, and then those that are highlighted.
-pub(super) fn artifacts_by_urgency(lane: &LaneReport) -> Vec<&Artifact> {
-    let mut artifacts: Vec<_> = lane.artifacts().iter().collect();
+/// A lane's artifacts and their positions: those of its primary failure first, and then those that are highlighted.
+pub(super) fn artifacts_by_urgency(lane: &LaneReport) -> Vec<(usize, &Artifact)> {
+    let mut artifacts: Vec<_> = lane.artifacts().iter().enumerate().collect();
     let failure = lane.failure();
-    artifacts.sort_by_key(|artifact| {
+    artifacts.sort_by_key(|(_, artifact)| {
         let snapshot = artifact.snapshot.and_then(|at| lane.snapshots().get(at as usize));
         Reverse((
             snapshot.is_some()

@@ -14,6 +14,8 @@ pub(crate) mod progress;
 mod render;
 mod summary;
 
+#[cfg(feature = "harness")]
+pub(crate) use html::LivePage;
 pub(crate) use render::{Renderer, render_all};
 pub use summary::RunFailed;
 #[cfg(feature = "harness")]

@@ -37,6 +37,8 @@ pub enum ActivityKind {
 impl ActivityKind {
     /// How the detail starts of the wait that stands for a call of `cx.run`.
     pub(crate) const AWAITING_CHILDREN: &str = "waiting for the child lanes of";
+    /// The detail of the queue that a pause is recorded as.
+    pub(crate) const PAUSED: &str = "paused";
 }
 
 impl fmt::Display for ActivityKind {
@@ -98,6 +100,11 @@ impl Activity {
     /// passed, what it last saw.
     pub fn detail(&self) -> Option<&str> {
         self.detail.as_deref()
+    }
+
+    #[cfg(feature = "html")]
+    pub(crate) fn is_pause(&self) -> bool {
+        self.kind == ActivityKind::Queue && self.detail() == Some(ActivityKind::PAUSED)
     }
 }
 

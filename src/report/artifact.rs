@@ -53,6 +53,9 @@ pub(crate) struct ArtifactSource {
     /// For a state that was read as a reference, the step that had just passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) after: Option<SmolStr>,
+    /// For a server's whole log, how the server ended: `exited with code 0`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ended: Option<SmolStr>,
 }
 
 impl Artifact {

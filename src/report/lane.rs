@@ -262,6 +262,13 @@ impl LaneReport {
         self.status == Status::Unknown && self.attempts == 0 && self.process_name().is_some()
     }
 
+    /// Whether it has begun something that has no recorded end. A lane that has failed may still be cleaning up.
+    pub(crate) fn is_under_way(&self) -> bool {
+        (self.status == Status::Unknown && self.attempts > 0)
+            || self.stored_activities().iter().any(|it| it.end.is_none())
+            || self.cleanups().iter().any(|it| it.start.is_some() && it.end.is_none())
+    }
+
     /// What to say of it if it [is lost](Self::is_lost).
     #[cfg(any(feature = "html", feature = "junit"))]
     pub(crate) fn lost_with(&self) -> Option<String> {

@@ -266,11 +266,34 @@ impl Report {
             && self.leftovers.iter().all(Leftovers::is_empty)
     }
 
-    /// Has a run that was cut off last until `now`, with all that was under way in it.
-    #[cfg(feature = "harness")]
+    /// Whether it was [loaded](Self::load) from the folder of a run that was still going.
+    pub fn is_running(&self) -> bool {
+        self.is_running
+    }
+
+    /// Notes that its run goes on, and so has lasted until now.
+    pub(crate) fn mark_running(&mut self) {
+        self.is_running = true;
+        self.last_until(self.time_since_start());
+    }
+
+    /// By the wall clock.
+    pub(crate) fn time_since_start(&self) -> Nanos {
+        Duration::try_from(Timestamp::now().duration_since(self.header.started))
+            .unwrap_or_default()
+            .into()
+    }
+
+    /// Whether all that is known of its length is the time of its last record.
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.verdict == Verdict::Incomplete && !self.is_running
+    }
+
+    /// Has a run that has not ended last until `now`, with all that was under way in it.
     pub(crate) fn last_until(&mut self, now: Nanos) {
-        self.duration = self.duration.max(now);
-        for lane in self.tries_mut().filter(|lane| lane.status == Status::Unknown) {
+        let now = self.duration.max(now);
+        self.duration = now;
+        for lane in self.tries_mut().filter(|lane| lane.is_under_way()) {
             lane.end = now;
             lane.steps
                 .iter_mut()

@@ -194,6 +194,7 @@ impl Ending {
 
     /// This blocks.
     fn write(&mut self) {
+        self.outputs.stop_page.take().into_iter().for_each(|stop| stop());
         let run = self.run.clone();
         let journal = run.sinks().journal.as_ref();
         self.write_errors.extend(journal.and_then(|journal| journal.drain(&self.report).err()));

@@ -116,6 +116,13 @@ impl Run {
         self
     }
 
+    /// Tells it who keeps up its page until it ends.
+    #[cfg(feature = "harness")]
+    pub(crate) fn followed_by(mut self, page: std::sync::Arc<crate::output::LivePage>) -> Self {
+        self.root.outputs.stop_page = Some(Box::new(move || page.stop()));
+        self
+    }
+
     /// Has `end` give the end of what the process has printed, once the lanes have ended. It may block.
     #[cfg(feature = "harness")]
     pub(crate) fn printed_by(mut self, end: impl FnOnce() -> String + Send + 'static) -> Self {
@@ -132,6 +139,8 @@ pub(super) struct Outputs {
     pub(super) origin: LedgerOrigin,
     is_prompt: bool,
     pub(super) printed: Option<Box<dyn FnOnce() -> String + Send>>,
+    /// Present if the page is being written while the run goes. It may block.
+    pub(super) stop_page: Option<Box<dyn FnOnce() + Send>>,
     /// Each with the name of its kind, of which there is one at most.
     pub(super) files: Vec<(&'static str, PathBuf, Renderer)>,
 }
@@ -178,7 +187,9 @@ impl Outputs {
             self.files.retain(|(_, path, _)| !path.starts_with(&folder));
         }
         // If this run is killed, an earlier one's green file must not be taken for its result.
-        for (_, path, _) in self.files.iter().filter(|(_, path, _)| file::is_replaceable(path)) {
+        let earlier =
+            self.files.iter().filter(|(kind, ..)| *kind != "html" || self.stop_page.is_none());
+        for (_, path, _) in earlier.filter(|(_, path, _)| file::is_replaceable(path)) {
             errors.extend(
                 std::fs::remove_file(path).err().map(|error| file::cannot("replace", path, &error)),
             );

@@ -2,24 +2,40 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, Metadata, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use crate::file::{cannot, create, list, write_atomically};
 use crate::report::{Artifact, LaneId, LaneReport, Report};
 use crate::text::slug;
 
-pub(super) const JOURNAL: &str = "events.jsonl";
+pub(crate) const JOURNAL: &str = "events.jsonl";
 pub(super) const LEDGER: &str = "resources.jsonl";
 pub(crate) const REPORT: &str = "report.json";
 pub(crate) const OUTPUT: &str = "output.log";
+pub(crate) const PAGE: &str = "report.html";
 pub(super) const ARTIFACTS: &str = "artifacts";
 /// In the folder of a saved state, all who use that hold a lock on this file.
 pub(super) const STATE_LOCK: &str = "state.lock";
 pub(crate) const EARLIER: &str = "earlier";
 /// What a run usually has in its folder.
 pub(crate) const RUN_FILES: [&str; 7] =
-    [LEDGER, REPORT, JOURNAL, OUTPUT, ARTIFACTS, "report.html", "junit.xml"];
+    [LEDGER, REPORT, JOURNAL, OUTPUT, ARTIFACTS, PAGE, "junit.xml"];
+
+/// How much of the end of a test's output its report has.
+pub(crate) const REPORTED: usize = 64 << 10;
+
+/// The last `cap` bytes of the output that is stored in a report folder.
+pub(crate) fn end_of_output(folder: &Path, cap: usize) -> Vec<u8> {
+    let (path, mut end) = (folder.join(OUTPUT), Vec::new());
+    if let Some(stored) = path.symlink_metadata().ok().filter(Metadata::is_file) {
+        let _ = File::open(path).and_then(|mut file| {
+            file.seek(SeekFrom::Start(stored.len().saturating_sub(cap as u64)))?;
+            file.take(cap as u64).read_to_end(&mut end)
+        });
+    }
+    end
+}
 
 /// Where an artifact goes. The numbers keep paths apart, whatever the names and the file system.
 pub(crate) fn artifact_path(row: usize, lane: &LaneId, index: usize, name: &str) -> String {

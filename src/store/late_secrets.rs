@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::folder::{ARTIFACTS, JOURNAL, LEDGER, OUTPUT};
+use super::folder::{ARTIFACTS, JOURNAL, LEDGER, OUTPUT, PAGE};
 use super::ledger::LedgerContents;
 use super::private::PrivateFolder;
 use crate::file::cannot;
@@ -76,8 +76,9 @@ impl LateMasking<'_> {
             }
             self.files.insert(relative(path), (relative(&moved), size));
         }
-        if folder.join(OUTPUT).is_file() {
-            self.file(&folder.join(OUTPUT))?;
+        // A run that was killed may have left the page that followed it.
+        for path in [OUTPUT, PAGE].map(|name| folder.join(name)).iter().filter(|it| it.is_file()) {
+            self.file(path)?;
         }
         // A sweep still needs the descriptions as they were.
         if let Some(ledger) = LedgerContents::read(folder) {

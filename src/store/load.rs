@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::decode::{LoadError, LoadProblem, MAX_BYTES, json_problem, problem_at, read, to_utf8};
-use super::folder::{JOURNAL, REPORT};
+use super::folder::{JOURNAL, REPORT, REPORTED, end_of_output, is_live};
 use super::record::JournalLine;
 use super::replay::Replay;
 use crate::report::{Format, Report, Verdict};
@@ -59,6 +59,13 @@ impl Report {
             _ => {}
         }
         Ok(report)
+    }
+
+    /// A journal has the printed output only once its run has ended.
+    pub(crate) fn read_output(&mut self, folder: &Path) {
+        if self.output.is_empty() {
+            self.output = String::from_utf8_lossy(&end_of_output(folder, REPORTED)).into_owned();
+        }
     }
 }
 
@@ -116,8 +123,12 @@ fn load_file(path: &Path) -> Result<Report, LoadProblem> {
     report.folder.clone_from(&folder);
     // A report of another name may lie beside any run's ledger.
     if let Some(folder) = folder.filter(|_| path.ends_with(REPORT) || path.ends_with(JOURNAL)) {
-        report.is_running = is_unfinished && super::folder::is_live(&folder);
-        if !report.is_running {
+        if is_unfinished {
+            report.read_output(&folder);
+        }
+        if is_unfinished && is_live(&folder) {
+            report.mark_running();
+        } else {
             report.read_leftovers(&folder);
         }
     }

@@ -33,6 +33,8 @@ mod jobs;
 #[cfg(target_os = "linux")]
 mod kills;
 #[cfg(target_os = "linux")]
+mod live;
+#[cfg(target_os = "linux")]
 mod output;
 mod panics;
 mod program;
@@ -77,6 +79,8 @@ fn main() {
         jobs::TESTS,
         #[cfg(target_os = "linux")]
         kills::TESTS,
+        #[cfg(target_os = "linux")]
+        live::TESTS,
         #[cfg(target_os = "linux")]
         output::TESTS,
         panics::TESTS,

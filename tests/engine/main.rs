@@ -13,6 +13,7 @@ mod children;
 mod cleanups;
 mod comparison;
 mod default_limits;
+mod differences;
 mod errors;
 mod events;
 mod freeze;

@@ -171,7 +171,7 @@ fn a_long_message_keeps_both_ends() {
 }
 
 #[test]
-fn a_snapshot_shares_its_lines_among_the_ends_of_logs_and_the_starts_of_documents() {
+fn a_snapshot_quotes_the_ends_of_logs_and_the_starts_of_documents() {
     let lines = |name: &str| String::from_iter((1..=9000).map(|n| format!("{name} {n}\n")));
     let mut plan = plan();
     plan.step("a", |_| fail(0));
@@ -183,11 +183,11 @@ fn a_snapshot_shares_its_lines_among_the_ends_of_logs_and_the_starts_of_document
         Ok(cx.attach("size", "3"))
     });
     let summary = plan.go().to_string();
-    for name in ["api.log", "pod.yaml", "etcd.log"] {
-        assert_eq!(summary.matches(&format!("| {name}")).count(), 13, "{summary}");
-    }
-    assert_says(&summary, &["| …\n      | api.log 8988", "| etcd.log 9000", "| 3"]);
-    assert_says(&summary, &["| pod.yaml 1\n", "| pod.yaml 13\n      | …"]);
+    assert_says(
+        &summary,
+        &["×9,000  api.log 1", "| …\n      | api.log 8997", "| etcd.log 9000", "| 3"],
+    );
+    assert_says(&summary, &["| pod.yaml 1\n", "| pod.yaml 26\n      | …"]);
 }
 
 #[test]

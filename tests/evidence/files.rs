@@ -192,7 +192,10 @@ fn a_disk_with_no_room_is_named_and_no_half_file_is_left() {
 
 #[test]
 fn a_highlighted_file_comes_first_and_gets_half_the_lines() {
-    let lines = |name: &str| String::from_iter((1..=99).map(|n| format!("{name} {n}\n")));
+    // Each line is of a kind of its own, so none is folded.
+    let lines = |name: &str| {
+        String::from_iter((1..=99).map(|n| format!("{name} {}{n}\n", "so ".repeat(99 - n))))
+    };
     let mut plan = plan();
     plan.snapshot("h", async move |cx, _| {
         cx.highlight("pod-29");

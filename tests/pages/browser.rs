@@ -3,6 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use laneway::Report;
 use serde_json::{Value, json};
@@ -24,6 +25,18 @@ pub struct Browser {
 
 impl Browser {
     pub fn showing(report: &Report) -> Self {
+        let browser = Self::new();
+        browser.show(report);
+        browser
+    }
+
+    pub fn visiting(file: &Path) -> Self {
+        let browser = Self::new();
+        browser.visit(file);
+        browser
+    }
+
+    fn new() -> Self {
         let mut command = Command::new("chromedriver");
         let driver = command.arg("--port=0").stdout(Stdio::piped()).spawn();
         let mut driver = driver.expect("chromedriver should be on the path");
@@ -53,7 +66,6 @@ impl Browser {
         let wanted = json!({ "goog:chromeOptions": { "args": args }, "goog:loggingPrefs": { "browser": "ALL" } });
         let session = browser.post("", json!({ "capabilities": { "alwaysMatch": wanted } }));
         browser.url += &format!("/{}", session["sessionId"].as_str().unwrap());
-        browser.show(report);
         browser
     }
 
@@ -124,6 +136,28 @@ impl Browser {
     pub fn sees(&self, selector: &str, part: &str) {
         let text = self.texts(selector).join("\n");
         assert!(text.contains(part), "no {part:?} in {selector}:\n{text}");
+    }
+
+    /// Waits until the page has come to show that by itself.
+    #[track_caller]
+    pub fn comes_to_see(&self, selector: &str, part: &str) {
+        let limit = Instant::now() + Duration::from_secs(60);
+        while !self.texts(selector).join("\n").contains(part) && Instant::now() < limit {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        self.sees(selector, part);
+    }
+
+    /// How far down the window the first element that matches begins.
+    #[track_caller]
+    pub fn top_of(&self, selector: &str) -> f64 {
+        let top =
+            format!("document.querySelector({}).getBoundingClientRect().top", json!(selector));
+        self.eval(&top).as_f64().unwrap()
+    }
+
+    pub fn back(&self) {
+        self.post("/back", json!({}));
     }
 
     #[track_caller]

@@ -22,14 +22,20 @@ async fn each_step_has_its_counts_and_times() {
     let page = Browser::showing(&scenes::diamond().await);
     assert_eq!(
         row(&page, 1),
-        ["network", "20", "", "", "2s", "2s", "2s", "10 lanes, up to 2s", ""]
+        ["network", "20", "", "", "2s", "2s", "2s", "", "10 lanes, up to 2s", ""]
     );
     // The 100 s of backoff in the flaky lane are no part of its time.
-    assert_eq!(row(&page, 3), ["boot", "19", "1", "1", "10s", "19s", "19s", "", ""]);
-    assert_eq!(row(&page, 4)[8], "1 not run");
+    assert_eq!(row(&page, 3), ["boot", "19", "1", "1", "10s", "19s", "19s", "5m", "", ""]);
+    assert_eq!(row(&page, 4)[9], "1 not run");
 
     page.show(&runs::many(100, 999).await);
     assert_eq!(row(&page, 0)[1..7], ["100", "", "", "3s", "5s", "5s"]);
+    assert!(page.texts(".waited").is_empty());
+
+    page.show(&runs::many(3, 999).concurrency(1).await);
+    assert_eq!(page.texts(".waited a"), ["2 lanes, up to 45s"]);
+    page.click(".waited a");
+    assert_eq!(page.texts(".label"), ["host-3", "host-2"]);
 }
 
 #[tokio::test(start_paused = true)]

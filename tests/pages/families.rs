@@ -11,7 +11,7 @@ const OPEN: &str = "#panel .subject[open]";
 /// Each row that is drawn, indented by its depth.
 fn tree(page: &Browser) -> Vec<String> {
     let row = "(row) => ' '.repeat((row.ariaLevel ?? 1) - 1) \
-        + [...row.querySelectorAll('.path, .name')].map((part) => part.textContent).join('')";
+        + [...row.querySelectorAll('.name')].map((part) => part.textContent).join('')";
     let all = format!("[...document.querySelectorAll('.row')].map({row})");
     serde_json::from_value(page.eval(&all)).unwrap()
 }
@@ -196,7 +196,7 @@ async fn the_children_of_a_retried_attempt_keep_their_evidence() {
     assert_eq!(page.texts("#panel .lanes a").len(), 4);
     page.press(ESCAPE);
     page.click(&format!("{} .fold", row("cluster/canary")));
-    assert_eq!(page.texts(".superseded .name"), ["spot", "system"]);
+    assert_eq!(page.texts(".superseded .name"), ["warm up/spot", "warm up/system"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,12 +5,14 @@
 
 mod browser;
 mod by_step;
+mod evidence;
 mod families;
 mod in_browser;
 mod junit;
 mod junit_suites;
 mod junit_systems;
 mod junitparser;
+mod live;
 mod navigation;
 mod odd;
 mod page;
@@ -18,3 +20,4 @@ mod runs;
 mod scenes;
 mod search;
 mod suites;
+mod view;

@@ -10,7 +10,7 @@ use crate::report::LineKind;
 use crate::text::{bounded, uncoloured};
 
 /// How much of a line is read. Of a longer one only the start is compared.
-pub(super) const LONGEST_LINE: usize = 16 << 10;
+pub(crate) const LONGEST_LINE: usize = 16 << 10;
 /// How much of a line is shown.
 const SHOWN: usize = 400;
 /// These bound the memory: the kinds of the references, those of one severity here, and marked lines.
@@ -42,7 +42,7 @@ pub(super) struct LogNews {
 impl KnownKinds {
     pub(super) fn learn(&mut self, reader: &WordReader, log: impl Read) -> io::Result<()> {
         let mut words = LineWords::default();
-        each_line(log, |line| {
+        each_line(log, |line, _| {
             reader.read(line, &mut words);
             let mut id = id_of(&words.words, 0);
             if !self.counts.contains_key(&id) {
@@ -65,7 +65,7 @@ impl KnownKinds {
     pub(super) fn news(&self, reader: &WordReader, log: impl Read) -> io::Result<LogNews> {
         let (mut words, mut new, mut news) =
             (LineWords::default(), NewKinds::default(), LogNews::default());
-        each_line(log, |line| {
+        each_line(log, |line, _| {
             news.lines += 1;
             news.has_huge_line |= line.len() >= LONGEST_LINE;
             // The marks of laneway's own cuts begin so.
@@ -214,13 +214,12 @@ pub(super) fn id_of(words: &[u32], values: u64) -> u64 {
     (0..).zip(words).map(shown).fold(1, mix)
 }
 
-fn each_line(log: impl Read, mut visit: impl FnMut(&[u8])) -> io::Result<()> {
-    let (mut log, mut line) = (BufReader::with_capacity(64 << 10, log), Vec::new());
+/// Gives `visit` the start of each line, and the offset of that line's end.
+pub(crate) fn each_line(log: impl Read, mut visit: impl FnMut(&[u8], u64)) -> io::Result<()> {
+    let (mut log, mut line, mut end) = (BufReader::with_capacity(64 << 10, log), Vec::new(), 0);
     while log.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line)? > 0 {
-        if !line.ends_with(b"\n") {
-            log.skip_until(b'\n')?;
-        }
-        visit(&line);
+        end += line.len() + if line.ends_with(b"\n") { 0 } else { log.skip_until(b'\n')? };
+        visit(&line, end as u64);
         line.clear();
     }
     Ok(())

@@ -15,8 +15,11 @@ use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 use smol_str::SmolStr;
 
-use self::logs::{KnownKinds, LONGEST_LINE};
-use self::references::{References, Subject, own_name};
+use self::logs::KnownKinds;
+pub(crate) use self::logs::LONGEST_LINE;
+#[cfg(feature = "html")]
+pub(crate) use self::logs::each_line;
+use self::references::{FileToCompare, References, own_name};
 #[cfg(feature = "harness")]
 pub(crate) use self::shared::Timings;
 pub(crate) use self::wording::{Finding, findings};
@@ -111,7 +114,7 @@ impl Failure {
 
 /// A file that may tell of a failure.
 struct FileOfFailure<'a> {
-    subject: Subject<'a>,
+    subject: FileToCompare<'a>,
     place: (usize, usize),
     is_highlighted: bool,
     /// Whether it was taken for this failure. Any other is only worth telling of beside a reference.
@@ -161,7 +164,7 @@ fn files_of<'a>(tree: &RowTree<'a>, row: usize, failure: &'a Failure) -> Vec<Fil
         let is_comparable =
             !artifact.is_json() || (step.is_some() && failure.origin() != Origin::Cleanup);
         (is_comparable && seen.insert((row, file.name()))).then(|| FileOfFailure {
-            subject: Subject { artifact, owner, step, references: None },
+            subject: FileToCompare { artifact, owner, step, references: None },
             place: (row, position),
             is_highlighted: is_highlighted(file),
             is_evidence: file.snapshot.is_some() || file.by == *failure.by(),
@@ -264,7 +267,7 @@ fn note_common_kinds(files: &mut [ComparedFile], programs: &[Option<&SmolStr>]) 
 }
 
 fn compare_json(
-    subject: &Subject<'_>,
+    subject: &FileToCompare<'_>,
     references: &References,
     into: &mut ComparedFile,
 ) -> io::Result<()> {
@@ -296,7 +299,7 @@ fn read_json(file: &Artifact) -> io::Result<Value> {
 
 /// `latest` has what the passing lanes' servers of one program say, for the next log of that program.
 fn compare_log(
-    subject: &Subject<'_>,
+    subject: &FileToCompare<'_>,
     length: u64,
     into: &mut ComparedFile,
     latest: &mut Option<(SmolStr, KnownKinds)>,

@@ -43,7 +43,7 @@ impl Report {
 }
 
 /// A file of a failed lane, or of a lane that it ran within.
-pub(super) struct Subject<'a> {
+pub(super) struct FileToCompare<'a> {
     pub(super) artifact: &'a Artifact,
     /// The lane that made it, and the step that this was in. A setup is in none while its lanes run.
     pub(super) owner: &'a LaneReport,
@@ -60,9 +60,10 @@ pub(super) struct References {
 }
 
 /// Gives references to all the subjects that there are any for.
-pub(super) fn find(report: &Report, subjects: &mut [&mut Subject<'_>]) {
+pub(super) fn find(report: &Report, subjects: &mut [&mut FileToCompare<'_>]) {
     take_from(report, None, subjects);
-    let is_done = |subjects: &[&mut Subject<'_>]| subjects.iter().all(|it| it.references.is_some());
+    let is_done =
+        |subjects: &[&mut FileToCompare<'_>]| subjects.iter().all(|it| it.references.is_some());
     if is_done(subjects) {
         return;
     }
@@ -100,7 +101,7 @@ fn given_baselines(report: &Report) -> Vec<PathBuf> {
 }
 
 /// `folder` is present if `run` is a baseline.
-fn take_from(run: &Report, folder: Option<&Path>, subjects: &mut [&mut Subject<'_>]) {
+fn take_from(run: &Report, folder: Option<&Path>, subjects: &mut [&mut FileToCompare<'_>]) {
     let what = if run.is_rehearsal() { "rehearsal" } else { "run" };
     let baseline = folder.map(|it| {
         format!("the {what} of {}, in {}", Moment(run.header.started), Plain(&it.to_string_lossy()))
@@ -111,7 +112,7 @@ fn take_from(run: &Report, folder: Option<&Path>, subjects: &mut [&mut Subject<'
         let pool = pools
             .entry((plan, step))
             .or_insert_with(|| ReferencePool::of(run, plan, step, &reader));
-        let keys = FileKey::of(subject.artifact, subject.owner, &reader);
+        let keys = LikenessKey::of(subject.artifact, subject.owner, &reader);
         let files = keys.iter().find_map(|key| pool.files.get(key)).into_iter().flatten();
         let files = files.filter(|(_, lane)| !std::ptr::eq(*lane, subject.owner));
         let files: Vec<_> =
@@ -125,7 +126,7 @@ fn take_from(run: &Report, folder: Option<&Path>, subjects: &mut [&mut Subject<'
         };
         let of_program = keys
             .iter()
-            .filter(|it| matches!(it, FileKey::Program(_)))
+            .filter(|it| matches!(it, LikenessKey::Program(_)))
             .filter_map(|it| pool.files.get(it));
         let of_program =
             of_program.flatten().take(LANES).map(|(file, _)| (*file).clone()).collect();
@@ -142,7 +143,7 @@ pub(super) fn own_name(lane: &LaneReport) -> &str {
 
 /// What makes files alike.
 #[derive(PartialEq, Eq, Hash)]
-enum FileKey<'a> {
+enum LikenessKey<'a> {
     /// A JSON file shows one moment, so it must be by the same code.
     Name(&'a str, Option<&'a str>),
     Program(&'a str),
@@ -150,7 +151,7 @@ enum FileKey<'a> {
     Shape(u64, Option<&'a str>),
 }
 
-impl<'a> FileKey<'a> {
+impl<'a> LikenessKey<'a> {
     /// The closest first.
     fn of(file: &'a Artifact, lane: &LaneReport, reader: &WordReader) -> Vec<Self> {
         let (mut words, by) = (LineWords::default(), file.is_json().then(|| file.by.name()));
@@ -166,7 +167,7 @@ impl<'a> FileKey<'a> {
 
 /// The files of the lanes that have passed one step.
 struct ReferencePool<'a> {
-    files: HashMap<FileKey<'a>, Vec<(&'a Artifact, &'a LaneReport)>>,
+    files: HashMap<LikenessKey<'a>, Vec<(&'a Artifact, &'a LaneReport)>>,
     is_whole: bool,
 }
 
@@ -197,7 +198,7 @@ impl<'a> ReferencePool<'a> {
                 _ => true,
             };
             for file in lane.artifacts().iter().filter(serves) {
-                for key in FileKey::of(file, lane, reader) {
+                for key in LikenessKey::of(file, lane, reader) {
                     let alike = pool.files.entry(key).or_default();
                     // Of one lane's JSON, the latest stands.
                     alike.pop_if(|(_, its)| file.is_json() && std::ptr::eq(*its, lane));

@@ -52,7 +52,7 @@ impl Period {
 }
 
 /// A lane that has passed or failed the step in question.
-struct Case<'a> {
+struct StepCase<'a> {
     number: usize,
     lane: &'a TimedLane,
     period: Period,
@@ -61,13 +61,13 @@ struct Case<'a> {
 
 /// How many cases that failed have a trait, and how many that passed.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Tally {
+struct FailureTally {
     failed: usize,
     passed: usize,
 }
 
-impl Tally {
-    fn add(&mut self, case: &Case<'_>) {
+impl FailureTally {
+    fn add(&mut self, case: &StepCase<'_>) {
         *if case.has_failed { &mut self.failed } else { &mut self.passed } += 1;
     }
 
@@ -117,14 +117,14 @@ impl Timings {
         };
         let cases = self.lanes.iter().enumerate().filter_map(case);
         let cases: Vec<_> = cases
-            .map(|(number, period, has_failed)| Case {
+            .map(|(number, period, has_failed)| StepCase {
                 number,
                 lane: &self.lanes[number],
                 period,
                 has_failed,
             })
             .collect();
-        let mut all = Tally::default();
+        let mut all = FailureTally::default();
         cases.iter().for_each(|case| all.add(case));
         let mut times: Vec<_> = cases
             .iter()
@@ -136,14 +136,14 @@ impl Timings {
 
         // A step that fails often runs longer, and so overlaps more. Here it gets no more than the usual
         // time, and one that passed gets all of that, so length alone never counts against a step.
-        let fair = |case: &Case<'_>| {
+        let fair = |case: &StepCase<'_>| {
             let end = case.period.start.saturating_add(usual);
             Period {
                 end: if case.has_failed { end.min(case.period.end) } else { end },
                 ..case.period
             }
         };
-        let (mut tallies, others) = (BTreeMap::<_, Tally>::new(), self.other_steps(plan));
+        let (mut tallies, others) = (BTreeMap::<_, FailureTally>::new(), self.other_steps(plan));
         for case in &cases {
             let TimedLane { labels, process, id, .. } = case.lane;
             let traits = labels
@@ -155,8 +155,8 @@ impl Timings {
                 .chain((self.runs > 1).then(|| Trait::Name(id.name())))
                 .for_each(|it| tallies.entry(it).or_default().add(case));
         }
-        let overlapping = |other: &OtherStep<'_>, period: &dyn Fn(&Case<'_>) -> Period| {
-            let mut tally = Tally::default();
+        let overlapping = |other: &OtherStep<'_>, period: &dyn Fn(&StepCase<'_>) -> Period| {
+            let mut tally = FailureTally::default();
             cases
                 .iter()
                 .filter(|case| other.overlaps(case, period(case), step))
@@ -177,7 +177,8 @@ impl Timings {
                 overlapping(&others[&(plan, name)], &|case| case.period),
             ),
         };
-        let rest = Tally { failed: all.failed - tally.failed, passed: all.passed - tally.passed };
+        let rest =
+            FailureTally { failed: all.failed - tally.failed, passed: all.passed - tally.passed };
         let (failed, with) = (Number(tally.failed), Count(tally.all(), "lane"));
         (rest.all() > 0).then(|| {
             format!(
@@ -263,7 +264,7 @@ impl<'a> OtherStep<'a> {
     }
 
     /// Whether it ran in `period`, in another lane or beside the case's own `step`.
-    fn overlaps(&self, case: &Case<'_>, period: Period, step: &str) -> bool {
+    fn overlaps(&self, case: &StepCase<'_>, period: Period, step: &str) -> bool {
         let TimedLane { run, id, steps, .. } = case.lane;
         let begun =
             self.periods.partition_point(|(its, other, _)| (its, other.start) < (run, period.end));
@@ -284,10 +285,10 @@ impl<'a> OtherStep<'a> {
 /// The chance is shared among the traits that were tried. Tarone's rule leaves out those that are too rare to
 /// stand out whatever happened, such as a label that one lane has.
 fn most_telling<'a>(
-    tallies: &BTreeMap<Trait<'a>, Tally>,
-    all: Tally,
+    tallies: &BTreeMap<Trait<'a>, FailureTally>,
+    all: FailureTally,
     chance: f64,
-) -> Option<(Trait<'a>, Tally)> {
+) -> Option<(Trait<'a>, FailureTally)> {
     let mut sum = 0.0;
     let log_factorials: Vec<_> = (0..=all.all())
         .map(|n| {
@@ -314,8 +315,9 @@ fn most_telling<'a>(
     let tried = 1 + counts.partition_point(|&tried| could_stand_out(tried) > tried);
 
     // Among very many lanes even a slight lean is beyond chance, and explains little.
-    let doubles_risk =
-        |it: &Tally| it.failed * (all.all() - it.all()) >= 2 * (all.failed - it.failed) * it.all();
+    let doubles_risk = |it: &FailureTally| {
+        it.failed * (all.all() - it.all()) >= 2 * (all.failed - it.failed) * it.all()
+    };
     let rated = tallies
         .iter()
         .filter(|(_, it)| doubles_risk(it))

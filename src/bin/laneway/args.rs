@@ -33,7 +33,7 @@ pub enum Command {
     Merge(Merge),
     /// Write each report's page, even of a run that was killed
     #[command(after_help = AFTER_HELP)]
-    Html(Convert),
+    Html(Html),
     /// Write each report's JUnit file, even of a run that was killed
     #[command(after_help = AFTER_HELP)]
     Junit(Convert),
@@ -102,6 +102,15 @@ pub struct Convert {
     /// The file to write, if there is one report [default: beside the report]
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Html {
+    #[command(flatten)]
+    pub convert: Convert,
+    /// Keep the pages up to date until no run is going
+    #[arg(long)]
+    pub watch: bool,
 }
 
 #[derive(Debug, clap::Args)]

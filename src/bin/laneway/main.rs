@@ -7,11 +7,12 @@ mod file_name;
 mod markdown;
 mod merge;
 mod reports;
+mod watch;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Parser;
 use laneway::risk::{History, Level};
 
@@ -24,7 +25,8 @@ fn main() -> ExitCode {
     let outcome = match Args::parse().command {
         Command::Show(args) => show(&args, &mut comment),
         Command::Merge(args) => merge::merge(&args, &mut comment),
-        Command::Html(args) => convert(&args, reports::HTML),
+        Command::Html(args) if args.watch => watch::watch(&args.convert),
+        Command::Html(args) => convert(&args.convert, reports::HTML),
         Command::Junit(args) => convert(&args, reports::JUNIT),
         Command::Risk(args) => risk(&args, &mut comment),
     };
@@ -52,16 +54,7 @@ fn show(args: &Show, comment: &mut Comment) -> Result<Exit> {
 }
 
 fn convert(args: &Convert, output: FileKind) -> Result<Exit> {
-    let paths = reports::find(&args.inputs)?;
-    ensure!(
-        args.output.is_none() || paths.len() == 1,
-        "--output names one file, but there are {} reports: name one, or merge them if they are shards",
-        paths.len()
-    );
-    ensure!(
-        args.output.as_ref().is_none_or(|file| file != "-"),
-        "--output takes a file; for standard output, give /dev/stdout"
-    );
+    let paths = reports::find_to_convert(args)?;
     reports::each(&paths, &args.baseline, |path, report| {
         let file = args.output.clone().unwrap_or_else(|| output.beside(path));
         (output.write)(report, &file)?;

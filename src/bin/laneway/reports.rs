@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use laneway::{Report, Verdict};
 
-use crate::args::{Baseline, FormatArgs, Inputs};
+use crate::args::{Baseline, Convert, FormatArgs, Inputs};
 use crate::markdown::Comment;
 
 const REPORT: &str = "report.json";
@@ -63,6 +63,21 @@ pub fn find(inputs: &Inputs) -> Result<Vec<PathBuf>> {
     Ok(found)
 }
 
+/// The same, if the output that is named suits them.
+pub fn find_to_convert(args: &Convert) -> Result<Vec<PathBuf>> {
+    let paths = find(&args.inputs)?;
+    ensure!(
+        args.output.is_none() || paths.len() == 1,
+        "--output names one file, but there are {} reports: name one, or merge them if they are shards",
+        paths.len()
+    );
+    ensure!(
+        args.output.as_ref().is_none_or(|file| file != "-"),
+        "--output takes a file; for standard output, give /dev/stdout"
+    );
+    Ok(paths)
+}
+
 /// Calls `handle` with each report, and gives the worst outcome. One that cannot be read or
 /// handled does not keep the rest from the user: the errors come at the end.
 pub fn each(
@@ -90,7 +105,7 @@ pub fn worst(results: impl Iterator<Item = Result<Exit>>) -> Result<Exit> {
             Err(error) => errors.push(format!("{error:#}")),
         }
     }
-    anyhow::ensure!(errors.is_empty(), errors.join("\nerror: "));
+    ensure!(errors.is_empty(), errors.join("\nerror: "));
     Ok(worst)
 }
 

@@ -1,11 +1,13 @@
 //! A lane's time as bars, stacked so that those which overlap can be told apart.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt::{self, Display};
 use std::time::Duration;
 
 use crate::output::artifacts::snapshot_owners;
-use crate::report::{Activity, ActivityKind, Actor, CleanupStatus, LaneReport, Status};
+use crate::report::{
+    Activity, ActivityKind, Actor, Artifact, CleanupStatus, LaneReport, Role, Status,
+};
 
 /// How many tracks a band has. Past that, bars share the last.
 const MOST_TRACKS: usize = 6;
@@ -26,6 +28,7 @@ pub(super) struct Bar<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum BarKind {
     Activity(ActivityKind),
+    Pause,
     Cleanup,
     Snapshot,
     Outage,
@@ -36,6 +39,7 @@ impl Display for BarKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Activity(kind) => kind.fmt(f),
+            Self::Pause => f.write_str("pause"),
             Self::Cleanup => f.write_str("cleanup"),
             Self::Snapshot => f.write_str("snapshot"),
             Self::Outage => f.write_str("outage"),
@@ -85,7 +89,7 @@ impl<'a> Bars<'a> {
                     watchers.insert(bar.by, track);
                     Some(track)
                 }
-                BarKind::Activity(_) | BarKind::Cleanup | BarKind::Snapshot => {
+                BarKind::Activity(_) | BarKind::Pause | BarKind::Cleanup | BarKind::Snapshot => {
                     Some(wide.place(bar))
                 }
                 // An outage lies on its monitor's line.
@@ -114,6 +118,22 @@ impl Band {
     }
 }
 
+/// The name of the server whose whole log this is, if it is one.
+pub(super) fn server_of(log: &Artifact) -> Option<&str> {
+    let name = log.name().strip_suffix(".log").filter(|_| log.source.program.is_some())?;
+    let numbered = name.rsplit_once(" #").filter(|(_, number)| number.parse::<u32>().is_ok());
+    Some(numbered.map_or(name, |(name, _)| name))
+}
+
+/// By the name of the server, one for each of its starts.
+fn server_logs(lane: &LaneReport) -> BTreeMap<&str, VecDeque<&Artifact>> {
+    let mut all = BTreeMap::<_, VecDeque<_>>::new();
+    for (server, log) in lane.artifacts().iter().filter_map(|log| Some((server_of(log)?, log))) {
+        all.entry(server).or_default().push_back(log);
+    }
+    all
+}
+
 fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> {
     let bar = |kind, by, start, end, status, detail| Bar {
         kind,
@@ -125,16 +145,28 @@ fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> 
         track: None,
     };
     let mut all = Vec::with_capacity(activities.len());
+    let mut logs = server_logs(lane);
     for one in activities {
-        let kind = BarKind::Activity(one.kind());
-        all.push(bar(
-            kind,
-            one.by(),
-            one.start(),
-            one.end(),
-            Label::Status(one.status()),
-            one.detail(),
-        ));
+        let (kind, by, status) =
+            (BarKind::Activity(one.kind()), one.by(), Label::Status(one.status()));
+        let mut next_end = || logs.get_mut(by.name())?.pop_front()?.source.ended.as_deref();
+        let is_known = || lane.failures().any(|it| it.role() == Role::Known && it.by() == by);
+        let (kind, status, detail) = match one.kind() {
+            _ if one.is_pause() => (BarKind::Pause, status, None),
+            ActivityKind::Attempt if one.status() == Status::Skipped && is_known() => {
+                (kind, Label::Text("known"), None)
+            }
+            ActivityKind::Task if let Some(ended) = next_end() => {
+                let word = if ended.contains("SIGKILL") { "killed" } else { "stopped" };
+                (
+                    kind,
+                    if one.status() == Status::Failed { status } else { Label::Text(word) },
+                    Some(ended),
+                )
+            }
+            _ => (kind, status, one.detail()),
+        };
+        all.push(bar(kind, by, one.start(), one.end(), status, detail));
     }
     let owners = snapshot_owners(lane);
     for (one, position) in lane.snapshots().iter().zip(0..) {

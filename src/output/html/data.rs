@@ -13,39 +13,39 @@ use std::time::Duration;
 use indexmap::IndexSet;
 use serde::Serialize;
 
-use super::bars::{Bars, Label};
+use super::bars::{Bars, Label, server_of};
 use super::files::{ArtifactBody, PageFiles};
 use super::steps::{PlanNames, StepDetail, plans};
-use super::words::{headline, micros, name, place};
+use super::words::{doing, headline, micros, name, place};
+use crate::analysis::digest::{Digest, awaited};
 use crate::analysis::rows::RowTree;
 use crate::output::artifacts::artifacts_by_urgency;
 use crate::output::budget::{Budget, Budgets};
-use crate::report::{Actor, Failure, LaneReport, Report, Role, Status};
+use crate::report::{ActivityKind, Actor, Failure, LaneReport, Role, Status};
 use crate::shape::Outline;
-use crate::text::{Block, Plain};
+use crate::text::{Block, Brief, Plain};
 
 /// The budget for artifacts, of which small ones may reserve half.
 const ARTIFACTS: u64 = 8 << 20;
 
 /// Displays as JSON that is safe inside a `<script>` element.
 pub(super) struct PageData<'a> {
-    report: &'a Report,
-    tree: &'a RowTree<'a>,
+    digest: &'a Digest<'a>,
     page: &'a Path,
 }
 
 impl<'a> PageData<'a> {
-    pub(super) fn new(report: &'a Report, tree: &'a RowTree<'a>, page: &'a Path) -> Self {
-        Self { report, tree, page }
+    pub(super) fn new(digest: &'a Digest<'a>, page: &'a Path) -> Self {
+        Self { digest, page }
     }
 }
 
 impl Display for PageData<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tree = self.tree;
-        let mut files = PageFiles::new(self.report, tree, self.page, ARTIFACTS / 2);
+        let Digest { report, tree, .. } = self.digest;
+        let mut files = PageFiles::new(self.digest, self.page, ARTIFACTS / 2);
         let mut budgets = Budgets::new(4 << 20, 8 << 20, (ARTIFACTS - files.reserved()) as usize);
-        let mut tables = Tables { end: self.report.duration(), ..Tables::default() };
+        let mut tables = Tables { end: report.duration(), ..Tables::default() };
         f.write_str("{\"lanes\":[")?;
         let mut gap = "\n";
         for (row, _) in tree.by_urgency() {
@@ -61,7 +61,7 @@ impl Display for PageData<'_> {
         write!(
             f,
             "],\n\"plans\":{},\n\"actors\":{},\n\"words\":{},\n\"end\":{}}}",
-            json(&plans(self.report, tables.plans.into_iter()))?,
+            json(&plans(report, tables.plans.into_iter()))?,
             json(&actors.collect::<Vec<_>>())?,
             json(&Vec::from_iter(tables.words))?,
             tables.end.as_micros(),
@@ -119,6 +119,9 @@ struct PageLane {
     held_back_by: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skipped: Option<String>,
+    /// What it was doing, if it has no end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    doing: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     failures: Vec<PageFailure>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -181,6 +184,8 @@ struct PageFailure {
 
 #[derive(Serialize)]
 struct PageArtifact {
+    /// Its position in the report, by which the address names it.
+    id: usize,
     name: String,
     by: usize,
     at: u64,
@@ -190,6 +195,12 @@ struct PageArtifact {
     /// The row of the setup or ancestor whose hooks took it.
     #[serde(skip_serializing_if = "Option::is_none")]
     taker: Option<usize>,
+    /// The server whose whole log it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server: Option<String>,
+    /// The step after which it was read, if it is a reference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    after: Option<String>,
     link: Option<Vec<String>>,
     body: ArtifactBody,
 }
@@ -299,6 +310,13 @@ impl<'a> Tables<'a> {
             process,
             held_back_by: tree.held_back_by(row),
             skipped,
+            doing: lane.is_under_way().then(|| {
+                let what = doing(lane, Duration::MAX).text;
+                match awaited(lane).filter(|&it| it != ActivityKind::PAUSED) {
+                    Some(awaited) => format!("{what}: {}", Brief(awaited, 300)),
+                    None => what,
+                }
+            }),
             failures,
             artifacts,
             cleanups,
@@ -348,9 +366,12 @@ impl<'a> Tables<'a> {
         files: &mut PageFiles<'a>,
         budget: &mut Budget,
     ) -> Vec<PageArtifact> {
-        let file = |(at, artifact)| {
+        let file = |(at, (id, artifact))| {
             let (link, body) = files.show(artifact, (row, at), budget);
             PageArtifact {
+                id,
+                server: server_of(artifact).map(name),
+                after: artifact.source.after.as_deref().map(name),
                 name: name(artifact.name()),
                 by: position(&mut self.actors, artifact.by()),
                 at: micros(artifact.at()),

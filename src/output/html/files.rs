@@ -6,10 +6,12 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
+use super::marked::MarkedLog;
+use crate::analysis::digest::Digest;
 use crate::analysis::rows::RowTree;
 use crate::output::artifacts::{FileIdentity, RealPaths, snapshot_owners};
 use crate::output::budget::{Budget, Excerpt};
-use crate::report::{Artifact, LaneReport, Report, Role};
+use crate::report::{Artifact, ComparedFile, Failure, LaneReport, Role};
 
 /// The largest image or other binary that the page holds.
 const LARGEST_BINARY: u64 = 1 << 20;
@@ -17,6 +19,9 @@ const LARGEST_BINARY: u64 = 1 << 20;
 /// The images that are shown in place, by their first bytes. SVG is markup, so it stays text.
 const IMAGES: [(&[u8], &str); 3] =
     [(b"\x89PNG", "image/png"), (b"\xff\xd8\xff", "image/jpeg"), (b"GIF8", "image/gif")];
+
+/// The budget for logs with marked lines, beside that for all artifacts.
+const MARKED: usize = 4 << 20;
 
 /// The largest artifact that counts as small.
 const SMALL: u64 = 64 << 10;
@@ -34,11 +39,15 @@ pub(super) struct PageFiles<'a> {
     of_parents: HashSet<(usize, FileIdentity<'a>)>,
     /// The setup whose hooks took a file for a lane's failure.
     of_setups: HashMap<FileIdentity<'a>, usize>,
+    /// The logs that have marked lines, by name, and the room that is left for those.
+    marked: HashMap<&'a str, Vec<(FileIdentity<'a>, &'a ComparedFile)>>,
+    room_for_marked: usize,
 }
 
 impl<'a> PageFiles<'a> {
     /// Small files may reserve `reservable` bytes.
-    pub(super) fn new(report: &Report, tree: &RowTree<'a>, page: &Path, reservable: u64) -> Self {
+    pub(super) fn new(digest: &Digest<'a>, page: &Path, reservable: u64) -> Self {
+        let Digest { report, tree, .. } = digest;
         let may_repeat = FileIdentity::may_repeat_in(report);
         let (mut of_parents, mut of_setups) = (HashSet::default(), HashMap::default());
         if may_repeat {
@@ -60,7 +69,25 @@ impl<'a> PageFiles<'a> {
         let distinct = all.filter(|one| !may_repeat || seen.insert(FileIdentity::of(one)));
         let reserve = Reserve::new(distinct.map(Artifact::size), reservable);
         let (folder, held) = (PageFolder::of(page), HashMap::default());
-        Self { folder, reserve, may_repeat, held, of_parents, of_setups }
+        let mut failed: Vec<_> = digest.differences().files.iter().collect();
+        failed.sort_by_key(|&(&row, _)| tree.get(row).failure().map(Failure::order));
+        let mut marked = HashMap::<_, Vec<_>>::default();
+        for file in
+            failed.into_iter().flat_map(|(_, files)| files).filter(|it| !it.marks.is_empty())
+        {
+            let artifact = &tree.get(file.place.0).artifacts()[file.place.1];
+            marked.entry(artifact.name()).or_default().push((FileIdentity::of(artifact), file));
+        }
+        Self {
+            folder,
+            reserve,
+            may_repeat,
+            held,
+            of_parents,
+            of_setups,
+            marked,
+            room_for_marked: MARKED,
+        }
     }
 
     /// How many bytes small files have reserved.
@@ -81,11 +108,22 @@ impl<'a> PageFiles<'a> {
             return (link, ArtifactBody::Same { row, position });
         }
         let mut reserved = self.reserve.take(size).then(|| Budget::for_artifact(size));
-        let body = ArtifactBody::of(artifact, link.is_some(), reserved.as_mut().unwrap_or(budget));
+        let body = self.marked_log(artifact).unwrap_or_else(|| {
+            ArtifactBody::of(artifact, link.is_some(), reserved.as_mut().unwrap_or(budget))
+        });
         if !matches!(body, ArtifactBody::Absent { .. }) {
             self.held.extend(identity.map(|identity| (identity, place)));
         }
         (link, body)
+    }
+
+    fn marked_log(&mut self, log: &'a Artifact) -> Option<ArtifactBody> {
+        let mut alike = self.marked.get(log.name()).filter(|_| self.room_for_marked > 0)?.iter();
+        let (_, file) = alike.find(|(its, _)| *its == FileIdentity::of(log))?;
+        let MarkedLog { text, is_whole, marks } = MarkedLog::read(log, file).ok()?;
+        self.room_for_marked = self.room_for_marked.saturating_sub(text.len());
+        let lead = file.kinds.first().map(|kind| kind.line);
+        Some(ArtifactBody::Text { text, whole: is_whole, log: true, marks, lead })
     }
 
     /// The setup or ancestor whose hooks took an artifact that `row` lists.
@@ -124,6 +162,12 @@ pub(super) enum ArtifactBody {
         text: String,
         whole: bool,
         log: bool,
+        /// Each marked line's position in the text, and its number in the file.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        marks: Vec<(usize, u64)>,
+        /// The number of the most telling of those.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        lead: Option<u64>,
     },
     Image {
         url: String,
@@ -146,7 +190,9 @@ impl ArtifactBody {
         let absent = |why: &str| Self::Absent { why: why.to_owned() };
         let log = artifact.is_log();
         let body = budget.excerpt(artifact).and_then(|excerpt| match excerpt {
-            Excerpt::Text { text, is_whole } => Ok(Self::Text { text, whole: is_whole, log }),
+            Excerpt::Text { text, is_whole } => {
+                Ok(Self::Text { text, whole: is_whole, log, marks: Vec::new(), lead: None })
+            }
             Excerpt::OverBudget => Ok(absent("Left out, to keep this page small.")),
             Excerpt::Binary => {
                 let start = artifact.read_start(4)?;

@@ -7,6 +7,8 @@
 mod bars;
 mod data;
 mod files;
+mod live;
+mod marked;
 mod overview;
 mod sections;
 mod steps;
@@ -14,14 +16,18 @@ mod words;
 
 use std::io;
 use std::path::Path;
+use std::time::Instant;
 
 use askama::Template;
 
 use self::data::PageData;
+#[cfg(feature = "harness")]
+pub(crate) use self::live::LivePage;
 use self::overview::Overview;
 use crate::analysis::digest::{Digest, SweepCommand};
 use crate::file::write_atomically;
 use crate::report::Report;
+use crate::text::Moment;
 
 const STYLE: &str = concat!(
     include_str!("assets/page.css"),
@@ -30,7 +36,9 @@ const STYLE: &str = concat!(
     include_str!("assets/print.css")
 );
 const SCRIPT: &str = concat!(
+    include_str!("assets/dom.js"),
     include_str!("assets/model.js"),
+    include_str!("assets/view.js"),
     include_str!("assets/family.js"),
     include_str!("assets/search.js"),
     include_str!("assets/steps.js"),
@@ -41,6 +49,7 @@ const SCRIPT: &str = concat!(
     include_str!("assets/timeline.js"),
     include_str!("assets/print.js"),
     include_str!("assets/navigation.js"),
+    include_str!("assets/live.js"),
     include_str!("assets/controls.js"),
 );
 
@@ -48,8 +57,22 @@ const SCRIPT: &str = concat!(
 #[template(path = "page.html", config = "src/output/html/askama.toml")]
 struct Page<'a> {
     report: &'a Report,
-    top: Overview,
+    top: Overview<'a>,
     data: PageData<'a>,
+    began: Instant,
+}
+
+impl Page<'_> {
+    fn written(&self) -> Moment {
+        Moment(
+            self.report.header.started.saturating_add(self.report.duration()).unwrap_or_default(),
+        )
+    }
+
+    /// The present time, and how long until the next update is due, in milliseconds. The template asks at its end.
+    fn heartbeat(&self) -> (i64, u128) {
+        (jiff::Timestamp::now().as_millisecond(), live::pause_after(self.began).as_millis())
+    }
 }
 
 impl Report {
@@ -73,10 +96,13 @@ impl Report {
     /// If the file cannot be written. An artifact that cannot be read is marked so in the page.
     pub fn write_html(&self, file: impl AsRef<Path>) -> io::Result<()> {
         let file = file.as_ref();
-        write_atomically(file, |out| {
-            let digest = Digest::new(self);
-            let data = PageData::new(self, &digest.tree, file);
-            Page { report: self, top: Overview::new(&digest), data }.write_into(out)
-        })
+        write_atomically(file, |out| self.render_page(file, Instant::now(), out))
+    }
+
+    /// `began` is when the work on this version of the page began.
+    fn render_page(&self, file: &Path, began: Instant, out: &mut impl io::Write) -> io::Result<()> {
+        let digest = Digest::new(self);
+        let (top, data) = (Overview::new(&digest), PageData::new(&digest, file));
+        Page { report: self, top, data, began }.write_into(out)
     }
 }

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use super::sections::{Section, SectionBuilder};
 use super::words::{Remark, headline, name, place};
+use crate::analysis::differences::Finding;
 use crate::analysis::digest::{Digest, LaneCounts};
 use crate::limits::MAX_NAME;
 use crate::output::summary;
-use crate::report::{Report, Status, StopCause, Verdict};
+use crate::report::{Report, Status, StopCause};
 use crate::text::{Block, Count, Moment, Number, Plain, Time, bounded};
 
-pub(super) struct Overview {
+pub(super) struct Overview<'a> {
     pub(super) headline: String,
     pub(super) name: String,
     pub(super) facts: Vec<String>,
@@ -21,6 +22,8 @@ pub(super) struct Overview {
     pub(super) stop: Option<(Duration, &'static str)>,
     pub(super) counts: Vec<(Status, usize)>,
     pub(super) first: Option<FirstFailure>,
+    /// What is different about each of a few failed rows, in the order of the rows.
+    pub(super) findings: Vec<(usize, Vec<Finding<'a>>)>,
     pub(super) sections: Vec<Section>,
     /// The end of what the test printed.
     pub(super) output: String,
@@ -41,14 +44,21 @@ pub(super) struct FirstFailure {
     pub(super) meanwhile: Section,
 }
 
-impl Overview {
-    pub(super) fn new(digest: &Digest<'_>) -> Self {
+/// About how many lines say what is different.
+const FINDINGS: usize = 60;
+
+impl<'a> Overview<'a> {
+    /// Those of the first failure.
+    pub(super) fn first_findings(&self) -> &[Finding<'a>] {
+        let row = self.first.as_ref().and_then(|first| Some(first.lane.as_ref()?.0));
+        self.findings.iter().find(|it| Some(it.0) == row).map_or(&[], |it| &it.1)
+    }
+
+    pub(super) fn new(digest: &Digest<'a>) -> Self {
         let (report, counts) = (digest.report, digest.lane_counts());
         let sections = SectionBuilder::new(digest);
         let mut alerts = Vec::new();
-        if report.is_running {
-            alerts.push("The run was still going when this page was made.".into());
-        } else if report.verdict() == Verdict::Incomplete {
+        if report.is_cut_off() {
             alerts.push("The run has no recorded end: it was killed, or is still going.".into());
         }
         let stop = stop(report);
@@ -58,8 +68,19 @@ impl Overview {
             alerts.push("The setup failed.".into());
         }
         let rerun_reason = report.rerun_reason().map(|reason| bounded(&Plain(reason), 4 << 10));
+        let of_row =
+            |&row: &usize| Some((row, digest.findings(digest.tree.get(row).failure()?, FINDINGS)));
+        let mut findings: Vec<_> = digest.differences().files.keys().filter_map(of_row).collect();
+        findings.retain(|(_, all)| !all.is_empty());
+        findings.sort_by_key(|&(row, _)| row);
+        let mut headline = bounded(&summary::headline(digest), 2 * MAX_NAME);
+        if report.is_running {
+            // Only the scripts can tell whether it still is.
+            headline = headline.replacen("RUNNING", "INCOMPLETE", 1);
+        }
         Self {
-            headline: bounded(&summary::headline(digest), 2 * MAX_NAME),
+            headline,
+            findings,
             name: name(report.name()),
             facts: facts(report, &counts),
             alerts,
@@ -82,7 +103,12 @@ fn facts(report: &Report, counts: &LaneCounts) -> Vec<String> {
         lanes += &format!(" and {}", Count(counts.children, "child lane"));
     }
     let started = Moment(report.header.started).to_string();
-    let mut facts = vec![lanes, Time(report.duration()).to_string(), started];
+    let time = match Time(report.duration()) {
+        time if report.is_running => format!("{time} so far"),
+        time if report.is_cut_off() => format!("last record at {time}"),
+        time => time.to_string(),
+    };
+    let mut facts = vec![lanes, time, started];
     facts.extend(report.shard().map(|(index, of)| format!("shard {index} of {of}")));
     facts.extend(report.process_name().map(|name| format!("process {name}")));
     facts.extend(report.is_filtered().then(|| "filtered".to_owned()));

@@ -1,14 +1,18 @@
 //! The digest's sections as lists of entries, each with links to its rows.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
-use super::words::{Remark, doing, name, where_it_stopped};
+use super::words::{LaneStage, Remark, doing, name, where_it_stopped};
 use crate::analysis::FailureGroup;
-use crate::analysis::digest::{Digest, RowsBy, Superseded, SweepCommand, count_by_status};
+use crate::analysis::digest::{
+    Digest, RowsBy, Superseded, SweepCommand, awaited, count_by_status, rank,
+};
 use crate::limits::MAX_NAME;
 use crate::output::artifacts::snapshot_owners;
-use crate::report::{Failure, Origin};
-use crate::text::{Block, Count, Number, bounded};
+use crate::report::{Failure, Origin, Outage, Status};
+use crate::text::{Block, Count, Number, Time, bounded};
 
 /// How many entries a section has before it counts the rest.
 const ENTRIES: usize = 50;
@@ -41,7 +45,7 @@ pub(super) struct SectionEntry {
 }
 
 /// A remark, and the rows that it is about.
-type Finding = (Remark, Vec<usize>);
+type SectionItem = (Remark, Vec<usize>);
 
 pub(super) struct SectionBuilder<'a> {
     digest: &'a Digest<'a>,
@@ -63,7 +67,9 @@ impl<'a> SectionBuilder<'a> {
     pub(super) fn meanwhile(&self, failure: &Failure) -> Section {
         let others = self.digest.lanes_beside(failure);
         let doings = others.map(|(row, lane)| (doing(lane, failure.at()), row));
-        self.section("The other lanes at that moment", true, self.tally(doings))
+        let mut entries = self.tally(doings);
+        entries.sort_by_key(|(_, rows)| LaneStage::of(self.digest.tree.get(rows[0]), failure.at()));
+        self.section("The other lanes at that moment", true, entries)
     }
 
     /// The sections that have any entry, in their order.
@@ -87,14 +93,12 @@ impl<'a> SectionBuilder<'a> {
         let skipped = digest.skipped().into_iter().map(|(reason, rows)| {
             self.counted(Remark { detail: Some(detail(reason)), ..Remark::plain("skipped") }, rows)
         });
-        let outages = digest.outages().into_iter().map(|(monitor, all)| {
-            let text = format!("with an outage of '{}'", name(monitor));
-            self.counted(Remark::about(all[0].1.by(), text), all.iter().map(|it| it.0).collect())
-        });
+        let outages = digest.outages().into_iter().map(|(monitor, all)| self.outages(monitor, all));
         let retried = digest.retried_failures();
 
         let mut sections = vec![
-            self.failures("All failures", true, &digest.all_failures()),
+            self.all_failures(),
+            self.failed_and_under_way(),
             self.unfinished(),
             self.section(
                 "Cleanups that did not complete, so something may be left",
@@ -121,7 +125,49 @@ impl<'a> SectionBuilder<'a> {
     }
 
     fn failures(&self, title: &'static str, is_open: bool, groups: &[FailureGroup<'_>]) -> Section {
-        self.section(title, is_open, groups.iter().map(|group| self.group(group)))
+        let entries = groups.iter().map(|group| {
+            let ((remark, rows), shared) =
+                (self.group(group), self.digest.shared_by_failures(group.first()));
+            (Remark { detail: shared.map(detail), ..remark }, rows)
+        });
+        self.section(title, is_open, entries)
+    }
+
+    /// Its count adds up to the header's, which includes the lanes that failed only with a child.
+    fn all_failures(&self) -> Section {
+        let mut section = self.failures("All failures", true, &self.digest.all_failures());
+        let lanes = self.digest.report.lanes().iter();
+        let parents = lanes.filter(|it| it.failure().is_some_and(|it| it.facts.of_child)).count();
+        if parents > 0 {
+            section.reach += &format!(", and {} above them", Count(parents, "parent lane"));
+        }
+        section
+    }
+
+    /// The lanes that had failed, and were paused, taking their snapshot or cleaning up.
+    fn failed_and_under_way(&self) -> Section {
+        let rows = self.digest.tree.current();
+        let rows = rows.filter(|(_, lane)| lane.failure().is_some() && lane.is_under_way());
+        let remarks = rows.map(|(row, lane)| (doing(lane, Duration::MAX), row));
+        self.section("Failed, and not at their end", true, self.tally(remarks))
+    }
+
+    /// The longest comes first.
+    fn outages(&self, monitor: &str, mut all: Vec<(usize, &Outage)>) -> SectionItem {
+        all.sort_by_key(|(_, outage)| Reverse(outage.duration()));
+        let (longest, text) = (all[0].1, format!("with an outage of '{}'", name(monitor)));
+        let which = if all.len() > 1 {
+            format!("The longest of {}", Number(all.len()))
+        } else {
+            "It".to_owned()
+        };
+        let (time, start) = (Time(longest.duration()), Time(longest.start()));
+        let detail =
+            Some(detail(&format!("{which} lasted {time}, from {start}: {}", longest.message())));
+        self.counted(
+            Remark { detail, ..Remark::about(longest.by(), text) },
+            all.iter().map(|it| it.0).collect(),
+        )
     }
 
     fn known(&self) -> Section {
@@ -141,12 +187,21 @@ impl<'a> SectionBuilder<'a> {
         let rows = digest.unfinished().into_values().flatten().chain(digest.unfinished_monitors());
         let remarks = rows.map(|row| match tree.held_back_by(row) {
             Some(wave) => (Remark::plain(format!("not run, since wave {wave} failed")), row),
-            None => (where_it_stopped(tree.get(row)), row),
+            None => (where_it_stopped(tree.get(row), digest.report.is_running), row),
         });
-        self.section("Unfinished", digest.first_failure().is_none(), self.tally(remarks))
+        let (mut entries, first) = (self.tally(remarks), |rows: &[usize]| tree.get(rows[0]));
+        entries.sort_by_key(|(_, rows)| rank(first(rows).status()));
+        for (remark, rows) in entries.iter_mut().take(self.most_entries) {
+            let (lane, awaited) = (first(rows).id().name(), awaited(first(rows)));
+            remark.detail = awaited.map(|what| detail(&format!("{lane}: {what}")));
+        }
+        let was_under_way =
+            entries.first().is_some_and(|(_, rows)| first(rows).status() == Status::Unknown);
+        let title = if digest.report.is_running { "Under way" } else { "Unfinished" };
+        self.section(title, was_under_way || digest.first_failure().is_none(), entries)
     }
 
-    fn cleanups(&self, all: &RowsBy<(&str, String)>, when: &str) -> Vec<Finding> {
+    fn cleanups(&self, all: &RowsBy<(&str, String)>, when: &str) -> Vec<SectionItem> {
         let remarks = all.iter().flat_map(|((cleanup, status), rows)| {
             let text = format!("with '{}' {status}{when}", name(cleanup));
             let remark = Remark::about_named(Origin::Cleanup, cleanup, text);
@@ -239,7 +294,7 @@ impl<'a> SectionBuilder<'a> {
         Section { reach: Count(section.total, noun).to_string(), ..section }
     }
 
-    fn group(&self, group: &FailureGroup<'_>) -> Finding {
+    fn group(&self, group: &FailureGroup<'_>) -> SectionItem {
         let digest = self.digest;
         let rows: Vec<_> = group.failures().iter().filter_map(|one| digest.row_of(one)).collect();
         // The tries of one lane count once.
@@ -250,7 +305,7 @@ impl<'a> SectionBuilder<'a> {
     }
 
     /// Gathers the rows of each plan and remark, the commonest first.
-    fn tally(&self, remarks: impl Iterator<Item = (Remark, usize)>) -> Vec<Finding> {
+    fn tally(&self, remarks: impl Iterator<Item = (Remark, usize)>) -> Vec<SectionItem> {
         let mut alike = HashMap::<_, Vec<_>>::new();
         for (remark, row) in remarks {
             alike.entry((self.plan(row), remark)).or_default().push(row);
@@ -261,7 +316,7 @@ impl<'a> SectionBuilder<'a> {
     }
 
     /// Puts the number of the rows before the remark.
-    fn counted(&self, remark: Remark, mut rows: Vec<usize>) -> Finding {
+    fn counted(&self, remark: Remark, mut rows: Vec<usize>) -> SectionItem {
         dedup(&mut rows);
         (Remark { text: format!("{} {}", self.digest.count(&rows), remark.text), ..remark }, rows)
     }
@@ -270,7 +325,7 @@ impl<'a> SectionBuilder<'a> {
         &self,
         title: &'static str,
         is_open: bool,
-        findings: impl IntoIterator<Item = Finding>,
+        findings: impl IntoIterator<Item = SectionItem>,
     ) -> Section {
         let (mut entries, mut reached, mut total) = (Vec::new(), Vec::new(), 0);
         for (remark, mut rows) in findings {

@@ -10,6 +10,7 @@ use smol_str::SmolStr;
 use super::words::{micros, name};
 use crate::graph::{Graph, StepIndex};
 use crate::report::{ActivityKind, Actor, LaneReport, Origin, Report, Role, StepReport};
+use crate::text::Moment;
 
 /// The most steps and edges of a graph that is drawn.
 const DRAWN: (StepIndex, usize) = (200, 1000);
@@ -22,6 +23,9 @@ pub(super) type PlanNames<'a> = (&'a str, &'a [SmolStr]);
 pub(super) struct StepDetail {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) skipped: Option<String>,
+    /// When it had passed, if it was restored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restored: Option<String>,
     /// The time of the last attempt, if there were several.
     #[serde(skip_serializing_if = "Option::is_none")]
     last: Option<u64>,
@@ -43,6 +47,9 @@ impl StepDetail {
             return all;
         }
         let steps: Vec<StepReport<'_>> = lane.steps().collect();
+        for (step, detail) in steps.iter().zip(&mut all) {
+            detail.restored = step.restored.map(|at| Moment(at).to_string());
+        }
         let position = |by: &Actor| {
             let step = lane.id.outline.position(by.name()).filter(|_| by.origin() == Origin::Step);
             step.map(|step| step as usize)
@@ -54,7 +61,7 @@ impl StepDetail {
                 ActivityKind::Attempt if lane.is_last_attempt(activity, step) => {
                     detail.last = Some(micros(step.record.end.since(activity.start)));
                 }
-                ActivityKind::Queue => {
+                ActivityKind::Queue if !activity.is_pause() => {
                     let took = activity.end.unwrap_or(lane.end).since(activity.start);
                     let before = Duration::from_micros(detail.queued.unwrap_or(0));
                     detail.queued = Some(micros(before + took));

@@ -30,19 +30,42 @@ impl Remark {
     }
 }
 
+/// The most telling comes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum LaneStage {
+    UnderWay,
+    Finished,
+    NotStarted,
+}
+
+impl LaneStage {
+    pub(super) fn of(lane: &LaneReport, at: Duration) -> Self {
+        let Some(start) = lane.start().filter(|&start| start <= at) else {
+            return Self::NotStarted;
+        };
+        let (end, status) = (start + lane.duration(), lane.status());
+        let has_ended = !lane.is_under_way() && (end < at || end == at && status.is_success());
+        if has_ended { Self::Finished } else { Self::UnderWay }
+    }
+}
+
 /// What a lane was doing at a moment.
 pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
-    let Some(start) = lane.start().filter(|&start| start <= at) else {
-        return Remark::plain(lane.lost_with().unwrap_or_else(|| "not started".to_owned()));
-    };
-    let end = start + lane.duration();
-    if lane.status() != Status::Unknown && (end < at || end == at && lane.status().is_success()) {
-        return Remark::plain("finished");
+    match LaneStage::of(lane, at) {
+        LaneStage::NotStarted => {
+            return Remark::plain(lane.lost_with().unwrap_or_else(|| "not started".to_owned()));
+        }
+        LaneStage::Finished => return Remark::plain("finished"),
+        LaneStage::UnderWay => {}
     }
     let activities = lane.activities();
-    let current = activities.iter().filter(|one| one.start() <= at);
-    let current = current.filter(|one| one.end().is_none_or(|end| end >= at)).filter_map(|one| {
+    let open = || {
+        activities.iter().filter(|one| one.start() <= at && one.end().is_none_or(|end| end >= at))
+    };
+    let current = open().filter_map(|one| {
         let verb = match one.kind() {
+            _ if one.is_pause() => "paused at",
+            ActivityKind::Hook => "in the snapshot hook",
             ActivityKind::Attempt => "in",
             ActivityKind::Queue => "queued for",
             ActivityKind::Backoff => "about to retry",
@@ -57,14 +80,27 @@ pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
     let cleanups = cleanups.map(|one| ((true, false), "in the cleanup", one.by()));
     match current.chain(cleanups).max_by_key(|(rank, ..)| *rank) {
         Some((_, verb, by)) => Remark::about(by, format!("{verb} '{}'", name(by.name()))),
-        None => Remark::plain("between steps"),
+        None => match open().find(|one| one.kind() == ActivityKind::Task) {
+            Some(task) => {
+                Remark::about(task.by(), format!("with '{}' running", name(task.by().name())))
+            }
+            None if lane
+                .steps()
+                .all(|it| it.record.has_passed() && it.record.end.duration() <= at) =>
+            {
+                Remark::plain("after its last step")
+            }
+            None => Remark::plain("between steps"),
+        },
     }
 }
 
 /// How far a lane got, if it neither succeeded nor failed.
-pub(super) fn where_it_stopped(lane: &LaneReport) -> Remark {
+pub(super) fn where_it_stopped(lane: &LaneReport, is_running: bool) -> Remark {
     match lane.status() {
         _ if let Some(why) = lane.lost_with() => Remark::plain(why),
+        Status::Unknown if is_running => doing(lane, Duration::MAX),
+        Status::NotRun if is_running => Remark::plain("not started"),
         Status::Unknown => {
             let last = doing(lane, Duration::MAX);
             Remark { text: format!("last seen {}", last.text), ..last }

@@ -74,8 +74,8 @@ impl<'e> EvidenceWriter<'e> {
         let owners = snapshot_owners(lane);
         let mut artifacts = BTreeMap::<_, Vec<_>>::new();
         // A state that was read as a reference says nothing of its own lane.
-        for artifact in
-            artifacts_by_urgency(lane).into_iter().filter(|it| it.source.after.is_none())
+        for (_, artifact) in
+            artifacts_by_urgency(lane).into_iter().filter(|(_, it)| it.source.after.is_none())
         {
             let owner = artifact.snapshot.and_then(|at| owners.get(&at)).map(|one| one.by());
             let at = place(cases, owner.unwrap_or(artifact.by()));

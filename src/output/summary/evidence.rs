@@ -143,7 +143,9 @@ fn write_artifacts(
         write!(f, ", in {}", Plain(&folder.to_string_lossy()))?;
     }
     f.write_str(":")?;
-    let named = if known.told.is_empty() { NAMED } else { NAMED / 2 };
+    // Repeats that were only folded explain nothing, and so crowd out no other file.
+    let is_unexplained = !known.told.iter().any(|it| it.against.is_some() || it.has_trouble());
+    let named = if is_unexplained { NAMED } else { NAMED / 2 };
     let quote = |artifact| (lines > 0).then(|| Quote::of(artifact)).flatten().unwrap_or_default();
     let quotes: Vec<_> = all.iter().copied().take(named).map(quote).collect();
     let are_few =
@@ -154,11 +156,12 @@ fn write_artifacts(
             known.told.iter().filter(|it| it.fields.is_empty()).position(|it| ptr::eq(*it, file))
         });
         match (rank, file) {
+            (Some(_), _) if is_unexplained => quote.text.lines().count().min(LAST_LINES),
             (Some(0), _) => distinct_last_lines(&quote.text).min(LAST_LINES),
             (Some(_), _) => 0,
             (_, Some(ComparedFile { against: Some(_), .. })) => 0,
             (_, Some(ComparedFile { lines: 0, note: Some(_), .. })) if artifact.is_log() => 0,
-            _ if known.told.is_empty() || are_few || at < highlighted => quote.text.lines().count(),
+            _ if is_unexplained || are_few || at < highlighted => quote.text.lines().count(),
             _ => 0,
         }
     };

@@ -95,7 +95,8 @@ pub(super) fn headline(digest: &Digest<'_>) -> impl Display {
             write!(f, ", in process '{}',", Plain(process))?;
         }
         let lanes = Count(counts.top + counts.children, "lane");
-        write!(f, " after {}. {lanes}", Time(report.duration()))?;
+        let least = if report.is_cut_off() { "at least " } else { "" };
+        write!(f, " after {least}{}. {lanes}", Time(report.duration()))?;
         if counts.children > 0 {
             write!(f, ", counting {}", Count(counts.children, "child lane"))?;
         }
@@ -125,8 +126,9 @@ fn write_waves(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt::Result {
         return write!(f, "\n{} passed.", Count(last, "wave"));
     };
     let lanes = Count(waves.lanes[&wave].len(), "lane");
-    write!(f, "\nWave {} of {}, with {lanes}, did not pass.", Number(wave), Number(last))?;
-    if not_run > 0 {
+    let fate = if waves.is_under_way { "was under way" } else { "did not pass" };
+    write!(f, "\nWave {} of {}, with {lanes}, {fate}.", Number(wave), Number(last))?;
+    if not_run > 0 && !waves.is_under_way {
         write!(f, " That leaves {} of later waves not run.", Count(not_run, "lane"))?;
     }
     Ok(())

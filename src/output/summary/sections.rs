@@ -5,9 +5,9 @@ use std::fmt::{self, Formatter};
 use super::evidence::write_snapshot;
 use crate::analysis::FailureGroup;
 use crate::analysis::digest::{
-    Digest, LeftBehind, ProcessLanes, RestoredStep, RowsBy, StoppingPlace, SweepCommand,
+    Digest, LeftBehind, ProcessLanes, RestoredStep, RowsBy, StoppingPlace, SweepCommand, awaited,
 };
-use crate::report::{ActivityKind, Failure, Outage, Role, Status};
+use crate::report::{Failure, Outage, Role, Status};
 use crate::text::{Brief, Count, Number, Plain, Time, bounded, names};
 
 /// How many entries a section has before it counts the rest.
@@ -129,11 +129,7 @@ fn unfinished(digest: &Digest<'_>, place: &StoppingPlace<'_>, rows: &[usize]) ->
     let at = place.step.map(|step| format!(" at '{}'", Plain(step))).unwrap_or_default();
     let (count, plan) = (Count(rows.len(), "lane"), Plain(place.plan));
     let mut entry = format!("{count} of '{plan}' {status}{at}: {}", who(digest, rows));
-    let awaited = first.stored_activities().iter().rfind(|activity| {
-        matches!(activity.kind(), ActivityKind::Wait | ActivityKind::Queue)
-            && matches!(activity.status(), Status::Cancelled | Status::Unknown)
-    });
-    if let Some(detail) = awaited.and_then(|activity| activity.detail()) {
+    if let Some(detail) = awaited(first) {
         entry += &format!("\n    {} was {}", Plain(first.id().name()), Brief(detail, 300));
     }
     let witnessed = first.failures().rfind(|one| one.role() == Role::Witnessed);

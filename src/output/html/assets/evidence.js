@@ -29,26 +29,39 @@ function jsonNodes(text) {
 
 function artifactView(artifact, isOpen) {
   const { name, body, link } = artifact;
-  const cut = artifact.cut_from == null ? "" : `, cut from ${size(artifact.cut_from)}`;
-  const taker = artifact.taker == null ? "" : `, from ${fullName(lanes[artifact.taker])}`;
-  const summary = [el("b", {}, name), el("span", { class: "faint" }, `${size(artifact.size)}${cut}, at ${time(artifact.at)}${taker}`)];
+  const facts = [
+    size(artifact.size),
+    artifact.cut_from != null && `cut from ${size(artifact.cut_from)}`,
+    `at ${time(artifact.at)}`,
+    artifact.taker != null && `from ${fullName(lanes[artifact.taker])}`,
+    artifact.after != null && `read after '${artifact.after}' passed, to compare other lanes with`,
+  ];
+  const summary = [el("b", {}, name), el("span", { class: "faint" }, facts.filter(Boolean).join(", "))];
   return fold({ class: "file" }, summary, () => {
-    const remark = body.why ?? (body.whole === false && "Cut: its middle is left out.");
-    const json = body.as === "text" && jsonNodes(body.text);
-    const text = json ? el("pre", {}, json).textContent : body.text;
-    const file = link && el("a", { href: `./${link.map(encodeURIComponent).join("/")}` }, "Open the file");
-    const download = body.as === "download" && el("a", { href: body.url, download: name }, "Download");
+    const remark = body.why ?? (body.whole === false && (body.marks ? "Cut: lines far from any mark are left out." : "Cut: its middle is left out."));
+    const whole = wholeLog(artifact);
+    const links = [
+      link && el("a", { href: `./${link.map(encodeURIComponent).join("/")}` }, "Open the file"),
+      whole && el("a", { href: `#log=${whole.lane.row}.${whole.id}` }, "The whole log"),
+      body.as === "download" && el("a", { href: body.url, download: name }, "Download"),
+    ].filter(Boolean);
     return [
-      body.as === "text" && textView(name, text, json, body.log && !json),
+      body.as === "text" && logView(textLog(artifact)),
       body.as === "image" && el("img", { src: body.url, alt: name }),
-      (remark || file || download) && el("p", {}, remark && `${remark} `, file, download),
+      (remark || links.length > 0) && el("p", {}, remark && `${remark} `, links),
     ];
   }, isOpen);
 }
 
+/** The log that a snapshot's file is the end of, if it is one. */
+function wholeLog({ lane, taker, name, by, snapshot }) {
+  if (snapshot == null || name !== `${by.name}.log`) return null;
+  return unpack(lanes[taker] ?? lane).artifacts.find((one) => one.name === name && one.snapshot == null);
+}
+
 /** The first few are open, and the first that has what was searched for. */
 function artifactsView(title, artifacts, open) {
-  const pattern = phrasePattern(sought);
+  const { pattern } = list;
   const found = artifacts.findIndex(({ name, body }) => pattern?.test(name) || pattern?.test(body.text ?? ""));
   const views = paged(artifacts, (artifact, position) => artifactView(artifact, position < open || position === found), found);
   return artifacts.length > 0 && [el("h3", {}, title), views];
@@ -69,6 +82,7 @@ function failureView(lane, failure, isLeading) {
       failure.causes.map((cause) => el("pre", { class: "cause" }, cause))),
     failure.place && el("p", { class: "place" }, failure.place),
     comparison(lane, failure),
+    failure.role === "primary" && byId(`findings-${lane.row}`)?.content.cloneNode(true),
     snapshotView(lane, failure, isLeading ? 3 : 0));
 }
 
@@ -77,8 +91,8 @@ function barText({ kind, by, took, status, detail }) {
   if (kind === "mark") return detail;
   const laneAttempt = by.laneAttempt > 1 ? ` in lane attempt ${by.laneAttempt}` : "";
   const which = kind === "attempt" ? `#${by.attempt}${laneAttempt} ` : "";
-  const isPlain = status === "passed" && ["queue", "backoff", "snapshot"].includes(kind);
-  const how = took == null ? "did not end" : isPlain ? `took ${time(took)}` : `${status} after ${time(took)}`;
+  const isPlain = status === "passed" && ["queue", "pause", "backoff", "snapshot"].includes(kind);
+  const how = took == null ? (isRunning ? "is under way" : "did not end") : isPlain ? `took ${time(took)}` : `${status === "known" ? "failed in a known way" : status} after ${time(took)}`;
   return `${which}${how}${detail ? `: ${detail}` : ""}`;
 }
 
@@ -93,6 +107,9 @@ function chronicle(lane, { bars, lines }) {
   return [...spans, ...lines, ...stop].sort((one, another) => one.at - another.at);
 }
 
+/** A titled list of lines, or nothing if there are none. */
+const linesView = (title, log) => log.texts().length > 0 && [title && el("h3", {}, title), logView(log)];
+
 /** Puts what the target looked like beside the first failure. */
 function showFirstEvidence() {
   const lane = lanes[byId("first")?.dataset.row];
@@ -103,6 +120,6 @@ function showFirstEvidence() {
   const evidence = el("div", { id: "evidence" },
     snapshot,
     artifactsView("Attached", attached, snapshot ? 0 : 1),
-    linesView("Just before", lines.filter(({ at }) => at <= failure.at).slice(-4), false));
+    linesView("Just before", { ...linesLog(lane, "latest", lines.filter(({ at }) => at <= failure.at).slice(-4)), isLong: false }));
   if (evidence.hasChildNodes()) byId("first").append(evidence);
 }

@@ -3,14 +3,18 @@
 
 /** A family of more children than this starts with only those that went wrong. */
 const FEW_CHILDREN = 20;
-/** What the reader has folded (false) and unfolded (true). Other families follow their failures. */
-const folds = new Map();
 
 /** The rows that show beneath this one. */
-function shownBeneath(lane) {
-  const { beneath = [], hasTrouble } = lane;
-  if (folds.has(lane) || !hasTrouble) return folds.get(lane) ? beneath : [];
+function shownBeneath({ row, beneath = [], hasTrouble }, { fold, unfold } = view) {
+  if (unfold.includes(row)) return beneath;
+  if (fold.includes(row) || !hasTrouble) return [];
   return beneath.length <= FEW_CHILDREN ? beneath : beneath.filter((child) => child.hasTrouble || isTrouble(child));
+}
+
+/** The folds of a view, with one family opened or closed. */
+function withFold({ fold, unfold }, { row }, isOpen) {
+  const set = (rows, has) => rows.filter((other) => other !== row).concat(has ? row : []);
+  return { fold: set(fold, !isOpen), unfold: set(unfold, isOpen) };
 }
 
 /** The rows in their order, each followed by what shows beneath it, with its place among its siblings. */
@@ -25,9 +29,13 @@ function withFamilies(roots, sorted) {
   return rows;
 }
 
-/** Unfolds what hides the row, and no more. */
-function unfoldTo(lane) {
-  for (let row = lane; row.above; row = row.above) if (!shownBeneath(row.above).includes(row)) folds.set(row.above, true);
+/** The view with what hides its chosen row unfolded, and no more. A filter's list is flat, and needs none of that. */
+function unfolded(state) {
+  if (Object.keys(NO_FILTER).some((name) => String(state[name]).trim())) return state;
+  for (let row = lanes[state.row]; row?.above; row = row.above) {
+    if (!shownBeneath(row.above, state).includes(row)) state = { ...state, ...withFold(state, row.above, true) };
+  }
+  return state;
 }
 
 function foldButton(lane) {

@@ -55,6 +55,7 @@ function drawGraph(plan) {
   const [svg, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));
   path.setAttribute("d", places.flatMap((to) => [...to.from].map((from) => edgePath(from, to, boxWidth))).join(""));
   svg.append(path);
+  const ownNames = () => plan.steps.map((step) => splitStep(step).own).sort();
   const box = ({ x, y }, position) => {
     const stats = statsOf(plan, position);
     const needs = plan.edges.filter(([, step]) => step === position).map(([need]) => plan.steps[need]);
@@ -64,9 +65,9 @@ function drawGraph(plan) {
       class: "node",
       style: `left:${x}px;top:${y - BOX_HEIGHT / 2}px;width:${boxWidth}px;height:${BOX_HEIGHT}px`,
       title: `${plan.steps[position]}${needs.length > 0 ? `, after ${needs.join(", ")}` : ""}`,
-      "data-status": ["failed", "unknown", "cancelled", "passed"].find((status) => stats[status]) ?? "not run",
+      "data-status": ["failed", "unknown", "cancelled", "passed", "restored"].find((status) => stats[status]) ?? "not run",
     },
-    el("div", { class: "name" }, groups.length > 0 && el("span", { class: "faint" }, `${groups.join(" › ")} ›`), el("b", {}, own)),
+    el("div", { class: "name" }, groups.length > 0 && el("span", { class: "faint" }, `${groups.join(" › ")} ›`), el("b", { class: "fitted" }, fitted(own, ownNames, "bold 12px"))),
     el("span", {}, [...counts, ...OTHER_OUTCOMES.filter((figure) => stats[figure])].slice(0, 3).map((figure) => countLink(plan, position, figure))));
   };
   const graph = el("div", { class: "graph", tabindex: 0, role: "group", "aria-label": `Graph of ${plan.name}` },

@@ -2,101 +2,130 @@
 // A box for a text or a list of lines. A long one can be searched, and can fill the window.
 
 const fullWindow = byId("window");
-/** The phrase that the lanes were searched for, which a log that has it opens on. */
-let sought = "";
+/** What the reader is looking for in each log, and at which match they are. */
+const finds = new Map();
 
 /**
- * `texts` gives the lines to search. `draw(pattern, position)` gives the box's content, with the
- * matches marked, and the line at that position, if any, of the class `current`.
+ * A log is a `lane`'s artifact or history, and `what` says which. `texts` gives its lines.
+ * `draw(pattern, position)` gives the box's content, with the matches marked, and the line at that
+ * position, if any, of the class `current`. `marks` are positions and line numbers to step through while nothing is sought.
  */
-function logView({ title, box, texts, draw, opensAtEnd, isLong }) {
-  const status = el("span", { class: "faint", role: "status" });
-  let [pattern, matches, current] = [null, [], 0];
+function logView({ lane, what, title, makeBox, texts, draw, opensAtEnd, isLong, marks = [], lead }, isFull) {
+  const [box, status] = [makeBox(), el("span", { class: "faint", role: "status" })];
+  const id = `${identity(lane)}\n${what}`;
+  let [pattern, stops, current] = [null, [], 0];
+  const markAt = (line) => lastPosition(marks.length, (position) => marks[position][1] <= line);
   const place = () => {
-    if (matches.length > 0) centre(box, box.querySelector(".current mark") ?? box.querySelector(".current"));
+    if (stops.length > 0) centre(box, box.querySelector(".current mark") ?? box.querySelector(".current"));
     else box.scrollTop = opensAtEnd ? box.scrollHeight : 0;
   };
-  const move = (by) => {
-    current = (current + by + matches.length) % matches.length;
-    status.textContent = !pattern ? "" : matches.length === 0 ? "No match" : `${number(current + 1)} of ${number(matches.length)}`;
-    box.replaceChildren(el("div", {}, draw(matches.length > 0 ? pattern : null, matches[current])));
+  const show = (position) => {
+    current = (position + stops.length) % stops.length;
+    const which = `${number(current + 1)} of ${number(stops.length)}`;
+    status.textContent = pattern ? (stops.length > 0 ? which : "No match") : stops.length > 0 ? `${which} marked, line ${number(marks[current][1])}` : "";
+    box.replaceChildren(el("div", {}, draw(stops.length > 0 ? pattern : null, stops[current])));
     place();
   };
-  const find = (phrase) => {
-    pattern = phrasePattern(phrase);
-    matches = pattern ? texts().flatMap((text, position) => (pattern.test(text) ? position : [])) : [];
-    current = opensAtEnd ? matches.length - 1 : 0;
-    move(0);
+  const find = ({ phrase, position }) => {
+    [input.value, pattern] = [phrase, phrasePattern(phrase)];
+    stops = pattern ? texts().flatMap((text, at) => (pattern.test(text) ? at : [])) : marks.map(([at]) => at);
+    show(position < stops.length ? position : !pattern ? markAt(lead) : opensAtEnd ? -1 : 0);
   };
-  const wanted = phrasePattern(sought);
-  const phrase = wanted && texts().some((text) => wanted.test(text)) ? sought : "";
-  find(phrase);
-  onceLaidOut(box, place);
-  if (!isLong) return box;
-
+  /** As the reader left it, or else on what the lanes were searched for. */
+  const refind = () => find(finds.get(id) ?? { phrase: list.pattern && texts().some((text) => list.pattern.test(text)) ? view.q : "" });
+  const remembering = (change) => (event) => {
+    change(event);
+    finds.set(id, { phrase: input.value, position: current });
+  };
   const input = el("input", {
     type: "search",
-    value: phrase,
     placeholder: "Find",
     "aria-label": `Find in ${title}`,
-    input: () => find(input.value),
-    keydown: ({ key, shiftKey }) => key === "Enter" && move(shiftKey ? -1 : 1),
+    input: remembering(() => find({ phrase: input.value })),
+    keydown: remembering((event) => {
+      if (event.key === "Enter") show(current + (event.shiftKey ? -1 : 1));
+      if (event.key !== "Escape") return;
+      // It clears the phrase, and then leaves the box. A third closes what the log is in.
+      event.preventDefault();
+      if (input.value) find({ phrase: "" });
+      else box.focus({ preventScroll: true });
+    }),
   });
-  const enlarge = el("button", { class: "enlarge", click: () => (fullWindow.open ? fullWindow.close() : fill()) }, "Fill the window");
-  const view = el("div", { class: "log" },
+  if (isFull && view.line && marks.length > 0) find({ phrase: "", position: markAt(Number(view.line)) });
+  else refind();
+  onceLaidOut(box, place);
+  if (!isFull && !isLong && marks.length < 2) return box;
+
+  const step = (label, by, sign) => el("button", { "aria-label": label, click: remembering(() => show(current + by)) }, sign);
+  const click = () => go({ log: isFull ? "" : `${lane.row}.${what}`, line: "" });
+  return el("div", { class: "log", refind },
     el("div", { class: "find" },
       el("b", {}, title),
       input,
-      el("button", { "aria-label": "Previous match", click: () => move(-1) }, "↑"),
-      el("button", { "aria-label": "Next match", click: () => move(1) }, "↓"),
+      step("Previous match", -1, "↑"),
+      step("Next match", 1, "↓"),
       status,
-      enlarge),
+      el("button", { class: "enlarge", click }, isFull ? "Close" : "Fill the window")),
     box);
-
-  function fill() {
-    // A stand-in of the same height keeps the page beneath from moving.
-    const standIn = el("div", { style: `height:${view.offsetHeight}px` });
-    view.replaceWith(standIn);
-    fullWindow.replaceChildren(view);
-    enlarge.textContent = "Close";
-    fullWindow.showModal();
-    place();
-    box.focus();
-    fullWindow.addEventListener("close", () => {
-      standIn.replaceWith(view);
-      enlarge.textContent = "Fill the window";
-      place();
-      enlarge.focus({ preventScroll: true });
-    }, { once: true });
-  }
-  return view;
 }
 
 /** Whether a text would overflow its box. */
 const isLongText = (text) => text.length > 1500 || text.split("\n", 15).length > 14;
 
-/** `nodes` is the text with colours, which it shows while nothing is searched for. */
-function textView(title, text, nodes, opensAtEnd) {
+/** A text artifact. JSON has colours while nothing is searched for. */
+function textLog({ lane, id, name, body: { text: stored, log, marks = [], lead } }) {
+  const json = marks.length === 0 && jsonNodes(stored);
+  const text = json ? el("pre", {}, json).textContent : stored;
   let lines;
   const texts = () => (lines ??= text.split(/(?<=\n)/));
-  const draw = (pattern, position) => (!pattern ? nodes ?? text : [
-    marked(texts().slice(0, position).join(""), pattern),
-    el("span", { class: "current" }, marked(texts()[position], pattern)),
-    marked(texts().slice(position + 1).join(""), pattern),
-  ]);
-  return logView({ title, box: el("pre", { tabindex: 0 }), texts, draw, opensAtEnd, isLong: isLongText(text) });
+  const draw = (pattern, current) => {
+    if (!pattern && marks.length === 0) return json || text;
+    const isMarked = new Set(marks.map(([position]) => position));
+    const apart = [...new Set([...isMarked, current])].sort((one, another) => one - another);
+    const between = (from, to) => marked(texts().slice(from, to).join(""), pattern);
+    const classOf = (position) => [isMarked.has(position) && "new", position === current && "current"].filter(Boolean).join(" ");
+    return [
+      apart.map((position, at) => [between((apart[at - 1] ?? -1) + 1, position), el("span", { class: classOf(position) }, between(position, position + 1))]),
+      between(apart.at(-1) + 1),
+    ];
+  };
+  return { lane, what: id, title: name, makeBox: () => el("pre", { tabindex: 0 }), texts, draw, opensAtEnd: log && !json, isLong: isLongText(text), marks, lead };
 }
 
-function linesView(title, lines, namesActors) {
-  if (lines.length === 0) return null;
-  const said = ({ by, text }) => (namesActors ? `${by.name}: ${text}` : text);
-  const texts = () => lines.map((line) => `${line.label} ${said(line)}`);
+/** Notes, log lines and bars. `what` is the key of their subject, or `all`. */
+function linesLog(lane, what, lines) {
+  const namesActors = what === "all";
+  const texts = () => lines.map(({ label, by, text }) => `${label} ${namesActors ? `${by.name}: ` : ""}${text}`);
   const draw = (pattern, current) => paged(lines, ({ at, by, label, text }, position) =>
     el("p", { class: position === current ? "current" : null },
       el("time", {}, time(at)),
       el("b", { "data-label": label }, marked(label, pattern)),
       el("span", {}, namesActors && el("b", {}, marked(`${by.name}: `, pattern)), marked(text, pattern))), current ?? lines.length);
   const isLong = lines.length > 14 || isLongText(texts().join("\n"));
-  const box = el("div", { class: "lines", tabindex: 0 });
-  return [title && el("h3", {}, title), logView({ title: title ?? "the lane", box, texts, draw, opensAtEnd: true, isLong })];
+  const makeBox = () => el("div", { class: "lines", tabindex: 0 });
+  return { lane, what, title: namesActors ? "the lane" : "History", makeBox, texts, draw, opensAtEnd: true, isLong };
+}
+
+/** The log that the address names so, or null. */
+function logNamed(name) {
+  const [, row, what] = /^(\d+)\.(.+)$/s.exec(name) ?? [];
+  const lane = lanes[row];
+  if (!lane) return null;
+  const file = unpack(lane).artifacts.find(({ id }) => String(id) === what);
+  if (file) return textLog({ ...file, body: file.body.as === "text" ? file.body : { text: file.body.why ?? "Not text." } });
+  const subject = what === "all" ? unpack(lane) : subjects(lane).find(({ key }) => key === what);
+  return subject ? linesLog(lane, what, chronicle(lane, subject)) : null;
+}
+
+function showFullWindow() {
+  const log = logNamed(view.log);
+  if (log) {
+    fullWindow.replaceChildren(logView(log, true));
+    if (!fullWindow.open) fullWindow.showModal();
+    fullWindow.querySelector("pre, .lines").focus();
+  } else if (fullWindow.hasChildNodes()) {
+    fullWindow.close();
+    fullWindow.replaceChildren();
+    for (const node of queryAll(".log")) node.dispatchEvent(new Event("refind"));
+  }
 }

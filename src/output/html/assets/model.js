@@ -1,106 +1,60 @@
-// The report as `data.rs` wrote it, and the few helpers that every part uses.
 
-const byId = (id) => document.getElementById(id);
-const data = JSON.parse(byId("data").textContent);
-byId("data").remove();
-
-/** An element. Strings among its children become text nodes, so they are never markup. */
-function el(tag, attributes, ...children) {
-  const node = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") node.addEventListener(name, value);
-    else if (value != null) node.setAttribute(name, value);
-  }
-  for (const child of children.flat(Infinity)) if (child) node.append(child);
-  return node;
-}
-
-/** A `<details>` whose content is built when it first opens. */
-function fold(attributes, summary, build, isOpen) {
-  const node = el("details", attributes, el("summary", {}, summary));
-  const fill = () => node.open && node.children.length === 1 && node.append(el("div", {}, build()));
-  node.addEventListener("toggle", fill);
-  node.open = isOpen;
-  fill();
-  return node;
-}
-
-/** Renders the items around one position, with buttons for the rest. `render` is told if an item begins a page. */
-function paged(items, render, around = 0) {
-  const PAGE = 200;
-  const range = (from, to, start) => {
-    const end = Math.min(to, start + PAGE);
-    const more = (first, last, next) => first < last && el("button", {
-      click: ({ target }) => target.replaceWith(...range(first, last, next)),
-    }, `Show more (${number(last - first)})`);
-    const shown = items.slice(start, end).map((item, offset) => render(item, start + offset, offset === 0));
-    return [more(from, start, Math.max(from, start - PAGE)), shown, more(end, to, end)].flat(Infinity).filter(Boolean);
-  };
-  return range(0, items.length, clamp(around - PAGE / 2, 0, Math.max(0, items.length - PAGE)));
-}
-
-/** Calls back when the node first has a size, which it needs before it can be scrolled. */
-function onceLaidOut(node, callback) {
-  const observer = new ResizeObserver(() => {
-    if (node.isConnected && node.clientHeight === 0) return;
-    observer.disconnect();
-    callback();
-  });
-  observer.observe(node);
-}
-
-/** Scrolls the box, and not the page, to bring a node that is out of sight to its middle. */
-function centre(box, node) {
-  if (!node) return;
-  const [outer, inner] = [box, node].map((one) => one.getBoundingClientRect());
-  const shift = (start, end) =>
-    (inner[start] < outer[start] || inner[end] > outer[end] ? (inner[start] + inner[end] - outer[start] - outer[end]) / 2 : 0);
-  box.scrollBy(inner.width < outer.width ? shift("left", "right") : 0, shift("top", "bottom"));
-}
-
-const number = (value) => value.toLocaleString("en-US");
-const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-const badge = (status) => el("span", { class: "status", "data-status": status }, status);
-
-/** Microseconds as people say them. On the axis, `digits` tells close ticks apart. */
-function time(micros, digits) {
-  const cut = (value, places) => Math.floor(value * 10 ** places + 1e-7) / 10 ** places;
-  if (micros === 0) return "0s";
-  if (micros < 1e3) return `${Math.round(micros)}µs`;
-  if (micros < 1e6) return `${cut(micros / 1e3, digits ? 3 : 0)}ms`;
-  const seconds = micros / 1e6;
-  if (seconds < 60) return `${cut(seconds, digits ?? 2)}s`;
-  const minutes = Math.floor(micros / 60e6);
-  const parts = [[Math.floor(minutes / 60), "h"], [minutes % 60, "m"], [cut(Math.floor(micros % 60e6) / 1e6, digits ?? 0), "s"]];
-  return parts.filter(([amount]) => amount).map((part) => part.join("")).join(" ");
-}
-
-function size(bytes) {
-  if (bytes < 1024) return count(bytes, "byte");
-  return bytes < 2 ** 20 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
-}
+// The report as `data.rs` wrote it.
 
 /** The worst first. */
 const STATUSES = ["failed", "unknown", "cancelled", "not run", "flaky", "skipped", "passed"];
-/** A cleanup's own statuses, such as withheld, rank just after a failure. */
+/** Other statuses, such as a cleanup's withheld, rank just after a failure. */
 const rank = (status) => (STATUSES.includes(status) ? STATUSES.indexOf(status) : 0.5);
 
-const actors = data.actors.map(([origin, name, attempt, laneAttempt]) => ({ origin, name, attempt, laneAttempt }));
-const plans = data.plans.map((plan) => ({ ...plan, lanes: [], stats: [] }));
-const lanes = new Array(data.lanes.length);
-data.lanes.forEach((lane, urgency) => {
-  lane.urgency = urgency;
-  lane.status = data.words[lane.status];
-  lane.plan = plans[lane.plan];
-  lane.labels = lane.labels?.map((word) => data.words[word]) ?? [];
-  lane.familyUrgency = urgency;
-  // The header counts neither monitors, setups nor what is superseded.
-  lane.isCounted = !(lane.monitor || lane.of_setup || lane.superseded);
-  if (!lane.monitor && !lane.superseded) lane.plan.lanes.push(lane);
-  lanes[lane.row] = lane;
-});
-const hasManyPlans = plans.filter((plan) => plan.lanes.length > 0).some((plan, _, [first]) => plan.name !== first.name);
+let data, actors, plans, lanes, roots, hasManyPlans, hasFamilies, sortedNames;
+/** Whether the run goes on, as far as the page can tell. */
+let isRunning = false;
+
+function load(json) {
+  data = JSON.parse(json);
+  actors = data.actors.map(([origin, name, attempt, laneAttempt]) => ({ origin, name, attempt, laneAttempt }));
+  plans = data.plans.map((plan) => ({ ...plan, lanes: [], stats: [] }));
+  lanes = new Array(data.lanes.length);
+  data.lanes.forEach((lane, urgency) => {
+    lane.urgency = lane.familyUrgency = urgency;
+    lane.status = data.words[lane.status];
+    lane.plan = plans[lane.plan];
+    lane.labels = lane.labels?.map((word) => data.words[word]) ?? [];
+    // The header counts neither monitors, setups nor what is superseded.
+    lane.isCounted = !(lane.monitor || lane.of_setup || lane.superseded);
+    if (!lane.monitor && !lane.superseded) lane.plan.lanes.push(lane);
+    lanes[lane.row] = lane;
+  });
+  lanes.forEach(link);
+  // Children follow their parents, so one pass from the end reaches every ancestor.
+  for (const lane of lanes.toReversed()) {
+    if (!lane.parent || lane.superseded) continue;
+    lane.parent.hasTrouble ||= lane.hasTrouble || isTrouble(lane);
+    lane.parent.familyUrgency = Math.min(lane.parent.familyUrgency, lane.familyUrgency);
+  }
+  roots = lanes.filter((lane) => !lane.above);
+  hasFamilies = roots.length < lanes.length;
+  hasManyPlans = plans.filter((plan) => plan.lanes.length > 0).some((plan, _, [first]) => plan.name !== first.name);
+  sortedNames = {};
+}
+
+function link(lane) {
+  lane.setup = lane.of_setup && lane.by == null;
+  for (const artifact of lane.artifacts ?? []) {
+    if (artifact.body.as === "same") artifact.body = lanes[artifact.body.row].artifacts[artifact.body.position].body;
+    if (artifact.taker != null) (lanes[artifact.taker].tookFor ??= new Set()).add(lane);
+  }
+  if (lane.above == null) return;
+  lane.above = lanes[lane.above];
+  (lane.above.beneath ??= []).push(lane);
+  if (lane.by == null) return;
+  lane.parent = lane.above;
+  lane.parentKey = `step:${actors[lane.by].name}`;
+}
+
+const fullName = (lane) => `${lane.plan.name}/${lane.name}`;
+/** What a lane is known by from one update to the next. Its row may change. */
+const identity = (lane) => `${fullName(lane)}${lane.superseded ? `\n${lane.start}` : ""}`;
 
 /** Whether it failed or never ended, or was cut short by its parent's own failure, such as a timeout. */
 function isTrouble({ status, superseded, parent, by }) {
@@ -109,28 +63,6 @@ function isTrouble({ status, superseded, parent, by }) {
   const wasCutShort = status === "cancelled" && parent?.failures?.some((one) => one.role === "primary" && isOfItsStep(one));
   return !superseded && (status === "failed" || status === "unknown" || wasCutShort);
 }
-
-for (const lane of lanes) {
-  lane.setup = lane.of_setup && lane.by == null;
-  for (const artifact of lane.artifacts ?? []) {
-    if (artifact.body.as === "same") artifact.body = lanes[artifact.body.row].artifacts[artifact.body.position].body;
-    if (artifact.taker != null) (lanes[artifact.taker].tookFor ??= new Set()).add(lane);
-  }
-  if (lane.above == null) continue;
-  lane.above = lanes[lane.above];
-  (lane.above.beneath ??= []).push(lane);
-  if (lane.by == null) continue;
-  lane.parent = lane.above;
-  lane.parentKey = `step:${actors[lane.by].name}`;
-}
-// Children follow their parents, so one pass from the end reaches every ancestor.
-for (const lane of lanes.toReversed()) {
-  if (!lane.parent || lane.superseded) continue;
-  lane.parent.hasTrouble ||= lane.hasTrouble || isTrouble(lane);
-  lane.parent.familyUrgency = Math.min(lane.parent.familyUrgency, lane.familyUrgency);
-}
-const roots = lanes.filter((lane) => !lane.above);
-const hasFamilies = roots.length < lanes.length;
 
 /** What a click selects: all attempts of a step, or a cleanup, monitor, task or hook by name. */
 function subjectKey(lane, { origin, name }) {
@@ -146,7 +78,7 @@ function unpack(lane) {
     bars: lane.bars.map(([kind, by, at, took, status, track, detail]) =>
       own({ kind: word(kind), by, at, took, status: word(status), track, detail })),
     failures: (lane.failures ?? []).map(own),
-    artifacts: (lane.artifacts ?? []).map(own),
+    artifacts: (lane.artifacts ?? []).map((artifact) => own({ ...artifact, lane })),
     cleanups: (lane.cleanups ?? []).map(([by, status]) => own({ by, status: word(status) })),
     lines: (lane.lines ?? []).map(([at, by, label, text]) => own({ at, by, label: word(label), text })),
   });
@@ -165,16 +97,22 @@ function subjects(lane) {
   lane.steps.forEach(([status, attempts, took, detail], position) => {
     const step = { origin: "step", name: lane.plan.steps[position] };
     const [word, skipped] = detail?.known ? ["known"] : [data.words[status], detail?.skipped];
-    Object.assign(subject(subjectKey(lane, step), step), { status: word, attempts, took, skipped });
+    Object.assign(subject(subjectKey(lane, step), step), { status: word, attempts, took, skipped, restored: detail?.restored });
   });
   for (const [list, entries] of Object.entries(unpack(lane))) {
     // A hook that took a file for this lane is a subject of its own lane.
     for (const entry of entries) if (entry.taker == null) subject(entry.key, entry.by)[list].push(entry);
   }
+  for (const log of unpack(lane).artifacts) if (log.server != null && log.taker == null) found.get(`task:${log.server}`)?.artifacts.push(log);
   for (const other of found.values()) {
     if (other.status) continue;
     const spans = other.bars.filter((bar) => ["monitor", "task", "hook", "cleanup"].includes(bar.kind));
-    const statuses = [...spans, ...other.cleanups].map((entry) => entry.status);
+    // As for a step, its last attempt decides. A cleanup that did not pass may have left something in any.
+    const entries = [...spans, ...other.cleanups];
+    const laneAttempt = entries.reduce((latest, { by }) => Math.max(latest, by.laneAttempt), 0);
+    const deciding = other.origin === "cleanup" ? entries : entries.filter(({ by }) => by.laneAttempt === laneAttempt).slice(-1);
+    const statuses = deciding.map((entry) => entry.status);
+    other.ended = other.origin === "task" ? spans.at(-1)?.detail : null;
     if (other.failures.some(isFinal)) statuses.push("failed");
     other.status = statuses.sort((one, another) => rank(one) - rank(another))[0];
     other.took = spans.reduce((sum, bar) => sum + bar.took, 0);

@@ -1,5 +1,5 @@
 
-// What the reader has chosen, and the address that holds it.
+// Drawing the page from the view, and the moves that change the view.
 
 const [search, labelChoice] = [byId("search"), byId("label")];
 const ORDERS = {
@@ -7,18 +7,55 @@ const ORDERS = {
   given: (one, another) => one.row - another.row,
   longest: (one, another) => tookOf(another) - tookOf(one),
 };
-/** What the buttons above the timeline filter by. */
-const FILTERS = [...STATUSES, "superseded"];
 const filterOf = (lane) => (lane.superseded ? "superseded" : lane.status);
-const digestButtons = [...document.querySelectorAll("[data-rows]")];
-/** The statuses that are switched on, and the name of the lanes picked above the timeline. */
-const filter = { statuses: new Set(), pick: null };
+const digestButtons = () => queryAll("[data-rows]");
+
+/** Each part of the page, with what it is drawn from. It is drawn again only when that changes. */
+const PARTS = [
+  [() => view.theme, () => (document.documentElement.dataset.theme = view.theme)],
+  [() => [view.q, view.status, view.label, view.pick], applyFilter],
+  [() => [view.q, view.status, view.label, view.pick, view.order, view.fold, view.unfold], arrange],
+  [() => view.hasPanel && [view.row, view.q], showPanel],
+  [() => view.hasPanel && openKeys(), () => view.hasPanel && showOpenSubjects()],
+  [() => [view.log, view.line], showFullWindow],
+];
+let drawnFrom = [];
+
+function draw() {
+  PARTS.forEach(([source, show], position) => {
+    const now = JSON.stringify(source());
+    if (now !== drawnFrom[position]) show();
+    drawnFrom[position] = now;
+  });
+  if (list.lanes.includes(chosenLane())) rows.setAttribute("aria-activedescendant", `row-${view.row}`);
+  else rows.removeAttribute("aria-activedescendant");
+  // Last, since the panel narrows it.
+  redraw();
+}
+
+/** Draws what follows from the report alone, and has the next `draw` start afresh. */
+function drawReport() {
+  drawnFrom = [];
+  rows.setAttribute("role", hasFamilies ? "tree" : "listbox");
+  byId("timeline").classList.toggle("families", hasFamilies);
+  byId("timeline").classList.toggle("stopped", "stop" in byId("run").dataset);
+  const labels = [...new Set(lanes.flatMap((lane) => lane.labels))].sort();
+  labelChoice.replaceChildren(labelChoice.options[0], ...labels.map((label) => new Option(label, label)));
+  labelChoice.hidden = labels.length === 0;
+  byId("filters").replaceChildren(...FILTERS.map((status) => {
+    const total = lanes.filter((lane) => filterOf(lane) === status && (lane.isCounted || lane.superseded)).length;
+    const click = () => filterBy({ status: FILTERS.filter((one) => view.status.includes(one) !== (one === status)) });
+    return el("button", { class: "status", "data-status": status, "data-total": total, click }, `${number(total)} ${said(status)}`);
+  }));
+  showFirstEvidence();
+  showSteps();
+}
 
 /** A pick is named by the position of a digest's button, or by a plan, a step and a figure. */
 function pickNamed(name) {
-  const [first, step, figure] = name?.split(".") ?? [];
+  const [first, step, figure] = name.split(".");
   if (figure) return /^\d+$/.test(step) && /^\d+$/.test(first) ? stepPick(plans[first], Number(step), figure) : null;
-  const button = /^\d+$/.test(name) && digestButtons[name];
+  const button = /^\d+$/.test(name) && digestButtons()[name];
   if (!button) return null;
   const picked = new Set(button.dataset.rows.split(",").map(Number));
   const label = button.closest("li").querySelector(".what").textContent;
@@ -26,172 +63,99 @@ function pickNamed(name) {
 }
 
 function applyFilter() {
-  sought = search.value;
-  view.pattern = phrasePattern(sought);
-  view.pick = pickNamed(filter.pick);
-  view.reasons = new Map();
-  const why = view.pattern && matcher(view.pattern);
+  const { q, status, label } = view;
+  [list.pattern, list.pick, list.reasons] = [phrasePattern(q), pickNamed(view.pick), new Map()];
+  const why = list.pattern && matcher(list.pattern);
   const matches = (lane) => {
     const reason = why(lane);
-    return reason && view.reasons.set(lane, reason);
+    return reason && list.reasons.set(lane, reason);
   };
   const chosen = lanes.filter((lane) =>
-    (filter.statuses.size === 0 || (filter.statuses.has(filterOf(lane)) && (lane.superseded || !lane.monitor)))
-    && (!labelChoice.value || lane.labels.includes(labelChoice.value))
-    && (!view.pick || view.pick.has(lane))
+    (status.length === 0 || (status.includes(filterOf(lane)) && (lane.superseded || !lane.monitor)))
+    && (!label || lane.labels.includes(label))
+    && (!list.pick || list.pick.has(lane))
     && (!why || matches(lane)));
-  view.matches = filter.statuses.size > 0 || labelChoice.value || view.pick || why ? chosen : null;
+  list.matches = status.length > 0 || label || list.pick || why ? chosen : null;
 
+  // Setting the same text would break an input method's composing.
+  if (search.value !== q) search.value = q;
+  labelChoice.value = label;
   const [shown, all] = [chosen, lanes].map((some) => some.filter((lane) => lane.isCounted).length);
-  const others = view.matches?.filter((lane) => !lane.isCounted && !lane.monitor).length;
+  const others = list.matches?.filter((lane) => !lane.isCounted && !lane.monitor).length;
   byId("shown").textContent = `${shown < all ? `${number(shown)} of ` : ""}${count(all, "lane")}${others ? `, ${count(others, "other")}` : ""}`;
-  byId("nothing").textContent = lanes.length > 0 ? "No lane matches." : "This run has no lanes.";
+  const clear = el("button", { click: () => filterBy(NO_FILTER) }, "Show all lanes");
+  byId("nothing").replaceChildren(...(list.matches ? ["No lane matches. ", clear] : [`This run has no lanes${isRunning ? " yet" : ""}.`]));
   byId("nothing").hidden = chosen.length > 0;
-  byId("picked").hidden = !view.pick;
-  byId("picked").textContent = `✕ ${view.pick?.label}`;
-  byId("picked").title = byId("picked").ariaLabel = `Clear: ${view.pick?.label}`;
+  byId("unsearched").textContent = why && unsearched();
+  byId("unsearched").hidden = !byId("unsearched").textContent;
+  byId("picked").hidden = !list.pick;
+  byId("picked").textContent = `✕ ${list.pick?.label}`;
+  byId("picked").title = byId("picked").ariaLabel = `Clear: ${list.pick?.label}`;
   for (const chip of byId("filters").children) {
-    chip.setAttribute("aria-pressed", filter.statuses.has(chip.dataset.status));
+    const isOn = status.includes(chip.dataset.status);
+    [chip.ariaPressed, chip.hidden] = [isOn, !isOn && chip.dataset.total === "0"];
   }
-  // The toolbar stays where it is, however few rows are left beneath it.
-  const { top } = byId("timeline").getBoundingClientRect();
-  byId("explorer").style.minHeight = `${scrollY > 0 ? clamp(innerHeight - top, 0, innerHeight) : 0}px`;
-  scrollBy(0, Math.min(0, top));
-  // The lane that is open stays in sight when a search that led to it is cleared.
-  if (!view.matches && !panel.hidden && view.lane) unfoldTo(view.lane);
-  arrange();
 }
 
 /** In the chosen order, but a lane of exactly the name sought first, then setups and monitors, and superseded rows last. */
 function sorted(some) {
-  const tierOf = (lane) => (lane.superseded ? 3 : view.reasons.get(lane)?.isExact ? 0 : lane.setup || lane.monitor ? 1 : 2);
+  const tierOf = (lane) => (lane.superseded ? 3 : list.reasons.get(lane)?.isExact ? 0 : lane.setup || lane.monitor ? 1 : 2);
   const tiers = [[], [], [], []];
-  for (const lane of some.toSorted(ORDERS[byId("order").value])) tiers[tierOf(lane)].push(lane);
+  for (const lane of some.toSorted(ORDERS[view.order])) tiers[tierOf(lane)].push(lane);
   return tiers.flat();
 }
 
 function arrange() {
-  showLanes(view.matches ? sorted(view.matches) : withFamilies(roots, sorted));
+  byId("order").value = view.order;
+  showLanes(list.matches ? sorted(list.matches) : withFamilies(roots, sorted));
+}
+
+/** Changes which rows there are. They then show from their top, or with no filter from the lane that is open. */
+function filterBy(changes, gesture) {
+  const top = Math.min(scrollY, scrollY + byId("timeline").getBoundingClientRect().top);
+  go(changes, gesture);
+  scrollTo(0, top);
+  if (view.hasPanel && !list.matches) reveal(chosenLane());
+  drawRows();
 }
 
 /** Shows all the rows beneath a row, or hides them if all are shown. */
-function toggleFold(lane) {
-  folds.set(lane, shownBeneath(lane).length < lane.beneath.length);
-  arrange();
-  if (view.lane && !view.lanes.includes(view.lane)) select(lane, null, false);
-  remember("fold");
-}
-
-function resetFilter(pick) {
-  search.value = labelChoice.value = "";
-  filter.statuses.clear();
-  filter.pick = pick;
-  applyFilter();
+function toggleFold(lane, isOpen = shownBeneath(lane).length < lane.beneath.length) {
+  const isBeneath = (row) => row != null && (row.above === lane || isBeneath(row.above));
+  const choice = !isOpen && isBeneath(chosenLane()) ? { row: lane.row, open: null } : {};
+  go({ ...withFold(view, lane, isOpen), ...choice }, "fold");
+  if ("row" in choice) reveal(lane);
 }
 
 /** The subject that brought the lane into the list, or else where a reader would look first. */
 function subjectToOpen(lane) {
-  const by = view.reasons.get(lane)?.by;
-  return by ? subjectKey(lane, by) : view.pick?.open ?? focusOf(lane);
+  const by = list.reasons.get(lane)?.by;
+  return by ? subjectKey(lane, by) : list.pick?.open ?? focusOf(lane);
 }
 
-function select(lane, key, opensPanel) {
-  view.lane = lane;
-  if (view.matches && !view.lanes.includes(lane)) resetFilter(null);
-  if (!view.lanes.includes(lane)) {
-    unfoldTo(lane);
-    arrange();
-  }
-  key ??= subjectToOpen(lane);
-  // Links name a run's monitor as they do any other.
-  if (lane.monitor && /^(step|monitor):/.test(key)) key = "monitor";
-  view.key = key;
-  if (opensPanel || !panel.hidden) showPanel(lane, key);
-  follow();
-  rows.setAttribute("aria-activedescendant", `row-${lane.row}`);
-}
-
-/** The choices as a fragment, such as `#lane-12&open=step:boot&q=refused&status=failed`. */
-function address() {
-  const folded = (isOpen) => [...folds].filter(([, state]) => state === isOpen).map(([lane]) => lane.row).join();
-  const fields = {
-    open: !panel.hidden && view.key,
-    q: search.value,
-    status: [...filter.statuses].join(),
-    label: labelChoice.value,
-    pick: view.pick && filter.pick,
-    order: byId("order").value !== "worst" && byId("order").value,
-    fold: folded(false),
-    unfold: folded(true),
-  };
-  const query = new URLSearchParams(Object.entries(fields).filter(([, value]) => value));
-  const parts = [!panel.hidden && `lane-${view.lane.row}`, String(query).replace(/%3A|%2C/g, decodeURIComponent)].filter(Boolean);
-  return parts.length > 0 ? `#${parts.join("&")}` : "";
-}
-
-let lastGesture = null;
-
-/** Puts the choices in the address. A run of one `gesture`, such as typing, is one step of Back. */
-function remember(gesture) {
-  if (address() === location.hash) return;
-  const method = gesture && gesture === lastGesture ? "replaceState" : "pushState";
-  lastGesture = gesture;
-  try {
-    history[method]({ isOurs: true }, "", location.href.split("#")[0] + address());
-  } catch {
-    // Safari refuses when this is done often. The next change catches up.
-  }
-}
-
-/** Makes the choices of a fragment. What the report does not have is ignored. */
-function restore(hash) {
-  const fields = new URLSearchParams(hash.slice(1));
-  fullWindow.close();
-  search.value = fields.get("q") ?? "";
-  filter.statuses = new Set(fields.get("status")?.split(",").filter((status) => FILTERS.includes(status)));
-  labelChoice.selectedIndex = Math.max(0, [...labelChoice.options].findIndex(({ value }) => value === fields.get("label")));
-  filter.pick = fields.get("pick");
-  byId("order").value = Object.hasOwn(ORDERS, fields.get("order")) ? fields.get("order") : "worst";
-  folds.clear();
-  for (const [field, isOpen] of [["fold", false], ["unfold", true]]) {
-    for (const row of fields.get(field)?.match(/\d+/g) ?? []) if (lanes[row]?.beneath) folds.set(lanes[row], isOpen);
-  }
-  [panel.hidden, view.lane, lastGesture] = [true, null, null];
-  rows.removeAttribute("aria-activedescendant");
-  applyFilter();
-  const lane = lanes[/^#lane-(\d+)(&|$)/.exec(hash)?.[1]];
-  if (!lane) return;
-  // A filter can hide the lane that is open, and the address then holds both.
-  [view.lane, view.key] = [lane, fields.get("open")];
-  if (!view.matches || view.lanes.includes(lane)) select(lane, view.key, true);
-  else showPanel(lane, view.key);
+/** Chooses a lane and one of its subjects, and brings it into sight, in the page and in time. */
+function select(lane, wanted, opensPanel, gesture) {
+  const isHidden = list.matches && !list.matches.includes(lane);
+  const key = wanted ?? (isHidden ? focusOf(lane) : subjectToOpen(lane));
+  const open = key ? [key] : [];
+  go({ ...(isHidden && NO_FILTER), row: lane.row, hasPanel: opensPanel || view.hasPanel, open, zoom: windowFor(lane, key), log: "", line: "" }, gesture);
+  if (view.hasPanel) scrollToChosen();
+  reveal(lane);
+  drawRows();
 }
 
 function goToTimeline() {
-  // However few the rows, there is room to bring the timeline to the top.
-  byId("explorer").style.minHeight = "100vh";
   byId("explorer").scrollIntoView();
-  if (!panel.hidden) reveal(view.lane);
+  reveal(chosenLane());
   drawRows();
-  rows.focus({ preventScroll: true });
+  if (!fullWindow.open) rows.focus({ preventScroll: true });
 }
 
 /** Follows a link of the page. It changes only the choices that it must. */
 function followLink(hash) {
-  const fields = new URLSearchParams(hash.slice(1));
-  const lane = lanes[/^#lane-(\d+)/.exec(hash)?.[1]];
-  if (lane) select(lane, fields.get("open") ?? focusOf(lane), true);
-  else {
-    [panel.hidden, view.lane] = [true, null];
-    if (pickNamed(fields.get("pick"))?.measure) byId("order").value = "longest";
-    resetFilter(fields.get("pick"));
-  }
-  remember();
+  const { row, open, pick, log, line } = viewOf(hash);
+  if (log) return go({ log, line });
+  if (row != null) select(lanes[row], open?.[0] ?? focusOf(lanes[row]), true);
+  else go({ ...NO_FILTER, pick, row: null, hasPanel: false, order: pickNamed(pick)?.measure ? "longest" : view.order });
   goToTimeline();
 }
-
-addEventListener("popstate", ({ state }) => {
-  restore(location.hash);
-  // The browser brings back the scroll of a place that the reader has been to.
-  if (!state?.isOurs && location.hash) goToTimeline();
-});

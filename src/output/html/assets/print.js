@@ -4,7 +4,9 @@
 const PRINTED_LANES = 300;
 /** The width of the bars on paper, in pixels. `print.css` has it too. */
 const PRINTED_WIDTH = 440;
-let unfolded = [];
+/** The most pixels of rows under one axis, which fit on a sheet of any usual size. */
+const SHEET = 600;
+let opened = [];
 
 /** Counts the lanes apart from monitors, setups and superseded rows. */
 function countRows(some) {
@@ -14,26 +16,33 @@ function countRows(some) {
 }
 
 addEventListener("beforeprint", () => {
-  const printed = view.lanes.slice(0, PRINTED_LANES);
-  const listed = new Set(view.lanes);
-  const [hidden, beyond] = [lanes.filter((lane) => !listed.has(lane)), view.lanes.slice(PRINTED_LANES)];
-  const why = view.matches ? "that the search or a filter hides" : "folded under others";
+  const printed = list.lanes.slice(0, PRINTED_LANES);
+  const listed = new Set(list.lanes);
+  const [hidden, beyond] = [lanes.filter((lane) => !listed.has(lane)), list.lanes.slice(PRINTED_LANES)];
+  const why = list.matches ? "that the search or a filter hides" : "folded under others";
   const remarks = [
     hidden.length > 0 && `Not printed: ${countRows(hidden)} ${why}.`,
     beyond.length > 0 && `Not printed: ${countRows(beyond)} after the first ${number(PRINTED_LANES)}. Filter the lanes to print others.`,
   ];
   byId("unprinted").textContent = remarks.filter(Boolean).join(" ");
   byId("unprinted").hidden = hidden.length + beyond.length === 0;
-  unfolded = [...document.querySelectorAll("#digest details:not([open])")];
-  for (const section of unfolded) section.open = true;
-  [view.isPrinting, view.width] = [true, PRINTED_WIDTH];
+  opened = [...document.querySelectorAll("#digest details:not([open])")];
+  for (const section of opened) section.open = true;
+  [scale.isPrinting, scale.width] = [true, PRINTED_WIDTH];
   drawAxis();
-  rows.replaceChildren(...printed.map((_, position) => rowNode(position)));
+  // Each block of rows has its own axis, and is not split over sheets.
+  const blocks = [];
+  printed.forEach((_, position) => (blocks[Math.floor(list.tops[position] / SHEET)] ??= []).push(rowNode(position)));
+  const ruler = () => el("div", { class: "axis" }, [...axis.children].map((tick) => tick.cloneNode(true)));
+  rows.replaceChildren(...blocks.filter(Boolean).map((block) => el("div", { class: "block" }, ruler(), block)));
+  // On paper a log has all its lines, which would put off the list of failures.
+  if (byId("evidence")) byId("overview").append(byId("evidence"));
 });
 
 addEventListener("afterprint", () => {
   byId("unprinted").hidden = true;
-  for (const section of unfolded) section.open = false;
-  view.isPrinting = false;
+  for (const section of opened) section.open = false;
+  if (byId("evidence")) byId("first").append(byId("evidence"));
+  scale.isPrinting = false;
   redraw();
 });

@@ -26,7 +26,13 @@ function snippet(text, pattern) {
   return marked(`${from > 0 ? "…" : ""}${text.slice(from, index + 300)}`, pattern);
 }
 
-const fullName = (lane) => `${lane.plan.name}/${lane.name}`;
+/** What a search cannot reach, as a sentence, or null. */
+function unsearched() {
+  const files = new Set(lanes.flatMap((lane) => lane.artifacts ?? []).map(({ body }) => body).filter((body) => body.whole === false || body.why?.startsWith("Left out")));
+  const entries = lanes.flatMap((lane) => lane.omitted ?? []).reduce((sum, [omitted]) => sum + omitted, 0);
+  const parts = [files.size > 0 && `all or part of ${count(files.size, "file")}`, entries > 0 && count(entries, "earlier line")].filter(Boolean);
+  return parts.length > 0 ? `The search does not reach what was left out of this page: ${parts.join(", and ")}.` : null;
+}
 
 /**
  * A function that says why a lane matches, or gives null. A reason has the `text` that matched,
@@ -77,8 +83,12 @@ function matcher(pattern) {
       ?? found("skipped", lane.skipped)
       ?? first(lane.steps, ([, , , detail], step) => has(detail?.skipped)
         && { what: "skipped", text: detail.skipped, by: { origin: "step", name: lane.plan.steps[step] } })
+      ?? first(lane.steps, ([status, , , detail], step) => {
+        const [word, name] = [detail?.restored ? "restored" : detail?.known ? "known" : data.words[status], lane.plan.steps[step]];
+        return ["skipped", "restored", "known"].includes(word) && has(word) && { text: `step '${name}' ${word}`, by: { origin: "step", name } };
+      })
       ?? first(lane.labels, (label) => found("label", label))
-      ?? found("status", lane.status)
+      ?? found("status", said(lane.status))
       ?? found("process", lane.process)
       ?? (lane.wave && exact.test(`wave ${lane.wave}`) ? {} : null);
     const failure = reason?.snapshot != null && lane.failures?.find(({ snapshot }) => snapshot === reason.snapshot);

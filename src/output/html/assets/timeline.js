@@ -8,37 +8,43 @@ const [WIDE, THIN, PAD, NARROWEST] = [22, 9, 4, 4];
 const NUDGE = 28;
 /** How wide a bar must be to hold the sign of its status, and to hold a label. */
 const [SIGNED, LABELLED] = [16, 36];
-const firstFailureAt = byId("first") && Number(byId("first").dataset.at);
-/** The height of the line that says why a lane matched. */
+/** The height of the line that says why a lane matched, or what it is doing. */
 const REASON = 18;
-const { stop, stopAt } = byId("timeline").dataset;
-/** The times that have a line across every row: each with its class and its label. */
-const moments = [[firstFailureAt, "moment", "first failure"], [stop && Number(stopAt), "moment stop", stop]].filter(([at]) => at != null);
 
-/** A little more than the run, which leaves room for what happened at its very end. */
-const whole = Math.max(data.end, 1) * 1.025;
-const view = {
-  lanes: [], tops: [0], from: 0, span: whole, width: 0, isPrinting: false,
-  lane: null, key: null, pattern: null, reasons: new Map(), pick: null,
+/** The rows that the view gives, and where each begins. */
+const list = {
+  lanes: [], tops: [0], pattern: null, reasons: new Map(), pick: null,
   /** The rows that a search, filter or pick leaves. With none it is null, and families are folded. */
   matches: null,
 };
+/** The time window, and its width in pixels. */
+const scale = { from: 0, span: 1, width: 0, isPrinting: false };
 /** The rows that exist, by position. */
 const drawn = new Map();
 
-const heightOf = (lane) => lane.tracks[0] * WIDE + lane.tracks[1] * THIN + 2 * PAD + (view.reasons.get(lane)?.text ? REASON : 0);
+/** A little more than the run, which leaves room for what happened at its very end. */
+const wholeTime = () => Math.max(data.end, 1) * 1.025;
+const firstFailureAt = () => (byId("first") ? Number(byId("first").dataset.at) : null);
+
+/** The times that have a line across every row: each with its class and its label. */
+function moments() {
+  const { stop, stopAt } = byId("run").dataset;
+  return [[firstFailureAt(), "moment", "first failure"], [stop && Number(stopAt), "moment stop", stop]].filter(([at]) => at != null);
+}
+
+const heightOf = (lane) => lane.tracks[0] * WIDE + lane.tracks[1] * THIN + 2 * PAD + (list.reasons.get(lane)?.text || lane.doing ? REASON : 0);
 /** The time beside a row: that of the step, if the lanes were picked by it. */
-const tookOf = (lane) => view.pick?.measure?.(lane) ?? lane.took;
-const xOf = (at) => ((at - view.from) / view.span) * view.width;
+const tookOf = (lane) => list.pick?.measure?.(lane) ?? lane.took;
+const xOf = (at) => ((at - scale.from) / scale.span) * scale.width;
 
 function barNodes(lane) {
   const nodes = [];
   const edges = new Map();
   for (const bar of unpack(lane).bars) {
     const { kind, by, at, took, status, track } = bar;
-    let [left, right] = [xOf(at), xOf(took == null ? whole : at + took)];
-    if (track == null || right < 0 || left > view.width) continue;
-    [left, right] = [Math.max(left, -4), Math.min(right, view.width + 4)];
+    let [left, right] = [xOf(at), xOf(took == null ? wholeTime() : at + took)];
+    if (track == null || right < 0 || left > scale.width) continue;
+    [left, right] = [Math.max(left, -4), Math.min(right, scale.width + 4)];
 
     const isThin = ["monitor", "task", "outage"].includes(kind);
     let band = isThin || kind === "mark" ? `${kind}${track}` : track;
@@ -51,9 +57,9 @@ function barNodes(lane) {
     edges.set(band, left + width + 1);
 
     const top = PAD + (isThin ? lane.tracks[0] * WIDE + track * THIN : track * WIDE + 1);
-    const label = { attempt: splitStep(by.name).own, cleanup: by.name, queue: "queued", snapshot: "snapshot" }[kind];
+    const label = { attempt: splitStep(by.name).own, cleanup: by.name, queue: "queued", pause: "paused", snapshot: "snapshot" }[kind];
     const isNamed = label != null && width > LABELLED;
-    const isChosen = lane === view.lane && bar.key === view.key && ["attempt", "cleanup"].includes(kind);
+    const isChosen = lane === chosenLane() && bar.key === chosenKey() && ["attempt", "cleanup"].includes(kind);
     nodes.push(el("span", {
       class: `bar${label != null && width > SIGNED ? " signed" : ""}${isChosen ? " chosen" : ""}`,
       style: kind === "mark" ? `left:${left - 4}px;top:2px` : `left:${left}px;top:${top}px;width:${width}px`,
@@ -94,63 +100,64 @@ const tagsOf = (lane) => [
   hasManyPlans && !lane.monitor && lane.plan.name,
 ].filter(Boolean);
 
-/** Under its parent a child has its short name. In a flat list the parent's part is the first to be cut. */
+/** Under its parent a child has its short name. */
 function labelNode(lane, isInTree) {
-  const name = (isInTree && lane.short_name) || lane.name;
-  const cut = lane.parent && name.includes("/") ? name.lastIndexOf("/") + 1 : 0;
-  const parts = view.pattern?.test(name) ? ["", name] : [name.slice(0, cut), name.slice(cut)];
-  const tags = tagsOf(lane).join(" · ");
-  return el("span", { class: "label", title: `${fullName(lane)}: ${lane.status}`, style: isInTree ? indent(depthOf(lane)) : null },
+  const nameOf = (one) => (isInTree && one.short_name) || one.name;
+  const [name, tags] = [nameOf(lane), tagsOf(lane).join(" · ")];
+  const names = () => (sortedNames[isInTree] ??= [...new Set(lanes.map(nameOf))].sort());
+  return el("span", { class: "label", title: `${fullName(lane)}: ${said(lane.status)}`, style: isInTree ? indent(depthOf(lane)) : null },
     isInTree && foldButton(lane),
     el("span", { class: "status", "data-status": lane.status }),
-    parts[0] && el("span", { class: "path" }, parts[0]),
-    el("span", { class: lane.setup ? "name setup" : "name" }, marked(parts[1], view.pattern)),
+    el("span", { class: `name fitted${lane.setup ? " setup" : ""}` }, fitted(name, names, "13px", list.pattern)),
     isInTree && foldedCount(lane),
     tags && el("span", { class: "faint" }, tags));
 }
 
+/** What stands in a row that has no bar in the time window. */
+function idleNode(lane) {
+  if (lane.bars.length === 0) {
+    const why = lane.held_back_by ? `not run, since wave ${lane.held_back_by} failed` : isRunning && lane.status === "not run" ? "not started" : said(lane.status);
+    return el("span", { class: "idle" }, why);
+  }
+  const isEarlier = unpack(lane).bars.some(({ at }) => at < scale.from);
+  return el("span", { class: `idle ${isEarlier ? "earlier" : "later"}` }, isEarlier ? "‹ earlier" : "later ›");
+}
+
 function rowNode(position) {
-  const lane = view.lanes[position];
-  const isInTree = hasFamilies && !view.matches;
-  const reason = view.reasons.get(lane);
-  const failure = lane.failures?.find(isFinal);
+  const lane = list.lanes[position];
+  const isInTree = hasFamilies && !list.matches;
+  const reason = list.reasons.get(lane);
+  const [failure, bars] = [lane.failures?.find(isFinal), barNodes(lane)];
   return el("div", {
     class: lane.superseded ? "row superseded" : "row",
     id: `row-${lane.row}`,
-    style: `top:${view.tops[position]}px;height:${heightOf(lane)}px`,
+    style: `top:${list.tops[position]}px;height:${heightOf(lane)}px`,
     role: hasFamilies ? "treeitem" : "option",
-    "aria-label": `${fullName(lane)}, ${failure?.headline ?? lane.status}${lane.superseded ? ", superseded" : ""}`,
-    "aria-selected": lane === view.lane,
+    "aria-label": `${fullName(lane)}, ${failure?.headline ?? said(lane.status)}${lane.superseded ? ", superseded" : ""}`,
+    "aria-selected": lane === chosenLane(),
     "aria-level": isInTree ? depthOf(lane) + 1 : null,
     "aria-expanded": isInTree && lane.beneath ? shownBeneath(lane).length > 0 : null,
     "aria-posinset": (isInTree ? lane.position : position) + 1,
-    "aria-setsize": isInTree ? lane.siblings : view.lanes.length,
+    "aria-setsize": isInTree ? lane.siblings : list.lanes.length,
     "data-row": lane.row,
   },
   labelNode(lane, isInTree),
   el("span", { class: "plot" },
-    lane.bars.length === 0 && el("span", { class: "idle" }, lane.status, lane.held_back_by && `, since wave ${lane.held_back_by} failed`),
-    barNodes(lane),
+    bars.length > 0 ? bars : idleNode(lane),
     crossNodes(lane),
-    moments.map(([at, kind]) => el("span", { class: kind, style: `left:${xOf(at)}px` }))),
-  el("span", { class: "took" }, (view.pick?.measure || (lane.start != null && lane.status !== "unknown")) && time(tookOf(lane))),
-  reason?.text && el("span", { class: "reason" }, reason.what && `${reason.what}: `, snippet(reason.text, view.pattern)));
+    moments().map(([at, kind]) => el("span", { class: kind, style: `left:${xOf(at)}px` }))),
+  el("span", { class: "took" }, (list.pick?.measure || (lane.start != null && (isRunning || lane.status !== "unknown"))) && time(tookOf(lane))),
+  reason?.text
+    ? el("span", { class: "reason" }, reason.what && `${reason.what}: `, snippet(reason.text, list.pattern))
+    : lane.doing && el("span", { class: "doing", title: lane.doing }, !isRunning && "last seen ", lane.doing));
 }
 
 /** The position of the row at that height, or of the nearest. */
-function positionAt(y) {
-  let [low, high] = [0, view.lanes.length - 1];
-  while (low < high) {
-    const middle = (low + high + 1) >> 1;
-    if (view.tops[middle] <= y) low = middle;
-    else high = middle - 1;
-  }
-  return low;
-}
+const positionAt = (y) => lastPosition(list.lanes.length, (position) => list.tops[position] <= y);
 
 /** Adds the rows that have come near the screen, and removes those that have left. */
 function drawRows() {
-  if (view.isPrinting) return;
+  if (scale.isPrinting) return;
   const top = -rows.getBoundingClientRect().top;
   const [first, last] = [positionAt(top - 300), positionAt(Math.max(top, 0) + innerHeight + 300)];
   for (const [position, node] of drawn) {
@@ -158,38 +165,41 @@ function drawRows() {
     node.remove();
     drawn.delete(position);
   }
-  for (let position = Math.min(last, view.lanes.length - 1); position >= first; position--) {
+  for (let position = Math.min(last, list.lanes.length - 1); position >= first; position--) {
     if (!drawn.has(position)) drawn.set(position, rows.insertBefore(rowNode(position), drawn.get(position + 1) ?? null));
   }
 }
 
 function drawAxis() {
-  const least = (view.span * 90) / Math.max(view.width, 90);
+  const least = (scale.span * 90) / Math.max(scale.width, 90);
   const unit = [3600e6, 60e6, 1e6].find((one) => least > one / 2) ?? 1;
   const tens = 10 ** Math.max(0, Math.floor(Math.log10(least / unit)));
   const factors = unit === 1e6 || unit === 60e6 ? [1, 2, 5, 10, 15, 30] : [1, 2, 5, 10].map((one) => one * tens);
   const step = unit * factors.find((factor) => factor * unit >= least);
 
-  const moment = firstFailureAt == null ? NaN : xOf(firstFailureAt);
-  const isLate = (x) => x > view.width - 80;
-  const hasMoment = moment >= 0 && moment <= view.width;
+  const moment = firstFailureAt() == null ? NaN : xOf(firstFailureAt());
+  const isLate = (x) => x > scale.width - 80;
+  const hasMoment = moment >= 0 && moment <= scale.width;
   const nodes = [];
-  const first = Math.ceil(view.from / step);
-  for (let tick = 0; tick <= view.width / 90; tick++) {
+  const first = Math.ceil(scale.from / step);
+  for (let tick = 0; tick <= scale.width / 90; tick++) {
     const [at, x] = [(first + tick) * step, xOf((first + tick) * step)];
     const collides = hasMoment && Math.abs(x - moment + (isLate(moment) ? 64 : -12)) < 66;
-    if (x < view.width - 24 && !collides) nodes.push(el("span", { style: `left:${x}px` }, time(at, 6)));
+    if (x < scale.width - 24 && !collides) nodes.push(el("span", { style: `left:${x}px` }, time(at, 6)));
   }
-  for (const [at, kind, label] of moments) {
+  for (const [at, kind, label] of moments()) {
     const x = xOf(at);
-    if (x >= 0 && x <= view.width) nodes.push(el("span", { class: `${kind}${isLate(x) ? " late" : ""}`, style: `left:${x}px` }, label));
+    if (x >= 0 && x <= scale.width) nodes.push(el("span", { class: `${kind}${isLate(x) ? " late" : ""}`, style: `left:${x}px` }, label));
   }
   axis.replaceChildren(...nodes);
 }
 
 function redraw() {
-  if (view.isPrinting) return;
-  view.width = axis.clientWidth;
+  if (scale.isPrinting) return;
+  const [from = 0, span = Infinity] = view.zoom;
+  scale.span = clamp(span, Math.min(wholeTime(), 20), wholeTime());
+  scale.from = clamp(from, 0, wholeTime() - scale.span);
+  scale.width = axis.clientWidth;
   drawn.clear();
   rows.replaceChildren();
   drawAxis();
@@ -197,51 +207,51 @@ function redraw() {
 }
 
 function showLanes(chosen) {
-  view.lanes = chosen;
-  view.tops = [0];
-  for (const lane of chosen) view.tops.push(view.tops.at(-1) + heightOf(lane));
-  rows.style.height = `${view.tops.at(-1)}px`;
-  redraw();
+  list.lanes = chosen;
+  list.tops = [0];
+  for (const lane of chosen) list.tops.push(list.tops.at(-1) + heightOf(lane));
+  rows.style.height = `${list.tops.at(-1)}px`;
+}
+
+/** A time window as the view holds it. */
+function windowOf(from, wanted) {
+  const span = Math.max(Math.round(wanted), 20);
+  return span >= wholeTime() - 1 ? [] : [Math.round(clamp(from, 0, wholeTime() - span)), span];
 }
 
 /** Scales the time window about a time that stays in place. */
 function zoom(factor, about) {
-  const span = clamp(view.span * factor, Math.min(whole, 20), whole);
-  view.from = about - ((about - view.from) * span) / view.span;
-  view.span = span;
-  pan(0);
+  const span = clamp(scale.span * factor, 20, wholeTime());
+  go({ zoom: windowOf(about - ((about - scale.from) * span) / scale.span, span) }, "zoom");
 }
 
 /** Moves the time window by a share of its width. */
-function pan(share) {
-  view.from = clamp(view.from + view.span * share, 0, whole - view.span);
-  redraw();
-}
+const pan = (share) => go({ zoom: windowOf(scale.from + scale.span * share, scale.span) }, "zoom");
 
-const isInSight = (at) => at != null && at >= view.from && at <= view.from + view.span;
+const isInSight = (at) => at != null && at >= scale.from && at <= scale.from + scale.span;
 
-/** The times that matter in the chosen lane: when its chosen subject began and ended, and failed. */
-function chosenTimes() {
-  if (view.lane?.start == null) return null;
-  const { bars = [], failures = [] } = subjects(view.lane).find(({ key }) => key === view.key) ?? {};
-  const spans = bars.length > 0 ? bars : [{ at: view.lane.start, took: view.lane.took }];
-  const [start, end] = [spans[0].at, spans.reduce((latest, { at, took }) => Math.max(latest, at + took), 0)];
+/** The times that matter in a lane: when the subject of that key did its own work, and failed. */
+function timesOf(lane, key) {
+  if (lane?.start == null) return null;
+  const { bars = [], failures = [] } = subjects(lane).find((one) => one.key === key) ?? {};
+  const ofKinds = (...kinds) => bars.filter(({ kind }) => kinds.includes(kind));
+  const spans = [ofKinds("attempt", "cleanup").slice(-1), ofKinds("outage").slice(0, 1), bars, [{ at: lane.start, took: lane.took }]].find((some) => some.length > 0);
+  const [start, end] = [spans[0].at, spans.reduce((latest, { at, took }) => Math.max(latest, took == null ? data.end : at + took), 0)];
   return { start, end, focus: failures[0]?.at ?? (start + end) / 2 };
 }
 
 /** Zooming keeps the chosen lane in sight, or with none the first failure. */
 function pivot() {
-  const [times, middle] = [chosenTimes(), view.from + view.span / 2];
-  if (!times) return isInSight(firstFailureAt) ? firstFailureAt : middle;
-  return isInSight(times.focus) ? times.focus : clamp(clamp(middle, times.start, times.end), view.from, view.from + view.span);
+  const [times, middle] = [timesOf(chosenLane(), chosenKey()), scale.from + scale.span / 2];
+  if (!times) return isInSight(firstFailureAt()) ? firstFailureAt() : middle;
+  return isInSight(times.focus) ? times.focus : clamp(clamp(middle, times.start, times.end), scale.from, scale.from + scale.span);
 }
 
-/** Brings the chosen lane into sight, in the page and in time. */
-function follow() {
-  const times = chosenTimes();
-  if (times && (times.end < view.from || times.start > view.from + view.span)) view.from = times.focus - view.span / 2;
-  reveal(view.lane);
-  pan(0);
+/** The time window, moved if it must be to show a lane's subject. */
+function windowFor(lane, key) {
+  const times = timesOf(lane, key);
+  const isOutside = times && (times.end < scale.from || times.start > scale.from + scale.span);
+  return isOutside ? windowOf(times.focus - scale.span / 2, scale.span) : view.zoom;
 }
 
 /** On a narrow screen the panel lies across the foot of the window. */
@@ -249,9 +259,9 @@ const isSheet = () => !panel.hidden && panel.offsetLeft === 0;
 
 /** Scrolls until the lane's row is clear of what stays at the top, and of a panel that covers it. */
 function reveal(lane) {
-  const position = view.lanes.indexOf(lane);
+  const position = list.lanes.indexOf(lane);
   if (position < 0) return;
-  const top = rows.getBoundingClientRect().top + view.tops[position];
+  const top = rows.getBoundingClientRect().top + list.tops[position];
   const floor = innerHeight - (isSheet() ? panel.offsetHeight : 0) - heightOf(lane);
   const ceiling = Math.min(byId("head").offsetHeight || byId("ruler").offsetHeight, floor);
   scrollBy(0, top - clamp(top, ceiling, floor));
