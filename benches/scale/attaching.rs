@@ -61,20 +61,11 @@ pub fn sample(log: &Path, count: &str, length: &str) -> Result<()> {
         let report = contender::drive(&runtime, run.into_future()).into_result().map(drop);
         anyhow::Ok(report?)
     })?;
-    let took = cpu_seconds()?;
+    let took = memory::cpu_seconds()?;
     outcome?;
     ensure!(fs::read_dir(&out)?.next().is_some(), "nothing was written");
     child::answer(&[took, peak]);
     Ok(())
-}
-
-/// This process's user and system time, which neither the disk nor a busy machine adds to.
-fn cpu_seconds() -> Result<f64> {
-    const TICKS_A_SECOND: f64 = 100.0;
-    let stat = fs::read_to_string("/proc/self/stat")?;
-    let fields = stat.rsplit_once(") ").context("/proc/self/stat names no program")?.1.split(' ');
-    let ticks = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-    Ok(ticks / TICKS_A_SECOND)
 }
 
 fn copy_by_hand(from: &Path, to: &Path) -> io::Result<()> {

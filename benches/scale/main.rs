@@ -11,8 +11,10 @@ mod attaching;
 mod children;
 #[path = "../common/mod.rs"]
 mod common;
+mod differences;
 mod growth;
 mod latency;
+mod live;
 mod memory;
 mod outputs;
 #[path = "../common/realistic.rs"]
@@ -34,13 +36,13 @@ scale ratios [WORKLOAD]...      print a part of the table of ratios
 scale once CONTENDER WORKLOAD   run one workload one time, for a profiler
 
 The measures are recorded, realistic, ratios, memory, growth, meetings, shapes, children, cancel,
-hook, outputs, million, attach and removals.
+hook, outputs, million, attach, removals, differences and live.
 The contenders are bare, careful, laneway, laneway-key and laneway-barrier.
 BENCH_ROUNDS sets the number of rounds. Measures of memory need Linux.";
 
 type Measure = fn() -> Result<()>;
 
-const MEASURES: [(&str, Measure); 14] = [
+const MEASURES: [(&str, Measure); 16] = [
     ("recorded", outputs::recorded),
     ("realistic", outputs::realistic),
     ("ratios", || ratios::print(&[CAREFUL], &[])),
@@ -55,6 +57,8 @@ const MEASURES: [(&str, Measure); 14] = [
     ("million", outputs::million),
     ("attach", attaching::large_log),
     ("removals", removals::many_lanes),
+    ("differences", differences::measure),
+    ("live", live::measure),
 ];
 
 const CONTENDERS: [Contender; 5] = [BARE, CAREFUL, LANEWAY, growth::ONE_KEY, growth::BARRIER];
@@ -88,6 +92,8 @@ fn main() -> Result<()> {
             outputs::sample(output, dir.as_ref(), workload, lanes)
         }
         ["sample-attach", log, count, length] => attaching::sample(log.as_ref(), count, length),
+        ["sample-logs", folder] => differences::sample_logs(folder.as_ref()),
+        ["sample-failures"] => differences::sample_failures(),
         ["sample-removals", row] => removals::sample(row),
         ["sample-children", place, steps, size] => children::sample(place, steps, size),
         ["sample-shape", name, size] => shapes::sample(name, size),

@@ -18,7 +18,7 @@ use crate::report::{
     ActivityKind, CleanupReport, CleanupStatus, ComparedFile, Differences, Failure, LaneReport,
     Leftovers, Outage, Report, Role, RowKind, Status, Verdict,
 };
-use crate::text::{Count, Moment, Plain, shell_word};
+use crate::text::{Brief, Count, Moment, Plain, shell_word};
 
 /// The numbers of the rows that have each key in common.
 pub(crate) type RowsBy<K> = BTreeMap<K, Vec<usize>>;
@@ -401,7 +401,8 @@ impl<'a> Digest<'a> {
 impl LeftBehind {
     pub(crate) fn of(ledgers: &[Leftovers]) -> Self {
         let folders = || ledgers.iter().filter(|folder| !folder.is_empty());
-        let resources = folders().flat_map(|folder| &folder.resources).cloned();
+        let resources = folders().flat_map(|folder| &folder.resources);
+        let resources = resources.map(|(what, lane)| format!("{what} of {}", Brief(lane, 200)));
         let damage = folders().filter_map(|folder| folder.damage.as_ref());
         let damage = damage.map(|damage| format!("perhaps more, since {damage}"));
         Self {

@@ -26,6 +26,7 @@ pages! {
     ci,
     cleanups,
     compiler,
+    differences,
     failures,
     flakes,
     ginkgo,

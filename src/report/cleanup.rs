@@ -93,8 +93,8 @@ pub(crate) struct Leftovers {
     pub(crate) folder: PathBuf,
     /// The test binary that can sweep it.
     pub(crate) program: Option<String>,
-    /// Each with its lane, and safe for a terminal.
-    pub(crate) resources: Vec<String>,
+    /// Each as a line that is safe for a terminal, with the lane that it is of.
+    pub(crate) resources: Vec<(String, String)>,
     /// Why some of the ledger could not be read.
     pub(crate) damage: Option<String>,
 }

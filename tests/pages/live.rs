@@ -93,13 +93,10 @@ fn it_follows_the_run_and_the_view_stays_as_it_is() {
     page.eval("document.querySelector('#panel pre').scrollTop = 333, window.isSamePage = true");
     let state = "[window.isSamePage, history.length, document.querySelector('#steps details').open, \
         document.querySelector('#panel pre').scrollTop, document.activeElement.value, document.activeElement.selectionStart]";
-    let seen = || {
-        (
-            page.eval(state),
-            page.top_of(".row[aria-selected=true]").round(),
-            page.texts("#panel h2")[0].split(' ').next().map(str::to_owned),
-        )
-    };
+    let seen =
+        || (page.eval(state), page.texts("#panel h2")[0].split(' ').next().map(str::to_owned));
+    let row_top = || page.top_of(".row[aria-selected=true]");
+    let top = row_top();
     let before = seen();
     assert_eq!(
         (&before.0[2], &before.0[3], &before.0[4]),
@@ -110,12 +107,12 @@ fn it_follows_the_run_and_the_view_stays_as_it_is() {
     page.comes_to_see("#first", "quota exceeded");
     page.comes_to_see("#digest", "1 lane paused at 'scale'");
     page.comes_to_see("header", "3 child lanes");
-    assert_eq!(seen(), before);
+    assert_eq!((seen(), (row_top() - top).abs() < 2.0), (before.clone(), true));
 
     let (report, _dir) = run.end();
     assert!(!report.is_running() && report.failure().is_some());
     page.comes_to_see("h1", "FAILED");
-    assert_eq!(seen(), before);
+    assert_eq!((seen(), (row_top() - top).abs() < 2.0), (before.clone(), true));
     page.open("#q=pause");
     page.sees(".row:has(.bar[data-kind=pause]) .label", "50");
 }

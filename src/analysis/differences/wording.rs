@@ -72,7 +72,8 @@ pub(crate) fn findings<'a>(
         let mut kinds: Vec<_> =
             file.kinds.iter().filter(|it| !seen.contains(&it.id)).take(share).collect();
         kinds.retain(|it| {
-            at == 0 || file.against.is_some() || !has_trouble || (it.severity > 0 && !it.is_common)
+            let is_telling = !it.is_common && (at == 0 || it.severity > 0);
+            file.against.is_some() || !has_trouble || is_telling || (at == 0 && !file.has_trouble())
         });
         seen.extend(kinds.iter().map(|it| it.id));
         // The sort is stable, so those that sound like trouble keep their ranks.

@@ -39,6 +39,8 @@ enum Meaning {
     Complaint,
     /// It takes back the level before it, as in `error=nil`.
     Nothing,
+    /// It takes back the level after it, as in `non critical`.
+    Not,
     /// The number after it says how a request went.
     Status,
     Http,
@@ -84,6 +86,7 @@ impl WordReader {
         LEVELS.iter().zip(1..).for_each(|(words, level)| teach(words, Meaning::Level(level)));
         teach(COMPLAINTS, Meaning::Complaint);
         teach("nil null none", Meaning::Nothing);
+        teach("no non without", Meaning::Not);
         teach("status code", Meaning::Status);
         teach("http", Meaning::Http);
         teach("exit exited", Meaning::Exit);
@@ -163,7 +166,7 @@ impl WordReader {
         };
         match meaning {
             Some(Meaning::Incidental) => return,
-            Some(Meaning::Level(level)) => {
+            Some(Meaning::Level(level)) if state.previous != Some(Meaning::Not) => {
                 (state.level_before, state.level) = (state.level, state.level.max(level));
                 into.add_trouble(word);
             }
@@ -327,6 +330,7 @@ mod tests {
         for (line, severity) in [
             ("listening on port 5432, error=nil", 0),
             ("exited with code 0", 0),
+            ("(non critical) finished without errors", 0),
             ("exited with code 137", 1),
             ("\"GET / HTTP/2.0\" 502 0", 1),
             ("W0102 15:04:05 slow disk", 1),

@@ -4,6 +4,7 @@
 //! actors, the words for kinds and statuses) is a position in a table that follows them. Times
 //! are microseconds.
 
+use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::hash::Hash;
 use std::path::Path;
@@ -46,6 +47,9 @@ impl Display for PageData<'_> {
         let mut files = PageFiles::new(self.digest, self.page, ARTIFACTS / 2);
         let mut budgets = Budgets::new(4 << 20, 8 << 20, (ARTIFACTS - files.reserved()) as usize);
         let mut tables = Tables { end: report.duration(), ..Tables::default() };
+        for (what, lane) in report.leftovers.iter().flat_map(|folder| &folder.resources) {
+            tables.left.entry(lane).or_default().push(what.clone());
+        }
         f.write_str("{\"lanes\":[")?;
         let mut gap = "\n";
         for (row, _) in tree.by_urgency() {
@@ -119,6 +123,9 @@ struct PageLane {
     held_back_by: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     skipped: Option<String>,
+    /// The resources of it that a ledger still lists.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    left: Vec<String>,
     /// What it was doing, if it has no end.
     #[serde(skip_serializing_if = "Option::is_none")]
     doing: Option<String>,
@@ -214,6 +221,8 @@ struct Tables<'a> {
     labels: Vec<(Label, usize)>,
     /// The position of the latest lane's plan.
     latest_plan: Option<(&'a Arc<Outline>, usize)>,
+    /// What is left behind, by the name of its lane.
+    left: HashMap<&'a str, Vec<String>>,
     /// The latest time seen.
     end: Duration,
 }
@@ -310,6 +319,10 @@ impl<'a> Tables<'a> {
             process,
             held_back_by: tree.held_back_by(row),
             skipped,
+            left: (!self.left.is_empty())
+                .then(|| self.left.remove(&*lane.id().to_string()))
+                .flatten()
+                .unwrap_or_default(),
             doing: lane.is_under_way().then(|| {
                 let what = doing(lane, Duration::MAX).text;
                 match awaited(lane).filter(|&it| it != ActivityKind::PAUSED) {

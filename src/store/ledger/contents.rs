@@ -78,7 +78,7 @@ impl LedgerContents {
     }
 
     pub(crate) fn into_leftovers(self, folder: &Path) -> Leftovers {
-        let leftover = |one: Registration| format!("{one} of {}", Brief(&one.lane, 200));
+        let leftover = |one: Registration| (one.to_string(), one.lane.to_string());
         Leftovers {
             folder: folder.to_owned(),
             program: self.origin.program,

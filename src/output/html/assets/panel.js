@@ -23,8 +23,7 @@ function subjectView(lane, subject, isOpen) {
     const content = [
       restored && el("p", {}, `Restored from the run in which it passed, at ${restored}.`),
       outages.length > 0 && [el("h3", {}, "Outages"), el("div", { class: "outages", tabindex: 0 }, paged(outages, outageView))],
-      origin === "cleanup" && !["passed", "failed"].includes(status) && !isRunning && el("p", {}, "It did not complete. ",
-        byId("digest")?.querySelector(".command") ? "What may be left is listed above the steps, under “Left behind”, with the command that removes it." : "What it was to remove may be left."),
+      origin === "cleanup" && status !== "passed" && !isRunning && leftView(lane, status),
       skipped && el("p", {}, `Skipped: ${skipped}`),
       paged(subject.failures, (failure, position) => failureView(lane, failure, position === 0)),
       laneList("Child lanes", childrenOf(lane, subject.key)),
@@ -34,6 +33,13 @@ function subjectView(lane, subject, isOpen) {
     ].flat().filter(Boolean);
     return content.length > 0 ? content : el("p", { class: "faint" }, "Nothing was recorded.");
   }, isOpen);
+}
+
+/** What a cleanup that did not pass may have left. */
+function leftView({ left }, status) {
+  if (!left) return status !== "failed" && el("p", {}, "It did not complete, so what it was to remove may be left.");
+  const commands = queryAll("#digest .command").map((command) => command.cloneNode(true));
+  return [el("h3", {}, "Left behind by this lane"), paged(left, (what) => el("p", {}, what)), commands];
 }
 
 function onToggle({ target }) {
