@@ -80,7 +80,7 @@ fn resident(field: &str) -> Result<f64> {
 /// This process's user and system time, which neither the disk nor a busy machine adds to.
 pub fn cpu_seconds() -> Result<f64> {
     const TICKS_A_SECOND: f64 = 100.0;
-    let stat = fs::read_to_string("/proc/self/stat")?;
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
     let fields = stat.rsplit_once(") ").context("/proc/self/stat names no program")?.1.split(' ');
     let ticks = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
     Ok(ticks / TICKS_A_SECOND)

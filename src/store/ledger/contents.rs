@@ -13,7 +13,6 @@ use crate::report::{Format, Leftovers, Report};
 use crate::store::decode::{LoadError, LoadProblem, json_problem, read, to_utf8};
 use crate::store::folder::{LEDGER, STATE_LOCK, is_live};
 use crate::store::private::PrivateFolder;
-use crate::text::Brief;
 
 /// What a ledger says, as far as it can be read.
 #[derive(Debug, Default)]
