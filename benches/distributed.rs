@@ -1,8 +1,11 @@
 //! Distributed runs in real processes, on Temporal's development server.
 //!
 //! It prints how many lanes a second get through, how near four processes come to the best possible
-//! time for uneven lanes beside shards, and how long a stop and a key take to cross.
+//! time for uneven lanes beside shards, and how long a stop and a key take to cross. With `traffic`, it
+//! counts the calls of many processes instead.
 
+#[path = "../tests/temporal/relay.rs"]
+mod relay;
 #[allow(dead_code, reason = "it is shared with the tests")]
 #[path = "../tests/temporal/server.rs"]
 mod server;
@@ -22,15 +25,18 @@ const UNEVEN_LANES: u64 = 400;
 
 fn main() {
     let args: Vec<_> = std::env::args().skip(1).collect();
-    if let [flag, workload, address, index] = args.as_slice()
+    if let [flag, workload, address, index, of] = args.as_slice()
         && flag == "--process"
     {
-        let run = share(workload, address, index.parse().unwrap());
+        let run = share(workload, address, index.parse().unwrap(), of.parse().unwrap());
         let report = tokio::runtime::Runtime::new().unwrap().block_on(async { run.await });
         return println!("{}", serde_json::to_string(&report).unwrap());
     }
+    if args.iter().any(|arg| arg == "traffic") {
+        return traffic();
+    }
     let server = Server::start();
-    let run = |workload: &str| in_processes(workload, &server.address);
+    let run = |workload: &str| in_processes(workload, &server.address, PROCESSES);
 
     let (took, report) = run("many");
     let lanes = report.count(Status::Passed);
@@ -60,15 +66,55 @@ fn main() {
     }
 }
 
+/// By the server's own counters. The first two are rates in the middle of a run.
+fn traffic() {
+    let calls = |server: &Server| {
+        ["", "SignalWorkflowExecution"].map(|call| server.count("service_requests", call))
+    };
+    for workload in ["idle", "busy"] {
+        let server = Server::start();
+        let before = calls(&server)[1];
+        std::thread::scope(|scope| {
+            scope.spawn(|| in_processes(workload, &server.address, 64));
+            while calls(&server)[1] < before + 400.0 {
+                std::thread::sleep(Duration::from_secs(1));
+            }
+            let (first, start) = (calls(&server), Instant::now());
+            std::thread::sleep(Duration::from_secs(15));
+            let [requests, signals] = calls(&server);
+            let rate = |count: f64| count / start.elapsed().as_secs_f64();
+            println!(
+                "64 {workload} processes: {:.0} requests a second, of which {:.0} are signals",
+                rate(requests - first[0]),
+                rate(signals - first[1])
+            );
+        });
+    }
+    for (limit, delay) in [(2000, 0), (40, 40)] {
+        let server = Server::with_settings(&[&format!("frontend.namespaceRPS={limit}")]);
+        let (took, _) = in_processes(
+            "some",
+            &relay::relay(&server.address, Duration::from_millis(delay), None),
+            32,
+        );
+        let ([requests, _], throttled) =
+            (calls(&server), server.count("service_errors_resource_exhausted", ""));
+        println!(
+            "10,000 lanes in 32 processes, at {limit} requests a second and {delay} ms each way: {took:.1?}, {requests} requests, {throttled} throttled, {} actions",
+            server.count("action", "")
+        );
+    }
+}
+
 /// From the start of the first process to the exit of the last, and their merged report.
-fn in_processes(workload: &str, address: &str) -> (Duration, Report) {
+fn in_processes(workload: &str, address: &str, processes: usize) -> (Duration, Report) {
     let started = Instant::now();
     let start = |index: usize| {
         let mut command = Command::new(std::env::current_exe().unwrap());
-        command.args(["--process", workload, address, &index.to_string()]);
+        command.args(["--process", workload, address, &index.to_string(), &processes.to_string()]);
         command.stdout(Stdio::piped()).spawn().unwrap()
     };
-    let children: Vec<_> = (1..=PROCESSES).map(start).collect();
+    let children: Vec<_> = (1..=processes).map(start).collect();
     let outputs: Vec<_> = children.into_iter().map(Child::wait_with_output).collect();
     let took = started.elapsed();
     let parse = |output: std::io::Result<std::process::Output>| {
@@ -87,13 +133,25 @@ fn length(seed: u64, lane: u64) -> Duration {
 }
 
 /// One process's run.
-fn share(workload: &str, address: &str, index: usize) -> Run {
-    let temporal = Temporal::new(address, workload).processes(PROCESSES);
+fn share(workload: &str, address: &str, index: usize, processes: usize) -> Run {
+    let temporal = Temporal::new(address, workload).processes(processes);
     let mut plan = Plan::<u64>::builder("lanes");
     match workload.split_once('-').unwrap_or((workload, "0")) {
-        ("many", _) => {
+        (size @ ("some" | "many" | "busy"), _) => {
             plan.step("nothing", async |_| Ok(()));
-            plan.build().unwrap().run(0..20_000).distribute(temporal)
+            let (lanes, slots) = match size {
+                "some" => (10_000, 16),
+                "many" => (20_000, 16),
+                _ => (3_000, 1),
+            };
+            plan.build().unwrap().run(0..lanes).distribute(temporal.slots(slots))
+        }
+        ("idle", _) => {
+            plan.step("sleep", async |_| {
+                sleep(Duration::from_secs(45)).await;
+                Ok(())
+            });
+            plan.build().unwrap().run(0..64).distribute(temporal.slots(1))
         }
         ("key", _) => {
             plan.step("nothing", async |_| Ok(())).exclusive(|_| "key");

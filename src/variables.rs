@@ -99,6 +99,10 @@ settings! {
     TEMPORAL_CERT: Takes("FILE"),
     /// A PEM file with the key of that certificate
     TEMPORAL_KEY: Takes("FILE"),
+    /// The name to expect in the Temporal server's certificate
+    TEMPORAL_SERVER_NAME: Takes("NAME"),
+    /// An HTTP proxy through which to reach the Temporal server
+    TEMPORAL_PROXY: Secret,
     /// A key to send with each call to the Temporal server
     TEMPORAL_API_KEY: Secret,
 }

@@ -109,7 +109,9 @@ pub fn sample_logs(folder: &Path) -> Result<()> {
 pub fn sample_failures() -> Result<()> {
     let mut plan = Plan::<u32>::builder("pools");
     plan.labels(|lane| [format!("zone-{}", lane % 8)]);
-    plan.state("pool", async |cx| Ok([("ready", cx.target() % 2), ("id", *cx.target())]));
+    plan.state("pool", async |cx| {
+        Ok(serde_json::json!({ "ready": cx.target() % 2, "id": cx.target() }))
+    });
     (1..5).for_each(|step| _ = plan.step(step.to_string(), async |_| Ok(())));
     plan.step("check", async |cx| {
         cx.attach("app.log", format!("{} served\n", cx.target()).repeat(50));

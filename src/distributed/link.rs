@@ -151,9 +151,14 @@ impl Link {
 
     /// Waits until there is something to send, or the link is closed.
     pub(super) async fn has_mail(&self) {
-        while lock(&self.outbox).messages.is_empty() && !self.closed.is_open() {
+        while !self.has_messages() && !self.closed.is_open() {
             self.mail.notified().await;
         }
+    }
+
+    /// Whether anything waits to be sent.
+    fn has_messages(&self) -> bool {
+        !lock(&self.outbox).messages.is_empty()
     }
 
     /// `None` once the link is closed and has nothing left to send.
@@ -170,6 +175,7 @@ impl Link {
             from,
             number,
             sent,
+            throttled: false,
             messages,
         })
     }

@@ -21,7 +21,7 @@ use crate::runtime::{RunState, StopLevel};
 
 /// How long the last messages may take, at the end and after an abort. A process whose last word
 /// does not arrive is taken for lost.
-const FAREWELL: [Duration; 2] = [Duration::from_secs(3), Duration::from_millis(400)];
+const FAREWELL: [Duration; 2] = [Duration::from_secs(15), Duration::from_millis(400)];
 
 pub(crate) struct Membership {
     options: Temporal,
@@ -57,6 +57,8 @@ impl Membership {
             options: options.clone(),
             run: run.name().clone(),
             events: events.clone(),
+            slowdown: Default::default(),
+            has_sent: Default::default(),
         };
         let ended = session.start().inspect_err(|error| {
             let _ = events.send(SessionEvent::CutOff(format!("it cannot start a thread: {error}")));

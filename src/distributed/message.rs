@@ -13,7 +13,7 @@ use crate::shape::StepIndex;
 use crate::store::Registration;
 
 /// Raise it whenever a message or a rule of the coordinator changes, since all must decide alike.
-pub(super) const PROTOCOL: u32 = 1;
+pub(super) const PROTOCOL: u32 = 2;
 
 /// How many bytes of a failure's message, or of a cause, are sent. Its folder has the rest.
 const FAILURE_TEXT: usize = 2048;
@@ -30,6 +30,9 @@ pub(super) struct Envelope {
     pub(super) number: u64,
     /// By its sender's clock.
     pub(super) sent: Nanos,
+    /// Whether the server has lately throttled its sender.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) throttled: bool,
     pub(super) messages: Vec<Message>,
 }
 

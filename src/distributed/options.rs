@@ -1,17 +1,17 @@
 //! Where the processes of a run meet, and on what terms.
 
+use std::collections::HashMap;
+use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
-use std::{fmt, fs};
 
-use temporalio_client::{ClientTlsOptions, TlsOptions, Url};
+use percent_encoding::percent_decode_str;
+use temporalio_client::{ClientTlsOptions, HttpConnectProxyOptions, TlsOptions, Url};
 
 use super::coordinator::MAX_PROCESSES;
-use crate::error::BoxError;
 use crate::redact::Secrets;
 use crate::report::Distribution;
 use crate::text::{Brief, Time, slug};
-use crate::variables::{self, RUN_ID, TEMPORAL, duration, positive, text};
 
 /// The most bytes in a run's id or a process's name. Servers limit the length of a workflow's id.
 const MAX_ID: usize = 100;
@@ -41,6 +41,11 @@ pub struct Temporal {
     pub(super) api_key: Option<String>,
     ca_certificate: Option<Vec<u8>>,
     client_certificate: Option<(Vec<u8>, Vec<u8>)>,
+    server_name: Option<String>,
+    /// Whether to use TLS, if a profile says so and the address does not.
+    pub(super) tls: Option<bool>,
+    proxy: Option<String>,
+    pub(super) headers: HashMap<String, String>,
     pub(crate) process_name: String,
     pub(super) slots: usize,
     pub(crate) processes: Option<usize>,
@@ -52,7 +57,8 @@ impl Temporal {
     /// The processes that give the same `run_id` to a run of the same name share that run.
     ///
     /// `address` is `host:port`, or `https://host:port` for TLS. The id has at most 100 bytes, and
-    /// must be new each time: a process that joins a finished run starts nothing, and fails.
+    /// must be new each time. Within the namespace's retention period, a process that joins a finished
+    /// run starts nothing, and fails.
     pub fn new(address: impl Into<String>, run_id: impl Into<String>) -> Self {
         // CI machines are often clones, with one name and the same process ids.
         let host = slug(&gethostname::gethostname().to_string_lossy());
@@ -64,6 +70,10 @@ impl Temporal {
             api_key: None,
             ca_certificate: None,
             client_certificate: None,
+            server_name: None,
+            tls: None,
+            proxy: None,
+            headers: HashMap::new(),
             process_name,
             slots: 16,
             processes: None,
@@ -129,10 +139,40 @@ impl Temporal {
         Self { client_certificate: Some((pem.into(), key.into())), ..self }
     }
 
-    /// Adds the API key to `secrets`, and says what is wrong with the options.
+    /// Turns TLS on, and expects this name in the server's certificate in place of the address's host. A
+    /// private link needs that.
+    pub fn tls_server_name(self, name: impl Into<String>) -> Self {
+        Self { server_name: Some(name.into()), ..self }
+    }
+
+    /// Connects through an HTTP proxy, given as `host:port` or `http://user:password@host:port`. The
+    /// password is masked like any [secret](crate::Run::redact).
+    pub fn proxy(self, address: impl Into<String>) -> Self {
+        Self { proxy: Some(address.into()), ..self }
+    }
+
+    pub(super) fn proxy_options(&self) -> Result<Option<HttpConnectProxyOptions>, String> {
+        let Some(proxy) = &self.proxy else { return Ok(None) };
+        let scheme = if proxy.contains("://") { "" } else { "http://" };
+        let url = Url::parse(&format!("{scheme}{proxy}"))
+            .ok()
+            .filter(|it| it.scheme() == "http" && it.path() == "/");
+        // It is not quoted, since it may have a password.
+        let url = url
+            .ok_or("the proxy for Temporal must be host:port or http://user:password@host:port")?;
+        let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let login = url.password().map(|password| (decoded(url.username()), decoded(password)));
+        let target = format!("{}:{}", url.host_str().unwrap_or_default(), url.port().unwrap_or(80));
+        Ok(Some(HttpConnectProxyOptions::new(target).maybe_basic_auth(login).build()))
+    }
+
+    /// Adds its credentials to `secrets`, and says what is wrong with the options.
     pub(crate) fn check(&mut self, secrets: &Secrets) -> Result<(), String> {
         // One that is too short to be masked is no real key.
-        self.api_key.iter().for_each(|key| _ = secrets.add(key));
+        let password = self.proxy_options()?.and_then(|proxy| Some(proxy.basic_auth?.1));
+        let credentials =
+            self.api_key.iter().chain(&password).chain(self.headers.get("authorization"));
+        credentials.for_each(|secret| _ = secrets.add(secret));
         let mut problem = None;
         for (what, name) in [("run id", &mut self.run_id), ("process name", &mut self.process_name)]
         {
@@ -173,10 +213,12 @@ impl Temporal {
     }
 
     pub(super) fn endpoint(&self) -> Result<(Url, Option<TlsOptions>), String> {
-        let has_certificate = self.ca_certificate.is_some() || self.client_certificate.is_some();
+        let has_certificate = self.ca_certificate.is_some()
+            || self.client_certificate.is_some()
+            || self.server_name.is_some();
         let scheme = match self.address.contains("://") {
             true => "",
-            false if has_certificate || self.api_key.is_some() => "https://",
+            false if has_certificate || self.tls.unwrap_or(self.api_key.is_some()) => "https://",
             false => "http://",
         };
         let is_usable = |url: &Url| {
@@ -193,14 +235,19 @@ impl Temporal {
             ));
         };
         if url.scheme() == "http" {
-            let problem = "a certificate needs TLS, but Temporal's address begins with http://";
+            let problem = "a certificate needs TLS, as does a server name, but Temporal's address begins with http://";
             return if has_certificate { Err(problem.to_owned()) } else { Ok((url, None)) };
         }
         let client = self.client_certificate.clone().map(|(certificate, key)| {
             ClientTlsOptions::builder().client_cert(certificate).client_private_key(key).build()
         });
         let tls = TlsOptions::builder().maybe_server_root_ca_cert(self.ca_certificate.clone());
-        Ok((url, Some(tls.maybe_client_tls_options(client).build())))
+        Ok((
+            url,
+            Some(
+                tls.maybe_domain(self.server_name.clone()).maybe_client_tls_options(client).build(),
+            ),
+        ))
     }
 }
 
@@ -213,55 +260,4 @@ impl fmt::Debug for Temporal {
             .field("slots", &self.slots)
             .finish_non_exhaustive()
     }
-}
-
-impl Temporal {
-    /// Reads `LANEWAY_TEMPORAL`, `LANEWAY_RUN_ID` and the other variables in the crate's
-    /// `docs/temporal.md`. It gives `None` if neither of those two is set. The harness does this by itself.
-    ///
-    /// ```
-    /// # fn example(mut run: laneway::Run) -> Result<laneway::Run, laneway::BoxError> {
-    /// if let Some(temporal) = laneway::Temporal::from_env()? {
-    ///     run = run.distribute(temporal);
-    /// }
-    /// # Ok(run) }
-    /// ```
-    ///
-    /// # Errors
-    ///
-    /// If only one of the two is set, or a variable cannot be used. The error names it.
-    pub fn from_env() -> Result<Option<Self>, BoxError> {
-        let mut temporal = match (text(TEMPORAL)?, text(RUN_ID)?) {
-            (Some(address), Some(run_id)) => Self::new(address, run_id),
-            (None, None) => return Ok(None),
-            (Some(_), None) => Err(format!("{TEMPORAL} is set, but {RUN_ID} is not"))?,
-            (None, Some(_)) => Err(format!("{RUN_ID} is set, but {TEMPORAL} is not"))?,
-        };
-        temporal = with(temporal, positive(variables::SLOTS)?, Self::slots);
-        temporal = with(temporal, text(variables::PROCESS_NAME)?, Self::process_name);
-        temporal = with(temporal, positive(variables::PROCESSES)?, Self::processes);
-        temporal = with(temporal, duration(variables::JOIN_TIMEOUT)?, Self::join_timeout);
-        temporal = with(temporal, duration(variables::LOST_AFTER)?, Self::lost_after);
-        temporal = with(temporal, text(variables::TEMPORAL_NAMESPACE)?, Self::namespace);
-        temporal = with(temporal, text(variables::TEMPORAL_API_KEY)?, Self::api_key);
-        temporal = with(temporal, file(variables::TEMPORAL_CA)?, Self::ca_certificate);
-        let names @ [certificate, key] = [variables::TEMPORAL_CERT, variables::TEMPORAL_KEY];
-        match (file(certificate)?, file(key)?) {
-            (Some(certificate), Some(key)) => {
-                Ok(Some(temporal.client_certificate(certificate, key)))
-            }
-            (None, None) => Ok(Some(temporal)),
-            _ => Err(format!("set both of {}, or neither", names.join(" and ")).into()),
-        }
-    }
-}
-
-fn with<V>(temporal: Temporal, value: Option<V>, set: fn(Temporal, V) -> Temporal) -> Temporal {
-    value.into_iter().fold(temporal, set)
-}
-
-fn file(name: &str) -> Result<Option<Vec<u8>>, String> {
-    let Some(path) = text(name)? else { return Ok(None) };
-    // The value is not quoted, since it may be the key itself, given by mistake.
-    fs::read(path).map(Some).map_err(|error| format!("{name} must name a PEM file: {error}"))
 }

@@ -1,4 +1,4 @@
-//! The calls to Temporal. The workflow does nothing but keep signals, continue as new and complete.
+//! The calls to Temporal. The workflow does nothing but keep signals, show its progress, continue as new and end.
 
 use std::error::Error;
 use std::time::{Duration, SystemTime};
@@ -10,13 +10,15 @@ use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, IntoRequest, Status};
 use temporalio_client::{Connection, ConnectionOptions, RetryOptions};
 use temporalio_common::protos::temporal::api::command::v1::{
-    Command, CompleteWorkflowExecutionCommandAttributes,
-    ContinueAsNewWorkflowExecutionCommandAttributes, command,
+    CancelWorkflowExecutionCommandAttributes, Command, CompleteWorkflowExecutionCommandAttributes,
+    ContinueAsNewWorkflowExecutionCommandAttributes, FailWorkflowExecutionCommandAttributes,
+    ModifyWorkflowPropertiesCommandAttributes, command,
 };
 use temporalio_common::protos::temporal::api::common::v1::{
-    Payload, Payloads, WorkflowExecution, WorkflowType,
+    Memo, Payload, Payloads, WorkflowExecution, WorkflowType,
 };
 use temporalio_common::protos::temporal::api::enums::v1::{CommandType, WorkflowIdReusePolicy};
+use temporalio_common::protos::temporal::api::failure::v1::Failure;
 use temporalio_common::protos::temporal::api::history::v1::HistoryEvent;
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
@@ -50,6 +52,8 @@ macro_rules! proto {
 pub(super) enum CallError {
     /// Another try may do better.
     Passing(String),
+    /// The same, but only after a longer wait: a quota is used up.
+    Throttled(String),
     /// The workflow or its namespace is not there, or the workflow has closed.
     NotFound(String),
     Lasting(String),
@@ -84,50 +88,54 @@ pub(super) struct Workflow {
 }
 
 impl Workflow {
-    /// Starts the workflow of that run, unless another process has. An execution of it that nobody
-    /// continues ends after `expiry`.
-    pub(super) async fn open(
-        options: &Temporal,
-        run: &str,
-        expiry: Duration,
-    ) -> Result<(Self, Cursor), CallError> {
+    pub(super) async fn connect(options: &Temporal, run: &str) -> Result<Self, CallError> {
         let (url, tls) = options.endpoint().map_err(CallError::Lasting)?;
         let connection = ConnectionOptions::new(url)
             .maybe_tls_options(tls)
             .maybe_api_key(options.api_key.clone())
+            .maybe_headers(Some(options.headers.clone()).filter(|it| !it.is_empty()))
+            .maybe_http_connect_proxy(options.proxy_options().map_err(CallError::Lasting)?)
             .retry_options(RetryOptions::no_retries())
             .dns_load_balancing(None);
-        let this = Self {
+        Ok(Self {
             connection: Connection::connect(connection.build()).await?,
             namespace: options.namespace.clone(),
             id: workflow_id(run, &options.run_id),
             process: options.process_name.clone(),
-        };
+        })
+    }
+
+    /// Starts the workflow, unless another process has. An execution of it that nobody continues ends after `expiry`.
+    pub(super) async fn start(&self, expiry: Duration) -> Result<(), CallError> {
         let start = proto!(StartWorkflowExecutionRequest {
-            namespace: this.namespace.clone(),
-            workflow_id: this.id.clone(),
+            namespace: self.namespace.clone(),
+            workflow_id: self.id.clone(),
             workflow_type: Some(workflow_type()),
-            task_queue: Some(this.task_queue()),
+            task_queue: Some(self.task_queue()),
             workflow_run_timeout: expiry.try_into().ok(),
             workflow_task_timeout: TASK_TIMEOUT.try_into().ok(),
             workflow_id_reuse_policy: WorkflowIdReusePolicy::RejectDuplicate.into(),
-            identity: this.process.clone(),
+            identity: self.process.clone(),
         });
-        match this.connection.clone().start_workflow_execution(start.into_request()).await {
-            Err(status) if status.code() != Code::AlreadyExists => return Err(status.into()),
-            _ => {}
+        match self.connection.clone().start_workflow_execution(start.into_request()).await {
+            Err(status) if status.code() != Code::AlreadyExists => Err(status.into()),
+            _ => Ok(()),
         }
+    }
+
+    /// The start of its first execution.
+    pub(super) async fn beginning(&self) -> Result<Cursor, CallError> {
         let latest = Cursor { execution: String::new(), page: Vec::new() };
-        match this.events(&latest, 1).await?.0.into_iter().next().and_then(|event| event.attributes)
+        match self.events(&latest, 1).await?.0.into_iter().next().and_then(|event| event.attributes)
         {
             Some(Attributes::WorkflowExecutionStartedEventAttributes(started))
                 if started.workflow_type == Some(workflow_type()) =>
             {
-                Ok((this, Cursor { execution: started.first_execution_run_id, ..latest }))
+                Ok(Cursor { execution: started.first_execution_run_id, ..latest })
             }
             _ => Err(CallError::Lasting(format!(
                 "workflow '{}' was not started by this version of laneway",
-                this.id
+                self.id
             ))),
         }
     }
@@ -166,45 +174,67 @@ impl Workflow {
         Ok((entries, Cursor { execution: cursor.execution.clone(), page }))
     }
 
+    /// Puts that text in the workflow's memo.
+    pub(super) async fn show(&self, progress: &str) -> Result<(), CallError> {
+        self.do_task(|_| vec![showing(progress)]).await
+    }
+
     /// Has the workflow go on with an empty history, unless it has left that execution already.
     pub(super) async fn continue_as_new(
         &self,
         execution: &str,
         expiry: Duration,
+        progress: &str,
     ) -> Result<(), CallError> {
         let attributes = proto!(ContinueAsNewWorkflowExecutionCommandAttributes {
             workflow_type: Some(workflow_type()),
             task_queue: Some(self.task_queue()),
             workflow_run_timeout: expiry.try_into().ok(),
             workflow_task_timeout: TASK_TIMEOUT.try_into().ok(),
+            memo: Some(memo(progress)),
         });
-        let command = proto!(Command {
-            command_type: CommandType::ContinueAsNewWorkflowExecution.into(),
-            attributes: Some(command::Attributes::ContinueAsNewWorkflowExecutionCommandAttributes(
-                attributes
-            )),
-        });
-        self.do_task(|its| (its == execution).then_some(command)).await
+        let command = command(
+            CommandType::ContinueAsNewWorkflowExecution,
+            command::Attributes::ContinueAsNewWorkflowExecutionCommandAttributes(attributes),
+        );
+        self.do_task(|its| Vec::from_iter((its == execution).then_some(command))).await
     }
 
-    pub(super) async fn complete(&self, verdict: Verdict) -> Result<(), CallError> {
-        let attributes =
-            proto!(CompleteWorkflowExecutionCommandAttributes { result: Some(json(&verdict)) });
-        let command = proto!(Command {
-            command_type: CommandType::CompleteWorkflowExecution.into(),
-            attributes: Some(command::Attributes::CompleteWorkflowExecutionCommandAttributes(
-                attributes
-            )),
-        });
-        self.do_task(|_| Some(command)).await
-    }
-
-    /// Takes the workflow's task, and answers with the command for its execution. The server
-    /// refuses a closing one if a signal came meanwhile.
-    async fn do_task(
+    /// Ends it with the status that matches the verdict.
+    pub(super) async fn end(
         &self,
-        command: impl FnOnce(&str) -> Option<Command>,
+        verdict: Verdict,
+        why: &str,
+        progress: &str,
     ) -> Result<(), CallError> {
+        let end = match verdict {
+            Verdict::Passed => command(
+                CommandType::CompleteWorkflowExecution,
+                command::Attributes::CompleteWorkflowExecutionCommandAttributes(proto!(
+                    CompleteWorkflowExecutionCommandAttributes { result: Some(json(&verdict)) }
+                )),
+            ),
+            Verdict::Cancelled => command(
+                CommandType::CancelWorkflowExecution,
+                command::Attributes::CancelWorkflowExecutionCommandAttributes(proto!(
+                    CancelWorkflowExecutionCommandAttributes { details: Some(json(&verdict)) }
+                )),
+            ),
+            _ => command(
+                CommandType::FailWorkflowExecution,
+                command::Attributes::FailWorkflowExecutionCommandAttributes(proto!(
+                    FailWorkflowExecutionCommandAttributes {
+                        failure: Some(proto!(Failure { message: why.to_owned() }))
+                    }
+                )),
+            ),
+        };
+        self.do_task(|_| vec![showing(progress), end]).await
+    }
+
+    /// Takes the workflow's task, and answers with the commands for its execution. The server
+    /// refuses a closing one if a signal came meanwhile.
+    async fn do_task(&self, commands: impl FnOnce(&str) -> Vec<Command>) -> Result<(), CallError> {
         let poll = proto!(PollWorkflowTaskQueueRequest {
             namespace: self.namespace.clone(),
             task_queue: Some(self.task_queue()),
@@ -222,7 +252,7 @@ impl Workflow {
         let answer = proto!(RespondWorkflowTaskCompletedRequest {
             namespace: self.namespace.clone(),
             task_token: task.task_token,
-            commands: command(&execution.run_id).into_iter().collect(),
+            commands: commands(&execution.run_id),
             identity: self.process.clone(),
         });
         self.connection.clone().respond_workflow_task_completed(answer.into_request()).await?;
@@ -239,7 +269,8 @@ impl Workflow {
             execution: Some(self.execution(&cursor.execution)),
             maximum_page_size: most,
             next_page_token: cursor.page.clone(),
-            wait_new_event: true,
+            // A server throttles long polls first.
+            wait_new_event: most > 1,
         });
         let page = self
             .connection
@@ -269,6 +300,29 @@ fn workflow_id(run: &str, id: &str) -> String {
 
 fn workflow_type() -> WorkflowType {
     proto!(WorkflowType { name: format!("laneway-run-{PROTOCOL}") })
+}
+
+fn command(kind: CommandType, attributes: command::Attributes) -> Command {
+    proto!(Command { command_type: kind.into(), attributes: Some(attributes) })
+}
+
+fn showing(progress: &str) -> Command {
+    let attributes =
+        proto!(ModifyWorkflowPropertiesCommandAttributes { upserted_memo: Some(memo(progress)) });
+    command(
+        CommandType::ModifyWorkflowProperties,
+        command::Attributes::ModifyWorkflowPropertiesCommandAttributes(attributes),
+    )
+}
+
+fn memo(progress: &str) -> Memo {
+    proto!(Memo {
+        fields: json(&progress)
+            .payloads
+            .into_iter()
+            .map(|it| ("progress".to_owned(), it))
+            .collect()
+    })
 }
 
 fn json(value: &impl Serialize) -> Payloads {
@@ -314,6 +368,8 @@ impl From<Status> for CallError {
         let text = with_causes(status.message().to_owned(), status.source());
         match status.code() {
             Code::NotFound => Self::NotFound(text),
+            // The server also says so for the moment in which the workflow continues as new.
+            Code::ResourceExhausted if !text.contains("is closing") => Self::Throttled(text),
             Code::InvalidArgument | Code::PermissionDenied | Code::Unauthenticated => {
                 Self::Lasting(text)
             }

@@ -143,10 +143,12 @@ impl EnvSettings {
 
     #[cfg(not(feature = "temporal"))]
     fn read_temporal(&mut self) {
-        if self.or_note(text(TEMPORAL)).is_some() {
+        if let Some(name) =
+            [TEMPORAL, variables::RUN_ID].into_iter().find(|it| variables::value(it).is_some())
+        {
             self.problems.push(format!(
                 "{} is set, but laneway was built without its `temporal` feature",
-                given_as(TEMPORAL)
+                given_as(name)
             ));
         }
     }
@@ -245,7 +247,7 @@ fn idle_flag() -> Option<String> {
     let mut of_temporal = SETTINGS.iter().map(|it| it.0).skip_while(|&name| name != TEMPORAL);
     let given = of_temporal
         .find(|&name| given_as(name) != name)
-        .filter(|_| variables::value(TEMPORAL).is_none());
+        .filter(|_| variables::value(TEMPORAL).or(variables::value(variables::RUN_ID)).is_none());
     given.map(|name| format!("{} needs --temporal", given_as(name)))
 }
 

@@ -53,6 +53,7 @@ impl Job {
                 "JOB_COMPLETION_",
                 "RUST_TEST_",
                 "RUST_LOG",
+                "TEMPORAL_",
             ];
             if ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);

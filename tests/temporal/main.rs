@@ -3,6 +3,7 @@
 //! This binary is its own child process: with `FIXTURE` set, it is one of the suites in `fixtures`.
 
 mod fixtures;
+mod relay;
 mod server;
 #[allow(dead_code, reason = "it is shared with another test binary")]
 #[path = "../ci/support.rs"]
@@ -22,6 +23,7 @@ mod losses;
 mod outputs;
 mod sharing;
 mod stopping;
+mod tenancy;
 mod tls;
 
 use std::process::ExitCode;
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         outputs::TESTS,
         sharing::TESTS,
         stopping::TESTS,
+        tenancy::TESTS,
         tls::TESTS,
     ];
     let trials = modules.into_iter().flatten().map(|&(name, test)| {

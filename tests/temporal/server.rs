@@ -10,6 +10,8 @@ use tempfile::TempDir;
 pub struct Server {
     pub folder: TempDir,
     pub address: String,
+    metrics: String,
+    settings: Vec<String>,
     child: Option<Child>,
 }
 
@@ -20,10 +22,38 @@ pub fn free_address() -> String {
 
 impl Server {
     pub fn start() -> Self {
-        let mut server =
-            Self { folder: TempDir::new().unwrap(), address: free_address(), child: None };
+        Self::with_settings(&[])
+    }
+
+    /// Each is `key=value` of the server's dynamic configuration.
+    pub fn with_settings(settings: &[&str]) -> Self {
+        let (folder, settings) =
+            (TempDir::new().unwrap(), settings.iter().map(|&it| it.to_owned()).collect());
+        let mut server = Self {
+            folder,
+            address: free_address(),
+            metrics: free_address(),
+            settings,
+            child: None,
+        };
         server.resume();
         server
+    }
+
+    /// The sum of one of the front end's counters so far, over the series that have `part` among their labels.
+    pub fn count(&self, counter: &str, part: &str) -> f64 {
+        let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+        let mut reply = agent.get(format!("http://{}/metrics", self.metrics)).call().unwrap();
+        let text = reply.body_mut().with_config().read_to_string().unwrap();
+        let is_meant = |line: &&str| {
+            line.starts_with(&format!("{counter}{{"))
+                && line.contains(r#"service_name="frontend""#)
+                && line.contains(part)
+        };
+        text.lines()
+            .filter(is_meant)
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 
     pub fn database(&self) -> PathBuf {
@@ -43,6 +73,8 @@ impl Server {
         let mut command = self.command();
         command.args(["server", "start-dev", "--headless", "--ip", ip, "--port", port]);
         command.args(["--namespace", "e2e", "--db-filename"]).arg(self.database());
+        command.args(["--metrics-port", self.metrics.split_once(':').unwrap().1]);
+        command.args(self.settings.iter().flat_map(|it| ["--dynamic-config-value", it]));
         command.stdout(Stdio::null()).stderr(Stdio::null());
         self.child = Some(command.spawn().expect("`temporal` must be on the path"));
         let started = Instant::now();

@@ -12,7 +12,7 @@ tests![tls_checks_the_server_and_shows_the_clients_certificate];
 fn tls_checks_the_server_and_shows_the_clients_certificate(server: &Server) {
     let keys = Job::new();
     let new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1";
-    let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
+    let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,DNS:private.test";
     for (name, extra) in [("ca", ""), ("other", ""), ("leaf", leaf)] {
         let line = format!("{new} -subj /CN={name} -keyout {name}.key -out {name}.pem {extra}");
         let made = Command::new("openssl")
@@ -35,6 +35,18 @@ fn tls_checks_the_server_and_shows_the_clients_certificate(server: &Server) {
         .exits(101)
         .says("UnknownIssuer");
     team.run("a", &[("LANEWAY_TEMPORAL_CA", &ca), soon]).exits(101).says("could not join");
+    let standard = |name| {
+        [
+            ("TEMPORAL_TLS_CLIENT_CERT_PATH", &*certificate),
+            ("TEMPORAL_TLS_CLIENT_KEY_PATH", &*key),
+            ("TEMPORAL_TLS_SERVER_CA_CERT_PATH", &*ca),
+            ("LANEWAY_TEMPORAL_SERVER_NAME", name),
+            ("LANEWAY_RUN_ID", name),
+            soon,
+        ]
+    };
+    team.run("b", &standard("other.test")).exits(101).says("not valid for name");
+    team.run("b", &standard("private.test")).exits(0);
     team.run(
         "a",
         &[

@@ -6,11 +6,9 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::distributed::message::{FailureNews, Joining, ProcessId};
+use crate::distributed::pace::{HEARTBEATS, LONGEST_PAUSE, THROTTLED_PATIENCE};
 use crate::report::{Nanos, Verdict};
 use crate::store::Registration;
-
-/// How many heartbeats a process sends in the time after which it would be lost.
-pub(in crate::distributed) const HEARTBEATS: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::distributed) enum MemberStage {
@@ -76,9 +74,15 @@ impl Member {
     /// Counts the time between two envelopes of anyone, and says whether it is now to be given up.
     ///
     /// A long gap means that nobody got through, as when the server restarts, so it counts little.
-    pub(super) fn stay_silent(&mut self, gap: Duration) -> bool {
-        self.silence += gap.min(self.joining.lost_after / HEARTBEATS * 2);
-        self.is_active() && self.silence >= self.joining.lost_after
+    pub(super) fn stay_silent(&mut self, gap: Duration, is_throttled: bool) -> bool {
+        let lost_after = self.joining.lost_after;
+        // Whole numbers, since every machine must get the same.
+        let part = |gap: Duration| {
+            gap.min(LONGEST_PAUSE) * lost_after.as_secs().min(600) as u32
+                / THROTTLED_PATIENCE.as_secs() as u32
+        };
+        self.silence += if is_throttled { part(gap) } else { gap.min(lost_after / HEARTBEATS * 2) };
+        self.is_active() && self.silence >= lost_after
     }
 
     pub(in crate::distributed) fn first_missed_heartbeat(&self) -> Timestamp {

@@ -14,7 +14,7 @@ mod state;
 mod tests;
 
 pub(super) use self::lanes::LaneFate;
-pub(super) use self::member::{HEARTBEATS, MemberStage, between};
+pub(super) use self::member::{MemberStage, between};
 pub(super) use self::notice::Notice;
 pub(super) use self::receive::MAX_PROCESSES;
 pub(super) use self::state::Coordinator;

@@ -97,7 +97,8 @@ impl Coordinator {
         if let (None, Some(missing @ 1..)) = (self.stop, self.missing()) {
             let first = &self.members[0];
             let timeout = first.joining.join_timeout;
-            if between(first.started, self.now) < timeout {
+            // One that is late may have been held up by the server.
+            if between(first.started, self.now) < timeout.saturating_add(self.time_throttled) {
                 return;
             }
             let joined = self.members().count();

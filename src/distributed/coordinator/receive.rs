@@ -10,6 +10,7 @@ use super::state::Coordinator;
 use crate::distributed::message::{
     Envelope, FailureNews, Joining, LaneEnd, Layout, Message, ProcessId,
 };
+use crate::distributed::pace::THROTTLED_PATIENCE;
 use crate::report::{StopCause, Verdict};
 use crate::runtime::StopLevel;
 
@@ -19,11 +20,16 @@ pub(in crate::distributed) const MAX_PROCESSES: usize = 64;
 impl Coordinator {
     /// Takes in an envelope that the server stored at `now`.
     pub(in crate::distributed) fn receive(&mut self, envelope: Envelope, now: Timestamp) {
-        let Envelope { from, number, sent, messages } = envelope;
+        let Envelope { from, number, sent, throttled, messages } = envelope;
         let gap = between(std::mem::replace(&mut self.now, now), now);
+        self.throttled_at = throttled.then_some(now).or(self.throttled_at);
+        let is_throttled = self.is_throttled();
+        if is_throttled {
+            self.time_throttled = (self.time_throttled + gap).min(THROTTLED_PATIENCE);
+        }
         let mut sender = self.members.iter().position(|member| member.id == from);
         for member in (0..self.members.len()).filter(|&member| Some(member) != sender) {
-            if self.members[member].stay_silent(gap) {
+            if self.members[member].stay_silent(gap, is_throttled) {
                 self.lose(member);
             }
         }

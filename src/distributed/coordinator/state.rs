@@ -1,16 +1,20 @@
 //! How the whole run stands, and the notices that wait to be taken.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
 use super::barriers::SharedBarriers;
 use super::lanes::{LaneFate, LaneQueue};
 use super::locks::SharedLocks;
-use super::member::{Member, MemberStage};
+use super::member::{Member, MemberStage, between};
 use super::notice::{MemberTicket, Notice, TicketAnswers};
 use crate::distributed::message::{FailureNews, Layout, ProcessId};
+use crate::distributed::pace::LONGEST_PAUSE;
 use crate::report::{ProcessRecord, StopCause, Verdict};
 use crate::runtime::{LockName, StopLevel};
 use crate::shape::StepIndex;
+use crate::text::{Count, Number};
 
 #[derive(Debug, Default)]
 pub(in crate::distributed) struct Coordinator {
@@ -27,6 +31,9 @@ pub(in crate::distributed) struct Coordinator {
     pub(super) cancel_after: Option<MemberTicket>,
     /// The time of the latest envelope.
     pub(super) now: Timestamp,
+    /// When a member last said that it was throttled, and for how long in all the run has been.
+    pub(super) throttled_at: Option<Timestamp>,
+    pub(super) time_throttled: Duration,
     /// Since when nothing could happen unless another process joined.
     pub(super) stalled_since: Option<Timestamp>,
     pub(super) has_had_ready_member: bool,
@@ -74,6 +81,24 @@ impl Coordinator {
 
     pub(in crate::distributed) fn is_over(&self) -> bool {
         self.is_over
+    }
+
+    /// Whether a silent member may only be waiting its turn with the server.
+    pub(super) fn is_throttled(&self) -> bool {
+        self.throttled_at.is_some_and(|at| between(at, self.now) < 3 * LONGEST_PAUSE)
+    }
+
+    /// How the run stands, for somebody who looks at its workflow.
+    pub(in crate::distributed) fn progress(&self) -> String {
+        let running = self.lanes.running().len();
+        let (ended, all) =
+            (Number(self.lanes.fates().len() - running), Count(self.lane_count(), "lane"));
+        let (running, failed) = (Number(running), Number(self.failed_lanes));
+        let lost = self.members().filter(|(_, it)| it.stage == MemberStage::Lost).count();
+        let processes = self.members().count();
+        format!(
+            "{ended} of {all} ended, {running} running, {failed} failed; processes: {processes} joined, {lost} lost"
+        )
     }
 
     /// What a report says of the members.

@@ -21,6 +21,7 @@ struct Script {
     coordinator: Coordinator,
     entries: Vec<(Envelope, Timestamp)>,
     seconds: u64,
+    is_throttled: bool,
 }
 
 impl Script {
@@ -30,7 +31,13 @@ impl Script {
         messages: impl Into<Vec<Message>>,
     ) -> Vec<(ProcessId, Notice)> {
         let number = self.entries.len() as u64 + 1;
-        self.deliver(Envelope { from, number, sent: Nanos(0), messages: messages.into() })
+        self.deliver(Envelope {
+            from,
+            number,
+            sent: Nanos(0),
+            throttled: self.is_throttled,
+            messages: messages.into(),
+        })
     }
 
     fn deliver(&mut self, envelope: Envelope) -> Vec<(ProcessId, Notice)> {
@@ -376,5 +383,19 @@ proptest! {
         }
         late.notices.clear();
         prop_assert_eq!(format!("{late:?}"), format!("{coordinator:?}"));
+    }
+}
+
+#[test]
+fn under_throttling_only_a_long_silence_loses_a_process() {
+    for (throttled, calm, is_lost) in
+        [(590, 0, false), (610, 0, true), (60, 35, false), (60, 45, true)]
+    {
+        let mut script = Script { is_throttled: true, ..Script::default() };
+        (1..=2).for_each(|id| drop(script.join(id, 1, &lanes(2))));
+        script.wait(throttled, &[1]);
+        script.is_throttled = false;
+        script.wait(calm, &[1]);
+        assert_eq!(script.is_lost(2), is_lost, "{throttled} s and {calm} s");
     }
 }
