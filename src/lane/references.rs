@@ -14,8 +14,10 @@ use crate::guard;
 use crate::plan::StepBody;
 use crate::report::{Activity, ActivityKind, Nanos, Origin, Status};
 
-/// A read may use one part in so many of what is left of a limit that other lanes share.
+/// All the reads of a lane may use one part in so many of a limit that other lanes share, and so many times the
+/// limit of one read. After that it leaves them to other lanes.
 const SHARE: u32 = 20;
+const FULL_READS: u32 = 3;
 
 #[derive(Default)]
 pub(super) struct ReferenceReads {
@@ -49,17 +51,21 @@ pub(super) fn step_passed(lane: &mut Lane, attempt: Attempt, now: Nanos) {
 
 fn start(lane: &mut Lane, Attempt { step, number, .. }: Attempt, now: Nanos) {
     let name = lane.shared.id().outline.step(step).clone();
+    let of_run = lane.run().rules().timeout.map(|limit| lane.run().deadline(limit, now));
+    let shared = lane.shared.hosts().map(|host| host.state.deadline()).chain(of_run).min();
+    let most = lane.settings().snapshot_timeout;
+    let budget =
+        (shared.unwrap_or(Nanos::NEVER).since(now) / SHARE).min(most.saturating_mul(FULL_READS));
+    let patience = budget.saturating_sub(lane.references.earlier).min(most);
     if lane.is_halted
+        || patience.is_zero()
         || resume::is_restored(lane, step)
         || matches!(lane.def(step).body, StepBody::Barrier)
         || !lane.run().claim_reference(lane.shared.id().plan(), &name)
     {
         return;
     }
-    let of_run = lane.run().rules().timeout.map(|limit| lane.run().deadline(limit, now));
-    let shared = lane.shared.hosts().map(|host| host.state.deadline()).chain(of_run).min();
-    let patience = shared.unwrap_or(Nanos::NEVER).since(now) / SHARE;
-    let until = now + patience.min(lane.settings().snapshot_timeout);
+    let until = now + patience;
     if !lane.references.are_running() {
         lane.references.since = now;
     }

@@ -111,7 +111,10 @@ pub(super) fn take(lane: &mut Lane, failure: &mut Failure) -> Option<u32> {
     if let Some(snapshot) = taken.or(lane.snapshots.current()).filter(|_| is_for_hosts) {
         ask_hosts(lane, failure, snapshot);
     }
-    wait_for_hosts(lane);
+    // A failure that was noticed late may be the first, and so needs what the hosts are taking for another.
+    let may_be_first =
+        starts && !is_for_hosts && failure.is_final() && failure.facts.lead.is_some();
+    wait_for_hosts(lane, lane.snapshots.current().filter(|_| may_be_first));
     entry
 }
 
@@ -186,7 +189,7 @@ pub(super) fn take_for_signals(
 /// The cause is recorded in the lane, but fails nothing.
 fn take_for_outside_cause(lane: &mut Lane, by: Actor, kind: FailureKind, message: String) {
     if !has_hooks(lane) {
-        return wait_for_hosts(lane);
+        return wait_for_hosts(lane, None);
     }
     let mut failure = lane.new_failure(by, StepError::new(message, Class::default()), lane.now());
     (failure.facts_mut().is_final, failure.facts_mut().kind) = (false, kind);
@@ -275,10 +278,10 @@ pub(super) fn begin_hook(lane: &mut Lane, hook: &DueHook, failure: &Failure) -> 
 }
 
 /// Keeps the lane from disturbing what its hosts' hooks are looking at.
-fn wait_for_hosts(lane: &mut Lane) {
+fn wait_for_hosts(lane: &mut Lane, into: Option<u32>) {
     let hosts = lane.shared.hosts().filter(|_| !lane.signals.aborted());
     let under_way: Vec<_> = hosts.filter_map(|host| host.state.snapshot_under_way()).collect();
-    under_way.into_iter().for_each(|snapshot| wait_for_host(lane, snapshot, None));
+    under_way.into_iter().for_each(|snapshot| wait_for_host(lane, snapshot, into));
 }
 
 /// Starts the next snapshot, or records that it is left out.

@@ -7,17 +7,25 @@ use std::sync::{Arc, OnceLock};
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
+use crate::redact::Secrets;
+
 #[derive(Debug, Default)]
 pub(crate) struct DifferenceCache {
     /// Reports to take references from, before the earlier runs of the report's own folder.
     pub(crate) baselines: Arc<[PathBuf]>,
+    /// The run's own, which a baseline may not have known.
+    pub(crate) secrets: Option<Secrets>,
     pub(crate) known: OnceLock<Differences>,
 }
 
 /// A clone is made to be changed.
 impl Clone for DifferenceCache {
     fn clone(&self) -> Self {
-        Self { baselines: self.baselines.clone(), known: OnceLock::new() }
+        Self {
+            baselines: self.baselines.clone(),
+            secrets: self.secrets.clone(),
+            known: OnceLock::new(),
+        }
     }
 }
 
@@ -33,8 +41,11 @@ pub(crate) struct Differences {
 pub(crate) struct ComparedFile {
     pub(crate) name: SmolStr,
     /// Its row, and its position among that row's artifacts. For a server that is the whole log.
+    #[cfg_attr(not(feature = "html"), expect(dead_code))]
     pub(crate) place: (usize, usize),
     pub(crate) is_highlighted: bool,
+    /// Whether it was taken for this failure, and so is quoted if it is short.
+    pub(crate) is_evidence: bool,
     /// `None` if there was nothing to compare it with.
     pub(crate) against: Option<ReferenceLanes>,
     /// Why all or a part of it was not compared.
@@ -81,4 +92,6 @@ pub(crate) struct LineKind {
     pub(crate) severity: u8,
     /// Whether it is usual for other servers of that program.
     pub(crate) is_common: bool,
+    /// Whether it is a line of a stack trace.
+    pub(crate) is_frame: bool,
 }

@@ -41,6 +41,7 @@ impl Ending {
     ) -> (Self, StopSignals) {
         run.registry().finish(&mut report);
         report.name_process();
+        report.differences.secrets = Some(run.secrets().clone()).filter(|it| !it.is_empty());
         let now = run.now();
         for plan in relied_on.changed(&ChildPlans::of(&report.lanes)) {
             failures.push(StepError::without_line(format!(

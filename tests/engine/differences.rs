@@ -96,6 +96,82 @@ fn a_log_is_reduced_to_the_kinds_of_line_that_no_passing_lane_has() {
 }
 
 #[test]
+fn a_new_word_among_a_few_is_news_and_one_among_ids_is_not() {
+    fn log(lane: u64, fails: bool) -> Vec<u8> {
+        let mut dice = fastrand::Rng::with_seed(lane);
+        let parts =
+            "cache order user stock pool queue email job index shard lease route token quota";
+        let mut lines: Vec<_> = parts
+            .split(' ')
+            .cycle()
+            .take(300)
+            .map(|it| format!("ERROR the {it} lookup failed"))
+            .collect();
+        lines.extend((0..300).map(|_| {
+            format!("logged in as user a{}z", String::from_iter((0..5).map(|_| dice.lowercase())))
+        }));
+        lines.splice(9..9, fails.then(|| "ERROR the certificate lookup failed".to_owned()));
+        lines.join("\n").into()
+    }
+    assert_says(
+        &*with_logs(4, &[2], log).go(),
+        &["has 1 kind of line", "the certificate lookup failed"],
+    );
+}
+
+#[test]
+fn neither_a_stack_trace_nor_the_fields_of_a_json_line_hide_the_message() {
+    fn log(_: u64, fails: bool) -> Vec<u8> {
+        let frames =
+            (1..60).map(|n| format!("\tat app.{}ErrorHandler(App.java)\n", "so.".repeat(n)));
+        let json = json!({ "host": "h".repeat(400), "message": "disk quota exceeded", "trace": "t".repeat(400) });
+        let trouble = format!(
+            "IllegalStateException: no key\n{}read-only from now\n{json}\n",
+            String::from_iter(frames)
+        );
+        format!("started\n{}{}", if fails { &trouble } else { "" }, "serving\n".repeat(9)).into()
+    }
+    let summary = with_logs(2, &[2], log).go().to_string();
+    assert_says(
+        &summary,
+        &["no key", "read-only from now", r#"{"message": "disk quota exceeded", …}"#],
+    );
+    assert_eq!(summary.matches("ErrorHandler").count(), 3, "{summary}");
+}
+
+#[test]
+fn the_errors_of_a_log_from_a_cleanup_are_shown_with_nothing_to_compare() {
+    let mut plan = plan();
+    plan.step("check", async |cx| {
+        cx.defer("collect", async |cx| Ok(cx.attach("app.log", log_with_cause(1, true))));
+        fail(0).await
+    });
+    assert_says(&*plan.go(), &["×412  12:00:88 failed to pull image"]);
+}
+
+#[test]
+fn slow_states_use_up_no_more_than_a_twentieth_of_the_runs_limit() {
+    let mut plan = plan();
+    plan.state("slow", |_| pass(10));
+    (0..20).for_each(|step| _ = plan.step(step.to_string(), |_| pass(10)));
+    let ran = plan.lanes(4).timeout(secs(212)).go();
+    assert!(ran.passed(), "{}", *ran);
+}
+
+#[test]
+fn a_secret_that_the_baseline_did_not_know_is_masked() {
+    let dir = tempfile::tempdir().unwrap();
+    let run = |token: &'static str| {
+        let mut plan = plan();
+        plan.state("login", async move |_| Ok(json!({ "token": token })));
+        plan.step("check", async move |_| Ok(ensure!(!token.is_empty())));
+        plan.lanes(1).report_dir(dir.path())
+    };
+    assert!(run("swordfish").go().passed());
+    assert_says(&*run("").redact("swordfish").go(), &[r#"token  "", not "***""#]);
+}
+
+#[test]
 fn a_log_with_nothing_new_gets_one_line() {
     let summary = with_logs(4, &[2], |lane, _| log_with_cause(lane, false)).go().to_string();
     assert!(summary.ends_with("bytes): nothing new"), "{summary}");

@@ -88,6 +88,7 @@ fn it_follows_the_run_and_the_view_stays_as_it_is() {
     page.sees("h1", "RUNNING");
 
     page.click("#steps summary");
+    page.open("#lane-40");
     page.open("#lane-29&open=step:prepare&order=given");
     page.press_in("#panel .file input", "line 2");
     page.eval("document.querySelector('#panel pre').scrollTop = 333, window.isSamePage = true");
@@ -113,6 +114,10 @@ fn it_follows_the_run_and_the_view_stays_as_it_is() {
     assert!(!report.is_running() && report.failure().is_some());
     page.comes_to_see("h1", "FAILED");
     assert_eq!((seen(), (row_top() - top).abs() < 2.0), (before.clone(), true));
+    // Child lanes have moved its row since.
+    page.back();
+    page.sees("#panel h2", "41");
+    assert!(page.is_uncovered("document.querySelector('.row[aria-selected=true]')"));
     page.open("#q=pause");
     page.sees(".row:has(.bar[data-kind=pause]) .label", "50");
 }

@@ -154,6 +154,19 @@ async fn what_tells_long_names_apart_stays_in_sight() {
         page.open("#row=0");
         assert_eq!(page.eval(&format!("{places}(document.querySelector('#row-0 .name'))")), true);
     }
+    // Only the start is cut of a name that differs at its end, and nothing of one that fits.
+    let names = [
+        format!("{}-1", "long".repeat(20)),
+        format!("{}-2", "long".repeat(20)),
+        "short-name-1".into(),
+        "short-name-2".into(),
+    ];
+    page.resize(1280, 800);
+    page.show(&Run::new("r").named_lanes(&scenes::clusters("c"), names.map(|it| (it, 1))).await);
+    let cuts = "[...document.querySelectorAll('#row-0 .name, #row-2 .name')].map((e) => { \
+        const range = document.createRange(); range.selectNode(e.lastChild); \
+        return [e.firstChild.scrollWidth > e.firstChild.clientWidth, range.getBoundingClientRect().right > e.getBoundingClientRect().right + 0.02] })";
+    assert_eq!(page.eval(cuts), json!([[true, false], [false, false]]));
 }
 
 #[tokio::test(start_paused = true)]

@@ -12,20 +12,28 @@ use crate::text::{Count, bounded};
 const KEYS: [&str; 6] = ["/name", "/metadata/name", "/type", "/key", "/id", "/kind"];
 /// How many unmatched items of the references an unmatched item is compared with.
 const PEERS: usize = 30;
+/// How many members it looks at, and how many changes it finds, before it gives up.
+const MOST: (usize, usize) = (1_000_000, 5_000);
 
 /// A value of a reference, with the name of its lane.
 pub(super) type Reference<'a> = (&'a Value, &'a str);
 
-/// `lane` is the name of the lane that `here` is of.
-pub(super) fn changes(here: &Value, lane: &str, references: &[Reference<'_>]) -> Vec<ChangedField> {
-    let mut walk = FieldWalk { lane, changes: Vec::new(), doubtful: Vec::new() };
+/// `lane` is the name of the lane that `here` is of. Also says whether all of it was compared.
+pub(super) fn changes(
+    here: &Value,
+    lane: &str,
+    references: &[Reference<'_>],
+) -> (Vec<ChangedField>, bool) {
+    let mut walk = FieldWalk { lane, work: 0, changes: Vec::new(), doubtful: Vec::new() };
     walk.compare("", here, references);
     walk.changes.append(&mut walk.doubtful);
-    walk.changes
+    let is_whole = !walk.is_spent();
+    (walk.changes, is_whole)
 }
 
 struct FieldWalk<'a> {
     lane: &'a str,
+    work: usize,
     changes: Vec<ChangedField>,
     /// Those that may be ids or counters, which one reference alone cannot tell.
     doubtful: Vec<ChangedField>,
@@ -35,8 +43,19 @@ struct FieldWalk<'a> {
 type Members<'a> = Vec<(String, &'a Value)>;
 
 impl FieldWalk<'_> {
+    fn is_spent(&self) -> bool {
+        self.work > MOST.0 || self.changes.len() + self.doubtful.len() > MOST.1
+    }
+
     fn compare(&mut self, path: &str, here: &Value, references: &[Reference<'_>]) {
+        if self.is_spent() {
+            return;
+        }
         let all = || references.iter().map(|(value, _)| *value).chain([here]);
+        let size = |it: &Value| {
+            it.as_array().map(Vec::len).or(it.as_object().map(|it| it.len())).unwrap_or(1)
+        };
+        self.work += all().map(size).sum::<usize>();
         let lists: Option<Vec<_>> = all().map(|it| it.as_array().map(Vec::as_slice)).collect();
         let has_objects =
             |lists: &Vec<&[Value]>| lists.iter().any(|it| it.iter().any(Value::is_object));
@@ -85,7 +104,7 @@ impl FieldWalk<'_> {
         // Members whose labels are ids have no twin, so each is compared with all such of the references.
         let is_shared = |label: &str| {
             holders.get(label).is_some_and(|it| it.len() == references.len())
-                && (references.len() > 1 || labels.contains(label) || !is_incidental(label))
+                && (!is_one_lane(references) || labels.contains(label) || !is_incidental(label))
         };
         let of_all = || {
             members
@@ -95,14 +114,21 @@ impl FieldWalk<'_> {
         };
         let is_id = |label: &str| is_list || label.contains(|c: char| c.is_ascii_digit());
         let loose = of_all().filter(|((label, _), _)| !is_shared(label) && is_id(label));
-        let peers: Vec<_> = loose.map(|((_, value), lane)| (*value, lane)).take(PEERS).collect();
+        let (mut peers, mut namesakes) = (Vec::new(), HashMap::<_, Vec<_>>::new());
+        for ((label, value), lane) in loose {
+            for list in [&mut peers, namesakes.entry(stem(label)).or_default()] {
+                list.extend((list.len() < PEERS).then_some((*value, lane)));
+            }
+        }
         let counts: Vec<_> = members.iter().map(Vec::len).collect();
         (!peers.is_empty()).then(|| self.compare_counts(path, here.len(), &counts));
         for (label, value) in &here {
             let path = format!("{path}{label}");
             match holders.get(&**label) {
                 Some(twins) if is_shared(label) => self.compare(&path, value, twins),
-                _ if !peers.is_empty() && is_id(label) => self.compare(&path, value, &peers),
+                _ if !peers.is_empty() && is_id(label) => {
+                    self.compare(&path, value, namesakes.get(stem(label)).unwrap_or(&peers))
+                }
                 Some(_) => {}
                 None => self.add(&path, format!("{}, which they lack", brief(value)), false),
             }
@@ -150,7 +176,7 @@ impl FieldWalk<'_> {
     }
 
     fn compare_whole(&mut self, path: &str, here: &Value, references: &[Reference<'_>]) {
-        let (own, is_alone) = (in_order(here), references.len() == 1);
+        let (own, is_alone) = (in_order(here), is_one_lane(references));
         match self.agreed(references) {
             Some(usual) if usual == own || (is_alone && self.renamed(references[0]) == own) => {}
             Some(usual)
@@ -215,6 +241,16 @@ fn key_of(lists: &[&[Value]]) -> Option<String> {
         .find(|key| lists.iter().all(|list| tells_apart(key, list)))
 }
 
+fn is_one_lane(references: &[Reference<'_>]) -> bool {
+    references.iter().all(|(_, lane)| *lane == references[0].1)
+}
+
+/// A label up to its first word with a digit, or else its last word: `[web-` for `[web-7d9f8-xaqze]`.
+fn stem(label: &str) -> &str {
+    let id = label.find(|c: char| c.is_ascii_digit()).unwrap_or(label.len());
+    label[..id].trim_end_matches(']').trim_end_matches(char::is_alphanumeric)
+}
+
 /// A list's order says nothing.
 fn in_order(value: &Value) -> Value {
     let mut value = value.clone();
@@ -254,6 +290,7 @@ mod tests {
         let references: Vec<_> =
             values.iter().take(lanes).map(|(value, lane)| (value, *lane)).collect();
         changes(&here, "z", &references)
+            .0
             .iter()
             .map(|it| format!("{} {}", it.path, it.change))
             .collect()
@@ -305,6 +342,11 @@ mod tests {
                 [r#"[web-r7t8y].phase "Pending", not "Running""#]
             );
         }
+        let mixed = |n: u64, phase| json!([pod(&format!("x{n}k2p"), phase), { "metadata": { "name": format!("job-{n}k2p") }, "phase": "Done" }]);
+        assert_eq!(
+            compared(mixed(9, "Pending"), 3, |_, n| mixed(n, "Running")),
+            [r#"[web-x9k2p].phase "Pending", not "Running""#]
+        );
         let unnamed =
             |lag| json!([{ "role": "primary", "lag": 0 }, { "role": "standby", "lag": lag }]);
         assert_eq!(compared(unnamed(9), 3, |_, _| unnamed(0)), ["[1].lag 9, not 0"]);

@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::io::{self, BufRead, BufReader, Read};
 
 use foldhash::HashMap;
+use serde_json::{Map, Value};
 
-use super::words::{LineWords, WordReader, mix};
+use super::templates::{TemplateIndex, Templates, VARIANTS, id_of};
+use super::words::{LineWords, WordReader};
 use crate::report::LineKind;
 use crate::text::{bounded, uncoloured};
 
@@ -17,14 +19,15 @@ const SHOWN: usize = 400;
 const KNOWN_KINDS: usize = 400_000;
 const NEW_KINDS: usize = 4_000;
 const MARKS: usize = 20_000;
+/// Past so many kinds of one template, in the references and in the failed lane, they are no longer told apart.
+const MOST_KINDS: [u32; 2] = [1000, 40];
 /// A known kind of trouble is news if a log has it so many times as often as any reference.
 const SURGE: u64 = 10;
 
 /// The kinds of line that the references have.
 #[derive(Default)]
 pub(super) struct KnownKinds {
-    /// How many lines of each the present reference has, and the most that any has.
-    counts: HashMap<u64, (u32, u32)>,
+    counts: HashMap<u64, KnownKind>,
     templates: Templates,
 }
 
@@ -39,22 +42,36 @@ pub(super) struct LogNews {
     pub(super) is_partial: bool,
 }
 
+#[derive(Default)]
+struct KnownKind {
+    /// How many lines of it the present reference has, and the most that any has.
+    count: u32,
+    most: u32,
+    template: Option<TemplateIndex>,
+}
+
 impl KnownKinds {
     pub(super) fn learn(&mut self, reader: &WordReader, log: impl Read) -> io::Result<()> {
         let mut words = LineWords::default();
         each_line(log, |line, _| {
             reader.read(line, &mut words);
             let mut id = id_of(&words.words, 0);
-            if !self.counts.contains_key(&id) {
-                id = self.templates.join(&words);
+            let known = self.counts.get(&id).map(|known| known.template);
+            let template = known.unwrap_or_else(|| self.templates.join(&words));
+            if let Some(template) = template.map(|at| self.templates.count_line(at))
+                && known.is_none()
+                && template.kinds > MOST_KINDS[0]
+            {
+                id = id_of(&words.words, template.values);
             }
             if self.counts.len() < KNOWN_KINDS || self.counts.contains_key(&id) {
-                let (count, most) = self.counts.entry(id).or_default();
-                *count = count.saturating_add(1);
-                *most = (*most).max(*count);
+                let kind =
+                    self.counts.entry(id).or_insert(KnownKind { template, ..KnownKind::default() });
+                kind.count = kind.count.saturating_add(1);
+                kind.most = kind.most.max(kind.count);
             }
         })?;
-        self.counts.values_mut().for_each(|(count, _)| *count = 0);
+        self.counts.values_mut().for_each(|kind| kind.count = 0);
         Ok(())
     }
 
@@ -65,6 +82,7 @@ impl KnownKinds {
     pub(super) fn news(&self, reader: &WordReader, log: impl Read) -> io::Result<LogNews> {
         let (mut words, mut new, mut news) =
             (LineWords::default(), NewKinds::default(), LogNews::default());
+        let mut is_frame = false;
         each_line(log, |line, _| {
             news.lines += 1;
             news.has_huge_line |= line.len() >= LONGEST_LINE;
@@ -73,12 +91,23 @@ impl KnownKinds {
                 return;
             }
             reader.read(line, &mut words);
+            is_frame = is_of_stack_trace(line, is_frame);
+            words.severity *= u8::from(!is_frame);
             let id = id_of(&words.words, 0);
-            let known =
-                self.counts.get(&id).or_else(|| self.counts.get(&self.templates.id(&words)));
-            if known.is_none() || words.severity > 0 {
-                let usual = known.map_or(0, |&(_, most)| most.into());
-                news.is_partial |= !new.add(id, &words, line, news.lines, usual);
+            let usual = self.counts.get(&id).map(|kind| kind.most);
+            let like = usual.is_none().then(|| self.templates.with_values_of(&words)).flatten();
+            let open = like.map(|at| self.templates.get(at)).filter(|it| it.is_open(MOST_KINDS[0]));
+            let usual = usual.or(open.map(|template| template.lines));
+            if usual.is_none() || words.severity > 0 {
+                let like = like.filter(|_| usual.is_none());
+                let seen = SeenLine {
+                    text: line,
+                    number: news.lines,
+                    usual: usual.unwrap_or(0).into(),
+                    is_frame,
+                    like,
+                };
+                news.is_partial |= !new.add(id, &words, seen);
             }
         })?;
         news.kinds = new.finish();
@@ -86,23 +115,58 @@ impl KnownKinds {
     }
 }
 
+/// Whether it is a frame as Java, JavaScript, Python, Go or Rust print them, or is indented under one.
+fn is_of_stack_trace(line: &[u8], follows_frame: bool) -> bool {
+    let text = line.trim_ascii_start();
+    let starts: [&[u8]; 3] = [b"at ", b"File \"", b"... "];
+    text.len() < line.len()
+        && (follows_frame
+            || line.starts_with(b"\t/")
+            || starts.iter().any(|it| text.starts_with(it)))
+}
+
+struct SeenLine<'a> {
+    text: &'a [u8],
+    number: u64,
+    /// The most lines like it that a reference has.
+    usual: u64,
+    is_frame: bool,
+    /// The template of the references from which it differs only in a value.
+    like: Option<TemplateIndex>,
+}
+
 #[derive(Default)]
 struct NewKinds {
     positions: HashMap<u64, usize>,
-    all: Vec<(LineKind, Vec<u64>, LineWords)>,
+    all: Vec<NewKind>,
     templates: Templates,
     /// Each severity has room of its own, so that no noise crowds out a late error.
     by_severity: [usize; 4],
     marks: usize,
 }
 
+struct NewKind {
+    kind: LineKind,
+    marks: Vec<u64>,
+    words: Box<[u32]>,
+    template: Option<TemplateIndex>,
+    like: Option<TemplateIndex>,
+}
+
 impl NewKinds {
     /// Says whether there was room for it.
-    fn add(&mut self, exact: u64, words: &LineWords, text: &[u8], line: u64, usual: u64) -> bool {
-        let id =
-            if self.positions.contains_key(&exact) { exact } else { self.templates.join(words) };
+    fn add(&mut self, mut id: u64, words: &LineWords, seen: SeenLine<'_>) -> bool {
+        let SeenLine { text, number: line, usual, is_frame, like } = seen;
+        let known = self.positions.get(&id).map(|&position| self.all[position].template);
+        let template = known.unwrap_or_else(|| self.templates.join(words));
+        if let Some(template) = template.map(|at| self.templates.count_line(at))
+            && known.is_none()
+            && template.kinds > MOST_KINDS[1]
+        {
+            id = id_of(&words.words, template.values);
+        }
         if let Some(&position) = self.positions.get(&id) {
-            let (kind, marks, _) = &mut self.all[position];
+            let NewKind { kind, marks, .. } = &mut self.all[position];
             kind.count += 1;
             if self.marks < MARKS && usual == 0 {
                 self.marks += 1;
@@ -114,111 +178,91 @@ impl NewKinds {
             (words.severity, &mut self.by_severity[usize::from(words.severity)]);
         *taken += 1;
         if *taken <= NEW_KINDS {
-            let text = bounded(&uncoloured(String::from_utf8_lossy(text).trim_end()), SHOWN);
-            let kind = LineKind { id, text, line, count: 1, usual, severity, is_common: false };
-            let kept = LineWords {
-                words: words.words.iter().copied().take(MOST_WORDS + 1).collect(),
-                ..*words
+            let kind = LineKind {
+                id,
+                text: shown(text),
+                line,
+                count: 1,
+                usual,
+                severity,
+                is_common: false,
+                is_frame,
             };
+            let words = template.map_or(&[][..], |_| &words.words).into();
             self.positions.insert(id, self.all.len());
-            self.all.push((kind, vec![line], kept));
+            self.all.push(NewKind { kind, marks: vec![line], words, template, like });
         }
         *taken <= NEW_KINDS
     }
 
-    /// Joins the kinds that came before their word was known to vary.
+    /// Joins the kinds that differ only in a value.
     fn finish(self) -> Vec<(LineKind, Vec<u64>)> {
         let (mut positions, mut all) = (HashMap::default(), Vec::<(LineKind, Vec<u64>)>::new());
-        for (kind, marks, words) in self.all {
-            let id =
-                if words.words.len() > MOST_WORDS { kind.id } else { self.templates.id(&words) };
+        // Where the references have their own values and this log has many others, those are ids after all.
+        let mut new_values = HashMap::<_, u32>::default();
+        self.all
+            .iter()
+            .filter_map(|it| it.like)
+            .for_each(|like| *new_values.entry(like).or_default() += 1);
+        let is_news = |it: &NewKind| it.like.is_none_or(|like| new_values[&like] < VARIANTS);
+        for NewKind { kind, marks, words, template, .. } in self.all.into_iter().filter(is_news) {
+            let open =
+                template.map(|at| self.templates.get(at)).filter(|it| it.is_open(MOST_KINDS[1]));
+            let id = open.map_or(kind.id, |template| id_of(&words, template.values));
             match *positions.entry((id, kind.usual > 0)).or_insert(all.len()) {
                 earlier if earlier < all.len() => {
                     all[earlier].0.count += kind.count;
-                    all[earlier].0.usual += kind.usual;
+                    all[earlier].0.usual = all[earlier].0.usual.max(kind.usual);
                     all[earlier].1.extend(marks);
                 }
                 _ => all.push((LineKind { id, ..kind }, marks)),
             }
         }
         all.retain(|(kind, _)| kind.count >= SURGE * kind.usual);
-        all.sort_by_key(|(kind, _)| (Reverse(kind.severity), kind.line));
+        all.sort_by_key(|(kind, _)| (kind.is_frame, Reverse(kind.severity), kind.line));
         all
     }
 }
 
-/// A longer line has no template.
-const MOST_WORDS: usize = 48;
-/// A place in a template that has had about so many different words holds a value, such as a user's name.
-const VARIANTS: u32 = 10;
-const MOST_TEMPLATES: usize = 8_000;
-const MOST_ALIKE: usize = 64;
-
-/// Finds the words that are values, much as the Drain algorithm does. But a place counts as one only once many
-/// words have stood in it, so that `connection lost` is never taken for `connection made`.
-#[derive(Default)]
-struct Templates {
-    /// By their length and tone.
-    all: HashMap<(usize, u64), Vec<Template>>,
-    count: usize,
-}
-
-struct Template {
-    /// Those of its first line.
-    words: Box<[u32]>,
-    /// For each place, one bit for each word that has stood there.
-    seen: Box<[u64]>,
-    /// One bit for each place that holds a value.
-    values: u64,
-}
-
-impl Template {
-    fn fits(&self, words: &[u32]) -> bool {
-        let differing = self.words.iter().zip(words).filter(|(one, other)| one != other).count();
-        differing <= (words.len() / 3).min(3)
+/// A line as it is shown. Of a long one in JSON, the fields that say what happened come first.
+fn shown(line: &[u8]) -> String {
+    const LEADING: [&str; 8] =
+        ["level", "severity", "msg", "message", "event", "err", "exc", "reason"];
+    let line = String::from_utf8_lossy(line);
+    let line = uncoloured(line.trim_end().rsplit('\r').next().unwrap_or_default());
+    let fields =
+        (line.len() > SHOWN).then(|| serde_json::from_str::<Map<String, Value>>(&line).ok());
+    let leading = fields.iter().flatten().flat_map(|fields| {
+        let named = move |start| {
+            fields.iter().filter(move |(name, _)| name.to_ascii_lowercase().starts_with(start))
+        };
+        LEADING
+            .into_iter()
+            .flat_map(named)
+            .map(|(name, value)| format!("{name:?}: {}", bounded(value, SHOWN / 2)))
+    });
+    match Vec::from_iter(leading).join(", ") {
+        none if none.is_empty() => bounded(&line, SHOWN),
+        leading => bounded(&format_args!("{{{leading}, …}}"), SHOWN + SHOWN / 4),
     }
-}
-
-impl Templates {
-    /// The id of the line's kind.
-    fn id(&self, LineWords { words, tone, .. }: &LineWords) -> u64 {
-        let mut alike = self.all.get(&(words.len(), *tone)).into_iter().flatten();
-        id_of(words, alike.find(|it| it.fits(words)).map_or(0, |it| it.values))
-    }
-
-    /// The same, after learning from the line.
-    fn join(&mut self, LineWords { words, tone, .. }: &LineWords) -> u64 {
-        let alike = self.all.get_mut(&(words.len(), *tone));
-        let has_room = alike.as_ref().is_none_or(|it| it.len() < MOST_ALIKE);
-        if let Some(template) = alike.and_then(|alike| alike.iter_mut().find(|it| it.fits(words))) {
-            for (place, (seen, word)) in template.seen.iter_mut().zip(words).enumerate() {
-                *seen |= 1 << (word % 64);
-                template.values |= u64::from(seen.count_ones() >= VARIANTS) << place;
-            }
-            return id_of(words, template.values);
-        }
-        if has_room && self.count < MOST_TEMPLATES && words.len() <= MOST_WORDS {
-            let seen = words.iter().map(|word| 1 << (word % 64)).collect();
-            let template = Template { words: words.as_slice().into(), seen, values: 0 };
-            self.all.entry((words.len(), *tone)).or_default().push(template);
-            self.count += 1;
-        }
-        id_of(words, 0)
-    }
-}
-
-/// A hash of the words, without those at the places that `values` has a bit for.
-pub(super) fn id_of(words: &[u32], values: u64) -> u64 {
-    let shown =
-        |(place, &word): (u32, &u32)| if values.unbounded_shr(place) & 1 == 1 { 0 } else { word };
-    (0..).zip(words).map(shown).fold(1, mix)
 }
 
 /// Gives `visit` the start of each line, and the offset of that line's end.
 pub(crate) fn each_line(log: impl Read, mut visit: impl FnMut(&[u8], u64)) -> io::Result<()> {
     let (mut log, mut line, mut end) = (BufReader::with_capacity(64 << 10, log), Vec::new(), 0);
     while log.by_ref().take(LONGEST_LINE as u64).read_until(b'\n', &mut line)? > 0 {
-        end += line.len() + if line.ends_with(b"\n") { 0 } else { log.skip_until(b'\n')? };
+        end += line.len();
+        // A progress bar draws itself again and again on one line, of which only the last part counts.
+        while line.len() == LONGEST_LINE
+            && !line.ends_with(b"\n")
+            && let Some(at) = line[..LONGEST_LINE - 1].iter().rposition(|&byte| byte == b'\r')
+        {
+            line.drain(..=at);
+            end += log.by_ref().take(at as u64 + 1).read_until(b'\n', &mut line)?;
+        }
+        if !line.ends_with(b"\n") {
+            end += log.skip_until(b'\n')?;
+        }
         visit(&line, end as u64);
         line.clear();
     }

@@ -5,9 +5,11 @@ mod fields;
 mod logs;
 mod references;
 mod shared;
+mod templates;
 mod wording;
 mod words;
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io::{self, Read};
 
@@ -26,6 +28,7 @@ pub(crate) use self::wording::{Finding, findings};
 use self::words::{LineWords, WordReader};
 use super::FailureGroup;
 use super::rows::RowTree;
+use crate::redact::Secrets;
 use crate::report::{
     Artifact, ComparedFile, Differences, Failure, LaneReport, Origin, Report, Role,
 };
@@ -75,7 +78,15 @@ impl Differences {
         let (mut files, mut budgets) = (HashMap::default(), BYTES);
         for (at, (row, failure, all)) in wanted.into_iter().enumerate() {
             if budgets[at.min(1)] > 0 {
-                files.insert(row, compare_all(all, failure, &mut budgets[at.min(1)]));
+                files.insert(
+                    row,
+                    compare_all(
+                        all,
+                        failure,
+                        report.differences.secrets.as_ref(),
+                        &mut budgets[at.min(1)],
+                    ),
+                );
             }
         }
         Self { files, shared: shared_by_failures(report, &groups) }
@@ -117,7 +128,6 @@ struct FileOfFailure<'a> {
     subject: FileToCompare<'a>,
     place: (usize, usize),
     is_highlighted: bool,
-    /// Whether it was taken for this failure. Any other is only worth telling of beside a reference.
     is_evidence: bool,
     /// How much of it was there at the failure.
     length: u64,
@@ -187,18 +197,21 @@ fn step_at<'a>(lane: &'a LaneReport, failure: &'a Failure) -> Option<&'a str> {
 fn compare_all(
     all: Vec<FileOfFailure<'_>>,
     failure: &Failure,
+    secrets: Option<&Secrets>,
     budget: &mut u64,
 ) -> Vec<ComparedFile> {
     let (mut compared, mut programs, mut latest) = (Vec::new(), Vec::new(), None);
     for FileOfFailure { subject, place, is_highlighted, is_evidence, length } in all {
         let (artifact, references) = (subject.artifact, subject.references.as_ref());
-        if *budget == 0 || !(references.is_some() || (is_evidence && artifact.is_log())) {
+        if *budget == 0 || !(references.is_some() || artifact.is_log() || has_json_lines(artifact))
+        {
             continue;
         }
         let mut file = ComparedFile {
             name: artifact.name.clone(),
             place,
             is_highlighted,
+            is_evidence,
             against: references.map(|it| it.lanes.clone()),
             note: None,
             fields: Vec::new(),
@@ -212,8 +225,8 @@ fn compare_all(
         file.against.iter_mut().for_each(|it| _ = it.step.take_if(is_failed_step));
         let mut spend = |file: &Artifact| *budget = budget.saturating_sub(file.size.max(OPENING));
         spend(artifact);
-        let outcome = match references.filter(|_| artifact.is_json()) {
-            Some(references) => compare_json(&subject, references, &mut file),
+        let outcome = match references.filter(|_| artifact.is_json() && !has_json_lines(artifact)) {
+            Some(references) => compare_json(&subject, references, secrets, &mut file),
             None => compare_log(&subject, length, &mut file, &mut latest, spend),
         };
         if let Err(why) = outcome {
@@ -229,6 +242,7 @@ fn compare_all(
         let is_alone = file.against.is_none();
         file.kinds.sort_by_key(|it| {
             (
+                it.is_frame,
                 it.severity == 0,
                 it.is_common,
                 Reverse(it.severity),
@@ -236,8 +250,10 @@ fn compare_all(
             )
         });
         // The first news may be the cause of all the louder lines after it, so it stays near the top.
-        let earliest =
-            (0..file.kinds.len()).min_by_key(|&at| file.kinds[at].line).filter(|_| !is_alone);
+        let earliest = (0..file.kinds.len())
+            .filter(|&at| !file.kinds[at].is_frame)
+            .min_by_key(|&at| file.kinds[at].line)
+            .filter(|_| !is_alone);
         earliest.filter(|&at| at > 2).inspect(|&at| file.kinds[2..=at].rotate_right(1));
         file.kinds.truncate(KEPT);
     }
@@ -269,27 +285,47 @@ fn note_common_kinds(files: &mut [ComparedFile], programs: &[Option<&SmolStr>]) 
 fn compare_json(
     subject: &FileToCompare<'_>,
     references: &References,
+    secrets: Option<&Secrets>,
     into: &mut ComparedFile,
 ) -> io::Result<()> {
-    let here = read_json(subject.artifact)?;
-    let readable =
-        references.files.iter().filter_map(|(file, lane)| Some((read_json(file).ok()?, &**lane)));
+    let here = read_json(subject.artifact, None)?;
+    let readable = references
+        .files
+        .iter()
+        .filter_map(|(file, lane)| Some((read_json(file, secrets).ok()?, &**lane)));
     let values: Vec<_> = readable.take(JSON_REFERENCES).collect();
     let references: Vec<_> = values.iter().map(|(value, lane)| (value, *lane)).collect();
     into.against.iter_mut().for_each(|it| it.count = references.len());
     into.against.take_if(|it| it.count == 0);
-    into.fields = fields::changes(&here, own_name(subject.owner), &references);
+    let is_whole;
+    (into.fields, is_whole) = fields::changes(&here, own_name(subject.owner), &references);
+    into.note = (!is_whole).then(|| "too intricate to compare whole".to_owned());
     into.total = into.fields.len();
     into.fields.truncate(KEPT);
     Ok(())
 }
 
-fn read_json(file: &Artifact) -> io::Result<Value> {
+/// Whether it is named as JSON, but is a log with an object on each line.
+fn has_json_lines(file: &Artifact) -> bool {
+    let start = if file.is_json() {
+        file.read_start(LONGEST_LINE as u64).unwrap_or_default()
+    } else {
+        Vec::new()
+    };
+    let is_object =
+        |line: &&[u8]| serde_json::from_slice::<Value>(line).is_ok_and(|it| it.is_object());
+    let mut lines = start.split(|&byte| byte == b'\n');
+    lines.next().filter(is_object).is_some() && lines.next().is_some_and(|it| it.starts_with(b"{"))
+}
+
+fn read_json(file: &Artifact, secrets: Option<&Secrets>) -> io::Result<Value> {
     if file.size > JSON_BYTES || file.cut_from.is_some() {
         return Err(io::Error::other("too large to compare"));
     }
     let text = file.read_start(JSON_BYTES).map_err(unreadable)?;
-    serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text)).map_err(|error| {
+    let text = String::from_utf8_lossy(&text);
+    let text = secrets.map_or(Cow::Borrowed(&*text), |secrets| secrets.mask(&text));
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
         io::Error::other(match error.to_string().starts_with("recursion limit") {
             true => "nested too deeply to compare".to_owned(),
             false => format!("not compared, since it is no JSON: {error}"),
@@ -306,7 +342,12 @@ fn compare_log(
     mut spend: impl FnMut(&Artifact),
 ) -> io::Result<()> {
     if !subject.artifact.is_text().map_err(unreadable)? {
-        return Err(io::Error::other("not text"));
+        let is_utf16 = matches!(*subject.artifact.read_start(2)?, [0xff, 0xfe] | [0xfe, 0xff]);
+        return Err(io::Error::other(if is_utf16 {
+            "UTF-16, where only UTF-8 is read"
+        } else {
+            "not text"
+        }));
     }
     let references = subject.references.as_ref().map_or(&[][..], |it| &it.files);
     let names: Vec<_> =
@@ -388,7 +429,7 @@ pub(crate) fn distinct_last_lines(text: &str) -> usize {
         (WordReader::new(&[]), LineWords::default(), HashSet::default());
     let is_new = |line: &&str| {
         reader.read(line.as_bytes(), &mut words);
-        seen.insert(logs::id_of(&words.words, 0))
+        seen.insert(templates::id_of(&words.words, 0))
     };
     text.lines().rev().take_while(is_new).count()
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 use smol_str::SmolStr;
 
-use super::logs::id_of;
+use super::templates::id_of;
 use super::words::{LineWords, WordReader};
 use crate::analysis::groups::with_name_replaced;
 use crate::report::{Artifact, LaneReport, Origin, ReferenceLanes, Report, Role, Status};

@@ -11,6 +11,8 @@ use crate::text::{Count, Number, Plain};
 const SHORT: u64 = 10;
 /// With no more logs than this that lack a reference, each is worth some lines.
 const FEW: usize = 3;
+/// How many lines of stack traces are shown of a log.
+const FRAMES: usize = 3;
 /// The width up to which the first column is aligned.
 const COLUMN: usize = 40;
 
@@ -38,12 +40,13 @@ pub(crate) fn findings<'a>(
     files: &'a [ComparedFile],
     room: usize,
 ) -> Vec<Finding<'a>> {
-    let alone = || files.iter().filter(|it| it.against.is_none() && it.lines > 0);
+    let alone = || files.iter().filter(|it| it.is_evidence && it.against.is_none() && it.lines > 0);
     let (are_few, has_trouble) =
         (alone().count() <= FEW, files.iter().any(ComparedFile::has_trouble));
     let is_settled = files.iter().any(|it| it.is_highlighted && it.has_trouble());
     let is_told = |file: &&ComparedFile| match &file.against {
         Some(_) => file.total > 0,
+        None if !file.is_evidence => file.has_trouble() && !is_settled,
         None if file.lines <= SHORT && (are_few || file.is_highlighted) => false,
         None if is_settled && !file.is_highlighted => false,
         None if file.has_trouble() => true,
@@ -75,9 +78,11 @@ pub(crate) fn findings<'a>(
             let is_telling = !it.is_common && (at == 0 || it.severity > 0);
             file.against.is_some() || !has_trouble || is_telling || (at == 0 && !file.has_trouble())
         });
+        let mut frames = 0..;
+        kinds.retain(|it| !it.is_frame || frames.next() < Some(FRAMES));
         seen.extend(kinds.iter().map(|it| it.id));
         // The sort is stable, so those that sound like trouble keep their ranks.
-        kinds.sort_by_key(|it| (it.severity == 0).then_some(it.line));
+        kinds.sort_by_key(|it| (it.is_frame, (it.severity == 0).then_some(it.line)));
         let rows: Vec<_> = fields.take(share).chain(kinds.into_iter().map(row_of)).collect();
         if !rows.is_empty() {
             left = left.saturating_sub(rows.len() + 2);

@@ -13,7 +13,7 @@ const LEVELS: [&str; 3] = [
 const COMPLAINTS: &str = "abort aborted aborting bad broken cannot conflict corrupt corrupted couldn crash \
     crashed deadlock denied died dropped evicted exceed exceeded exhausted expired fail failed failing failure \
     forbidden illegal incompatible inconsistent insufficient invalid killed lost malformed mismatch missing \
-    overflow refused refusing rejected stuck timed unable unauthorized unavailable unexpected unhealthy \
+    overflow refused refusing rejected stuck timed unable unauthorized unavailable undefined unexpected unhealthy \
     unreachable unsupported wrong";
 /// These complain only in a pair.
 const PAIRS: [(&str, &str); 9] = [
@@ -45,6 +45,8 @@ enum Meaning {
     Status,
     Http,
     Exit,
+    /// The number after it may be a level, as some loggers give them: 40 for a warning.
+    LevelNumber,
 }
 
 #[derive(Default)]
@@ -89,6 +91,7 @@ impl WordReader {
         teach("no non without", Meaning::Not);
         teach("status code", Meaning::Status);
         teach("http", Meaning::Http);
+        teach("level", Meaning::LevelNumber);
         teach("exit exited", Meaning::Exit);
         Self {
             meanings,
@@ -207,12 +210,16 @@ impl LineState {
             (Some(Meaning::Status | Meaning::Exit), [b'1'..=b'9', ..])
                 if self.is_exit && run.len() <= 3 =>
             {
-                b'1'
+                1
             }
-            (
-                Some(Meaning::Status | Meaning::Http),
-                &[class @ (b'4' | b'5'), b'0'..=b'9', b'0'..=b'9'],
-            ) => class,
+            (Some(Meaning::Status | Meaning::Http), [b'4' | b'5', b'0'..=b'9', b'0'..=b'9']) => {
+                hash(run)
+            }
+            (Some(Meaning::LevelNumber), &[tens @ b'4'..=b'6', b'0']) => {
+                self.level = self.level.max(tens - b'3');
+                into.add_trouble(tens.into());
+                0
+            }
             // The protocol's version.
             (Some(Meaning::Http), [_]) => return,
             _ => 0,
@@ -220,7 +227,7 @@ impl LineState {
         self.previous = None;
         if class != 0 {
             self.complaints = 2.min(self.complaints + 1);
-            into.add_trouble(class.into());
+            into.add_trouble(class);
         }
     }
 }
@@ -330,6 +337,7 @@ mod tests {
         for (line, severity) in [
             ("listening on port 5432, error=nil", 0),
             ("exited with code 0", 0),
+            (r#"{"level":50,"msg":"gave up"}"#, 2),
             ("(non critical) finished without errors", 0),
             ("exited with code 137", 1),
             ("\"GET / HTTP/2.0\" 502 0", 1),

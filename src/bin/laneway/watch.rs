@@ -18,15 +18,20 @@ const REST: u32 = 200;
 pub fn watch(args: &Convert) -> Result<Exit> {
     thread::scope(|scope| {
         let mut found = reports::find_to_convert(args)?;
-        let mut all = BTreeMap::<PathBuf, Watched<'_>>::new();
+        let (mut all, mut seen) = (BTreeMap::<PathBuf, Watched<'_>>::new(), BTreeMap::new());
         loop {
             for path in found {
                 // A run's report comes beside its journal, and has the same page.
                 let file = args.output.clone().unwrap_or_else(|| HTML.beside(&path));
-                if all.contains_key(&file) {
+                // A folder whose run has ended may have a new one.
+                let journal = reports::folder_of(&path).join(reports::JOURNAL);
+                let written = journal.metadata().and_then(|it| it.modified()).ok();
+                if all.get(&file).is_some_and(Watched::is_going)
+                    || seen.insert(file.clone(), written) == Some(written)
+                {
                     continue;
                 }
-                if args.output.is_none() {
+                if args.output.is_none() && !all.contains_key(&file) {
                     print(file.display())?;
                 }
                 all.insert(file.clone(), Watched::start(scope, args, &path, file));

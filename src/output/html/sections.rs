@@ -197,7 +197,7 @@ impl<'a> SectionBuilder<'a> {
         }
         let was_under_way =
             entries.first().is_some_and(|(_, rows)| first(rows).status() == Status::Unknown);
-        let title = if digest.report.is_running { "Under way" } else { "Unfinished" };
+        let title = if digest.report.is_running { "Under way or to come" } else { "Unfinished" };
         self.section(title, was_under_way || digest.first_failure().is_none(), entries)
     }
 
@@ -283,8 +283,14 @@ impl<'a> SectionBuilder<'a> {
         let tree = &self.digest.tree;
         let findings = sets.map(|(title, mut rows)| {
             let counts = count_by_status(rows.iter().map(|&row| tree.get(row))).into_iter();
-            let counts: Vec<_> =
-                counts.map(|(status, count)| format!("{} {status}", Number(count))).collect();
+            let counts: Vec<_> = counts
+                .map(|(status, count)| match status {
+                    Status::Unknown if self.digest.report.is_running => {
+                        format!("{} under way", Number(count))
+                    }
+                    _ => format!("{} {status}", Number(count)),
+                })
+                .collect();
             let counts = if rows.is_empty() { "no lanes here".into() } else { counts.join(", ") };
             rows.sort_by_key(|&row| tree.get(row).status().is_success());
             (Remark::plain(format!("{title}: {counts}")), rows)

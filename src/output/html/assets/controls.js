@@ -149,6 +149,7 @@ function start() {
   byId("data").remove();
   document.documentElement.classList.add("has-scripts");
   history.scrollRestoration = "manual";
+  hasBeenLive = content.run.written != null;
   showState(isFresh(content.run));
   load(content.json);
   drawReport();

@@ -66,6 +66,8 @@ function centre(box, node) {
   box.scrollBy(inner.width < outer.width ? shift("left", "right") : 0, shift("top", "bottom"));
 }
 
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 2;
+
 const number = (value) => value.toLocaleString("en-US");
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
@@ -116,7 +118,9 @@ function fitted(name, names, font, pattern) {
   if (cut < 3) return marked(name, pattern);
   measurer.font = `${font} ${getComputedStyle(document.body).fontFamily}`;
   const [rest, kept] = [name.slice(cut), `${name.slice(cut, cut + KEPT)}…`].map((text) => measurer.measureText(text).width);
-  const style = `max-width:calc(100% - ${Math.min(rest, kept) - 0.1}px)`;
+  // A box that fits the name has just its width, and must not cut it for the half pixel that guards against rounding.
+  const whole = measurer.measureText(name).width;
+  const style = `max-width:max(100% - ${Math.min(rest, kept) + 0.5}px, (100% - ${whole - 0.5}px) * 9999)`;
   return [el("span", { style }, marked(name.slice(0, cut), pattern)), marked(name.slice(cut), pattern)];
 }
 

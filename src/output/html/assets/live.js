@@ -42,8 +42,10 @@ async function follow(shown) {
     if (content?.isOtherRun) return location.reload();
     if (content && content.run.written !== latest.run.written) [latest, heard] = [content, Date.now()];
     const isGoing = isFresh(latest.run, heard);
-    if (isReaderBusy()) byId("following").textContent = "Updates wait while text is selected.";
-    else if (latest !== shown || isGoing !== isRunning) update((shown = latest), isGoing);
+    // The end of a run waits for nobody.
+    const mustWait = isReaderBusy() && isGoing && isRunning;
+    byId("waiting").hidden = !mustWait || isPointerDown;
+    if (!mustWait && (latest !== shown || isGoing !== isRunning)) update((shown = latest), isGoing);
     took = content ? performance.now() - began : 0;
   }
 }
@@ -52,7 +54,7 @@ async function follow(shown) {
 function showState(isGoing) {
   document.documentElement.classList.toggle("running", (isRunning = isGoing));
   if (!isGoing) return;
-  document.title = document.title.replace("INCOMPLETE", "RUNNING");
+  document.title = document.title.replace("INCOMPLETE", "RUNNING").replace(/(\d) unknown(?!.*\d unknown)/, "$1 running");
   byId("verdict").textContent = document.querySelector("header").dataset.status = "running";
   [byId("stale").hidden, byId("following").hidden] = [true, false];
   byId("following").textContent = `This page follows the run, about every ${time(Math.round(runOf().pause / 1e3) * 1e6)}.`;
@@ -61,50 +63,18 @@ function showState(isGoing) {
 
 /** Draws new content, and leaves the reader where they were. */
 function update({ title, json, markup }, isGoing) {
-  const [places, renumbered, anchor] = [placesInPage(), renumbering(), anchorInPage()];
-  const top = anchor.top();
+  const [boxes, address, place] = [stateOfBoxes(), addressOf(view), placeInPage()];
   WRITTEN.forEach((part, position) => (document.querySelector(part).outerHTML = markup[position]));
   document.title = title;
   showState(isGoing);
   load(json);
-  view = unfolded(viewOf(addressOf(renumbered())));
+  view = unfolded(viewOf(address));
   drawReport();
   draw();
-  restorePlaces(places);
-  if (scrollY > 0) scrollBy(0, anchor.top() - top || 0);
+  restoreBoxes(boxes);
+  scrollToPlace(place);
   drawRows();
   record("replaceState");
-}
-
-/** Gives a function that gives the view in the rows, plans and picks of a later version. */
-function renumbering() {
-  const [old, oldPlans] = [lanes, plans];
-  const nameOfPick = (button) => `${button.closest("details, section").querySelector("h2").textContent} ${button.dataset.open} ${button.closest("li").firstElementChild.textContent.replace(/[\d,.]+( lanes?)?/g, "")}`;
-  const button = digestButtons()[view.pick];
-  const picked = button && nameOfPick(button);
-  return () => {
-    const rowsNow = new Map(lanes.map((lane) => [identity(lane), lane.row]));
-    const rowOf = (row) => old[row] && rowsNow.get(identity(old[row]));
-    const planOf = (plan) => plans.findIndex(({ name, steps }) => name === oldPlans[plan].name && String(steps) === String(oldPlans[plan].steps));
-    const row = rowOf(view.row) ?? null;
-    return {
-      ...view,
-      row,
-      hasPanel: view.hasPanel && row != null,
-      fold: view.fold.map(rowOf),
-      unfold: view.unfold.map(rowOf),
-      log: view.log.replace(/^\d+/, rowOf),
-      pick: picked ? String(digestButtons().findIndex((one) => nameOfPick(one) === picked)) : view.pick.replace(/^\d+/, planOf),
-    };
-  };
-}
-
-/** What should stay at its height in the window: the chosen row if it is in sight, or else the part that is being read. */
-function anchorInPage() {
-  const topOf = (selector) => () => document.querySelector(selector)?.getBoundingClientRect().top;
-  const ofRow = () => topOf("#rows")() + list.tops[list.lanes.indexOf(chosenLane())];
-  if (ofRow() >= 0 && ofRow() < innerHeight) return { top: ofRow };
-  return { top: ["#timeline", "#steps", "#digest"].map(topOf).find((top) => top() < innerHeight / 2) ?? topOf("#overview") };
 }
 
 /** Visits each element with a path that another version of it will have too. It meets what a visit adds. */
@@ -120,18 +90,18 @@ function walk(visit, node = document.body, path = "") {
 }
 
 /** What is no part of the view, but the reader would miss: what is unfolded, scrolled and focused. */
-function placesInPage() {
+function stateOfBoxes() {
   const places = new Map();
   walk((node, path) => {
     const { open, pagesShown, scrollTop, scrollLeft, scrollHeight, clientHeight, selectionStart, selectionEnd } = node;
-    const isAtEnd = node.matches("pre, .lines") && !node.querySelector(".current") && scrollTop > 0 && scrollHeight - scrollTop - clientHeight < 2;
+    const follows = node.matches("pre, .lines") && !node.querySelector(".current") && scrollTop > 0 && isAtEnd(node);
     const isFocused = node === document.activeElement;
-    places.set(path, { open, pagesShown, scrollTop, scrollLeft, isAtEnd, isFocused, selectionStart, selectionEnd, overflows: scrollHeight > clientHeight || node.scrollWidth > node.clientWidth });
+    places.set(path, { open, pagesShown, scrollTop, scrollLeft, follows, isFocused, selectionStart, selectionEnd, overflows: scrollHeight > clientHeight || node.scrollWidth > node.clientWidth });
   });
   return places;
 }
 
-function restorePlaces(places) {
+function restoreBoxes(places) {
   walk((node, path) => {
     const { open, pagesShown = [] } = places.get(path) ?? {};
     if (open != null && node.matches("details:not([data-open])")) setOpen(node, open);
@@ -146,6 +116,6 @@ function restorePlaces(places) {
     }
     if (!place?.overflows) return;
     node.isPlaced = true;
-    node.scrollTo(place.scrollLeft, place.isAtEnd ? node.scrollHeight : place.scrollTop);
+    node.scrollTo(place.scrollLeft, place.follows ? node.scrollHeight : place.scrollTop);
   });
 }

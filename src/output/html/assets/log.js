@@ -4,6 +4,8 @@
 const fullWindow = byId("window");
 /** What the reader is looking for in each log, and at which match they are. */
 const finds = new Map();
+/** How many lines each history had when the reader scrolled away from its end. Later ones must not push the others along. */
+const pins = new Map();
 
 /**
  * A log is a `lane`'s artifact or history, and `what` says which. `texts` gives its lines.
@@ -94,15 +96,16 @@ function textLog({ lane, id, name, body: { text: stored, log, marks = [], lead }
 
 /** Notes, log lines and bars. `what` is the key of their subject, or `all`. */
 function linesLog(lane, what, lines) {
-  const namesActors = what === "all";
+  const [id, namesActors] = [`${identity(lane)}\n${what}`, what === "all"];
   const texts = () => lines.map(({ label, by, text }) => `${label} ${namesActors ? `${by.name}: ` : ""}${text}`);
   const draw = (pattern, current) => paged(lines, ({ at, by, label, text }, position) =>
     el("p", { class: position === current ? "current" : null },
       el("time", {}, time(at)),
       el("b", { "data-label": label }, marked(label, pattern)),
-      el("span", {}, namesActors && el("b", {}, marked(`${by.name}: `, pattern)), marked(text, pattern))), current ?? lines.length);
+      el("span", {}, namesActors && el("b", {}, marked(`${by.name}: `, pattern)), marked(text, pattern))), current ?? (pins.get(id) ?? lines.length) - 100);
   const isLong = lines.length > 14 || isLongText(texts().join("\n"));
-  const makeBox = () => el("div", { class: "lines", tabindex: 0 });
+  const scroll = ({ target }) => (isAtEnd(target) ? pins.delete(id) : pins.set(id, pins.get(id) ?? lines.length));
+  const makeBox = () => el("div", { class: "lines", tabindex: 0, scroll });
   return { lane, what, title: namesActors ? "the lane" : "History", makeBox, texts, draw, opensAtEnd: true, isLong };
 }
 

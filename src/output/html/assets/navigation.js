@@ -137,7 +137,7 @@ function subjectToOpen(lane) {
 function select(lane, wanted, opensPanel, gesture) {
   const isHidden = list.matches && !list.matches.includes(lane);
   const key = wanted ?? (isHidden ? focusOf(lane) : subjectToOpen(lane));
-  const open = key ? [key] : [];
+  const open = key ? [key] : null;
   go({ ...(isHidden && NO_FILTER), row: lane.row, hasPanel: opensPanel || view.hasPanel, open, zoom: windowFor(lane, key), log: "", line: "" }, gesture);
   if (view.hasPanel) scrollToChosen();
   reveal(lane);

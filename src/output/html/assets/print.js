@@ -4,8 +4,8 @@
 const PRINTED_LANES = 300;
 /** The width of the bars on paper, in pixels. `print.css` has it too. */
 const PRINTED_WIDTH = 440;
-/** The most pixels of rows under one axis, which fit on a sheet of any usual size. */
-const SHEET = 600;
+/** The most pixels of rows under one axis, so that two blocks fit on a sheet. */
+const BLOCK = 420;
 let opened = [];
 
 /** Counts the lanes apart from monitors, setups and superseded rows. */
@@ -32,7 +32,7 @@ addEventListener("beforeprint", () => {
   drawAxis();
   // Each block of rows has its own axis, and is not split over sheets.
   const blocks = [];
-  printed.forEach((_, position) => (blocks[Math.floor(list.tops[position] / SHEET)] ??= []).push(rowNode(position)));
+  printed.forEach((_, position) => (blocks[Math.floor(list.tops[position] / BLOCK)] ??= []).push(rowNode(position)));
   const ruler = () => el("div", { class: "axis" }, [...axis.children].map((tick) => tick.cloneNode(true)));
   rows.replaceChildren(...blocks.filter(Boolean).map((block) => el("div", { class: "block" }, ruler(), block)));
   // On paper a log has all its lines, which would put off the list of failures.

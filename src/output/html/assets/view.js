@@ -22,25 +22,57 @@ const chosenLane = () => lanes[view.row];
 const openKeys = () => view.open ?? [chosenLane() && subjectToOpen(chosenLane())].filter(Boolean);
 const chosenKey = () => openKeys().at(-1);
 
+/** Whether the page has shown a run that goes on. Its rows and picks then move, so the address has names for them, not positions. */
+let hasBeenLive = false;
+
+function hashed(text) {
+  let [one, other] = [0x811c9dc5, 5381];
+  for (const letter of text) [one, other] = [Math.imul(one ^ letter.codePointAt(0), 0x01000193), (other * 33 + letter.codePointAt(0)) | 0];
+  return `x${(one >>> 0).toString(36)}${(other >>> 16).toString(36)}`;
+}
+
+/** What a digest's entry is known by, whatever its counts. */
+function entryName(entry) {
+  const title = entry.closest("details, section").querySelector("h2").textContent;
+  return hashed(`${title} ${entry.querySelector("a")?.hash.split("&")[1]} ${entry.firstElementChild?.textContent.replace(/[\d,.]+( lanes?)?/g, "")}`);
+}
+
+/** For the things that the address tells by position: all of them, and a name that outlasts an update. */
+const ROWS = [() => lanes, (lane) => (lane.hash ??= hashed(identity(lane)))];
+const PLANS = [() => plans, (plan) => hashed(`${plan.name} ${plan.steps}`)];
+const PICKS = [() => digestButtons(), (button) => entryName(button.closest("li"))];
+const tokenOf = ([all, name], position) => (hasBeenLive ? name(all()[position]) : position);
+const positionOf = ([all, name], token) => (/^\d+$/.test(token) ? Number(token) : /^x/.test(token) ? all().findIndex((one) => name(one) === token) : -1);
+/** Converts the first part of the name of a log or a pick. */
+const converted = (text, things, convert) => text.replace(/^[^.]+/, (first) => convert(things, first));
+const thingsOf = (pick) => (pick.includes(".") ? PLANS : PICKS);
+
 /** The view as a fragment, such as `#lane-12&open=step:boot&q=refused&status=failed`. */
 function addressOf({ row, hasPanel, open, ...rest }) {
+  const named = {
+    ...rest,
+    fold: rest.fold.map((one) => tokenOf(ROWS, one)),
+    unfold: rest.unfold.map((one) => tokenOf(ROWS, one)),
+    log: converted(rest.log, ROWS, tokenOf),
+    pick: converted(rest.pick, thingsOf(rest.pick), tokenOf),
+  };
   const fields = [
-    ...(row != null && !hasPanel ? [["row", row]] : []),
+    ...(row != null && !hasPanel ? [["row", tokenOf(ROWS, row)]] : []),
     ...(row == null || open == null ? [] : open.length > 0 ? open : [""]).map((key) => ["open", key]),
-    ...Object.entries(rest).map(([name, value]) => [name, String(value)]).filter(([name, value]) => value !== String(PLAIN_VIEW[name])),
+    ...Object.entries(named).map(([name, value]) => [name, String(value)]).filter(([name, value]) => value !== String(PLAIN_VIEW[name])),
   ];
-  const parts = [hasPanel && `lane-${row}`, String(new URLSearchParams(fields)).replace(/%3A|%2C/g, decodeURIComponent)].filter(Boolean);
+  const parts = [hasPanel && `lane-${tokenOf(ROWS, row)}`, String(new URLSearchParams(fields)).replace(/%3A|%2C/g, decodeURIComponent)].filter(Boolean);
   return parts.length > 0 ? `#${parts.join("&")}` : "";
 }
 
 /** The view of a fragment. What the report does not have is left out. */
 function viewOf(hash) {
   const fields = new URLSearchParams(hash.slice(1));
-  const text = (name, isValid = () => true) => (fields.has(name) && isValid(fields.get(name)) ? fields.get(name) : PLAIN_VIEW[name]);
-  const numbers = (name) => fields.get(name)?.match(/\d+/g)?.map(Number) ?? [];
-  const families = (name) => numbers(name).filter((row) => lanes[row]?.beneath);
-  const shown = lanes[/^#lane-(\d+)(&|$)/.exec(hash)?.[1]];
-  const lane = shown ?? lanes[numbers("row")[0]];
+  const valid = (name, value, isValid) => (value != null && isValid(value) ? value : PLAIN_VIEW[name]);
+  const text = (name, isValid = () => true) => valid(name, fields.get(name), isValid);
+  const families = (name) => (fields.get(name) ?? "").split(",").map((token) => positionOf(ROWS, token)).filter((row) => lanes[row]?.beneath);
+  const shown = lanes[positionOf(ROWS, /^#lane-(\w+)(&|$)/.exec(hash)?.[1])];
+  const lane = shown ?? lanes[positionOf(ROWS, fields.get("row"))];
   // Links name a run's monitor as they do any other.
   const keyOf = (key) => (lane.monitor && /^(step|monitor):/.test(key) ? "monitor" : key);
   return {
@@ -50,15 +82,35 @@ function viewOf(hash) {
     q: text("q"),
     status: FILTERS.filter((status) => fields.get("status")?.split(",").includes(status)),
     label: text("label", (label) => lanes.some((one) => one.labels.includes(label))),
-    pick: text("pick", pickNamed),
+    pick: valid("pick", converted(text("pick"), thingsOf(text("pick")), positionOf), pickNamed),
     order: text("order", (order) => Object.hasOwn(ORDERS, order)),
     fold: families("fold"),
     unfold: families("unfold"),
-    zoom: numbers("zoom").length === 2 ? numbers("zoom") : [],
-    log: text("log", logNamed),
+    zoom: /^(\d+),(\d+)$/.exec(text("zoom"))?.slice(1).map(Number) ?? [],
+    log: valid("log", converted(text("log"), ROWS, positionOf), logNamed),
     line: text("line", (line) => /^\d+$/.test(line)),
     theme: text("theme", (theme) => ["light", "dark"].includes(theme)),
   };
+}
+
+/** How far down the window each thing is that the reader's place can be told by, from the top of the page on. */
+function landmarks() {
+  const topOf = (node) => node?.getBoundingClientRect().top;
+  const entries = queryAll("#digest details[open] li").map((entry) => [entryName(entry), topOf(entry)]);
+  const [overview, digest, ...rest] = ["overview", "digest", "steps", "timeline"].map((id) => [id, topOf(byId(id))]);
+  return new Map([overview, digest, ...entries, ...rest, ["row", topOf(rows) + list.tops[list.lanes.indexOf(chosenLane())]]]);
+}
+
+/** Where the reader is, in terms that outlast an update: by the chosen row if it is in sight, and else by what is above the window's middle. */
+function placeInPage() {
+  const all = [...landmarks()].filter(([name, top]) => (name === "row" ? top >= 0 && top < innerHeight : top < innerHeight / 2));
+  return { top: scrollY, landmarks: scrollY > 0 ? all.reverse().slice(0, 20) : [] };
+}
+
+function scrollToPlace({ top, landmarks: then = [] }) {
+  const now = landmarks();
+  const [name, before] = then.find(([one]) => Number.isFinite(now.get(one))) ?? [];
+  scrollTo(0, name ? Math.round(scrollY + now.get(name) - before) : top);
 }
 
 let lastGesture = null;
@@ -80,7 +132,7 @@ function go(changes, gesture) {
 /** Writes the view to the history, with how far the page is scrolled. */
 function record(method) {
   try {
-    history[method]({ top: scrollY }, "", location.href.split("#")[0] + addressOf(view));
+    history[method](placeInPage(), "", location.href.split("#")[0] + addressOf(view));
   } catch {
     // Safari refuses when this is done often. The next change catches up.
   }
@@ -95,9 +147,9 @@ function recordSoon() {
 /** Shows what the address holds, at the place where the reader left it. */
 function arrive() {
   clearTimeout(recording);
-  const top = history.state?.top;
   [view, lastGesture] = [unfolded(viewOf(location.hash)), null];
   draw();
-  if (top != null) scrollTo(0, top);
+  if (history.state) scrollToPlace(history.state);
   else if (view.row != null || list.matches) goToTimeline();
+  record("replaceState");
 }
