@@ -42,7 +42,10 @@ async fn main() -> Result<ExitCode, PlanError> {
     let args = Args::parse();
 
     let mut pools = Plan::<Pool>::builder("pools");
-    pools.step("create", async |cx| Ok(sleep(cx.target().creation).await));
+    pools.step("create", async |cx| {
+        sleep(cx.target().creation).await;
+        Ok(())
+    });
     let update = pools.step("update", async |cx| {
         sleep(Duration::from_millis(20)).await;
         ensure!(
@@ -54,7 +57,10 @@ async fn main() -> Result<ExitCode, PlanError> {
     args.lock.then(|| update.shared(|_| "the cluster"));
 
     let mut tags = Plan::<Arc<Cluster>>::builder("tags");
-    tags.step("read", async |_| Ok(sleep(Duration::from_millis(800)).await));
+    tags.step("read", async |_| {
+        sleep(Duration::from_millis(800)).await;
+        Ok(())
+    });
     let retag = tags.step("retag", async |cx| {
         cx.target().is_busy.store(true, SeqCst);
         sleep(Duration::from_millis(300)).await;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::limits::MAX_NAME;
-use crate::text::{Brief, Plain, last};
+use crate::text::{Brief, Plain, first, last};
 
 const OPERATORS: [char; 5] = ['&', '|', '!', '(', ')'];
 const MAX_BYTES: usize = 64 << 10;
@@ -107,7 +107,7 @@ impl fmt::Display for LabelExpression {
 fn marked(text: &str, at: usize, why: &str) -> String {
     let shown = |text: &str| Plain(&text.replace(char::is_whitespace, " ")).to_string();
     let (before, after) = (shown(last(&text[..at], 60)), &text[at..]);
-    let after = shown(&after[..after.floor_char_boundary(30)]);
+    let after = shown(first(after, 30));
     format!(
         "the expression is wrong: {why}\n  {before}{after}\n  {:1$}^",
         "",

@@ -40,7 +40,7 @@ pub(crate) fn install_hook() {
             let latest = info.location().map(|at| {
                 let file = at.file().to_owned().into();
                 let line = SourceLine { file, line: at.line(), column: at.column() };
-                (info.payload_as_str().map(str::to_owned), line)
+                (redact::panic_message(info).map(str::to_owned), line)
             });
             let _ = LATEST.try_with(|cell| cell.set(latest));
             previous(info);

@@ -51,7 +51,7 @@ mod limits;
 pub mod manual;
 mod output;
 mod plan;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 mod process;
 mod redact;
 mod report;
@@ -70,7 +70,7 @@ mod watchdog;
 pub use analysis::{FailureGroup, MergeError, risk};
 #[cfg(feature = "capture")]
 pub use cx::CaptureLayer;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 pub use cx::Exec;
 pub use cx::{AttachError, Background, Cx, KeyGuard, LockError, OrderError, OutputError, Resource};
 #[cfg(feature = "temporal")]
@@ -81,7 +81,7 @@ pub use error::{BoxError, StepError, StepResult, WaitError};
 pub use limits::Limits;
 pub use output::RunFailed;
 pub use plan::{Plan, PlanBuilder, PlanError, Retry, StepBuilder, StepService};
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 pub use process::{Executed, Process, Signal};
 pub use report::{
     Activity, ActivityKind, Actor, Artifact, CleanupReport, CleanupStatus, Event, EventKind,

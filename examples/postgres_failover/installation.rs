@@ -1,6 +1,5 @@
 //! PostgreSQL's programs, and the user who runs them.
 
-use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
@@ -9,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 /// The id of the user `nobody`. PostgreSQL refuses to run as root, which many CI containers are.
+#[cfg(unix)]
 const NOBODY: u32 = 65_534;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Installation {
     programs: PathBuf,
+    #[cfg(unix)]
     user: Option<u32>,
 }
 
@@ -29,13 +30,18 @@ impl Installation {
     brew install postgresql",
         )?;
         let programs = initdb.with_file_name("");
-        Ok(Self { programs, user: rustix::process::geteuid().is_root().then_some(NOBODY) })
+        Ok(Self {
+            programs,
+            #[cfg(unix)]
+            user: rustix::process::geteuid().is_root().then_some(NOBODY),
+        })
     }
 
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.programs.join(program));
         // Its user may be unable to enter this one's folders, and the test reads English messages.
         command.current_dir("/").env_remove("HOME").env("LC_ALL", "C");
+        #[cfg(unix)]
         if let Some(user) = self.user {
             command.uid(user).gid(user);
         }
@@ -43,7 +49,13 @@ impl Installation {
     }
 
     /// Hands a file or folder to the user who runs the programs.
+    #[cfg(unix)]
     pub fn give(&self, path: &Path) -> io::Result<()> {
-        chown(path, self.user, self.user)
+        std::os::unix::fs::chown(path, self.user, self.user)
+    }
+
+    #[cfg(not(unix))]
+    pub fn give(&self, _path: &Path) -> io::Result<()> {
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::ptr;
 
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ use crate::report::{
     ActivityKind, CleanupReport, CleanupStatus, ComparedFile, Differences, Failure, LaneReport,
     Leftovers, Outage, Report, Role, RowKind, Status, Verdict,
 };
-use crate::text::{Brief, Count, Moment, Plain, shell_word};
+use crate::text::{Brief, Count, Moment, Plain, displayed, shell_word};
 
 /// The numbers of the rows that have each key in common.
 pub(crate) type RowsBy<K> = BTreeMap<K, Vec<usize>>;
@@ -147,7 +147,7 @@ impl<'a> Digest<'a> {
             (Count(monitors, "monitor"), ""),
         ];
         parts.retain(|(count, _)| count.0 > 0);
-        fmt::from_fn(move |f| {
+        displayed(move |f| {
             parts.iter().enumerate().try_for_each(|(at, (count, whose))| match at {
                 0 => write!(f, "{count}{whose}"),
                 _ if at + 1 < parts.len() => write!(f, ", {count}{whose}"),

@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use crate::report::{Failure, FailureKind, LaneId, Origin, Report};
-use crate::text::{Count, Plain, bounded, uncoloured};
+use crate::text::{Count, Plain, bounded, displayed, uncoloured};
 
 /// Failures of one kind, at one place in one plan, whose messages differ only in numbers, ids and
 /// the lane's own name.
@@ -53,7 +53,7 @@ impl<'a> FailureGroup<'a> {
 
     /// The line that it displays as, with `count` in place of the number of its lanes.
     pub(crate) fn display_with(&self, count: impl Display) -> impl Display {
-        fmt::from_fn(move |f| {
+        displayed(move |f| {
             let first = self.first();
             let verb = if first.kind() == FailureKind::Panic { "panicked" } else { "failed" };
             match first.origin() {

@@ -8,7 +8,7 @@ mod listing;
 
 pub(crate) use copier::{Copier, CopyBody, CopyOutcome};
 pub(crate) use cut::Copied;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 pub(crate) use cut::Cut;
 pub(crate) use draft::{Draft, FilePlace};
 pub(crate) use excerpt::fit;

@@ -123,7 +123,7 @@ impl Background {
     }
 
     /// Says that it is the task of a server.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(super) fn note_watching(&self) {
         self.control.note_watching();
     }

@@ -15,6 +15,7 @@ use super::scope::{Scope, ScopeId};
 use super::shared::LaneShared;
 use super::spans::{OpenSpan, OpenSpans, SpanKey};
 use crate::report::{Actor, LogLine};
+use crate::text::displayed;
 
 thread_local! {
     /// Whose span is being created on this thread. A span's fields could not carry this.
@@ -121,7 +122,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for CaptureLayer {
 
 /// The fields that `record` visits, as the report may hold them.
 fn fields_of(lane: &LaneShared, record: impl Fn(&mut dyn Visit)) -> String {
-    lane.run().note_text(&fmt::from_fn(|out| {
+    lane.run().note_text(&displayed(|out| {
         record(&mut Fields { out, gap: "" });
         Ok(())
     }))

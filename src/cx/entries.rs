@@ -130,7 +130,7 @@ impl FullLists {
     pub(crate) fn add<E: Entry>(&mut self, by: &Actor, keeps_newest: bool) -> Option<FullList> {
         let new =
             || FullList { name: E::LIST, by: by.clone(), keeps_newest, dropped: 0, note: None };
-        self.get::<E>().is_none().then(|| self.lists.push_mut(new()).clone())
+        self.get::<E>().is_none().then(new).inspect(|list| self.lists.push(list.clone()))
     }
 
     pub(crate) fn hold<E: Frequent>(&mut self, entry: E, cap: usize) {

@@ -168,7 +168,7 @@ impl LaneHooks {
         self.added - 1
     }
 
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn remove(&mut self, number: u64) -> Option<LaneHook> {
         self.hooks.take_newest(|(its, _)| *its == number).map(|(_, hook)| hook)
     }

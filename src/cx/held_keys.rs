@@ -153,7 +153,10 @@ impl HeldKeys {
             return Vec::new();
         }
         let tickets = of.map_or((0, 0)..=(ScopeId::MAX, u64::MAX), tickets_of);
-        self.holds.extract_if(tickets, |_, hold| hold.kind == HoldKind::Declared).collect()
+        let declared =
+            self.holds.range(tickets).filter(|(_, hold)| hold.kind == HoldKind::Declared);
+        let tickets: Vec<_> = declared.map(|(ticket, _)| *ticket).collect();
+        tickets.iter().filter_map(|ticket| self.holds.remove_entry(ticket)).collect()
     }
 
     /// Notes that a scope has given the lane a value to keep.

@@ -26,10 +26,10 @@ impl LaneShared {
         });
         entries.reverse();
         let of_hosts = self.hosts().take(1).flat_map(|host| host.lane.inventory());
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         let mut programs: BTreeMap<_, _> =
             super::process_groups::descriptions(self).into_iter().collect();
-        #[cfg(not(all(unix, feature = "process")))]
+        #[cfg(not(feature = "process"))]
         let mut programs = BTreeMap::<u64, String>::new();
         let own =
             entries.iter().filter_map(|entry| programs.remove(&entry.id).or_else(|| entry.label()));
@@ -38,7 +38,7 @@ impl LaneShared {
 
     /// Whether that attempt has made anything that would be undone before its step ran again.
     pub(crate) fn has_made_something(&self, attempt: ScopeId) -> bool {
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         if !super::process_groups::of_attempt(self, attempt).is_empty() {
             return true;
         }
@@ -52,7 +52,7 @@ impl LaneShared {
         let all =
             of_hosts.filter(|it| Arc::ptr_eq(it.state(), saving.state())).chain([saving.clone()]);
         step.ended = all.flat_map(|it| it.ended_programs()).collect();
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         for (entry, server, has_ended) in super::process_groups::of_attempt(self, attempt) {
             entry.keep();
             saving.follow_program(entry.id, has_ended);
@@ -105,7 +105,7 @@ impl Takeover {
     }
 
     /// Has a cleanup remove it. A program is also watched, if it was a server and the lane `goes_on`.
-    #[cfg_attr(not(all(unix, feature = "process")), allow(unused_variables))]
+    #[cfg_attr(not(feature = "process"), allow(unused_variables))]
     pub(crate) fn resource(
         &self,
         state: &Arc<SavedState>,
@@ -116,7 +116,7 @@ impl Takeover {
         let Self { cx, declared } = self;
         let Some(resource) = state.resources.get(&saved.id).cloned() else { return };
         let entry = LedgerEntry::taken_over(cx, state, saved.id);
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         if goes_on && super::process::take_over(cx, &resource, &entry, saved.server, declared) {
             return;
         }

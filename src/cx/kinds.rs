@@ -30,7 +30,7 @@ impl Default for Kinds {
     fn default() -> Self {
         let mut kinds = Self(Vec::new());
         kinds.add::<TempFolder>();
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         kinds.add::<crate::process::GroupIdentity>();
         kinds
     }

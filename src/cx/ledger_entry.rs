@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::context::RawCx;
 use crate::blocking::real_sleep;
 use crate::guard::lock;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 use crate::process::LifelineEntry;
 use crate::report::{LaneId, RowKind};
 use crate::runtime::{Row, RunState};
@@ -23,7 +23,7 @@ pub(super) type HasEnded = Box<dyn FnMut() -> bool + Send>;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Durability {
     /// A kill. That is enough for a process, which a power cut ends.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     Written,
     /// A power cut.
     Synced,
@@ -48,7 +48,7 @@ struct EntryState {
     is_removed: bool,
     /// What a pause shows of it.
     label: Option<String>,
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     lifeline: Option<LifelineEntry>,
 }
 
@@ -81,7 +81,7 @@ impl LedgerEntry {
     }
 
     /// Whether a sweep can learn of it.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(super) fn has_ledger(&self) -> bool {
         self.ledger.is_some()
     }
@@ -146,19 +146,19 @@ impl LedgerEntry {
         self.saved_in.is_some() && !lock(&self.state).is_removed
     }
 
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(super) fn set_lifeline(&self, entry: LifelineEntry) {
         lock(&self.state).lifeline = Some(entry);
     }
 
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(super) fn tell_lifeline(&self, tell: impl FnOnce(&LifelineEntry)) {
         lock(&self.state).lifeline.as_ref().map(tell);
     }
 
     /// Lets it outlive this process. A sweep still removes it.
     pub(crate) fn keep(&self) {
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         lock(&self.state).lifeline.take().into_iter().for_each(LifelineEntry::dismiss);
     }
 

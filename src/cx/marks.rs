@@ -134,8 +134,10 @@ impl MarkOrder {
             return;
         };
         let theirs = (owner, SmolStr::default())..(owner + 1, SmolStr::default());
-        for ((_, name), serial) in marks.by_owner.extract_if(theirs, |_, _| true) {
-            marks.by_name.remove(&(name, serial));
+        while let Some((key, &serial)) = marks.by_owner.range(theirs.clone()).next() {
+            let key = key.clone();
+            marks.by_owner.remove(&key);
+            marks.by_name.remove(&(key.1, serial));
         }
     }
 }

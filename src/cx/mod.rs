@@ -14,7 +14,7 @@ mod context;
 mod drain;
 mod entries;
 mod evidence;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 mod exec;
 mod files;
 mod held_keys;
@@ -28,11 +28,11 @@ mod marks;
 mod outputs;
 mod owned_stack;
 mod ports;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 mod process;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 mod process_groups;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 mod program_record;
 mod recorder;
 mod resources;
@@ -57,7 +57,7 @@ pub use context::Cx;
 pub(crate) use context::RawCx;
 pub use evidence::AttachError;
 pub(crate) use evidence::LaneHook;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 pub use exec::Exec;
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
@@ -67,7 +67,7 @@ pub(crate) use kinds::Kinds;
 pub(crate) use mail::{ChildRequest, Mail, Spawn};
 pub use marks::OrderError;
 pub use outputs::OutputError;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 pub(crate) use process_groups::{end_process_groups, leave_saved_programs};
 pub(crate) use recorder::Recorder;
 pub use resources::Resource;
@@ -97,10 +97,10 @@ pub(crate) struct SharedState {
     logs: capture::RecentLogs,
     #[cfg(feature = "capture")]
     pub(crate) spans: Option<spans::OpenSpans>,
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     processes: Vec<process_groups::LiveGroup>,
     /// How often a process of each name has been started.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     process_starts: foldhash::HashMap<smol_str::SmolStr, u32>,
     /// How often the tasks that are being drained were woken.
     task_wakes: Option<std::sync::Arc<std::sync::atomic::AtomicU64>>,

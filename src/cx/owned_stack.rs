@@ -30,7 +30,7 @@ impl<T> OwnedStack<T> {
     }
 
     /// Takes the newest entry that `pick` accepts.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn take_newest(&mut self, pick: impl Fn(&T) -> bool) -> Option<T> {
         let is_picked = |(_, value): &(_, Option<T>)| value.as_ref().is_some_and(&pick);
         self.take_at(self.entries.iter().rposition(is_picked)?)

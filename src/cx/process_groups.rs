@@ -112,7 +112,10 @@ pub(super) fn start(
     forget_gone(cx.lane());
     let (record, is_server) = (announced.record(), matches!(streams, Streams::Together));
     let streams = record.saved_log().filter(|_| is_server).map_or(streams, Streams::IntoFile);
-    let group = ProcessGroup::start(command, streams, sink, &record.identity())
+    let may_be_kept = cx.run().rules().keep_on_failure
+        || cx.run().pauses().is_some()
+        || cx.lane().saving().is_some();
+    let group = ProcessGroup::start(command, streams, sink, &record.identity(), may_be_kept)
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
     let record = announced.started(group.id(), command);
     let line = bounded(&command_line(command, cx.run().secrets()), 200);
@@ -309,10 +312,13 @@ fn release(lane: &LaneShared, live: &LiveGroup) {
     let journal = lane.run().sinks().journal.as_ref();
     let private = journal.map_or_else(PrivateFolder::new, |it| it.ledger.private().clone());
     let saved_log = live.record.saved_log().filter(|_| live.title.is_some());
-    let log = live.log.as_ref().filter(|_| saved_log.is_none()).and_then(|&(_, entry)| {
-        let path = Recorder::new(lane).read(|it| it.artifacts.get(entry? as usize)?.path.clone());
-        private.append_to(path.flatten().as_deref().unwrap_or("output.log")).ok()
-    });
+    // On Windows it writes to a file that only it can reach.
+    let log =
+        live.log.as_ref().filter(|_| cfg!(unix) && saved_log.is_none()).and_then(|&(_, entry)| {
+            let path =
+                Recorder::new(lane).read(|it| it.artifacts.get(entry? as usize)?.path.clone());
+            private.append_to(path.flatten().as_deref().unwrap_or("output.log")).ok()
+        });
     let (path, file) = log.unzip();
     live.group.release(file);
     if live.group.is_released() {

@@ -87,7 +87,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
         resource: R,
     ) -> impl Future<Output = StepResult> + Send + use<R, T> {
         let (cx, entry) = (self.raw(), LedgerEntry::new(self.raw()));
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         if entry.has_ledger() {
             cx.run().programs().spare_folders();
         }

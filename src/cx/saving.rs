@@ -56,7 +56,7 @@ pub(crate) struct SavingLane {
     calls: Mutex<Vec<(u64, u32)>>,
     /// Its saved programs that were running when last asked, by their ids in the ledger.
     programs: Mutex<Vec<(u64, HasEnded)>>,
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     handles: Mutex<Vec<crate::process::FindableProcess>>,
 }
 
@@ -68,7 +68,7 @@ impl SavingLane {
             reruns,
             calls: Mutex::default(),
             programs: Mutex::default(),
-            #[cfg(all(unix, feature = "process"))]
+            #[cfg(feature = "process")]
             handles: Mutex::default(),
         })
     }
@@ -97,13 +97,13 @@ impl SavingLane {
         SavedGroup { key: Some((self.number, step, calls[at].1)), ..self.group.clone() }
     }
 
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(super) fn follow_program(&self, id: u64, has_ended: HasEnded) {
         lock(&self.programs).push((id, has_ended));
     }
 
     /// Lets a saved output that holds this program's handle find it again, for as long as the lane lasts.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(super) fn keep_handle(&self, handle: crate::process::Process) {
         lock(&self.handles).push(handle.make_findable());
     }

@@ -32,7 +32,7 @@ pub(crate) enum TaskExit {
 }
 
 impl TaskControl {
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn note_watching(&self) {
         self.watches.open();
     }

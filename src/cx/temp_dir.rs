@@ -25,7 +25,7 @@ pub(crate) const FOLDER_IS_NEEDED: &str =
 pub(super) struct TempFolder {
     path: PathBuf,
     #[serde(skip)]
-    #[cfg_attr(not(all(unix, feature = "process")), allow(dead_code))]
+    #[cfg_attr(not(feature = "process"), allow(dead_code))]
     made: Option<Instant>,
 }
 
@@ -58,7 +58,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
                 .join(format!("{PREFIX}{}", hash::random()));
             let entry = LedgerEntry::new(&cx);
             // After a crash under `keep_on_failure`, it is evidence.
-            #[cfg(all(unix, feature = "process"))]
+            #[cfg(feature = "process")]
             if !cx.run().rules().keep_on_failure
                 && let Ok(lifeline) = cx.run().programs().lifeline_entry()
             {
@@ -80,7 +80,7 @@ impl Resource for TempFolder {
 
     async fn remove(self, cx: Cx<()>) -> StepResult {
         // A daemon that is younger than the folder may be writing to it.
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         if let Some(made) = self.made {
             super::process_groups::stop_daemons(cx.raw().lane(), made).await?;
         }

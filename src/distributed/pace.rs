@@ -27,14 +27,14 @@ pub(super) const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// The pauses of one process, at one moment.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Pace {
+pub(super) struct CallPace {
     pub(super) processes: u32,
     pub(super) lost_after: Duration,
     /// At least 1.
     pub(super) slowdown: f64,
 }
 
-impl Pace {
+impl CallPace {
     pub(super) fn between_signals(self) -> Duration {
         self.slowed(self.share_of(SIGNALS).max(GATHER))
     }
@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn no_number_of_processes_overspends_the_budget() {
         for processes in 1..=64 {
-            let pace = Pace { processes, lost_after: Duration::from_secs(30), slowdown: 1.0 };
+            let pace = CallPace { processes, lost_after: Duration::from_secs(30), slowdown: 1.0 };
             let rate = |pause: Duration| f64::from(processes) / pause.as_secs_f64();
             assert!(rate(pace.between_signals()) < 100.0);
             assert!(rate(pace.between_heartbeats()) + rate(pace.between_reads(false)) < 100.0);

@@ -17,7 +17,7 @@ use super::coordinator::{MemberStage, Notice, between};
 use super::link::Link;
 use super::message::Envelope;
 use super::options::Temporal;
-use super::pace::{HEARTBEATS, LONGEST_PAUSE, Pace, Slowdown, THROTTLED_PATIENCE, retry_delay};
+use super::pace::{CallPace, HEARTBEATS, LONGEST_PAUSE, Slowdown, THROTTLED_PATIENCE, retry_delay};
 use super::workflow::{CallError, Cursor, HistoryEntry, Workflow};
 use crate::report::Verdict;
 use crate::text::Time;
@@ -104,11 +104,11 @@ impl Session {
         Ok(())
     }
 
-    fn pace(&self) -> Pace {
+    fn pace(&self) -> CallPace {
         let coordinator = self.link.coordinator();
         let processes = coordinator.members().count().max(self.options.processes.unwrap_or(1));
         let slowdown = self.slowdown.get().at(Instant::now());
-        Pace { processes: processes as u32, lost_after: self.options.lost_after, slowdown }
+        CallPace { processes: processes as u32, lost_after: self.options.lost_after, slowdown }
     }
 
     /// Ends when the link is closed and all is sent.
@@ -137,7 +137,7 @@ impl Session {
                 timeout_at(started.get() + pace.between_heartbeats(), self.link.has_mail()).await;
             // The time that it chose to wait is no silence of the server's.
             heard +=
-                pace.between_heartbeats() - Pace { slowdown: 1.0, ..pace }.between_heartbeats();
+                pace.between_heartbeats() - CallPace { slowdown: 1.0, ..pace }.between_heartbeats();
             heard = heard.min(Instant::now());
         }
         self.link.closed().await;

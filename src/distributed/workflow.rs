@@ -33,6 +33,7 @@ use super::options::Temporal;
 use crate::error::quotes;
 use crate::hash;
 use crate::report::Verdict;
+use crate::text::first;
 
 const SIGNAL: &str = "messages";
 /// Signals wait while a task is out, so this is how long a process can hold up the others by dying with one.
@@ -294,7 +295,7 @@ impl Workflow {
 
 /// It stays under the 255 characters of a server on SQL, and the hash keeps any two apart.
 fn workflow_id(run: &str, id: &str) -> String {
-    let name = &run[..run.floor_char_boundary(100)];
+    let name = first(run, 100);
     format!("laneway/{name}/{id}/{:08x}", hash::stable(0, &[run, id]) as u32)
 }
 

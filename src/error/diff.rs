@@ -6,6 +6,7 @@ use std::time::Duration;
 use similar::{ChangeTag, TextDiff};
 
 use crate::redact::mask_for_all;
+use crate::text::first;
 
 /// Values up to this many bytes are shown whole.
 const SHORT: usize = 80;
@@ -57,7 +58,7 @@ fn lines(text: &str) -> Vec<&str> {
     split(words, |mut rest| {
         let next = || {
             let piece;
-            (piece, rest) = rest.split_at(rest.floor_char_boundary(WIDTH));
+            (piece, rest) = rest.split_at(first(rest, WIDTH).len());
             (!piece.is_empty()).then_some(piece)
         };
         std::iter::from_fn(next).collect()

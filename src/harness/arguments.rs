@@ -82,12 +82,14 @@ impl CommandLine {
     }
 
     /// Whether what a test prints is shown as it comes.
+    #[cfg(unix)]
     pub(super) fn echoes(&self) -> bool {
         let is_set = std::env::var_os("RUST_TEST_NOCAPTURE").is_some_and(|value| value != "0");
         self.no_capture > 0 || self.common.nocapture || is_set
     }
 
     /// Whether tests or their lanes are only listed.
+    #[cfg(unix)]
     pub(super) fn lists(&self) -> bool {
         self.common.list || self.list_lanes
     }

@@ -45,10 +45,10 @@ fn cargo_command(file: &str) -> Option<String> {
     let target = names.find(|name| name.replace('-', "_") == target).unwrap_or(target);
     #[cfg(target_os = "linux")]
     let given =
-        std::fs::read_to_string(format!("/proc/{}/cmdline", std::os::unix::process::parent_id()));
+        std::fs::read_to_string(format!("/proc/{}/cmdline", std::os::unix::process::parent_id()))
+            .unwrap_or_default();
     #[cfg(not(target_os = "linux"))]
-    let given = std::io::Result::Ok(String::new());
-    let given = given.unwrap_or_default();
+    let given = "";
     let mut flags = build_flags(given.split('\0'));
     if flags.is_empty() && binary.iter().any(|part| part == "release") {
         flags.push("--release");

@@ -94,7 +94,9 @@ impl TestFolder {
 
     /// The folders of this test in any shard, process, attempt or iteration.
     pub(super) fn kin(&self) -> Vec<PathBuf> {
-        let test = |folder: &Path| folder.file_prefix().map(ToOwned::to_owned);
+        let test = |folder: &Path| {
+            folder.file_name()?.to_string_lossy().split('.').next().map(ToOwned::to_owned)
+        };
         let mut all = self.first.parent().and_then(|suite| list(suite).ok()).unwrap_or_default();
         let is_generated = |folder: &Path| {
             let name = folder.file_name().unwrap_or_default().to_string_lossy();

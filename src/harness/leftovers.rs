@@ -1,6 +1,5 @@
 //! What a test's runs have left, and which of that may be removed without anybody asking.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::folder::TestFolder;
@@ -10,6 +9,7 @@ use crate::report::Leftovers;
 use crate::store::find::run_folders;
 use crate::store::folder::is_live;
 use crate::store::{LedgerContents, LedgerOrigin, tidy};
+use crate::text::displayed;
 
 /// What the ledgers of this binary's runs say of themselves.
 pub(super) fn origin() -> LedgerOrigin {
@@ -67,6 +67,6 @@ impl EndedRuns {
         });
         let others: Vec<_> = others.chain(held).collect();
         let title = "Left behind by earlier runs of this test";
-        fmt::from_fn(|f| write_left_behind(f, title, LeftBehind::of(&others))).to_string()
+        displayed(|f| write_left_behind(f, title, LeftBehind::of(&others))).to_string()
     }
 }

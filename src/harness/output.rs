@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use super::printer::Printer;
 use crate::file::cannot;
 
-use crate::process::{LogFile, OutputSink, Pipes, drain};
+use crate::process::{ChildStreams, LogFile, OutputSink, Pipes, drain};
 use crate::redact::{Masker, Secrets};
 use crate::store::folder::{OUTPUT, REPORTED, end_of_output};
 
@@ -67,7 +67,10 @@ impl CapturedOutput {
     ) -> Self {
         let mut pipes = pipes.into_iter();
         Self {
-            pipes: Pipes::new([pipes.next(), pipes.next()], Unmasked::default()),
+            pipes: Pipes::new(
+                ChildStreams { pipes: [pipes.next(), pipes.next()], files: [None, None] },
+                Unmasked::default(),
+            ),
             streams: [(); 2].map(|()| Stream {
                 masker: secrets.masker(),
                 unfinished: Vec::new(),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, Once, Weak};
 
 use crate::error::{Class, SourceLine, StepError};
 use crate::guard::{self, lock};
-use crate::redact::{install_panic_hook, mask_for_all};
+use crate::redact::{install_panic_hook, mask_for_all, panic_message};
 use crate::run::StateSlot;
 use crate::runtime::RunState;
 use crate::text::{Number, bounded};
@@ -106,7 +106,7 @@ fn note(info: &PanicHookInfo<'_>) {
             None => panics.push(UncaughtPanic {
                 line: line.clone(),
                 message: bounded(
-                    &mask_for_all(info.payload_as_str().unwrap_or("a value that is not text")),
+                    &mask_for_all(panic_message(info).unwrap_or("a value that is not text")),
                     1000,
                 ),
                 times: 1,

@@ -108,7 +108,9 @@ impl TestRunner {
         let end = guard::catch(|| (self.run)(test));
         let TestEnd { outcome, output, unselected } =
             end.unwrap_or_else(|panic| Err(format!("the test panicked: {panic:?}")).into());
-        if lock(&self.unselected).push_mut(unselected).is_some() {
+        let is_unselected = unselected.is_some();
+        lock(&self.unselected).push(unselected);
+        if is_unselected {
             json.inspect(|json| json.test_ended(&name, "ignored", started, ""));
             return Ok(Completion::ignored_with("none of its lanes is selected"));
         }

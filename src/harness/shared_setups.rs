@@ -37,9 +37,8 @@ pub(super) struct Invocation {
 impl Invocation {
     /// For the harness's first process.
     pub(super) fn new() -> Self {
-        let of_nextest = env::var("NEXTEST_RUN_ID").ok().filter(|id| !id.is_empty());
         #[cfg(unix)]
-        if let Some(id) = of_nextest {
+        if let Some(id) = std::env::var("NEXTEST_RUN_ID").ok().filter(|id| !id.is_empty()) {
             let owner = crate::process::ancestor_named("cargo-nextest")
                 .unwrap_or_else(std::os::unix::process::parent_id);
             return Self {
@@ -74,6 +73,7 @@ impl SharedSetups {
     }
 
     /// The folder above those of the test files.
+    #[cfg(unix)]
     pub(super) fn root(&self) -> &Path {
         Path::new(&self.reports).parent().unwrap_or(Path::new(""))
     }

@@ -129,6 +129,17 @@ fn source(
 
 #[cfg(windows)]
 fn source(_hears_hangup: bool) -> io::Result<impl FnMut(&mut Context<'_>) -> Poll<Option<()>>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(move |task: &mut Context<'_>| interrupt.poll_recv(task))
+    use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close, ctrl_shutdown};
+
+    // After either of the last two, the system ends the process within some seconds.
+    let mut all = (ctrl_c()?, ctrl_break()?, ctrl_close()?, ctrl_shutdown()?);
+    Ok(move |task: &mut Context<'_>| {
+        let mut polls = (0..4).map(|which| match which {
+            0 => all.0.poll_recv(task),
+            1 => all.1.poll_recv(task),
+            2 => all.2.poll_recv(task),
+            _ => all.3.poll_recv(task),
+        });
+        polls.find(Poll::is_ready).unwrap_or(Poll::Pending)
+    })
 }

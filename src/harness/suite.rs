@@ -34,8 +34,7 @@ use crate::analysis::digest::LeftBehind;
 use crate::output::write_left_behind;
 use crate::run::LaneListing;
 use crate::store::LedgerContents;
-use crate::text::Block;
-use std::fmt;
+use crate::text::{Block, displayed};
 
 pub(super) struct Suite {
     context: SuiteContext,
@@ -44,7 +43,9 @@ pub(super) struct Suite {
     workers: Arc<Workers>,
     /// Whether tests run in this process, and not in workers.
     is_alone: bool,
+    #[cfg(unix)]
     hears_hangup: bool,
+    #[cfg(unix)]
     echoes: bool,
     repeater: Option<Repeater>,
 }
@@ -81,7 +82,7 @@ impl Suite {
         };
         #[cfg(not(unix))]
         let kill = || ();
-        let kill_at_once = kill.clone();
+        let kill_at_once = Clone::clone(&kill);
         signals.listen(hears_hangup, move |count| respond(count, &kill_at_once))?;
 
         context.root = context.settings.report_dir.clone().unwrap_or_else(root::default_root);
@@ -99,7 +100,9 @@ impl Suite {
             #[cfg(unix)]
             workers,
             is_alone: line.runs_in_process(),
+            #[cfg(unix)]
             hears_hangup,
+            #[cfg(unix)]
             echoes: line.echoes() && !line.lists(),
             repeater,
         })
@@ -208,10 +211,9 @@ impl Suite {
             .filter(is_own)
             .filter_map(|it| Some(LedgerContents::read(it)?.into_leftovers(it)))
             .collect();
-        let kept = fmt::from_fn(|f| {
-            write_left_behind(f, "Kept with a shared setup", LeftBehind::of(&kept))
-        })
-        .to_string();
+        let kept =
+            displayed(|f| write_left_behind(f, "Kept with a shared setup", LeftBehind::of(&kept)))
+                .to_string();
         (!kept.is_empty()).then(|| say(kept.trim_start()));
         let outcome = (!idle.is_empty()).then(|| self.sweep_unasked(real_paths(&idle), Vec::new()));
         self.context.states().tidy();

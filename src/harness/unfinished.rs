@@ -1,7 +1,6 @@
 //! The reports of a test whose process ends before the test does. They are made from its journal.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{io, process};
@@ -85,7 +84,8 @@ impl Unfinished {
         self.place.claim(stand_in).inspect(|()| self.is_claimed = true)
     }
 
-    pub(super) fn claimed_folder(&self) -> Option<&Path> {
+    #[cfg(unix)]
+    pub(super) fn claimed_folder(&self) -> Option<&std::path::Path> {
         self.is_claimed.then_some(&self.place.folder)
     }
 

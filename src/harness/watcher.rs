@@ -157,7 +157,10 @@ impl WorkerHandle {
             let (is_answer_due, mut updates) = (std::mem::take(&mut is_output_wanted), Vec::new());
             for message in inbox.take() {
                 match message {
-                    ToWatcher::Secret(secret) => output.add_secret(secrets.push_mut(secret)),
+                    ToWatcher::Secret(secret) => {
+                        output.add_secret(&secret);
+                        secrets.push(secret);
+                    }
                     ToWatcher::Claimed => _ = (watching.claimed)().map(|it| output.store_in(&it)),
                     ToWatcher::Show(update) => updates.push(update),
                     ToWatcher::WantsOutput => is_output_wanted = true,

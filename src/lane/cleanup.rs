@@ -129,7 +129,7 @@ pub(super) fn record_end(lane: &mut Lane, entry: Option<u32>, status: CleanupSta
 /// Ends a lane that has cleaned up, and gives its records. Any programs that are left are killed. If its
 /// cleanups were withheld, they are left running instead, and its target is leaked.
 pub(super) fn close(lane: &Arc<LaneShared>) -> Option<Box<Detail>> {
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     crate::cx::end_process_groups(lane, lane.is_withholding());
     let detail = Recorder::new(lane).close();
     if lane.is_withholding() {

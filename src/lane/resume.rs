@@ -96,15 +96,15 @@ pub(super) fn restore(lane: &mut Lane, step: StepIndex) -> bool {
     let (last_id, last_mark) =
         (saved.resources.last().map(|it| it.id), saved.marks.iter().map(|it| it.0).max());
     // What a step beside it has made in between keeps its place too.
-    while let Some((its, resource)) = lane
-        .resume
-        .as_mut()
-        .and_then(|it| it.resources.pop_front_if(|(_, it)| Some(it.id) <= last_id))
-    {
+    while let Some((its, resource)) = lane.resume.as_mut().and_then(|it| {
+        (Some(it.resources.front()?.1.id) <= last_id).then(|| it.resources.pop_front())?
+    }) {
         take_over(lane, its, resource, true);
     }
-    while let Some((rank, its, name)) =
-        lane.resume.as_mut().and_then(|it| it.marks.pop_front_if(|it| Some(it.0) <= last_mark))
+    while let Some((rank, its, name)) = lane
+        .resume
+        .as_mut()
+        .and_then(|it| (Some(it.marks.front()?.0) <= last_mark).then(|| it.marks.pop_front())?)
     {
         takeover(lane, its).mark(rank, name);
     }
@@ -289,7 +289,7 @@ pub(super) fn go_back(lane: &mut Lane, failure: &Failure) {
 
 /// Leaves what its saved steps have made to a later process.
 pub(super) fn keep(lane: &mut Lane) {
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     crate::cx::leave_saved_programs(&lane.shared);
     lane.shared.hold_hosts();
     lane.resume.iter_mut().for_each(|resume| resume.is_kept = true);

@@ -139,7 +139,7 @@ impl Budget {
             let (first, second) = split(cap - MARK.len());
             let (first_bytes, second_bytes) = split(start.len());
             text = shown(&start[..first_bytes]);
-            text.truncate(text.floor_char_boundary(first));
+            text.truncate(crate::text::first(&text, first).len());
             text.extend([MARK, last(&shown(&artifact.read_end(second_bytes as u64)?), second)]);
         }
         self.spend(text.len());

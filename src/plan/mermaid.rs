@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Write};
 
 use super::compiled::Plan;
-use crate::text::Plain;
+use crate::text::{Plain, displayed};
 
 impl<T> Plan<T> {
     /// The plan's graph as a [Mermaid](https://mermaid.js.org) flowchart, with an arrow from each
@@ -29,7 +29,7 @@ impl<T> Plan<T> {
     /// ```
     pub fn to_mermaid(&self) -> String {
         let outline = &self.compiled.outline;
-        let chart = fmt::from_fn(|f| {
+        let chart = displayed(|f| {
             writeln!(f, "flowchart LR")?;
             for (step, name) in outline.steps.iter().enumerate() {
                 writeln!(f, "    s{step}[\"{}\"]", NodeLabel(&Plain(name).to_string()))?;

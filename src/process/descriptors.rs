@@ -3,17 +3,17 @@
 //! The more a start matters to freeing descriptors, the more of them may be in use. So servers cannot
 //! crowd out the commands of their own lanes, nor those the cleanups, and the last are left for the report.
 
-use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+#[cfg(unix)]
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::system;
 use crate::blocking::real_sleep;
 
 /// The soft limit is raised this far. Some programs walk through every descriptor that they may have.
+#[cfg(unix)]
 const RAISED: u64 = 65_536;
 const LOOK: Duration = Duration::from_millis(10);
 
@@ -40,8 +40,11 @@ pub(crate) struct StartTurn {
 impl Starter {
     /// Calls `waits` if there are too few descriptors for now, and gives what that gave.
     pub(crate) async fn turn<W>(self, waits: impl Fn() -> W) -> (StartTurn, Option<W>) {
-        static RAISE: LazyLock<()> = LazyLock::new(raise_limit);
-        LazyLock::force(&RAISE);
+        #[cfg(unix)]
+        {
+            static RAISE: std::sync::Once = std::sync::Once::new();
+            RAISE.call_once(raise_limit);
+        }
         let mut waiting = (!self.has_room()).then(&waits);
         let _first_in_queue = QUEUES[self as usize].lock().await;
         while !self.has_room() {
@@ -51,6 +54,13 @@ impl Starter {
         (StartTurn { _first_in_queue }, waiting)
     }
 
+    /// A process may have millions of handles.
+    #[cfg(windows)]
+    fn has_room(self) -> bool {
+        true
+    }
+
+    #[cfg(unix)]
     fn has_room(self) -> bool {
         let [servers, commands] = RUNNING.each_ref().map(|count| count.load(Relaxed));
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |it| it as usize);
@@ -61,7 +71,8 @@ impl Starter {
             Self::Command => (83, commands),
             Self::Cleanup => (92, commands),
         };
-        may_end_first == 0 || system::open_files().is_ok_and(|open| open * 100 / percent < limit)
+        may_end_first == 0
+            || super::system::open_files().is_ok_and(|open| open * 100 / percent < limit)
     }
 }
 
@@ -82,6 +93,7 @@ impl Drop for RunningProgram {
     }
 }
 
+#[cfg(unix)]
 fn raise_limit() {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     // macOS refuses more than the second, whatever the hard limit says.

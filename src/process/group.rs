@@ -1,8 +1,7 @@
 //! A handle to a process group, and the thread that reads its output and reaps it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, PipeReader, Seek, SeekFrom};
-use std::os::fd::AsFd;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -10,17 +9,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use rustix::process::Pid;
 use tokio::sync::{oneshot, watch};
 
-use super::command::{Streams, spawn};
+use super::command::{Daemons, Launch, Streams};
 use super::descriptors::RunningProgram;
 use super::identity::GroupIdentity;
 use super::members::GroupMembers;
-use super::pipes::{OutputSink, Pipes, drain};
+use super::os::{self, unknown_status};
+use super::pipes::{ChildStreams, OutputSink, Pipes, drain};
 use super::shared_memory::SharedMemory;
-use super::signal::{Signal, StopRule, unknown_status};
-use super::state::{Daemons, GroupExit, GroupState, Leader};
+use super::signal::{Signal, StopRule};
+use super::state::{GroupExit, GroupState, Leader};
 use super::system;
 use super::tree::{ProcessTree, TOKEN, TreeMark};
 use crate::file::cannot;
@@ -72,21 +71,22 @@ impl ProcessGroup {
         streams: Streams,
         sink: impl OutputSink,
         identity: &GroupIdentity,
+        may_be_kept: bool,
     ) -> io::Result<Self> {
         let token = identity.token();
-        let (ends_with_leader, daemons, file) = match &streams {
-            &Streams::Apart { daemons, .. } => (true, daemons, None),
-            Streams::Together => (false, Daemons::Stopped, None),
-            Streams::IntoFile(path) => (false, Daemons::Stopped, Some(path.clone())),
+        let (ends_with_leader, daemons) = match streams {
+            Streams::Apart { daemons, .. } => (true, daemons),
+            Streams::Together | Streams::IntoFile(_) => (false, Daemons::Stopped),
         };
+        let launch = Launch { token, may_be_kept: may_be_kept || daemons == Daemons::Left };
         Self::tended(identity, sink, ends_with_leader, || {
             let mark = TreeMark::of(token).expect("a new token is long enough");
-            let spawned =
-                system::with_lock_mark(mark.0, || spawn(command.env(TOKEN, token), streams));
+            let spawned = system::with_lock_mark(mark.0, || {
+                os::spawn(command.env(TOKEN, token), streams, &launch)
+            });
             command.env_remove(TOKEN);
-            let (child, readers) = spawned?;
-            let state = GroupState::new(Pid::from_child(&child), Leader::Child(child), daemons);
-            Ok((state, readers, file.and_then(|path| File::open(path).ok())))
+            let (child, outputs) = spawned?;
+            Ok((GroupState::new(child.id(), Leader::Child(child), daemons), outputs))
         })
     }
 
@@ -107,7 +107,7 @@ impl ProcessGroup {
             let (start, mut file) = (file.stream_position()?, file.into_inner());
             file.seek(SeekFrom::Start(start))?;
             let state = GroupState::new(id, Leader::Adopted(identity.started), Daemons::Stopped);
-            Ok((state, [None, None], Some(file)))
+            Ok((state, ChildStreams { pipes: [None, None], files: [Some(file), None] }))
         })
     }
 
@@ -130,26 +130,21 @@ impl ProcessGroup {
         identity: &GroupIdentity,
         sink: impl OutputSink,
         ends_with_leader: bool,
-        begin: impl FnOnce() -> io::Result<(GroupState, [Option<PipeReader>; 2], Option<File>)>,
+        begin: impl FnOnce() -> io::Result<(GroupState, ChildStreams)>,
     ) -> io::Result<Self> {
         let running = RunningProgram::new(ends_with_leader);
-        let (hand_over, handed) = oneshot::channel::<(Arc<SharedGroup>, _, _)>();
+        let (hand_over, handed) = oneshot::channel::<(Arc<SharedGroup>, _)>();
         let (tell, news) = watch::channel(GroupNews::default());
         thread::Builder::new().name("laneway-process".into()).spawn(move || {
-            if let Ok((shared, readers, file)) = handed.blocking_recv() {
-                shared.tend(
-                    Pipes::new(readers, sink).following(file),
-                    &tell,
-                    ends_with_leader,
-                    running,
-                );
+            if let Ok((shared, outputs)) = handed.blocking_recv() {
+                shared.tend(Pipes::new(outputs, sink), &tell, ends_with_leader, running);
             }
         })?;
-        let (state, readers, file) = begin()?;
-        let id = state.id().as_raw_pid().cast_unsigned();
+        let (state, outputs) = begin()?;
+        let id = state.id();
         let shared =
             SharedGroup::new(state, identity.token.clone(), identity.since, Some(Vec::new()));
-        let _ = hand_over.send((shared.clone(), readers, file));
+        let _ = hand_over.send((shared.clone(), outputs));
         Ok(Self { id, shared, news })
     }
 
@@ -172,9 +167,9 @@ impl ProcessGroup {
     pub(crate) fn signal(&self, signal: Signal) -> io::Result<bool> {
         (!self.is_settled()).then(|| self.shared.note_memory());
         let is_for_all = matches!(signal, Signal::Stop | Signal::Continue);
-        let is_sent = lock(&self.shared.state).send(signal.raw(), is_for_all)?;
+        let is_sent = lock(&self.shared.state).send(signal, is_for_all)?;
         if is_sent && is_for_all {
-            ProcessTree::of(&self.shared.token).signal(signal.raw());
+            ProcessTree::of(&self.shared.token).signal(signal);
         }
         Ok(is_sent)
     }
@@ -198,11 +193,12 @@ impl ProcessGroup {
     /// How the leader came to that status, as the middle of a sentence.
     pub(crate) fn how_it_ended(&self, status: ExitStatus) -> String {
         match status.code() {
+            _ if status == unknown_status() => "ended".into(),
+            Some(code) if code < 0 => format!("was ended by exception {code:#x}"),
             Some(code) => format!("exited with code {code}"),
             None if lock(&self.shared.state).wanted_terminal() => {
                 "was killed for trying to use the terminal, as a prompt for a password does".into()
             }
-            None if status == unknown_status() => "ended".into(),
             None => format!("was ended by {status}"),
         }
     }
@@ -276,8 +272,8 @@ impl std::fmt::Debug for ProcessGroup {
 }
 
 /// To signal group 1 is to signal every process.
-fn group_id(id: u32) -> Option<Pid> {
-    Pid::from_raw(id.try_into().ok()?).filter(|id| !id.is_init())
+fn group_id(id: u32) -> Option<u32> {
+    (2..=i32::MAX.cast_unsigned()).contains(&id).then_some(id)
 }
 
 impl SharedGroup {
@@ -315,8 +311,7 @@ impl SharedGroup {
         let outcome = loop {
             // A command closes its pipes a moment before it can be reaped.
             let is_exiting = ends_with_leader && pipes.have_ended() && exited_at.is_none();
-            let exit = is_exiting.then(|| system::exit_notice(id)).flatten();
-            patience = if pipes.pump(patience, exit.as_ref().map(AsFd::as_fd)) {
+            patience = if pipes.pump_until_exit(patience, is_exiting.then_some(id)) {
                 LOOKS.0
             } else {
                 LOOKS.1.min(2 * patience)
@@ -333,20 +328,19 @@ impl SharedGroup {
                 looked_for_memory = Instant::now();
                 SharedMemory::has_new_file(recently).then(|| self.note_memory());
             }
-            is_group_empty = is_group_empty || (is_leaderless && !members.any());
+            is_group_empty = is_group_empty || (is_leaderless && (cfg!(windows) || !members.any()));
             let (daemons, due) = {
                 let mut state = lock(&self.state);
                 is_group_empty.then(|| state.note_empty());
                 (state.daemons, state.due_to_daemons(is_group_empty))
             };
             // Ids do not come round again this soon, so a short command that is still the newest has had no child.
-            let is_childless =
-                || born.elapsed() < DETACHING && system::is_newest(id.as_raw_pid().cast_unsigned());
+            let is_childless = || born.elapsed() < DETACHING && system::is_newest(id);
             let has_daemons =
                 is_group_empty && daemons != Daemons::Left && !is_childless() && tree.any();
             match due.filter(|_| has_daemons || !is_group_empty) {
-                Some(rustix::process::Signal::KILL) => tree.signal(rustix::process::Signal::KILL),
-                Some(_) => tree.ask_to_stop(Some(id.as_raw_pid().cast_unsigned())),
+                Some(Signal::Kill) => tree.signal(Signal::Kill),
+                Some(_) => tree.ask_to_stop(Some(id)),
                 None => {}
             }
             let is_empty = is_group_empty && !(has_daemons && daemons == Daemons::Stopped);
@@ -379,12 +373,15 @@ impl SharedGroup {
         let copy = |pipe| drain(pipe, log.as_ref().and_then(|log| log.try_clone().ok())).ok();
         let discarders: Vec<_> = open.filter_map(copy).collect();
         drop((log, running));
+        #[cfg(windows)]
+        (!matches!(outcome, Some(Ok(GroupExit { has_daemons: true, .. }))))
+            .then(|| os::forget(&self.token));
         lock(&self.readers).take();
         let outcome = outcome.unwrap_or_else(|| Err("it was left running".to_owned()));
         if let Ok(exit) = &outcome {
             exit.has_daemons.then(|| self.note_memory());
             if exit.status.code().is_none() {
-                self.tell_of(SharedMemory::left_by(id.as_raw_pid().cast_unsigned(), self.since));
+                self.tell_of(SharedMemory::left_by(id, self.since));
             }
         }
         tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome) });

@@ -2,17 +2,17 @@
 //!
 //! A process id alone proves nothing, since ids are reused. And a run can be killed between starting
 //! a child and writing down its id. So a random token is written down first, and the child gets it
-//! in its environment. All of this needs Linux's `/proc`.
+//! in its environment.
 
 use std::collections::HashSet;
 use std::sync::LazyLock;
 use std::{fs, io};
 
 use jiff::Timestamp;
-use rustix::process::{Pid, getpgrp};
 use serde::{Deserialize, Serialize};
 
 use super::members::stop_orphans;
+use super::os;
 use super::shared_memory::SharedMemory;
 use super::signal::StopRule;
 use super::system::{self, ProcessStat};
@@ -52,7 +52,7 @@ static THIS_SYSTEM: LazyLock<System> = LazyLock::new(|| {
     let machine = fs::read_to_string("/etc/machine-id").unwrap_or_default();
     let machine = Some(machine.trim()).filter(|id| !id.is_empty());
     System {
-        host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        host: gethostname::gethostname().to_string_lossy().into_owned(),
         // The id itself is not to be published, and report folders are.
         machine: machine
             .map(|id| format!("{:016x}", crate::hash::stable(0, &[id])))
@@ -94,7 +94,7 @@ impl GroupIdentity {
             && !then.machine.is_empty()
             && (&then.machine, &then.host) == (&now.machine, &now.host);
         if then.boot.is_empty() || now.boot.is_empty() {
-            Some("only on Linux can a process be told from a later one with its id")
+            Some("this system does not tell a process from a later one with its id")
         } else if self.is_of_this_boot() || has_rebooted {
             None
         } else {
@@ -103,16 +103,16 @@ impl GroupIdentity {
     }
 
     /// The group, if it provably is the one that was started. This blocks.
-    pub(crate) fn find(&self) -> io::Result<HashSet<Pid>> {
+    pub(crate) fn find(&self) -> io::Result<HashSet<u32>> {
         let mut groups = HashSet::new();
         for process in self.candidates()? {
             let is_leader = (Some(process.id), Some(process.started)) == (self.id, self.started);
             if is_leader || self.is_in(process.id)? {
-                groups.extend(process.group.try_into().ok().and_then(Pid::from_raw));
+                groups.insert(process.group);
             }
         }
         // To signal group 1 is to signal every process.
-        groups.retain(|&it| !it.is_init() && it != getpgrp());
+        groups.retain(|&it| it > 1 && it != os::own_group());
         Ok(groups)
     }
 

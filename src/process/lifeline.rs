@@ -1,10 +1,9 @@
 //! A small process that stops a run's programs, and removes its temporary folders, if this process dies.
 //!
-//! It is a shell that reads a pipe, since nothing else can be started on any Unix without `unsafe`.
+//! It is a shell that reads a pipe, since nothing else can be started on any Unix without `unsafe`. Windows
+//! has none: it ends the programs by itself, and the folders are left to a sweep.
 
 use std::io::{self, Write};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
@@ -39,7 +38,9 @@ impl Lifeline {
             .args(["-c", r#"eval "$SCRIPT""#, "laneway-lifeline"])
             .env("SCRIPT", include_str!("lifeline.sh"));
         shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let shell = Some(shell.current_dir("/").process_group(0).spawn()?);
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut shell, 0);
+        let shell = cfg!(unix).then(|| shell.current_dir("/").spawn()).transpose()?;
         Ok(Arc::new(Self(Mutex::new(LifelineState { shell, keys: Slab::new() }))))
     }
 
@@ -89,7 +90,7 @@ impl LifelineEntry {
     }
 
     pub(crate) fn set_folder(&self, path: &Path) {
-        let path = path.as_os_str().as_bytes();
+        let path = path.as_os_str().as_encoded_bytes();
         // The rest of such a path would be taken for another line.
         if !path.contains(&b'\n') {
             self.lifeline.send(&[format!("{} folder ", self.key).as_bytes(), path].concat());

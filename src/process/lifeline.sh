@@ -46,6 +46,11 @@ while [ -n "$marks" ]; do
         flags=$(sed 's/.*) //' "/proc/$id/stat" | cut -d' ' -f7)
         [ $((${flags:-0} & 128)) != 0 ] && rest="$rest $id"
     done
+    if [ ! -d /proc/self ]; then
+        # macOS. The list is taken first, so that it does not have the search itself.
+        all=$(ps -axEww -o pid= -o command=)
+        rest=$(printf '%s\n' "$all" | grep -F $marks | awk '{ print $1 }')
+    fi
     [ -z "$groups$rest" ] && break
     if [ "$ticks" -ge $((seconds * 10)) ]; then
         while read -r _ segment _ _ creator _; do

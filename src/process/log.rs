@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
@@ -51,14 +50,14 @@ impl LogFile {
     }
 
     /// Masks secrets that were named after they were written.
-    #[cfg(feature = "harness")]
+    #[cfg(all(unix, feature = "harness"))]
     pub(crate) fn mask_again(&mut self, secrets: &Secrets) -> io::Result<()> {
         self.size =
             secrets.mask_file(&self.file).map_err(|error| cannot("mask", &self.path, &error))?;
         Ok(())
     }
 
-    #[cfg(feature = "harness")]
+    #[cfg(all(unix, feature = "harness"))]
     pub(crate) fn error(&self) -> Option<String> {
         self.end.error()
     }
@@ -75,23 +74,28 @@ impl LogFile {
             return;
         }
         drop(state);
-        let written = self.file.write_all_at(bytes, self.size).and_then(|()| {
-            self.size += bytes.len() as u64;
-            if self.size > longest { self.cut() } else { Ok(()) }
-        });
+        let written =
+            self.at(self.size).and_then(|mut file| file.write_all(bytes)).and_then(|()| {
+                self.size += bytes.len() as u64;
+                if self.size > longest { self.cut() } else { Ok(()) }
+            });
         let mut state = lock(&self.end.0);
         state.size = self.size;
         state.error = written.err().map(|error| cannot("write", &self.path, &error).to_string());
     }
 
+    fn at(&self, offset: u64) -> io::Result<&File> {
+        (&self.file).seek(SeekFrom::Start(offset)).map(|_| &self.file)
+    }
+
     fn cut(&mut self) -> io::Result<()> {
         let Cut { start, mark, end } = Cut::of(&mut &self.file, self.size, self.cap)?;
-        self.file.write_all_at(mark.as_bytes(), start.end)?;
+        self.at(start.end)?.write_all(mark.as_bytes())?;
         let (mut to, mut buffer) = (start.end + mark.len() as u64, vec![0; IN_MEMORY]);
         for from in end.clone().step_by(IN_MEMORY) {
             let piece = &mut buffer[..(end.end - from).min(IN_MEMORY as u64) as usize];
-            self.file.read_exact_at(piece, from)?;
-            self.file.write_all_at(piece, to)?;
+            self.at(from)?.read_exact(piece)?;
+            self.at(to)?.write_all(piece)?;
             to += piece.len() as u64;
         }
         self.size = to;

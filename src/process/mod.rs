@@ -9,6 +9,9 @@ mod identity;
 mod lifeline;
 mod log;
 mod members;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
+mod os;
 mod pipes;
 mod shared_memory;
 mod signal;
@@ -18,7 +21,7 @@ mod tree;
 
 pub(crate) use captured::Captured;
 pub use captured::Executed;
-pub(crate) use command::{Streams, command_line, program_name};
+pub(crate) use command::{Daemons, Streams, command_line, program_name};
 pub(crate) use descriptors::{StartTurn, Starter};
 pub(crate) use group::ProcessGroup;
 pub(crate) use handle::FindableProcess;
@@ -26,12 +29,13 @@ pub use handle::Process;
 pub(crate) use identity::GroupIdentity;
 pub(crate) use lifeline::{Lifeline, LifelineEntry};
 pub(crate) use log::{LogEnd, LogFile};
+pub(crate) use os::{is_crash, may_be_interrupted};
 pub(crate) use pipes::OutputSink;
 pub(crate) use shared_memory::SharedMemory;
 pub use signal::Signal;
-pub(crate) use signal::{StopRule, is_crash, may_be_interrupted};
-pub(crate) use state::Daemons;
-#[cfg(feature = "harness")]
+pub(crate) use signal::StopRule;
+#[cfg(all(unix, feature = "harness"))]
 pub(crate) use {
-    pipes::Pipes, pipes::drain, system::ancestor_named, system::follow, system::tracer,
+    pipes::ChildStreams, pipes::Pipes, pipes::drain, system::ancestor_named, system::follow,
+    system::tracer,
 };

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Seek};
-use std::os::fd::BorrowedFd;
-use std::os::unix::process::CommandExt;
+#[cfg(unix)]
+use std::os::fd::{AsFd, BorrowedFd};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
+#[cfg(unix)]
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// Where a child's output goes. It is called on the child's own thread.
@@ -23,31 +24,32 @@ pub(crate) trait OutputSink: Send + 'static {
     fn close(&mut self) {}
 }
 
+/// Where a child's first and second stream are read from: a pipe, or a file from its offset on.
+pub(crate) struct ChildStreams {
+    pub(crate) pipes: [Option<PipeReader>; 2],
+    pub(crate) files: [Option<File>; 2],
+}
+
 pub(crate) struct Pipes<S> {
     /// One that has ended is `None`.
     readers: [Option<PipeReader>; 2],
-    /// A file that is written in place of the first pipe.
-    followed: Option<File>,
+    followed: [Option<File>; 2],
     sink: S,
     buffer: Vec<u8>,
 }
 
 impl<S: OutputSink> Pipes<S> {
-    pub(crate) fn new(readers: [Option<PipeReader>; 2], sink: S) -> Self {
-        Self { readers, followed: None, sink, buffer: vec![0; 64 << 10] }
-    }
-
-    /// Also reads what is added to `file`, from its offset on.
-    pub(super) fn following(self, file: Option<File>) -> Self {
-        Self { followed: file, ..self }
+    pub(crate) fn new(ChildStreams { pipes, files }: ChildStreams, sink: S) -> Self {
+        Self { readers: pipes, followed: files, sink, buffer: vec![0; 64 << 10] }
     }
 
     /// Says whether there was anything new.
-    fn read_followed(&mut self) -> bool {
-        let count = self.followed.as_mut().and_then(|file| file.read(&mut self.buffer).ok());
+    fn read_followed(&mut self, stream: usize) -> bool {
+        let count =
+            self.followed[stream].as_mut().and_then(|file| file.read(&mut self.buffer).ok());
         count
             .filter(|&count| count > 0)
-            .map(|count| self.sink.write(0, &self.buffer[..count]))
+            .map(|count| self.sink.write(stream, &self.buffer[..count]))
             .is_some()
     }
 
@@ -59,17 +61,33 @@ impl<S: OutputSink> Pipes<S> {
         self.sink.is_full()
     }
 
-    #[cfg(feature = "harness")]
+    #[cfg(all(unix, feature = "harness"))]
     pub(crate) fn sink(&mut self) -> &mut S {
         &mut self.sink
     }
 
-    /// Waits up to `patience` for a pipe to have bytes or to end, and says whether one did. The wait
-    /// also ends if `other` can be read.
-    pub(crate) fn pump(&mut self, patience: Duration, other: Option<BorrowedFd<'_>>) -> bool {
-        if self.read_followed() {
+    /// Waits up to `patience` for a stream to have bytes or to end, and says whether one did. Where the
+    /// system can tell, the wait also ends when that process exits.
+    #[cfg_attr(windows, expect(unused_variables))]
+    pub(super) fn pump_until_exit(&mut self, patience: Duration, process: Option<u32>) -> bool {
+        if self.read_followed(0) | self.read_followed(1) {
             return true;
         }
+        #[cfg(unix)]
+        return self.pump(
+            patience,
+            process.and_then(super::system::exit_notice).as_ref().map(AsFd::as_fd),
+        );
+        #[cfg(windows)]
+        {
+            std::thread::sleep(patience);
+            false
+        }
+    }
+
+    /// The same for the pipes alone. The wait also ends if `other` can be read.
+    #[cfg(unix)]
+    pub(crate) fn pump(&mut self, patience: Duration, other: Option<BorrowedFd<'_>>) -> bool {
         let open =
             self.readers.iter().enumerate().filter_map(|(at, one)| Some((at, one.as_ref()?)));
         let (open, mut polled): (Vec<_>, Vec<_>) =
@@ -87,10 +105,16 @@ impl<S: OutputSink> Pipes<S> {
 
     /// Reads all that has been written up to now.
     pub(crate) fn catch_up(&mut self) {
-        let end = self.followed.as_ref().and_then(|file| file.metadata().ok()).map(|it| it.len());
-        while self.followed.as_mut().and_then(|file| file.stream_position().ok()) < end
-            && self.read_followed()
-        {}
+        for stream in 0..self.followed.len() {
+            let end = self.followed[stream]
+                .as_ref()
+                .and_then(|file| file.metadata().ok())
+                .map(|it| it.len());
+            while self.followed[stream].as_mut().and_then(|file| file.stream_position().ok()) < end
+                && self.read_followed(stream)
+            {}
+        }
+        #[cfg(unix)]
         for pipe in 0..self.readers.len() {
             let waiting = self.readers[pipe].as_ref().map(rustix::io::ioctl_fionread);
             let mut left = waiting.and_then(Result::ok).unwrap_or(0);
@@ -103,11 +127,12 @@ impl<S: OutputSink> Pipes<S> {
     /// Catches up, closes the sink, and gives the pipes that something still holds open.
     pub(crate) fn close(mut self) -> impl Iterator<Item = PipeReader> {
         self.catch_up();
-        self.pump(Duration::ZERO, None);
+        self.pump_until_exit(Duration::ZERO, None);
         self.sink.close();
         self.readers.into_iter().flatten()
     }
 
+    #[cfg(unix)]
     fn read(&mut self, pipe: usize) -> usize {
         let Some(reader) = &mut self.readers[pipe] else { return 0 };
         match reader.read(&mut self.buffer) {
@@ -129,5 +154,7 @@ impl<S: OutputSink> Pipes<S> {
 pub(crate) fn drain(pipe: PipeReader, log: Option<File>) -> io::Result<Child> {
     let mut cat = Command::new("cat");
     cat.stdin(pipe).stdout(log.map_or_else(Stdio::null, Stdio::from)).stderr(Stdio::null());
-    cat.current_dir("/").process_group(0).spawn()
+    #[cfg(unix)]
+    std::os::unix::process::CommandExt::process_group(&mut cat, 0);
+    cat.current_dir("/").spawn()
 }

@@ -4,12 +4,12 @@
 //! many times a second, and never signalled after it was seen to be empty.
 
 use std::io;
-use std::process::{Child, ExitStatus};
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-
-use super::signal::{StopRule, is_crash, unknown_status};
+use super::command::Daemons;
+use super::os::{self, Child, is_crash, unknown_status};
+use super::signal::{Signal, StopRule};
 use super::system;
 
 /// How long a group may take to go after SIGKILL. One that is stuck in the kernel never does.
@@ -18,17 +18,6 @@ pub(super) const AFTER_KILL: Duration = Duration::from_secs(10);
 pub(super) fn outlives_kill(id: Option<u32>) -> String {
     let which = id.map_or("one of its processes".to_owned(), |id| format!("process {id}"));
     format!("{which} is still there after SIGKILL: it is stuck, or another user's")
-}
-
-/// What becomes of the processes that have left a program's group.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Daemons {
-    /// They are part of it.
-    Stopped,
-    /// They outlive it if it ends by itself, and are part of it if it must be stopped.
-    Spared,
-    /// They are never looked for.
-    Left,
 }
 
 /// How a group ended.
@@ -47,7 +36,7 @@ pub(crate) struct GroupExit {
 #[derive(Debug)]
 pub(super) struct GroupState {
     leader: Leader,
-    id: Pid,
+    id: u32,
     phase: GroupPhase,
     pub(super) daemons: Daemons,
     status: Option<ExitStatus>,
@@ -79,7 +68,7 @@ enum GroupPhase {
 }
 
 impl GroupState {
-    pub(super) fn new(id: Pid, leader: Leader, daemons: Daemons) -> Self {
+    pub(super) fn new(id: u32, leader: Leader, daemons: Daemons) -> Self {
         Self {
             id,
             leader,
@@ -95,7 +84,7 @@ impl GroupState {
         }
     }
 
-    pub(super) fn id(&self) -> Pid {
+    pub(super) fn id(&self) -> u32 {
         self.id
     }
 
@@ -108,7 +97,7 @@ impl GroupState {
                     Err(error) => self.trouble = Some(error),
                 },
                 &mut Leader::Adopted(started) => {
-                    let id = self.id.as_raw_pid().cast_unsigned();
+                    let id = self.id;
                     // In doubt, it runs.
                     let runs = started
                         .is_some_and(|at| system::alive(id, at).map_or(true, |it| it.is_some()));
@@ -139,12 +128,15 @@ impl GroupState {
     }
 
     pub(super) fn stop_group(&mut self, rule: StopRule) {
+        if cfg!(windows) {
+            return self.kill_group();
+        }
         self.ask_for_exit();
         if self.phase == GroupPhase::Running {
             self.phase = GroupPhase::Stopping(Instant::now(), rule.grace);
-            self.signal(rule.signal.raw());
+            self.signal(rule.signal);
             // A process that a test has paused must wake to act on it.
-            self.signal(Signal::CONT);
+            self.signal(Signal::Continue);
         }
     }
 
@@ -159,8 +151,8 @@ impl GroupState {
         if self.is_leaderless() {
             return Ok(false);
         }
-        let send = if is_for_all { kill_process_group } else { kill_process };
-        Ok(send(self.id, signal).map(|()| true)?)
+        let send = if is_for_all { os::send_to_group } else { os::send };
+        send(self.id, signal).map(|()| true)
     }
 
     /// The signal that is due to what has left the group. It first gets time to be stopped by the
@@ -168,11 +160,11 @@ impl GroupState {
     pub(super) fn due_to_daemons(&self, is_group_empty: bool) -> Option<Signal> {
         match self.phase {
             _ if self.daemons != Daemons::Stopped => None,
-            GroupPhase::Killed(_) => Some(Signal::KILL),
+            GroupPhase::Killed(_) => Some(Signal::Kill),
             GroupPhase::Stopping(since, grace)
                 if is_group_empty || since.elapsed() >= grace / 2 =>
             {
-                Some(Signal::TERM)
+                Some(Signal::Terminate)
             }
             _ => None,
         }
@@ -187,9 +179,9 @@ impl GroupState {
         self.ask_for_exit();
         if let GroupPhase::Running | GroupPhase::Stopping(..) = self.phase {
             self.phase = GroupPhase::Killed(Instant::now() + AFTER_KILL);
-            self.signal(Signal::KILL);
+            self.signal(Signal::Kill);
             // In case the leader has moved to another group.
-            let _ = self.send(Signal::KILL, false);
+            let _ = self.send(Signal::Kill, false);
         }
     }
 
@@ -197,13 +189,14 @@ impl GroupState {
     /// so nothing would ever let it go on.
     #[cfg(target_os = "linux")]
     pub(super) fn kill_if_it_prompts(&mut self) {
-        use rustix::process::{WaitId, WaitIdOptions, waitid};
+        use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
 
         if self.phase != GroupPhase::Running || self.is_leaderless() {
             return;
         }
         let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        let stop = waitid(WaitId::Pid(self.id), options).ok().flatten();
+        let stop = Pid::from_raw(self.id.cast_signed())
+            .and_then(|id| waitid(WaitId::Pid(id), options).ok()?);
         let signal = stop.and_then(|stop| Signal::from_named_raw(stop.stopping_signal()?));
         if let Some(Signal::TTIN | Signal::TTOU) = signal {
             let exit_allowed = self.exit_allowed;
@@ -279,6 +272,6 @@ impl GroupState {
             return;
         }
         // It may be gone by now. If it refuses, that shows when it does not go.
-        let _ = kill_process_group(self.id, signal);
+        let _ = os::send_to_group(self.id, signal);
     }
 }

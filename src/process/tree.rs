@@ -2,15 +2,16 @@
 //!
 //! A process is known by a mark that it has inherited. One is the token in its environment, which many
 //! servers overwrite with their title. The other is its limit on file locks, which Linux keeps, shows
-//! and has not enforced since 2.4. A process with neither has the marks of its parent.
+//! and has not enforced since 2.4. A process with neither has the marks of its parent. On Windows, a
+//! program of this process has a job object, which holds all of it.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-
+use super::os;
+use super::signal::Signal;
 use super::system::{self, ProcessStat, alive};
 use crate::guard::lock;
 
@@ -119,23 +120,39 @@ pub(super) struct ProcessTree {
     /// Those that ran at the last look. While one does, no other need be looked for.
     known: Vec<ProcessStat>,
     asked_to_stop: HashSet<(u32, u64)>,
+    #[cfg(windows)]
+    job: Option<(os::Child, String)>,
 }
 
 impl ProcessTree {
     pub(super) fn of(token: &str) -> Self {
-        Self { mark: TreeMark::of(token), known: Vec::new(), asked_to_stop: HashSet::new() }
+        Self {
+            mark: TreeMark::of(token),
+            known: Vec::new(),
+            asked_to_stop: HashSet::new(),
+            #[cfg(windows)]
+            job: os::Child::of(token).map(|child| (child, token.to_owned())),
+        }
     }
 
     /// In doubt, it says that some are running.
     pub(super) fn any(&mut self) -> bool {
+        #[cfg(windows)]
+        if let Some((child, token)) = &self.job {
+            return child.has_processes(token);
+        }
         self.known.retain(|it| alive(it.id, it.started).map_or(true, |it| it.is_some()));
         !self.known.is_empty() || self.look().is_err() || !self.known.is_empty()
     }
 
     /// Sends each a signal. One that refuses shows when it does not go.
     pub(super) fn signal(&mut self, signal: Signal) {
+        #[cfg(windows)]
+        if let Some((child, _)) = &self.job {
+            return drop((signal == Signal::Kill).then(|| child.kill_job()));
+        }
         let _ = self.look();
-        self.known.iter().for_each(|process| send(process, signal));
+        self.known.iter().for_each(|process| _ = os::send(process.id, signal));
     }
 
     /// Sends SIGTERM to those outside `group` that have not had it. A paused one must wake to act on it.
@@ -143,7 +160,9 @@ impl ProcessTree {
         let _ = self.look();
         let outside = self.known.iter().filter(|process| Some(process.group) != group);
         for process in outside.filter(|it| self.asked_to_stop.insert((it.id, it.started))) {
-            [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| send(process, signal));
+            [Signal::Terminate, Signal::Continue]
+                .into_iter()
+                .for_each(|signal| _ = os::send(process.id, signal));
         }
     }
 
@@ -156,9 +175,4 @@ impl ProcessTree {
         self.known = self.mark.map_or(Ok(Vec::new()), TreeMark::bearers)?;
         Ok(())
     }
-}
-
-fn send(process: &ProcessStat, signal: Signal) {
-    let id = Pid::from_raw(process.id.cast_signed()).filter(|id| !id.is_init());
-    id.inspect(|&id| _ = kill_process(id, signal));
 }

@@ -57,7 +57,7 @@ impl Masker {
     }
 
     /// What is held back, masked as far as can be told. More text may show it to be a secret's start.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn held(&self) -> Vec<u8> {
         let mut copy = Self {
             masked: Vec::new(),

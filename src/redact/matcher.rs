@@ -59,7 +59,7 @@ impl Matcher {
     /// The positions that the table does not rule out, and those too near the end to look up.
     fn candidates(&self, bytes: &[u8]) -> Vec<usize> {
         let (mut all, last) = (Vec::new(), self.starts.len() - 1);
-        for (start, window) in bytes.array_windows().enumerate() {
+        for (start, window) in bytes.windows(PREFIX).filter_map(<[u8]>::first_chunk).enumerate() {
             if self.starts[hash(u64::from_le_bytes(*window) & self.mask) & last] {
                 all.push(start);
             }

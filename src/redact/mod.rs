@@ -10,9 +10,9 @@ mod secrets;
 mod set;
 mod spellings;
 
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 pub(crate) use masker::Masker;
-pub(crate) use panics::{install_panic_hook, mask_for_all};
+pub(crate) use panics::{install_panic_hook, mask_for_all, panic_message};
 #[cfg(all(unix, feature = "harness"))]
 pub(crate) use secrets::on_secret;
 pub(crate) use secrets::{Secrets, announce};

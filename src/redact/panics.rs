@@ -32,7 +32,7 @@ pub(crate) fn install_panic_hook() {
     HOOK.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            let message = info.payload_as_str().unwrap_or_default();
+            let message = panic_message(info).unwrap_or_default();
             match mask_for_all(message) {
                 masked if masked == message => previous(info),
                 masked => print(info, &masked),
@@ -62,4 +62,10 @@ fn print(info: &PanicHookInfo<'_>, message: &str) {
         format!("\nthread '{name}' panicked{place}:\n{message}\n{}", backtrace.unwrap_or_default());
     // `eprint!` would abort the process from here if standard error is closed.
     let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
+}
+
+/// What a panic says, unless its value is not text.
+pub(crate) fn panic_message<'a>(info: &'a PanicHookInfo<'_>) -> Option<&'a str> {
+    let value = info.payload();
+    value.downcast_ref::<String>().map(String::as_str).or_else(|| value.downcast_ref().copied())
 }

@@ -9,7 +9,7 @@ use super::masker::Masker;
 use super::panics;
 use super::set::SpellingSet;
 use super::spellings::spellings;
-use crate::text::bounded;
+use crate::text::{bounded, displayed};
 
 type SecretListener = Box<dyn Fn(&str) + Send + Sync>;
 
@@ -106,7 +106,7 @@ impl Secrets {
         if self.is_empty() {
             return bounded(value, cap);
         }
-        let masked = fmt::from_fn(|out| {
+        let masked = displayed(|out| {
             let mut writer = MaskingWriter { masker: self.masker(), out };
             write!(writer, "{value}")?;
             writer.out.write_str(&String::from_utf8_lossy(writer.masker.finish()))

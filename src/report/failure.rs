@@ -15,7 +15,7 @@ use super::nanos::Nanos;
 use crate::error::{Original, SourceLine, StepError, Wording, quotes};
 use crate::guard;
 use crate::redact::Secrets;
-use crate::text::{Block, Plain, Time};
+use crate::text::{Block, Plain, Time, displayed};
 
 /// The way in which something failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -343,7 +343,7 @@ impl Failure {
 
     /// The first line of its display: lane, actor, attempt and time.
     pub(crate) fn headline(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| match self.lane() {
+        displayed(|f| match self.lane() {
             Some(lane) => write!(f, "{lane}: {}", self.deed()),
             None => write!(f, "{}", self.deed()),
         })
@@ -351,7 +351,7 @@ impl Failure {
 
     /// Its headline without the lane.
     pub(crate) fn deed(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| {
+        displayed(|f| {
             let by = self.by();
             match &self.facts.in_process {
                 Some(process) => write!(f, "process '{}' had a failure", Plain(process))?,
@@ -369,7 +369,7 @@ impl Failure {
 
     /// Its display, with the message and each cause as `shown` gives them.
     pub(crate) fn display_with(&self, shown: impl Fn(&str) -> Cow<'_, str>) -> impl fmt::Display {
-        fmt::from_fn(move |f| {
+        displayed(move |f| {
             write!(f, "{}\n  {}", self.headline(), Block(&shown(self.message()), 2))?;
             for cause in self.causes() {
                 write!(f, "\n  caused by: {}", Block(&shown(cause), 4))?;

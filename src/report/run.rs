@@ -316,7 +316,9 @@ impl Report {
         // After any lane's failure of the same instant, since that is the likelier cause.
         failure.facts_mut().sequence = u32::MAX.into();
         self.verdict = Verdict::Failed;
-        self.failures.push_mut(failure)
+        let at = self.failures.len();
+        self.failures.push(failure);
+        &mut self.failures[at]
     }
 }
 

@@ -179,7 +179,9 @@ pub(super) fn failures(run: &RunState, report: &Report, fail_on_flaky: bool) -> 
     if let Some(limit) = run.rules().timeout.filter(|_| has_timed_out && not_run > 0) {
         let (limit, lanes) = (Time(limit), Count(not_run, "lane"));
         let message = format!("the run's timeout of {limit} passed before {lanes} could start");
-        failures.push_mut(StepError::without_line(message)).class_mut().timeout = true;
+        let mut error = StepError::without_line(message);
+        error.class_mut().timeout = true;
+        failures.push(error);
     }
     let flaky = report.rows().filter(|row| row.status == Status::Flaky).count();
     if fail_on_flaky && flaky > 0 {

@@ -382,7 +382,7 @@ fn what_is_gone(group: &SavedGroup, saved: &SavedResource) -> Option<String> {
             None => "a resource of it has been removed".to_owned(),
         });
     };
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     if let Some(program) = crate::process::GroupIdentity::of(resource) {
         let unseen =
             program.why_out_of_sight().map(|why| format!("{resource} cannot be found: {why}"));

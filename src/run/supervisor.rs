@@ -179,7 +179,7 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
     let execution = Execution::new(run, picker, report, around, rows, first_rows);
     let first_secrets = state.secrets().count();
     let end = async |ended| {
-        #[cfg(all(unix, feature = "process"))]
+        #[cfg(feature = "process")]
         for problem in state.programs().finish(state.control().signals().aborted()).await {
             state.fail(StepError::without_line(problem));
         }

@@ -9,7 +9,7 @@ mod latch;
 mod locks;
 mod pause;
 mod peers;
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 mod programs;
 mod registry;
 mod rows;

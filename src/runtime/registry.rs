@@ -155,8 +155,9 @@ mod tests {
             let (lane, other) = (skipped("lane", None), skipped("other", None));
             let child = skipped("child", Some((&lane, lane_attempt)));
             let mut grandchild = skipped("grandchild", Some((&child, 2)));
-            let failure = grandchild.detail_mut().failures.push_mut(Failure::sample());
+            let mut failure = Failure::sample();
             failure.facts_mut().known = Some("a known bug".into());
+            grandchild.detail_mut().failures.push(failure);
 
             let registry = Registry::default();
             registry.keep_children(2, vec![child]);

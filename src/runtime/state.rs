@@ -78,7 +78,7 @@ pub(crate) struct RunState {
     shared_state: OnceLock<Arc<SavedState>>,
     /// Whether a lane has stopped at the step that it was to run until.
     has_reached_until: AtomicBool,
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     programs: super::programs::RunPrograms,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
     /// failure's evidence, so each running lane holds a share.
@@ -119,7 +119,7 @@ impl RunState {
             registry,
             shared_state: OnceLock::new(),
             has_reached_until: false.into(),
-            #[cfg(all(unix, feature = "process"))]
+            #[cfg(feature = "process")]
             programs: Default::default(),
             monitor_freeze,
         })
@@ -374,13 +374,13 @@ impl RunState {
         }
     }
 
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn programs(&self) -> &super::programs::RunPrograms {
         &self.root().programs
     }
 
     /// Whether the outermost run was told to stop from outside, as by a signal.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn is_interrupted(&self) -> bool {
         let control = self.root().control();
         control.signals().cancelled()

@@ -55,7 +55,7 @@ struct PendingArtifacts {
 enum ArtifactJob {
     /// One that did not fit has only its line, which must keep its place among the lane's others.
     Write {
-        artifact: Option<Artifact>,
+        artifact: Option<Box<Artifact>>,
         line: Vec<u8>,
         bytes: usize,
     },
@@ -96,7 +96,11 @@ impl ArtifactQueue {
         let bytes = line.len() + if fits.is_ok() { size } else { 0 };
         pending.note(fits);
         self.backlog.store(backlog + bytes, Ordering::Relaxed);
-        pending.jobs.push_back(ArtifactJob::Write { artifact, line, bytes });
+        pending.jobs.push_back(ArtifactJob::Write {
+            artifact: artifact.map(Box::new),
+            line,
+            bytes,
+        });
         self.jobs.store(pending.jobs.len(), Ordering::Relaxed);
         if backlog == 0 {
             self.has_work.notify_one();
@@ -166,7 +170,7 @@ impl ArtifactQueue {
                 ArtifactJob::Tell(waiter) => lines.tell_when_written(waiter),
                 ArtifactJob::Write { artifact, line, bytes } => {
                     let write = |artifact| folder::write_artifact(artifact, || self.count_write());
-                    let written = artifact.as_ref().map_or(Ok(()), write);
+                    let written = artifact.as_deref().map_or(Ok(()), write);
                     lines.push(&line);
                     self.finish_job(bytes, written);
                 }

@@ -19,8 +19,8 @@ pub(super) const ARTIFACTS: &str = "artifacts";
 pub(super) const STATE_LOCK: &str = "state.lock";
 pub(crate) const EARLIER: &str = "earlier";
 /// What a run usually has in its folder.
-pub(crate) const RUN_FILES: [&str; 7] =
-    [LEDGER, REPORT, JOURNAL, OUTPUT, ARTIFACTS, PAGE, "junit.xml"];
+pub(crate) const RUN_FILES: [&str; 8] =
+    [RUN_LOCK, LEDGER, REPORT, JOURNAL, OUTPUT, ARTIFACTS, PAGE, "junit.xml"];
 
 /// How much of the end of a test's output its report has.
 pub(crate) const REPORTED: usize = 64 << 10;
@@ -91,7 +91,8 @@ fn exists(path: &Path) -> bool {
 }
 
 /// The file that a run holds a lock on. Outside Unix, a lock on the journal would keep readers out.
-const LOCKED: &str = if cfg!(unix) { JOURNAL } else { "run.lock" };
+const LOCKED: &str = if cfg!(unix) { JOURNAL } else { RUN_LOCK };
+const RUN_LOCK: &str = "run.lock";
 
 /// Creates the journal, and gives it with the file whose lock marks the folder as in use.
 pub(super) fn create_journal(folder: &Path) -> io::Result<(File, File)> {

@@ -22,7 +22,7 @@ pub(crate) use late_secrets::mask_again;
 pub(crate) use ledger::{
     Ledger, LedgerClaim, LedgerContents, LedgerOrigin, PROGRAM, Registration, ResourceKey, TEMP_DIR,
 };
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 pub(crate) use private::PrivateFolder;
 pub(crate) use saved::{
     LaneGroupKey, LaneNumber, SavedLane, SavedLanes, SavedResource, SavedState, SavedStep,

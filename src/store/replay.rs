@@ -117,16 +117,15 @@ impl Replay {
                 running.for_each(|step| step.end = report.duration);
             }
             lane.link();
-            let list = match lane.kind {
+            match lane.kind {
                 _ if lane.parent.is_some() => match children.last_mut() {
-                    Some(siblings) if siblings[0].parent == lane.parent => siblings,
-                    _ => children.push_mut(Vec::new()),
+                    Some(siblings) if siblings[0].parent == lane.parent => siblings.push(lane),
+                    _ => children.push(vec![lane]),
                 },
-                RowKind::Lane => &mut report.lanes,
-                RowKind::Monitor => &mut report.monitors,
-                RowKind::Setup => &mut report.setups,
-            };
-            list.push(lane);
+                RowKind::Lane => report.lanes.push(lane),
+                RowKind::Monitor => report.monitors.push(lane),
+                RowKind::Setup => report.setups.push(lane),
+            }
         }
         report.place_children(children);
         report.name_process();

@@ -22,7 +22,7 @@ const LOCK: &str = "lock";
 /// if both want one name, at least one sees the other.
 pub(crate) struct SweepNotices {
     folder: PathBuf,
-    _lock: File,
+    lock: Option<File>,
 }
 
 /// Takes the notice back when it is dropped.
@@ -34,7 +34,7 @@ impl SweepNotices {
         // Another sweep may remove the parent just then.
         let lock = create(&folder.join(LOCK)).or_else(|_| create(&folder.join(LOCK)))?;
         lock.lock()?;
-        Ok(Self { folder, _lock: lock })
+        Ok(Self { folder, lock: Some(lock) })
     }
 
     pub(crate) fn show(&self, key: ResourceKey) -> RemovalNotice {
@@ -47,6 +47,8 @@ impl SweepNotices {
 impl Drop for SweepNotices {
     /// It takes those of killed sweeps with it.
     fn drop(&mut self) {
+        // Windows does not remove the folder of an open file.
+        self.lock.take();
         let all = self.folder.parent().expect("it was joined to that");
         let is_over = |sweep: &PathBuf| *sweep == self.folder || is_locked(sweep) == Some(false);
         list(all)

@@ -199,7 +199,7 @@ impl Survey {
     }
 }
 
-#[cfg(all(unix, feature = "process"))]
+#[cfg(feature = "process")]
 fn why_out_of_sight(resource: &Registration) -> Option<String> {
     let group = crate::process::GroupIdentity::of(resource)?;
     // After an error, its removal looks again, and fails if it cannot tell either.
@@ -211,7 +211,7 @@ fn why_out_of_sight(resource: &Registration) -> Option<String> {
     group.why_out_of_sight().or_else(unproven).map(Into::into)
 }
 
-#[cfg(not(all(unix, feature = "process")))]
+#[cfg(not(feature = "process"))]
 fn why_out_of_sight(_: &Registration) -> Option<String> {
     None
 }

@@ -35,7 +35,7 @@ pub(crate) fn write_bounded(text: &mut String, value: &dyn Display, cap: usize) 
         return write!(text, "… [cut at {cap} bytes]");
     }
     let (start, end) = split(cap);
-    text.truncate(text.floor_char_boundary(from + start));
+    text.truncate(first(text, from + start).len());
     write!(text, "… [cut at {cap} bytes] …{}", last(&latest, end))?;
     outcome
 }
@@ -70,7 +70,7 @@ impl Ends<'_> {
         let (_, end) = split(self.cap);
         let Overflow { latest, patience } = self.overflow.get_or_insert_with(|| {
             let room = self.cap - (self.text.len() - self.from);
-            let (fits, rest) = part.split_at(part.floor_char_boundary(room));
+            let (fits, rest) = part.split_at(first(part, room).len());
             self.text.push_str(fits);
             part = rest;
             Overflow {
@@ -95,7 +95,12 @@ impl Ends<'_> {
 
 /// At most the last `cap` bytes.
 pub(crate) fn last(text: &str, cap: usize) -> &str {
-    &text[text.ceil_char_boundary(text.len().saturating_sub(cap))..]
+    (text.len().saturating_sub(cap)..).find_map(|start| text.get(start..)).unwrap_or_default()
+}
+
+/// The start of a text, of at most `cap` bytes.
+pub(crate) fn first(text: &str, cap: usize) -> &str {
+    (0..=cap.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
 
 /// At most `cap` lines of a text, plus one that counts those cut from its middle.
@@ -125,13 +130,13 @@ mod tests {
         ) {
             let whole = parts.concat();
             let (start, end) = split(cap);
-            let (start, end) = (&whole[..whole.floor_char_boundary(start)], last(&whole, end));
+            let (start, end) = (first(&whole, start), last(&whole, end));
             let expected = match cap {
                 _ if whole.len() <= cap => whole.clone(),
                 ..SMALLEST_SPLIT => format!("{start}… [cut at {cap} bytes]"),
                 _ => format!("{start}… [cut at {cap} bytes] …{end}"),
             };
-            let in_parts = fmt::from_fn(|f| parts.iter().try_for_each(|part| f.write_str(part)));
+            let in_parts = crate::text::displayed(|f| parts.iter().try_for_each(|part| f.write_str(part)));
             let mut text = "before ".to_owned();
             write_bounded(&mut text, &in_parts, cap).unwrap();
             prop_assert_eq!(text, format!("before {expected}"));
@@ -140,7 +145,8 @@ mod tests {
 
     #[test]
     fn an_endless_text_keeps_its_start() {
-        let endless = fmt::from_fn(|f| std::iter::repeat("on ").try_for_each(|on| f.write_str(on)));
+        let endless =
+            crate::text::displayed(|f| std::iter::repeat("on ").try_for_each(|on| f.write_str(on)));
         assert_eq!(bounded(&endless, 16), "on on on on on o… [cut at 16 bytes]");
     }
 

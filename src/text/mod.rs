@@ -10,8 +10,19 @@ use std::fmt::{self, Display};
 pub(crate) use self::amounts::{Count, Moment, Number, Time};
 #[cfg(any(feature = "html", feature = "junit"))]
 pub(crate) use self::cut::split;
-pub(crate) use self::cut::{bounded, few_lines, last, write_bounded};
+pub(crate) use self::cut::{bounded, few_lines, first, last, write_bounded};
 pub(crate) use self::file_name::slug;
+
+/// What `write` writes. The standard library has `fmt::from_fn` only from Rust 1.93.
+pub(crate) fn displayed(write: impl Fn(&mut fmt::Formatter<'_>) -> fmt::Result) -> impl Display {
+    struct Displayed<F>(F);
+    impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> Display for Displayed<F> {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            self.0(f)
+        }
+    }
+    Displayed(write)
+}
 
 /// Text on one line, with everything that could steer a terminal escaped.
 pub(crate) struct Plain<'a>(pub(crate) &'a str);

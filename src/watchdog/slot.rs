@@ -20,7 +20,7 @@ static UNWATCHED: ThreadSlot = ThreadSlot::new();
 
 thread_local! {
     /// Apart from [`LEASE`], since a value with no destructor is quicker to reach.
-    static OWN: Cell<&'static ThreadSlot> = const { Cell::new(&UNWATCHED) };
+    static OWN: Cell<Option<&'static ThreadSlot>> = const { Cell::new(None) };
     static LEASE: SlotLease = SlotLease::take();
 }
 
@@ -85,10 +85,7 @@ impl ThreadSlot {
 
     /// `lane` is the key of its [`NamedLane`](super::NamedLane), or 0.
     pub(crate) fn enter_lane(lane: u32) -> &'static Self {
-        let mut slot = OWN.get();
-        if std::ptr::eq(slot, &UNWATCHED) {
-            slot = lease();
-        }
+        let slot = OWN.get().unwrap_or_else(lease);
         slot.lane.store(lane, Relaxed);
         slot.turn.store(slot.turn.load(Relaxed) | 1, Relaxed);
         slot
@@ -99,7 +96,7 @@ impl ThreadSlot {
     }
 
     pub(crate) fn own() -> &'static Self {
-        OWN.get()
+        OWN.get().unwrap_or(&UNWATCHED)
     }
 
     pub(crate) fn set_polled(&self, polled: Polled) {
@@ -160,8 +157,8 @@ const fn rounds(time: Duration) -> u32 {
 }
 
 fn lease() -> &'static ThreadSlot {
-    OWN.set(LEASE.try_with(|lease| lease.slot).unwrap_or(&UNWATCHED));
-    OWN.get()
+    OWN.set(LEASE.try_with(|lease| lease.slot).ok());
+    ThreadSlot::own()
 }
 
 /// Frees the slot for another thread when this one ends.
@@ -184,7 +181,7 @@ impl SlotLease {
 
 impl Drop for SlotLease {
     fn drop(&mut self) {
-        OWN.set(&UNWATCHED);
+        OWN.set(None);
         lock(&SLOTS)[self.position].1 = false;
     }
 }

@@ -166,7 +166,9 @@ fn no_folder_is_named_as_a_device_of_windows() {
     let devices = ["aux", "con", "nul", "prn", "com1", "lpt9"];
     let names = format!("{},com10,auxiliary", devices.join(","));
     job.start("named", &[], &[("NAMES", &names), ("LANEWAY_SHARD", "1/1")]).end().exits(0);
-    let stem = |folder: PathBuf| folder.file_prefix().unwrap().to_str().unwrap().to_owned();
+    let stem = |folder: PathBuf| {
+        folder.file_name().unwrap().to_str().unwrap().split('.').next().unwrap().to_owned()
+    };
     let stems: Vec<_> = Report::find(job.path("reports")).unwrap().into_iter().map(stem).collect();
     let kept: Vec<_> =
         stems.iter().filter(|stem| names.split(',').any(|one| one == *stem)).collect();

@@ -11,6 +11,9 @@ tests![
     with_nextest_a_cleanup_that_is_cut_short_is_reported,
     with_nextest_what_a_killed_test_leaves_is_swept,
     with_nextest_a_sweep_runs_as_the_only_test,
+    #[cfg(target_os = "linux")]
+    however_a_runner_cancels_a_job_it_ends_red_with_a_report_and_nothing_left,
+    the_jenkins_job_collects_its_junit_file_and_sweeps,
     what_a_gitlab_job_leaves_at_its_timeout_is_swept,
     with_actionlint_the_github_workflow_is_valid,
     the_gitlab_job_leaves_time_to_upload,
@@ -197,4 +200,85 @@ fn with_nextest_the_documented_pattern_finds_the_failures_that_count() {
     let mut stressed = failures("--stress-count 3");
     stressed.sort_unstable();
     assert_eq!(stressed, [false, false, true]);
+}
+
+/// The children of a process, or with `deep` all that descend from it.
+#[cfg(target_os = "linux")]
+fn descendants(id: u32, deep: bool) -> Vec<u32> {
+    let tasks = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let lists = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok());
+    let children: Vec<u32> =
+        lists.collect::<String>().split_whitespace().flat_map(str::parse).collect();
+    let below = children.iter().filter(|_| deep).flat_map(|&child| descendants(child, true));
+    below.chain(children.iter().copied()).collect()
+}
+
+#[cfg(target_os = "linux")]
+fn however_a_runner_cancels_a_job_it_ends_red_with_a_report_and_nothing_left() {
+    use std::time::{Duration, Instant};
+
+    let is_live =
+        |id: u32| std::fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|it| !it.is_empty());
+    let terminate =
+        |id: u32| std::process::Command::new("sh").args(["-c", &format!("kill {id}")]).output();
+    // GitLab runs a job's lines in a subshell of its script.
+    let gitlab = format!(": | eval '{}'", value("GitLab CI", "script"));
+    for runner in ["GitHub", "GitLab's shell", "GitLab's Kubernetes", "GitLab's Docker"] {
+        let script =
+            if runner == "GitHub" { value("GitHub Actions", "run") } else { gitlab.clone() };
+        let package = Package::new();
+        package.build("");
+        let vars = [("FIXTURE", "crashes"), ("TROUBLE", "hang")];
+        let mut step = Running::start(&mut package.script(&script, &vars));
+        package.job.await_trace("hanging");
+        let shell = step.child().id();
+        let mut all = descendants(shell, true);
+        all.sort_unstable_by(|a, b| b.cmp(a));
+        match runner {
+            "GitHub" => step.signal("INT"),
+            "GitLab's shell" => step.signal_group("TERM"),
+            "GitLab's Kubernetes" => {
+                descendants(shell, false).into_iter().for_each(|id| drop(terminate(id)))
+            }
+            // Each in turn, with a look every second, for up to six, at whether it has gone.
+            _ => {
+                for &id in &all {
+                    let since = Instant::now();
+                    drop(terminate(id));
+                    while is_live(id) && since.elapsed() < Duration::from_secs(6) {
+                        std::thread::sleep(Duration::from_secs(1));
+                    }
+                }
+            }
+        }
+        assert_ne!(step.end().code, Some(0), "{runner}");
+        until("the job's processes to end", || !all.iter().any(|&id| is_live(id)));
+
+        let folder = package.job.path("target/laneway/ci-crashes/a");
+        let report = Report::load(&folder).unwrap();
+        let by_signal = |it: &laneway::Failure| it.message().contains("SIGTERM");
+        let is_told =
+            report.verdict() == Verdict::Cancelled || report.failure().is_some_and(by_signal);
+        assert!(is_told, "{runner}: {report}");
+        assert!(
+            folder.join("junit.xml").exists() && folder.join("report.html").exists(),
+            "{runner}"
+        );
+        assert!(!package.job.path("a").exists() && !package.job.path("b").exists(), "{runner}");
+    }
+}
+
+fn the_jenkins_job_collects_its_junit_file_and_sweeps() {
+    let page = include_str!("../../docs/ci.md").split_once("### Jenkins").unwrap().1;
+    let quoted =
+        |key: &str| page.split_once(&format!("{key} '")).unwrap().1.split('\'').next().unwrap();
+    let package = Package::new();
+    package.build("");
+    let vars = [("FIXTURE", "disks"), ("BREAK", "disk"), ("LANEWAY_KEEP_ON_FAILURE", "1")];
+    package.run(quoted("{ sh"), &vars).exits(101);
+    package
+        .run(&quoted("script:").replace("/e2e", "/ci-sweeps"), &vars[..1])
+        .exits(0)
+        .says("removed 1 resource");
+    assert_eq!(package.glob(quoted("testResults:")), ["target/laneway/ci-sweeps/a/junit.xml"]);
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt::Debug;
+#[cfg(unix)]
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -144,6 +145,7 @@ impl Running {
     }
 
     /// Reads its standard error until that has `text`.
+    #[cfg(unix)]
     #[track_caller]
     pub fn await_stderr(&mut self, text: &str) {
         let (mut buffer, mut from) = ([0; 4096], 0);

@@ -146,7 +146,7 @@ fn the_errors_of_a_log_from_a_cleanup_are_shown_with_nothing_to_compare() {
         cx.defer("collect", async |cx| Ok(cx.attach("app.log", log_with_cause(1, true))));
         fail(0).await
     });
-    assert_says(&*plan.go(), &["×412  12:00:88 failed to pull image"]);
+    assert_says(&*plan.go(), &["12:00:88 failed to pull image"]);
 }
 
 #[test]

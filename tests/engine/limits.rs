@@ -242,14 +242,17 @@ fn long_and_wide_plans_run() {
 
 #[test]
 fn a_target_whose_name_never_ends_is_refused() {
-    let endless = std::fmt::from_fn(|f| {
-        loop {
-            f.write_str("name ")?;
+    struct Endless;
+    impl std::fmt::Display for Endless {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            loop {
+                f.write_str("name ")?;
+            }
         }
-    });
+    }
     let mut plan = Plan::builder("plan");
     plan.step("a", |_| pass(0));
-    assert_says(plan.build().unwrap().run([endless]).go().message(), &["name", "1,024"]);
+    assert_says(plan.build().unwrap().run([Endless]).go().message(), &["name", "1,024"]);
 }
 
 #[test]

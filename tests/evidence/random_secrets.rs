@@ -220,7 +220,7 @@ proptest! {
         let folder = out.parent().unwrap().file_name().unwrap().to_str().unwrap();
         for (output, text) in outputs {
             let text = text.replace(folder, "");
-            let before = |at: usize| &text[text.floor_char_boundary(at.saturating_sub(200))..=at];
+            let before = |at: usize| String::from_utf8_lossy(&text.as_bytes()[at.saturating_sub(200)..=at]);
             prop_assert_eq!(leak(&text, &secret).map(before), None, "in {:?}", output);
         }
     }

@@ -25,8 +25,8 @@ fn assert_clean(place: impl fmt::Debug, bytes: &[u8]) {
     let pieces = encoded.iter().flat_map(|one| [&one[4..10], &one[20..26]]);
     for piece in pieces.chain(["QZXJ", "ZXJK", "JKQZ"]) {
         if let Some(at) = text.find(piece) {
-            let around = text.floor_char_boundary(at.saturating_sub(200))..at + piece.len();
-            panic!("{place:?} has a piece of the secret: {}", &text[around]);
+            let around = &text.as_bytes()[at.saturating_sub(200)..at + piece.len()];
+            panic!("{place:?} has a piece of the secret: {}", String::from_utf8_lossy(around));
         }
     }
 }

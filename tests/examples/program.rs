@@ -74,6 +74,7 @@ impl Process {
     }
 
     /// After SIGKILL, it takes a moment for its servers to be stopped.
+    #[cfg(target_os = "linux")]
     #[track_caller]
     pub fn wait_until_nothing_is_left(&self) {
         let deadline = Instant::now() + Duration::from_secs(60);

@@ -76,7 +76,10 @@ async fn a_program_has_its_log_and_its_end_and_a_snapshot_leads_to_the_whole_log
         let victim = cx.process("victim", command.args(["-c", script])).await?;
         cx.wait("it to be ready", secs(60))
             .every(secs(1) / 20)
-            .eventually(async || Ok(ensure!(victim.recent_output().contains("ready"))))
+            .eventually(async || {
+                ensure!(victim.recent_output().contains("ready"));
+                Ok(())
+            })
             .await?;
         victim.kill().await?;
         bail!("enough")

@@ -34,13 +34,21 @@ impl Followed {
         plan.step("scale", async move |cx| {
             let (lane, wait) = (*cx.target(), |what| cx.wait(what, secs(600)).every(secs(1) / 20));
             wait("nodes")
-                .eventually(async || Ok(ensure!(*staged.borrow() > 0, "2 of 3 ready")))
+                .eventually(async || {
+                    ensure!(*staged.borrow() > 0, "2 of 3 ready");
+                    Ok(())
+                })
                 .await?;
             ensure!(lane != 50, "quota exceeded");
             if lane == 2 {
                 cx.run(child.run(1..=3)).await?;
             }
-            Ok(wait("the end").eventually(async || Ok(ensure!(*staged.borrow() > 1))).await?)
+            Ok(wait("the end")
+                .eventually(async || {
+                    ensure!(*staged.borrow() > 1);
+                    Ok(())
+                })
+                .await?)
         });
         let run =
             plan.build().unwrap().run(1..=60).report_dir(dir.path()).pause_on_failure(move |_| {

@@ -96,7 +96,8 @@ impl Templates {
                 kinds: 0,
                 lines: 0,
             });
-            *alike.push_mut(at as TemplateIndex)
+            alike.push(at as TemplateIndex);
+            at as TemplateIndex
         })
     }
 }

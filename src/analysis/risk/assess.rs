@@ -272,12 +272,12 @@ fn by_failures(report: &Report, ratings: &[Rating]) -> (Level, String) {
         Some(Level::High) => {
             (Level::High, "Something failed that passes at least 98% of the time.")
         }
-        Some(_) if let Some(reason) = interruption(report) => return (Level::Incomplete, reason),
-        Some(Level::Medium) => {
-            (Level::Medium, "Something failed that passes at least 80% of the time.")
-        }
-        Some(Level::Low) => (Level::Low, "All that failed passes less than 80% of the time."),
-        Some(level) => (level, "Something failed that has no history."),
+        Some(level) => match (interruption(report), level) {
+            (Some(reason), _) => return (Level::Incomplete, reason),
+            (_, Level::Medium) => (level, "Something failed that passes at least 80% of the time."),
+            (_, Level::Low) => (level, "All that failed passes less than 80% of the time."),
+            _ => (level, "Something failed that has no history."),
+        },
     };
     (level, reason.to_owned())
 }

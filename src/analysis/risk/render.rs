@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::assess::Risk;
 use super::rating::Rating;
-use crate::text::{Count, Number, Plain, bounded};
+use crate::text::{Count, Number, Plain, bounded, displayed};
 
 /// How many entries a list has before it counts the rest.
 const ENTRIES: usize = 25;
@@ -30,7 +30,7 @@ impl Risk {
     ///
     /// Names and messages are in code spans, so they cannot format, link or mention anything.
     pub fn to_markdown(&self) -> String {
-        let markdown = fmt::from_fn(|f| {
+        let markdown = displayed(|f| {
             let (level, run) = (self.level(), code(&self.run));
             writeln!(f, "### Failure risk of {run}: {level}\n\n{}", self.reason())?;
             list(f, self.ratings(), "\n- ", |f, rating| {

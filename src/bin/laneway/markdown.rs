@@ -68,7 +68,7 @@ impl CommentSection {
     fn render(&self, cap: usize) -> String {
         let (mut text, mut mark) = (&*self.text, "");
         if text.len() > cap {
-            let start = &text[..text.floor_char_boundary(cap)];
+            let start = (0..=cap).rev().find_map(|end| text.get(..end)).unwrap_or_default();
             // Half a line of Markdown could leave a user's text outside its code span.
             text = if self.is_markdown { &start[..start.rfind('\n').unwrap_or(0)] } else { start };
             mark = "(Cut to fit a comment.)\n\n";

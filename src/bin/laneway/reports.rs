@@ -39,7 +39,9 @@ impl FileKind {
     pub fn beside(self, report: &Path) -> PathBuf {
         let is_loose = report.is_file() && !report.ends_with(REPORT) && !report.ends_with(JOURNAL);
         match Path::new(self.name).extension() {
-            Some(extension) if is_loose => report.with_added_extension(extension),
+            Some(extension) if is_loose => {
+                [report.as_os_str(), extension].join(".".as_ref()).into()
+            }
             _ => folder_of(report).join(self.name),
         }
     }

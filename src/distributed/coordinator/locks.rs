@@ -68,7 +68,8 @@ impl SharedLocks {
     /// Keeps for good what a lost member holds, since it may still be using that. Those who cannot
     /// do without it fail.
     pub(super) fn lose(&mut self, member: usize) -> TicketAnswers {
-        let claims = self.claims.extract_if((member, 0)..=(member, u64::MAX), |_, _| true);
+        let mut claims = self.claims.split_off(&(member, 0));
+        self.claims.append(&mut claims.split_off(&(member + 1, 0)));
         let mut locks = Vec::new();
         for (_, (lock, place)) in claims {
             let Some(queue) = self.queues.get_mut(&lock) else { continue };

@@ -156,14 +156,14 @@ fn gather<'a>(lane: &'a LaneReport, activities: &'a [Activity]) -> Vec<Bar<'a>> 
             ActivityKind::Attempt if one.status() == Status::Skipped && is_known() => {
                 (kind, Label::Text("known"), None)
             }
-            ActivityKind::Task if let Some(ended) = next_end() => {
-                let word = if ended.contains("SIGKILL") { "killed" } else { "stopped" };
-                (
-                    kind,
-                    if one.status() == Status::Failed { status } else { Label::Text(word) },
-                    Some(ended),
-                )
-            }
+            ActivityKind::Task => match next_end() {
+                None => (kind, status, one.detail()),
+                ended if one.status() == Status::Failed => (kind, status, ended),
+                Some(ended) if ended.contains("SIGKILL") => {
+                    (kind, Label::Text("killed"), Some(ended))
+                }
+                ended => (kind, Label::Text("stopped"), ended),
+            },
             _ => (kind, status, one.detail()),
         };
         all.push(bar(kind, by, one.start(), one.end(), status, detail));

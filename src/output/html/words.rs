@@ -97,8 +97,10 @@ pub(super) fn doing(lane: &LaneReport, at: Duration) -> Remark {
 
 /// How far a lane got, if it neither succeeded nor failed.
 pub(super) fn where_it_stopped(lane: &LaneReport, is_running: bool) -> Remark {
+    if let Some(why) = lane.lost_with() {
+        return Remark::plain(why);
+    }
     match lane.status() {
-        _ if let Some(why) = lane.lost_with() => Remark::plain(why),
         Status::Unknown if is_running => doing(lane, Duration::MAX),
         Status::NotRun if is_running => Remark::plain("not started"),
         Status::Unknown => {

@@ -16,14 +16,14 @@ use crate::report::{Actor, Artifact, LaneId, LaneReport, Report, Role, Snapshot}
 use crate::text::{Block, Count, Plain, Time, bounded};
 
 const PAGE: &str = "report.html";
-/// How many cases link the page. Jenkins keeps a copy of it for each.
+/// How many failed cases link the page, and how many others. Jenkins keeps a copy of it for each.
 const PAGE_LINKS: usize = 20;
 
 /// Adds output to cases, for as long as the file has room.
 pub(super) struct EvidenceWriter<'a> {
     pub(super) budgets: Budgets,
     attachments: &'a Attachments,
-    page_links: usize,
+    page_links: [usize; 2],
     /// The lane that quotes each file, if files can be listed twice.
     quoted: Option<HashMap<FileIdentity<'a>, &'a LaneId>>,
 }
@@ -34,7 +34,7 @@ impl<'e> EvidenceWriter<'e> {
         Self {
             budgets: Budgets::new(4 << 20, 2 << 20, 1 << 20),
             attachments,
-            page_links: 0,
+            page_links: [0; 2],
             quoted,
         }
     }
@@ -132,8 +132,9 @@ impl<'e> EvidenceWriter<'e> {
         home.err += &xml::clean(&logs.join("\n"));
     }
 
-    /// GitLab links only a case's first attachment. That is the page, which leads to the rest, or
-    /// else the snapshot of the case's own failure.
+    /// GitLab links only a case's first attachment, and Jenkins drops the middle of the output of a
+    /// case that passed. So the first is the page, which leads to the rest, or else the snapshot of
+    /// the case's own failure.
     fn add_artifacts(
         &mut self,
         lane: &'e LaneId,
@@ -143,12 +144,12 @@ impl<'e> EvidenceWriter<'e> {
         if let Some(own) = case.finals.first().and_then(|failure| failure.facts.snapshot) {
             artifacts.sort_by_key(|artifact| artifact.snapshot != Some(own));
         }
-        if case.is_red()
-            && artifacts.len() > 1
-            && self.page_links < PAGE_LINKS
+        let page_links = &mut self.page_links[usize::from(case.is_red())];
+        if artifacts.len() > 1
+            && *page_links < PAGE_LINKS
             && let Some(line) = self.attachments.page_line(artifacts[0])
         {
-            self.page_links += 1;
+            *page_links += 1;
             case.say("The page has all that is attached:");
             case.out += &line;
         }

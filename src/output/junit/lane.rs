@@ -232,7 +232,8 @@ fn why_stopped(report: &Report, tree: &RowTree<'_>, row: usize) -> String {
     // Of several steps that kept going, any may be the one that a step needed.
     let failed = lane.steps().filter(|step| step.status() == Status::Failed);
     let failed: Vec<_> = failed.map(|step| format!("'{}'", step.name())).collect();
-    match (lane.failure(), lane.skip_reason(), report.stop_cause()) {
+    let rehearsed = lane.failures().find(|one| one.role() == Role::Rehearsed);
+    match (lane.failure(), lane.skip_reason(), rehearsed) {
         _ if failed.len() > 1 => {
             format!("{} failed: {}", Count(failed.len(), "step"), names(&failed))
         }
@@ -240,10 +241,10 @@ fn why_stopped(report: &Report, tree: &RowTree<'_>, row: usize) -> String {
             format!("{} {}", bounded(failure.by(), 200), failure.kind().verb())
         }
         (_, Some(reason), _) => format!("the lane was skipped: {}", Brief(reason, 300)),
-        _ if let Some(failure) = lane.failures().find(|one| one.role() == Role::Rehearsed) => {
+        (.., Some(failure)) => {
             format!("{} was failed on purpose", bounded(failure.by(), 200))
         }
-        (.., cause) => match (cause, &lane.parent) {
+        _ => match (report.stop_cause(), &lane.parent) {
             // A failed wave stops no lane that is under way, nor its children.
             (None | Some(StopCause::Wave), Some(parent)) => {
                 let (name, step) = (Plain(parent.lane.name()), Plain(parent.by.name()));

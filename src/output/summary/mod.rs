@@ -11,7 +11,7 @@ pub(crate) use self::sections::write_left_behind;
 use self::sections::write_sections;
 use crate::analysis::digest::Digest;
 use crate::report::{Report, Verdict};
-use crate::text::{Block, Count, Number, Plain, Time, bounded};
+use crate::text::{Block, Count, Number, Plain, Time, bounded, displayed};
 
 impl Report {
     /// Panics with the summary, unless the run passed.
@@ -79,7 +79,7 @@ impl Display for Report {
 
 /// The first line of the summary: verdict, name, time and the lanes by status.
 pub(super) fn headline(digest: &Digest<'_>) -> impl Display {
-    fmt::from_fn(|f| {
+    displayed(|f| {
         let (report, counts) = (digest.report, digest.lane_counts());
         let verdict = report.state().to_uppercase();
         let what = match report.is_rehearsal() {

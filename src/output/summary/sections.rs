@@ -8,7 +8,7 @@ use crate::analysis::digest::{
     Digest, LeftBehind, ProcessLanes, RestoredStep, RowsBy, StoppingPlace, SweepCommand, awaited,
 };
 use crate::report::{Failure, Outage, Role, Status};
-use crate::text::{Brief, Count, Number, Plain, Time, bounded, names};
+use crate::text::{Brief, Count, Number, Plain, Time, bounded, displayed, names};
 
 /// How many entries a section has before it counts the rest.
 const ENTRIES: usize = 8;
@@ -134,7 +134,7 @@ fn unfinished(digest: &Digest<'_>, place: &StoppingPlace<'_>, rows: &[usize]) ->
     }
     let witnessed = first.failures().rfind(|one| one.role() == Role::Witnessed);
     if let Some(snapshot) = witnessed.and_then(Failure::snapshot) {
-        entry += &fmt::from_fn(|f| write_snapshot(f, snapshot, 0, &Default::default())).to_string();
+        entry += &displayed(|f| write_snapshot(f, snapshot, 0, &Default::default())).to_string();
     }
     entry
 }

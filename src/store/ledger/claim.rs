@@ -34,10 +34,17 @@ impl LedgerClaim {
         let contents = LedgerContents::parse(&path, Ok(bytes.clone()));
         // What is added must not continue half a line, or be in another encoding than the rest.
         if !contents.pending.is_empty() && contents.whole_lines != bytes {
-            match write_atomically(&path, |out| out.write_all(&contents.whole_lines)) {
-                Ok(()) => return Self::take(folder),
-                Err(error) => claim.read_only = Some(error),
-            }
+            // Windows does not replace a file that is open.
+            let held = cfg!(unix).then_some(claim);
+            let Err(error) = write_atomically(&path, |out| out.write_all(&contents.whole_lines))
+            else {
+                return Self::take(folder);
+            };
+            let Some(held) = held.map_or_else(|| Self::lock(&path), |it| Ok(Some(it)))? else {
+                return Ok(None);
+            };
+            claim = held;
+            claim.read_only = Some(error);
         }
         Ok(Some((claim, contents)))
     }
@@ -52,14 +59,22 @@ impl LedgerClaim {
     }
 
     fn lock(path: &Path) -> io::Result<Option<Self>> {
-        let (file, read_only) = match File::options().read(true).append(true).open(path) {
+        const SHARING_VIOLATION: i32 = 32;
+        let mut options = File::options();
+        // On Windows a lock would keep readers out, so the file is shared only for reading and moving.
+        #[cfg(windows)]
+        std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, 0x1 | 0x4);
+        let (file, read_only) = match options.read(true).append(true).open(path) {
             Ok(file) => (file, None),
+            Err(error) if cfg!(windows) && error.raw_os_error() == Some(SHARING_VIOLATION) => {
+                return Ok(None);
+            }
             Err(error) => {
                 let file = File::open(path).map_err(|error| cannot("read", path, &error))?;
                 (file, Some(cannot("write", path, &error)))
             }
         };
-        match file.try_lock() {
+        match if cfg!(windows) { Ok(()) } else { file.try_lock() } {
             Ok(()) => Ok(Some(Self { path: path.to_owned(), file, read_only })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => {

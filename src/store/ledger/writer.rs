@@ -105,7 +105,7 @@ impl Ledger {
         }
     }
 
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn private(&self) -> &PrivateFolder {
         &self.private
     }

@@ -285,7 +285,7 @@ impl SavedState {
     }
 
     /// The file that the program with that token writes to, so that it can outlive any reader.
-    #[cfg(all(unix, feature = "process"))]
+    #[cfg(feature = "process")]
     pub(crate) fn log_of(&self, token: &str) -> PathBuf {
         self.place.steps.join(LOGS).join(crate::text::slug(token) + ".log")
     }
