@@ -15,7 +15,8 @@ pub(crate) enum Unchecked {
 impl Unchecked {
     /// All that a value holds whose type has that name, outermost first.
     pub(crate) fn held_by(type_name: &str) -> impl Iterator<Item = Self> {
-        paths(type_name).filter_map(Self::at_path)
+        // From Rust 1.96, that is the name of `AtomicBool`, which is a flag and no verdict.
+        type_name.split("::Atomic<bool>").flat_map(paths).filter_map(Self::at_path)
     }
 
     /// The first that it holds, other than a `bool`, which may well be plain data.

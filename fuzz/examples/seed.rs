@@ -1,4 +1,4 @@
-//! Fills `corpus/` with random scenarios, the reports and journals of their runs, and ledgers.
+//! Fills `corpus/` with random scenarios, the reports and journals of their runs, ledgers and saved steps.
 
 #[expect(dead_code, unused_imports, reason = "only the generator and the runner are needed")]
 #[path = "../../tests/chaos/rig/mod.rs"]
@@ -42,7 +42,12 @@ fn main() -> io::Result<()> {
     for seed in 0..50 {
         fs::write(sweep.join(format!("seed-{seed}")), ledger(&mut random))?;
     }
-    Ok(())
+    fs::create_dir_all(corpus.join("state"))?;
+    let steps = include_str!("../../tests/resume/format-1/state/steps.jsonl");
+    let is_plain = |line: &&str| !line.contains("resources") && !line.contains("group");
+    let plain: String = steps.split_inclusive('\n').filter(is_plain).collect();
+    fs::write(corpus.join("state/whole"), steps)?;
+    fs::write(corpus.join("state/plain"), plain)
 }
 
 /// A ledger as a run writes it, or as a kill or an editor leaves it.

@@ -174,6 +174,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// that, and a hook's cannot fail the lane. It is polled by the lane's own tokio task, so it
     /// must not block.
     ///
+    /// That last reading takes at most 100,000 polls, or 5 s in them. A task is reported as
+    /// cancelled unless it came to its own end.
+    ///
     /// ```
     /// # use tokio::sync::broadcast;
     /// # struct Cluster { changes: broadcast::Sender<String> }

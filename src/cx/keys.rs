@@ -59,6 +59,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// it. Borrowers exclude each other as usual. A cleanup that runs before a retry is lent a key
     /// that the failed attempt still holds exclusively.
     ///
+    /// A key that a task holds is waited for, not lent. So is one whose guard outlives a step which
+    /// started a task and neither kept nor returned a value.
+    ///
     /// ```
     /// # let mut plan = laneway::Plan::<()>::builder("tags");
     /// plan.step("tag", async |cx| {

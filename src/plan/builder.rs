@@ -108,6 +108,8 @@ impl<T: Send + Sync + 'static> PlanBuilder<T> {
     /// A failed lane is given up after its snapshot, unless it is due a
     /// [lane retry](Self::retry_lane). [`step_timeout`](Self::step_timeout) does not apply. A run
     /// with a barrier must have the [concurrency](crate::Run::concurrency) for all its lanes.
+    ///
+    /// Once it has opened, it stays open.
     #[track_caller]
     pub fn barrier(&mut self, name: impl Into<String>) -> Handle<()> {
         self.add(name.into(), StepBody::Barrier).handle()

@@ -139,6 +139,10 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// this one in [`needs`](Self::needs) is not run, nor are those that name that one in turn. A
     /// [lane retry](crate::PlanBuilder::retry_lane) waits until the steps have ended.
     ///
+    /// The others go on once the failed attempt is gone. Its tasks are dropped, but its monitors
+    /// and processes stay. The lane still counts at barriers, and a lane's or run's timeout, a
+    /// cancellation or a failed cleanup still stops it.
+    ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
     /// use laneway::{Plan, Status, ensure};
@@ -167,6 +171,10 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     /// `matches` sees the error, panic or timeout of the step's last attempt. It never sees the
     /// passing of a lane's or run's timeout, or the failure of a child lane. If it panics, the
     /// failure is final.
+    ///
+    /// It is asked after the step's retries and before the lane's. A known failure counts toward no
+    /// `max_failures`, freeze or wave, and earlier attempts that failed alike do not make the lane
+    /// flaky.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
@@ -197,6 +205,9 @@ impl<T: Send + Sync + 'static, O: Send + Sync + 'static> StepBuilder<'_, T, O> {
     ///
     /// A step may declare several, and takes them without deadlock. It holds them through its
     /// snapshot, its grace and the cleanups before a retry, but not during the backoff.
+    ///
+    /// It takes its slot first, and then its keys in sorted order. A key costs no memory while it
+    /// is unused.
     pub fn exclusive<K: Into<String>>(self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         self.key(key, Access::Exclusive)
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::blocking::real_sleep;
+use crate::blocking::{at_real_pace, real_sleep};
 
 /// The soft limit is raised this far. Some programs walk through every descriptor that they may have.
 #[cfg(unix)]
@@ -46,7 +46,8 @@ impl Starter {
             RAISE.call_once(raise_limit);
         }
         let mut waiting = (!self.has_room()).then(&waits);
-        let _first_in_queue = QUEUES[self as usize].lock().await;
+        // The one ahead may be on another runtime, for which a paused clock would not wait.
+        let _first_in_queue = at_real_pace(QUEUES[self as usize].lock()).await;
         while !self.has_room() {
             waiting.get_or_insert_with(&waits);
             real_sleep(LOOK).await;

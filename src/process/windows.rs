@@ -77,10 +77,11 @@ pub(super) fn spawn(
     command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
 
     let mut wrapped = CommandWrap::from(mem::replace(command, Command::new("")));
-    wrapped.wrap(CreationFlags(CREATE_NEW_PROCESS_GROUP)).wrap(JobObject);
     if !launch.may_be_kept {
         wrapped.wrap(KillOnDrop);
     }
+    // The job is the outermost, so that what is inside it waits for the first process alone.
+    wrapped.wrap(CreationFlags(CREATE_NEW_PROCESS_GROUP)).wrap(JobObject);
     let child = wrapped.spawn();
     // The command must not keep the files open, and may be used again.
     *command = wrapped.into_command();

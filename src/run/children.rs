@@ -40,6 +40,26 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// The policy of `children`, such as its concurrency, timeout, waves, monitors and setup, holds
     /// among them. Outputs, shards and the like can only be the outermost run's.
     ///
+    /// # The exact rules
+    ///
+    /// - A name that is taken gets ` #2` and so on. The setup and monitors of `children` are child
+    ///   lanes too.
+    /// - The step's failure is secondary to its child's, and has that error as its source.
+    /// - Children are cancelled after the parent's snapshot. At a parent's timeout, each running
+    ///   descendant takes one too. Those that its known failure cuts short are skipped.
+    /// - Children take none of the outer run's concurrency. Their top-level ancestor counts once
+    ///   toward its `max_failures`, from the child's failure.
+    /// - While an ancestor has attempts left, the outer run treats a child's failure as retried,
+    ///   even if `only_if` later declines. The child then cleans up despite `keep_on_failure`.
+    /// - A retried attempt's children are in `Report::superseded`. A descendant's failed cleanup
+    ///   forbids the retry, but its fatal error does not.
+    /// - If an ancestor holds any key, a child can have only those that the nearest such ancestor
+    ///   holds at least as strongly. Any other is refused at once. Meanwhile the step and the
+    ///   parent's hooks can take no key, and dropping a guard releases none.
+    /// - A freeze counts toward neither the inner run's timeout nor its step's.
+    /// - Barriers and a step's `concurrency` hold among the children of one call. Shards, filters
+    ///   and reruns pick only top-level lanes.
+    ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
     /// use laneway::{Plan, ensure};

@@ -14,6 +14,10 @@ impl<T: Send + Sync + 'static> Plan<T> {
     /// and without its output. The lane passes only if nothing else goes wrong: here a hook that
     /// fails or overruns fails it, as a cleanup does. If the step is skipped, so is the lane.
     ///
+    /// Only the hooks see that failure as final. After a `keep_going` step the others go on, and
+    /// child lanes that it cuts short are skipped. The report is no history for risk, leaves no
+    /// lane out of a rerun, and joins no real run's report.
+    ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
     /// use laneway::{Plan, Status};

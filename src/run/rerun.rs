@@ -25,6 +25,9 @@ impl Run {
     ///   does if `earlier` had warnings and this run fails on those.
     /// - A lane runs if the names or the order of its plan's steps have changed, or if it was
     ///   flaky and this run fails on that. A change to a step's code cannot be seen.
+    ///
+    /// Every lane also runs if `earlier` was refused, could not write a file, or left a failure of
+    /// its setup or of a monitor unanswered.
     pub fn rerun(mut self, earlier: &Report) -> Self {
         self.root.selector.earlier = Some(Earlier::new(earlier));
         self

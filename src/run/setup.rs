@@ -33,6 +33,16 @@ impl Run {
     /// It is a lane named `setup` in [`Report::setups`](crate::Report::setups). Every shard runs it,
     /// unless the shard is known to have no lane. A run that is given a second setup is refused.
     ///
+    /// - It is retried only before `lanes_from` is called and lanes start. If it fails later,
+    ///   running lanes take a snapshot, wait for its own, and are cancelled.
+    /// - `lanes_from` is held to the setup's limits and the run's. Until it returns, the report
+    ///   lists no lane.
+    /// - `skip_lane` in it skips every lane. A setup with a `known_failure` is refused.
+    /// - Its hooks run once for the run, at the first final failure of a lane or a run's monitor.
+    ///   Lanes that fail meanwhile wait for them.
+    /// - While lanes run, its hooks can take no key, and a key that it keeps is lent to the lanes.
+    /// - Under `keep_on_failure`, its cleanups are withheld if any lane's were.
+    ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), laneway::PlanError> {
     /// use laneway::{Plan, ensure};

@@ -23,6 +23,8 @@ impl Run {
     /// are [`NotRun`](crate::Status::NotRun). A barrier spans one wave. A size of zero or over 100%
     /// fails the run, and so do more than 65,535 waves.
     ///
+    /// A percentage is of all the selected lanes, rounded up.
+    ///
     /// ```
     /// use laneway::{Run, Wave};
     ///

@@ -32,7 +32,8 @@ pub(super) type WriteWaiter = oneshot::Sender<()>;
 #[derive(Debug)]
 pub(super) struct LineQueue {
     path: PathBuf,
-    file: File,
+
+    file: Mutex<Option<File>>,
     limits: BacklogLimits,
     is_behind: AtomicBool,
     pending: Mutex<PendingLines>,
@@ -64,7 +65,15 @@ impl LineQueue {
     pub(super) fn new(path: PathBuf, file: File, cap: usize) -> Self {
         let (is_behind, pending, has_work, has_written) = Default::default();
         let limits = BacklogLimits::new(BEHIND, cap);
-        Self { path, file, limits, is_behind, pending, has_work, has_written }
+        Self {
+            path,
+            file: Mutex::new(Some(file)),
+            limits,
+            is_behind,
+            pending,
+            has_work,
+            has_written,
+        }
     }
 
     pub(super) fn push(&self, line: &[u8]) {
@@ -166,7 +175,7 @@ impl LineQueue {
     /// Whether every line is in the folder, once the thread has ended. This blocks.
     pub(super) fn outcome(&self) -> io::Result<()> {
         let error = lock(&self.pending).error.take();
-        error.map_or_else(|| folder::check_in_place(&self.file, &self.path), Err)
+        error.map_or_else(|| self.with_file(|file| folder::check_in_place(file, &self.path)), Err)
     }
 
     /// Writes a line after the thread has ended. This blocks.
@@ -179,7 +188,17 @@ impl LineQueue {
     }
 
     fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        (&self.file).write_all(bytes).map_err(|error| cannot("write", &self.path, &error))
+        self.with_file(|mut file| file.write_all(bytes))
+            .map_err(|error| cannot("write", &self.path, &error))
+    }
+
+    fn with_file(&self, work: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        lock(&self.file).as_ref().map_or_else(|| Err(io::Error::other("the run has ended")), work)
+    }
+
+    /// Closes the file, unless a write to it is stuck.
+    pub(super) fn close_file(&self) {
+        drop(self.file.try_lock().map(|mut file| file.take()));
     }
 }
 

@@ -25,6 +25,21 @@ impl Report {
     ///
     /// Files may be UTF-8 or UTF-16, with any line ends and indentation. This blocks.
     ///
+    /// | input | result |
+    /// |---|---|
+    /// | a folder | its `report.json`, or else its journal |
+    /// | a folder whose journal started later than its `report.json` | the journal, with a warning |
+    /// | a folder whose journal has no whole line, beside a `report.json` that passed | that report as `incomplete`, with a warning |
+    /// | the verdict `passed`, with a lane or monitor that did not pass, a failure of the run, or lanes missing | `failed`, `cancelled` or `unknown`, with a warning; serde does the same |
+    /// | a file of any name | read by its content |
+    /// | UTF-8 or UTF-16, with or without a byte-order mark; any line ends, indentation and order of keys | the same report |
+    /// | a journal cut in mid-line, or padded with zeros | all up to its last whole line |
+    /// | a higher `format` | refused, with the number |
+    /// | an artifact path that is absolute or has `..`, `\` or `:` | refused |
+    /// | an artifact whose file is missing, or is a link out of the folder | loads; `Artifact::read` gives the error |
+    /// | a file over 4 GiB, or a journal that plans over 100,000,000 steps | refused |
+    /// | anything else | refused, with the file, the line and the cause |
+    ///
     /// ```no_run
     /// let report = laneway::Report::load("target/laneway/nightly")?;
     /// if let Some(pool) = report.failure().and_then(|failure| failure.artifact("pool.json")) {

@@ -28,7 +28,7 @@ use crate::report::{
 pub(crate) struct Journal {
     pub(crate) folder: Arc<Path>,
     pub(crate) ledger: Arc<Ledger>,
-    locked: std::fs::File,
+    locked: Mutex<Option<std::fs::File>>,
     lines: Arc<LineQueue>,
     artifacts: Arc<ArtifactQueue>,
     /// Its lines are pushed under its lock, so that a stale one cannot follow a newer one.
@@ -63,7 +63,7 @@ impl Journal {
         let journal = Self {
             folder,
             ledger,
-            locked,
+            locked: Mutex::new(Some(locked)),
             lines,
             artifacts,
             throttle,
@@ -203,9 +203,10 @@ impl Journal {
         self.lines.write_last(&JournalLine::new(body, report.duration).to_bytes())
     }
 
-    /// Lets another run use the folder.
+    /// Lets another run use the folder. The files are closed now, since a kept lane holds its run for good.
     pub(crate) fn release(&self) {
-        let _ = self.locked.unlock();
+        lock(&self.locked).take().map(|file| file.unlock());
+        self.lines.close_file();
     }
 
     fn await_if_prompt(&self) {

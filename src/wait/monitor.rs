@@ -102,6 +102,11 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// flight and takes a last one, and more if that fails. It stops without that if the lane fails or this attempt is
     /// retried. The closure is cloned for each probe, so **a counter captured by value starts
     /// afresh every time**.
+    ///
+    /// After a last probe that fails, it probes at least every 10 s, and fails as "never recovered"
+    /// when its budget is spent or a minute has passed. Only that and its `probe_timeout` bound its
+    /// end. If the budget runs out during a probe that is shorter than the budget, that probe
+    /// decides.
     #[track_caller]
     pub fn monitor<F, Fut>(&self, monitor: Monitor, probe: F) -> Background
     where

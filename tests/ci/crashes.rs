@@ -142,7 +142,7 @@ fn a_worker_that_ends_early_fails_its_test_alone_and_leaves_nothing() {
         for text in [
             ended.out,
             read(job.path(FOLDER).join("junit.xml")),
-            read(job.path(FOLDER).join("report.html")),
+            read(job.path(FOLDER).join("report.html")).split("<script").next().unwrap().to_owned(),
         ] {
             for part in [cause, "the last words of a", "of nodes/node", "Under way then: step"] {
                 assert_has(&text, part);

@@ -158,10 +158,11 @@ fn what_a_gitlab_job_leaves_at_its_timeout_is_swept() {
 fn with_actionlint_the_github_workflow_is_valid() {
     let package = Package::new();
     package.write("e2e.yml", &documented("GitHub Actions"));
-    package.write(
-        "distributed.yml",
-        &yaml_under(include_str!("../../docs/temporal.md"), "GitHub Actions"),
-    );
+    let variables = yaml_under(include_str!("../../docs/temporal.md"), "GitHub Actions");
+    let variables = variables.replace('\n', "\n        ") + "  # In the place of ";
+    let distributed = documented("GitHub Actions").replace("env:\n          ", &variables);
+    assert_has(&distributed, "LANEWAY_RUN_ID");
+    package.write("distributed.yml", &distributed);
     package.run("actionlint e2e.yml distributed.yml", &[]).exits(0);
 }
 

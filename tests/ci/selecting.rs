@@ -63,7 +63,9 @@ fn the_help_and_the_manual_have_the_same_settings() {
     let help = go(&Job::new(), &["--help"], &[]).exits(0).out;
     let page = |name| read(format!("{}/docs/{name}.md", env!("CARGO_MANIFEST_DIR")));
     assert_eq!(settings(&help), settings(&(page("harness") + &page("temporal"))));
-    for variable in settings(&help).iter().filter(|it| !it.ends_with("API_KEY")) {
+    for variable in
+        settings(&help).iter().filter(|it| !it.ends_with("API_KEY") && !it.ends_with("PROXY"))
+    {
         assert_has(&help, &format!("--{}", variable[8..].to_lowercase().replace('_', "-")));
     }
 }

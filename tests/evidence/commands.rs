@@ -327,3 +327,20 @@ fn output_that_a_process_left_behind_could_have_added_to_is_noted() {
     let [note] = report.lanes()[0].notes() else { panic!("{report:#?}") };
     assert_says(note.text(), &["echo late", "the output may lack its end"]);
 }
+
+#[test]
+fn a_paused_clock_does_not_jump_while_another_runtime_starts_one() {
+    let runtimes = [(); 4].map(|()| {
+        std::thread::spawn(|| {
+            let mut plan = plan();
+            plan.step("a", async |cx| {
+                for _ in 0..50 {
+                    cx.exec(&mut sh(&cx, "true")).await?;
+                }
+                Ok(())
+            });
+            Scratch::new().run(plan).go().assert_passed();
+        })
+    });
+    runtimes.into_iter().for_each(|runtime| runtime.join().unwrap());
+}

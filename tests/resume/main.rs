@@ -11,6 +11,7 @@ mod programs;
 mod refusals;
 mod restoring;
 mod state;
+mod stored;
 #[allow(dead_code)]
 #[path = "../engine/support.rs"]
 mod support;

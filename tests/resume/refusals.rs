@@ -162,6 +162,7 @@ fn a_state_that_is_cut_anywhere_goes_on_and_removes_everything_once() {
         let state = kept();
         let file = fs::File::options().write(true).open(state.path().join("steps.jsonl")).unwrap();
         file.set_len(file.metadata().unwrap().len().min(cut as u64)).unwrap();
+        drop(file);
         let ran = state.go(chain(ABC, ""));
         ran.assert_passed();
         for name in ABC {

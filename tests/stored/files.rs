@@ -70,7 +70,7 @@ pub fn tree(dir: &Path) -> Vec<String> {
         let name = entry.file_name().into_string().unwrap();
         if entry.file_type().unwrap().is_dir() {
             files.extend(tree(&entry.path()).iter().map(|inner| format!("{name}/{inner}")));
-        } else {
+        } else if !(cfg!(windows) && name == "run.lock") {
             files.push(name);
         }
     }

@@ -24,7 +24,8 @@ fn the_run_loads() {
         assert_eq!((report.name(), report.verdict()), ("nightly", Verdict::Failed));
         assert_eq!(
             report.started_at().duration_since(UNIX_EPOCH).unwrap().as_nanos(),
-            1_798_178_691_357_677_883
+            // Windows counts time in ticks of 100 ns.
+            1_798_178_691_357_677_883 - if cfg!(windows) { 83 } else { 0 }
         );
         assert_eq!((report.duration(), report.seed()), (secs(30), 7));
         assert_eq!((report.lanes_offered(), report.shard()), (7, Some((1, 1))));

@@ -121,6 +121,7 @@ fn a_write_that_fails_leaves_no_draft_behind() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "an open file may keep its name until it is closed")]
 fn a_folder_that_is_deleted_fails_the_run() {
     let damages: [fn(&Path); 2] = [
         |folder| fs::remove_dir_all(folder).unwrap(),

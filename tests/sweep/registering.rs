@@ -82,6 +82,7 @@ fn it_fails_at_the_users_line_if_the_folder_cannot_be_written() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "an open file may keep its name until it is closed")]
 fn it_fails_if_the_ledger_was_deleted() {
     let dir = temp();
     let (mut plan, file) = (creating(&["a"]), dir.path().join(LEDGER));

@@ -260,3 +260,13 @@ fn a_temporary_folder_stays_for_as_long_as_a_removal_may_need_it() {
         assert_eq!((&*swept(dir.path()), folder.exists()), ("1 open", false));
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_kept_run_holds_no_file_open() {
+    let dir = temp();
+    leave(&["a"], dir.path());
+    let open = fs::read_dir("/proc/self/fd").unwrap().flatten();
+    let mut open = open.filter_map(|descriptor| fs::read_link(descriptor.path()).ok());
+    assert_eq!(open.find(|file| file.starts_with(dir.path())), None);
+}

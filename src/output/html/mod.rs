@@ -85,6 +85,10 @@ impl Report {
     /// the report folder. The file is replaced atomically, and missing folders are created. This
     /// blocks.
     ///
+    /// Artifacts of up to 64 KiB may take half of their budget, and one lane a quarter of the rest.
+    /// One text keeps up to 256 KiB, and one image up to 1 MiB. Past a budget, a message keeps 400
+    /// bytes and a list its last three entries.
+    ///
     /// ```no_run
     /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// laneway::Report::load("target/e2e")?.write_html("target/e2e/report.html")?;

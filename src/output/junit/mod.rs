@@ -37,6 +37,24 @@ impl Report {
     /// an error. A file that would reach 30 MB counts the lanes that did not fail, in place of
     /// listing them. It is replaced atomically, and missing folders are created. This blocks.
     ///
+    /// If that is not enough, the other lanes leave out their steps that have no failure and no
+    /// output. As a last measure, flaky lanes after the first 100 lanes are folded too, and
+    /// failures have only their messages, in a suite named `NAME (further failures)`. Every final
+    /// failure keeps its case, so well over 100,000 of them can still pass the limit.
+    ///
+    /// # Setups, children and reruns
+    ///
+    /// - The setup is a suite such as `nightly: hub/setup`, or `setup (shard 2)` in a shard. With
+    ///   no steps it is left out, unless it failed.
+    /// - A child lane is a suite such as `nightly: pool/west/pools/spot`. Its parent's step fails
+    ///   too, as `(secondary)`, and names the children that failed.
+    /// - A case has its step's full name, `after upgrade::verify`, since CI systems show no level
+    ///   between a class and a case.
+    /// - The failure of a retried attempt's child goes with the child that took its place, or else
+    ///   with the parent's step. That child's name has no ` #2`, so its history goes on.
+    /// - Of what a rerun superseded, the run's own failures and the cleanups that did not complete
+    ///   are in the `<system-err>` of the run's suite.
+    ///
     /// ```no_run
     /// # fn main() -> Result<(), Box<dyn std::error::Error>> {
     /// laneway::Report::load("target/e2e")?.write_junit("target/e2e/junit.xml")?;

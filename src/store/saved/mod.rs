@@ -3,6 +3,24 @@
 //! Both files only grow, a whole line at a time, so a kill leaves a state that was true a moment before.
 //! A step is forgotten before anything of it is removed, and whatever no step holds is removed by the next
 //! resume.
+//!
+//! # The format
+//!
+//! Its folder also has its programs' output in `logs/`, and `state.lock`, which is locked while it is in use.
+//! Each line of `steps.jsonl` is an object with one key.
+//!
+//! | key | fields | meaning |
+//! |---|---|---|
+//! | `opened` | `format`, `run`, `id` | the first line; the format is 1 |
+//! | `lane` | `lane`, `plan`, `name`, `setup?`, `group?` | gives a lane its number; a child's `group` is its parent's number, the step, and which call of `cx.run` it was |
+//! | `step` | `lane`, `name`, `at`, `flaky?`, `output?`, `resources?`, `ports?`, `marks?`, `ended?`, `unread?`, `obstacle?` | the step has passed; `output` is JSON text, `resources` and the programs that have `ended` are ids in the ledger, `unread` names the steps whose verdicts nothing had read, and `obstacle` says why it cannot be restored |
+//! | `forgot` | `lane`, `steps`, `keeps_lanes?` | those steps and their children run again, and so do the lanes of a setup unless it `keeps_lanes` |
+//! | `released`, `reset` | `lane`; `group` | the same for all the steps of a lane, or for all the lanes of a group |
+//! | `passed` | `lane`, `steps`, `flaky` | the lane has passed with the steps of that digest, and is left out |
+//! | `doubted` | `since` | no lane is left out any more, and the steps that passed since that time run again |
+//! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
+//! | `secret`, `uses` | | a secret; the version of the shared setup that the lanes build on |
+//! | `shared` | `invocation`, `phase` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed` |
 
 mod lanes;
 mod lines;
@@ -398,7 +416,9 @@ fn whole_lines(path: &Path) -> io::Result<Vec<u8>> {
         .is_err_and(|it| it.is_eof());
     if whole < text.len() && is_cut {
         text.truncate(whole);
-        append_to(path)?.set_len(whole as u64).map_err(|error| cannot("write", path, &error))?;
+        // Windows does not shorten a file that is open for appending.
+        let cut = File::options().write(true).open(path).and_then(|it| it.set_len(whole as u64));
+        cut.map_err(|error| cannot("write", path, &error))?;
     } else if whole < text.len() {
         append_to(path)?.write_all(b"\n").map_err(|error| cannot("write", path, &error))?;
     }

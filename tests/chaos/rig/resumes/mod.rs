@@ -34,7 +34,10 @@ pub fn verify(series: Series, clock: Clock<'_>) -> Result<(), String> {
         }
         // As its process would have ended, a killed run's threads must.
         if let Ok(lock) = std::fs::File::open(state.path().join("state.lock")) {
-            lock.lock().and_then(|()| lock.unlock()).unwrap();
+            while lock.try_lock().is_err() {
+                std::thread::yield_now();
+            }
+            lock.unlock().unwrap();
         }
         earlier = report;
     }
