@@ -8,7 +8,7 @@ use laneway::harness::{self, Test};
 use laneway::{Cx, Plan, Resource, Run, StepResult, ensure};
 use serde::{Deserialize, Serialize};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 15;
 const LANES: u32 = 10_000;
 
 fn main() {

@@ -22,13 +22,14 @@ use crate::unchecked::Unchecked;
 
 pub(super) struct LaneResume {
     saving: Arc<SavingLane>,
-    /// The steps that are yet to be restored.
-    steps: BTreeMap<StepIndex, SavedStep>,
+    saved: Vec<SavedStep>,
+    /// The steps that are yet to be restored, each with its place in `saved`.
+    steps: BTreeMap<StepIndex, usize>,
     /// What those have left, in its first order.
     resources: VecDeque<(StepIndex, SavedResource)>,
     marks: VecDeque<(u64, StepIndex, SmolStr)>,
     /// The steps whose restoring has begun.
-    restored: BTreeMap<StepIndex, RestoredOutput>,
+    restored: BTreeMap<StepIndex, usize>,
     /// Why some that were saved could not be restored.
     obstacles: Vec<(StepIndex, String)>,
     /// The steps whose outputs must be read, since they may hold a verdict.
@@ -37,11 +38,6 @@ pub(super) struct LaneResume {
     /// Whether something that watched its steps has failed, so that their passing proves nothing.
     is_in_doubt: bool,
     pub(super) is_kept: bool,
-}
-
-struct RestoredOutput {
-    output: Option<String>,
-    unread: Vec<SmolStr>,
 }
 
 /// Enters a lane that is starting into its run's saved state, if there is one.
@@ -56,7 +52,7 @@ pub(super) fn begin(lane: &mut Lane) {
     lane.shared.with(|state| state.saving = Some(saving.clone()));
 
     let (mut steps, mut resources, mut marks) = (BTreeMap::new(), Vec::new(), Vec::new());
-    for step in saved {
+    for (place, step) in saved.iter().enumerate() {
         let at = id.outline.position(&step.name);
         resources.extend(step.resources.iter().map(|it| (at.unwrap_or_default(), it.clone())));
         marks.extend(
@@ -64,7 +60,7 @@ pub(super) fn begin(lane: &mut Lane) {
                 step.marks.iter().map(move |(rank, name)| (*rank, at, name.clone()))
             }),
         );
-        steps.extend(at.map(|at| (at, step)));
+        steps.extend(at.map(|at| (at, place)));
     }
     resources.sort_by_key(|(_, resource)| resource.id);
     marks.sort();
@@ -75,6 +71,7 @@ pub(super) fn begin(lane: &mut Lane) {
     let until = group.options.until.as_ref().and_then(|step| id.outline.position(step));
     lane.resume = Some(Box::new(LaneResume {
         saving,
+        saved,
         steps,
         resources: resources.into(),
         marks: marks.into(),
@@ -90,9 +87,11 @@ pub(super) fn begin(lane: &mut Lane) {
 /// Takes over what a step has left, if it is to be restored, and says whether so.
 #[inline]
 pub(super) fn restore(lane: &mut Lane, step: StepIndex) -> bool {
-    let Some(saved) = lane.resume.as_mut().and_then(|resume| resume.steps.remove(&step)) else {
-        return false;
-    };
+    let Some(resume) = &mut lane.resume else { return false };
+    let Some(place) = resume.steps.remove(&step) else { return false };
+    resume.restored.insert(step, place);
+    let saved = &resume.saved[place];
+    let (ports, ran_at) = (saved.ports.clone(), saved.at);
     let (last_id, last_mark) =
         (saved.resources.last().map(|it| it.id), saved.marks.iter().map(|it| it.0).max());
     // What a step beside it has made in between keeps its place too.
@@ -108,11 +107,8 @@ pub(super) fn restore(lane: &mut Lane, step: StepIndex) -> bool {
     {
         takeover(lane, its).mark(rank, name);
     }
-    saved.ports.iter().for_each(|&port| takeover(lane, step).port(port));
-    lane.recorder().step_restored(step, saved.at);
-    if let Some(resume) = &mut lane.resume {
-        resume.restored.insert(step, RestoredOutput { output: saved.output, unread: saved.unread });
-    }
+    ports.into_iter().for_each(|port| takeover(lane, step).port(port));
+    lane.recorder().step_restored(step, ran_at);
     true
 }
 
@@ -136,7 +132,7 @@ pub(super) fn is_restored(lane: &Lane, step: StepIndex) -> bool {
 /// The work of a restored step.
 pub(super) fn read_output(lane: &Lane, step: StepIndex) -> Work {
     let json =
-        lane.resume.as_ref().and_then(|resume| resume.restored.get(&step)?.output.as_deref());
+        lane.resume.as_ref().and_then(|resume| resume.restored_step(step)?.output.as_deref());
     let output = lane
         .def(step)
         .restore_output(json)
@@ -207,7 +203,7 @@ fn follows_a_failure(lane: &Lane, step: StepIndex) -> bool {
 
 /// Whether a restored step may have read that step's output, in the process in which it ran.
 pub(super) fn may_have_read(lane: &Lane, restored: StepIndex, output: StepIndex) -> bool {
-    let saved = lane.resume.as_ref().and_then(|resume| resume.restored.get(&restored));
+    let saved = lane.resume.as_ref().and_then(|resume| resume.restored_step(restored));
     saved.is_some_and(|it| !it.unread.contains(lane.shared.id().outline.step(output)))
 }
 
@@ -326,6 +322,10 @@ pub(super) fn restart(lane: &mut Lane) {
 }
 
 impl LaneResume {
+    fn restored_step(&self, step: StepIndex) -> Option<&SavedStep> {
+        self.restored.get(&step).map(|&place| &self.saved[place])
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         self.saving.group.is_shared
     }

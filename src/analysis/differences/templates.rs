@@ -78,7 +78,9 @@ impl Templates {
 
     fn find(&self, LineWords { words, tone, .. }: &LineWords) -> Option<TemplateIndex> {
         let fits = |&at: &TemplateIndex| {
-            self.get(at).differences(words).count_ones() as usize <= (words.len() / 3).min(3)
+            let mut others =
+                self.get(at).words.iter().zip(words).filter(|(one, other)| one != other);
+            others.nth((words.len() / 3).min(3)).is_none()
         };
         self.by_length_and_tone.get(&(words.len(), *tone))?.iter().copied().find(fits)
     }

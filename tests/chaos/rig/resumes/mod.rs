@@ -34,10 +34,9 @@ pub fn verify(series: Series, clock: Clock<'_>) -> Result<(), String> {
         }
         // As its process would have ended, a killed run's threads must.
         if let Ok(lock) = std::fs::File::open(state.path().join("state.lock")) {
-            while lock.try_lock().is_err() {
-                std::thread::yield_now();
-            }
-            lock.unlock().unwrap();
+            lock.lock().unwrap();
+            // Wine unlocks, and then gives an error.
+            let _ = lock.unlock();
         }
         earlier = report;
     }
