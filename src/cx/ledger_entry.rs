@@ -81,7 +81,6 @@ impl LedgerEntry {
     }
 
     /// Whether a sweep can learn of it.
-    #[cfg(feature = "process")]
     pub(super) fn has_ledger(&self) -> bool {
         self.ledger.is_some()
     }
