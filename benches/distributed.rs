@@ -98,7 +98,7 @@ fn traffic() {
             32,
         );
         let ([requests, _], throttled) =
-            (calls(&server), server.count("service_errors_resource_exhausted", ""));
+            (calls(&server), server.count("service_errors_resource_exhausted", "").abs());
         println!(
             "10,000 lanes in 32 processes, at {limit} requests a second and {delay} ms each way: {took:.1?}, {requests} requests, {throttled} throttled, {} actions",
             server.count("action", "")

@@ -152,7 +152,10 @@ impl ProcessTree {
             return drop((signal == Signal::Kill).then(|| child.kill_job()));
         }
         let _ = self.look();
-        self.known.iter().for_each(|process| _ = os::send(process.id, signal));
+        // On Windows each kill takes a moment, in which an id may be given to another.
+        let is_same = |id, started| !matches!(alive(id, started), Ok(None));
+        let same = self.known.iter().filter(|it| cfg!(unix) || is_same(it.id, it.started));
+        same.for_each(|process| _ = os::send(process.id, signal));
     }
 
     /// Sends SIGTERM to those outside `group` that have not had it. A paused one must wake to act on it.

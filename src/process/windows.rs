@@ -61,7 +61,7 @@ pub(super) fn forget(token: &str) {
     lock(&JOBS).remove(token);
 }
 
-/// Starts `command` in a new job. It has all its standard streams from here, since nothing tells which the user has set.
+/// Starts `command` in a new job. It has both its outputs from here, since nothing tells which the user has set.
 pub(super) fn spawn(
     command: &mut Command,
     streams: Streams,
@@ -74,7 +74,11 @@ pub(super) fn spawn(
     };
     let (stderr, second) = second.unzip();
     let stderr = stderr.map_or_else(|| stdout.try_clone(), Ok)?;
-    command.stdin(Stdio::piped()).stdout(stdout).stderr(stderr);
+    command.stdout(stdout).stderr(stderr);
+    // A program that was denied the input which its user had set could do nothing, and pass.
+    if input.is_some() {
+        command.stdin(Stdio::piped());
+    }
 
     let mut wrapped = CommandWrap::from(mem::replace(command, Command::new("")));
     if !launch.may_be_kept {

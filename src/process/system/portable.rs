@@ -52,11 +52,12 @@ fn summarize(process: &Process) -> Option<ProcessStat> {
 }
 
 pub(in crate::process) fn all_processes() -> io::Result<Vec<ProcessStat>> {
-    Ok(read(ProcessesToUpdate::All, UpdateKind::Never)
-        .processes()
-        .values()
-        .filter_map(summarize)
-        .collect())
+    let system = read(ProcessesToUpdate::All, UpdateKind::Never);
+    // sysinfo gives an empty list if it fails, which would look as if every program had ended.
+    match system.process(Pid::from_u32(std::process::id())) {
+        Some(_) => Ok(system.processes().values().filter_map(summarize).collect()),
+        None => Err(io::Error::other("the system does not list its processes")),
+    }
 }
 
 pub(in crate::process) fn all_ids() -> io::Result<BTreeSet<u32>> {
