@@ -14,7 +14,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     fs::write(&file, bytes).unwrap();
 
     let (mut plan, counted) = (Plan::<u32>::builder("cluster"), calls.clone());
-    let number = plan.step("create", async move |_| Ok(counted.fetch_add(1, Relaxed).min(0)));
+    let number = plan.step("create", async move |_| {
+        counted.fetch_add(1, Relaxed);
+        Ok(0)
+    });
     let number = number.saved().handle();
     plan.step("check", async move |cx| {
         ensure_eq!(*cx.get(number)?, 0);

@@ -14,7 +14,9 @@ use crate::shape::StepIndex;
 
 /// Does one thing, and says whether there was any to do.
 pub(super) fn advance(lane: &mut Lane) -> bool {
-    if let Some(has_advanced) = snapshot::advance(lane).or_else(|| pause::advance(lane)) {
+    if let Some(has_advanced) =
+        snapshot::advance(lane).or_else(|| pause::advance(lane, failure::can_be_retried))
+    {
         return has_advanced;
     }
     let was_snapshot_asked = lane.signals.snapshot_requests() > 0;

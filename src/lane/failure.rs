@@ -19,7 +19,7 @@ use crate::cx::{Attempt, Scope, ScopeId};
 use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::report::{ActivityKind, Actor, Failure, FailureKind, Nanos, Origin, Status};
-use crate::runtime::AfterSnapshot;
+use crate::runtime::{AfterPause, AfterSnapshot};
 
 #[derive(Default)]
 pub(super) struct Failures {
@@ -128,13 +128,20 @@ pub(super) fn resolve(lane: &mut Lane) -> bool {
     true
 }
 
+/// Whether a pause may offer a retry.
+pub(super) fn can_be_retried(lane: &Lane) -> bool {
+    sequel_of(lane, Some(AfterPause::Retry)) != Sequel::Final
+}
+
+fn sequel_of(lane: &Lane, answer: Option<AfterPause>) -> Sequel {
+    let causes = lane.failures.in_doubt.iter().map(|it| it.cause);
+    decide::after_pause(answer, causes, &retry::situation(lane, None, lane.now()))
+}
+
 /// Has the failures that a pause held in doubt retried, or lets them stand.
 fn follow_answer(lane: &mut Lane) {
-    let faults = std::mem::take(&mut lane.failures.in_doubt);
-    let (causes, situation) =
-        (faults.iter().map(|it| it.cause), retry::situation(lane, None, lane.now()));
-    let sequel = decide::after_pause(lane.pause.answer, causes, &situation);
-    for mut fault in faults {
+    let sequel = sequel_of(lane, lane.pause.answer);
+    for mut fault in std::mem::take(&mut lane.failures.in_doubt) {
         if sequel == Sequel::Final {
             retry::withdraw(
                 lane,

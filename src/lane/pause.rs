@@ -57,7 +57,7 @@ fn is_under_way(lane: &Lane) -> bool {
 
 /// Takes a pause toward its end. Says whether that did anything, or gives `None` if there is none.
 #[inline]
-pub(super) fn advance(lane: &mut Lane) -> Option<bool> {
+pub(super) fn advance(lane: &mut Lane, can_be_retried: fn(&Lane) -> bool) -> Option<bool> {
     let (pause, is_cancelled) = (lane.pause.if_any()?, lane.signals.cancelled());
     if let Some(key) = pause.asking {
         is_cancelled.then(|| lane.call(Call::DropJob(key)));
@@ -65,6 +65,7 @@ pub(super) fn advance(lane: &mut Lane) -> Option<bool> {
     }
     let (failure, can_retry) = pause.due.take()?;
     pause.answer = None;
+    let can_retry = can_retry && can_be_retried(lane);
     (!is_cancelled).then(|| start(lane, failure, can_retry));
     Some(true)
 }

@@ -238,3 +238,16 @@ async fn every_failure_keeps_its_case_and_message_when_nothing_else_fits() {
     assert_eq!(cases[10_999].suite, "wide (further failures)");
     assert!(xml.contains(r#"<failure message="lane 11000 broke""#));
 }
+
+#[tokio::test(start_paused = true)]
+async fn what_jenkins_keeps_of_a_case_that_passed_links_the_page() {
+    let mut plan = Plan::<u8>::builder("p");
+    plan.step("s", async |cx| {
+        (0..40).for_each(|number| cx.attach(format!("{number}.txt"), "text"));
+        Ok(())
+    });
+    let dir = tempfile::tempdir().unwrap();
+    let run = plan.build().unwrap().run([1]).report_dir(dir.path());
+    let cases = cases(&junit(&run.html(dir.path().join("report.html")).await));
+    assert!(cases[0].child("system-out").unwrap()[..500].contains("report.html]]"));
+}
