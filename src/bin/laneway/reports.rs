@@ -74,7 +74,7 @@ pub fn find_to_convert(args: &Convert) -> Result<Vec<PathBuf>> {
         paths.len()
     );
     ensure!(
-        args.output.as_ref().is_none_or(|file| file != "-"),
+        args.output.as_ref().is_none_or(|file| file.as_os_str() != "-"),
         "--output takes a file; for standard output, give /dev/stdout"
     );
     Ok(paths)
