@@ -74,3 +74,21 @@ proptest! {
         prop_assert!(junit::is_red(&runs::junit(&report)) || report.passed());
     }
 }
+
+#[test]
+fn steps_at_the_end_of_time_are_compared() {
+    let mut stored = stored(|| {
+        let mut plan = laneway::Plan::<u32>::builder("p");
+        plan.step("a", async |_| Ok(()));
+        plan.step("b", async |cx| {
+            laneway::ensure!(cx.target() % 2 == 0);
+            Ok(())
+        });
+        plan.build().unwrap().run(0..20)
+    });
+    for lane in stored["lanes"].as_array_mut().unwrap() {
+        lane["steps"][1]["start_ns"] = u64::MAX.into();
+    }
+    let report: Report = serde_json::from_value(stored).unwrap();
+    assert!(report.to_string().contains("10 failed, 10 passed"));
+}

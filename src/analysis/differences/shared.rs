@@ -273,8 +273,9 @@ impl<'a> OtherStep<'a> {
             self.latest[last].iter().any(|&(end, lane)| lane != case.number && end > period.start)
         });
         let own = || (*steps.get(id.outline.position(self.name)? as usize)?).map(|it| it.whole);
-        let is_beside =
-            |own: Period| own.start < period.end.min(case.period.end) && own.end > period.start + 1;
+        let is_beside = |own: Period| {
+            own.start < period.end.min(case.period.end) && own.end > period.start.saturating_add(1)
+        };
         in_other_lane
             || (id.plan() == self.plan && self.name != step && own().is_some_and(is_beside))
     }
