@@ -203,20 +203,11 @@ fn with_nextest_the_documented_pattern_finds_the_failures_that_count() {
     assert_eq!(stressed, [false, false, true]);
 }
 
-/// The children of a process, or with `deep` all that descend from it.
-#[cfg(target_os = "linux")]
-fn descendants(id: u32, deep: bool) -> Vec<u32> {
-    let tasks = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-    let lists = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok());
-    let children: Vec<u32> =
-        lists.collect::<String>().split_whitespace().flat_map(str::parse).collect();
-    let below = children.iter().filter(|_| deep).flat_map(|&child| descendants(child, true));
-    below.chain(children.iter().copied()).collect()
-}
-
 #[cfg(target_os = "linux")]
 fn however_a_runner_cancels_a_job_it_ends_red_with_a_report_and_nothing_left() {
     use std::time::{Duration, Instant};
+
+    use crate::support::descendants;
 
     let is_live =
         |id: u32| std::fs::read(format!("/proc/{id}/cmdline")).is_ok_and(|it| !it.is_empty());

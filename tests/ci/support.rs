@@ -168,15 +168,11 @@ impl Running {
     pub fn kill_worker(&mut self) {
         let (id, mut worker) = (self.child().id(), None);
         until("a worker", || {
-            let tasks = fs::read_dir(format!("/proc/{id}/task")).unwrap().flatten();
-            let children =
-                tasks.filter_map(|task| fs::read_to_string(task.path().join("children")).ok());
-            let is_worker = |child: &&str| {
+            let is_worker = |child: &u32| {
                 fs::read_to_string(format!("/proc/{child}/cmdline"))
                     .is_ok_and(|it| it.contains("--laneway-worker"))
             };
-            worker =
-                children.collect::<String>().split_whitespace().find(is_worker).map(String::from);
+            worker = descendants(id, false).into_iter().find(is_worker);
             worker.is_some()
         });
         kill(&format!("-s KILL {}", worker.unwrap()));
@@ -274,4 +270,15 @@ pub fn number_or<N: FromStr<Err: Debug>>(name: &str, default: N) -> N {
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     runtime.enable_time().start_paused(true).build().unwrap().block_on(async { future.await })
+}
+
+/// The children of a process, or with `deep` all that descend from it.
+#[cfg(target_os = "linux")]
+pub fn descendants(id: u32, deep: bool) -> Vec<u32> {
+    let tasks = std::fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let lists = tasks.filter_map(|task| std::fs::read_to_string(task.path().join("children")).ok());
+    let children: Vec<u32> =
+        lists.collect::<String>().split_whitespace().flat_map(str::parse).collect();
+    let below = children.iter().filter(|_| deep).flat_map(|&child| descendants(child, true));
+    below.chain(children.iter().copied()).collect()
 }
