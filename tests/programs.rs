@@ -45,9 +45,16 @@ fn plays_a_role() {
             daemon.process_group(0);
             daemon.stdout(Stdio::null()).stderr(Stdio::null()).as_std_mut().spawn().unwrap();
         }
-        "is a test" => tokio::runtime::Runtime::new().unwrap().block_on(async {
-            drop(run(port, async |cx| serve(&cx).await.map(|_| process::exit(9))).await);
-        }),
+        "is a test" | "is a test that would keep it" => {
+            let run = run(port, async |cx| serve(&cx).await.map(|_| process::exit(9)));
+            let run = if role == "is a test" { run } else { run.keep_on_failure() };
+            tokio::runtime::Runtime::new().unwrap().block_on(async { drop(run.await) });
+        }
+        "keeps a server" => {
+            let run = run(port, async |cx| serve(&cx).await.and_then(|_| bail!("look at it")));
+            let run = run.keep_on_failure().report_dir(env::var("REPORTS").unwrap());
+            assert!(!tokio::runtime::Runtime::new().unwrap().block_on(run.into_future()).passed());
+        }
         _ => panic!("there is no role {role}"),
     }
 }
@@ -138,26 +145,24 @@ async fn the_daemon_of_a_command_lasts_until_the_run_ends() {
 
 #[tokio::test]
 async fn a_server_ends_when_its_test_dies() {
-    let port = free_port();
-    assert_eq!(
-        program("is a test", port).stdout(Stdio::null()).status().await.unwrap().code(),
-        Some(9)
-    );
-    let has_ended = (0..600).any(|_| {
-        thread::sleep(Duration::from_millis(50));
-        !listens(port)
-    });
-    assert!(has_ended);
+    for role in ["is a test", "is a test that would keep it"] {
+        let port = free_port();
+        let status = program(role, port).stdout(Stdio::null()).status().await.unwrap();
+        assert_eq!(status.code(), Some(9));
+        let has_ended = (0..600).any(|_| {
+            thread::sleep(Duration::from_millis(50));
+            !listens(port)
+        });
+        assert!(has_ended, "{role}");
+    }
 }
 
 #[tokio::test]
-async fn a_kept_server_goes_on_until_a_sweep() {
+async fn a_kept_server_outlives_its_test_until_a_sweep() {
     let (port, folder) = (free_port(), tempfile::tempdir().unwrap());
-    let kept = run(port, async |cx| {
-        serve(&cx).await?;
-        bail!("look at it")
-    });
-    assert!(!kept.keep_on_failure().report_dir(folder.path()).await.passed());
+    let mut test = program("keeps a server", port);
+    test.env("REPORTS", folder.path()).stdout(Stdio::null()).stderr(Stdio::null());
+    assert!(test.status().await.unwrap().success());
     assert!(listens(port));
     Sweep::new(folder.path()).run().await.assert_passed();
     assert!(!listens(port));

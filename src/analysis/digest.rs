@@ -386,7 +386,7 @@ impl<'a> Digest<'a> {
         &self,
         rows: impl Iterator<Item = (usize, &'a LaneReport)>,
     ) -> RowsBy<(&'a str, String)> {
-        group(rows.flat_map(|(row, lane)| {
+        let mut all = group(rows.flat_map(|(row, lane)| {
             let is_to_come = |one: &CleanupReport| {
                 self.report.is_running
                     && matches!(one.status(), CleanupStatus::Pending | CleanupStatus::Running)
@@ -394,7 +394,10 @@ impl<'a> Digest<'a> {
             let left = incomplete_cleanups(lane)
                 .filter(move |one| !self.report.has_swept(one) && !is_to_come(one));
             left.map(move |one| ((one.name(), one.status().to_string()), row))
-        }))
+        }));
+        // A lane may have several cleanups of one name.
+        all.iter_mut().for_each(|(_, rows)| rows.dedup());
+        all
     }
 }
 

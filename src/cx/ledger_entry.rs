@@ -32,7 +32,7 @@ pub(super) enum Durability {
 /// One entry. In a run with no folder and no other process, nothing is written.
 pub(crate) struct LedgerEntry {
     run: Arc<RunState>,
-    ledger: Option<Arc<Ledger>>,
+    pub(super) ledger: Option<Arc<Ledger>>,
     pub(super) id: u64,
     lane: LaneId,
     stage: u32,

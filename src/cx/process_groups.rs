@@ -112,10 +112,7 @@ pub(super) fn start(
     forget_gone(cx.lane());
     let (record, is_server) = (announced.record(), matches!(streams, Streams::Together));
     let streams = record.saved_log().filter(|_| is_server).map_or(streams, Streams::IntoFile);
-    let may_be_kept = cx.run().rules().keep_on_failure
-        || cx.run().pauses().is_some()
-        || cx.lane().saving().is_some();
-    let group = ProcessGroup::start(command, streams, sink, &record.identity(), may_be_kept)
+    let group = ProcessGroup::start(command, streams, sink, &record.identity())
         .map_err(|error| cannot_start(cx, command, StepError::at(declared, error)))?;
     let record = announced.started(group.id(), command);
     let line = bounded(&command_line(command, cx.run().secrets()), 200);

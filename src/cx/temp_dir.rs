@@ -62,7 +62,12 @@ impl<T: Send + Sync + 'static> Cx<T> {
             if !cx.run().rules().keep_on_failure
                 && let Ok(lifeline) = cx.run().programs().lifeline_entry()
             {
-                lifeline.set_folder(&path);
+                let (folder, ledger, id) = (path.clone(), entry.ledger.clone(), entry.id);
+                lifeline.set_folder(&path, move || {
+                    if let (Ok(()), Some(ledger)) = (remove(&folder), ledger) {
+                        ledger.mark_removed(id);
+                    }
+                });
                 entry.set_lifeline(lifeline);
             }
             let label = format!("temporary folder {}", path.display());

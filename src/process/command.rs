@@ -30,14 +30,6 @@ pub(crate) enum Streams {
     IntoFile(PathBuf),
 }
 
-/// What a start needs beside the command. Only Windows makes use of it.
-#[cfg_attr(unix, expect(dead_code))]
-pub(super) struct Launch<'a> {
-    pub(super) token: &'a str,
-    /// Whether it, or a daemon of it, may have to outlive this process.
-    pub(super) may_be_kept: bool,
-}
-
 /// Creates the file of [`Streams::IntoFile`].
 pub(super) fn open_log(path: &Path) -> io::Result<File> {
     make_private_folder(path.parent().unwrap_or(path))?;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::{oneshot, watch};
 
-use super::command::{Daemons, Launch, Streams};
+use super::command::{Daemons, Streams};
 use super::descriptors::RunningProgram;
 use super::identity::GroupIdentity;
 use super::members::GroupMembers;
@@ -71,18 +71,16 @@ impl ProcessGroup {
         streams: Streams,
         sink: impl OutputSink,
         identity: &GroupIdentity,
-        may_be_kept: bool,
     ) -> io::Result<Self> {
         let token = identity.token();
         let (ends_with_leader, daemons) = match streams {
             Streams::Apart { daemons, .. } => (true, daemons),
             Streams::Together | Streams::IntoFile(_) => (false, Daemons::Stopped),
         };
-        let launch = Launch { token, may_be_kept: may_be_kept || daemons == Daemons::Left };
         Self::tended(identity, sink, ends_with_leader, || {
             let mark = TreeMark::of(token).expect("a new token is long enough");
             let spawned = system::with_lock_mark(mark.0, || {
-                os::spawn(command.env(TOKEN, token), streams, &launch)
+                os::spawn(command.env(TOKEN, token), streams, token)
             });
             command.env_remove(TOKEN);
             let (child, outputs) = spawned?;

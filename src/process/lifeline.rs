@@ -1,7 +1,7 @@
 //! A small process that stops a run's programs, and removes its temporary folders, if this process dies.
 //!
 //! It is a shell that reads a pipe, since nothing else can be started on any Unix without `unsafe`. Windows
-//! has none: it ends the programs by itself, and the folders are left to a sweep.
+//! has none: a job object ends each program, and the folders are left to a sweep.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -21,13 +21,19 @@ pub(crate) struct Lifeline(Mutex<LifelineState>);
 
 struct LifelineState {
     shell: Option<Child>,
-    keys: Slab<()>,
+    /// With each folder, how this process would remove it.
+    keys: Slab<Option<RemoveFolder>>,
 }
+
+type RemoveFolder = Box<dyn FnOnce() + Send>;
 
 /// One thing that a lifeline sees to, until it is [dismissed](Self::dismiss).
 pub(crate) struct LifelineEntry {
     lifeline: Arc<Lifeline>,
     key: usize,
+    /// That of its program.
+    #[cfg(windows)]
+    token: std::sync::OnceLock<String>,
 }
 
 impl Lifeline {
@@ -45,12 +51,23 @@ impl Lifeline {
     }
 
     pub(crate) fn entry(self: &Arc<Self>) -> LifelineEntry {
-        LifelineEntry { lifeline: self.clone(), key: lock(&self.0).keys.insert(()) }
+        LifelineEntry {
+            lifeline: self.clone(),
+            key: lock(&self.0).keys.insert(None),
+            #[cfg(windows)]
+            token: Default::default(),
+        }
     }
 
     /// Leaves the temporary folders to a sweep, whose other removals may need what is in them.
     pub(crate) fn spare_folders(&self) {
         self.send(b"spare");
+    }
+
+    /// Removes the folders that are still listed. The shell would do so only after the report is written.
+    pub(crate) fn remove_folders(&self) {
+        let all: Vec<_> = lock(&self.0).keys.iter_mut().filter_map(|(_, it)| it.take()).collect();
+        all.into_iter().for_each(|remove| remove());
     }
 
     fn send(&self, line: &[u8]) {
@@ -80,6 +97,8 @@ impl LifelineEntry {
         &self,
         GroupIdentity { token, id, stop, memory, .. }: &GroupIdentity,
     ) {
+        #[cfg(windows)]
+        self.token.get_or_init(|| token.clone());
         let group = id.map_or("unknown".to_owned(), |id| id.to_string());
         let (signal, seconds) = (stop.signal.name(), stop.grace.as_secs().clamp(1, 86_400));
         let TreeMark(limit) = TreeMark::of(token).expect("a new token is long enough");
@@ -89,7 +108,8 @@ impl LifelineEntry {
         self.lifeline.send(line.as_bytes());
     }
 
-    pub(crate) fn set_folder(&self, path: &Path) {
+    pub(crate) fn set_folder(&self, path: &Path, remove: impl FnOnce() + Send + 'static) {
+        lock(&self.lifeline.0).keys[self.key] = Some(Box::new(remove));
         let path = path.as_os_str().as_encoded_bytes();
         // The rest of such a path would be taken for another line.
         if !path.contains(&b'\n') {
@@ -98,6 +118,8 @@ impl LifelineEntry {
     }
 
     pub(crate) fn dismiss(self) {
+        #[cfg(windows)]
+        self.token.get().inspect(|token| super::os::cut_lifeline(token));
         self.lifeline.send(self.key.to_string().as_bytes());
         lock(&self.lifeline.0).keys.remove(self.key);
     }

@@ -12,7 +12,7 @@ use rustix::process::{
     Pid, Signal as Raw, getpgrp, kill_process, kill_process_group, test_kill_process_group,
 };
 
-use super::command::{Launch, Streams, explain, feed, open_log};
+use super::command::{Streams, explain, feed, open_log};
 use super::pipes::ChildStreams;
 use super::signal::Signal;
 
@@ -20,7 +20,7 @@ use super::signal::Signal;
 pub(super) fn spawn(
     command: &mut Command,
     streams: Streams,
-    _: &Launch<'_>,
+    _token: &str,
 ) -> io::Result<(Child, ChildStreams)> {
     let [stdin, stdout, stderr] = redirected(command);
     let followed = if let Streams::IntoFile(path) = &streams { Some(path.clone()) } else { None };

@@ -6,14 +6,16 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::AsRawHandle;
 use std::os::windows::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::{env, io, mem};
 
-use process_wrap::std::{ChildWrapper, CommandWrap, CreationFlags, JobObject, KillOnDrop};
+use process_wrap::std::{ChildWrapper, CommandWrap, CreationFlags, JobObject};
+use win32job::{ExtendedLimitInfo, Job};
 
-use super::command::{Launch, Streams, explain, feed, open_log};
+use super::command::{Streams, explain, feed, open_log};
 use super::pipes::ChildStreams;
 use super::signal::Signal;
 use super::system;
@@ -24,8 +26,11 @@ const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
 const FILE_FLAG_DELETE_ON_CLOSE: u32 = 0x0400_0000;
 const STATUS_CONTROL_C_EXIT: u32 = 0xc000_013a;
 
-/// The jobs that may have a process, by token. This process's end closes them, which ends all that they hold.
+/// The jobs that may have a process, by token.
 static JOBS: Mutex<BTreeMap<String, Child>> = Mutex::new(BTreeMap::new());
+/// A second job around each program that must not outlive this process, whose end closes the job and so
+/// ends all that it holds. Unlike that of `process_wrap`, its rule can be lifted later.
+static LIFELINES: Mutex<BTreeMap<String, Job>> = Mutex::new(BTreeMap::new());
 
 /// A program's first process, and its job.
 #[derive(Clone, Debug)]
@@ -61,11 +66,18 @@ pub(super) fn forget(token: &str) {
     lock(&JOBS).remove(token);
 }
 
+/// Lets the program with that token outlive this process.
+pub(super) fn cut_lifeline(token: &str) {
+    if let Some(job) = lock(&LIFELINES).remove(token) {
+        let _ = job.set_extended_limit_info(&ExtendedLimitInfo::new());
+    }
+}
+
 /// Starts `command` in a new job. It has both its outputs from here, since nothing tells which the user has set.
 pub(super) fn spawn(
     command: &mut Command,
     streams: Streams,
-    launch: &Launch<'_>,
+    token: &str,
 ) -> io::Result<(Child, ChildStreams)> {
     let (input, (stdout, first), second) = match streams {
         Streams::Apart { input, .. } => (input, output_file()?, Some(output_file()?)),
@@ -80,13 +92,17 @@ pub(super) fn spawn(
         command.stdin(Stdio::piped());
     }
 
+    let lifeline = Job::create_with_limit_info(ExtendedLimitInfo::new().limit_kill_on_job_close())?;
     let mut wrapped = CommandWrap::from(mem::replace(command, Command::new("")));
-    if !launch.may_be_kept {
-        wrapped.wrap(KillOnDrop);
-    }
     // The job is the outermost, so that what is inside it waits for the first process alone.
     wrapped.wrap(CreationFlags(CREATE_NEW_PROCESS_GROUP)).wrap(JobObject);
-    let child = wrapped.spawn();
+    // It is still suspended here, so it has started no other process.
+    let child = wrapped.spawn_with(|command| {
+        let mut child = command.spawn()?;
+        let assigned = lifeline.assign_process(child.as_raw_handle() as isize);
+        assigned.inspect_err(|_| _ = child.kill())?;
+        Ok(child)
+    });
     // The command must not keep the files open, and may be used again.
     *command = wrapped.into_command();
     command.creation_flags(0).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -94,7 +110,8 @@ pub(super) fn spawn(
     feed(child.stdin().take(), input).inspect_err(|_| _ = child.start_kill())?;
 
     let child = Child(Arc::new(Mutex::new(child)));
-    lock(&JOBS).insert(launch.token.to_owned(), child.clone());
+    lock(&JOBS).insert(token.to_owned(), child.clone());
+    lock(&LIFELINES).insert(token.to_owned(), lifeline);
     Ok((child, ChildStreams { pipes: [None, None], files: [Some(first), second] }))
 }
 

@@ -49,9 +49,10 @@ impl RunPrograms {
         lock(&self.0).remains.push(remains);
     }
 
-    /// Removes the remains, now that the lanes have ended, and says what is left.
+    /// Removes the remains and the folders that no cleanup has, now that the lanes have ended. Says what is left.
     pub(crate) async fn finish(&self, is_aborted: bool) -> Vec<String> {
-        let ProgramsState { lifeline, remains, .. } = std::mem::take(&mut *lock(&self.0));
+        let ProgramsState { lifeline, remains, spares_folders } =
+            std::mem::take(&mut *lock(&self.0));
         if lifeline.is_none() && remains.is_empty() {
             return Vec::new();
         }
@@ -69,7 +70,7 @@ impl RunPrograms {
                 (1..others).for_each(|_| drop(thread::Builder::new().spawn_scoped(scope, work)));
                 work();
             });
-            drop(lifeline);
+            lifeline.into_iter().filter(|_| !spares_folders).for_each(|it| it.remove_folders());
             std::mem::take(&mut *lock(&problems))
         };
         on_thread(stop_all).await.unwrap_or_default()

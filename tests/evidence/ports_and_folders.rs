@@ -82,3 +82,23 @@ fn a_kept_temporary_folder_is_listed_and_any_sweep_removes_it() {
     real(Sweep::new(dir.path("out")).run()).assert_passed();
     assert!(other.exists() && !fs::exists(&folder).unwrap());
 }
+
+#[test]
+fn after_an_abort_the_temporary_folders_are_gone_before_the_report_is_written() {
+    let (dir, made) = (Scratch::new(), std::sync::Arc::new(tokio::sync::Notify::new()));
+    let (mut plan, tell) = (crate::scratch::plan(), made.clone());
+    plan.step("a", async move |cx| {
+        for _ in 0..2 {
+            cx.note(cx.temp_dir().await?.display().to_string());
+            cx.defer("close", async |_| Ok(()));
+        }
+        tell.notify_one();
+        std::future::pending::<StepResult>().await
+    });
+    let report = real(dir.recorded(plan).abort_on(async move { made.notified().await }));
+    let folders = report.lanes()[0].notes().iter().map(|note| fs::exists(note.text()).unwrap());
+    assert_eq!(folders.collect::<Vec<_>>(), [false; 2]);
+    let summary = report.to_string();
+    assert!(summary.ends_with("may be left\n  'close' abandoned in lane"), "{summary}");
+    assert!(!summary.contains("Left behind"), "{summary}");
+}
