@@ -2,6 +2,9 @@
 //!
 //! The name shows the type's parameters at any depth, but not the fields of a struct.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::mem::discriminant;
+
 /// A kind of value that says whether something went well.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unchecked {
@@ -33,7 +36,8 @@ impl Unchecked {
         let found = paths(type_name).find(|path| {
             !is_of_std(path) || Self::at_path(path).is_some_and(|it| it != Self::Bool)
         });
-        found.and_then(Self::at_path).or((type_name == "bool").then_some(Self::Bool))
+        let is_bool = ["bool", std::any::type_name::<Option<bool>>()].contains(&type_name);
+        found.and_then(Self::at_path).or(is_bool.then_some(Self::Bool))
     }
 
     fn at_path(path: &str) -> Option<Self> {
@@ -70,6 +74,13 @@ impl Unchecked {
             }
         }
     }
+}
+
+/// Whether it is the `None` of some `Option`. Discriminants of two types compare only by their hashes.
+pub(crate) fn is_none<O>(value: &O) -> bool {
+    let hasher = BuildHasherDefault::<DefaultHasher>::new();
+    std::any::type_name::<O>().starts_with("core::option::Option<")
+        && hasher.hash_one(discriminant(value)) == hasher.hash_one(discriminant(&None::<()>))
 }
 
 pub(crate) fn paths(type_name: &str) -> impl Iterator<Item = &str> {
@@ -112,7 +123,15 @@ mod tests {
         assert_eq!(given::<BoxFuture<'static, ()>>(), Some(Unchecked::Future));
         assert_eq!(given::<std::process::Output>(), Some(Unchecked::ExitStatus));
         assert_eq!(given::<tokio::sync::mpsc::Receiver<io::Result<()>>>(), None);
-        assert_eq!(given::<Option<bool>>(), None);
+        assert_eq!(given::<Option<bool>>(), Some(Unchecked::Bool));
+        assert_eq!(given::<(u8, bool)>(), None);
+    }
+
+    #[test]
+    fn only_an_options_none_is_none() {
+        assert!(is_none(&None::<String>) && is_none(&None::<&u8>) && is_none(&None::<bool>));
+        assert!(!is_none(&Some(0)) && !is_none(&Some(None::<u8>)) && !is_none(&(None::<u8>,)));
+        assert!(!is_none(&0) && !is_none(&Ok::<u8, u8>(0)));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! What each scope is waiting for, so that timeouts, the timeline and progress can say it.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,8 @@ use crate::runtime::{Barrier, Lock};
 pub(crate) struct Awaiting<'a> {
     cx: &'a RawCx,
     ticket: Option<Ticket>,
+    /// The scope that polls it, if it is a check that has yet to pass.
+    checker: Option<ScopeId>,
     activity: Option<u32>,
     status: Status,
     /// Until when it keeps the default timeout of its scope from running.
@@ -43,7 +46,13 @@ impl<'a> Awaiting<'a> {
         });
         let detail = cx.run().note_text(&detail).into();
         let activity = cx.recorder().begin_activity(kind, cx.actor(), cx.run().now(), Some(detail));
-        Self { cx, ticket, activity, status: Status::Cancelled, stops_clock }
+        Self { cx, ticket, checker: None, activity, status: Status::Cancelled, stops_clock }
+    }
+
+    /// Says that nothing has been shown until it ends.
+    pub(crate) fn note_check(&mut self) {
+        let polled = *self.checker.insert(self.cx.lane().polled());
+        self.cx.lane().with(|state| *state.awaited.checks.entry(polled).or_default() += 1);
     }
 
     pub(crate) fn saw(&self, detail: &str) {
@@ -62,6 +71,12 @@ impl Drop for Awaiting<'_> {
         self.cx.lane().if_any(|state| {
             if let Some(until) = self.stops_clock {
                 state.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now(), until);
+            }
+            if let Some(Entry::Occupied(mut count)) =
+                self.checker.map(|it| state.awaited.checks.entry(it))
+            {
+                *count.get_mut() -= 1;
+                (*count.get() == 0).then(|| count.remove());
             }
             state.awaited.end(self.ticket?)
         });
@@ -132,6 +147,8 @@ impl Awaited for Barrier {
 pub(crate) struct AwaitedList {
     waits: BTreeMap<Ticket, Arc<dyn Awaited>>,
     begun: u64,
+    /// How many checks that have yet to pass each scope is polling.
+    checks: HashMap<ScopeId, u32>,
     /// The time that each attempt has spent in bounded waits, and each hook in waiting for the disk.
     waited: HashMap<ScopeId, Stopwatch>,
 }
@@ -158,6 +175,10 @@ impl AwaitedList {
 
     pub(crate) fn waited(&self, attempt: ScopeId, now: Nanos) -> Duration {
         self.waited.get(&attempt).map_or(Duration::ZERO, |it| it.total(now))
+    }
+
+    pub(crate) fn has_open_check(&self, scope: ScopeId) -> bool {
+        self.checks.contains_key(&scope)
     }
 
     /// What a scope is waiting for, the latest first.

@@ -230,7 +230,13 @@ async fn run_task(
     let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
     match drain(task.as_mut(), wakes.unwrap_or_default()).await {
         Drained::Ended(result) => return result,
-        Drained::Idle => {}
+        Drained::Idle => {
+            let is_checking = cx.lane().if_any(|it| it.awaited.has_open_check(cx.scope().id()));
+            if is_checking && !control.stopped().is_open() {
+                let problem = "dropped in a wait that had yet to succeed: `join` it, or `stop` it if that is meant";
+                cx.run().warn(&cx.actor().to_string(), problem, declared);
+            }
+        }
         Drained::StillBusy => {
             let problem = "still busy long after it was asked to end, so it was dropped: let it wait for something";
             cx.run().warn(&cx.actor().to_string(), problem, declared);

@@ -37,6 +37,8 @@ const LAST_LINES: usize = 5;
 /// A server's death this soon after a failure is taken for its cause, and one this soon before a
 /// cancellation for a part of that.
 const DOUBT: Duration = Duration::from_millis(250);
+/// The exit code of a Rust program that has panicked.
+const PANICKED: i32 = 101;
 
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Starts a program that goes on beside the steps, such as a server or a port forward.
@@ -327,7 +329,17 @@ impl Server {
             let problem = "it needed SIGKILL: see `set_stop_signal` and `set_grace`";
             cx.run().warn(&format!("{} of {}", cx.actor(), cx.lane().id()), problem, self.declared);
         }
-        let has_died = is_crash(exit.status) || *lock(&self.death) == Death::Seen;
+        // Whoever has ended it through its handle has its status.
+        let is_unasked = !was_running && self.group.failing_exit().is_some();
+        let has_panicked = (was_running || is_unasked) && exit.status.code() == Some(PANICKED);
+        let death = *lock(&self.death);
+        let has_died = is_crash(exit.status) || has_panicked || death == Death::Seen;
+        if is_unasked && !has_died && death == Death::Unseen && !may_be_interrupted(exit.status) {
+            let ended = self.group.how_it_ended(exit.status);
+            let subject = format!("{} of {}, whose process {ended}", cx.actor(), cx.lane().id());
+            let problem = "it had ended during the cleanups: if that is meant, call `expect_exit`";
+            cx.run().warn(&subject, problem, self.declared);
+        }
         let death = has_died.then(|| self.judge(&cx, exit.status)).flatten();
         death.or(self.log.error().map(|why| StepError::at(self.declared, why))).map_or(Ok(()), Err)
     }

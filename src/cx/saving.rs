@@ -43,6 +43,8 @@ pub(crate) struct ResumeOptions {
     pub(crate) kinds: Kinds,
     pub(crate) from: Option<String>,
     pub(crate) until: Option<String>,
+    /// The state's resources that another run has removed.
+    pub(crate) gone: std::collections::HashSet<u64>,
     #[cfg_attr(not(feature = "progress"), allow(dead_code))]
     pub(crate) shows_progress: bool,
 }

@@ -100,6 +100,12 @@ impl Resource for TempFolder {
                 path.display()
             )));
         }
+        // A server that is older than the folder is stopped later, and may make it again.
+        #[cfg(feature = "process")]
+        cx.raw().run().programs().remove_last({
+            let path = path.clone();
+            Box::new(move |_| remove(&path).map_err(|it| cannot("remove", &path, &it).to_string()))
+        });
         let removed =
             on_thread(move || remove(&path).map_err(|error| cannot("remove", &path, &error))).await;
         let removed = removed.unwrap_or_else(|| Err(io::Error::other("removing it panicked")));

@@ -65,8 +65,13 @@ impl Output {
         self.0.is_none()
     }
 
+    /// Whether it is `false`, bare or in an `Option` or a `Vec`.
     pub(crate) fn is_false(&self) -> bool {
-        self.0.as_ref().and_then(|value| value.downcast_ref()) == Some(&false)
+        self.0.as_ref().is_some_and(|value| {
+            value.downcast_ref() == Some(&false)
+                || value.downcast_ref() == Some(&Some(false))
+                || value.downcast_ref::<Vec<bool>>().is_some_and(|all| all.contains(&false))
+        })
     }
 
     /// `None` for `()`.

@@ -2,6 +2,7 @@
 //! later, and only then what its phase asks.
 
 use super::call::{Call, Todo};
+use super::decide::Cause;
 use super::jobs::{Job, JobKind, JobState};
 use super::retry::Retries;
 use super::{
@@ -120,6 +121,11 @@ fn end_steps(lane: &mut Lane) {
 /// All that comes between the steps and the first cleanup.
 fn conclude_steps(lane: &mut Lane) {
     failure::settle(lane);
+    if let Some((by, error)) = resume::unanswered(lane) {
+        failure::fail_actor(lane, by, None, error, Cause::Unchecked);
+        // What stays is decided after the snapshot and the pause.
+        return lane.later(Todo::ConcludeSteps);
+    }
     lane.shared.unlock_declared(None);
     hosts::leave_barriers(lane);
     cleanup::decide_what_stays(lane);

@@ -67,7 +67,7 @@ pub(super) fn record(lane: &mut Lane, fault: Fault, Intent { sequel, halts, refu
         facts.known =
             Some(lane.run().secrets().mask(&lane.def(step).known_failures()[at].reason).into());
     }
-    resume::go_back(lane, &failure);
+    resume::note_failure(lane, &failure);
     let is_in_doubt = sequel == Sequel::Final
         && pause::ask_about(lane, &failure, &class, cause)
         && !cause.rules_out_retries();

@@ -10,19 +10,21 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
-use super::Lane;
+use super::{Lane, steps};
 use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work};
 use crate::error::{StepError, StepResult};
 use crate::graph::StepIndex;
 use crate::plan::StepBody;
-use crate::report::{Checksum, Failure, LaneReport, Origin, RowKind, Status};
-use crate::store::{SavedResource, SavedStep, StateLine};
+use crate::report::{Actor, Checksum, Failure, LaneEnding, LaneReport, Origin, RowKind, Status};
+use crate::store::{SavedFailure, SavedResource, SavedStep, StateLine};
 use crate::text::Plain;
 use crate::unchecked::Unchecked;
 
 pub(super) struct LaneResume {
     saving: Arc<SavingLane>,
     saved: Vec<SavedStep>,
+    /// Those of earlier processes, until it is checked that they are answered.
+    failures: Vec<SavedFailure>,
     /// The steps that are yet to be restored, each with its place in `saved`.
     steps: BTreeMap<StepIndex, usize>,
     /// What those have left, in its first order.
@@ -46,7 +48,7 @@ pub(super) fn begin(lane: &mut Lane) {
     let Some(group) = lane.plan.saved().filter(|_| !lane.shared.row().is_monitor()) else { return };
     let (id, is_setup) = (lane.shared.id(), lane.shared.row().kind() == RowKind::Setup);
     let name = group.own_name(lane.shared.row().number()).unwrap_or_else(|| id.name.clone());
-    let (number, saved) = group.state.start_lane(&group.key, id.plan(), &name, is_setup);
+    let (number, saved, failures) = group.state.start_lane(&group.key, id.plan(), &name, is_setup);
     let reruns = (0..id.outline.graph.len()).filter(|&step| lane.def(step).reruns_on_resume());
     let saving = SavingLane::new(group.clone(), number, reruns.collect());
     lane.shared.with(|state| state.saving = Some(saving.clone()));
@@ -72,6 +74,7 @@ pub(super) fn begin(lane: &mut Lane) {
     lane.resume = Some(Box::new(LaneResume {
         saving,
         saved,
+        failures,
         steps,
         resources: resources.into(),
         marks: marks.into(),
@@ -246,8 +249,42 @@ pub(super) fn stop(lane: &mut Lane) {
     lane.halt();
 }
 
+/// Writes down a failure for the next resume to answer, and goes back as far as it casts doubt.
+pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
+    let resume = lane.resume.as_ref().filter(|it| failure.needs_answer() && !it.is_shared());
+    let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
+    if let Some((resume, step)) = resume.zip(own.or_else(|| failure.facts.started_by.clone())) {
+        let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
+        let line = StateLine::Failed(SavedFailure { lane: resume.saving.number, by, step });
+        resume.saving.state().record(line);
+    }
+    go_back(lane, failure);
+}
+
+/// The failure for an earlier process's, if the lane is about to end well without an answer to it. A step
+/// that the plan no longer has needs none, since changing the failed step is what a resume is for.
+pub(super) fn unanswered(lane: &mut Lane) -> Option<(Actor, StepError)> {
+    let ends_well = || {
+        !lane.failures.has_final
+            && !lane.retries.is_lane_due()
+            && lane.ending == LaneEnding::Finished
+    };
+    lane.resume.as_ref().filter(|it| !it.failures.is_empty() && ends_well())?;
+    let failures = std::mem::take(&mut lane.resume.as_mut()?.failures);
+    failures.into_iter().find_map(|SavedFailure { by, step, .. }| {
+        let at = lane.shared.id().outline.position(&step)?;
+        let is_answered = steps::with_records(lane, lane.ending, lane.steps.is_skipped(), |it| {
+            it.answer_earlier(&by, &step)
+        });
+        let problem = "it failed before this resume, and a skip does not answer that: \
+            let the lane run on, take the step out, or start afresh";
+        let by = Actor { lane_attempt: lane.shared.lane_attempt(), ..by };
+        (!is_answered).then(|| (by, StepError::at(lane.def(at).declared, problem)))
+    })
+}
+
 /// At the failure of a monitor, task or program, forgets the steps that it was watching.
-pub(super) fn go_back(lane: &mut Lane, failure: &Failure) {
+fn go_back(lane: &mut Lane, failure: &Failure) {
     if !matches!(failure.by().origin(), Origin::Monitor | Origin::Task) {
         return;
     }

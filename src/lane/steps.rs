@@ -208,6 +208,15 @@ pub(super) fn hold_back(lane: &mut Lane) -> bool {
 
 /// What the lane's records say of it, if its present attempt were to end so.
 pub(super) fn judge(lane: &Lane, ending: LaneEnding, is_skipped: bool) -> Judgement {
+    with_records(lane, ending, is_skipped, |records| records.judge())
+}
+
+pub(super) fn with_records<O>(
+    lane: &Lane,
+    ending: LaneEnding,
+    is_skipped: bool,
+    read: impl Fn(LaneRecords<'_>) -> O,
+) -> O {
     let records = LaneRecords {
         outline: &lane.shared.id().outline,
         attempts: lane.shared.lane_attempt(),
@@ -218,10 +227,9 @@ pub(super) fn judge(lane: &Lane, ending: LaneEnding, is_skipped: bool) -> Judgem
         ending,
     };
     let with_lists = |detail: &Detail| {
-        LaneRecords { activities: &detail.activities, failures: &detail.failures, ..records }
-            .judge()
+        read(LaneRecords { activities: &detail.activities, failures: &detail.failures, ..records })
     };
-    lane.recorder().read(with_lists).unwrap_or_else(|| records.judge())
+    lane.recorder().read(with_lists).unwrap_or_else(|| read(records))
 }
 
 /// Gives the steps their last statuses, and returns the lane's.

@@ -120,16 +120,20 @@ pub(super) fn unknown_status() -> ExitStatus {
     ExitStatus::from_raw(0xff)
 }
 
-/// Whether a program has ended by a fault of its own.
+/// Whether a program has ended by a fault of its own. A shell around it tells of that by its exit code.
 pub(crate) fn is_crash(status: ExitStatus) -> bool {
     let crashes = [Raw::SEGV, Raw::ABORT, Raw::BUS, Raw::ILL, Raw::FPE];
-    crashes.iter().any(|signal| status.signal() == Some(signal.as_raw()))
+    crashes.iter().any(|signal| signal_number(status) == Some(signal.as_raw()))
+}
+
+fn signal_number(status: ExitStatus) -> Option<i32> {
+    status.signal().or(status.code().map(|code| code - 128))
 }
 
 /// Whether a program may have ended because of a signal that would also cancel a run. Many exit by
 /// themselves then, with 0 or as a shell does.
 pub(crate) fn may_be_interrupted(status: ExitStatus) -> bool {
-    let number = status.signal().or(status.code().map(|code| code - 128));
+    let number = signal_number(status);
     status.success()
         || number.is_none()
         || [Raw::INT, Raw::TERM, Raw::HUP].iter().any(|it| number == Some(it.as_raw()))

@@ -91,6 +91,11 @@ impl<'a> LaneRecords<'a> {
         (0..self.failures.len()).filter(is_open).collect()
     }
 
+    /// Whether they answer a failure from before the lane's first attempt.
+    pub(crate) fn answer_earlier(self, by: &Actor, started_by: &str) -> bool {
+        self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, Some(started_by))
+    }
+
     /// All that these records could answer a failure with.
     pub(super) fn answers(self) -> Answers<'a> {
         let is_pass = |it: &&Activity| {
@@ -196,7 +201,7 @@ impl Answers<'_> {
 }
 
 impl Failure {
-    fn needs_answer(&self) -> bool {
+    pub(crate) fn needs_answer(&self) -> bool {
         self.is_final() || self.will_retry()
     }
 }

@@ -382,6 +382,9 @@ fn what_is_gone(group: &SavedGroup, saved: &SavedResource) -> Option<String> {
             None => "a resource of it has been removed".to_owned(),
         });
     };
+    if group.options.gone.contains(&saved.id) {
+        return Some(format!("a later run has removed {resource}"));
+    }
     #[cfg(feature = "process")]
     if let Some(program) = crate::process::GroupIdentity::of(resource) {
         let unseen =

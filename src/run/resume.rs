@@ -1,5 +1,6 @@
 //! Going on from a saved state: the options for that, and opening and closing the state.
 
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
@@ -12,8 +13,9 @@ use crate::plan::Compiled;
 use crate::redact::Secrets;
 use crate::report::{FailureKind, Report, StopCause};
 use crate::runtime::RunState;
-use crate::store::{LedgerOrigin, SavedState, StatePlace};
-use crate::text::Plain;
+use crate::store::folder::earlier_runs;
+use crate::store::{LedgerContents, LedgerOrigin, SavedLane, SavedState, StatePlace};
+use crate::text::{Count, Plain};
 
 impl Run {
     /// Keeps the run's state in a folder, and goes on from what is there. The manual has
@@ -117,9 +119,15 @@ pub(super) async fn open(
     }
     let place = StatePlace { ledger: folder.clone(), steps: folder.clone() };
     let origin = LedgerOrigin { is_kept: true, state: None, ..root.outputs.origin.clone() };
-    let name = run.name.clone();
-    let state = match on_thread(move || SavedState::open(place, &name, origin)).await? {
-        Ok(state) => Arc::new(state),
+    let (name, reports) = (run.name.clone(), root.outputs.folder.clone());
+    let open = move || {
+        let state = SavedState::open(place, &name, origin)?;
+        let reports = reports.filter(|_| !state.resources.is_empty());
+        let gone = reports.map(|it| removed_since(&state.place.ledger, &it)).unwrap_or_default();
+        io::Result::Ok((Arc::new(state), gone))
+    };
+    let (state, gone) = match on_thread(open).await? {
+        Ok(opened) => opened,
         Err(error) => {
             run.refuse(format!("cannot resume from {}: {error}", folder.display()));
             return None;
@@ -134,7 +142,7 @@ pub(super) async fn open(
     state.read(|lanes| lanes.secrets.iter().for_each(|secret| _ = secrets.add(secret)));
     let _ = root.resume.slot.set(Arc::downgrade(&state));
     root.outputs.origin.state = Some(folder.display().to_string());
-    let options = Arc::new(ResumeOptions { kinds, from, until, shows_progress });
+    let options = Arc::new(ResumeOptions { kinds, from, until, gone, shows_progress });
     run.restoration = Some(Restoration::new(SavedGroup::new(state.clone(), false, options), true));
     Some(state)
 }
@@ -178,6 +186,37 @@ fn real(path: &Path) -> PathBuf {
     let joined =
         |known: &Path| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?));
     path.ancestors().find_map(joined).unwrap_or_else(|| path.to_owned())
+}
+
+/// The state's resources that a run in `reports` has removed since, under the same description. This blocks.
+fn removed_since(state: &Path, reports: &Path) -> HashSet<u64> {
+    let runs = earlier_runs(reports).into_iter().rev().chain([reports.to_owned()]);
+    let removals: HashMap<_, _> =
+        runs.filter_map(|run| LedgerContents::read(&run)).flat_map(|it| it.removed).collect();
+    let kept = (!removals.is_empty()).then(|| LedgerContents::read(state)).flatten();
+    let kept = kept.unwrap_or_default();
+    kept.pending.keys().copied().filter(|&id| kept.is_outdated(id, &removals)).collect()
+}
+
+/// Warns of the lanes that had failed, and that a filter or a shard has kept the run from going on with.
+pub(super) fn warn_of_left_out(run: &RunState, report: &Report) {
+    let Some(state) = run.own_state() else { return };
+    let mut left_out: Vec<_> = state.read(|saved| {
+        let is_open = |it: &&SavedLane| !it.is_setup && it.passed.is_none();
+        let failed = saved.group(&None).filter(|it| is_open(it) && !it.failures.is_empty());
+        failed.map(|it| (it.plan.clone(), it.name.clone())).collect()
+    });
+    if left_out.is_empty() {
+        return;
+    }
+    let ran: HashSet<_> = report.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
+    left_out.retain(|(plan, name)| !ran.contains(&(&**plan, &**name)));
+    if let Some((plan, name)) = left_out.iter().min() {
+        let (count, plan, name) = (Count(left_out.len(), "lane"), Plain(plan), Plain(name));
+        run.warn_once(&format!(
+            "this run leaves out {count} whose failure still stands, such as {plan}/{name}"
+        ));
+    }
 }
 
 /// Closes the run's states, and empties its own if there is nothing to go on from. This blocks.

@@ -112,6 +112,7 @@ impl SharedSetup {
             kinds,
             from: None,
             until: None,
+            gone: Default::default(),
             shows_progress: root.shows_progress,
         });
         Some(Self { plan, place, sharing, origin, options })

@@ -23,6 +23,8 @@ struct ProgramsState {
     lifeline: Option<Arc<Lifeline>>,
     spares_folders: bool,
     remains: Vec<RemoveRemains>,
+    /// What is removed after those.
+    last: Vec<RemoveRemains>,
 }
 
 impl RunPrograms {
@@ -49,11 +51,16 @@ impl RunPrograms {
         lock(&self.0).remains.push(remains);
     }
 
+    /// The same, once no program is left that could make it again.
+    pub(crate) fn remove_last(&self, remains: RemoveRemains) {
+        lock(&self.0).last.push(remains);
+    }
+
     /// Removes the remains and the folders that no cleanup has, now that the lanes have ended. Says what is left.
     pub(crate) async fn finish(&self, is_aborted: bool) -> Vec<String> {
-        let ProgramsState { lifeline, remains, spares_folders } =
+        let ProgramsState { lifeline, remains, last, spares_folders } =
             std::mem::take(&mut *lock(&self.0));
-        if lifeline.is_none() && remains.is_empty() {
+        if lifeline.is_none() && remains.is_empty() && last.is_empty() {
             return Vec::new();
         }
         let stop_all = move || {
@@ -71,7 +78,8 @@ impl RunPrograms {
                 work();
             });
             lifeline.into_iter().filter(|_| !spares_folders).for_each(|it| it.remove_folders());
-            std::mem::take(&mut *lock(&problems))
+            let late = last.into_iter().filter_map(|remove| remove(is_aborted).err());
+            std::mem::take(&mut *lock(&problems)).into_iter().chain(late).collect::<Vec<_>>()
         };
         on_thread(stop_all).await.unwrap_or_default()
     }

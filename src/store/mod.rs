@@ -25,8 +25,8 @@ pub(crate) use ledger::{
 #[cfg(feature = "process")]
 pub(crate) use private::PrivateFolder;
 pub(crate) use saved::{
-    LaneGroupKey, LaneNumber, SavedLane, SavedLanes, SavedResource, SavedState, SavedStep,
-    SharedPhase, StateLine, StatePlace, empty_if_settled, is_state,
+    LaneGroupKey, LaneNumber, SavedFailure, SavedLane, SavedLanes, SavedResource, SavedState,
+    SavedStep, SharedPhase, StateLine, StatePlace, empty_if_settled, is_state,
 };
 pub(crate) use sweeping::{SweepNotices, is_being_swept, tidy, tidy_after_run};
 pub(crate) use writer::Journal;

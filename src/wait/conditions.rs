@@ -16,10 +16,15 @@ use crate::error::{Class, StepError, StepResult, WaitError};
 use crate::guard::{catch, long_text};
 use crate::report::Nanos;
 use crate::text::Time;
-use crate::unchecked::Unchecked;
+use crate::unchecked::{Unchecked, is_none};
 
 /// How long a target may keep differing after an update before that counts as swallowed.
 const SETTLE: Duration = Duration::from_secs(2);
+
+const GIVES_BOOL: &str =
+    "a `bool`, so `false` would end the wait: use `until`, or check it with `ensure!`";
+const GIVES_NONE: &str =
+    "`None`, which would pass for a find: use `ok_or`, or put it in a struct if `None` will do";
 
 /// A wait for the target to reach or keep some state, from [`Cx::wait`].
 ///
@@ -123,7 +128,7 @@ impl<'a> Wait<'a> {
     /// Probes until a probe succeeds, and gives its value. An error means "not yet".
     ///
     /// `Ok(false)` would be a success like any other, so a probe that gives a `bool` fails the lane,
-    /// as does one that gives a `Result`, `ExitStatus`, future or `Report`.
+    /// as does one that gives a `Result`, `ExitStatus`, future or `Report`, or that gives `None`.
     /// Use [`until`](Self::until) for a `bool`, or check the condition with
     /// [`ensure!`](crate::ensure), whose message also tells a timeout what was seen.
     ///
@@ -134,7 +139,20 @@ impl<'a> Wait<'a> {
     where
         Fut: Future<Output = StepResult<O>>,
     {
-        self.refuse_unchecked(type_name::<O>())?;
+        let (cx, declared) = (self.options.cx, self.options.declared);
+        let refuse = |problem: &str| {
+            let what = &self.what;
+            let message =
+                format!("in the wait for {what}, the probe of `eventually` gives {problem}");
+            let error = || StepError::fatal(StepError::at(declared, message.clone()));
+            cx.fail(error());
+            Err(WaitError::new(error()))
+        };
+        match Unchecked::given_as(type_name::<O>()) {
+            Some(Unchecked::Bool) => return refuse(GIVES_BOOL),
+            Some(given) => return refuse(given.problem()),
+            None => {}
+        }
         let mut poller =
             Poller::new(self.options, format!("waiting for {}", self.what), Some(self.within));
         poller.is_eager = self.in_a_row <= 1;
@@ -142,6 +160,7 @@ impl<'a> Wait<'a> {
         let outcome = async {
             loop {
                 match poller.probe(catch(&mut probe)).await? {
+                    Ok(value) if is_none(&value) => return refuse(GIVES_NONE),
                     Ok(value) if streak.pass(&mut poller) => return Ok(value),
                     Ok(_) => {}
                     Err(error) => streak.miss(&mut poller, error)?,
@@ -151,22 +170,6 @@ impl<'a> Wait<'a> {
         };
         let outcome = outcome.await;
         poller.finish(outcome)
-    }
-
-    /// Fails the lane if the probe's value says whether it went well, since any value ends the wait.
-    fn refuse_unchecked(&self, type_name: &str) -> Result<(), WaitError> {
-        let problem = match Unchecked::given_as(type_name) {
-            Some(Unchecked::Bool) => {
-                "a `bool`, so `false` would end the wait: use `until`, or check it with `ensure!`"
-            }
-            Some(given) => given.problem(),
-            None => return Ok(()),
-        };
-        let message =
-            format!("in the wait for {}, the probe of `eventually` gives {problem}", self.what);
-        let error = || StepError::fatal(StepError::at(self.options.declared, message.clone()));
-        self.options.cx.fail(error());
-        Err(WaitError::new(error()))
     }
 
     /// Probes until a probe gives `true`. `Ok(false)` and an error both mean "not yet".

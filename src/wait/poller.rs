@@ -56,7 +56,10 @@ impl<'a> Poller<'a> {
             declared: options.declared,
             probes: Mutex::default(),
         });
-        let awaiting = Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
+        let mut awaiting =
+            Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
+        // `consistently` has no limit, and has passed as far as it has got.
+        limit.inspect(|_| awaiting.note_check());
 
         Self {
             options,

@@ -39,6 +39,8 @@ mod output;
 mod panics;
 mod program;
 mod progress;
+#[cfg(target_os = "linux")]
+mod random_suites;
 #[cfg(unix)]
 mod repeats;
 mod rerun;
@@ -86,6 +88,8 @@ fn main() {
         panics::TESTS,
         program::TESTS,
         progress::TESTS,
+        #[cfg(target_os = "linux")]
+        random_suites::TESTS,
         #[cfg(unix)]
         repeats::TESTS,
         rerun::TESTS,

@@ -2,6 +2,7 @@
 
 use laneway::harness::{self, Test};
 use laneway::{Plan, Report, Run, StepResult};
+#[cfg(unix)]
 use serde_json::{Value, json};
 
 use crate::fixtures::{setting, trace};
@@ -15,9 +16,11 @@ tests![
     a_tests_own_empty_selection_is_not_excused,
     the_command_fails_if_no_test_has_a_selected_lane,
     a_wrong_expression_fails_before_anything_is_built,
+    #[cfg(unix)]
     a_listing_leaves_out_the_tests_that_have_no_selected_lane,
     #[cfg(unix)]
     with_nextest_only_a_test_whose_lanes_come_later_fails_for_having_none,
+    #[cfg(unix)]
     lanes_are_listed_as_text_or_json_and_nothing_runs,
     the_longest_lanes_of_the_last_run_start_first,
 ];
@@ -115,9 +118,8 @@ fn a_tests_own_empty_selection_is_not_excused() {
 }
 
 fn the_command_fails_if_no_test_has_a_selected_lane() {
-    for more in
-        [&[][..], &["--list-lanes", "--skip=late"], &["--force-run-in-process"], &["--repeat=3"]]
-    {
+    let ways = [&[][..], &["--list-lanes", "--skip=late"], &["--force-run-in-process"]];
+    for more in ways.into_iter().chain(cfg!(unix).then_some(&["--repeat=3"][..])) {
         let ended = go(&Job::new(), &[&["--select=gpu"], more].concat(), &[]).exits(101);
         ended.says("no lane of any test is selected; the labels are slow, smoke");
     }
@@ -129,6 +131,8 @@ fn a_wrong_expression_fails_before_anything_is_built() {
     assert!(!job.path("trace").exists());
 }
 
+// Only on Unix is what a builder prints kept out of the list.
+#[cfg(unix)]
 fn a_listing_leaves_out_the_tests_that_have_no_selected_lane() {
     let job = Job::new();
     let listed = go(&job, &["--list", "--format=terse"], &[("LANEWAY_SELECT", "slow")]).exits(0);
@@ -146,6 +150,8 @@ fn with_nextest_only_a_test_whose_lanes_come_later_fails_for_having_none() {
     ended.says("2 tests run: 1 passed, 1 failed").says("`slow` selects none");
 }
 
+// Only on Unix is what a builder prints kept out of the list.
+#[cfg(unix)]
 fn lanes_are_listed_as_text_or_json_and_nothing_runs() {
     let job = Job::new();
     let text = go(&job, &["--list-lanes", "--no-capture", "--skip=disks"], &[]).exits(0).out;

@@ -30,7 +30,7 @@ tests![
     a_key_is_held_by_a_worker_whose_watcher_has_died,
 ];
 
-const TESTS_OF_FIXTURE: [&str; 3] = ["a", "b", "c"];
+pub const TESTS_OF_FIXTURE: [&str; 3] = ["a", "b", "c"];
 
 pub fn fixture() {
     let test = |name| Test::new(name, move || night(name)).sweeps::<Disk>().exclusive("the floor");
@@ -84,7 +84,8 @@ async fn night(name: &'static str) -> StepResult<Run> {
         } else if is_listed("TROUBLE", "hub is stuck") {
             _ = fs::remove_file("hub").and_then(|()| fs::create_dir("hub"));
         }
-        Ok(ensure!(fs::exists("hub")? && !is_listed("BREAK", name), "it is broken"))
+        ensure!(fs::exists("hub")?, "the hub is gone");
+        Ok(ensure!(!is_listed("BREAK", name), "it is broken"))
     });
     let run = plan.build()?.run([name]);
     Ok(if is_listed("TROUBLE", "unshared") { run.setup(&hub) } else { run.shared_setup(&hub) })

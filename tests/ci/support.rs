@@ -239,7 +239,8 @@ impl Ended {
 
 #[track_caller]
 pub fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no {part:?} in:\n{text}");
+    let with_slashes = |it: &str| it.replace(std::path::MAIN_SEPARATOR, "/");
+    assert!(with_slashes(text).contains(&with_slashes(part)), "no {part:?} in:\n{text}");
 }
 
 #[track_caller]

@@ -210,3 +210,24 @@ fn nothing_that_a_hook_starts_changes_the_verdict() {
         assert_says(ran.failures(), &["snapshot hook 'h'", "(not final)"]);
     }
 }
+
+#[test]
+fn a_task_that_is_dropped_before_its_wait_has_succeeded_gives_a_warning() {
+    let warnings = |succeeds: bool, stops: bool| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let own = cx.clone();
+            let task = cx.spawn("t", async move {
+                own.wait("the replica", secs(60)).until(async || Ok(succeeds)).await?;
+                Ok(own.wait("its health", secs(60)).consistently(async || Ok(())).await?)
+            });
+            after(1).await;
+            Ok(if stops {
+                task.stop()
+            })
+        });
+        list(plan.go().warnings())
+    };
+    assert_says(warnings(false, false), &["task 't': dropped in a wait", "`join`"]);
+    assert_eq!((&*warnings(true, false), &*warnings(false, true)), ("", ""));
+}

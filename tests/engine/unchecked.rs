@@ -208,3 +208,28 @@ fn a_secret_that_cannot_be_masked_stops_what_would_use_it() {
     let empty = child(async |cx| Ok(cx.redact(""))).lanes(1).redact(" ").go();
     assert_eq!((empty.passed(), empty.warnings().len()), (true, 2));
 }
+
+#[test]
+fn a_probe_that_finds_nothing_does_not_end_its_wait_with_a_pass() {
+    let find = |wanted: u8| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let probe = async || Ok([1, 2].into_iter().find(|&it| it == wanted));
+            Ok(drop(cx.wait("the pod", secs(60)).eventually(probe).await))
+        });
+        plan.go()
+    };
+    find(2).assert_passed();
+    assert_says(find(3).message(), &["the wait for the pod", "gives `None`", "`ok_or`"]);
+}
+
+#[test]
+fn an_unread_false_is_found_in_an_option_or_a_list() {
+    fn passes<O: Clone + Send + Sync + 'static>(output: O) -> bool {
+        let mut plan = plan();
+        let _ = plan.step("a", async move |_| Ok(output)).handle();
+        plan.go().passed()
+    }
+    assert!(passes(Some(true)) && passes(None::<bool>) && passes(vec![true]));
+    assert!(!passes(Some(false)) && !passes(vec![true, false]));
+}

@@ -175,3 +175,33 @@ fn a_kept_one_is_listed_with_its_command_line_and_its_log_goes_on() {
         rustix::process::kill_process(id, rustix::process::Signal::KILL).unwrap();
     }
 }
+
+#[test]
+fn a_crash_behind_a_shell_or_a_panic_fails_the_lane_at_its_stop() {
+    for (code, passes) in [(139, false), (101, false), (143, true), (1, true)] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            start(&cx, &format!("trap 'exit {code}' TERM")).await.map(drop)
+        });
+        let report = real(Scratch::new().run(plan).fail_on_warnings());
+        assert_eq!(report.passed(), passes, "{report}");
+    }
+}
+
+#[test]
+fn an_error_during_the_cleanups_is_a_warning_and_a_panic_a_failure() {
+    for (code, outcome) in [(0, (true, 0)), (1, (true, 1)), (101, (false, 0))] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let server = start(&cx, &format!("trap 'exit {code}' USR1")).await?;
+            cx.defer("delete", async move |cx| {
+                cx.exec(&mut sh(&cx, "kill -s USR1 $(cat id)")).await?;
+                let has_ended = async || Ok(server.signal(Signal::Continue).is_err());
+                Ok(cx.wait("its end", secs(60)).until(has_ended).await?)
+            });
+            Ok(())
+        });
+        let report = real(Scratch::new().run(plan));
+        assert_eq!((report.passed(), report.warnings().count()), outcome, "{report}");
+    }
+}

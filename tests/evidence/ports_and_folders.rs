@@ -102,3 +102,17 @@ fn after_an_abort_the_temporary_folders_are_gone_before_the_report_is_written() 
     assert!(summary.ends_with("may be left\n  'close' abandoned in lane"), "{summary}");
     assert!(!summary.contains("Left behind"), "{summary}");
 }
+
+#[test]
+fn a_temporary_folder_that_an_older_server_makes_again_is_removed_again() {
+    let (dir, mut plan) = (Scratch::new(), crate::scratch::plan());
+    plan.step("a", async |cx| {
+        let script =
+            "trap 'mkdir $(cat folder) && echo >made; exit' TERM; echo >up; sleep 600 & wait";
+        cx.process("server", &mut sh(&cx, script)).await?;
+        appears(&cx, "up").await?;
+        Ok(fs::write(cx.target().join("folder"), cx.temp_dir().await?.to_str().unwrap())?)
+    });
+    real(dir.run(plan)).assert_passed();
+    assert!(dir.path("made").exists() && !fs::exists(dir.read("folder")).unwrap());
+}

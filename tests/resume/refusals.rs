@@ -109,6 +109,21 @@ fn an_output_that_no_longer_parses_is_refused_until_its_step_runs_again() {
 }
 
 #[test]
+fn a_resource_that_a_run_without_the_resume_has_removed_is_not_passed_on() {
+    let (state, reports) = (State::new(), temp());
+    let recorded = |run: Run| run.report_dir(reports.path()).go();
+    recorded(chain(ABC, "").lanes(1));
+    recorded(state.run(chain(ABC, "c")));
+    assert_eq!(restored(&recorded(state.run(chain(ABC, "c"))).lanes()[0]), "a, b");
+    recorded(chain(ABC, "").lanes(1)).assert_passed();
+    for _ in 0..2 {
+        let ran = recorded(state.run(chain(ABC, "")));
+        assert_refused(&ran, &["step 'a'", "a later run has removed"]);
+    }
+    recorded(state.run(chain(ABC, "")).from_step("a")).assert_passed();
+}
+
+#[test]
 fn a_resource_that_has_been_removed_is_not_passed_on() {
     let (state, reports) = (State::new(), temp());
     state.run(chain(ABC, "c")).report_dir(reports.path()).go();

@@ -307,3 +307,64 @@ fn only_its_owner_can_read_the_state_and_the_report_has_no_output() {
         assert_eq!(entry.metadata().unwrap().permissions().mode() & 0o077, 0, "{entry:?}");
     }
 }
+
+/// Its second lane ends step `b` so, after both have made a bucket.
+fn ending_with(end: fn() -> StepResult) -> Run {
+    let mut plan = chain(&["a"], "");
+    plan.step("b", async move |cx| if *cx.target() == 2 { end() } else { Ok(()) })
+        .known_failure("a bug", |failure| failure.message() == "the bug");
+    plan.step("c", async |_| Ok(log("c")));
+    plan.lanes(2)
+}
+
+#[test]
+fn a_skip_does_not_answer_an_earlier_failure_and_the_lane_stays_kept() {
+    let state = State::new();
+    assert!(!state.of(ending_with(|| bail!("boom"))).go().passed());
+    let skips: [fn() -> StepResult; 2] =
+        [|| Err(StepError::skip_lane("away")), || Err(StepError::skip_step("away"))];
+    for skip in skips {
+        let ran = state.of(ending_with(skip)).go();
+        assert_says(ran.failure().unwrap(), &["step 'b'", "a skip does not answer"]);
+    }
+    let ran = state.of(ending_with(|| Ok(()))).go();
+    assert_eq!((&*doings(&ran), ran.passed()), ("a", true));
+    state.assert_empty();
+}
+
+#[test]
+fn a_known_failure_answers_an_earlier_one() {
+    let state = State::new();
+    state.of(ending_with(|| bail!("boom"))).go();
+    state.of(ending_with(|| bail!("the bug"))).go().assert_passed();
+}
+
+#[test]
+fn a_monitors_earlier_failure_needs_the_lane_to_run_to_its_end() {
+    let night = |is_healthy: bool, skips: bool| {
+        let mut plan = chain(&["a"], "");
+        plan.step("watch", async move |cx| {
+            Ok(cx.monitor(Monitor::new("health"), move |_| pass_if(is_healthy, 1)))
+        })
+        .rerun_on_resume();
+        plan.step(
+            "b",
+            async move |_| if skips { Err(StepError::skip_lane("away")) } else { pass(9).await },
+        );
+        plan
+    };
+    let state = State::new();
+    state.go(night(false, false));
+    let ran = state.run(night(true, true)).allow_empty().go();
+    assert_says(ran.failure().unwrap(), &["monitor 'health'", "a skip does not answer"]);
+    state.go(night(true, false)).assert_passed();
+}
+
+#[test]
+fn a_failed_lane_that_a_filter_leaves_out_is_named() {
+    let state = State::new();
+    state.of(ending_with(|| bail!("boom"))).go();
+    let ran = state.of(ending_with(|| Ok(()))).filter(|lane| lane.name() == "1").go();
+    assert_says(list(ran.warnings()), &["1 lane whose failure still stands", "plan/2"]);
+    assert_eq!(state.of(ending_with(|| Ok(()))).go().warnings().count(), 0);
+}

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
-use super::lines::{LaneGroupKey, LaneNumber, SavedStep, SharedPhase, StateLine};
+use super::lines::{LaneGroupKey, LaneNumber, SavedFailure, SavedStep, SharedPhase, StateLine};
 use crate::report::Checksum;
 
 #[derive(Debug, Default)]
@@ -34,6 +34,7 @@ pub(crate) struct SavedLane {
     pub(crate) is_setup: bool,
     /// In the order in which they passed. A lane that starts takes them.
     pub(crate) steps: Vec<SavedStep>,
+    pub(crate) failures: Vec<SavedFailure>,
     /// With which steps it has passed, and whether it was flaky.
     pub(crate) passed: Option<(Checksum, bool)>,
 }
@@ -50,10 +51,10 @@ impl SavedLanes {
                     .entry(group.clone())
                     .or_default()
                     .insert((plan.clone(), name.clone()), number);
-                let (steps, passed) = (Vec::new(), None);
+                let (steps, failures, passed) = Default::default();
                 self.lanes.insert(
                     number,
-                    SavedLane { number, group, plan, name, is_setup, steps, passed },
+                    SavedLane { number, group, plan, name, is_setup, steps, failures, passed },
                 );
             }
             StateLine::ChildSteps { of, steps } => {
@@ -67,6 +68,12 @@ impl SavedLanes {
                         self.ended.entry(id).or_insert_with(|| (step.lane, step.name.clone()));
                     }
                     lane.steps.push(step);
+                }
+            }
+            StateLine::Failed(failure) => {
+                let lane = self.lanes.get_mut(&failure.lane);
+                if let Some(lane) = lane.filter(|it| !it.failures.contains(&failure)) {
+                    lane.failures.push(failure);
                 }
             }
             StateLine::Forgot { lane, steps, keeps_lanes } => {

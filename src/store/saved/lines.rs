@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::report::{Checksum, Format};
+use crate::report::{Actor, Checksum, Format};
 
 /// A lane's number in the file.
 pub(crate) type LaneNumber = u32;
@@ -37,6 +37,7 @@ pub(crate) enum StateLine {
         steps: Vec<SmolStr>,
     },
     Step(SavedStep),
+    Failed(SavedFailure),
     /// These steps and their child lanes are to run again. So are the lanes of a setup, unless it `keeps_lanes`.
     Forgot {
         lane: LaneNumber,
@@ -99,6 +100,15 @@ pub(crate) struct SavedStep {
     /// Why it cannot be restored, to follow "since".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) obstacle: Option<String>,
+}
+
+/// A failure that a resume of its lane must answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SavedFailure {
+    pub(crate) lane: LaneNumber,
+    pub(crate) by: Actor,
+    /// The step that failed, or that started what did.
+    pub(crate) step: SmolStr,
 }
 
 /// An entry of the ledger.

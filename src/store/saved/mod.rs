@@ -38,7 +38,7 @@ use jiff::Timestamp;
 
 pub(crate) use self::lanes::{SavedLane, SavedLanes};
 pub(crate) use self::lines::{
-    LaneGroupKey, LaneNumber, SavedResource, SavedStep, SharedPhase, StateLine,
+    LaneGroupKey, LaneNumber, SavedFailure, SavedResource, SavedStep, SharedPhase, StateLine,
 };
 use super::folder::{LEDGER, STATE_LOCK, check_in_place};
 use super::ledger::{Ledger, LedgerContents, LedgerOrigin, Registration};
@@ -236,21 +236,21 @@ impl SavedState {
         since.inspect(|&since| writer.append(&json_line(&StateLine::Doubted { since })));
     }
 
-    /// The number of a lane that is starting, and its saved steps.
+    /// The number of a lane that is starting, its saved steps, and its earlier failures.
     pub(crate) fn start_lane(
         &self,
         group: &LaneGroupKey,
         plan: &str,
         name: &str,
         setup: bool,
-    ) -> (LaneNumber, Vec<SavedStep>) {
+    ) -> (LaneNumber, Vec<SavedStep>, Vec<SavedFailure>) {
         let mut writer = lock(&self.writer);
         let known = writer.lanes.find(group, plan, name).map(|lane| lane.number);
         let known = known.filter(|&number| writer.started.insert(number));
         if let Some(lane) =
             known.and_then(|number| writer.lanes.get_mut(number)).filter(|it| it.passed.is_none())
         {
-            return (lane.number, std::mem::take(&mut lane.steps));
+            return (lane.number, std::mem::take(&mut lane.steps), lane.failures.clone());
         }
         let lane = writer.lanes.next_lane;
         writer.started.insert(lane);
@@ -265,7 +265,7 @@ impl SavedState {
             writer.append(&json_line(&line));
         }
         writer.lanes.apply(line);
-        (lane, Vec::new())
+        (lane, Vec::new(), Vec::new())
     }
 
     pub(crate) fn save_secrets(&self, secrets: &Secrets) {
