@@ -318,6 +318,25 @@ impl<'a> Digest<'a> {
         }))
     }
 
+    /// In a run that passed, the steps that every lane skipped, by plan and name, since a wrong condition
+    /// looks the same.
+    pub(crate) fn untested_steps(&self) -> RowsBy<(&'a str, &'a str)> {
+        let rows = || {
+            let all = self.tree.current().filter(|_| self.report.passed());
+            all.filter(|(_, lane)| lane.skip_reason().is_none())
+        };
+        let mut skipped = group(rows().flat_map(|(row, lane)| {
+            let steps = lane.steps.iter().zip(&lane.id.outline.steps);
+            let skipped = steps.filter(|(step, _)| step.status == Status::Skipped);
+            skipped.map(move |(_, name)| ((lane.id.plan(), name.as_str()), row))
+        }));
+        if !skipped.is_empty() {
+            let plans = group(rows().map(|(row, lane)| (lane.id.plan(), row)));
+            skipped.retain(|(plan, _), rows| rows.len() == plans[plan].len());
+        }
+        skipped
+    }
+
     /// The steps that were restored, by plan and place, each with its name and its rows.
     pub(crate) fn restored(&self) -> Vec<RestoredStep<'a>> {
         let steps = group(self.tree.current().flat_map(|(row, lane)| {

@@ -143,8 +143,9 @@ fn an_endless_message_or_chain_of_causes_ends() {
     struct Endless;
     impl fmt::Display for Endless {
         fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            let piece = "and on ".repeat(1000);
             loop {
-                f.write_str("and on ")?;
+                f.write_str(&piece)?;
             }
         }
     }

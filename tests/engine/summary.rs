@@ -202,3 +202,16 @@ fn colours_are_dropped() {
     let summary = plan.lanes(2).go().to_string();
     assert!(summary.matches("red alert").count() == 6 && !summary.contains("1b"), "{summary}");
 }
+
+#[test]
+fn a_pass_names_the_steps_that_every_lane_skipped() {
+    let mut plan = plan();
+    plan.step("create", |_| pass(1));
+    plan.step("tune", |_| pass(1)).when(|cx| Ok(*cx.target() == 2));
+    plan.step("check", |_| pass(1)).when(|cx| Ok(*cx.target() == 3));
+    let summary = plan.lanes(2).go().to_string();
+    assert!(
+        summary.ends_with("\n\nSteps that every lane skipped\n  'check' of 'plan'"),
+        "{summary}"
+    );
+}

@@ -93,6 +93,10 @@ impl<'a> SectionBuilder<'a> {
         let skipped = digest.skipped().into_iter().map(|(reason, rows)| {
             self.counted(Remark { detail: Some(detail(reason)), ..Remark::plain("skipped") }, rows)
         });
+        let untested = digest.untested_steps().into_iter().map(|((plan, step), rows)| {
+            let detail = Some(detail(&format!("'{step}' of '{plan}'")));
+            self.counted(Remark { detail, ..Remark::plain("skipped") }, rows)
+        });
         let outages = digest.outages().into_iter().map(|(monitor, all)| self.outages(monitor, all));
         let retried = digest.retried_failures();
 
@@ -117,6 +121,7 @@ impl<'a> SectionBuilder<'a> {
             self.failures("Snapshot hooks that did not finish", false, &digest.hook_failures()),
             self.snapshots_left_out(),
             self.section("Skipped lanes", false, skipped),
+            self.section("Steps that every lane skipped", true, untested),
             self.section("Restored steps", false, restored),
             self.section("Outages", false, outages),
         ];

@@ -46,6 +46,9 @@ pub(super) fn write_sections(f: &mut Formatter<'_>, digest: &Digest<'_>) -> fmt:
     let skipped = digest.skipped().into_iter();
     let skipped = skipped.map(|(why, rows)| format!("{}: {}", who(digest, &rows), Brief(why, 300)));
     section(f, "Skipped lanes", skipped)?;
+    let untested = digest.untested_steps().into_keys();
+    let untested = untested.map(|(plan, step)| format!("'{}' of '{}'", Plain(step), Plain(plan)));
+    section(f, "Steps that every lane skipped", untested)?;
     let restored =
         digest.restored().into_iter().map(|RestoredStep { plan, name, ran_at, rows }| {
             format!("'{}' of '{}', from {ran_at}: {}", Plain(name), Plain(plan), who(digest, &rows))
