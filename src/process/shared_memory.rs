@@ -99,7 +99,7 @@ fn segments() -> impl Iterator<Item = SharedSegment> {
     system::segments().into_iter().map(|(segment, _)| segment)
 }
 
-/// A kernel that records no births gives none.
+/// A kernel before 5.18 records no births, and gives none.
 fn files_since(since: Timestamp) -> Vec<SharedMemory> {
     let describe = |entry: fs::DirEntry| {
         entry.file_type().ok().filter(fs::FileType::is_file)?;
