@@ -403,4 +403,24 @@ mod tests {
         let intent = intended(Cause::Background, Class::default(), |_| {}, panics);
         assert_eq!(intent.refusals, ["only_if panicked: oops"]);
     }
+
+    #[test]
+    fn a_retry_at_a_pause_is_of_the_step_or_else_of_a_lane_that_can_start_again() {
+        let sequel = |change: fn(&mut Situation<'_>)| {
+            let mut situation = Situation::default();
+            change(&mut situation);
+            after_pause(Some(AfterPause::Retry), [Cause::Attempt].into_iter(), &situation)
+        };
+        assert_eq!(sequel(|_| {}), Sequel::RetryStep(Duration::ZERO));
+        assert_eq!(sequel(|it| it.is_halted = true), Sequel::RetryLane(Duration::ZERO));
+        assert_eq!(sequel(|it| (it.is_halted, it.has_final_failure) = (true, true)), Sequel::Final);
+        assert_eq!(sequel(|it| (it.is_halted, it.is_past_steps) = (true, true)), Sequel::Final);
+    }
+
+    #[test]
+    fn a_late_child_counts_unless_its_attempts_own_failure_stands_for_it() {
+        assert_eq!(late_child(true, true, true), Some(Cause::Cleanup));
+        assert_eq!(late_child(true, false, false), Some(Cause::LateChild));
+        assert_eq!(late_child(false, true, true), None);
+    }
 }

@@ -393,16 +393,12 @@ mod tests {
         failure
     }
 
-    /// Judges a lane of the steps `a` and `b`, which ended so in its second attempt.
-    fn judged(
-        steps: [Status; 2],
-        failures: &[Failure],
-        change: fn(&mut LaneRecords<'_>),
-    ) -> Judgement {
+    /// Reads a lane of the steps `a` and `b`, which ended so in its second attempt.
+    fn with<O>(steps: [Status; 2], failures: &[Failure], read: impl Fn(LaneRecords<'_>) -> O) -> O {
         let outline =
             Outline::new("plan".into(), ["a".into(), "b".into()].into(), Graph::default());
         let record = |status| StepRecord { start: Nanos(0), end: Nanos(0), attempts: 1, status };
-        let mut records = LaneRecords {
+        read(LaneRecords {
             outline: &outline.unwrap(),
             attempts: 2,
             steps: &steps.map(record),
@@ -410,9 +406,18 @@ mod tests {
             failures,
             is_skipped: false,
             ending: LaneEnding::Finished,
-        };
-        change(&mut records);
-        records.judge()
+        })
+    }
+
+    fn judged(
+        steps: [Status; 2],
+        failures: &[Failure],
+        change: fn(&mut LaneRecords<'_>),
+    ) -> Judgement {
+        with(steps, failures, |mut records| {
+            change(&mut records);
+            records.judge()
+        })
     }
 
     #[test]
@@ -458,5 +463,24 @@ mod tests {
     fn of_one_steps_failures_the_latest_stands() {
         let failures = [retried(Origin::Step, "a", 1), retried(Origin::Step, "a", 2)];
         assert_eq!(judged([Status::Skipped, Status::Passed], &failures, |_| {}).standing, [1]);
+    }
+
+    #[test]
+    fn a_monitors_failure_is_not_answered_by_its_own_try_or_by_one_that_failed() {
+        let (earlier, own) = (retried(Origin::Monitor, "m", 1), retried(Origin::Monitor, "m", 2));
+        assert_eq!(judged([Status::Passed; 2], &[own], |_| {}).status, Status::Failed);
+        for (lane_attempt, open) in [(1, vec![]), (2, vec![0, 1])] {
+            let mut other = retried(Origin::Cleanup, "c", lane_attempt);
+            other.facts_mut().is_final = true;
+            let failures = [earlier.clone(), other];
+            assert_eq!(with([Status::Passed; 2], &failures, |it| it.unanswered()), open);
+        }
+    }
+
+    #[test]
+    fn a_child_is_answered_only_by_a_later_attempt_of_its_step() {
+        let after =
+            |when| with([Status::Passed; 2], &[], |it| it.answers().has_passed_after("a", when));
+        assert_eq!((after((1, 1)), after((2, 1))), (true, false));
     }
 }

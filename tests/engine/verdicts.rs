@@ -287,3 +287,13 @@ fn an_empty_list_fails_a_run_that_is_stopped_before_its_other_lists_have_come() 
     let run = run.lanes_from(&plan, async |_| pass(60).await.map(|()| [1]));
     assert_says(run.cancel_on(after(5)).go().message(), &["is empty"]);
 }
+
+#[test]
+fn children_that_passed_count_as_tested_though_their_parent_then_skips() {
+    let (mut child, mut plan) = (Plan::<u64>::builder("child"), plan());
+    child.step("a", |_| pass(1));
+    let child = child.build().unwrap();
+    plan.step("children", async move |cx| cx.run(child.run([1])).await);
+    plan.step("more", async |_| StepResult::<()>::Err(StepError::skip_lane("no GPU")));
+    plan.go().assert_passed();
+}

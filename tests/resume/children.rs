@@ -144,3 +144,44 @@ fn clean_up_at_a_childs_pause_keeps_neither_its_parent_nor_the_setup() {
     let ran = run.pause_on_failure(async |_| AfterPause::CleanUp).go();
     assert!(doings(&ran).ends_with("make pool 2, pool 2, cluster, hub"), "{}", ran.trace);
 }
+
+#[test]
+fn kept_children_are_undone_once_their_parents_attempt_makes_something_first() {
+    let state = State::new();
+    state.go(family(2, false));
+    let ran = state.go(family(0, true));
+    assert_eq!(
+        doings(&ran),
+        "make subnet, pool 2, make pool 1, pool 1, make pool 2, pool 2, subnet, cluster"
+    );
+}
+
+#[test]
+fn a_kept_child_or_a_setup_of_children_that_is_no_longer_there_is_undone() {
+    let night = |last: u64, has_setup: bool| {
+        let mut pool = Plan::<u64>::builder("pool");
+        pool.step("create", async |cx| make(&cx, &format!("pool {}", cx.target())).await);
+        pool.step("scale", async |cx| Ok(ensure!(*cx.target() == 1)));
+        let (pool, mut plan) = (pool.build().unwrap(), plan());
+        plan.step("pools", async move |cx| {
+            let run = pool.run(1..=last);
+            cx.run(if has_setup { run.setup(&hub(false).0) } else { run }).await
+        });
+        plan
+    };
+    for (has_setup, undone) in [(false, "pool 2"), (true, "pool 2, hub, make pool 1, pool 1")] {
+        let state = State::new();
+        state.go(night(2, has_setup));
+        let ran = state.go(night(1, false));
+        assert_eq!((&*doings(&ran), ran.passed(), ran.is_resumed()), (undone, true, true));
+        state.assert_empty();
+    }
+}
+
+#[test]
+fn lanes_that_start_afresh_with_their_setup_may_have_changed_in_any_way() {
+    let state = State::new();
+    state.of(with_hub(false, 2)).go();
+    let run = chain(&["other"], "").lanes(2).setup(&hub(false).0);
+    state.of(run).from_step("check the hub").go().assert_passed();
+}

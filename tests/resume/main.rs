@@ -5,6 +5,7 @@ mod children;
 #[allow(dead_code)]
 #[path = "../sweep/cloud.rs"]
 mod cloud;
+mod going_back;
 mod pauses;
 #[cfg(all(target_os = "linux", feature = "process"))]
 mod programs;

@@ -170,3 +170,38 @@ fn reruns_may_be_split_differently_from_their_run() {
         (true, 3, 6)
     );
 }
+
+#[test]
+fn a_lane_that_its_rerun_cancels_is_cancelled() {
+    let mut plan = plan();
+    plan.step("a", |_| pass(60));
+    let again = plan.lanes(3).cancel_on(async { after(1).await });
+    let both = joined(night(&[1], "first").go().report, again).unwrap();
+    assert_eq!((both.passed(), &*statuses(&both.lanes()[..1])), (false, "1 cancelled"));
+}
+
+#[test]
+fn what_one_rerun_left_unanswered_is_forgotten_once_the_next_answers_it() {
+    let only_one = night(&[], "").filter(|lane| lane.name() == "1");
+    let second = joined(night(&[1, 2], "first").go().report, only_one).unwrap();
+    assert!(!second.passed());
+    joined(second, night(&[], "")).unwrap().assert_passed();
+}
+
+#[test]
+fn an_earlier_pass_does_not_speak_for_a_rerun_whose_setup_skips() {
+    let night = |skips: bool| {
+        let (mut setup, mut plan) = (Plan::<()>::builder("hub"), plan());
+        setup.step(
+            "start",
+            async move |_| if skips { Err(StepError::skip_lane("away")) } else { Ok(()) },
+        );
+        plan.step("a", async |cx| {
+            if *cx.target() == 2 { Err(StepError::skip_lane("no GPU")) } else { Ok(()) }
+        });
+        plan.lanes(2).setup(&setup.build().unwrap())
+    };
+    let first = night(false).go();
+    night(false).rerun(&first).go().assert_passed();
+    assert_says(night(true).rerun(&first).go().message(), &["tested nothing"]);
+}
