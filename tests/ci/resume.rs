@@ -166,7 +166,7 @@ fn a_second_resume_at_once_does_no_harm() {
 fn with_postgresql_the_example_goes_on_with_the_same_servers() {
     // With this test's own features, cargo has nothing else to build.
     let features = if cfg!(feature = "temporal") { "--all-features" } else { "-Fcli,harness" };
-    let mut cargo = std::process::Command::new(env!("CARGO"));
+    let mut cargo = crate::support::cargo();
     cargo.args(["test", "--test=postgres", "--no-run", "--message-format=json", features]);
     let built = Ended::from(cargo.output().unwrap()).exits(0).out;
     let messages = built.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());

@@ -1,7 +1,6 @@
 //! What a distributed run leaves behind, on the machines and on the server.
 
 use std::fs;
-use std::process::Command;
 
 use laneway::risk::{History, Level};
 use laneway::{MergeError, Plan, Report, Status, Temporal, Verdict};
@@ -213,21 +212,8 @@ fn no_secret_reaches_the_server(_: &Server) {
 }
 
 fn an_example_runs_in_one_process_and_in_three(server: &Server) {
-    let mut build = Command::new(env!("CARGO"));
-    // Cargo has set these for the test. A dependency that watches them would be built again.
-    let is_of_package =
-        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    std::env::vars()
-        .map(|(name, _)| name)
-        .filter(is_of_package)
-        .for_each(|name| _ = build.env_remove(name));
-    assert!(
-        build
-            .args(["build", "--all-features", "--example", "machine_pools"])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let build = ["build", "--all-features", "--example", "machine_pools"];
+    assert!(crate::support::cargo().args(build).status().unwrap().success());
     let example = std::path::Path::new(env!("CARGO_BIN_EXE_laneway"))
         .with_file_name("examples/machine_pools");
     let job = Job::new();
