@@ -84,6 +84,7 @@ fn a_kept_temporary_folder_is_listed_and_any_sweep_removes_it() {
 }
 
 #[test]
+#[cfg(feature = "process")]
 fn after_an_abort_the_temporary_folders_are_gone_before_the_report_is_written() {
     let (dir, made) = (Scratch::new(), std::sync::Arc::new(tokio::sync::Notify::new()));
     let (mut plan, tell) = (crate::scratch::plan(), made.clone());
@@ -104,6 +105,7 @@ fn after_an_abort_the_temporary_folders_are_gone_before_the_report_is_written() 
 }
 
 #[test]
+#[cfg(feature = "process")]
 fn a_temporary_folder_that_an_older_server_makes_again_is_removed_again() {
     let (dir, mut plan) = (Scratch::new(), crate::scratch::plan());
     plan.step("a", async |cx| {
