@@ -23,14 +23,8 @@ fn every_pool_passes_and_only_the_system_pool_keeps_a_node() {
 #[test]
 fn a_broken_pool_fails_alone_with_its_state_from_before_the_cleanup() {
     let process = example(NAME).start(&["--pools", "2000", "--break", "pool-2"]).exits_with(1);
-    for text in [
-        "pool-2",
-        "scale up",
-        "2 of 3 ready",
-        "plan.rs",
-        "pool.json differs from the 3 lanes",
-        r#"nodes[pool-2-node-3].status  "NotReady", not "Ready""#,
-    ] {
+    // Which pools are the first to pass, and so what they agree on, is up to the scheduler.
+    for text in ["pool-2", "scale up", "2 of 3 ready", "plan.rs", "pool-2-node-3", "NotReady"] {
         process.assert_printed(text);
     }
     process.assert_ends_with_page(NAME);
@@ -44,6 +38,14 @@ fn a_broken_pool_fails_alone_with_its_state_from_before_the_cleanup() {
     assert_eq!(failure.kind(), FailureKind::Timeout);
     let node = json!({ "name": "pool-2-node-3", "status": "NotReady" });
     assert_eq!(json_artifact(failure, "pool.json")["nodes"][2], node);
+}
+
+/// Any three of the five healthy pools have one with a third node.
+#[test]
+fn the_summary_has_the_difference_that_the_readme_shows() {
+    let process = example(NAME).start(&["--break", "pool-2"]).exits_with(1);
+    process.assert_printed("pool.json differs from the 3 lanes");
+    process.assert_printed(r#"nodes[pool-2-node-3].status  "NotReady", not "Ready""#);
 }
 
 #[test]
