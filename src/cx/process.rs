@@ -300,7 +300,9 @@ impl Server {
     }
 
     async fn stop(self: Arc<Self>, cx: RawCx, _owner: KillOnDrop) -> StepResult {
-        let (rule, was_running) = (self.handle.rule(), !self.group.is_settled());
+        // The group is seen to be gone only some time after its leader's exit.
+        let (was_gone, had_exited) = (self.group.is_settled(), self.group.status().is_some());
+        let rule = self.handle.rule();
         let (recorder, doing) = (cx.recorder(), format!("stopping `{}`", self.line));
         let activity = recorder.begin_activity(
             ActivityKind::Wait,
@@ -323,15 +325,15 @@ impl Server {
         );
 
         let exit = exit.map_err(|why| StepError::at(self.declared, why))?;
-        if exit.overran_grace && was_running {
+        if exit.overran_grace && !was_gone {
             let note = format!("it needed SIGKILL, {} after {}", Time(rule.grace), rule.signal);
             recorder.note(cx.actor(), &note);
             let problem = "it needed SIGKILL: see `set_stop_signal` and `set_grace`";
             cx.run().warn(&format!("{} of {}", cx.actor(), cx.lane().id()), problem, self.declared);
         }
         // Whoever has ended it through its handle has its status.
-        let is_unasked = !was_running && self.group.failing_exit().is_some();
-        let has_panicked = (was_running || is_unasked) && exit.status.code() == Some(PANICKED);
+        let is_unasked = self.group.failing_exit().is_some();
+        let has_panicked = (!had_exited || is_unasked) && exit.status.code() == Some(PANICKED);
         let death = *lock(&self.death);
         let has_died = is_crash(exit.status) || has_panicked || death == Death::Seen;
         if is_unasked && !has_died && death == Death::Unseen && !may_be_interrupted(exit.status) {

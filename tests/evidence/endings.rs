@@ -193,7 +193,8 @@ fn an_error_during_the_cleanups_is_a_warning_and_a_panic_a_failure() {
     for (code, outcome) in [(0, (true, 0)), (1, (true, 1)), (101, (false, 0))] {
         let mut plan = plan();
         plan.step("a", async move |cx| {
-            let server = start(&cx, &format!("trap 'exit {code}' USR1")).await?;
+            // Its child keeps the group from being gone.
+            let server = start(&cx, &format!("sleep 600 & trap 'exit {code}' USR1")).await?;
             cx.defer("delete", async move |cx| {
                 cx.exec(&mut sh(&cx, "kill -s USR1 $(cat id)")).await?;
                 let has_ended = async || Ok(server.signal(Signal::Continue).is_err());
