@@ -4,6 +4,9 @@
 //! Some tests need cargo-nextest, actionlint, gdb or PostgreSQL, and are ignored unless asked for.
 #![allow(clippy::unit_arg, reason = "`Ok(trace(..))` keeps a step to one line")]
 
+#[cfg(target_os = "linux")]
+#[path = "../examples/cargo.rs"]
+mod cargo;
 mod fixtures;
 #[cfg(unix)]
 mod package;

@@ -3,11 +3,9 @@
 use std::fs;
 use std::future::pending;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
 
 use laneway::harness::{self, Test};
 use laneway::{Plan, Report, Run, StepResult, ensure};
-use serde_json::Value;
 use tokio::process::Command;
 
 use crate::fixtures::{is_listed, trace};
@@ -166,12 +164,8 @@ fn a_second_resume_at_once_does_no_harm() {
 fn with_postgresql_the_example_goes_on_with_the_same_servers() {
     // With this test's own features, cargo has nothing else to build.
     let features = if cfg!(feature = "temporal") { "--all-features" } else { "-Fcli,harness" };
-    let mut cargo = crate::support::cargo();
-    cargo.args(["test", "--test=postgres", "--no-run", "--message-format=json", features]);
-    let built = Ended::from(cargo.output().unwrap()).exits(0).out;
-    let messages = built.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    let mut tests = messages.filter(|message| message["target"]["name"] == "postgres");
-    let binary = PathBuf::from(tests.next().unwrap()["executable"].as_str().unwrap());
+    let built = crate::cargo::build(["test", "--test=postgres", "--no-run", features]);
+    let binary = built.into_iter().find(|path| !path.ends_with("laneway")).unwrap();
 
     // As root, the servers run as another user.
     let (job, tmp) = (Job::new(), tempfile::tempdir().unwrap());

@@ -283,15 +283,3 @@ pub fn descendants(id: u32, deep: bool) -> Vec<u32> {
     let below = children.iter().filter(|_| deep).flat_map(|&child| descendants(child, true));
     below.chain(children.iter().copied()).collect()
 }
-
-/// Cargo, without what it has set for this test. A dependency that watches that would be built again.
-#[allow(dead_code, reason = "not every platform has such a test")]
-pub fn cargo() -> Command {
-    let mut cargo = Command::new(env!("CARGO"));
-    let is_of_package =
-        |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for name in env::vars().map(|(name, _)| name).filter(is_of_package) {
-        cargo.env_remove(name);
-    }
-    cargo
-}

@@ -2,6 +2,7 @@
 #![cfg(all(unix, feature = "html", feature = "junit", feature = "progress"))]
 
 mod busy_cluster;
+mod cargo;
 #[cfg(feature = "process")]
 mod etcd_scaling;
 mod machine_pools;
@@ -15,24 +16,24 @@ mod redis_failover;
 mod rolling_upgrade;
 mod swallowed_update;
 
-use std::process::Command;
+use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use program::Program;
 
-/// Builds the example called `name`, since `cargo test --test examples` alone would run a stale one.
-fn example(name: &str) -> Program {
+/// The examples are built here, since `cargo test --test examples` alone would run stale ones.
+static EXAMPLES: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     // With this test's own features, cargo has nothing else to rebuild.
     let features = [
-        ("capture", cfg!(feature = "capture")),
-        ("cli", cfg!(feature = "cli")),
-        ("harness", cfg!(feature = "harness")),
-        ("temporal", cfg!(feature = "temporal")),
+        cfg!(feature = "capture").then_some("--features=capture"),
+        cfg!(feature = "cli").then_some("--features=cli"),
+        cfg!(feature = "harness").then_some("--features=harness"),
+        cfg!(feature = "temporal").then_some("--features=temporal"),
     ];
-    let features = features.iter().filter(|(_, on)| *on);
-    let path = program::build(
-        Command::new(env!("CARGO"))
-            .args(["build", "--example", name])
-            .args(features.map(|(feature, _)| format!("--features={feature}"))),
-    );
-    Program::new(&path, |command, out| _ = command.arg("--out").arg(out))
+    cargo::build(["build", "--examples"].into_iter().chain(features.into_iter().flatten()))
+});
+
+fn example(name: &str) -> Program {
+    let path = EXAMPLES.iter().find(|path| path.ends_with(name)).expect(name);
+    Program::new(path, |command, out| _ = command.arg("--out").arg(out))
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use laneway::{Failure, Report, Status};
@@ -18,7 +18,7 @@ pub struct Program {
 
 impl Program {
     /// `configure` is given the folder in which the program is to store its reports.
-    pub fn new(path: &str, configure: impl FnOnce(&mut Command, PathBuf)) -> Self {
+    pub fn new(path: &Path, configure: impl FnOnce(&mut Command, PathBuf)) -> Self {
         let dir = TempDir::new().unwrap();
         let output = File::create(dir.path().join("output")).unwrap();
         fs::create_dir(dir.path().join("tmp")).unwrap();
@@ -175,21 +175,6 @@ impl Drop for Process {
             std::thread::sleep(Duration::from_secs(1));
         }
     }
-}
-
-/// The program that this cargo command builds.
-pub fn build(cargo: &mut Command) -> String {
-    let build = cargo
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .args(["--quiet", "--message-format=json-render-diagnostics"])
-        .stderr(Stdio::inherit())
-        .output()
-        .unwrap();
-    assert!(build.status.success(), "{cargo:?} failed");
-    serde_json::Deserializer::from_slice(&build.stdout)
-        .into_iter::<Value>()
-        .find_map(|message| Some(message.unwrap()["executable"].as_str()?.to_owned()))
-        .expect("cargo names the program that it built")
 }
 
 /// The JSON file called `name` in the failure's snapshot.

@@ -2,6 +2,8 @@
 //!
 //! This binary is its own child process: with `FIXTURE` set, it is one of the suites in `fixtures`.
 
+#[path = "../examples/cargo.rs"]
+mod cargo;
 mod fixtures;
 mod relay;
 mod server;

@@ -212,10 +212,8 @@ fn no_secret_reaches_the_server(_: &Server) {
 }
 
 fn an_example_runs_in_one_process_and_in_three(server: &Server) {
-    let build = ["build", "--all-features", "--example", "machine_pools"];
-    assert!(crate::support::cargo().args(build).status().unwrap().success());
-    let example = std::path::Path::new(env!("CARGO_BIN_EXE_laneway"))
-        .with_file_name("examples/machine_pools");
+    let example =
+        crate::cargo::build(["build", "--all-features", "--example=machine_pools"]).remove(0);
     let job = Job::new();
     let start = |out, vars: &[(&str, &str)]| {
         Running::start(job.command(&example, "", vars).args(["--pools", "12", "--out", out]))

@@ -1,5 +1,7 @@
 //! Runs the suite in `e2e` as a program, and checks what it prints, stores and leaves behind.
 
+#[path = "../../../tests/examples/cargo.rs"]
+mod cargo;
 #[path = "e2e/control_plane.rs"]
 mod control_plane;
 #[path = "../../support/etcd.rs"]
@@ -11,7 +13,7 @@ mod program;
 mod server;
 
 use std::os::unix::process::ExitStatusExt;
-use std::process::Command;
+use std::path::PathBuf;
 use std::sync::{LazyLock, Mutex};
 
 use k8s_openapi::api::core::v1::Namespace;
@@ -27,9 +29,8 @@ const CLUSTERS: &str = "e2e/clusters";
 static TURN: Mutex<()> = Mutex::new(());
 
 fn suite(variables: &[(&str, &str)]) -> Program {
-    static PATH: LazyLock<String> = LazyLock::new(|| {
-        program::build(Command::new(env!("CARGO")).args(["test", "--no-run", "--test", "e2e"]))
-    });
+    static PATH: LazyLock<PathBuf> =
+        LazyLock::new(|| cargo::build(["test", "--no-run", "--test", "e2e"]).remove(0));
     Program::new(&PATH, |command, out| {
         // No setting of whoever runs these tests may get through, least of all a cluster of theirs.
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default());
