@@ -12,7 +12,7 @@ use crate::blocking::real_sleep;
 use crate::guard::lock;
 #[cfg(feature = "process")]
 use crate::process::LifelineEntry;
-use crate::report::{LaneId, RowKind};
+use crate::report::RowKind;
 use crate::runtime::{Row, RunState};
 use crate::store::{Ledger, Registration, SavedState, is_being_swept};
 
@@ -34,7 +34,7 @@ pub(crate) struct LedgerEntry {
     run: Arc<RunState>,
     pub(super) ledger: Option<Arc<Ledger>>,
     pub(super) id: u64,
-    lane: LaneId,
+    lane: String,
     stage: u32,
     /// The saved state that it is a part of, if a later process may restore its step.
     pub(super) saved_in: Option<Arc<SavedState>>,
@@ -74,7 +74,9 @@ impl LedgerEntry {
         ledger: Option<Arc<Ledger>>,
         saved_in: Option<Arc<SavedState>>,
     ) -> Arc<Self> {
-        let (run, lane) = (cx.lane().run().clone(), cx.lane().id().clone());
+        let lane = cx.lane().saving().and_then(|it| it.listed_as.clone());
+        let (run, lane) =
+            (cx.lane().run().clone(), lane.unwrap_or_else(|| cx.lane().id().to_string()));
         let (stage, shared_as, state) =
             (stage(&run, cx.lane().row()), OnceLock::new(), Mutex::default());
         Arc::new(Self { run, ledger, id, lane, stage, saved_in, shared_as, state })
@@ -96,7 +98,7 @@ impl LedgerEntry {
         // A line for one that is gone would list it again.
         let (run, ledger) =
             (self.run.clone(), self.ledger.clone().filter(|_| !lock(&self.state).is_removed));
-        let (lane, stage, kind) = (self.lane.to_string(), self.stage, kind.to_owned());
+        let (lane, stage, kind) = (self.lane.clone(), self.stage, kind.to_owned());
         let label = label.map(|label| run.secrets().mask(&label).into_owned());
         let resource = Registration { lane, stage, kind, description, label };
         self.show_as(&resource);

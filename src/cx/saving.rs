@@ -11,7 +11,7 @@ use super::scope::Scope;
 use super::shared::LaneShared;
 use crate::graph::StepIndex;
 use crate::guard::lock;
-use crate::store::{LaneGroupKey, LaneNumber, SavedState};
+use crate::store::{LaneGroupKey, LaneNumber, SavedState, SavedStep};
 
 /// Where the lanes of one run are saved.
 #[derive(Clone)]
@@ -52,6 +52,9 @@ pub(crate) struct ResumeOptions {
 pub(crate) struct SavingLane {
     pub(crate) group: SavedGroup,
     pub(crate) number: LaneNumber,
+    /// Its name in the ledger, if it has restored resources. A child's name in the report changes with its
+    /// parent's tries, and only what is listed under one name is removed in order.
+    pub(super) listed_as: Option<String>,
     /// The steps that run again in each process, in order.
     reruns: Vec<StepIndex>,
     /// How many times the latest attempt of a step has called `cx.run`, by that attempt's id.
@@ -63,10 +66,18 @@ pub(crate) struct SavingLane {
 }
 
 impl SavingLane {
-    pub(crate) fn new(group: SavedGroup, number: LaneNumber, reruns: Vec<StepIndex>) -> Arc<Self> {
+    pub(crate) fn new(
+        group: SavedGroup,
+        number: LaneNumber,
+        saved: &[SavedStep],
+        reruns: Vec<StepIndex>,
+    ) -> Arc<Self> {
+        let mut held = saved.iter().flat_map(|step| &step.resources);
+        let listed_as = held.find_map(|it| Some(group.state.resources.get(&it.id)?.lane.clone()));
         Arc::new(Self {
             group,
             number,
+            listed_as,
             reruns,
             calls: Mutex::default(),
             programs: Mutex::default(),

@@ -50,7 +50,7 @@ pub(super) fn begin(lane: &mut Lane) {
     let name = group.own_name(lane.shared.row().number()).unwrap_or_else(|| id.name.clone());
     let (number, saved, failures) = group.state.start_lane(&group.key, id.plan(), &name, is_setup);
     let reruns = (0..id.outline.graph.len()).filter(|&step| lane.def(step).reruns_on_resume());
-    let saving = SavingLane::new(group.clone(), number, reruns.collect());
+    let saving = SavingLane::new(group.clone(), number, &saved, reruns.collect());
     lane.shared.with(|state| state.saving = Some(saving.clone()));
 
     let (mut steps, mut resources, mut marks) = (BTreeMap::new(), Vec::new(), Vec::new());

@@ -185,3 +185,17 @@ fn lanes_that_start_afresh_with_their_setup_may_have_changed_in_any_way() {
     let run = chain(&["other"], "").lanes(2).setup(&hub(false).0);
     state.of(run).from_step("check the hub").go().assert_passed();
 }
+
+#[test]
+fn what_a_child_has_made_under_two_names_is_removed_in_order() {
+    let family = |attempts| {
+        let (pool, mut plan) = (chain(&["network", "node"], "node").build().unwrap(), plan());
+        plan.step("pools", async move |cx| cx.run(pool.run([1])).await).retry(retry(attempts, 1));
+        plan
+    };
+    let state = State::new();
+    // A second try's lane has a number after its name.
+    assert_says(&state.go(family(2)).report, &["1/pools/1 #2"]);
+    assert_eq!(doings(&state.go(family(1))), "node, make node");
+    assert_eq!(sweep(state.path()).go().trace, "1 node, 2 network");
+}
