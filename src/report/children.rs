@@ -48,12 +48,11 @@ impl LaneReport {
     /// Whether that attempt of a step gave way to a retry, of the step or of this lane.
     pub(crate) fn was_retried(&self, by: &Actor) -> bool {
         let failures = || self.failures().filter(|one| one.by() == by);
-        // A retry that was due may not have come, because of a cancellation or a limit.
-        let was_due = failures().any(|one| one.role() == Role::Retried)
-            && !failures().any(|one| one.facts.of_child && one.is_final());
-        by.lane_attempt < self.attempts
-            || self.step(by.name()).is_some_and(|step| by.attempt < step.attempts())
-            || was_due
+        // The retry may have been skipped, or never have come. Then its children are the first cause.
+        let stands = failures().any(|one| one.facts.of_child && one.is_final());
+        let has_successor = by.lane_attempt < self.attempts
+            || self.step(by.name()).is_some_and(|step| by.attempt < step.attempts());
+        !stands && (has_successor || failures().any(|one| one.role() == Role::Retried))
     }
 }
 

@@ -198,6 +198,7 @@ impl Report {
 
     /// The tries that [`with_rerun`](Self::with_rerun) replaced, and the child lanes of attempts
     /// that were retried, with all their evidence. Each lane's oldest comes first. They decide no verdict.
+    /// If an attempt's failure still stands, as after a retry that was skipped, its children stay among the lanes.
     pub fn superseded(&self) -> &[LaneReport] {
         &self.superseded
     }

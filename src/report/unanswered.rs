@@ -138,12 +138,15 @@ impl Report {
     pub(crate) fn note_failures_of_children(&mut self) -> bool {
         let rows = || self.rows().chain(&self.superseded);
         let children = rows().filter(|row| row.parent.is_some());
+        let mut open: Vec<_> =
+            children.flat_map(|child| open_in(child).map(move |it| (child, it))).collect();
+        // Only one is kept for each step, and that must be the first cause.
+        open.sort_by_key(|(_, failure)| (failure.facts.of_child, failure.order()));
         let by_id = std::cell::LazyCell::new(|| {
             rows().map(|row| (&row.id, row)).collect::<HashMap<_, _>>()
         });
         let mut answers = HashMap::default();
-        let mut trace_up = |child: &LaneReport| {
-            let message = brief(open_in(child).next()?);
+        let mut trace_up = |(child, failure): (&LaneReport, &Failure)| {
             let mut parent = child.parent.clone()?;
             loop {
                 let (row, by) = (*by_id.get(&parent.lane)?, &parent.by);
@@ -152,15 +155,18 @@ impl Report {
                     return None;
                 }
                 let Some(next) = row.parent.clone() else {
-                    let need = Need::StepPass { step: by.name.clone(), message };
+                    let need = Need::StepPass { step: by.name.clone(), message: brief(failure) };
                     return Some(Unanswered { own: true, ..Unanswered::new(key_of(row), need) });
                 };
                 parent = next;
             }
         };
         let mut seen = HashSet::default();
-        let found: Vec<_> =
-            children.filter_map(&mut trace_up).filter(|it| seen.insert(it.identity())).collect();
+        let found: Vec<_> = open
+            .into_iter()
+            .filter_map(&mut trace_up)
+            .filter(|it| seen.insert(it.identity()))
+            .collect();
         drop(answers);
         drop(by_id);
         let any = !found.is_empty();

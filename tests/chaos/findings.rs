@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use laneway::{CleanupStatus, Monitor, Origin, Plan, Report, Run, Status, StepError, bail};
+use laneway::{CleanupStatus, Monitor, Origin, Plan, Report, Retry, Run, Status, StepError, bail};
 use tokio::time::{sleep, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -133,4 +133,40 @@ async fn an_outage_counts_until_the_good_probe_really_starts() {
     let report = finish(plan.build().unwrap().run([0])).await;
 
     assert_eq!(report.failure().map(|failure| failure.origin()), Some(Origin::Monitor));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_fails_for_an_unanswered_child_names_the_deepest_cause() {
+    let mut node = Plan::<u8>::builder("node");
+    node.step("boot", async |_| -> Result<(), _> { bail!("no quota") });
+    let (node, mut pool) = (node.build().unwrap(), Plan::<u8>::builder("pool"));
+    pool.step("nodes", async move |cx| cx.run(node.run([0])).await);
+    let (pool, mut plan) = (pool.build().unwrap(), Plan::<u8>::builder("cluster"));
+    plan.step("pools", async move |cx| match cx.attempt() {
+        1 => cx.run(pool.run([0])).await,
+        _ => bail!("a known fault"),
+    })
+    .retry(Retry::attempts(2))
+    .known_failure("it is known", |_| true);
+    let report = finish(plan.build().unwrap().run([0])).await;
+
+    let message = report.failure().unwrap().message();
+    assert!(message.ends_with("has not passed since: no quota"), "{report}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_is_the_first_failure_if_its_parents_retry_is_skipped() {
+    let mut pool = Plan::<u8>::builder("pool");
+    pool.step("scale", async |_| -> Result<(), _> { bail!("no quota") });
+    let (pool, mut plan) = (pool.build().unwrap(), Plan::<u8>::builder("cluster"));
+    plan.step("pools", async move |cx| match cx.attempt() {
+        1 => cx.run(pool.run([0])).await,
+        _ => Err(StepError::skip_step("no pool is left")),
+    })
+    .retry(Retry::attempts(2));
+    let report = finish(plan.build().unwrap().run([0])).await;
+
+    let first = report.failure().unwrap();
+    assert_eq!((first.name(), first.message()), ("scale", "no quota"), "{report}");
+    assert!(report.superseded().is_empty());
 }

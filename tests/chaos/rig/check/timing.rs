@@ -46,7 +46,9 @@ fn default_limit(case: &Case<'_>, lane: &Lane<'_>, call: &Call, step: usize) -> 
     let within = lane.spec.steps[step].retry.and_then(|retry| retry.within);
     let is_covered = within.or(case.policy.timeout).is_some() || lane_deadline(lane).is_some();
     let time = |moment| case.trace.time(moment);
-    let waits = case.trace.waits.iter().filter(|it| it.call == call.id).map(|it| it.took);
+    let waits = case.trace.waits.iter().filter(|it| it.call == call.id);
+    // A last probe that runs past the wait's limit is the step's own time.
+    let waits = waits.map(|it| it.took.min(span(it.spec.limit)));
     let asks = case.trace.asks.iter().filter(|it| it.call == call.id);
     let queues = asks.map(|it| time(it.granted.min(it.refused).min(call.ended())) - time(it.asked));
     (!is_covered).then(|| DEFAULT_TIMEOUT + waits.chain(queues).sum::<Duration>())

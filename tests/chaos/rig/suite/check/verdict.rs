@@ -151,11 +151,16 @@ fn families(trace: &Trace, rows: &Rows<'_>) -> Checked {
         let is_superseded =
             |row: &LaneReport| rows.report.superseded().iter().any(|it| it.id() == row.id());
         let was_due = parent.failures().any(|it| it.will_retry() && !it.is_final());
+        let stands = parent.failures().any(|it| {
+            let by = it.by();
+            it.is_final()
+                && (by.name(), (by.lane_attempt(), by.attempt())) == (step.name(), attempt.attempt)
+        });
         for child in own() {
             let holds = if is_superseded(child) {
                 is_superseded(parent) || !is_last || was_due
             } else {
-                is_last
+                is_last || stands
             };
             require!(holds, "children are superseded by a retry, and only so", "{}", child.id());
         }
