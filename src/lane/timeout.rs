@@ -65,14 +65,18 @@ fn time_out_between_steps(lane: &mut Lane, limit: Limit, now: Nanos) {
         Some((step, failure)) => (step, Some(failure)),
         None => (lane.steps.next(), None),
     };
-    // With no step in line, it has been held up by one that did not pass and is still being stopped.
-    let unpassed = || lane.steps.records().iter().position(|record| !record.has_passed());
-    let blamed = step.or_else(|| Some(unpassed()? as StepIndex)).unwrap_or_default();
+    // With no step in line, it has been held up by one that has failed and is still being stopped.
+    let stopping = || lane.steps.records().iter().position(|record| !record.status.is_success());
+    let blamed = step.or_else(|| Some(stopping()? as StepIndex)).unwrap_or_default();
     let by = earlier.map_or_else(
         || lane.shared.step_actor(blamed, lane.steps.record(blamed).attempts.max(1)),
         |it| it.by().clone(),
     );
-    let message = before_start(limit, earlier).then(suspension(lane, limit));
+    let message = match (step, earlier) {
+        (None, None) => format!("{limit} passed while the step was being stopped").into(),
+        _ => before_start(limit, earlier),
+    };
+    let message = message.then(suspension(lane, limit));
     let error = StepError::timeout(message, None, lane.def(blamed).declared);
     tell_run(lane, limit);
     failure::fail_actor(lane, by, None, error, Cause::Limit(limit.kind));

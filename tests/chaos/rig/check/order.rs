@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use laneway::Status;
+use laneway::{Origin, Status};
 
 use super::Checked;
 use super::view::*;
@@ -147,12 +147,17 @@ fn reads(lane: &Lane<'_>) -> Checked {
         let alive = |item: &&Item| matches!(item.kind, ItemKind::Output) && item.dropped > read.at;
         let output =
             lane.items.iter().copied().filter(alive).find(|item| item.by == output).and(output);
+        let time = |moment| lane.trace.time(moment);
+        let is_overtaken = lane.failures.iter().any(|it| it.report.origin() == Origin::Monitor)
+            && output.is_some_and(|it| time(lane.trace.calls[it].returned) == time(read.at));
         let right = match call.role {
             Role::Attempt { step } => {
                 read.got == output.filter(|_| lane.ancestors(step).contains(&read.step))
             }
             // A task reads through the context of whoever spawned it.
             Role::Task => read.got.is_none() || read.got == output,
+            // A monitor's failure that came first starts the hooks before the step's result is taken.
+            Role::Hook { .. } if read.got.is_none() && is_overtaken => true,
             _ => read.got == output,
         };
         require!(

@@ -94,8 +94,9 @@ fn holding_back(case: &Case<'_>) -> Checked {
     let too_many = case.too_many_at(failed_at);
     for lane in case.lanes.iter().filter(|_| case.exact()) {
         // A condition that fails has begun its step, and so has a barrier that was reached.
-        let has_begun =
-            |call: &&&Call| call.is_attempt() || lane.failures_of(call).next().is_some();
+        let has_begun = |call: &&&Call| {
+            call.is_attempt() || (call.step().is_some() && lane.failures_of(call).next().is_some())
+        };
         let Some(first) = lane.calls.iter().find(has_begun) else { continue };
         let barriers = lane.spec.steps.iter().enumerate().filter(|(_, it)| it.script.is_none());
         let begun = barriers.map(|(at, _)| lane.ready(at, 1)).fold(first.began, Moment::min);
@@ -119,7 +120,14 @@ fn freeze(case: &Case<'_>) -> Checked {
     };
     let rivals =
         finals.iter().filter(|(other, _)| other.index != lane.index).map(|(_, fail)| fail.report);
-    if rivals.chain(case.monitor_failures()).any(|rival| rival.at() <= first.report.at()) {
+    // One that a skipped retry has left standing is the first, and has had its snapshot long before.
+    let all = case.lanes.iter().flat_map(|lane| lane.report.failures());
+    let standing = all.filter(|it| it.is_final() && it.will_retry());
+    if rivals
+        .chain(standing)
+        .chain(case.monitor_failures())
+        .any(|rival| rival.at() <= first.report.at())
+    {
         return Ok(());
     }
     let Some(window) = lane.snapshots.iter().find(|it| same(it.failure, first.report)) else {

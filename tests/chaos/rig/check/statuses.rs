@@ -50,9 +50,15 @@ fn step_statuses(case: &Case<'_>, lane: &Lane<'_>, step: usize) -> Vec<Status> {
     if lane.spec.steps[step].script.is_none() {
         let mut after =
             (step..lane.spec.steps.len()).filter(|&it| lane.ancestors(it).contains(&step));
-        let mut steps = lane.report.steps().zip(&lane.spec.steps);
-        let is_alone =
-            steps.all(|(it, spec)| spec.script.is_none() || it.status() == Status::Skipped);
+        // A step that failed in an earlier try is reported as failed, though it was skipped in this one.
+        let was_skipped = |at| {
+            let last = lane.tries(at, round).next_back();
+            last.and_then(|call| lane.success(call)).is_some_and(|it| it != Outcome::Ok)
+        };
+        let mut steps = lane.report.steps().zip(&lane.spec.steps).enumerate();
+        let is_alone = steps.all(|(at, (it, spec))| {
+            spec.script.is_none() || it.status() == Status::Skipped || was_skipped(at)
+        });
         let passed = if is_alone { Status::Skipped } else { Status::Passed };
         return match lane.ready(step, round) {
             NEVER => vec![Status::NotRun],

@@ -195,8 +195,15 @@ fn steps(suite: &Suite, trace: &Trace, row: &LaneReport, report: &Report) -> Che
             .steps()
             .all(|step| step.skip_reason().is_none() && step.status() != Status::Cancelled)
         && row.failures().all(is_soft);
+    // Its failure is final since a later try was skipped, and a skip lets the next steps start.
+    let was_skipped_later = |at: usize| {
+        let step = row.step(&format!("s{at}")).unwrap();
+        let mut own = row.failures().filter(|it| it.is_final() && it.name() == step.name());
+        own.any(|it| (it.by().lane_attempt(), it.attempt()) < (row.attempts(), step.attempts()))
+    };
     for (at, step) in plan.steps.iter().enumerate() {
-        let is_blocked = step.needs.iter().flatten().any(|&need| !status(need).is_success());
+        let mut needs = step.needs.iter().flatten();
+        let is_blocked = needs.any(|&it| !status(it).is_success() && !was_skipped_later(it));
         let has_started = row.step(&format!("s{at}")).unwrap().attempts() > 0;
         require!(
             !(is_blocked && has_started),
