@@ -66,8 +66,10 @@ fn time_out_between_steps(lane: &mut Lane, limit: Limit, now: Nanos) {
         None => (lane.steps.next(), None),
     };
     // With no step in line, it has been held up by one that has failed and is still being stopped.
-    let stopping = || lane.steps.records().iter().position(|record| !record.status.is_success());
-    let blamed = step.or_else(|| Some(stopping()? as StepIndex)).unwrap_or_default();
+    let holds_up =
+        |&it: &StepIndex| lane.steps.is_stopping(it) || !lane.steps.record(it).status.is_success();
+    let blamed = step.or_else(|| (0..lane.shared.id().outline.graph.len()).find(holds_up));
+    let blamed = blamed.unwrap_or_default();
     let by = earlier.map_or_else(
         || lane.shared.step_actor(blamed, lane.steps.record(blamed).attempts.max(1)),
         |it| it.by().clone(),

@@ -172,19 +172,22 @@ async fn a_child_is_the_first_failure_if_its_parents_retry_is_skipped() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_timeout_while_a_step_is_being_stopped_blames_no_skipped_step() {
-    let mut plan = Plan::<u8>::builder("plan");
-    plan.lane_timeout(SECOND * 5).step("skipped", async |_| Ok(())).when(|_| Ok(false));
-    plan.step("soft", |_| pending::<Result<(), _>>())
-        .timeout(SECOND)
-        .grace(SECOND * 10)
-        .keep_going();
-    plan.step("last", async |_| Ok(()));
-    let report = finish(plan.build().unwrap().run([0])).await;
+async fn a_timeout_while_a_step_is_being_stopped_blames_that_step() {
+    for is_known in [false, true] {
+        let mut plan = Plan::<u8>::builder("plan");
+        plan.lane_timeout(SECOND * 5).step("skipped", async |_| Ok(())).when(|_| Ok(false));
+        plan.step("soft", |_| pending::<Result<(), _>>())
+            .timeout(SECOND)
+            .grace(SECOND * 10)
+            .known_failure("it hangs", move |_| is_known)
+            .keep_going();
+        plan.step("last", async |_| Ok(()));
+        let report = finish(plan.build().unwrap().run([0])).await;
 
-    let lane = &report.lanes()[0];
-    assert_eq!(lane.step("skipped").unwrap().status(), Status::Skipped);
-    let last = lane.failures().last().unwrap();
-    let message = "the lane's timeout of 5s passed while the step was being stopped";
-    assert_eq!((last.name(), last.message()), ("soft", message));
+        let lane = &report.lanes()[0];
+        assert_eq!(lane.step("skipped").unwrap().status(), Status::Skipped);
+        let last = lane.failures().last().unwrap();
+        let message = "the lane's timeout of 5s passed while the step was being stopped";
+        assert_eq!((last.name(), last.message()), ("soft", message));
+    }
 }

@@ -169,11 +169,10 @@ fn lane_stands_still(
         if call.is_hook() || from_hook || matches!(call.role, Role::Probe { .. }) {
             continue;
         }
-        // What an attempt spawns after its own cancellation is never started.
-        if lane
-            .owner(call.parent)
-            .is_some_and(|parent| parent.cancelled <= window.open && parent.cancelled <= call.began)
-        {
+        // What is spawned after its lane's or its attempt's cancellation is cancelled from the first.
+        let is_late = |it: &Call| it.cancelled <= window.open && it.cancelled <= call.began;
+        let spawner = call.parent.map(|it| &case.trace.calls[it]);
+        if lane.owner(call.parent).into_iter().chain(spawner).any(is_late) {
             continue;
         }
         // A drop that panics is part of a stop that was under way before it.
