@@ -154,7 +154,9 @@ impl<'a> Truth<'a> {
     fn is_undisturbed(&self, call: &Call) -> bool {
         let is_near =
             |it: &Call| it.root() == call.root() || !it.root().is_lane() || !call.root().is_lane();
-        let mut others = self.all().filter(|it| it.job == call.job && is_near(it));
+        // A shard does not answer for an earlier round's monitor, which may still have cancelled it.
+        let others = self.trace.iter().filter(|it| it.role != Role::Hook);
+        let mut others = others.filter(|it| it.job == call.job && is_near(it));
         self.campaign.rounds[call.job.round].cancel_at.is_none()
             && (self.has_exact_times || call.ancestors.iter().all(|&it| self.trace[it].is_heard))
             && !others.any(|it| self.may_fail(it) && (it.path != call.path || it.is_background()))
