@@ -77,6 +77,16 @@ fn a_damaged_line_fails_every_sweep_and_costs_no_other_resource() {
 }
 
 #[test]
+fn a_damaged_line_stays_when_a_cut_one_after_it_is_dropped() {
+    let dir = edited(|text| text + "{\"desc:5}\n{\"event\":");
+    for expected in ["1 c, 2 b, 3 a", ""] {
+        let ran = sweep(dir.path()).go();
+        assert_says(ran.message(), &["resources.jsonl:5: "]);
+        assert_eq!(ran.trace, expected);
+    }
+}
+
+#[test]
 fn a_ledger_of_a_newer_format_is_refused_and_left_as_it_is() {
     let dir = edited(|text| text.replace("\"format\":1", "\"format\":2"));
     let (before, ran) = (ledger(dir.path()), sweep(dir.path()).go());

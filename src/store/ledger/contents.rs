@@ -101,7 +101,8 @@ impl LedgerContents {
                     start += lines.byte_offset();
                 }
                 // A registration that was cut short was never confirmed, so nothing was created.
-                (Some(Err(error)), None) if error.is_eof() => break,
+                // After damage it stays, or the damaged line could come to pass for a cut one.
+                (Some(Err(error)), None) if error.is_eof() && problem.is_none() => break,
                 (Some(Err(error)), _) => {
                     let at = start + first_line;
                     problem.get_or_insert_with(|| json_problem(&text, at, &without_place(&error)));
