@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::state::*;
 
 const ABC: &[&str] = &["a", "b", "c"];
@@ -151,7 +153,13 @@ fn a_temporary_folder_that_has_gone_is_not_passed_on() {
 #[test]
 fn damaged_state_is_refused_and_left_as_it_is() {
     type Damage = fn(String) -> String;
-    let cases: [(&str, Damage, &str); 5] = [
+    fn child_line(lane: u32, parent: u32) -> String {
+        let fields = json!({"lane": lane, "plan": "p", "name": "n", "group": [parent, "a", 1]});
+        format!("{}\n", json!({ "lane": fields }))
+    }
+    let cases: [(&str, Damage, &str); 7] = [
+        ("steps.jsonl", |text| text + &child_line(1, 1), "out of place"),
+        ("steps.jsonl", |text| text + &child_line(1, 0) + &child_line(0, 1), "out of place"),
         ("steps.jsonl", |text| text.replacen("\"step\"", "\"stop\"", 1), "cannot be read"),
         ("steps.jsonl", |text| text.replacen("\"format\":1", "\"format\":2", 1), "format"),
         ("steps.jsonl", |text| text.split_once('\n').unwrap().1.to_owned(), "first line"),

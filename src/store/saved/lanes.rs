@@ -1,11 +1,13 @@
 //! What the lines of a saved state add up to.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::successors;
 
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
 use super::lines::{LaneGroupKey, LaneNumber, SavedFailure, SavedStep, SharedPhase, StateLine};
+use crate::limits::MAX_DEPTH;
 use crate::report::Checksum;
 
 #[derive(Debug, Default)]
@@ -40,6 +42,16 @@ pub(crate) struct SavedLane {
 }
 
 impl SavedLanes {
+    /// False for a lane that would make the lanes anything but a tree of bounded depth.
+    pub(super) fn fits(&self, line: &StateLine) -> bool {
+        let StateLine::Lane { lane, group, .. } = line else { return true };
+        let parent = |group: &LaneGroupKey| group.as_ref().map(|it| it.0);
+        let mut above = successors(parent(group), |it| parent(&self.lanes.get(it)?.group));
+        (self.next_lane..LaneNumber::MAX).contains(lane)
+            && parent(group).is_none_or(|it| it < self.next_lane)
+            && above.nth(MAX_DEPTH).is_none()
+    }
+
     /// Gives the ids of the resources that no step holds any more.
     pub(super) fn apply(&mut self, line: StateLine) -> Vec<u64> {
         let mut freed = Vec::new();

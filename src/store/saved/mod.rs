@@ -161,7 +161,11 @@ impl SavedState {
                         path.display()
                     )));
                 }
-                (line, Some(_)) => _ = lanes.apply(line),
+                (line, Some(_)) if lanes.fits(&line) => _ = lanes.apply(line),
+                (_, Some(_)) => {
+                    let why = format!("{} has a lane out of place", path.display());
+                    return Err(io::Error::other(why));
+                }
             }
         }
         let is_new = id.is_none();
