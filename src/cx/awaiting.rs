@@ -88,14 +88,19 @@ impl Drop for Awaiting<'_> {
 const DEPTH: usize = 3;
 
 impl RawCx {
-    /// Waits until the journal has room for more artifacts. A hook's timeout leaves that time out.
+    /// Waits until the journal has room for more artifacts.
     pub(crate) async fn wait_for_disk(self) {
-        let (Some(journal), hook) = (&self.run().sinks().journal, self.scope().id()) else {
-            return;
-        };
+        if let Some(journal) = &self.run().sinks().journal {
+            self.untimed(journal.room()).await;
+        }
+    }
+
+    /// Awaits something of laneway's own in a hook, whose timeout leaves that time out.
+    pub(super) async fn untimed(&self, work: impl Future<Output = ()>) {
+        let hook = self.scope().id();
         self.lane()
             .with(|state| state.awaited.stopwatch(hook).start(self.run().now(), Nanos::NEVER));
-        journal.room().await;
+        work.await;
         self.lane()
             .with(|state| state.awaited.stopwatch(hook).stop(self.run().now(), Nanos::NEVER));
     }
@@ -149,7 +154,7 @@ pub(crate) struct AwaitedList {
     begun: u64,
     /// How many checks that have yet to pass each scope is polling.
     checks: HashMap<ScopeId, u32>,
-    /// The time that each attempt has spent in bounded waits, and each hook in waiting for the disk.
+    /// The time that each attempt has spent in bounded waits, and each hook in waiting for the disk or a server.
     waited: HashMap<ScopeId, Stopwatch>,
 }
 

@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::select;
 use smol_str::SmolStr;
 
@@ -27,16 +28,22 @@ use crate::process::{
     GroupIdentity, LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash,
     may_be_interrupted,
 };
-use crate::report::{Activity, ActivityKind, ArtifactSource, Failure, FailureKind, Origin, Status};
+use crate::report::{
+    Activity, ActivityKind, ArtifactSource, Failure, FailureKind, Nanos, Origin, Status,
+};
 use crate::runtime::Latch;
 use crate::store::Registration;
 use crate::text::{Time, bounded};
 
 /// How much of the output is in the failure for an unasked exit. Its snapshot has more.
 const LAST_LINES: usize = 5;
-/// A server's death this soon after a failure is taken for its cause, and one this soon before a
-/// cancellation for a part of that.
+/// A server's death ranks as this much earlier than its first sign, and one this soon before a
+/// cancellation is taken for a part of that.
 const DOUBT: Duration = Duration::from_millis(250);
+/// A server that has been idle for this long since a failure has outlived it.
+const IDLE: Duration = Duration::from_millis(200);
+/// So has one that is still busy after this long.
+const BUSY: Duration = Duration::from_secs(3);
 /// The exit code of a Rust program that has panicked.
 const PANICKED: i32 = 101;
 
@@ -181,7 +188,7 @@ fn watch(
     let (rule, record) = (record.identity().stop, Arc::downgrade(record));
     let on_new_rule = move |rule| _ = record.upgrade().map(|record| record.set_stop_rule(rule));
     let handle = Process::new(group.clone(), log.clone(), rule, on_new_rule);
-    let (death, unwatched) = Default::default();
+    let (death, suspected_since, unwatched) = Default::default();
     let server = Arc::new(Server {
         handle: handle.clone(),
         group,
@@ -190,6 +197,7 @@ fn watch(
         line,
         declared,
         death,
+        suspected_since,
         unwatched,
     });
     let (for_hook, for_cleanup, task) = (server.clone(), server.clone(), ServerTask(server));
@@ -211,6 +219,8 @@ struct Server {
     line: String,
     declared: &'static Location<'static>,
     death: Mutex<Death>,
+    /// The time of the failure whose snapshot is waiting to see whether it dies.
+    suspected_since: Mutex<Option<Nanos>>,
     /// Opens when its task has ended or was dropped.
     unwatched: Latch,
 }
@@ -241,7 +251,8 @@ impl ServerTask {
         }
         at_real_pace(server.group.caught_up()).await;
         let Some(mut error) = server.judge(&cx, status) else { return Ok(()) };
-        error.class_mut().lead = DOUBT + seen.elapsed();
+        let suspected_for = lock(&server.suspected_since).map(|at| cx.run().now().since(at));
+        error.class_mut().lead = DOUBT + seen.elapsed().max(suspected_for.unwrap_or_default());
         Err(error)
     }
 }
@@ -272,6 +283,13 @@ impl Server {
     }
 
     async fn attach_end(self: Arc<Self>, cx: RawCx, failure: Failure) -> StepResult {
+        // A client often hears of a server's death before the system tells of it. Holding the snapshot
+        // open keeps the lane from stopping the server, which would hide that.
+        let may_be_its_death = matches!(failure.kind(), FailureKind::Error | FailureKind::Panic)
+            && failure.facts.lead.is_none()
+            && !failure.facts.rehearsed;
+        *lock(&self.suspected_since) = may_be_its_death.then_some(failure.facts.at);
+
         let status = self.group.status();
         at_real_pace(self.group.caught_up()).await;
         let mut end = self.log.latest(usize::MAX, false);
@@ -284,19 +302,30 @@ impl Server {
             ArtifactSource { printed: cut_from.or(Some(size)), ..ArtifactSource::default() };
         evidence::attach(&cx, self.log_name.clone(), end, source);
 
-        // A client often hears of a server's death before the system tells of it. Holding the snapshot
-        // open keeps the lane from stopping the server, which would hide that.
-        let may_be_its_death = matches!(failure.kind(), FailureKind::Error | FailureKind::Panic);
-        if may_be_its_death && failure.facts.lead.is_none() && !failure.facts.rehearsed {
-            let patience = async {
-                real_sleep(DOUBT * 4 / 5).await;
-                if self.group.failing_exit().is_some() {
-                    real_sleep(2 * DOUBT).await;
-                }
-            };
-            select(pin!(self.unwatched.opened()), pin!(patience)).await;
+        if may_be_its_death {
+            let outcome = pin!(self.outlives(&failure));
+            cx.untimed(select(pin!(self.unwatched.opened()), outcome).map(drop)).await;
+            *lock(&self.suspected_since) = None;
         }
         Ok(())
+    }
+
+    /// Ends once it is not to be expected that the server dies of what caused that failure.
+    ///
+    /// Only idle time counts, since a dying server may have work to do, and wait long for a processor.
+    async fn outlives(&self, failure: &Failure) {
+        const LOOK: Duration = Duration::from_millis(25);
+        // A retry is not held up, since a death would come first in any case.
+        let most = if failure.will_retry() { IDLE } else { BUSY };
+        let (start, mut idle) = (Instant::now(), Duration::ZERO);
+        while idle < IDLE && start.elapsed() < most {
+            real_sleep(LOOK).await;
+            idle += if self.group.is_busy().await { Duration::ZERO } else { LOOK };
+        }
+        if self.group.failing_exit().is_some() {
+            // Its task is about to report that.
+            real_sleep(BUSY).await;
+        }
     }
 
     async fn stop(self: Arc<Self>, cx: RawCx, _owner: KillOnDrop) -> StepResult {

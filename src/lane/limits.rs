@@ -133,7 +133,7 @@ pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Optio
 pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
     let settings = lane.settings();
     let from_start = |kind, length| unpaused(lane, Limit::new(kind, job.started, length), now);
-    // For a hook that is the time that the disk held it up, and otherwise that of waits and queues.
+    // For a hook that is the time that the disk or a server held it up, and otherwise that of waits and queues.
     let without_waits = |limit: Limit| {
         let waited = lane.shared.if_any(|state| state.awaited.waited(job.id, now));
         Limit { at: limit.at + waited, ..limit }

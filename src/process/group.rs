@@ -22,6 +22,7 @@ use super::signal::{Signal, StopRule};
 use super::state::{GroupExit, GroupState, Leader};
 use super::system;
 use super::tree::{ProcessTree, TOKEN, TreeMark};
+use crate::blocking::on_thread;
 use crate::file::cannot;
 use crate::guard::lock;
 
@@ -209,6 +210,12 @@ impl ProcessGroup {
     /// The leader's status, if it has crashed, or exited before it was stopped, killed or allowed to.
     pub(crate) fn failing_exit(&self) -> Option<ExitStatus> {
         lock(&self.shared.state).failing_exit()
+    }
+
+    /// Whether any of its processes is working, or is waiting for a processor or a disk.
+    pub(crate) async fn is_busy(&self) -> bool {
+        let mut tree = ProcessTree::of(self.token());
+        on_thread(move || tree.any() && tree.ids().any(system::is_busy)).await.unwrap_or(false)
     }
 
     pub(crate) fn has_daemons(&self) -> bool {

@@ -204,8 +204,14 @@ impl Drop for Running {
             }
             let _ = child.kill();
             // A worker holds the pipe until it has gone.
-            child.stderr.take().map(|mut pipe| std::io::copy(&mut pipe, &mut std::io::sink()));
-            let _ = child.wait();
+            child.stderr.take().map(|mut pipe| std::io::copy(&mut pipe, &mut self.said));
+            let status = child.wait();
+            if std::thread::panicking() {
+                eprintln!(
+                    "a child ended with {status:?}:\n{}",
+                    String::from_utf8_lossy(&self.said)
+                );
+            }
         }
     }
 }

@@ -93,15 +93,19 @@ fn a_crash_fails_the_lane_though_the_end_was_asked_for() {
 
 #[test]
 fn a_death_is_the_first_failure_though_its_client_noticed_first() {
-    for is_in_setup in [false, true] {
+    // A server that works on its way out is like one that waits for a processor.
+    let (sleeps, works) = ("sleep 0.03", "timeout 0.9 sh -c 'while :; do :; done'");
+    let on_linux =
+        [(false, works), (true, works)].into_iter().filter(|_| cfg!(target_os = "linux"));
+    for (is_in_setup, at_last) in [(false, sleeps), (true, sleeps)].into_iter().chain(on_linux) {
         let dir = Scratch::new();
         let (mut setup, mut plan) = (Plan::<()>::builder("setup"), plan());
-        let dying = || {
+        let dying = move || {
             let mut server = tokio::process::Command::new("sh");
-            server.args([
-                "-c",
-                "trap 'sleep 0.03; exit 1' USR1; echo ready; while :; do sleep 0.01; done",
-            ]);
+            let script = format!(
+                r#"trap "{at_last}; exit 1" USR1; echo ready; while :; do sleep 0.01; done"#
+            );
+            server.args(["-c", &script]);
             server
         };
         let in_setup = setup
@@ -127,6 +131,19 @@ fn a_death_is_the_first_failure_though_its_client_noticed_first() {
             assert_says(report, &["boom"]);
         }
     }
+}
+
+#[test]
+fn a_server_that_stays_busy_holds_a_snapshot_only_so_long_and_times_out_no_hook() {
+    let mut plan = plan();
+    plan.snapshot_timeout(secs(2));
+    plan.step("query", async |cx| {
+        cx.process("server", &mut sh(&cx, "while :; do :; done")).await?;
+        fail(0).await
+    });
+    let report = real(Scratch::new().run(plan));
+    assert_says(report.failure().unwrap(), &["boom"]);
+    assert_eq!(report.lanes()[0].failures().len(), 1, "{report}");
 }
 
 #[test]

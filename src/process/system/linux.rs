@@ -64,6 +64,12 @@ pub(in crate::process) fn is_newest(id: u32) -> bool {
         .is_ok_and(|it| it.trim().parse() == Ok(id))
 }
 
+/// Whether any of its threads can run, or is waiting for a disk.
+pub(in crate::process) fn is_busy(id: u32) -> bool {
+    let threads = Process::new(id.cast_signed()).and_then(|it| it.tasks()).into_iter().flatten();
+    threads.flatten().any(|thread| thread.stat().is_ok_and(|it| matches!(it.state, 'R' | 'D')))
+}
+
 /// What becomes readable when that process has exited.
 pub(in crate::process) fn exit_notice(id: u32) -> Option<OwnedFd> {
     rustix::process::pidfd_open(

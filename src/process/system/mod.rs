@@ -7,8 +7,8 @@ mod platform;
 #[cfg(windows)]
 pub(super) use self::platform::kill;
 pub(super) use self::platform::{
-    all_ids, all_processes, boot_id, is_newest, lock_mark, mapped_files, process, segments,
-    variable, with_lock_mark,
+    all_ids, all_processes, boot_id, is_busy, is_newest, lock_mark, mapped_files, process,
+    segments, variable, with_lock_mark,
 };
 #[cfg(unix)]
 pub(super) use self::platform::{exit_notice, open_files};

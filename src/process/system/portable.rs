@@ -107,6 +107,11 @@ pub(in crate::process) fn mapped_files(_: u32) -> Vec<PathBuf> {
     Vec::new()
 }
 
+/// sysinfo calls a process running though it sleeps.
+pub(in crate::process) fn is_busy(_: u32) -> bool {
+    false
+}
+
 pub(in crate::process) fn is_newest(_: u32) -> bool {
     false
 }
