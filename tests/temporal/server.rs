@@ -1,8 +1,13 @@
 //! Temporal's development server, on a database file.
 
+use std::fs::{self, File};
+use std::iter::repeat_with;
 use std::net::TcpListener;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
@@ -15,9 +20,16 @@ pub struct Server {
     child: Option<Child>,
 }
 
-/// An address on this machine at which nothing listens just now.
+/// An address on this machine at which nothing listens. Its port is below those that the system hands
+/// out, so it stays free while a server is down.
 pub fn free_address() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+    const PORTS: Range<u32> = 30_000..32_768;
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    let next = || {
+        let count = std::process::id().wrapping_mul(101).wrapping_add(GIVEN.fetch_add(1, Relaxed));
+        format!("127.0.0.1:{}", PORTS.start + count % (PORTS.end - PORTS.start))
+    };
+    repeat_with(next).take(PORTS.len()).find(|it| TcpListener::bind(it).is_ok()).unwrap()
 }
 
 impl Server {
@@ -69,19 +81,36 @@ impl Server {
 
     /// Starts it on its address and its file, and waits until it answers.
     pub fn resume(&mut self) {
+        let started = Instant::now();
+        // It may answer before all its parts have their ports, and it prints its addresses only after.
+        while !(self.log().contains("/metrics") && self.has_answered()) {
+            assert!(started.elapsed() < Duration::from_secs(120), "the server did not start");
+            // It picks ports for its parts long before it takes them, and exits if one is gone by then.
+            if self.child.as_mut().is_none_or(|it| it.try_wait().unwrap().is_some()) {
+                self.spawn();
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    fn spawn(&mut self) {
         let (ip, port) = self.address.split_once(':').unwrap();
         let mut command = self.command();
         command.args(["server", "start-dev", "--headless", "--ip", ip, "--port", port]);
         command.args(["--namespace", "e2e", "--db-filename"]).arg(self.database());
         command.args(["--metrics-port", self.metrics.split_once(':').unwrap().1]);
         command.args(self.settings.iter().flat_map(|it| ["--dynamic-config-value", it]));
-        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let log = File::create(self.folder.path().join("log")).unwrap();
+        command.stdout(log.try_clone().unwrap()).stderr(log);
         self.child = Some(command.spawn().expect("`temporal` must be on the path"));
-        let started = Instant::now();
-        while !self.ask(&["workflow", "list"]).status.success() {
-            assert!(started.elapsed() < Duration::from_secs(120), "the server did not start");
-            std::thread::sleep(Duration::from_millis(100));
-        }
+    }
+
+    fn has_answered(&self) -> bool {
+        self.child.is_some() && self.ask(&["workflow", "list"]).status.success()
+    }
+
+    fn log(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
     }
 
     /// Runs Temporal's own program against it.
@@ -99,6 +128,10 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            let status = self.child.as_mut().map(Child::try_wait);
+            eprintln!("the server's status is {status:?}, and its log:\n{}", self.log());
+        }
         self.kill();
     }
 }
