@@ -149,7 +149,7 @@ impl SavedState {
     ) -> io::Result<Self> {
         let contents = read_ledger(&place.ledger)?;
         let (path, mut lanes, mut id) = (place.steps.join(STEPS), SavedLanes::default(), None);
-        for line in parse_lines(&whole_lines(&path)?, &path) {
+        for (number, line) in parse_lines(&whole_lines(&path)?, &path) {
             match (line?, &id) {
                 (StateLine::Opened { run: its, .. }, None) if its != run => {
                     return Err(io::Error::other(format!("it is of another run, '{its}'")));
@@ -163,7 +163,8 @@ impl SavedState {
                 }
                 (line, Some(_)) if lanes.fits(&line) => _ = lanes.apply(line),
                 (_, Some(_)) => {
-                    let why = format!("{} has a lane out of place", path.display());
+                    let why =
+                        format!("line {number} of {} has a lane out of place", path.display());
                     return Err(io::Error::other(why));
                 }
             }
@@ -396,7 +397,7 @@ fn read_ledger(folder: &Path) -> io::Result<LedgerContents> {
     }
 }
 
-fn parse_lines(text: &[u8], path: &Path) -> impl Iterator<Item = io::Result<StateLine>> {
+fn parse_lines(text: &[u8], path: &Path) -> impl Iterator<Item = (usize, io::Result<StateLine>)> {
     let lines = text
         .split(|&byte| byte == b'\n')
         .zip(1..)
@@ -406,7 +407,7 @@ fn parse_lines(text: &[u8], path: &Path) -> impl Iterator<Item = io::Result<Stat
             io::Error::other(format!("line {number} of {} cannot be read: {error}", path.display()))
         })
     };
-    lines.map(parse)
+    lines.map(move |line| (line.1, parse(line)))
 }
 
 /// Reads a file, and drops from it a last line that a kill has cut short.
