@@ -149,7 +149,7 @@ fn at_a_timeout_it_is_alive_for_the_hooks_and_is_then_stopped_before_the_cleanup
         });
         plan.step("a", async move |cx| {
             cx.defer("look", async |cx| Ok(cx.note(fs::read_to_string(cx.target().join("bye"))?)));
-            let script = "trap 'sleep 0.2; echo bye >bye' TERM; echo SO FAR | tr A-Z a-z; sleep 999 & echo $! >id; wait";
+            let script = "sleep 999 & trap 'sleep 0.2; echo bye >bye' TERM; echo SO FAR | tr A-Z a-z; echo $! >id; wait";
             run_out_of_time(&cx, script, is_paused).await
         })
         .timeout(LIMIT);
@@ -169,7 +169,7 @@ fn it_has_its_whole_grace_though_the_cleanups_are_withheld() {
     let mut plan = plan();
     plan.step("a", async |cx| {
         cx.defer("kept", async |_| Ok(()));
-        let script = "trap 'sleep 2; echo saved >state' TERM; sleep 999 & echo $! >id; wait";
+        let script = "sleep 999 & trap 'sleep 2; echo saved >state' TERM; echo $! >id; wait";
         run_out_of_time(&cx, script, true).await
     })
     .timeout(LIMIT);

@@ -110,7 +110,7 @@ fn a_temporary_folder_that_an_older_server_makes_again_is_removed_again() {
     let (dir, mut plan) = (Scratch::new(), crate::scratch::plan());
     plan.step("a", async |cx| {
         let script =
-            "trap 'mkdir $(cat folder) && echo >made; exit' TERM; echo >up; sleep 600 & wait";
+            "sleep 600 & trap 'mkdir $(cat folder) && echo >made; exit' TERM; echo >up; wait";
         cx.process("server", &mut sh(&cx, script)).await?;
         appears(&cx, "up").await?;
         Ok(fs::write(cx.target().join("folder"), cx.temp_dir().await?.to_str().unwrap())?)

@@ -5,9 +5,10 @@ use std::fs;
 use crate::scratch::{Cx, plan, *};
 use crate::support::*;
 
-/// Has a child of its own, and says when it is asked to end.
-const SERVER: &str = "trap 'echo term >>order; echo bye; exit' TERM; echo one; echo two >&2; \
-                      echo three; sleep 999 & echo $! >id; wait";
+/// Has a child of its own, and says when it is asked to end. A child that is forked after the `trap`
+/// would lose a signal that comes before it has reset its handlers.
+const SERVER: &str = "sleep 999 & trap 'echo term >>order; echo bye; exit' TERM; echo one; \
+                      echo two >&2; echo three; echo $! >id; wait";
 const STUBBORN: &str = "trap '' TERM; sleep 999 & echo $! >id; wait";
 
 async fn start(cx: &Cx, script: &str) -> StepResult<Process> {
