@@ -12,7 +12,6 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::members::stop_orphans;
-use super::os;
 use super::shared_memory::SharedMemory;
 use super::signal::StopRule;
 use super::system::{self, ProcessStat};
@@ -111,8 +110,10 @@ impl GroupIdentity {
                 groups.insert(process.group);
             }
         }
+        // rustix's `getpgrp` panics if the group lies outside this namespace.
+        let own = system::process(std::process::id())?.map(|it| it.group);
         // To signal group 1 is to signal every process.
-        groups.retain(|&it| it > 1 && it != os::own_group());
+        groups.retain(|&it| it > 1 && Some(it) != own);
         Ok(groups)
     }
 

@@ -9,7 +9,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use rustix::io::Errno;
 use rustix::process::{
-    Pid, Signal as Raw, getpgrp, kill_process, kill_process_group, test_kill_process_group,
+    Pid, Signal as Raw, kill_process, kill_process_group, test_kill_process_group,
 };
 
 use super::command::{Streams, explain, feed, open_log};
@@ -95,10 +95,6 @@ pub(super) fn send_to_group(id: u32, signal: Signal) -> io::Result<()> {
 /// In doubt, it says that it does.
 pub(super) fn group_exists(id: u32) -> bool {
     pid(id).is_ok_and(|id| test_kill_process_group(id) != Err(Errno::SRCH))
-}
-
-pub(super) fn own_group() -> u32 {
-    getpgrp().as_raw_pid().cast_unsigned()
 }
 
 fn raw(signal: Signal) -> Raw {

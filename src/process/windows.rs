@@ -150,10 +150,6 @@ pub(super) fn group_exists(id: u32) -> bool {
     }
 }
 
-pub(super) fn own_group() -> u32 {
-    std::process::id()
-}
-
 /// That of a program which is not this process's child.
 pub(super) fn unknown_status() -> ExitStatus {
     ExitStatus::from_raw(0x7fff_ffff)

@@ -16,6 +16,7 @@ use crate::sweeps::Disk;
 tests![
     a_worker_that_ends_early_fails_its_test_alone_and_leaves_nothing,
     with_nextest_a_worker_that_exits_fails_its_test,
+    with_unshare_a_crash_is_swept_though_the_parent_and_group_have_no_id,
     an_exit_in_a_builder_or_a_cleanup_is_no_pass,
     a_file_size_limit_ends_only_the_worker,
     a_worker_cleans_up_and_reports_when_its_watcher_is_killed,
@@ -172,6 +173,16 @@ fn with_nextest_a_worker_that_exits_fails_its_test() {
         .says("1 passed, 1 failed");
     assert!(!ended.says("exited with code 0").says("the last words of a").err.contains("LEAK"));
     assert_nothing_is_left(&package.job);
+}
+
+/// In a sandbox, what lies outside the namespace of process ids has the id 0.
+fn with_unshare_a_crash_is_swept_though_the_parent_and_group_have_no_id() {
+    let job = Job::new();
+    let mut sandbox = job.command("unshare", "crashes", &[("TROUBLE", "exit")]);
+    sandbox.args(["--map-root-user", "--pid", "--fork", "--mount-proc"]);
+    let ended = Running::start(sandbox.arg(std::env::current_exe().unwrap())).end();
+    ended.exits(101).says("1 passed; 1 failed").says("The sweep removed 2");
+    assert_nothing_is_left(&job);
 }
 
 fn an_exit_in_a_builder_or_a_cleanup_is_no_pass() {

@@ -1,7 +1,7 @@
 //! The harness, the `laneway` program, failure risk and progress, mostly through real processes.
 //!
 //! This binary is its own child process: with `FIXTURE` set, it is one of the suites in `fixtures`.
-//! Some tests need cargo-nextest, actionlint, gdb or PostgreSQL, and are ignored unless asked for.
+//! Some tests need cargo-nextest, actionlint, gdb, unshare or PostgreSQL, and are ignored unless asked for.
 #![allow(clippy::unit_arg, reason = "`Ok(trace(..))` keeps a step to one line")]
 
 #[cfg(target_os = "linux")]

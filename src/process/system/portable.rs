@@ -34,6 +34,9 @@ fn with_process<O>(
 /// `None` for one that has just ended.
 fn summarize(process: &Process) -> Option<ProcessStat> {
     let id = process.pid().as_u32();
+    // The kernel's own have no session and no group, which rustix does not expect.
+    #[cfg(unix)]
+    process.session_id().filter(|session| session.as_u32() != 0)?;
     #[cfg(unix)]
     let group = rustix::process::getpgid(Some(rustix::process::Pid::from_raw(id.cast_signed())?))
         .ok()?
