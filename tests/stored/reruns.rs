@@ -189,6 +189,31 @@ fn what_one_rerun_left_unanswered_is_forgotten_once_the_next_answers_it() {
 }
 
 #[test]
+fn a_rerun_that_was_killed_after_its_last_lane_gives_no_pass() {
+    let (dir, first) = (temp(), night(&[1], "first").go().report);
+    night(&[], "").rerun(&first).report_dir(dir.path()).go().assert_passed();
+    let journal = fs::read_to_string(dir.path().join("events.jsonl")).unwrap();
+    let (all_but_the_end, _) = journal.trim_end().rsplit_once('\n').unwrap();
+    let both = first.with_rerun(load_as("events.jsonl", all_but_the_end).unwrap()).unwrap();
+    assert_eq!(statuses(both.lanes()), "1 flaky, 2 passed, 3 passed");
+    assert_eq!(both.verdict(), Verdict::Incomplete);
+}
+
+#[test]
+fn a_later_run_that_tested_nothing_takes_no_pass_away() {
+    let night = || {
+        let mut plan = plan();
+        plan.step("a", async |cx| {
+            if *cx.target() == 2 { Err(StepError::skip_lane("no GPU")) } else { Ok(()) }
+        });
+        plan.lanes(2)
+    };
+    let (first, later) = (night().go().report, night().filter(|it| it.name() == "2").go().report);
+    assert_says(&later, &["FAILED", "tested nothing"]);
+    first.with_rerun(later).unwrap().assert_passed();
+}
+
+#[test]
 fn an_earlier_pass_does_not_speak_for_a_rerun_whose_setup_skips() {
     let night = |skips: bool| {
         let (mut setup, mut plan) = (Plan::<()>::builder("hub"), plan());
