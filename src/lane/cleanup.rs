@@ -56,7 +56,7 @@ fn is_to_go_on(lane: &Lane, has_kept_guest: bool, answer: Option<AfterPause>) ->
         || lane.retries.is_lane_due()
         || lane.ending != LaneEnding::Finished;
     match &lane.resume {
-        Some(resume) if resume.is_shared() => resume.is_ready() || !is_retried,
+        Some(resume) if resume.is_shared() => !is_retried,
         _ if is_retried || lane.run().is_given_up() => false,
         _ => has_kept_guest || (is_unfinished && answer != Some(AfterPause::CleanUp)),
     }

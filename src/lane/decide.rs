@@ -95,15 +95,15 @@ pub(super) struct Situation<'a> {
     pub(super) is_halted: bool,
     pub(super) is_cancelled: bool,
     pub(super) has_final_failure: bool,
-    /// Whether it is a setup that has begun to list or run the lanes, which happens only once.
-    pub(super) is_past_steps: bool,
+    /// Whether it is a setup that cannot start afresh, since its lanes or other tests build on it.
+    pub(super) is_in_use: bool,
     /// The run's, for jitter.
     pub(super) seed: u64,
 }
 
 impl<'a> Situation<'a> {
     fn lane_retry(&self) -> Option<RetryBudget<'a>> {
-        self.lane.filter(|_| !self.has_final_failure && !self.is_past_steps)
+        self.lane.filter(|_| !self.has_final_failure && !self.is_in_use)
     }
 
     /// Whether a step may be retried, or one that is due a retry still gets it.
@@ -211,7 +211,7 @@ pub(super) fn after_pause(
     mut causes: impl Iterator<Item = Cause>,
     situation: &Situation<'_>,
 ) -> Sequel {
-    let may_retry_lane = !situation.has_final_failure && !situation.is_past_steps;
+    let may_retry_lane = !situation.has_final_failure && !situation.is_in_use;
     match causes.all(|cause| cause.recovery() == Recovery::Step) {
         _ if answer != Some(AfterPause::Retry) || situation.is_cancelled => Sequel::Final,
         true if situation.allows_step_retry() => Sequel::RetryStep(Duration::ZERO),
@@ -322,7 +322,7 @@ mod tests {
     #[test]
     fn a_lane_is_not_retried_after_a_final_failure_nor_a_setup_after_its_steps() {
         assert_eq!(plainly(Cause::Background, |it| it.has_final_failure = true).0, Sequel::Final);
-        assert_eq!(plainly(Cause::Background, |it| it.is_past_steps = true).0, Sequel::Final);
+        assert_eq!(plainly(Cause::Background, |it| it.is_in_use = true).0, Sequel::Final);
     }
 
     #[test]
@@ -414,7 +414,7 @@ mod tests {
         assert_eq!(sequel(|_| {}), Sequel::RetryStep(Duration::ZERO));
         assert_eq!(sequel(|it| it.is_halted = true), Sequel::RetryLane(Duration::ZERO));
         assert_eq!(sequel(|it| (it.is_halted, it.has_final_failure) = (true, true)), Sequel::Final);
-        assert_eq!(sequel(|it| (it.is_halted, it.is_past_steps) = (true, true)), Sequel::Final);
+        assert_eq!(sequel(|it| (it.is_halted, it.is_in_use) = (true, true)), Sequel::Final);
     }
 
     #[test]

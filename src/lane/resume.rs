@@ -367,9 +367,9 @@ impl LaneResume {
         self.saving.group.is_shared
     }
 
-    /// Whether other tests may have restored it.
-    pub(super) fn is_ready(&self) -> bool {
-        self.saving.state().is_read_only()
+    /// Whether its saved steps are those of a shared setup that another test has run.
+    pub(super) fn is_borrowed(&self) -> bool {
+        self.saving.state().is_read_only() && !self.saved.is_empty()
     }
 
     /// Says that a shared setup is to stay, since a lane that needs it does.

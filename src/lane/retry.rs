@@ -154,7 +154,8 @@ pub(super) fn situation(lane: &Lane, attempt: Option<Attempt>, now: Nanos) -> Si
         is_halted: lane.is_halted,
         is_cancelled: lane.signals.cancelled(),
         has_final_failure: lane.failures.has_final,
-        is_past_steps: lane.setup.as_ref().is_some_and(|setup| setup.is_past_steps()),
+        is_in_use: lane.setup.as_ref().is_some_and(|setup| setup.is_past_steps())
+            || lane.resume.as_ref().is_some_and(|resume| resume.is_borrowed()),
         seed: lane.run().seed(),
     }
 }

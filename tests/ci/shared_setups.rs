@@ -5,7 +5,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use laneway::harness::{self, Test};
-use laneway::{Handle, Plan, Process, Report, Run, StepResult, ensure};
+use laneway::{Handle, Monitor, Plan, Process, Report, Retry, Run, StepResult, ensure};
 use tokio::process::Command;
 
 use crate::fixtures::{is_listed, trace};
@@ -20,12 +20,14 @@ tests![
     with_nextest_a_cleanup_that_fails_is_reported_by_the_sweep,
     each_tests_snapshot_has_its_hooks_and_logs,
     its_failure_fails_every_test_and_is_not_tried_again,
+    a_retry_starts_it_afresh_only_until_other_tests_may_use_it,
     a_step_that_others_cannot_restore_fails_it,
     no_test_passes_once_its_server_has_died,
     a_failure_of_its_cleanup_fails_the_command,
     it_is_cleaned_up_after_a_signal_a_crash_or_a_kill,
     it_is_kept_with_a_failed_test,
     it_waits_for_a_test_that_is_to_be_resumed,
+    a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh,
     a_resume_that_has_lost_it_or_goes_back_in_it_is_refused,
     a_key_is_held_by_a_worker_whose_watcher_has_died,
 ];
@@ -39,6 +41,8 @@ pub fn fixture() {
 
 fn hub() -> StepResult<(Plan<()>, Handle<Process>)> {
     let mut hub = Plan::<()>::builder("hub");
+    let flakes = is_listed("TROUBLE", "connect flakes");
+    hub.retry_lane(Retry::attempts(if flakes { 2 } else { 1 }));
     let start = hub.step("start", async |cx| {
         trace("start");
         cx.redact("open-sesame");
@@ -57,7 +61,12 @@ fn hub() -> StepResult<(Plan<()>, Handle<Process>)> {
         Ok(server)
     });
     let server = start.saved().handle();
-    hub.step("connect", async |_| Ok(trace("connect"))).rerun_on_resume();
+    hub.step("connect", async move |cx| {
+        ensure!(!flakes || cx.lane_attempt() > 1, "refused");
+        cx.monitor(Monitor::new("health"), async |_| Ok(ensure!(!fs::exists("sick")?, "sick")));
+        Ok(trace("connect"))
+    })
+    .rerun_on_resume();
     hub.snapshot("hub", async |cx, _| Ok(cx.attach("hub.txt", "its state")));
     Ok((hub.build()?, server))
 }
@@ -169,6 +178,14 @@ fn its_failure_fails_every_test_and_is_not_tried_again() {
     }
 }
 
+fn a_retry_starts_it_afresh_only_until_other_tests_may_use_it() {
+    let job = Job::new();
+    let ended = go(&job, &["--test-threads", "1"], &[("TROUBLE", "connect flakes")]);
+    ended.exits(101).says("test a ... ok").says("1 passed; 2 failed");
+    assert_eq!(["start", "connect", "removing"].map(|it| job.traced(it)), [2, 1, 3]);
+    assert_nothing_is_left(&job);
+}
+
 fn a_step_that_others_cannot_restore_fails_it() {
     let job = Job::new();
     let ended = go(&job, &["a"], &[("TROUBLE", "plain cleanup")]).exits(101);
@@ -232,6 +249,18 @@ fn it_waits_for_a_test_that_is_to_be_resumed() {
     let mut shell = job.command("sh", "shared", &[]);
     Ended::from(shell.args(["-c", &command_after(&failed, "afresh, run: ")]).output().unwrap())
         .exits(0);
+    assert_nothing_is_left(&job);
+}
+
+fn a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh() {
+    let job = Job::new();
+    let running = job.start("shared", &["--resume", "b"], &[("HANG", "b")]);
+    job.await_trace("hanging");
+    fs::write(job.path("sick"), "").unwrap();
+    running.end().exits(101).says("monitor 'health'");
+    fs::remove_file(job.path("sick")).unwrap();
+    go(&job, &["--resume", "b"], &[]).exits(0);
+    assert_eq!(job.traced("b"), 2);
     assert_nothing_is_left(&job);
 }
 
