@@ -287,7 +287,7 @@ impl TestExecution<'_> {
             let run =
                 run.with_kinds(kinds).sharing(self.context.shared_setups().sharing(resume.is_on()));
             let run =
-                if test.allows_panics { run } else { run.showing_state(panics.state.clone()) };
+                if test.allows_panics { run } else { run.showing_states(panics.states.clone()) };
             let (run, overseer) = (run.renamed(&place.run), self.overseer.clone());
             let run = earlier
                 .apply(if self.context.shows_progress { run.progress() } else { run }, settings)

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Once, Weak};
 use crate::error::{Class, SourceLine, StepError};
 use crate::guard::{self, lock};
 use crate::redact::{install_panic_hook, mask_for_all, panic_message};
-use crate::run::StateSlot;
+use crate::run::OpenStates;
 use crate::runtime::RunState;
 use crate::text::{Number, bounded};
 
@@ -23,8 +23,8 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct PanicLog {
     panics: Mutex<Vec<UncaughtPanic>>,
-    /// The saved state that a panic puts in doubt, even if the process is then killed.
-    pub(super) state: StateSlot,
+    /// What a panic puts in doubt, even if the process is then killed.
+    pub(super) states: OpenStates,
 }
 
 struct UncaughtPanic {
@@ -99,7 +99,7 @@ fn note(info: &PanicHookInfo<'_>) {
         column: at.column(),
     });
     for log in &logs {
-        log.state.get().and_then(Weak::upgrade).inspect(|state| state.doubt());
+        log.states.doubt();
         let mut panics = lock(&log.panics);
         match panics.iter_mut().find(|known| known.line == line) {
             Some(known) => known.times += 1,

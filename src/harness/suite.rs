@@ -173,7 +173,8 @@ impl Suite {
                     return Err(error.to_string()).into();
                 }
             };
-        let (setups, kept) = context.shared_setups().idle();
+        let (mut setups, kept) = context.shared_setups().idle();
+        setups.retain(|_| !context.shared_setups().is_any_in_use());
         // A shared setup goes after all that was built on it.
         let left = [EndedRuns::of(place, false).unasked(place), real_paths(&setups)];
         for left in left.into_iter().filter(|left| !left.is_empty() && context.signals.get() == 0) {
@@ -202,7 +203,8 @@ impl Suite {
         if !setups.invocation.is_nextest {
             setups.dismiss_keepers();
         }
-        let (idle, kept) = setups.idle();
+        let (mut idle, kept) = setups.idle();
+        idle.retain(|_| !(setups.invocation.is_nextest && setups.is_any_in_use()));
         let is_own = |folder: &&PathBuf| {
             self.context.settings.resume.is_on() || setups.is_of_this_invocation(folder)
         };

@@ -285,7 +285,9 @@ pub(super) fn skip_with_children(
     now: Nanos,
 ) {
     end_job(lane, key, Status::Skipped, now);
-    steps::skip(lane, attempt.step, "its child lanes were all skipped".into(), false, now);
+    let reason = "its child lanes were all skipped";
+    resume::save_skip(lane, attempt, reason, Some(&output));
+    steps::skip(lane, attempt.step, reason.into(), false, now);
     keep_output(lane, attempt, output);
 }
 
@@ -297,8 +299,10 @@ fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
 fn skip(lane: &mut Lane, attempt: Attempt, skip: &StepError, now: Nanos) {
     let reason: Arc<str> =
         guard::long_text(skip, lane.run().limits().message_bytes, lane.run().secrets()).into();
+    let whole_lane = skip.class().skip == Some(Skip::Lane);
+    (!whole_lane).then(|| resume::save_skip(lane, attempt, &reason, None));
     release_keys(lane, attempt);
-    steps::skip(lane, attempt.step, reason, skip.class().skip == Some(Skip::Lane), now);
+    steps::skip(lane, attempt.step, reason, whole_lane, now);
 }
 
 /// The output comes first, since it may hold the guard of a key.

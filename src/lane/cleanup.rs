@@ -36,7 +36,8 @@ pub(super) fn decide_what_stays(lane: &mut Lane) {
         _ => lane.run().rules().keep_on_failure || (answer == Some(AfterPause::Keep) && !is_saved),
     };
     if let Some(resume) = lane.resume.as_ref().filter(|it| it.is_shared()) {
-        (has_kept_guest && lane.run().own_state().is_none()).then(|| resume.hold());
+        let stays = keeps_all || has_kept_guest || answer == Some(AfterPause::Keep);
+        (stays && lane.run().own_state().is_none()).then(|| resume.hold());
     }
     if keeps_all {
         lane.shared.withhold_cleanups();

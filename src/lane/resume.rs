@@ -48,7 +48,10 @@ pub(super) fn begin(lane: &mut Lane) {
     let Some(group) = lane.plan.saved().filter(|_| !lane.shared.row().is_monitor()) else { return };
     let (id, is_setup) = (lane.shared.id(), lane.shared.row().kind() == RowKind::Setup);
     let name = group.own_name(lane.shared.row().number()).unwrap_or_else(|| id.name.clone());
-    let (number, saved, failures) = group.state.start_lane(&group.key, id.plan(), &name, is_setup);
+    let (number, saved, mut failures) =
+        group.state.start_lane(&group.key, id.plan(), &name, is_setup);
+    // The first test to use a shared setup answers for it.
+    failures.retain(|_| !group.state.is_read_only());
     let reruns = (0..id.outline.graph.len()).filter(|&step| lane.def(step).reruns_on_resume());
     let saving = SavingLane::new(group.clone(), number, &saved, reruns.collect());
     lane.shared.with(|state| state.saving = Some(saving.clone()));
@@ -134,19 +137,50 @@ pub(super) fn is_restored(lane: &Lane, step: StepIndex) -> bool {
 
 /// The work of a restored step.
 pub(super) fn read_output(lane: &Lane, step: StepIndex) -> Work {
-    let json =
-        lane.resume.as_ref().and_then(|resume| resume.restored_step(step)?.output.as_deref());
-    let output = lane
-        .def(step)
-        .restore_output(json)
-        .map_err(|why| StepError::fatal(format!("it cannot be restored, since {why}")));
+    let saved = lane.resume.as_ref().and_then(|resume| resume.restored_step(step));
+    let output = match saved.and_then(SavedStep::bare_skip) {
+        Some(reason) => Err(StepError::skip_step(reason.to_owned())),
+        None => lane
+            .def(step)
+            .restore_output(saved.and_then(|it| it.output.as_deref()))
+            .map_err(|why| StepError::fatal(format!("it cannot be restored, since {why}"))),
+    };
     Work::new(std::future::ready(output))
 }
 
 /// Saves a step that has passed. The error is for one that others need, and could not restore.
 #[inline]
 pub(super) fn save(lane: &mut Lane, attempt: Attempt, output: &Output) -> StepResult {
-    let Some(resume) = &lane.resume else { return Ok(()) };
+    let Some(saved) = describe(lane, attempt, Some(output)) else { return Ok(()) };
+    let (Some(resume), def) = (&lane.resume, lane.def(attempt.step)) else { return Ok(()) };
+    let obstacle = saved.obstacle.clone().or_else(|| def.unsaved_output());
+    if let Some(why) = obstacle.as_ref().filter(|_| resume.is_shared()) {
+        return Err(StepError::at(
+            def.declared,
+            format!("other tests cannot restore it, since {why}: {CURE}"),
+        ));
+    }
+    resume.saving.state().record(StateLine::Step(saved));
+    lane.resume.iter_mut().for_each(|resume| {
+        resume.obstacles.extend(obstacle.clone().map(|why| (attempt.step, why)));
+    });
+    Ok(())
+}
+
+/// Saves the skip of a shared setup's step, which the other tests would otherwise run for themselves.
+pub(super) fn save_skip(lane: &Lane, attempt: Attempt, reason: &str, output: Option<&Output>) {
+    if let Some(resume) = lane.resume.as_ref().filter(|it| it.is_shared())
+        && let Some(saved) = describe(lane, attempt, output)
+    {
+        let saved = SavedStep { skipped: Some(reason.to_owned()), ..saved };
+        resume.saving.state().record(StateLine::Step(saved));
+    }
+}
+
+/// An attempt that has ended and all that it has left, if its step is to be saved.
+#[inline]
+fn describe(lane: &Lane, attempt: Attempt, output: Option<&Output>) -> Option<SavedStep> {
+    let resume = lane.resume.as_ref()?;
     let (step, def, saving) = (attempt.step, lane.def(attempt.step), &resume.saving);
     let is_barrier = matches!(def.body, StepBody::Barrier);
     if is_barrier
@@ -155,7 +189,7 @@ pub(super) fn save(lane: &mut Lane, attempt: Attempt, output: &Output) -> StepRe
         || !saving.saves_step(step)
         || follows_a_failure(lane, step)
     {
-        return Ok(());
+        return None;
     }
     let (name, flaky) =
         (lane.shared.id().outline.step(step).clone(), lane.retries.was_retried(step));
@@ -174,23 +208,12 @@ pub(super) fn save(lane: &mut Lane, attempt: Attempt, output: &Output) -> StepRe
         .map(|&it| lane.shared.id().outline.step(it).clone())
         .collect();
     saved.obstacle = background_of(lane, attempt).map(|by| format!("it has left the {by}"));
-    match def.save_output(output) {
+    match output.map_or(Ok(None), |output| def.save_output(output)) {
         Ok(json) => saved.output = json,
         Err(why) => saved.obstacle = Some(why),
     }
     lane.shared.save_holdings(attempt.id, &mut saved);
-    let obstacle = saved.obstacle.clone().or_else(|| def.unsaved_output());
-    if let Some(why) = obstacle.as_ref().filter(|_| saving.group.is_shared) {
-        return Err(StepError::at(
-            def.declared,
-            format!("other tests cannot restore it, since {why}: {CURE}"),
-        ));
-    }
-    saving.state().record(StateLine::Step(saved));
-    lane.resume
-        .iter_mut()
-        .for_each(|resume| resume.obstacles.extend(obstacle.clone().map(|why| (step, why))));
-    Ok(())
+    Some(saved)
 }
 
 /// Whether a step before it has failed and kept going. That one is undone and runs again, so this must too.
@@ -251,12 +274,12 @@ pub(super) fn stop(lane: &mut Lane) {
 
 /// Writes down a failure for the next resume to answer, and goes back as far as it casts doubt.
 pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
-    let resume = lane.resume.as_ref().filter(|it| failure.needs_answer() && !it.is_shared());
+    let resume = lane.resume.as_ref().filter(|_| failure.needs_answer());
     let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
     if let Some((resume, step)) = resume.zip(own.or_else(|| failure.facts.started_by.clone())) {
         let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
         let line = StateLine::Failed(SavedFailure { lane: resume.saving.number, by, step });
-        resume.saving.state().record(line);
+        resume.saving.state().record_setback(line);
     }
     go_back(lane, failure);
 }
@@ -300,20 +323,23 @@ fn go_back(lane: &mut Lane, failure: &Failure) {
     }
     let outline = lane.shared.id().outline.clone();
     let starter = failure.facts.started_by.as_ref().and_then(|name| outline.position(name));
-    let Some((resume, starter)) = lane.resume.as_mut().zip(starter) else { return };
+    let Some((resume, starter)) = lane.resume.as_ref().zip(starter) else { return };
     // One that starts anew in each process has not seen the steps that were restored.
-    let is_new = !resume.saving.saves_step(starter);
+    let reruns = |step| lane.def(step).reruns_on_resume();
     let was_watched = |&step: &StepIndex| {
         let is_old = resume.restored.contains_key(&step) || resume.steps.contains_key(&step);
-        !(outline.graph.is_ancestor(step, starter) || (is_new && is_old))
+        !(outline.graph.is_ancestor(step, starter) || (reruns(starter) && is_old))
     };
-    let steps = (0..outline.graph.len()).filter(was_watched).map(|step| outline.step(step).clone());
+    let steps: Vec<_> = (0..outline.graph.len()).filter(was_watched).collect();
+    // Other tests keep their lanes, unless what they build on is undone.
+    let spares_others = resume.is_shared() && steps.iter().copied().all(reruns);
     let line = StateLine::Forgot {
         lane: resume.saving.number,
-        steps: steps.collect(),
-        keeps_lanes: is_new && !is_hosting,
+        keeps_lanes: reruns(starter) && (!is_hosting || spares_others),
+        steps: steps.into_iter().map(|step| outline.step(step).clone()).collect(),
     };
-    let freed = resume.saving.state().record(line);
+    let freed = resume.saving.state().record_setback(line);
+    let Some(resume) = &mut lane.resume else { return };
     resume
         .resources
         .extend(freed.into_iter().map(|id| (starter, SavedResource { id, server: None })));
@@ -367,12 +393,12 @@ impl LaneResume {
         self.saving.group.is_shared
     }
 
-    /// Whether its saved steps are those of a shared setup that another test has run.
+    /// Whether it is a shared setup with steps that another test has run, and may still build on.
     pub(super) fn is_borrowed(&self) -> bool {
-        self.saving.state().is_read_only() && !self.saved.is_empty()
+        self.is_shared() && !self.saved.is_empty()
     }
 
-    /// Says that a shared setup is to stay, since a lane that needs it does.
+    /// Says that a shared setup is to stay, since it has failed or a lane that needs it stays.
     pub(super) fn hold(&self) {
         self.saving.state().ledger.mark_kept();
     }

@@ -178,7 +178,7 @@ fn first_set(root: &RootOptions) -> Option<&'static str> {
         keep_on_failure,
         freeze_on_failure,
         ask,
-        resume: ResumeSettings { folder: state, kinds, from, until, slot: _ },
+        resume: ResumeSettings { folder: state, kinds, from, until, opened: _ },
         // Only the harness sets this.
         sharing: _,
         max_snapshots,

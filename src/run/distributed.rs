@@ -83,7 +83,10 @@ impl Execution {
             && self.signals.during(&state, membership.join(self.run.options.waves.is_some())).await;
         let mut skip_reason = None;
         // Lanes that are known already are compared before the setup, which may take long.
-        if has_joined && (lists_lanes || self.offer(membership).await) && self.may_go_on() {
+        if has_joined
+            && (lists_lanes || self.offer(membership).await)
+            && self.around.run.may_go_on()
+        {
             membership.record(&mut self.report);
             if self.report.setups.is_empty() {
                 self.run_given_lanes(membership).await;
@@ -122,12 +125,12 @@ impl Execution {
     async fn run_given_lanes(&mut self, membership: &Membership) {
         membership.record(&mut self.report);
         self.start_monitors();
-        if self.may_go_on() {
+        if self.around.run.may_go_on() {
             membership.ask_for_lanes();
         }
         let (state, mut expects_more) = (self.around.run.clone(), true);
         while expects_more || self.lanes.running() > 0 {
-            let timeout = state.rules().timeout.filter(|_| self.may_go_on());
+            let timeout = state.rules().timeout.filter(|_| self.around.run.may_go_on());
             let deadline = timeout.map_or(Nanos::NEVER, |limit| state.deadline(limit, state.now()));
             let (ended, was_expecting) = (&mut self.ended, expects_more);
             let given = async {
@@ -161,7 +164,7 @@ impl Execution {
 
     fn start_given_lanes(&mut self, membership: &Membership) {
         for lane in membership.take_lanes() {
-            if !self.may_go_on() {
+            if !self.around.run.may_go_on() {
                 membership.lane_ended(lane, LaneEnd::NotPassed);
                 continue;
             }

@@ -260,7 +260,7 @@ impl Execution {
         self.start_monitors();
         let waves: Vec<_> = each_wave(&self.report.lanes).map(<[LaneReport]>::len).collect();
         for (&lanes, wave) in waves.iter().zip(1..) {
-            if wave > 1 && !self.may_go_on() {
+            if wave > 1 && !self.around.run.may_go_on() {
                 break;
             }
             if self.run.options.waves.is_some() && state.parent().is_none() {
@@ -297,22 +297,13 @@ impl Execution {
         }
     }
 
-    /// Whether more lanes may be admitted.
-    pub(super) fn may_go_on(&self) -> bool {
-        let run = &self.around.run;
-        if run.rules().timeout.is_some_and(|limit| run.now() >= run.deadline(limit, run.now())) {
-            run.stop(StopLevel::Drain, StopCause::Timeout);
-        }
-        run.control().stop_cause().is_none()
-    }
-
     /// Admits those lanes and gathers their reports, until none is running.
     async fn run_wave(&mut self, wave: Range<usize>) {
         let concurrency = self.run.options.concurrency.unwrap_or(usize::MAX);
         // The first are admitted together, so that a quick failure does not decide which of them run.
         let may_admit = |this: &Self| {
             !this.around.run.control().signals().cancelled()
-                && (this.lanes.next() - wave.start < concurrency || this.may_go_on())
+                && (this.lanes.next() - wave.start < concurrency || this.around.run.may_go_on())
         };
         loop {
             let end = wave.end.min(self.lanes.next() + BATCH);

@@ -46,7 +46,7 @@ pub(crate) use signals::strays::StrayRuns;
 pub use supervisor::RunFuture;
 pub use waves::Wave;
 #[cfg(feature = "harness")]
-pub(crate) use {resume::StateSlot, shared_setup::Sharing};
+pub(crate) use {resume::OpenStates, shared_setup::Sharing};
 
 use crate::error::StepError;
 use crate::limits::{Limits, MAX_NAME};

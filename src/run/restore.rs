@@ -55,6 +55,10 @@ impl Restoration {
         }
     }
 
+    pub(super) fn is_reset(&self) -> bool {
+        self.is_reset
+    }
+
     /// Where the run's lanes are to be saved.
     pub(super) fn group(&self) -> Option<&SavedGroup> {
         self.saves.then_some(&self.group)
@@ -148,11 +152,11 @@ impl Restoration {
                     step.resources
                         .iter()
                         .filter(|it| !is_stopped(it.id))
-                        .find_map(|it| what_is_gone(&group, it))
+                        .find_map(|it| Some((what_is_gone(&group, it)?, last_output(&group, it))))
                 };
                 let why = plan.and_then(|plan| obstacle(plan, step)).or_else(|| {
                     let cure = if group.is_shared { "" } else { "go back to that step, or " };
-                    gone().map(|gone| format!("{gone}: {cure}start afresh"))
+                    gone().map(|(gone, output)| format!("{gone}: {cure}start afresh{output}"))
                 });
                 why.map_or(Ok(()), |why| {
                     Err(refusal(format!(
@@ -208,10 +212,13 @@ impl Restoration {
                 keeps_lanes: false,
             });
         }
+        let is_first_test = !self.group.state.is_read_only();
         let reruns = |step: &&SavedStep| {
-            outline
-                .position(&step.name)
-                .is_some_and(|at| plan.steps[at as usize].reruns_on_resume())
+            // A skip holds for one command, unless other tests may build on what the step has made.
+            (step.skipped.is_some() && step.resources.is_empty() && is_first_test)
+                || outline
+                    .position(&step.name)
+                    .is_some_and(|at| plan.steps[at as usize].reruns_on_resume())
         };
         let steps: Vec<_> =
             lane.steps.iter().filter(reruns).map(|step| step.name.clone()).collect();
@@ -368,8 +375,8 @@ fn obstacle(plan: &Compiled, step: &SavedStep) -> Option<String> {
                 .to_owned(),
         );
     };
-    let output =
-        guard::catch(|| plan.steps[at as usize].restore_output(step.output.as_deref()).err());
+    let restore = || plan.steps[at as usize].restore_output(step.output.as_deref()).err();
+    let output = if step.bare_skip().is_some() { Ok(None) } else { guard::catch(restore) };
     let why = step.obstacle.clone().or(output.unwrap_or_else(|panic| Some(panic.to_string())))?;
     Some(format!("{why}: {CURE} and go back to it"))
 }
@@ -395,6 +402,20 @@ fn what_is_gone(group: &SavedGroup, saved: &SavedResource) -> Option<String> {
     }
     let folder = resource.description.as_str().filter(|_| resource.kind == TEMP_DIR)?;
     (!Path::new(folder).is_dir()).then(|| format!("{resource} has been removed"))
+}
+
+/// What a kept program wrote last, to follow a refusal. No snapshot has that, and a sweep deletes it.
+#[cfg_attr(not(feature = "process"), allow(unused_variables))]
+fn last_output(group: &SavedGroup, saved: &SavedResource) -> String {
+    #[cfg(feature = "process")]
+    if let Some(program) =
+        group.state.resources.get(&saved.id).and_then(crate::process::GroupIdentity::of)
+        && let Ok(output) = group.state.end_of_log(program.token())
+        && !output.is_empty()
+    {
+        return format!("\nits last output:\n{output}");
+    }
+    String::new()
 }
 
 /// Removes resources of the state, as the cleanups of a run of their own.

@@ -3,12 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{self, Path, PathBuf};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use super::restore::{KnownPlans, Restoration};
 use super::{RootOptions, Run, RunSpec};
 use crate::blocking::on_thread;
 use crate::cx::{Kinds, Resource, ResumeOptions, SavedGroup};
+use crate::guard::lock;
 use crate::plan::Compiled;
 use crate::redact::Secrets;
 use crate::report::{FailureKind, Report, StopCause};
@@ -77,19 +78,32 @@ impl Run {
         self
     }
 
-    /// Has `slot` get the run's state when that is opened.
+    /// Has `opened` get each of the run's states when that is opened.
     #[cfg(feature = "harness")]
-    pub(crate) fn showing_state(mut self, slot: StateSlot) -> Self {
-        self.root.resume.slot = slot;
+    pub(crate) fn showing_states(mut self, opened: OpenStates) -> Self {
+        self.root.resume.opened = opened;
         self
     }
 }
 
-pub(crate) type StateSlot = Arc<OnceLock<Weak<SavedState>>>;
+/// The saved state of a run and that of its shared setup, for as long as the run has them.
+#[derive(Clone, Default)]
+pub(crate) struct OpenStates(Arc<Mutex<Vec<Weak<SavedState>>>>);
+
+impl OpenStates {
+    pub(super) fn add(&self, state: &Arc<SavedState>) {
+        lock(&self.0).push(Arc::downgrade(state));
+    }
+
+    #[cfg(feature = "harness")]
+    pub(crate) fn doubt(&self) {
+        lock(&self.0).iter().filter_map(Weak::upgrade).for_each(|state| state.doubt());
+    }
+}
 
 #[derive(Default)]
 pub(super) struct ResumeSettings {
-    pub(super) slot: StateSlot,
+    pub(super) opened: OpenStates,
     pub(super) folder: Option<PathBuf>,
     pub(super) kinds: Option<Kinds>,
     pub(super) from: Option<String>,
@@ -140,7 +154,7 @@ pub(super) async fn open(
         );
     }
     state.read(|lanes| lanes.secrets.iter().for_each(|secret| _ = secrets.add(secret)));
-    let _ = root.resume.slot.set(Arc::downgrade(&state));
+    root.resume.opened.add(&state);
     root.outputs.origin.state = Some(folder.display().to_string());
     let options = Arc::new(ResumeOptions { kinds, from, until, gone, shows_progress });
     run.restoration = Some(Restoration::new(SavedGroup::new(state.clone(), false, options), true));
@@ -221,8 +235,6 @@ pub(super) fn warn_of_left_out(run: &RunState, report: &Report) {
 
 /// Closes the run's states, and empties its own if there is nothing to go on from. This blocks.
 pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
-    let of_shared = run.shared_state().map_or(Ok(()), |state| state.close(false));
-    let Some(state) = run.own_state() else { return of_shared };
     let cause = report.stop_cause();
     // A refusal and a failed shared setup are failures of the run too, but no step of its own is to blame.
     let is_in_doubt = match cause {
@@ -231,7 +243,9 @@ pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
         }
         _ => report.has_own_failure(),
     };
-    is_in_doubt.then(|| state.doubt());
+    is_in_doubt.then(|| run.states().for_each(|state| state.doubt()));
+    let of_shared = run.shared_state().map_or(Ok(()), |state| state.close(false));
+    let Some(state) = run.own_state() else { return of_shared };
     let is_done =
         !matches!(cause, Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup))
             && report

@@ -3,11 +3,13 @@
 
 use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::lanes::LaneList;
 use super::restore::{KnownPlans, Restoration};
+use super::resume::OpenStates;
 use super::{RootOptions, Run, RunSpec};
 use crate::blocking::{on_thread, real_sleep};
 use crate::cx::{ResumeOptions, SavedGroup};
@@ -23,7 +25,7 @@ use crate::text::{Plain, slug};
 const LOOK: Duration = Duration::from_millis(20);
 
 impl Run {
-    /// Runs `plan` once for all the tests of a binary that give a plan with the same name and steps. The
+    /// Runs `plan` once for all the tests of a binary that give a plan with the same name. The
     /// manual has [the rules](crate::manual::resume#a-setup-that-tests-share).
     ///
     /// The first test runs its steps, and the others restore them as a [resume](Self::resume) does. It is
@@ -62,12 +64,13 @@ impl Run {
 pub(crate) struct Sharing {
     /// The same for all the tests of one command.
     pub(crate) invocation: String,
-    /// Where the setup with that key is saved.
-    pub(crate) place: Box<dyn Fn(&str) -> StatePlace + Send>,
+    pub(crate) place: SetupPlace,
     /// Sees to it that the setup is cleaned up, whatever becomes of this test.
     pub(crate) guard: SetupGuard,
 }
 
+/// Gives where the setup with that key is saved, and the folder of any other instance that waits for a resume.
+type SetupPlace = Box<dyn Fn(&str) -> (StatePlace, Option<PathBuf>) + Send>;
 type SetupGuard = Box<dyn FnOnce(&StatePlace) -> io::Result<()> + Send>;
 
 /// A shared setup that the run has yet to join.
@@ -77,12 +80,15 @@ pub(super) struct SharedSetup {
     sharing: Sharing,
     origin: LedgerOrigin,
     options: Arc<ResumeOptions>,
+    opened: OpenStates,
+    fail_on_flaky: bool,
 }
 
 /// One that it has joined.
 pub(super) struct JoinedSetup {
     pub(super) group: SavedGroup,
     invocation: String,
+    digest: u64,
     /// Held while its steps are run for all.
     turn: Option<File>,
 }
@@ -91,18 +97,13 @@ impl SharedSetup {
     /// `None` unless the run has one, and tests to share it with.
     pub(super) fn of(run: &RunSpec, root: &mut RootOptions) -> Option<Self> {
         let (plan, sharing) = run.setup.shared.clone().zip(root.sharing.take())?;
-        let names: Vec<_> = [&*plan.outline.plan]
-            .into_iter()
-            .chain(plan.outline.steps.iter().map(|it| &**it))
-            .collect();
-        let key = format!(
-            "{}-{:016x}",
-            slug(&plan.outline.plan).replace('.', "_"),
-            hash::stable(0, &names)
-        );
-        let place = (sharing.place)(&key);
+        // The steps are not in the key, so that a resume finds the setup after they have been mended.
+        let name = &*plan.outline.plan;
+        let key = format!("{}-{:016x}", slug(name).replace('.', "_"), hash::stable(0, &[name]));
+        let (place, kept) = (sharing.place)(&key);
         let origin = LedgerOrigin {
             is_shared: true,
+            kept_instance: kept.map(|it| it.display().to_string()),
             program: root.outputs.origin.program.clone(),
             ..LedgerOrigin::default()
         };
@@ -115,17 +116,18 @@ impl SharedSetup {
             gone: Default::default(),
             shows_progress: root.shows_progress,
         });
-        Some(Self { plan, place, sharing, origin, options })
+        let (opened, fail_on_flaky) = (root.resume.opened.clone(), run.options.fail_on_flaky);
+        Some(Self { plan, place, sharing, origin, options, opened, fail_on_flaky })
     }
 
     /// Waits until no other test is running its steps, and checks that it can be used. `None` if the run is
-    /// cancelled first.
+    /// stopped first.
     pub(super) async fn join(
         self,
         run: &Arc<RunState>,
     ) -> StepResult<Option<(JoinedSetup, Restoration)>> {
-        let Self { plan, place, sharing: Sharing { invocation, guard, .. }, origin, options } =
-            self;
+        let Self { plan, place, sharing, origin, options, opened, fail_on_flaky } = self;
+        let Sharing { invocation, guard, .. } = sharing;
         let failed = |why: &dyn std::fmt::Display| {
             StepError::without_line(format!(
                 "the shared setup '{}' cannot be used: {why}",
@@ -138,7 +140,7 @@ impl SharedSetup {
             .map_err(|it| failed(&it))?;
         let turn = loop {
             match place.take_turn().map_err(|it| failed(&it))? {
-                _ if run.control().signals().cancelled() => return Ok(None),
+                _ if !run.may_go_on() => return Ok(None),
                 Some(turn) => break turn,
                 None => real_sleep(LOOK).await,
             }
@@ -152,11 +154,15 @@ impl SharedSetup {
         run.set_shared_state(state.clone());
         state.read(|saved| saved.secrets.iter().for_each(|secret| _ = run.secrets().add(secret)));
         let group = SavedGroup::new(state.clone(), true, options);
-        let phase = state
-            .read(|saved| saved.shared.clone())
-            .filter(|(its, _)| *its == invocation)
-            .map(|(_, phase)| phase);
-        let mut joined = JoinedSetup { group: group.clone(), invocation, turn: Some(turn) };
+        state.enter(&invocation);
+        let (digest, known) = (digest_of(&plan), state.read(|saved| saved.shared.clone()));
+        if known.as_ref().is_some_and(|(.., its)| *its != digest) {
+            return Err(failed(
+                &"another test gives it other steps: give plans that differ different names",
+            ));
+        }
+        let phase = known.map(|(_, phase, _)| phase);
+        let mut joined = JoinedSetup { group: group.clone(), invocation, digest, turn: Some(turn) };
         match &phase {
             Some(SharedPhase::Failed(why)) => {
                 return Err(failed(&format_args!("it has failed in another test: {why}")));
@@ -174,12 +180,13 @@ impl SharedSetup {
             setup: Some(&plan),
             lanes: &LaneList::default(),
             listed: &[],
-            fail_on_flaky: false,
+            fail_on_flaky: fail_on_flaky && !state.is_read_only(),
         };
         restoration.check(&plans).map_err(|it| failed(&it))?;
         let is_another = |own: &&Arc<SavedState>| {
             own.read(|it| {
-                it.has_anything() && it.uses.as_ref().is_some_and(|it| *it != state.version())
+                let has_changed = |it: &String| *it != state.version() || restoration.is_reset();
+                it.has_anything() && it.uses.as_ref().is_some_and(has_changed)
             })
         };
         if run.own_state().filter(is_another).is_some() {
@@ -191,8 +198,17 @@ impl SharedSetup {
             state.begin().and_then(|()| guard(&state.place)).map_err(|it| failed(&it))?;
         }
         joined.tell(SharedPhase::Started);
+        opened.add(&state);
         Ok(Some((joined, restoration)))
     }
+}
+
+/// Stands for the plan's steps, and for which of them run in each test.
+fn digest_of(plan: &Compiled) -> u64 {
+    let steps = plan.outline.steps.iter().zip(&plan.steps);
+    let parts =
+        steps.flat_map(|(name, def)| [&**name, if def.reruns_on_resume() { "each" } else { "" }]);
+    hash::stable(0, &parts.collect::<Vec<_>>())
 }
 
 impl JoinedSetup {
@@ -217,7 +233,8 @@ impl JoinedSetup {
     }
 
     fn tell(&self, phase: SharedPhase) {
-        self.group.state.record(StateLine::Shared { invocation: self.invocation.clone(), phase });
+        let (invocation, plan) = (self.invocation.clone(), self.digest);
+        self.group.state.record(StateLine::Shared { invocation, phase, plan });
     }
 
     fn share(&mut self) {

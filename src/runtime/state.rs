@@ -213,6 +213,11 @@ impl RunState {
         self.root().shared_state.get()
     }
 
+    /// Both of those, where it has them.
+    pub(crate) fn states(&self) -> impl Iterator<Item = &Arc<SavedState>> {
+        self.own_state().into_iter().chain(self.shared_state())
+    }
+
     pub(crate) fn set_shared_state(&self, state: Arc<SavedState>) {
         let _ = self.root().shared_state.set(state);
     }
@@ -242,6 +247,15 @@ impl RunState {
             None => end,
         };
         self.without_pauses(start, end, now)
+    }
+
+    /// Stops it if its timeout has passed, and says whether nothing has stopped it.
+    pub(crate) fn may_go_on(&self) -> bool {
+        if self.rules().timeout.is_some_and(|limit| self.now() >= self.deadline(limit, self.now()))
+        {
+            self.stop(StopLevel::Drain, StopCause::Timeout);
+        }
+        self.control.stop_cause().is_none()
     }
 
     /// Present if its lanes pause at failures.
@@ -357,7 +371,7 @@ impl RunState {
     /// Fails the outermost run, for something that no lane can answer for. The lanes go on.
     pub(crate) fn fail(&self, error: StepError) {
         // At once, since the process may not live to the run's end.
-        self.own_state().inspect(|state| state.doubt());
+        self.states().for_each(|state| state.doubt());
         let root = self.root();
         let by = Actor {
             origin: Origin::Run,
@@ -393,10 +407,7 @@ impl RunState {
             .journal
             .iter()
             .for_each(|journal| journal.ledger.store_secrets(self.secrets()));
-        self.own_state()
-            .into_iter()
-            .chain(self.shared_state())
-            .for_each(|it| it.save_secrets(self.secrets()));
+        self.states().for_each(|it| it.save_secrets(self.secrets()));
     }
 
     pub(crate) fn take_failures(&self) -> Vec<Failure> {

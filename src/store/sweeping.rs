@@ -86,18 +86,26 @@ fn is_locked(sweep: &Path) -> Option<bool> {
 pub(crate) fn tidy_after_run(folder: &Path) -> io::Result<()> {
     let Some(own) = LedgerContents::read(folder) else { return Ok(()) };
     for earlier in earlier_runs(folder).into_iter().filter(|_| !own.removed.is_empty()) {
-        let outdated = |it: &LedgerContents| -> Vec<_> {
-            it.pending.keys().copied().filter(|&id| it.is_outdated(id, &own.removed)).collect()
-        };
-        if LedgerContents::read(&earlier).is_some_and(|it| !outdated(&it).is_empty())
-            && let Some((claim, contents)) = LedgerClaim::take(&earlier)?
-        {
-            outdated(&contents).into_iter().try_for_each(|id| claim.mark_removed(id, None))?;
-            drop(claim);
+        if strike_off(&earlier, &own)? {
             tidy(&earlier)?;
         }
     }
     own.private().filter(|_| own.is_settled()).map_or(Ok(()), |private| private.remove(folder))
+}
+
+/// Marks as removed what the ledger in `folder` lists and `later` has removed since, and says whether
+/// there was any. This blocks.
+pub(super) fn strike_off(folder: &Path, later: &LedgerContents) -> io::Result<bool> {
+    let outdated = |it: &LedgerContents| -> Vec<_> {
+        it.pending.keys().copied().filter(|&id| it.is_outdated(id, &later.removed)).collect()
+    };
+    if LedgerContents::read(folder).is_some_and(|it| !outdated(&it).is_empty())
+        && let Some((claim, contents)) = LedgerClaim::take(folder)?
+    {
+        outdated(&contents).into_iter().try_for_each(|id| claim.mark_removed(id, None))?;
+        return Ok(true);
+    }
+    Ok(false)
 }
 
 /// Does for an ended run what it could not: masks the secrets that came late, if it was killed, and

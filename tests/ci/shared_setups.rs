@@ -5,10 +5,10 @@ use std::future::pending;
 use std::time::Duration;
 
 use laneway::harness::{self, Test};
-use laneway::{Handle, Monitor, Plan, Process, Report, Retry, Run, StepResult, ensure};
+use laneway::{Handle, Monitor, Plan, Process, Report, Retry, Run, StepError, StepResult, ensure};
 use tokio::process::Command;
 
-use crate::fixtures::{is_listed, trace};
+use crate::fixtures::{is_listed, setting, trace};
 use crate::package::Package;
 use crate::resume::command_after;
 use crate::support::{Ended, Job, Vars, assert_has, read, until};
@@ -21,12 +21,22 @@ tests![
     each_tests_snapshot_has_its_hooks_and_logs,
     its_failure_fails_every_test_and_is_not_tried_again,
     a_retry_starts_it_afresh_only_until_other_tests_may_use_it,
+    a_skip_holds_for_every_test_and_keeps_what_it_has_made,
+    two_plans_of_one_name_are_refused,
+    a_runs_timeout_ends_its_wait,
     a_step_that_others_cannot_restore_fails_it,
     no_test_passes_once_its_server_has_died,
+    a_test_that_finds_its_server_dead_quotes_the_log,
     a_failure_of_its_cleanup_fails_the_command,
     it_is_cleaned_up_after_a_signal_a_crash_or_a_kill,
     it_is_kept_with_a_failed_test,
+    it_is_kept_after_a_failure_of_its_own,
     it_waits_for_a_test_that_is_to_be_resumed,
+    a_resume_goes_on_after_its_steps_are_mended_but_not_skipped,
+    a_resume_runs_again_what_a_panic_or_a_flake_has_put_in_doubt,
+    a_resume_does_not_retry_what_a_kept_test_builds_on,
+    a_resume_is_refused_once_a_plain_command_has_removed_its_resource,
+    one_that_is_given_up_is_not_removed_while_its_successor_is_in_use,
     a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh,
     a_resume_that_has_lost_it_or_goes_back_in_it_is_refused,
     a_key_is_held_by_a_worker_whose_watcher_has_died,
@@ -35,12 +45,13 @@ tests![
 pub const TESTS_OF_FIXTURE: [&str; 3] = ["a", "b", "c"];
 
 pub fn fixture() {
-    let test = |name| Test::new(name, move || night(name)).sweeps::<Disk>().exclusive("the floor");
+    let key = |name| if is_listed("HURRY", name) { "the roof" } else { "the floor" };
+    let test = |name| Test::new(name, move || night(name)).sweeps::<Disk>().exclusive(key(name));
     harness::main(TESTS_OF_FIXTURE.map(test))
 }
 
-fn hub() -> StepResult<(Plan<()>, Handle<Process>)> {
-    let mut hub = Plan::<()>::builder("hub");
+fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
+    let mut hub = Plan::<()>::builder(format!("hub{}", setting("VERSION")));
     let flakes = is_listed("TROUBLE", "connect flakes");
     hub.retry_lane(Retry::attempts(if flakes { 2 } else { 1 }));
     let start = hub.step("start", async |cx| {
@@ -54,6 +65,9 @@ fn hub() -> StepResult<(Plan<()>, Handle<Process>)> {
             std::process::abort();
         }
         ensure!(!is_listed("BREAK", "hub"), "no licence");
+        if is_listed("TROUBLE", "stray panic") {
+            _ = tokio::spawn(async { panic!("astray") }).await;
+        }
         let script = "echo the hub is up with open-sesame; exec sleep 600";
         let server = cx.process("hub", Command::new("sh").args(["-c", script])).await?;
         let is_up = async || Ok(server.recent_output().contains("is up"));
@@ -67,12 +81,34 @@ fn hub() -> StepResult<(Plan<()>, Handle<Process>)> {
         Ok(trace("connect"))
     })
     .rerun_on_resume();
+    if is_listed("EXTRA", test) {
+        hub.step("extra", async |_| Ok(()));
+    }
+    hub.step("seed", async move |cx| {
+        trace("seed");
+        if is_listed("TROUBLE", "seed makes a disk") {
+            cx.defer_removal(Disk("seed".into())).await?;
+            fs::write("seed", "")?;
+        } else if is_listed("TROUBLE", "seed hangs") {
+            pending::<()>().await;
+        }
+        if is_listed("SKIP", test) {
+            return Err(StepError::skip_step("no need"));
+        }
+        Ok(ensure!(
+            !is_listed("BREAK", "seed") && (cx.attempt() > 1 || !is_listed("FLAKE", "seed"))
+        ))
+    })
+    .retry(Retry::attempts(if is_listed("FLAKE", "seed") { 2 } else { 1 }));
     hub.snapshot("hub", async |cx, _| Ok(cx.attach("hub.txt", "its state")));
     Ok((hub.build()?, server))
 }
 
 async fn night(name: &'static str) -> StepResult<Run> {
-    let ((hub, server), mut plan) = (hub()?, Plan::<&str>::builder("use"));
+    if is_listed("HURRY", name) {
+        until("another test's turn", || fs::exists("hub").unwrap());
+    }
+    let ((hub, server), mut plan) = (hub(name)?, Plan::<&str>::builder("use"));
     plan.step("create", async move |cx| {
         trace(name);
         cx.defer_removal(Disk(name.into())).await?;
@@ -94,9 +130,15 @@ async fn night(name: &'static str) -> StepResult<Run> {
             _ = fs::remove_file("hub").and_then(|()| fs::create_dir("hub"));
         }
         ensure!(fs::exists("hub")?, "the hub is gone");
+        ensure!(fs::exists("seed")? == is_listed("TROUBLE", "seed makes a disk"));
         Ok(ensure!(!is_listed("BREAK", name), "it is broken"))
     });
-    let run = plan.build()?.run([name]);
+    let mut run = plan.build()?.run([name]);
+    if is_listed("STRICT", name) {
+        run = run.fail_on_flaky();
+    } else if is_listed("HURRY", name) {
+        run = run.timeout(Duration::from_millis(100));
+    }
     Ok(if is_listed("TROUBLE", "unshared") { run.setup(&hub) } else { run.shared_setup(&hub) })
 }
 
@@ -107,7 +149,7 @@ fn go(job: &Job, args: &[&str], vars: Vars<'_>) -> Ended {
 #[track_caller]
 fn assert_nothing_is_left(job: &Job) {
     let files: Vec<_> =
-        ["hub", "a", "b", "c"].into_iter().filter(|it| job.path(it).exists()).collect();
+        ["hub", "seed", "a", "b", "c"].into_iter().filter(|it| job.path(it).exists()).collect();
     assert_eq!((files, job.processes()), (vec![], vec![]));
 }
 
@@ -186,6 +228,35 @@ fn a_retry_starts_it_afresh_only_until_other_tests_may_use_it() {
     assert_nothing_is_left(&job);
 }
 
+fn a_skip_holds_for_every_test_and_keeps_what_it_has_made() {
+    for trouble in ["", "seed makes a disk"] {
+        let job = Job::new();
+        go(&job, &["--test-threads", "1"], &[("SKIP", "a"), ("TROUBLE", trouble)]).exits(0);
+        assert_eq!(job.traced("seed"), 1);
+        let report = Report::load(job.path("reports/ci-shared_setups/c")).unwrap();
+        assert_eq!(report.setups()[0].step("seed").unwrap().skip_reason(), Some("no need"));
+        assert_nothing_is_left(&job);
+    }
+}
+
+fn two_plans_of_one_name_are_refused() {
+    let job = Job::new();
+    let ended = go(&job, &["--test-threads", "1"], &[("EXTRA", "b")]).exits(101);
+    ended.says("2 passed; 1 failed").says("give plans that differ different names");
+    assert_nothing_is_left(&job);
+}
+
+fn a_runs_timeout_ends_its_wait() {
+    let (job, vars) = (Job::new(), [("TROUBLE", "seed hangs"), ("HURRY", "b")]);
+    let mut running = job.start("shared", &["a", "b", "--test-threads", "2"], &vars);
+    let junit = job.path("reports/ci-shared_setups/b/junit.xml");
+    until("its end", || junit.exists());
+    assert_has(&read(junit), "timeout of 100ms");
+    running.signal_group("INT");
+    running.end().exits(101);
+    assert_nothing_is_left(&job);
+}
+
 fn a_step_that_others_cannot_restore_fails_it() {
     let job = Job::new();
     let ended = go(&job, &["a"], &[("TROUBLE", "plain cleanup")]).exits(101);
@@ -197,6 +268,18 @@ fn no_test_passes_once_its_server_has_died() {
     let job = Job::new();
     go(&job, &["--test-threads", "1"], &[("KILL", "b")]).exits(101).says("test c ... FAILED");
     assert_eq!(job.traced("c"), 0);
+    assert_nothing_is_left(&job);
+}
+
+fn a_test_that_finds_its_server_dead_quotes_the_log() {
+    let job = Job::new();
+    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
+    let trace = read(job.path("trace"));
+    let server = trace.lines().find_map(|line| line.strip_prefix("server ")).unwrap();
+    assert!(job.command("kill", "", &[]).arg(server).status().unwrap().success());
+    until("its end", || job.processes().is_empty());
+    go(&job, &["--resume", "a"], &[]).exits(101).says("has died").says("the hub is up with ***");
+    go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
     assert_nothing_is_left(&job);
 }
 
@@ -226,10 +309,18 @@ fn it_is_cleaned_up_after_a_signal_a_crash_or_a_kill() {
 }
 
 fn it_is_kept_with_a_failed_test() {
+    assert_is_kept("b", "b");
+}
+
+fn it_is_kept_after_a_failure_of_its_own() {
+    assert_is_kept("seed", "hub");
+}
+
+fn assert_is_kept(broken: &str, disk: &str) {
     let job = Job::new();
-    let vars = [("BREAK", "b"), ("LANEWAY_KEEP_ON_FAILURE", "1")];
+    let vars = [("BREAK", broken), ("LANEWAY_KEEP_ON_FAILURE", "1")];
     let ended = go(&job, &[], &vars).exits(101);
-    assert!(job.path("hub").exists() && job.path("b").exists() && job.processes().len() == 1);
+    assert!(job.path("hub").exists() && job.path(disk).exists() && job.processes().len() == 1);
     let kept = ended.err.split_once("Kept with a shared setup").unwrap().1;
     let command = kept.split_once("run: ").unwrap().1.lines().next().unwrap();
     Ended::from(job.command("sh", "shared", &[]).args(["-c", command]).output().unwrap()).exits(0);
@@ -260,7 +351,58 @@ fn a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh() {
     running.end().exits(101).says("monitor 'health'");
     fs::remove_file(job.path("sick")).unwrap();
     go(&job, &["--resume", "b"], &[]).exits(0);
-    assert_eq!(job.traced("b"), 2);
+    assert_eq!(["start", "seed", "b"].map(|it| job.traced(it)), [1, 2, 2]);
+    assert_nothing_is_left(&job);
+}
+
+fn a_resume_goes_on_after_its_steps_are_mended_but_not_skipped() {
+    let job = Job::new();
+    go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
+    for _ in 0..2 {
+        go(&job, &["--resume", "a"], &[("SKIP", "a")]).exits(101).says("a skip does not answer");
+    }
+    go(&job, &["--resume"], &[("EXTRA", "a,b,c")]).exits(0);
+    assert_eq!((job.traced("start"), job.traced("seed")), (1, 4));
+    assert_nothing_is_left(&job);
+}
+
+fn a_resume_runs_again_what_a_panic_or_a_flake_has_put_in_doubt() {
+    for trouble in [("TROUBLE", "stray panic"), ("FLAKE", "seed")] {
+        let (job, strict) = (Job::new(), ("STRICT", "a"));
+        let args = ["--resume", "--test-threads", "1"];
+        go(&job, &args, &[trouble, strict, ("BREAK", "b")]).exits(101).says("1 passed; 2 failed");
+        assert_shared(&job, 3);
+        go(&job, &["--resume", "a"], &[trouble, strict]).exits(101);
+        go(&job, &["--resume", "b"], &[]).exits(101).says("changed or removed since");
+        go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
+        assert_nothing_is_left(&job);
+    }
+}
+
+fn a_resume_does_not_retry_what_a_kept_test_builds_on() {
+    let job = Job::new();
+    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
+    go(&job, &["--resume", "a"], &[("TROUBLE", "connect flakes")]).exits(101);
+    go(&job, &["--resume"], &[]).exits(0);
+    assert_eq!((job.traced("start"), job.traced("b")), (1, 1));
+    assert_nothing_is_left(&job);
+}
+
+fn a_resume_is_refused_once_a_plain_command_has_removed_its_resource() {
+    let job = Job::new();
+    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
+    go(&job, &["a"], &[]).exits(0);
+    let refused = go(&job, &["--resume", "b"], &[]).exits(101).says("has been removed");
+    let mut shell = job.command("sh", "shared", &[]);
+    Ended::from(shell.args(["-c", &command_after(&refused, "afresh, run: ")]).output().unwrap())
+        .exits(0);
+    assert_nothing_is_left(&job);
+}
+
+fn one_that_is_given_up_is_not_removed_while_its_successor_is_in_use() {
+    let job = Job::new();
+    go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
+    go(&job, &["--resume", "--test-threads", "1"], &[("VERSION", "2")]).exits(0);
     assert_nothing_is_left(&job);
 }
 

@@ -20,7 +20,10 @@ pub(crate) struct SavedLanes {
     child_steps: HashMap<SmolStr, BTreeSet<SmolStr>>,
     pub(crate) secrets: BTreeSet<String>,
     pub(crate) uses: Option<String>,
-    pub(crate) shared: Option<(String, SharedPhase)>,
+    /// The latest invocation that has used a shared setup, its phase there, and the digest of its plan.
+    pub(crate) shared: Option<(String, SharedPhase, u64)>,
+    /// The lines that wait for the next.
+    later: Vec<StateLine>,
     /// How often a setup has been undone in part or whole.
     pub(super) setbacks: u32,
     /// The programs that were stopped on purpose, each with the step by whose end they were.
@@ -42,9 +45,16 @@ pub(crate) struct SavedLane {
 }
 
 impl SavedLanes {
-    /// False for a lane that would make the lanes anything but a tree of bounded depth.
+    /// False for a line that no run writes, and that could make the lanes anything but a tree of bounded depth.
     pub(super) fn fits(&self, line: &StateLine) -> bool {
-        let StateLine::Lane { lane, group, .. } = line else { return true };
+        let (lane, group) = match line {
+            StateLine::Lane { lane, group, .. } => (lane, group),
+            StateLine::Later(line) => {
+                use StateLine::{Doubted, Failed, Forgot};
+                return matches!(**line, Doubted { .. } | Failed(_) | Forgot { .. });
+            }
+            _ => return true,
+        };
         let parent = |group: &LaneGroupKey| group.as_ref().map(|it| it.0);
         let mut above = successors(parent(group), |it| parent(&self.lanes.get(it)?.group));
         (self.next_lane..LaneNumber::MAX).contains(lane)
@@ -109,9 +119,20 @@ impl SavedLanes {
             }
             StateLine::Secret(secret) => _ = self.secrets.insert(secret),
             StateLine::Uses(setup) => self.uses = Some(setup),
-            StateLine::Shared { invocation, phase } => self.shared = Some((invocation, phase)),
+            StateLine::Shared { invocation, phase, plan } => {
+                self.enter(&invocation);
+                self.shared = Some((invocation, phase, plan));
+            }
+            StateLine::Later(line) => self.later.push(*line),
         }
         freed
+    }
+
+    /// Forgets how far another invocation has got, and applies the lines that it has left for this one.
+    pub(super) fn enter(&mut self, invocation: &str) {
+        if self.shared.take_if(|(its, ..)| its != invocation).is_some() {
+            std::mem::take(&mut self.later).into_iter().for_each(|line| _ = self.apply(line));
+        }
     }
 
     fn forget(

@@ -70,10 +70,15 @@ pub(crate) enum StateLine {
     Shared {
         invocation: String,
         phase: SharedPhase,
+        /// A digest of the steps that its plan has in that invocation.
+        #[serde(default)]
+        plan: u64,
     },
+    /// A line that holds from the next invocation on, since the tests of this one go on sharing the setup.
+    Later(Box<StateLine>),
 }
 
-/// A step that has passed, and all that it has left.
+/// A step that has passed or that a shared setup has skipped, and all that it has left.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SavedStep {
     pub(crate) lane: LaneNumber,
@@ -81,6 +86,9 @@ pub(crate) struct SavedStep {
     pub(crate) at: Timestamp,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) flaky: bool,
+    /// The reason, if it was skipped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) skipped: Option<String>,
     /// As JSON text, which keeps every number as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) output: Option<String>,
@@ -100,6 +108,13 @@ pub(crate) struct SavedStep {
     /// Why it cannot be restored, to follow "since".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) obstacle: Option<String>,
+}
+
+impl SavedStep {
+    /// The reason, if it was skipped and gave no output. One whose child lanes were all skipped may have.
+    pub(crate) fn bare_skip(&self) -> Option<&str> {
+        self.skipped.as_deref().filter(|_| self.output.is_none())
+    }
 }
 
 /// A failure that a resume of its lane must answer.

@@ -13,14 +13,16 @@
 //! |---|---|---|
 //! | `opened` | `format`, `run`, `id` | the first line; the format is 1 |
 //! | `lane` | `lane`, `plan`, `name`, `setup?`, `group?` | gives a lane its number; a child's `group` is its parent's number, the step, and which call of `cx.run` it was |
-//! | `step` | `lane`, `name`, `at`, `flaky?`, `output?`, `resources?`, `ports?`, `marks?`, `ended?`, `unread?`, `obstacle?` | the step has passed; `output` is JSON text, `resources` and the programs that have `ended` are ids in the ledger, `unread` names the steps whose verdicts nothing had read, and `obstacle` says why it cannot be restored |
+//! | `step` | `lane`, `name`, `at`, `flaky?`, `skipped?`, `output?`, `resources?`, `ports?`, `marks?`, `ended?`, `unread?`, `obstacle?` | the step has passed, or a shared setup has `skipped` it for that reason; `output` is JSON text, `resources` and the programs that have `ended` are ids in the ledger, `unread` names the steps whose verdicts nothing had read, and `obstacle` says why it cannot be restored |
 //! | `forgot` | `lane`, `steps`, `keeps_lanes?` | those steps and their children run again, and so do the lanes of a setup unless it `keeps_lanes` |
 //! | `released`, `reset` | `lane`; `group` | the same for all the steps of a lane, or for all the lanes of a group |
 //! | `passed` | `lane`, `steps`, `flaky` | the lane has passed with the steps of that digest, and is left out |
 //! | `doubted` | `since` | no lane is left out any more, and the steps that passed since that time run again |
 //! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
 //! | `secret`, `uses` | | a secret; the version of the shared setup that the lanes build on |
-//! | `shared` | `invocation`, `phase` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed` |
+//! | `failed` | `lane`, `by`, `step` | a failure that a resume of the lane must answer |
+//! | `shared` | `invocation`, `phase`, `plan?` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed`; `plan` is a digest of its steps |
+//! | `later` | | a `forgot`, `doubted` or `failed` line of a shared setup, which holds from the next command on |
 
 mod lanes;
 mod lines;
@@ -44,6 +46,7 @@ use super::folder::{LEDGER, STATE_LOCK, check_in_place};
 use super::ledger::{Ledger, LedgerContents, LedgerOrigin, Registration};
 use super::private::PrivateFolder;
 use super::record::json_line;
+use super::sweeping::strike_off;
 use crate::file::{cannot, list, make_private_folder};
 use crate::guard::lock;
 use crate::hash;
@@ -73,7 +76,8 @@ pub(crate) struct SavedState {
     pub(crate) resources: BTreeMap<u64, Registration>,
     id: String,
     in_use: File,
-    /// Whether only secrets are written, as to a shared setup that is ready.
+    is_shared: bool,
+    /// Whether only secrets and lines for later are written, as to a shared setup that is ready.
     is_read_only: AtomicBool,
     writer: Mutex<StateWriter>,
 }
@@ -163,8 +167,7 @@ impl SavedState {
                 }
                 (line, Some(_)) if lanes.fits(&line) => _ = lanes.apply(line),
                 (_, Some(_)) => {
-                    let why =
-                        format!("line {number} of {} has a lane out of place", path.display());
+                    let why = format!("line {number} of {} is out of place", path.display());
                     return Err(io::Error::other(why));
                 }
             }
@@ -177,6 +180,7 @@ impl SavedState {
             id: id.clone(),
         });
         origin.is_kept |= contents.origin.is_kept;
+        let is_shared = origin.is_shared;
         let private = if place.steps == place.ledger {
             place.steps.join(PRIVATE)
         } else {
@@ -193,7 +197,16 @@ impl SavedState {
             trusted_since: Some(Timestamp::now()),
         });
         let (resources, is_read_only) = (contents.pending, false.into());
-        Ok(Self { place, ledger: ledger.into(), resources, id, in_use, is_read_only, writer })
+        Ok(Self {
+            place,
+            ledger: ledger.into(),
+            resources,
+            id,
+            in_use,
+            is_shared,
+            is_read_only,
+            writer,
+        })
     }
 
     /// Whether nothing has ever been written to it.
@@ -233,12 +246,31 @@ impl SavedState {
         if is_pass { Vec::new() } else { writer.lanes.apply(line) }
     }
 
+    /// The same for what a failure means, which a shared setup that is ready keeps for the next command.
+    pub(crate) fn record_setback(&self, line: StateLine) -> Vec<u64> {
+        if !(self.is_shared && self.is_read_only()) {
+            return self.record(line);
+        }
+        lock(&self.writer).append(&json_line(&StateLine::Later(line.into())));
+        Vec::new()
+    }
+
+    /// Has a shared setup stand as it does for that invocation of the tests. This writes nothing.
+    pub(crate) fn enter(&self, invocation: &str) {
+        lock(&self.writer).lanes.enter(invocation);
+    }
+
     /// Has all that passes in this run go again, since the run has failed outside its lanes and any step may
     /// be to blame. This blocks briefly.
     pub(crate) fn doubt(&self) {
         let mut writer = lock(&self.writer);
-        let since = writer.trusted_since.take().filter(|_| writer.opening.is_none());
-        since.inspect(|&since| writer.append(&json_line(&StateLine::Doubted { since })));
+        // The other tests of this command must still restore a shared setup's steps.
+        let since = if self.is_shared { writer.trusted_since } else { writer.trusted_since.take() };
+        if let Some(since) = since.filter(|_| writer.opening.is_none()) {
+            let line = StateLine::Doubted { since };
+            let line = if self.is_shared { StateLine::Later(line.into()) } else { line };
+            writer.append(&json_line(&line));
+        }
     }
 
     /// The number of a lane that is starting, its saved steps, and its earlier failures.
@@ -313,6 +345,20 @@ impl SavedState {
         self.place.steps.join(LOGS).join(crate::text::slug(token) + ".log")
     }
 
+    /// The last whole lines of that file. This blocks.
+    #[cfg(feature = "process")]
+    pub(crate) fn end_of_log(&self, token: &str) -> io::Result<String> {
+        use std::io::{BufRead, Read, Seek};
+
+        let (mut log, mut end) = (io::BufReader::new(File::open(self.log_of(token))?), Vec::new());
+        // Half a line may have half a secret.
+        if log.seek(io::SeekFrom::End(-(16 << 10))).is_ok() {
+            log.skip_until(b'\n')?;
+        }
+        log.read_to_end(&mut end)?;
+        Ok(String::from_utf8_lossy(end.trim_ascii_end()).into_owned())
+    }
+
     /// Lets another run use it, and says whether all was written. If it `is_done` and nothing is left, the
     /// folder is emptied. This blocks.
     pub(crate) fn close(&self, is_done: bool) -> io::Result<()> {
@@ -355,6 +401,12 @@ pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
     let contents = LedgerContents::read(folder).unwrap_or_default();
     if !contents.is_settled() {
         return Ok(());
+    }
+    // This ledger is the only record of its removals.
+    if let Some(kept) =
+        contents.origin.kept_instance.as_ref().filter(|_| contents.origin.is_of_this_machine())
+    {
+        strike_off(Path::new(kept), &contents)?;
     }
     let private = contents.private().map(|private| private.path().to_owned());
     for path in [STEPS, LOGS, TURN, PRIVATE]
