@@ -11,6 +11,7 @@ use super::lanes::LaneList;
 use super::restore::{KnownPlans, Restoration};
 use super::resume::OpenStates;
 use super::{RootOptions, Run, RunSpec};
+use crate::analysis::digest::SweepCommand;
 use crate::blocking::{on_thread, real_sleep};
 use crate::cx::{ResumeOptions, SavedGroup};
 use crate::error::{StepError, StepResult};
@@ -145,12 +146,19 @@ impl SharedSetup {
                 None => real_sleep(LOOK).await,
             }
         };
+        // No command of this test would clear a setup that another has kept.
+        let sweep =
+            SweepCommand::line(&place.ledger, origin.program.as_deref().unwrap_or_default());
+        let way_out = match run.own_state() {
+            Some(_) => format!("\nTo start it and its kept tests afresh, run: {sweep}"),
+            None => String::new(),
+        };
         let name = plan.outline.plan.clone();
         let Some(state) = on_thread(move || SavedState::load(place, in_use, &name, origin)).await
         else {
             return Ok(None);
         };
-        let state = Arc::new(state.map_err(|it| failed(&it))?);
+        let state = Arc::new(state.map_err(|it| failed(&format_args!("{it}{way_out}")))?);
         run.set_shared_state(state.clone());
         state.read(|saved| saved.secrets.iter().for_each(|secret| _ = run.secrets().add(secret)));
         let group = SavedGroup::new(state.clone(), true, options);
@@ -182,7 +190,7 @@ impl SharedSetup {
             listed: &[],
             fail_on_flaky: fail_on_flaky && !state.is_read_only(),
         };
-        restoration.check(&plans).map_err(|it| failed(&it))?;
+        restoration.check(&plans).map_err(|it| failed(&(it + &way_out)))?;
         let is_another = |own: &&Arc<SavedState>| {
             own.read(|it| {
                 let has_changed = |it: &String| *it != state.version() || restoration.is_reset();

@@ -9,7 +9,7 @@ use std::{fs, thread};
 
 use fastrand::Rng;
 
-use crate::shared_setups::TESTS_OF_FIXTURE;
+use crate::shared_setups::{TESTS_OF_FIXTURE, start_afresh};
 use crate::support::{Job, number_or, until};
 
 tests![a_shared_setup_keeps_its_promises_in_any_series_of_commands];
@@ -108,7 +108,7 @@ fn a_shared_setup_keeps_its_promises_in_any_series_of_commands() {
             }
         }
         if has_lost_server {
-            job.start("shared", &[], &[("LANEWAY_SWEEP", "reports")]).end().exits(0);
+            start_afresh(&job, &job.start("shared", &["--resume"], &[]).end());
         }
         assert_eq!(clean.run(&job, resumes, usual), TESTS_OF_FIXTURE);
         until("the server to end", || job.processes().is_empty());

@@ -146,6 +146,15 @@ fn go(job: &Job, args: &[&str], vars: Vars<'_>) -> Ended {
     job.start("shared", args, vars).end()
 }
 
+/// Runs the first command for that which the tests have printed, if there is one.
+pub fn start_afresh(job: &Job, ended: &Ended) {
+    if ended.out.contains("afresh, run: ") {
+        let (mut shell, line) =
+            (job.command("sh", "shared", &[]), command_after(ended, "afresh, run: "));
+        Ended::from(shell.args(["-c", &line]).output().unwrap()).exits(0);
+    }
+}
+
 #[track_caller]
 fn assert_nothing_is_left(job: &Job) {
     let files: Vec<_> =
@@ -278,8 +287,9 @@ fn a_test_that_finds_its_server_dead_quotes_the_log() {
     let server = trace.lines().find_map(|line| line.strip_prefix("server ")).unwrap();
     assert!(job.command("kill", "", &[]).arg(server).status().unwrap().success());
     until("its end", || job.processes().is_empty());
-    go(&job, &["--resume", "a"], &[]).exits(101).says("has died").says("the hub is up with ***");
-    go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
+    let refused = go(&job, &["--resume", "a"], &[]).exits(101);
+    start_afresh(&job, &refused.says("has died").says("the hub is up with ***"));
+    go(&job, &["--resume"], &[]).exits(0);
     assert_nothing_is_left(&job);
 }
 
@@ -337,9 +347,7 @@ fn it_waits_for_a_test_that_is_to_be_resumed() {
     assert_nothing_is_left(&job);
 
     let failed = go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
-    let mut shell = job.command("sh", "shared", &[]);
-    Ended::from(shell.args(["-c", &command_after(&failed, "afresh, run: ")]).output().unwrap())
-        .exits(0);
+    start_afresh(&job, &failed);
     assert_nothing_is_left(&job);
 }
 
@@ -393,9 +401,7 @@ fn a_resume_is_refused_once_a_plain_command_has_removed_its_resource() {
     go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
     go(&job, &["a"], &[]).exits(0);
     let refused = go(&job, &["--resume", "b"], &[]).exits(101).says("has been removed");
-    let mut shell = job.command("sh", "shared", &[]);
-    Ended::from(shell.args(["-c", &command_after(&refused, "afresh, run: ")]).output().unwrap())
-        .exits(0);
+    start_afresh(&job, &refused);
     assert_nothing_is_left(&job);
 }
 
