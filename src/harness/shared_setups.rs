@@ -85,13 +85,16 @@ impl SharedSetups {
         let place = move |key: &str| {
             let (id, saved) =
                 (&this.invocation.id, Path::new(&this.states).join(format!("{PREFIX}{key}")));
-            if is_resumable {
-                return (StatePlace { ledger: saved.clone(), steps: saved }, None);
+            match is_resumable {
+                true => StatePlace { ledger: saved.clone(), steps: saved },
+                false => StatePlace {
+                    ledger: Path::new(&this.reports).join(format!("{PREFIX}{key}.{id}")),
+                    steps: env::temp_dir().join(format!(
+                        "laneway-private-{:016x}",
+                        hash::stable(0, &[id, key, &this.reports.to_string_lossy()])
+                    )),
+                },
             }
-            let ledger = Path::new(&this.reports).join(format!("{PREFIX}{key}.{id}"));
-            let hash = hash::stable(0, &[id, key, &this.reports.to_string_lossy()]);
-            let steps = env::temp_dir().join(format!("laneway-private-{hash:016x}"));
-            (StatePlace { ledger, steps }, Some(saved).filter(|it| is_state(it)))
         };
         let guard = move |place: &StatePlace| {
             start_keeper(
@@ -101,6 +104,7 @@ impl SharedSetups {
         };
         Sharing {
             invocation: self.invocation.id.clone(),
+            states: self.states.clone().into(),
             place: Box::new(place),
             guard: Box::new(guard),
         }
@@ -127,11 +131,6 @@ impl SharedSetups {
     /// Those that nothing is using: first the ones to clean up, and then the ones that are kept.
     pub(super) fn idle(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
         self.all().filter(|folder| !is_live(folder)).partition(|folder| !self.is_kept(folder))
-    }
-
-    /// While one is in use, no other is cleaned up between tests, since the two may use the same names.
-    pub(super) fn is_any_in_use(&self) -> bool {
-        self.all().any(|folder| is_live(&folder))
     }
 
     /// Whether a failed test has kept it, a resume needs it, or it is somebody else's.

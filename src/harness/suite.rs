@@ -173,8 +173,7 @@ impl Suite {
                     return Err(error.to_string()).into();
                 }
             };
-        let (mut setups, kept) = context.shared_setups().idle();
-        setups.retain(|_| !context.shared_setups().is_any_in_use());
+        let (setups, kept) = context.shared_setups().idle();
         // A shared setup goes after all that was built on it.
         let left = [EndedRuns::of(place, false).unasked(place), real_paths(&setups)];
         for left in left.into_iter().filter(|left| !left.is_empty() && context.signals.get() == 0) {
@@ -203,8 +202,7 @@ impl Suite {
         if !setups.invocation.is_nextest {
             setups.dismiss_keepers();
         }
-        let (mut idle, kept) = setups.idle();
-        idle.retain(|_| !(setups.invocation.is_nextest && setups.is_any_in_use()));
+        let (idle, kept) = setups.idle();
         let is_own = |folder: &&PathBuf| {
             self.context.settings.resume.is_on() || setups.is_of_this_invocation(folder)
         };

@@ -116,7 +116,7 @@ pub(super) fn prepared(lane: &mut Lane, attempt: Attempt, preparation: Preparati
         Preparation::KeyPanicked(panic) => (panic, Cause::Attempt),
     };
     if error.class().skip.is_some() {
-        return skip(lane, attempt, &error, now);
+        return skip(lane, None, attempt, &error, now);
     }
     let key = begin(lane, attempt, now);
     failure::fail_attempt(lane, key, error, cause, now);
@@ -250,7 +250,7 @@ pub(super) fn ended(
             failure::rehearse(lane, key, attempt, now);
         }
         Ok(output) => {
-            if let Err(error) = resume::save(lane, attempt, &output) {
+            if let Err(error) = resume::save(lane, attempt, Some(&output), None) {
                 cleanup::keep_unused(lane, attempt.id, output);
                 return failure::fail_attempt(lane, key, error, Cause::Unchecked, now);
             }
@@ -263,10 +263,7 @@ pub(super) fn ended(
             steps::finish(lane, attempt.step, Status::Passed, None, now);
             references::step_passed(lane, attempt, now);
         }
-        Err(error) if error.class().skip.is_some() => {
-            end_job(lane, key, Status::Skipped, now);
-            skip(lane, attempt, &error, now);
-        }
+        Err(error) if error.class().skip.is_some() => skip(lane, Some(key), attempt, &error, now),
         Err(error) => {
             let cause =
                 if error.class().is_drop_panic() { Cause::DropPanic } else { Cause::Attempt };
@@ -284,9 +281,12 @@ pub(super) fn skip_with_children(
     output: Output,
     now: Nanos,
 ) {
-    end_job(lane, key, Status::Skipped, now);
     let reason = "its child lanes were all skipped";
-    resume::save_skip(lane, attempt, reason, Some(&output));
+    if let Err(error) = resume::save(lane, attempt, Some(&output), Some(reason)) {
+        cleanup::keep_unused(lane, attempt.id, output);
+        return failure::fail_attempt(lane, key, error, Cause::Unchecked, now);
+    }
+    end_job(lane, key, Status::Skipped, now);
     steps::skip(lane, attempt.step, reason.into(), false, now);
     keep_output(lane, attempt, output);
 }
@@ -296,11 +296,16 @@ fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
     lane.recorder().end_activity(entry, status, now);
 }
 
-fn skip(lane: &mut Lane, attempt: Attempt, skip: &StepError, now: Nanos) {
+/// It has a job only if the attempt had begun.
+fn skip(lane: &mut Lane, job: Option<JobKey>, attempt: Attempt, skip: &StepError, now: Nanos) {
     let reason: Arc<str> =
         guard::long_text(skip, lane.run().limits().message_bytes, lane.run().secrets()).into();
     let whole_lane = skip.class().skip == Some(Skip::Lane);
-    (!whole_lane).then(|| resume::save_skip(lane, attempt, &reason, None));
+    if !whole_lane && let Err(error) = resume::save(lane, attempt, None, Some(&reason)) {
+        let key = job.unwrap_or_else(|| begin(lane, attempt, now));
+        return failure::fail_attempt(lane, key, error, Cause::Unchecked, now);
+    }
+    job.into_iter().for_each(|key| end_job(lane, key, Status::Skipped, now));
     release_keys(lane, attempt);
     steps::skip(lane, attempt.step, reason, whole_lane, now);
 }

@@ -50,8 +50,9 @@ pub(super) fn begin(lane: &mut Lane) {
     let name = group.own_name(lane.shared.row().number()).unwrap_or_else(|| id.name.clone());
     let (number, saved, mut failures) =
         group.state.start_lane(&group.key, id.plan(), &name, is_setup);
-    // The first test to use a shared setup answers for it.
-    failures.retain(|_| !group.state.is_read_only());
+    // In a shared setup, the first test answers for the steps that run once.
+    let is_first = !group.state.is_read_only();
+    failures.retain(|it| it.run.as_ref().map_or(is_first, |run| **run == **lane.run().name()));
     let reruns = (0..id.outline.graph.len()).filter(|&step| lane.def(step).reruns_on_resume());
     let saving = SavingLane::new(group.clone(), number, &saved, reruns.collect());
     lane.shared.with(|state| state.saving = Some(saving.clone()));
@@ -148,48 +149,26 @@ pub(super) fn read_output(lane: &Lane, step: StepIndex) -> Work {
     Work::new(std::future::ready(output))
 }
 
-/// Saves a step that has passed. The error is for one that others need, and could not restore.
+/// Saves a step that has passed. A skip is saved only in a shared setup, where each test would otherwise run
+/// the step again. The error is for a step that others need, and could not restore.
 #[inline]
-pub(super) fn save(lane: &mut Lane, attempt: Attempt, output: &Output) -> StepResult {
-    let Some(saved) = describe(lane, attempt, Some(output)) else { return Ok(()) };
-    let (Some(resume), def) = (&lane.resume, lane.def(attempt.step)) else { return Ok(()) };
-    let obstacle = saved.obstacle.clone().or_else(|| def.unsaved_output());
-    if let Some(why) = obstacle.as_ref().filter(|_| resume.is_shared()) {
-        return Err(StepError::at(
-            def.declared,
-            format!("other tests cannot restore it, since {why}: {CURE}"),
-        ));
-    }
-    resume.saving.state().record(StateLine::Step(saved));
-    lane.resume.iter_mut().for_each(|resume| {
-        resume.obstacles.extend(obstacle.clone().map(|why| (attempt.step, why)));
-    });
-    Ok(())
-}
-
-/// Saves the skip of a shared setup's step, which the other tests would otherwise run for themselves.
-pub(super) fn save_skip(lane: &Lane, attempt: Attempt, reason: &str, output: Option<&Output>) {
-    if let Some(resume) = lane.resume.as_ref().filter(|it| it.is_shared())
-        && let Some(saved) = describe(lane, attempt, output)
-    {
-        let saved = SavedStep { skipped: Some(reason.to_owned()), ..saved };
-        resume.saving.state().record(StateLine::Step(saved));
-    }
-}
-
-/// An attempt that has ended and all that it has left, if its step is to be saved.
-#[inline]
-fn describe(lane: &Lane, attempt: Attempt, output: Option<&Output>) -> Option<SavedStep> {
-    let resume = lane.resume.as_ref()?;
+pub(super) fn save(
+    lane: &mut Lane,
+    attempt: Attempt,
+    output: Option<&Output>,
+    skip_reason: Option<&str>,
+) -> StepResult {
+    let Some(resume) = &lane.resume else { return Ok(()) };
     let (step, def, saving) = (attempt.step, lane.def(attempt.step), &resume.saving);
     let is_barrier = matches!(def.body, StepBody::Barrier);
     if is_barrier
+        || (skip_reason.is_some() && !resume.is_shared())
         || resume.is_in_doubt
         || is_restored(lane, step)
         || !saving.saves_step(step)
         || follows_a_failure(lane, step)
     {
-        return None;
+        return Ok(());
     }
     let (name, flaky) =
         (lane.shared.id().outline.step(step).clone(), lane.retries.was_retried(step));
@@ -198,6 +177,7 @@ fn describe(lane: &Lane, attempt: Attempt, output: Option<&Output>) -> Option<Sa
         name,
         at: Timestamp::now(),
         flaky,
+        skipped: skip_reason.map(str::to_owned),
         ..SavedStep::default()
     };
 
@@ -213,7 +193,18 @@ fn describe(lane: &Lane, attempt: Attempt, output: Option<&Output>) -> Option<Sa
         Err(why) => saved.obstacle = Some(why),
     }
     lane.shared.save_holdings(attempt.id, &mut saved);
-    Some(saved)
+    let obstacle = saved.obstacle.clone().or_else(|| output.and_then(|_| def.unsaved_output()));
+    if let Some(why) = obstacle.as_ref().filter(|_| saving.group.is_shared) {
+        return Err(StepError::at(
+            def.declared,
+            format!("other tests cannot restore it, since {why}: {CURE}"),
+        ));
+    }
+    saving.state().record(StateLine::Step(saved));
+    lane.resume
+        .iter_mut()
+        .for_each(|resume| resume.obstacles.extend(obstacle.clone().map(|why| (step, why))));
+    Ok(())
 }
 
 /// Whether a step before it has failed and kept going. That one is undone and runs again, so this must too.
@@ -278,7 +269,10 @@ pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
     let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
     if let Some((resume, step)) = resume.zip(own.or_else(|| failure.facts.started_by.clone())) {
         let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
-        let line = StateLine::Failed(SavedFailure { lane: resume.saving.number, by, step });
+        let at = lane.shared.id().outline.position(&step);
+        let is_own = resume.is_shared() && at.is_some_and(|at| lane.def(at).reruns_on_resume());
+        let run = is_own.then(|| lane.run().name().clone().into());
+        let line = StateLine::Failed(SavedFailure { lane: resume.saving.number, by, step, run });
         resume.saving.state().record_setback(line);
     }
     go_back(lane, failure);

@@ -214,8 +214,11 @@ impl Restoration {
         }
         let is_first_test = !self.group.state.is_read_only();
         let reruns = |step: &&SavedStep| {
-            // A skip holds for one command, unless other tests may build on what the step has made.
-            (step.skipped.is_some() && step.resources.is_empty() && is_first_test)
+            // A skip holds for one command. It holds longer if tests may build on what the step has made,
+            // and it has no failure to answer.
+            let lasts =
+                !step.resources.is_empty() && lane.failures.iter().all(|it| it.step != step.name);
+            (step.skipped.is_some() && is_first_test && !lasts)
                 || outline
                     .position(&step.name)
                     .is_some_and(|at| plan.steps[at as usize].reruns_on_resume())

@@ -15,7 +15,7 @@ use crate::redact::Secrets;
 use crate::report::{FailureKind, Report, StopCause};
 use crate::runtime::RunState;
 use crate::store::folder::earlier_runs;
-use crate::store::{LedgerContents, LedgerOrigin, SavedLane, SavedState, StatePlace};
+use crate::store::{LedgerContents, LedgerOrigin, SavedLane, SavedState, StatePlace, is_state};
 use crate::text::{Count, Plain};
 
 impl Run {
@@ -147,7 +147,11 @@ pub(super) async fn open(
             return None;
         }
     };
-    if run.shared_setup.is_none() && state.read(|it| it.uses.is_some() && it.has_anything()) {
+    // Another setup would be built beside the kept one, perhaps with the same names.
+    let has_other_setup = state.built_on != root.outputs.origin.shared_setup
+        && (state.built_on.as_ref().is_some_and(|it| is_state(it.as_ref()))
+            || state.read(|it| it.uses.is_some() && it.has_anything()));
+    if has_other_setup {
         run.refuse(
             "the saved state builds on a shared setup that the run no longer has: start afresh"
                 .to_owned(),

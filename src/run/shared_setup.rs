@@ -65,13 +65,14 @@ impl Run {
 pub(crate) struct Sharing {
     /// The same for all the tests of one command.
     pub(crate) invocation: String,
-    pub(crate) place: SetupPlace,
+    /// The folder that has the tests' saved states.
+    pub(crate) states: PathBuf,
+    /// Where the setup with that key is saved.
+    pub(crate) place: Box<dyn Fn(&str) -> StatePlace + Send>,
     /// Sees to it that the setup is cleaned up, whatever becomes of this test.
     pub(crate) guard: SetupGuard,
 }
 
-/// Gives where the setup with that key is saved, and the folder of any other instance that waits for a resume.
-type SetupPlace = Box<dyn Fn(&str) -> (StatePlace, Option<PathBuf>) + Send>;
 type SetupGuard = Box<dyn FnOnce(&StatePlace) -> io::Result<()> + Send>;
 
 /// A shared setup that the run has yet to join.
@@ -101,10 +102,10 @@ impl SharedSetup {
         // The steps are not in the key, so that a resume finds the setup after they have been mended.
         let name = &*plan.outline.plan;
         let key = format!("{}-{:016x}", slug(name).replace('.', "_"), hash::stable(0, &[name]));
-        let (place, kept) = (sharing.place)(&key);
+        let place = (sharing.place)(&key);
         let origin = LedgerOrigin {
             is_shared: true,
-            kept_instance: kept.map(|it| it.display().to_string()),
+            beside: Some(sharing.states.display().to_string()),
             program: root.outputs.origin.program.clone(),
             ..LedgerOrigin::default()
         };

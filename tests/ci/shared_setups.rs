@@ -36,7 +36,8 @@ tests![
     a_resume_runs_again_what_a_panic_or_a_flake_has_put_in_doubt,
     a_resume_does_not_retry_what_a_kept_test_builds_on,
     a_resume_is_refused_once_a_plain_command_has_removed_its_resource,
-    one_that_is_given_up_is_not_removed_while_its_successor_is_in_use,
+    a_resume_is_refused_while_its_setup_of_another_name_is_kept,
+    a_test_answers_for_its_own_failure_in_a_step_that_each_runs,
     a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh,
     a_resume_that_has_lost_it_or_goes_back_in_it_is_refused,
     a_key_is_held_by_a_worker_whose_watcher_has_died,
@@ -76,7 +77,10 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
     });
     let server = start.saved().handle();
     hub.step("connect", async move |cx| {
-        ensure!(!flakes || cx.lane_attempt() > 1, "refused");
+        ensure!((!flakes || cx.lane_attempt() > 1) && !is_listed("REFUSE", test), "refused");
+        if is_listed("OFFLINE", test) {
+            return Err(StepError::skip_step("offline"));
+        }
         cx.monitor(Monitor::new("health"), async |_| Ok(ensure!(!fs::exists("sick")?, "sick")));
         Ok(trace("connect"))
     })
@@ -89,6 +93,8 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
         if is_listed("TROUBLE", "seed makes a disk") {
             cx.defer_removal(Disk("seed".into())).await?;
             fs::write("seed", "")?;
+        } else if is_listed("TROUBLE", "seed has a cleanup") {
+            cx.defer("close", async |_| Ok(()));
         } else if is_listed("TROUBLE", "seed hangs") {
             pending::<()>().await;
         }
@@ -267,10 +273,15 @@ fn a_runs_timeout_ends_its_wait() {
 }
 
 fn a_step_that_others_cannot_restore_fails_it() {
-    let job = Job::new();
-    let ended = go(&job, &["a"], &[("TROUBLE", "plain cleanup")]).exits(101);
-    ended.says("other tests cannot restore it").says("cleanup 'close'").says("`rerun_on_resume`");
-    assert_nothing_is_left(&job);
+    for trouble in ["plain cleanup", "seed has a cleanup"] {
+        let job = Job::new();
+        let ended = go(&job, &["a"], &[("TROUBLE", trouble), ("SKIP", "a")]).exits(101);
+        ended
+            .says("other tests cannot restore it")
+            .says("cleanup 'close'")
+            .says("`rerun_on_resume`");
+        assert_nothing_is_left(&job);
+    }
 }
 
 fn no_test_passes_once_its_server_has_died() {
@@ -366,8 +377,10 @@ fn a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh() {
 fn a_resume_goes_on_after_its_steps_are_mended_but_not_skipped() {
     let job = Job::new();
     go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
-    for _ in 0..2 {
-        go(&job, &["--resume", "a"], &[("SKIP", "a")]).exits(101).says("a skip does not answer");
+    for trouble in ["", "seed makes a disk"] {
+        go(&job, &["--resume", "a"], &[("SKIP", "a"), ("TROUBLE", trouble)])
+            .exits(101)
+            .says("a skip does not answer");
     }
     go(&job, &["--resume"], &[("EXTRA", "a,b,c")]).exits(0);
     assert_eq!((job.traced("start"), job.traced("seed")), (1, 4));
@@ -405,10 +418,21 @@ fn a_resume_is_refused_once_a_plain_command_has_removed_its_resource() {
     assert_nothing_is_left(&job);
 }
 
-fn one_that_is_given_up_is_not_removed_while_its_successor_is_in_use() {
-    let job = Job::new();
+fn a_resume_is_refused_while_its_setup_of_another_name_is_kept() {
+    let (job, renamed) = (Job::new(), [("VERSION", "2")]);
     go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
-    go(&job, &["--resume", "--test-threads", "1"], &[("VERSION", "2")]).exits(0);
+    start_afresh(&job, &go(&job, &["--resume", "a"], &renamed).exits(101).says("no longer has"));
+    assert_nothing_is_left(&job);
+    go(&job, &["--resume"], &renamed).exits(0);
+    assert_nothing_is_left(&job);
+}
+
+fn a_test_answers_for_its_own_failure_in_a_step_that_each_runs() {
+    let (job, args) = (Job::new(), ["--resume", "--test-threads", "1"]);
+    go(&job, &args, &[("REFUSE", "b")]).exits(101).says("2 passed; 1 failed");
+    let ended = go(&job, &args, &[("OFFLINE", "a,b")]).exits(101).says("2 passed; 1 failed");
+    ended.says("test b ... FAILED").says("a skip does not answer");
+    go(&job, &args, &[("OFFLINE", "a")]).exits(0);
     assert_nothing_is_left(&job);
 }
 

@@ -65,9 +65,9 @@ pub(crate) struct LedgerOrigin {
     /// Whether it is that of a shared setup, which is swept after all the others.
     #[serde(rename = "shared", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_shared: bool,
-    /// For a shared setup, the folder of another instance of it that waits for a resume.
+    /// For a shared setup, the folder of the saved states that must hear of its removals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) kept_instance: Option<String>,
+    pub(crate) beside: Option<String>,
     /// Whether what is left was kept on purpose.
     #[serde(rename = "kept", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_kept: bool,

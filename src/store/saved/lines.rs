@@ -124,6 +124,9 @@ pub(crate) struct SavedFailure {
     pub(crate) by: Actor,
     /// The step that failed, or that started what did.
     pub(crate) step: SmolStr,
+    /// The run that must answer it, if it is of a shared setup's step that runs in each test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) run: Option<SmolStr>,
 }
 
 /// An entry of the ledger.

@@ -20,7 +20,7 @@
 //! | `doubted` | `since` | no lane is left out any more, and the steps that passed since that time run again |
 //! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
 //! | `secret`, `uses` | | a secret; the version of the shared setup that the lanes build on |
-//! | `failed` | `lane`, `by`, `step` | a failure that a resume of the lane must answer |
+//! | `failed` | `lane`, `by`, `step`, `run?` | a failure that a resume of the lane must answer; in a shared setup, perhaps only that `run` |
 //! | `shared` | `invocation`, `phase`, `plan?` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed`; `plan` is a digest of its steps |
 //! | `later` | | a `forgot`, `doubted` or `failed` line of a shared setup, which holds from the next command on |
 
@@ -74,6 +74,8 @@ pub(crate) struct SavedState {
     pub(crate) ledger: Arc<Ledger>,
     /// What the ledger listed when it was opened.
     pub(crate) resources: BTreeMap<u64, Registration>,
+    /// The folder of the shared setup that its last run had.
+    pub(crate) built_on: Option<String>,
     id: String,
     in_use: File,
     is_shared: bool,
@@ -180,7 +182,7 @@ impl SavedState {
             id: id.clone(),
         });
         origin.is_kept |= contents.origin.is_kept;
-        let is_shared = origin.is_shared;
+        let (is_shared, built_on) = (origin.is_shared, contents.origin.shared_setup.clone());
         let private = if place.steps == place.ledger {
             place.steps.join(PRIVATE)
         } else {
@@ -201,6 +203,7 @@ impl SavedState {
             place,
             ledger: ledger.into(),
             resources,
+            built_on,
             id,
             in_use,
             is_shared,
@@ -399,14 +402,13 @@ pub(crate) fn is_state(folder: &Path) -> bool {
 /// Deletes a saved state, unless its ledger still lists something. This blocks.
 pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
     let contents = LedgerContents::read(folder).unwrap_or_default();
+    // A shared setup's ledger is the only record of its removals, and other states may list the same names.
+    let beside = contents.origin.beside.iter().filter(|_| contents.origin.is_of_this_machine());
+    for other in beside.flat_map(|it| list(it.as_ref()).unwrap_or_default()) {
+        strike_off(&other, &contents)?;
+    }
     if !contents.is_settled() {
         return Ok(());
-    }
-    // This ledger is the only record of its removals.
-    if let Some(kept) =
-        contents.origin.kept_instance.as_ref().filter(|_| contents.origin.is_of_this_machine())
-    {
-        strike_off(Path::new(kept), &contents)?;
     }
     let private = contents.private().map(|private| private.path().to_owned());
     for path in [STEPS, LOGS, TURN, PRIVATE]
