@@ -53,6 +53,8 @@ mod risk;
 mod selecting;
 mod settings;
 #[cfg(target_os = "linux")]
+mod shared_resumes;
+#[cfg(target_os = "linux")]
 mod shared_setups;
 #[cfg(unix)]
 mod signals;
@@ -101,6 +103,8 @@ fn main() {
         risk::TESTS,
         selecting::TESTS,
         settings::TESTS,
+        #[cfg(target_os = "linux")]
+        shared_resumes::TESTS,
         #[cfg(target_os = "linux")]
         shared_setups::TESTS,
         #[cfg(unix)]

@@ -9,7 +9,8 @@ use std::{fs, thread};
 
 use fastrand::Rng;
 
-use crate::shared_setups::{TESTS_OF_FIXTURE, start_afresh};
+use crate::shared_resumes::start_afresh;
+use crate::shared_setups::TESTS_OF_FIXTURE;
 use crate::support::{Job, number_or, until};
 
 tests![a_shared_setup_keeps_its_promises_in_any_series_of_commands];

@@ -10,7 +10,6 @@ use tokio::process::Command;
 
 use crate::fixtures::{is_listed, setting, trace};
 use crate::package::Package;
-use crate::resume::command_after;
 use crate::support::{Ended, Job, Vars, assert_has, read, until};
 use crate::sweeps::Disk;
 
@@ -26,20 +25,10 @@ tests![
     a_runs_timeout_ends_its_wait,
     a_step_that_others_cannot_restore_fails_it,
     no_test_passes_once_its_server_has_died,
-    a_test_that_finds_its_server_dead_quotes_the_log,
     a_failure_of_its_cleanup_fails_the_command,
     it_is_cleaned_up_after_a_signal_a_crash_or_a_kill,
     it_is_kept_with_a_failed_test,
     it_is_kept_after_a_failure_of_its_own,
-    it_waits_for_a_test_that_is_to_be_resumed,
-    a_resume_goes_on_after_its_steps_are_mended_but_not_skipped,
-    a_resume_runs_again_what_a_panic_or_a_flake_has_put_in_doubt,
-    a_resume_does_not_retry_what_a_kept_test_builds_on,
-    a_resume_is_refused_once_a_plain_command_has_removed_its_resource,
-    a_resume_is_refused_while_its_setup_of_another_name_is_kept,
-    a_test_answers_for_its_own_failure_in_a_step_that_each_runs,
-    a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh,
-    a_resume_that_has_lost_it_or_goes_back_in_it_is_refused,
     a_key_is_held_by_a_worker_whose_watcher_has_died,
 ];
 
@@ -148,28 +137,19 @@ async fn night(name: &'static str) -> StepResult<Run> {
     Ok(if is_listed("TROUBLE", "unshared") { run.setup(&hub) } else { run.shared_setup(&hub) })
 }
 
-fn go(job: &Job, args: &[&str], vars: Vars<'_>) -> Ended {
+pub fn go(job: &Job, args: &[&str], vars: Vars<'_>) -> Ended {
     job.start("shared", args, vars).end()
 }
 
-/// Runs the first command for that which the tests have printed, if there is one.
-pub fn start_afresh(job: &Job, ended: &Ended) {
-    if ended.out.contains("afresh, run: ") {
-        let (mut shell, line) =
-            (job.command("sh", "shared", &[]), command_after(ended, "afresh, run: "));
-        Ended::from(shell.args(["-c", &line]).output().unwrap()).exits(0);
-    }
-}
-
 #[track_caller]
-fn assert_nothing_is_left(job: &Job) {
+pub fn assert_nothing_is_left(job: &Job) {
     let files: Vec<_> =
         ["hub", "seed", "a", "b", "c"].into_iter().filter(|it| job.path(it).exists()).collect();
     assert_eq!((files, job.processes()), (vec![], vec![]));
 }
 
 #[track_caller]
-fn assert_shared(job: &Job, uses: usize) {
+pub fn assert_shared(job: &Job, uses: usize) {
     let trace = read(job.path("trace"));
     let server = trace.lines().find(|line| line.starts_with("server")).unwrap();
     assert_eq!((job.traced("start"), job.traced(server)), (1, uses), "{trace}");
@@ -291,19 +271,6 @@ fn no_test_passes_once_its_server_has_died() {
     assert_nothing_is_left(&job);
 }
 
-fn a_test_that_finds_its_server_dead_quotes_the_log() {
-    let job = Job::new();
-    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
-    let trace = read(job.path("trace"));
-    let server = trace.lines().find_map(|line| line.strip_prefix("server ")).unwrap();
-    assert!(job.command("kill", "", &[]).arg(server).status().unwrap().success());
-    until("its end", || job.processes().is_empty());
-    let refused = go(&job, &["--resume", "a"], &[]).exits(101);
-    start_afresh(&job, &refused.says("has died").says("the hub is up with ***"));
-    go(&job, &["--resume"], &[]).exits(0);
-    assert_nothing_is_left(&job);
-}
-
 fn a_failure_of_its_cleanup_fails_the_command() {
     let job = Job::new();
     let ended = go(&job, &[], &[("TROUBLE", "hub is stuck")]).exits(101).says("3 passed");
@@ -345,104 +312,6 @@ fn assert_is_kept(broken: &str, disk: &str) {
     let kept = ended.err.split_once("Kept with a shared setup").unwrap().1;
     let command = kept.split_once("run: ").unwrap().1.lines().next().unwrap();
     Ended::from(job.command("sh", "shared", &[]).args(["-c", command]).output().unwrap()).exits(0);
-    assert_nothing_is_left(&job);
-}
-
-fn it_waits_for_a_test_that_is_to_be_resumed() {
-    let job = Job::new();
-    go(&job, &["--resume"], &[("BREAK", "b")]).exits(101);
-    go(&job, &["--resume", "a"], &[]).exits(0);
-    go(&job, &["--resume", "b"], &[]).exits(0);
-    assert_shared(&job, 5);
-    assert_eq!(job.traced("b"), 1);
-    assert_nothing_is_left(&job);
-
-    let failed = go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
-    start_afresh(&job, &failed);
-    assert_nothing_is_left(&job);
-}
-
-fn a_failure_of_its_monitor_has_the_resume_start_the_lanes_afresh() {
-    let job = Job::new();
-    let running = job.start("shared", &["--resume", "b"], &[("HANG", "b")]);
-    job.await_trace("hanging");
-    fs::write(job.path("sick"), "").unwrap();
-    running.end().exits(101).says("monitor 'health'");
-    fs::remove_file(job.path("sick")).unwrap();
-    go(&job, &["--resume", "b"], &[]).exits(0);
-    assert_eq!(["start", "seed", "b"].map(|it| job.traced(it)), [1, 2, 2]);
-    assert_nothing_is_left(&job);
-}
-
-fn a_resume_goes_on_after_its_steps_are_mended_but_not_skipped() {
-    let job = Job::new();
-    go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
-    for trouble in ["", "seed makes a disk"] {
-        go(&job, &["--resume", "a"], &[("SKIP", "a"), ("TROUBLE", trouble)])
-            .exits(101)
-            .says("a skip does not answer");
-    }
-    go(&job, &["--resume"], &[("EXTRA", "a,b,c")]).exits(0);
-    assert_eq!((job.traced("start"), job.traced("seed")), (1, 4));
-    assert_nothing_is_left(&job);
-}
-
-fn a_resume_runs_again_what_a_panic_or_a_flake_has_put_in_doubt() {
-    for trouble in [("TROUBLE", "stray panic"), ("FLAKE", "seed")] {
-        let (job, strict) = (Job::new(), ("STRICT", "a"));
-        let args = ["--resume", "--test-threads", "1"];
-        go(&job, &args, &[trouble, strict, ("BREAK", "b")]).exits(101).says("1 passed; 2 failed");
-        assert_shared(&job, 3);
-        go(&job, &["--resume", "a"], &[trouble, strict]).exits(101);
-        go(&job, &["--resume", "b"], &[]).exits(101).says("changed or removed since");
-        go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
-        assert_nothing_is_left(&job);
-    }
-}
-
-fn a_resume_does_not_retry_what_a_kept_test_builds_on() {
-    let job = Job::new();
-    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
-    go(&job, &["--resume", "a"], &[("TROUBLE", "connect flakes")]).exits(101);
-    go(&job, &["--resume"], &[]).exits(0);
-    assert_eq!((job.traced("start"), job.traced("b")), (1, 1));
-    assert_nothing_is_left(&job);
-}
-
-fn a_resume_is_refused_once_a_plain_command_has_removed_its_resource() {
-    let job = Job::new();
-    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
-    go(&job, &["a"], &[]).exits(0);
-    let refused = go(&job, &["--resume", "b"], &[]).exits(101).says("has been removed");
-    start_afresh(&job, &refused);
-    assert_nothing_is_left(&job);
-}
-
-fn a_resume_is_refused_while_its_setup_of_another_name_is_kept() {
-    let (job, renamed) = (Job::new(), [("VERSION", "2")]);
-    go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
-    start_afresh(&job, &go(&job, &["--resume", "a"], &renamed).exits(101).says("no longer has"));
-    assert_nothing_is_left(&job);
-    go(&job, &["--resume"], &renamed).exits(0);
-    assert_nothing_is_left(&job);
-}
-
-fn a_test_answers_for_its_own_failure_in_a_step_that_each_runs() {
-    let (job, args) = (Job::new(), ["--resume", "--test-threads", "1"]);
-    go(&job, &args, &[("REFUSE", "b")]).exits(101).says("2 passed; 1 failed");
-    let ended = go(&job, &args, &[("OFFLINE", "a,b")]).exits(101).says("2 passed; 1 failed");
-    ended.says("test b ... FAILED").says("a skip does not answer");
-    go(&job, &args, &[("OFFLINE", "a")]).exits(0);
-    assert_nothing_is_left(&job);
-}
-
-fn a_resume_that_has_lost_it_or_goes_back_in_it_is_refused() {
-    let job = Job::new();
-    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
-    go(&job, &["--resume", "b"], &[("TROUBLE", "unshared")]).exits(101).says("no longer has");
-    go(&job, &["--from", "start", "b"], &[]).exits(101).says("is of the shared setup");
-    go(&job, &["--resume", "b"], &[]).exits(0);
-    assert_eq!((job.traced("start"), job.traced("b")), (1, 1));
     assert_nothing_is_left(&job);
 }
 
