@@ -21,7 +21,8 @@ async fn assert_explained(plan: PlanBuilder<Fault>, faults: &[(Fault, &str)]) {
     let (plan, mut missed) = (plan.build().unwrap(), Vec::new());
     for &(fault, cause) in faults {
         let lanes = [("east", ""), ("north", fault), ("west", "")];
-        let report = Run::new(fault).named_lanes(&plan, lanes).await;
+        // The summary has the run's name, so that must not give the cause away.
+        let report = Run::new("shop").named_lanes(&plan, lanes).await;
         let (summary, first) = (report.to_string(), report.failure().expect(fault));
         let line = summary.lines().position(|line| line.contains(cause)).map(|at| at + 1);
         println!(
