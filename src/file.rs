@@ -1,4 +1,4 @@
-//! Writing files so that a reader never sees half of one.
+//! Helpers for files, such as writing one so that a reader never sees half of it.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -109,6 +109,20 @@ pub(crate) fn append_privately(path: &Path) -> io::Result<File> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
     options.create(true).append(true).open(path)
+}
+
+/// Opens a log at the first whole line of its last `bytes`, since half a line may have half a secret.
+#[cfg(feature = "process")]
+pub(crate) fn open_at_last_lines(path: &Path, bytes: i64) -> io::Result<File> {
+    use std::io::{BufRead, BufReader, Seek, SeekFrom};
+
+    let mut log = BufReader::new(File::open(path).map_err(|error| cannot("read", path, &error))?);
+    if log.seek(SeekFrom::End(-bytes)).is_ok() {
+        log.skip_until(b'\n')?;
+    }
+    let (start, mut file) = (log.stream_position()?, log.into_inner());
+    file.seek(SeekFrom::Start(start))?;
+    Ok(file)
 }
 
 /// A folder's entries, sorted.

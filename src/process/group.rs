@@ -1,7 +1,7 @@
 //! A handle to a process group, and the thread that reads its output and reaps it.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -23,7 +23,7 @@ use super::state::{GroupExit, GroupState, Leader};
 use super::system;
 use super::tree::{ProcessTree, TOKEN, TreeMark};
 use crate::blocking::on_thread;
-use crate::file::cannot;
+use crate::file::open_at_last_lines;
 use crate::guard::lock;
 
 /// How long a command's other processes have to finish their output, once its leader has exited.
@@ -97,14 +97,7 @@ impl ProcessGroup {
     ) -> io::Result<Self> {
         Self::tended(&identity, sink, false, || {
             let id = identity.id.and_then(group_id).ok_or(io::ErrorKind::InvalidData)?;
-            let mut file =
-                BufReader::new(File::open(log).map_err(|error| cannot("read", log, &error))?);
-            // Half a line may have half a secret.
-            if file.seek(SeekFrom::End(-EARLIER_OUTPUT)).is_ok() {
-                file.skip_until(b'\n')?;
-            }
-            let (start, mut file) = (file.stream_position()?, file.into_inner());
-            file.seek(SeekFrom::Start(start))?;
+            let file = open_at_last_lines(log, EARLIER_OUTPUT)?;
             let state = GroupState::new(id, Leader::Adopted(identity.started), Daemons::Stopped);
             Ok((state, ChildStreams { pipes: [None, None], files: [Some(file), None] }))
         })

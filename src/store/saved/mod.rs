@@ -351,14 +351,9 @@ impl SavedState {
     /// The last whole lines of that file. This blocks.
     #[cfg(feature = "process")]
     pub(crate) fn end_of_log(&self, token: &str) -> io::Result<String> {
-        use std::io::{BufRead, Read, Seek};
-
-        let (mut log, mut end) = (io::BufReader::new(File::open(self.log_of(token))?), Vec::new());
-        // Half a line may have half a secret.
-        if log.seek(io::SeekFrom::End(-(16 << 10))).is_ok() {
-            log.skip_until(b'\n')?;
-        }
-        log.read_to_end(&mut end)?;
+        let mut end = Vec::new();
+        let mut log = crate::file::open_at_last_lines(&self.log_of(token), 16 << 10)?;
+        io::Read::read_to_end(&mut log, &mut end)?;
         Ok(String::from_utf8_lossy(end.trim_ascii_end()).into_owned())
     }
 
