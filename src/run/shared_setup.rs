@@ -105,7 +105,7 @@ impl SharedSetup {
         let place = (sharing.place)(&key);
         let origin = LedgerOrigin {
             is_shared: true,
-            beside: Some(sharing.states.display().to_string()),
+            saved_states: Some(sharing.states.display().to_string()),
             program: root.outputs.origin.program.clone(),
             ..LedgerOrigin::default()
         };

@@ -67,7 +67,7 @@ pub(crate) struct LedgerOrigin {
     pub(crate) is_shared: bool,
     /// For a shared setup, the folder of the saved states that must hear of its removals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) beside: Option<String>,
+    pub(crate) saved_states: Option<String>,
     /// Whether what is left was kept on purpose.
     #[serde(rename = "kept", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_kept: bool,

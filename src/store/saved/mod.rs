@@ -24,13 +24,13 @@
 //! | `shared` | `invocation`, `phase`, `plan?` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed`; `plan` is a digest of its steps |
 //! | `later` | | a `forgot`, `doubted` or `failed` line of a shared setup, which holds from the next command on |
 
+mod files;
 mod lanes;
 mod lines;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -38,35 +38,24 @@ use std::time::Duration;
 use foldhash::HashSet;
 use jiff::Timestamp;
 
+use self::files::{PRIVATE, STEPS, append_to, parse_lines, read_ledger, whole_lines};
+pub(crate) use self::files::{StatePlace, empty_if_settled, is_state};
 pub(crate) use self::lanes::{SavedLane, SavedLanes};
 pub(crate) use self::lines::{
     LaneGroupKey, LaneNumber, SavedFailure, SavedResource, SavedStep, SharedPhase, StateLine,
 };
 use super::folder::{LEDGER, STATE_LOCK, check_in_place};
-use super::ledger::{Ledger, LedgerContents, LedgerOrigin, Registration};
+use super::ledger::{Ledger, LedgerOrigin, Registration};
 use super::private::PrivateFolder;
 use super::record::json_line;
-use super::sweeping::strike_off;
-use crate::file::{cannot, list, make_private_folder};
+use crate::file::cannot;
 use crate::guard::lock;
 use crate::hash;
 use crate::redact::Secrets;
 use crate::report::FORMAT;
 
-const STEPS: &str = "steps.jsonl";
-const LOGS: &str = "logs";
-/// Whoever runs a shared setup's steps holds a lock on this file.
-const TURN: &str = "turn.lock";
-const PRIVATE: &str = "laneway-private-state";
 /// How often a lock is tried. A sweep that only looks at it holds it for a moment.
 const TRIES: u32 = 25;
-
-/// The two folders of a saved state, which are the same unless its ledger is to be published.
-#[derive(Clone, Debug)]
-pub(crate) struct StatePlace {
-    pub(crate) ledger: PathBuf,
-    pub(crate) steps: PathBuf,
-}
 
 #[derive(Debug)]
 pub(crate) struct SavedState {
@@ -97,35 +86,6 @@ struct StateWriter {
     secrets: usize,
     /// When it was opened, or `None` once all that has passed since is doubted.
     trusted_since: Option<Timestamp>,
-}
-
-impl StatePlace {
-    /// Creates the folders, and opens the file that is locked while the state is in use.
-    pub(crate) fn lock_file(&self) -> io::Result<File> {
-        let is_own = |path: &PathBuf| {
-            [STEPS, LEDGER, LOGS, TURN, PRIVATE, STATE_LOCK].iter().any(|it| path.ends_with(it))
-        };
-        let other = list(&self.steps).unwrap_or_default().into_iter().find(|path| !is_own(path));
-        if let Some(other) = other.filter(|_| !self.ledger.join(STATE_LOCK).exists()) {
-            return Err(io::Error::other(format!(
-                "it is no saved state, and holds {}",
-                other.display()
-            )));
-        }
-        make_private_folder(&self.steps).map_err(|error| cannot("create", &self.steps, &error))?;
-        fs::create_dir_all(&self.ledger).map_err(|error| cannot("create", &self.ledger, &error))?;
-        append_to(&self.ledger.join(STATE_LOCK))
-    }
-
-    /// The lock for running a shared setup's steps, unless another test has it.
-    pub(crate) fn take_turn(&self) -> io::Result<Option<File>> {
-        let turn = append_to(&self.steps.join(TURN))?;
-        match turn.try_lock() {
-            Ok(()) => Ok(Some(turn)),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(cannot("lock", &self.steps, &error)),
-        }
-    }
 }
 
 impl SavedState {
@@ -344,8 +304,8 @@ impl SavedState {
 
     /// The file that the program with that token writes to, so that it can outlive any reader.
     #[cfg(feature = "process")]
-    pub(crate) fn log_of(&self, token: &str) -> PathBuf {
-        self.place.steps.join(LOGS).join(crate::text::slug(token) + ".log")
+    pub(crate) fn log_of(&self, token: &str) -> std::path::PathBuf {
+        self.place.steps.join(files::LOGS).join(crate::text::slug(token) + ".log")
     }
 
     /// The last whole lines of that file. This blocks.
@@ -387,98 +347,4 @@ impl StateWriter {
             self.file = Err(error);
         }
     }
-}
-
-/// Whether it is the folder of a saved state's ledger.
-pub(crate) fn is_state(folder: &Path) -> bool {
-    folder.join(STATE_LOCK).exists()
-}
-
-/// Deletes a saved state, unless its ledger still lists something. This blocks.
-pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
-    let contents = LedgerContents::read(folder).unwrap_or_default();
-    // A shared setup's ledger is the only record of its removals, and other states may list the same names.
-    let beside = contents.origin.beside.iter().filter(|_| contents.origin.is_of_this_machine());
-    for other in beside.flat_map(|it| list(it.as_ref()).unwrap_or_default()) {
-        strike_off(&other, &contents)?;
-    }
-    if !contents.is_settled() {
-        return Ok(());
-    }
-    let private = contents.private().map(|private| private.path().to_owned());
-    for path in [STEPS, LOGS, TURN, PRIVATE]
-        .map(|name| folder.join(name))
-        .into_iter()
-        .chain(private)
-        .chain([LEDGER, STATE_LOCK].map(|name| folder.join(name)))
-    {
-        match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
-            Err(error) if path.exists() => return Err(cannot("remove", &path, &error)),
-            _ => {}
-        }
-    }
-    // The harness has made the folder too.
-    contents.origin.program.inspect(|_| drop(fs::remove_dir(folder)));
-    Ok(())
-}
-
-fn read_ledger(folder: &Path) -> io::Result<LedgerContents> {
-    let path = folder.join(LEDGER);
-    if File::open(&path)
-        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-    {
-        return Err(io::Error::other("a sweep is using it"));
-    }
-    whole_lines(&path)?;
-    let contents = LedgerContents::read(folder).unwrap_or_default();
-    let (origin, here) = (&contents.origin, folder.canonicalize()?.display().to_string());
-    match &contents.damage {
-        Some(damage) => Err(io::Error::other(damage.to_string())),
-        None if contents.pending.is_empty() => Ok(contents),
-        None if !origin.is_of_this_machine() => {
-            Err(io::Error::other("it was written on another machine"))
-        }
-        None if origin.folder != Some(here) => Err(io::Error::other(format!(
-            "it is a copy of {}, whose resources are not its own",
-            origin.folder.as_deref().unwrap_or_default()
-        ))),
-        None => Ok(contents),
-    }
-}
-
-fn parse_lines(text: &[u8], path: &Path) -> impl Iterator<Item = (usize, io::Result<StateLine>)> {
-    let lines = text
-        .split(|&byte| byte == b'\n')
-        .zip(1..)
-        .filter(|(line, _)| !line.trim_ascii().is_empty());
-    let parse = move |(line, number): (&[u8], usize)| {
-        serde_json::from_slice(line).map_err(|error| {
-            io::Error::other(format!("line {number} of {} cannot be read: {error}", path.display()))
-        })
-    };
-    lines.map(move |line| (line.1, parse(line)))
-}
-
-/// Reads a file, and drops from it a last line that a kill has cut short.
-fn whole_lines(path: &Path) -> io::Result<Vec<u8>> {
-    let mut text = match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        read => read.map_err(|error| cannot("read", path, &error))?,
-    };
-    let whole = text.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-    let is_cut = serde_json::from_slice::<serde::de::IgnoredAny>(&text[whole..])
-        .is_err_and(|it| it.is_eof());
-    if whole < text.len() && is_cut {
-        text.truncate(whole);
-        // Windows does not shorten a file that is open for appending.
-        let cut = File::options().write(true).open(path).and_then(|it| it.set_len(whole as u64));
-        cut.map_err(|error| cannot("write", path, &error))?;
-    } else if whole < text.len() {
-        append_to(path)?.write_all(b"\n").map_err(|error| cannot("write", path, &error))?;
-    }
-    Ok(text)
-}
-
-fn append_to(path: &Path) -> io::Result<File> {
-    crate::file::append_privately(path).map_err(|error| cannot("write", path, &error))
 }
