@@ -26,7 +26,7 @@ use crate::error::{StepError, StepResult};
 use crate::guard::lock;
 use crate::process::{
     GroupIdentity, LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash,
-    may_be_interrupted,
+    may_be_interrupted, unknown_status,
 };
 use crate::report::{
     Activity, ActivityKind, ArtifactSource, Failure, FailureKind, Nanos, Origin, Status,
@@ -365,7 +365,8 @@ impl Server {
         let has_panicked = (!had_exited || is_unasked) && exit.status.code() == Some(PANICKED);
         let death = *lock(&self.death);
         let has_died = is_crash(exit.status) || has_panicked || death == Death::Seen;
-        if is_unasked && !has_died && death == Death::Unseen && !may_be_interrupted(exit.status) {
+        let may_be_bad = !may_be_interrupted(exit.status) || exit.status == unknown_status();
+        if is_unasked && !has_died && death == Death::Unseen && may_be_bad {
             let ended = self.group.how_it_ended(exit.status);
             let subject = format!("{} of {}, whose process {ended}", cx.actor(), cx.lane().id());
             let problem = "it had ended during the cleanups: if that is meant, call `expect_exit`";

@@ -40,6 +40,12 @@ pub(crate) struct LiveGroup {
     started: Instant,
 }
 
+impl LiveGroup {
+    fn is_gone(&self) -> bool {
+        self.group.is_gone() && !self.group.has_daemons()
+    }
+}
+
 /// How long the end of a lane may block, for groups that no cleanup has waited for.
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
@@ -182,8 +188,11 @@ pub(super) fn set_server(
 
 /// Strikes off the groups of which nothing is left.
 pub(super) fn forget_gone(lane: &LaneShared) {
-    let is_gone = |live: &mut LiveGroup| live.group.is_gone() && !live.group.has_daemons();
-    let gone: Vec<_> = lane.if_any(|state| state.processes.extract_if(.., is_gone).collect());
+    forget(lane, LiveGroup::is_gone);
+}
+
+fn forget(lane: &LaneShared, pick: impl Fn(&LiveGroup) -> bool) {
+    let gone: Vec<_> = lane.if_any(|state| state.processes.extract_if(.., |it| pick(it)).collect());
     for live in &gone {
         measure_log(lane, live);
         strike_off(lane, live);
@@ -248,8 +257,13 @@ pub(super) async fn stop_daemons(lane: &LaneShared, since: Instant) -> StepResul
 }
 
 /// Leaves running the programs that are a part of a saved state, as the lane's last cleanups begin.
-pub(crate) fn leave_saved_programs(lane: &LaneShared) {
-    forget_gone(lane);
+pub(crate) fn leave_saved_programs(lane: &LaneShared, has_failed: bool) {
+    // A server that has died since its task's last look stays in the ledger, so that its next user tells of that.
+    let has_just_died = |live: &LiveGroup| {
+        let is_saved_server = live.record.entry.is_saved() && live.title.is_some();
+        !has_failed && is_saved_server && live.group.failing_exit().is_some()
+    };
+    forget(lane, |live| live.is_gone() && !has_just_died(live));
     let is_saved = |live: &mut LiveGroup| {
         live.record.entry.is_saved() && (live.title.is_some() || live.group.has_daemons())
     };

@@ -90,7 +90,7 @@ impl ProgramRecord {
 
     /// Where its output goes, if it may outlive every reader.
     pub(super) fn saved_log(&self) -> Option<PathBuf> {
-        Some(self.entry.saved_in.as_ref()?.log_of(self.identity().token()))
+        Some(self.entry.saved_in.as_ref()?.place.log_of(self.identity().token()))
     }
 
     pub(super) fn set_stop_rule(&self, rule: StopRule) {

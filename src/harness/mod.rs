@@ -35,6 +35,7 @@
 
 mod arguments;
 mod command;
+mod dead_servers;
 mod exclusive;
 mod execute;
 mod folder;

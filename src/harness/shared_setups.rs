@@ -13,7 +13,10 @@ use serde::{Deserialize, Serialize};
 
 #[cfg(unix)]
 use super::arguments::{KEEPER, WORKER};
+use super::dead_servers;
 use super::resume::StateFolders;
+#[cfg(unix)]
+use super::signals::SignalCount;
 use crate::file::list;
 use crate::hash;
 use crate::run::Sharing;
@@ -124,6 +127,11 @@ impl SharedSetups {
         own.iter().for_each(|folder| _ = fs::remove_file(self.dismissal(folder)));
     }
 
+    /// Tells of the servers that have died unseen in this invocation.
+    pub(super) fn deaths(&self) -> Vec<String> {
+        self.all().filter_map(|folder| dead_servers::find(&folder, &self.invocation.id)).collect()
+    }
+
     pub(super) fn is_of_this_invocation(&self, folder: &Path) -> bool {
         folder.extension().is_some_and(|id| *id == *self.invocation.id)
     }
@@ -197,7 +205,7 @@ fn start_keeper(_: KeeperOrder, _: &StatePlace) -> std::io::Result<()> {
 impl KeeperOrder {
     /// Waits for the end of the invocation and its tests. Gives the setup, if it is now the keeper's to clean up.
     #[cfg(unix)]
-    pub(super) fn wait(&self) -> Option<PathBuf> {
+    pub(super) fn wait(&self, signals: &SignalCount) -> Option<PathBuf> {
         let (Self { setups, .. }, folder) = (self, Path::new(&self.folder));
         let is_running = crate::process::follow(setups.invocation.owner);
         let is_dismissed = || setups.dismissal(folder).exists() || !is_state(folder);
@@ -205,6 +213,10 @@ impl KeeperOrder {
             thread::sleep(LOOK);
         }
         let is_dismissed = is_dismissed();
+        // A sweep may start once the lock is free. A signal that has reached this process may have ended the servers.
+        if !is_dismissed && signals.get() == 0 {
+            dead_servers::leave(folder, &setups.invocation.id, setups.reports.as_ref());
+        }
         let _ = rustix::fs::flock(std::io::stdin(), rustix::fs::FlockOperation::Unlock);
         while !is_dismissed && is_live(folder) {
             thread::sleep(5 * LOOK);

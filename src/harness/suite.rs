@@ -199,7 +199,11 @@ impl Suite {
     /// Cleans up the shared setups, now that the tests have ended, and says whether that went well.
     pub(super) fn finish(&self) -> bool {
         let setups = self.context.shared_setups();
+        let mut deaths = Vec::new();
         if !setups.invocation.is_nextest {
+            // The signal may have ended the servers too.
+            deaths.extend((!self.is_interrupted()).then(|| setups.deaths()).into_iter().flatten());
+            deaths.iter().for_each(|death| say(&format!("error: {death}")));
             setups.dismiss_keepers();
         }
         let (idle, kept) = setups.idle();
@@ -224,7 +228,7 @@ impl Suite {
             }
             None => {}
         }
-        outcome.is_none_or(|outcome| outcome.is_ok())
+        deaths.is_empty() && outcome.is_none_or(|outcome| outcome.is_ok())
     }
 
     pub(super) fn sweep(&self, task: SweepTask) -> TestEnd {
@@ -326,9 +330,9 @@ impl Suite {
 pub(super) fn keep(mut context: SuiteContext, order: &str) -> Result<bool, String> {
     let order: KeeperOrder = serde_json::from_str(order).map_err(|error| error.to_string())?;
     // A runner that signals every process must not end the one that is to clean up.
-    let listen = || SignalCount::default().listen(true, drop).map_err(|error| error.to_string());
-    execute::on_own_thread(listen)?;
-    let Some(folder) = order.wait() else { return Ok(true) };
+    let signals = SignalCount::default();
+    execute::on_own_thread(|| signals.listen(true, drop).map_err(|error| error.to_string()))?;
+    let Some(folder) = order.wait(&signals) else { return Ok(true) };
     context.root = order.setups.root().to_owned();
     let mut is_clean = true;
     for folders in [real_paths(&order.setups.left_on(&folder)), vec![folder]] {

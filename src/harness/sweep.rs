@@ -7,10 +7,12 @@ use std::time::Duration;
 use libtest_mimic::Arguments;
 use serde::{Deserialize, Serialize};
 
+use super::dead_servers;
 use super::execute::{SHUTDOWN, SuiteContext, TestResult, runtime};
 use super::panics::PanicLog;
 use super::signals::{ABORT, CANCEL};
 use super::stderr::say;
+use crate::error::StepError;
 use crate::report::{CleanupStatus, Report};
 use crate::sweep::Sweep;
 use crate::text::{Count, Plain};
@@ -53,7 +55,7 @@ pub(super) fn run(
     let panics = PanicLog::start();
     let runtime = runtime(&panics, &Default::default()).map_err(|error| error.to_string())?;
     let only = only.map(|runs| runs.into_iter().map(Into::into).collect());
-    let mut sweep = Sweep::new(folder).of_harness(kinds.clone(), only);
+    let mut sweep = Sweep::new(&folder).of_harness(kinds.clone(), only);
     sweep = secrets.iter().chain(&context.secrets_of_tests).fold(sweep, Sweep::redact);
     if let Some(limit) = settings.sweep_timeout {
         sweep = sweep.cleanup_timeout(limit).wait_timeout(limit);
@@ -73,7 +75,11 @@ pub(super) fn run(
     if is_asked {
         // A bad value for the tests, such as a shard's, must not keep their resources from removal.
         settings.problems.iter().for_each(|problem| say(&format!("warning: {problem}")));
-        run = run.cancel_on(signals.reached(CANCEL));
+        // By its end, it has waited for the keepers.
+        run = run.cancel_on(signals.reached(CANCEL)).findings_from(move |run| {
+            let deaths = dead_servers::take_all(folder.as_ref());
+            deaths.into_iter().for_each(|death| run.fail(StepError::without_line(death)));
+        });
     }
     let report = runtime.block_on(async { run.await });
     runtime.shutdown_timeout(SHUTDOWN);

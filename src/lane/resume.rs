@@ -343,7 +343,7 @@ fn go_back(lane: &mut Lane, failure: &Failure) {
 /// Leaves what its saved steps have made to a later process.
 pub(super) fn keep(lane: &mut Lane) {
     #[cfg(feature = "process")]
-    crate::cx::leave_saved_programs(&lane.shared);
+    crate::cx::leave_saved_programs(&lane.shared, lane.failures.has_final);
     lane.shared.hold_hosts();
     lane.resume.iter_mut().for_each(|resume| resume.is_kept = true);
     warn_of_obstacles(lane);

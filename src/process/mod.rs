@@ -29,7 +29,7 @@ pub use handle::Process;
 pub(crate) use identity::GroupIdentity;
 pub(crate) use lifeline::{Lifeline, LifelineEntry};
 pub(crate) use log::{LogEnd, LogFile};
-pub(crate) use os::{is_crash, may_be_interrupted};
+pub(crate) use os::{is_crash, may_be_interrupted, unknown_status};
 pub(crate) use pipes::OutputSink;
 pub(crate) use shared_memory::SharedMemory;
 pub use signal::Signal;

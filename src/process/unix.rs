@@ -112,7 +112,7 @@ fn raw(signal: Signal) -> Raw {
 }
 
 /// That of a program which is not this process's child. It has neither a code nor a signal.
-pub(super) fn unknown_status() -> ExitStatus {
+pub(crate) fn unknown_status() -> ExitStatus {
     ExitStatus::from_raw(0xff)
 }
 

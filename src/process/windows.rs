@@ -151,7 +151,7 @@ pub(super) fn group_exists(id: u32) -> bool {
 }
 
 /// That of a program which is not this process's child.
-pub(super) fn unknown_status() -> ExitStatus {
+pub(crate) fn unknown_status() -> ExitStatus {
     ExitStatus::from_raw(0x7fff_ffff)
 }
 

@@ -407,16 +407,14 @@ fn what_is_gone(group: &SavedGroup, saved: &SavedResource) -> Option<String> {
     (!Path::new(folder).is_dir()).then(|| format!("{resource} has been removed"))
 }
 
-/// What a kept program wrote last, to follow a refusal. No snapshot has that, and a sweep deletes it.
+/// What a kept program wrote last, to follow a refusal.
 #[cfg_attr(not(feature = "process"), allow(unused_variables))]
 fn last_output(group: &SavedGroup, saved: &SavedResource) -> String {
     #[cfg(feature = "process")]
     if let Some(program) =
         group.state.resources.get(&saved.id).and_then(crate::process::GroupIdentity::of)
-        && let Ok(output) = group.state.end_of_log(program.token())
-        && !output.is_empty()
     {
-        return format!("\nits last output:\n{output}");
+        return group.state.place.last_output(program.token());
     }
     String::new()
 }

@@ -14,7 +14,7 @@ pub(super) const LEDGER: &str = "resources.jsonl";
 pub(crate) const REPORT: &str = "report.json";
 pub(crate) const OUTPUT: &str = "output.log";
 pub(crate) const PAGE: &str = "report.html";
-pub(super) const ARTIFACTS: &str = "artifacts";
+pub(crate) const ARTIFACTS: &str = "artifacts";
 /// In the folder of a saved state, all who use that hold a lock on this file.
 pub(super) const STATE_LOCK: &str = "state.lock";
 pub(crate) const EARLIER: &str = "earlier";

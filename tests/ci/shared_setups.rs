@@ -25,6 +25,8 @@ tests![
     a_runs_timeout_ends_its_wait,
     a_step_that_others_cannot_restore_fails_it,
     no_test_passes_once_its_server_has_died,
+    a_death_after_its_last_test_fails_the_command,
+    with_nextest_a_death_after_its_last_test_is_reported_by_the_sweep,
     a_failure_of_its_cleanup_fails_the_command,
     it_is_cleaned_up_after_a_signal_a_crash_or_a_kill,
     it_is_kept_with_a_failed_test,
@@ -70,6 +72,10 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
         if is_listed("OFFLINE", test) {
             return Err(StepError::skip_step("offline"));
         }
+        if is_listed("CRASH_AFTER", test) {
+            let id = cx.get(server)?.id();
+            cx.defer("crash it", async move |_| Ok(crash(id)));
+        }
         cx.monitor(Monitor::new("health"), async |_| Ok(ensure!(!fs::exists("sick")?, "sick")));
         Ok(trace("connect"))
     })
@@ -97,6 +103,13 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
     .retry(Retry::attempts(if is_listed("FLAKE", "seed") { 2 } else { 1 }));
     hub.snapshot("hub", async |cx, _| Ok(cx.attach("hub.txt", "its state")));
     Ok((hub.build()?, server))
+}
+
+fn crash(id: u32) {
+    let line = format!("kill -s SEGV {id}");
+    assert!(std::process::Command::new("sh").args(["-c", &line]).status().unwrap().success());
+    let stat = || fs::read_to_string(format!("/proc/{id}/stat"));
+    until("its end", || stat().map_or(true, |stat| stat.contains(") Z ")));
 }
 
 async fn night(name: &'static str) -> StepResult<Run> {
@@ -269,6 +282,30 @@ fn no_test_passes_once_its_server_has_died() {
     go(&job, &["--test-threads", "1"], &[("KILL", "b")]).exits(101).says("test c ... FAILED");
     assert_eq!(job.traced("c"), 0);
     assert_nothing_is_left(&job);
+    let job = Job::new();
+    go(&job, &["--test-threads", "1"], &[("KILL", "c")]).exits(0);
+}
+
+const DEATH: &str = "program 'hub' of the shared setup 'hub' has died, unasked";
+
+fn a_death_after_its_last_test_fails_the_command() {
+    for args in [&["--test-threads", "1"][..], &["c"], &["c", "--resume"]] {
+        let job = Job::new();
+        let ended = go(&job, args, &[("CRASH_AFTER", "c")]).exits(101).says("; 0 failed");
+        assert!(!ended.says(DEATH).says("\nthe hub is up with").err.contains("open-sesame"));
+        assert_nothing_is_left(&job);
+        go(&job, args, &[]).exits(0);
+    }
+}
+
+fn with_nextest_a_death_after_its_last_test_is_reported_by_the_sweep() {
+    let (package, vars) = (Package::new(), [("FIXTURE", "shared"), ("CRASH_AFTER", "c")]);
+    package.build("");
+    let script = format!("cargo nextest run -j 1 || exit 1\n{SWEEP}");
+    let ended = package.run(&script, &vars).exits(101).says(DEATH).says("the hub is up with");
+    assert!(!(ended.out + &ended.err).contains("open-sesame"));
+    package.run(SWEEP, &vars).exits(0);
+    assert!(!package.job.path("hub").exists());
 }
 
 fn a_failure_of_its_cleanup_fails_the_command() {

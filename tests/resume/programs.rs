@@ -120,3 +120,16 @@ fn a_sweep_of_the_state_stops_it() {
     assert!(!runs(&id));
     state.assert_empty();
 }
+
+#[test]
+fn its_death_during_the_cleanups_is_told_of_though_it_has_no_status() {
+    let (state, id) = kept();
+    let (report, _) = go(state.run(night(async move |cx, _| {
+        cx.defer("kill it", async move |cx| {
+            kill(&id);
+            Ok(cx.wait("its end", secs(60)).until(async || Ok(!runs(&id))).await?)
+        });
+        Ok(())
+    })));
+    assert_says(report, &["stop clock", "it had ended during the cleanups"]);
+}

@@ -4,6 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use super::lanes::SavedLanes;
 use super::lines::StateLine;
 use crate::file::{cannot, list, make_private_folder};
 use crate::store::folder::{LEDGER, STATE_LOCK};
@@ -11,7 +12,7 @@ use crate::store::ledger::LedgerContents;
 use crate::store::sweeping::strike_off;
 
 pub(super) const STEPS: &str = "steps.jsonl";
-pub(super) const LOGS: &str = "logs";
+const LOGS: &str = "logs";
 /// Whoever runs a shared setup's steps holds a lock on this file.
 const TURN: &str = "turn.lock";
 pub(super) const PRIVATE: &str = "laneway-private-state";
@@ -49,6 +50,43 @@ impl StatePlace {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(cannot("lock", &self.steps, &error)),
         }
+    }
+
+    /// The file that the program with that token writes to, so that it can outlive any reader.
+    #[cfg(feature = "process")]
+    pub(crate) fn log_of(&self, token: &str) -> PathBuf {
+        self.steps.join(LOGS).join(crate::text::slug(token) + ".log")
+    }
+
+    /// The last whole lines of that file, if any, to follow a message. No snapshot has them, and a sweep
+    /// deletes them. This blocks.
+    #[cfg(feature = "process")]
+    pub(crate) fn last_output(&self, token: &str) -> String {
+        let (log, mut end) =
+            (crate::file::open_at_last_lines(&self.log_of(token), 16 << 10), Vec::new());
+        let _ = log.and_then(|mut log| io::Read::read_to_end(&mut log, &mut end));
+        match end.trim_ascii_end() {
+            [] => String::new(),
+            end => format!("\nits last output:\n{}", String::from_utf8_lossy(end)),
+        }
+    }
+
+    /// The place of the state whose ledger is in `folder` and says that.
+    #[cfg(feature = "harness")]
+    pub(crate) fn of(folder: &Path, ledger: &LedgerContents) -> Self {
+        let apart = ledger.private().filter(|_| !folder.join(STEPS).exists());
+        let steps = apart.as_ref().map_or(folder, |it| it.path());
+        Self { ledger: folder.to_owned(), steps: steps.to_owned() }
+    }
+
+    /// What its lines say just now, as far as they can be read. This takes no lock, and blocks.
+    pub(crate) fn peek(&self) -> SavedLanes {
+        let (path, mut lanes) = (self.steps.join(STEPS), SavedLanes::default());
+        let text = fs::read(&path).unwrap_or_default();
+        for line in parse_lines(&text, &path).filter_map(|(_, line)| line.ok()) {
+            lanes.fits(&line).then(|| lanes.apply(line));
+        }
+        lanes
     }
 }
 

@@ -29,7 +29,7 @@ mod lanes;
 mod lines;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -283,38 +283,12 @@ impl SavedState {
         self.ledger.store_secrets(secrets);
     }
 
-    /// Its secrets, with those that other tests have named since it was opened. This blocks.
-    pub(crate) fn latest_secrets(&self) -> Vec<String> {
-        let text = fs::read(self.place.steps.join(STEPS)).unwrap_or_default();
-        let lines = serde_json::Deserializer::from_slice(&text).into_iter().map_while(Result::ok);
-        lines
-            .filter_map(
-                |line| if let StateLine::Secret(secret) = line { Some(secret) } else { None },
-            )
-            .collect()
-    }
-
     pub(crate) fn is_read_only(&self) -> bool {
         self.is_read_only.load(Relaxed)
     }
 
     pub(crate) fn make_read_only(&self) {
         self.is_read_only.store(true, Relaxed);
-    }
-
-    /// The file that the program with that token writes to, so that it can outlive any reader.
-    #[cfg(feature = "process")]
-    pub(crate) fn log_of(&self, token: &str) -> std::path::PathBuf {
-        self.place.steps.join(files::LOGS).join(crate::text::slug(token) + ".log")
-    }
-
-    /// The last whole lines of that file. This blocks.
-    #[cfg(feature = "process")]
-    pub(crate) fn end_of_log(&self, token: &str) -> io::Result<String> {
-        let mut end = Vec::new();
-        let mut log = crate::file::open_at_last_lines(&self.log_of(token), 16 << 10)?;
-        io::Read::read_to_end(&mut log, &mut end)?;
-        Ok(String::from_utf8_lossy(end.trim_ascii_end()).into_owned())
     }
 
     /// Lets another run use it, and says whether all was written. If it `is_done` and nothing is left, the
