@@ -46,7 +46,9 @@ impl<O> fmt::Debug for Handle<O> {
 }
 
 /// The names and the graph of a plan, shared by all its lanes and their reports.
+// Every step reads this, so it shares no cache line with the count of its `Arc`.
 #[derive(Debug)]
+#[repr(align(128))]
 pub(crate) struct Outline {
     pub(crate) plan: Arc<str>,
     pub(crate) steps: Box<[SmolStr]>,

@@ -248,6 +248,7 @@ impl Hold {
 
 impl LaneShared {
     /// Starts lending the keys whose guards have outlived a scope.
+    #[inline]
     pub(crate) fn scope_ended(&self, scope: ScopeId, has_tasks: impl FnOnce() -> bool) {
         if self.if_any(|state| state.keys.holds.range(tickets_of(scope)).next().is_some()) {
             let has_tasks = has_tasks();

@@ -143,6 +143,7 @@ impl StepOutputs {
 }
 
 impl LaneShared {
+    #[inline]
     pub(crate) fn set_output(&self, attempt: Attempt, output: Output) {
         if let Some(bit) = bit_of(attempt.step).filter(|_| output.is_unit()) {
             // Only the lane writes these.

@@ -42,12 +42,14 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn step_started(self, step: StepIndex, attempt: u32, at: Nanos) {
         if self.0.run().sinks().active {
             self.emit_step(step, StepChange::Started { attempt }, at);
         }
     }
 
+    #[inline]
     pub(crate) fn step_finished(
         self,
         step: StepIndex,
@@ -154,6 +156,7 @@ impl<'a> Recorder<'a> {
         }
     }
 
+    #[inline]
     pub(crate) fn end_activity(self, index: Option<u32>, status: Status, end: Nanos) {
         if index.is_some() {
             self.update(index, move |activity: &mut Activity| {

@@ -42,9 +42,10 @@ impl Future for Work {
     }
 }
 
-/// A step's output without its type. `()` takes no allocation.
+/// A step's output without its type. `()` takes no allocation, and the box lets a result fit in registers.
 #[derive(Clone)]
-pub(crate) struct Output(Option<Arc<dyn Any + Send + Sync>>);
+#[expect(clippy::redundant_allocation)]
+pub(crate) struct Output(Option<Box<Arc<dyn Any + Send + Sync>>>);
 
 impl Output {
     pub(crate) const UNIT: Self = Self(None);
@@ -58,7 +59,7 @@ impl Output {
         if let Some(erased) = (&mut value as &mut dyn Any).downcast_mut::<Option<Self>>() {
             return erased.take().unwrap_or(Self(None));
         }
-        Self(value.map(|value| Arc::new(value) as _))
+        Self(value.map(|value| Box::new(Arc::new(value) as _)))
     }
 
     pub(crate) fn is_unit(&self) -> bool {
@@ -76,11 +77,11 @@ impl Output {
 
     /// `None` for `()`.
     pub(crate) fn into_value(self) -> Option<Arc<dyn Any + Send + Sync>> {
-        self.0
+        self.0.map(|value| *value)
     }
 
     pub(crate) fn typed<O: Send + Sync + 'static>(self) -> Arc<O> {
-        let value = self.0.unwrap_or_else(|| Arc::new(()));
+        let value = self.into_value().unwrap_or_else(|| Arc::new(()));
         value.downcast().expect("a handle has the type of its step's output")
     }
 }

@@ -57,7 +57,7 @@ pub(super) fn start_next(lane: &mut Lane) -> bool {
     }
     lane.steps.take_next();
     let attempt = Attempt { id: lane.shared.new_id(), step, number };
-    if resume::restore(lane, step)
+    if (lane.resume.is_some() && resume::restore(lane, step))
         || !(lane.def(step).needs_preparing() || lane.run().rules().jitter.is_some())
     {
         run(lane, attempt, now);
@@ -187,12 +187,14 @@ pub(super) fn begin_queued(lane: &mut Lane, queued: JobRef) {
     }
 }
 
+#[inline(always)]
 fn run(lane: &mut Lane, attempt: Attempt, now: Nanos) {
     let key = begin(lane, attempt, now);
     lane.call(Call::StartAttempt(key, attempt));
 }
 
 /// Records the start of an attempt, and makes its job.
+#[inline(always)]
 fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
     let Attempt { id, step, number } = attempt;
     steps::begin(lane, step, number, now);
@@ -237,6 +239,7 @@ pub(super) fn meet(lane: &Lane, attempt: Attempt) -> Work {
 }
 
 /// A live attempt has ended in time, and so have its child lanes.
+#[inline(always)]
 pub(super) fn ended(
     lane: &mut Lane,
     key: JobKey,
@@ -250,7 +253,9 @@ pub(super) fn ended(
             failure::rehearse(lane, key, attempt, now);
         }
         Ok(output) => {
-            if let Err(error) = resume::save(lane, attempt, Some(&output), None) {
+            if lane.resume.is_some()
+                && let Err(error) = resume::save(lane, attempt, Some(&output), None)
+            {
                 cleanup::keep_unused(lane, attempt.id, output);
                 return failure::fail_attempt(lane, key, error, Cause::Unchecked, now);
             }
@@ -291,8 +296,10 @@ pub(super) fn skip_with_children(
     keep_output(lane, attempt, output);
 }
 
+#[inline(always)]
 fn end_job(lane: &mut Lane, key: JobKey, status: Status, now: Nanos) {
-    let entry = lane.jobs.remove(key).and_then(|job| job.entry);
+    let entry = lane.jobs.get(key).and_then(|job| job.entry);
+    lane.jobs.remove(key);
     lane.recorder().end_activity(entry, status, now);
 }
 
@@ -311,6 +318,7 @@ fn skip(lane: &mut Lane, job: Option<JobKey>, attempt: Attempt, skip: &StepError
 }
 
 /// The output comes first, since it may hold the guard of a key.
+#[inline(always)]
 fn keep_output(lane: &mut Lane, attempt: Attempt, output: Output) {
     if !output.is_unit() || lane.def(attempt.step).has_handle {
         lane.shared.set_output(attempt, output);
@@ -318,6 +326,7 @@ fn keep_output(lane: &mut Lane, attempt: Attempt, output: Output) {
     release_keys(lane, attempt);
 }
 
+#[inline(always)]
 fn release_keys(lane: &mut Lane, attempt: Attempt) {
     let has_tasks = || lane.shared.has_mail() || !lane.backgrounds.of(attempt.id).is_empty();
     lane.shared.scope_ended(attempt.id, has_tasks);

@@ -68,10 +68,14 @@ pub(super) fn polled(job: &Job) -> Polled {
 
 /// Warns of the polls that the watchdog saw block this thread. Call it before the lane gives up the
 /// thread, and before a job goes.
+#[inline]
 pub(super) fn warn_of_blocking(lane: &Lane, thread: &ThreadSlot) {
-    if !thread.is_flagged() {
-        return;
+    if thread.is_flagged() {
+        warn_of_flags(lane, thread);
     }
+}
+
+fn warn_of_flags(lane: &Lane, thread: &ThreadSlot) {
     for Blocked { polled: who, at_least } in
         thread.take_flags().into_iter().filter(|_| !lane.run().clock().is_paused())
     {

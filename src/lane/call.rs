@@ -15,6 +15,8 @@ use crate::report::{Actor, Failure, Nanos};
 use crate::shape::StepIndex;
 
 /// Something that means running user code.
+// With a tag of one byte, copying it stalls the processor.
+#[repr(u64)]
 pub(super) enum Call {
     /// Ask a step's conditions and keys.
     Prepare(Attempt),

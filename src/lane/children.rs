@@ -160,6 +160,7 @@ pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
 }
 
 /// A live attempt has returned in time. Unless it has failed, its child lanes have their say.
+#[inline(always)]
 pub(super) fn attempt_returned(
     lane: &mut Lane,
     key: JobKey,

@@ -44,14 +44,15 @@ pub(super) struct Driver {
 }
 
 impl Driver {
-    pub(super) fn new(lane: Lane, task: &Waker) -> Self {
+    #[inline(always)]
+    pub(super) fn new(lane: Lane, task: &Waker) -> Box<Self> {
         let id = lane.shared.id();
         // Spans are at the `ERROR` level so that a line of any level carries its lane and step.
         let span = |run| error_span!(target: "laneway", parent: run, "lane", plan = id.plan(), lane = id.name());
         let span = guard::catch(|| lane.plan.run_span().map(span)).ok().flatten();
         let name = NamedLane::new(lane.shared.run(), id, task);
         let span = span.filter(|it| !it.is_disabled()).map(Box::new);
-        Self { lane, timer: None, span, name, owes_advance: false }
+        Box::new(Self { lane, timer: None, span, name, owes_advance: false })
     }
 
     /// Polls the lane in sight of the watchdog. User code is guarded where it is called, so an error
@@ -229,8 +230,8 @@ impl Driver {
         for condition in
             policy.conditions.iter().filter(|_| !lane.retries.has_met_conditions(attempt.step))
         {
-            let ask =
-                || self.span_of(&scope).unwrap_or_else(Span::none).in_scope(|| condition(cx()));
+            let span = || self.span.as_ref().map_or(Span::none(), |it| self.span_of(it, &scope));
+            let ask = || span().in_scope(|| condition(cx()));
             match guard::catch(ask).flatten() {
                 Ok(true) => {}
                 Ok(false) => return Preparation::ConditionFalse,
@@ -260,14 +261,17 @@ impl Driver {
 
     /// Has `start`, and the work that it gives, run in the scope's span.
     fn start(&self, scope: Scope, start: impl FnOnce(Scope) -> Work) -> StepResult<Work> {
-        guard::catch(|| match self.span_of(&scope) {
-            Some(span) => Work::new(span.in_scope(|| start(scope)).instrument(span)),
+        guard::catch(|| match &self.span {
+            Some(lane) => {
+                let span = self.span_of(lane, &scope);
+                Work::new(span.in_scope(|| start(scope)).instrument(span))
+            }
             None => start(scope),
         })
     }
 
-    fn span_of(&self, scope: &Scope) -> Option<Span> {
-        let (lane, by) = (self.span.as_deref()?, self.lane.shared.actor(scope));
+    fn span_of(&self, lane: &Span, scope: &Scope) -> Span {
+        let by = self.lane.shared.actor(scope);
         let name = by.name();
         let create = || match by.origin() {
             Origin::Monitor => error_span!(target: "laneway", parent: lane, "monitor", name),
@@ -280,10 +284,11 @@ impl Driver {
         };
         #[cfg(feature = "capture")]
         let create = || crate::cx::capturing(&self.lane.shared, scope, create);
-        Some(create())
+        create()
     }
 
     /// Gives a job its work, or ends it with the panic of its start.
+    #[inline(always)]
     fn give_work(&mut self, key: JobKey, started: StepResult<Work>, first_poll: FirstPoll) {
         match (started, self.lane.jobs.get_mut(key)) {
             (Ok(work), Some(job)) => job.work = Some(work),

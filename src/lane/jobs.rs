@@ -78,6 +78,12 @@ pub(super) struct Job {
 }
 
 impl Job {
+    #[inline(always)]
+    fn new(id: ScopeId, kind: JobKind, started: Nanos) -> Self {
+        let (state, deadline) = (JobState::Live, Nanos::NEVER);
+        Self { id, kind, state, started, work: None, entry: None, deadline }
+    }
+
     pub(super) fn is_live(&self) -> bool {
         self.state == JobState::Live
     }
@@ -159,18 +165,19 @@ impl Jobs {
     }
 
     /// Adds a job with no work and no deadline. Its first poll is the caller's to ask for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn insert(
         &mut self,
         id: ScopeId,
         kind: JobKind,
         started: Nanos,
     ) -> (JobKey, &mut Job) {
-        let (state, deadline) = (JobState::Live, Nanos::NEVER);
-        let job = Job { id, kind, state, started, work: None, entry: None, deadline };
-        match self.first {
-            None => (FIRST, self.first.insert(job)),
-            Some(_) => self.others.get_or_insert_with(|| OtherSlots::new(&self.task)).insert(job),
+        match &mut self.first {
+            first @ None => (FIRST, first.insert(Job::new(id, kind, started))),
+            Some(_) => {
+                let others = self.others.get_or_insert_with(|| OtherSlots::new(&self.task));
+                others.insert(Job::new(id, kind, started))
+            }
         }
     }
 
@@ -205,7 +212,7 @@ impl Jobs {
         self.get(job.key).filter(|found| found.id == job.id)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn remove(&mut self, key: JobKey) -> Option<Job> {
         match key {
             FIRST => self.first.take(),

@@ -13,6 +13,7 @@ use crate::text::Time;
 
 /// Whose limit it is. At a tie the first wins, since it is the one that rules out a retry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u64)] // As for a `Call`.
 pub(super) enum LimitKind {
     Run,
     Lane,
@@ -31,17 +32,19 @@ pub(super) struct Limit {
     /// When it passes. That may keep moving later, so ask again when it comes.
     pub(super) at: Nanos,
     pub(super) kind: LimitKind,
-    length: Duration,
+    length: Nanos,
 }
 
 impl Limit {
+    #[inline(always)]
     pub(super) fn new(kind: LimitKind, start: Nanos, length: Duration) -> Self {
+        let length = Nanos::from(length);
         Self { at: start + length, kind, length }
     }
 
     /// When it began to run, had no time been left out.
     pub(super) fn start(self) -> Nanos {
-        Nanos(self.at.0.saturating_sub(Nanos::from(self.length).0))
+        Nanos(self.at.0.saturating_sub(self.length.0))
     }
 
     /// Whether it bounds all of a lane's steps together.
@@ -62,7 +65,7 @@ impl fmt::Display for Limit {
             LimitKind::Hook => "the snapshot timeout",
             LimitKind::Cleanup => "the cleanup timeout",
         };
-        write!(f, "{name} of {}", Time(self.length))
+        write!(f, "{name} of {}", Time(self.length.duration()))
     }
 }
 
@@ -72,7 +75,7 @@ pub(super) fn deadline(limit: Option<Limit>) -> Nanos {
 }
 
 /// Gives a job the deadline of its nearest limit.
-#[inline]
+#[inline(always)]
 pub(super) fn set_deadline(lane: &mut Lane, key: JobKey, now: Nanos) {
     let limit = lane.jobs.get(key).and_then(|job| of_job(lane, job, now));
     lane.jobs.set_deadline(key, deadline(limit));
@@ -106,7 +109,7 @@ pub(super) fn of_lane(lane: &Lane, now: Nanos) -> Option<Limit> {
     let run = run.map(|length| Limit {
         at: lane.run().deadline(length, now),
         kind: LimitKind::Run,
-        length,
+        length: length.into(),
     });
     let own = lane.settings().lane_timeout;
     let own = own.map(|length| {
@@ -121,7 +124,7 @@ pub(super) fn of_lane_retries(lane: &Lane, now: Nanos) -> Option<Limit> {
 }
 
 /// The limit on a step's attempts and delays, once its first attempt has started.
-#[inline]
+#[inline(always)]
 pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Option<Limit> {
     let (length, record) = (lane.def(step).retry()?.within?, lane.steps.record(step));
     let limit = Limit::new(LimitKind::Retries, record.start, length);
@@ -129,7 +132,7 @@ pub(super) fn of_step_retries(lane: &Lane, step: StepIndex, now: Nanos) -> Optio
 }
 
 /// A live job's own nearest limit.
-#[inline]
+#[inline(always)]
 pub(super) fn of_job(lane: &Lane, job: &Job, now: Nanos) -> Option<Limit> {
     let settings = lane.settings();
     let from_start = |kind, length| unpaused(lane, Limit::new(kind, job.started, length), now);
@@ -200,7 +203,7 @@ fn of_running_time(lane: &Lane, limit: Limit, now: Nanos) -> Limit {
 }
 
 /// Leaves out the time for which any lane was paused.
-#[inline]
+#[inline(always)]
 fn unpaused(lane: &Lane, limit: Limit, now: Nanos) -> Limit {
     Limit { at: lane.run().without_pauses(limit.start(), limit.at, now), ..limit }
 }
@@ -215,6 +218,10 @@ fn unfrozen(lane: &Lane, limit: Limit, now: Nanos) -> Limit {
     }
 }
 
+#[inline]
 fn nearest(one: Option<Limit>, other: Option<Limit>) -> Option<Limit> {
-    one.into_iter().chain(other).min()
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
 }

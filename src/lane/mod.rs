@@ -16,6 +16,8 @@
 //!    the target's drop are exceptions: they cannot reach the lane, and have guards of their own.
 //! 4. A job that stands for other lanes is dropped only if the runtime shuts down. It ends when they
 //!    have, and until then its attempt is not dropped and the lane does not clean up.
+//!
+//! What every step passes through is `#[inline(always)]`, since the `ready` benchmark is mostly calls and copies.
 
 mod advance;
 mod attempt;
@@ -67,7 +69,7 @@ struct Lane {
     position: u32,
     /// When its first attempt started.
     started: Nanos,
-    /// When the last job ended, if no user code has run since. The next step starts at that time, which
+    /// When it started or its last job ended, if no user code has run since. The next step starts at that time, which
     /// saves reading the clock.
     just_ended: Option<Nanos>,
     /// Whether any time limit is on the lane as a whole.
@@ -150,6 +152,7 @@ impl Lane {
     }
 
     /// Has the driver do this as soon as the present reaction or advance ends.
+    #[inline(always)]
     fn call(&mut self, call: Call) {
         self.calls.push(call);
     }

@@ -22,7 +22,7 @@ impl<T> Queue<T> {
         self.front.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, item: T) {
         match self.front {
             None => self.front = Some(item),

@@ -92,7 +92,6 @@ pub(super) fn begin(lane: &mut Lane) {
 }
 
 /// Takes over what a step has left, if it is to be restored, and says whether so.
-#[inline]
 pub(super) fn restore(lane: &mut Lane, step: StepIndex) -> bool {
     let Some(resume) = &mut lane.resume else { return false };
     let Some(place) = resume.steps.remove(&step) else { return false };
@@ -151,7 +150,6 @@ pub(super) fn read_output(lane: &Lane, step: StepIndex) -> Work {
 
 /// Saves a step that has passed. A skip is saved only in a shared setup, where each test would otherwise run
 /// the step again. The error is for a step that others need, and could not restore.
-#[inline]
 pub(super) fn save(
     lane: &mut Lane,
     attempt: Attempt,

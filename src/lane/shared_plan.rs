@@ -10,6 +10,8 @@ use crate::runtime::{Barrier, Lock, PeerPlan};
 use crate::shape::StepIndex;
 
 /// What the lanes of one plan share within one run, or within one of its waves.
+// Every step reads this, so it shares no cache line with the count of its `Arc`.
+#[repr(align(128))]
 pub(crate) struct SharedPlan {
     compiled: Arc<Compiled>,
     run_span: Option<Span>,

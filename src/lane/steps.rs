@@ -75,6 +75,7 @@ impl Steps {
     }
 
     /// Takes the [next](Self::next) step out of line.
+    #[inline]
     pub(super) fn take_next(&mut self) {
         self.ready.pop();
     }
@@ -126,6 +127,7 @@ pub(super) fn begin(lane: &mut Lane, step: StepIndex, attempt: u32, now: Nanos) 
 }
 
 /// Ends a step as its last attempt did. The lane's end may yet [correct](conclude) that.
+#[inline]
 pub(super) fn finish(
     lane: &mut Lane,
     step: StepIndex,
@@ -169,7 +171,7 @@ pub(super) fn skip(
 }
 
 /// Lets the steps that wait for this one go ahead.
-#[inline]
+#[inline(always)]
 pub(super) fn move_past(lane: &mut Lane, step: StepIndex) {
     let Steps { ready, waiting, unfinished, .. } = &mut lane.steps;
     *unfinished -= 1;
@@ -183,7 +185,7 @@ pub(super) fn move_past(lane: &mut Lane, step: StepIndex) {
 }
 
 /// Whether this is the step that the lane is to fail at, in a rehearsal.
-#[inline]
+#[inline(always)]
 pub(super) fn is_rehearsed(lane: &Lane, step: StepIndex) -> bool {
     let (run, id) = (lane.run(), lane.shared.id());
     run.rules().rehearsed.iter().any(|plan| Arc::ptr_eq(plan, &id.outline))

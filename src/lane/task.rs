@@ -57,7 +57,7 @@ impl LaneStart {
         let Self { identity, plan, position, signals, monitor_freeze, setup } = self;
         identity.row.set_waker(Some(task.clone()));
         let (started, steps) = (identity.run.now(), Steps::new(&identity.id.outline.graph));
-        let mut lane = Lane {
+        let lane = Lane {
             shared: LaneShared::new(identity, target),
             plan,
             position,
@@ -84,14 +84,18 @@ impl LaneStart {
             setup,
             resume: None,
         };
+        let mut driver = Driver::new(lane, task);
+        let lane = &mut driver.lane;
         if monitor_freeze.is_some() {
             lane.snapshots.monitor_freeze = monitor_freeze;
         }
-        resume::begin(&mut lane);
-        lane.has_limit = limits::is_on_lane(&lane);
-        limits::set_lane_deadline(&mut lane, started);
-        retry::announce_attempt(&lane, started);
-        Box::new(Driver::new(lane, task))
+        resume::begin(lane);
+        lane.has_limit = limits::is_on_lane(lane);
+        limits::set_lane_deadline(lane, started);
+        retry::announce_attempt(lane, started);
+        let is_observed = lane.run().sinks().active || lane.plan.run_span().is_some();
+        lane.just_ended = (!is_observed).then_some(started);
+        driver
     }
 }
 
@@ -126,14 +130,14 @@ fn poll_driver(slot: &mut Option<Box<Driver>>, task: &mut Context<'_>) -> Poll<L
         Ok(Poll::Ready(())) => {}
         Err(panic) => salvage(driver, Some(panic), "its lane broke down"),
     }
-    slot.take().map_or(Poll::Pending, |driver| Poll::Ready(finish(driver.lane)))
+    slot.take().map_or(Poll::Pending, |driver| Poll::Ready(finish(driver)))
 }
 
 impl<T> Drop for LaneTask<T> {
     fn drop(&mut self) {
         if let Some(mut driver) = self.driver.take() {
             salvage(&mut driver, None, "the runtime shut down");
-            finish(driver.lane);
+            finish(driver);
         }
     }
 }
@@ -153,14 +157,15 @@ fn salvage(driver: &mut Driver, panic: Option<StepError>, why: &str) {
 }
 
 /// Makes the lane's report, drops its target, and tells the run that the report is coming.
-fn finish(mut lane: Lane) -> LaneReport {
+fn finish(mut driver: Box<Driver>) -> LaneReport {
+    let lane = &mut driver.lane;
     lane.shared.row().set_waker(None);
-    let status = steps::conclude(&mut lane);
+    let status = steps::conclude(lane);
     if status == Status::Failed {
         lane.recorder().keep_logs();
     }
     let resume = lane.resume.take();
-    let (shared, plan, position, start, mut steps) = lane.into_rest();
+    let (shared, plan, position, start, mut steps) = into_rest(driver);
     let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
     let (LaneIdentity { run, row, id, labels, .. }, dropped) = shared.release();
     let _finished = run.finished().guard(row.number());
@@ -182,11 +187,11 @@ fn finish(mut lane: Lane) -> LaneReport {
     report
 }
 
-impl Lane {
-    /// Drops all but what its report needs. The rest may hold contexts, which keep the target alive.
-    fn into_rest(self) -> (Arc<LaneShared>, Arc<SharedPlan>, u32, Nanos, Steps) {
-        (self.shared, self.plan, self.position, self.started, self.steps)
-    }
+/// Drops all but what a lane's report needs. The rest may hold contexts, which keep the target alive.
+#[expect(clippy::boxed_local, reason = "taking it out of its box would copy all of it")]
+fn into_rest(driver: Box<Driver>) -> (Arc<LaneShared>, Arc<SharedPlan>, u32, Nanos, Steps) {
+    let Lane { shared, plan, position, started, steps, .. } = driver.lane;
+    (shared, plan, position, started, steps)
 }
 
 /// Fails a lane whose state has gone with its target.

@@ -29,7 +29,7 @@ impl Run {
     where
         T: Display + Send + Sync + 'static,
     {
-        self.add(plan, targets, by_display)
+        self.add(plan, targets, by_display())
     }
 
     /// Adds a lane of `plan` for each name and target. See [`lanes`](Self::lanes).
@@ -66,10 +66,13 @@ impl<T: Send + Sync + 'static> Plan<T> {
     }
 }
 
-pub(super) fn by_display<T: Display>(target: T) -> StepResult<(SmolStr, T)> {
+pub(super) fn by_display<T: Display>() -> impl FnMut(T) -> StepResult<(SmolStr, T)> {
     let mut name = String::new();
-    write_bounded(&mut name, &target, MAX_NAME)?;
-    Ok((name.into(), target))
+    move |target| {
+        name.clear();
+        write_bounded(&mut name, &target, MAX_NAME)?;
+        Ok((SmolStr::new(&name), target))
+    }
 }
 
 pub(super) fn by_name<N: Into<String>, T>((name, target): (N, T)) -> StepResult<(SmolStr, T)> {
@@ -115,9 +118,12 @@ impl LaneList {
             for item in items {
                 let (name, target) = split(item)?;
                 let id = LaneId { outline: plan.compiled.outline.clone(), name };
-                let labels = labellers.iter().flat_map(|labels| labels(&target));
-                let labels = shared(checked_labels(labels)?, &mut known);
-                self.reports.push(LaneReport { labels, ..LaneReport::not_run(id, RowKind::Lane) });
+                let mut report = LaneReport::not_run(id, RowKind::Lane);
+                if !labellers.is_empty() {
+                    let labels = labellers.iter().flat_map(|labels| labels(&target));
+                    report.labels = shared(checked_labels(labels)?, &mut known);
+                }
+                self.reports.push(report);
                 targets.push(target);
             }
             Ok(())

@@ -104,7 +104,7 @@ impl Run {
         F: FnOnce(Cx<()>) -> Fut + Send + 'static,
         Fut: Future<Output = StepResult<I>> + Send + 'static,
     {
-        self.add_from(plan, targets, by_display)
+        self.add_from(plan, targets, by_display())
     }
 
     /// Adds a lane of `plan` for each name and target that `targets` lists. See

@@ -3,6 +3,8 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
 
 use super::lanes::SavedLanes;
 use super::lines::StateLine;
@@ -148,10 +150,26 @@ pub(super) fn read_ledger(folder: &Path) -> io::Result<LedgerContents> {
     }
 }
 
-pub(super) fn parse_lines(
+/// Hands `take` each line with its number, up to the first error. Another thread parses them meanwhile,
+/// since every lane waits for this.
+pub(super) fn each_line(
     text: &[u8],
     path: &Path,
-) -> impl Iterator<Item = (usize, io::Result<StateLine>)> {
+    mut take: impl FnMut(usize, StateLine) -> io::Result<()>,
+) -> io::Result<()> {
+    let ((send, batches), mut lines) = (mpsc::sync_channel(2), parse_lines(text, path).peekable());
+    let parse = move || {
+        while lines.peek().is_some() && send.send(Vec::from_iter(lines.by_ref().take(256))).is_ok()
+        {
+        }
+    };
+    thread::scope(|scope| {
+        thread::Builder::new().name("laneway-state".into()).spawn_scoped(scope, parse)?;
+        batches.into_iter().flatten().try_for_each(|(number, line)| take(number, line?))
+    })
+}
+
+fn parse_lines(text: &[u8], path: &Path) -> impl Iterator<Item = (usize, io::Result<StateLine>)> {
     let lines = text
         .split(|&byte| byte == b'\n')
         .zip(1..)

@@ -38,7 +38,7 @@ use std::time::Duration;
 use foldhash::HashSet;
 use jiff::Timestamp;
 
-use self::files::{PRIVATE, STEPS, append_to, parse_lines, read_ledger, whole_lines};
+use self::files::{PRIVATE, STEPS, append_to, each_line, read_ledger, whole_lines};
 pub(crate) use self::files::{StatePlace, empty_if_settled, is_state};
 pub(crate) use self::lanes::{SavedLane, SavedLanes};
 pub(crate) use self::lines::{
@@ -115,25 +115,19 @@ impl SavedState {
     ) -> io::Result<Self> {
         let contents = read_ledger(&place.ledger)?;
         let (path, mut lanes, mut id) = (place.steps.join(STEPS), SavedLanes::default(), None);
-        for (number, line) in parse_lines(&whole_lines(&path)?, &path) {
-            match (line?, &id) {
+        each_line(&whole_lines(&path)?, &path, |number, line| {
+            let refuse = |why: String| Err(io::Error::other(why));
+            match (line, &id) {
                 (StateLine::Opened { run: its, .. }, None) if its != run => {
-                    return Err(io::Error::other(format!("it is of another run, '{its}'")));
+                    return refuse(format!("it is of another run, '{its}'"));
                 }
                 (StateLine::Opened { id: its, .. }, None) => id = Some(its),
-                (_, None) => {
-                    return Err(io::Error::other(format!(
-                        "{} lacks its first line",
-                        path.display()
-                    )));
-                }
+                (_, None) => return refuse(format!("{} lacks its first line", path.display())),
                 (line, Some(_)) if lanes.fits(&line) => _ = lanes.apply(line),
-                (_, Some(_)) => {
-                    let why = format!("line {number} of {} is out of place", path.display());
-                    return Err(io::Error::other(why));
-                }
+                _ => return refuse(format!("line {number} of {} is out of place", path.display())),
             }
-        }
+            Ok(())
+        })?;
         let is_new = id.is_none();
         let id = id.unwrap_or_else(hash::random);
         let opening = is_new.then(|| StateLine::Opened {
