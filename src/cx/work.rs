@@ -44,7 +44,6 @@ impl Future for Work {
 
 /// A step's output without its type. `()` takes no allocation, and the box lets a result fit in registers.
 #[derive(Clone)]
-#[expect(clippy::redundant_allocation)]
 pub(crate) struct Output(Option<Box<Arc<dyn Any + Send + Sync>>>);
 
 impl Output {

@@ -188,7 +188,6 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
 }
 
 /// Drops all but what a lane's report needs. The rest may hold contexts, which keep the target alive.
-#[expect(clippy::boxed_local, reason = "taking it out of its box would copy all of it")]
 fn into_rest(driver: Box<Driver>) -> (Arc<LaneShared>, Arc<SharedPlan>, u32, Nanos, Steps) {
     let Lane { shared, plan, position, started, steps, .. } = driver.lane;
     (shared, plan, position, started, steps)

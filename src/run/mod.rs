@@ -34,6 +34,7 @@ mod setup;
 mod shared_setup;
 mod signals;
 mod supervisor;
+mod undo;
 mod waves;
 
 use std::fmt;

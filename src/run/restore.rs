@@ -1,23 +1,20 @@
 //! What a run takes from a saved state: which steps it restores, which lanes it leaves out, and what it must
 //! undo first. Nothing is changed until all has been checked.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
-use super::Run;
 use super::lanes::LaneList;
 use super::setup::RunSetup;
-use crate::cx::{Cx, SavedGroup};
+use super::undo::undo;
+use crate::cx::SavedGroup;
 use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::lane::CURE;
-use crate::plan::{Compiled, Plan};
+use crate::plan::Compiled;
 use crate::report::{Checksum, LaneReport, Selection};
 use crate::runtime::RunState;
 use crate::store::{SavedLane, SavedLanes, SavedResource, SavedStep, StateLine, TEMP_DIR};
@@ -154,10 +151,11 @@ impl Restoration {
                         .filter(|it| !is_stopped(it.id))
                         .find_map(|it| Some((what_is_gone(&group, it)?, last_output(&group, it))))
                 };
-                let why = plan.and_then(|plan| obstacle(plan, step)).or_else(|| {
-                    let cure = if group.is_shared { "" } else { "go back to that step, or " };
-                    gone().map(|(gone, output)| format!("{gone}: {cure}start afresh{output}"))
-                });
+                let why =
+                    plan.and_then(|plan| obstacle(plan, step, group.is_shared)).or_else(|| {
+                        let cure = if group.is_shared { "" } else { "go back to that step, or " };
+                        gone().map(|(gone, output)| format!("{gone}: {cure}start afresh{output}"))
+                    });
                 why.map_or(Ok(()), |why| {
                     Err(refusal(format!(
                         "step '{}' of {} cannot be restored, since {why}",
@@ -279,22 +277,7 @@ impl Restoration {
             state.begin().map_err(|error| StepError::without_line(error.to_string()))?;
             run.store_secrets();
         }
-        loose.sort_unstable();
-        let mut stages = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        for (id, resource) in
-            loose.into_iter().filter_map(|id| Some((id, state.resources.get(&id)?)))
-        {
-            stages
-                .entry(Reverse(resource.stage))
-                .or_default()
-                .entry(&*resource.lane)
-                .or_default()
-                .push(id);
-        }
-        for lanes in stages.into_values() {
-            undo(&self.group, lanes, run).await?;
-        }
-        Ok(())
+        undo(&self.group, loose, run).await
     }
 }
 
@@ -371,12 +354,10 @@ fn check_options(
 }
 
 /// Why the plan, as it is now, cannot restore that step.
-fn obstacle(plan: &Compiled, step: &SavedStep) -> Option<String> {
+fn obstacle(plan: &Compiled, step: &SavedStep, is_shared: bool) -> Option<String> {
     let Some(at) = plan.outline.position(&step.name) else {
-        return Some(
-            "it has been renamed or removed: go back to a step before it, or start afresh"
-                .to_owned(),
-        );
+        let cure = if is_shared { "" } else { "go back to a step before it, or " };
+        return Some(format!("it has been renamed or removed: {cure}start afresh"));
     };
     let restore = || plan.steps[at as usize].restore_output(step.output.as_deref()).err();
     let output = if step.bare_skip().is_some() { Ok(None) } else { guard::catch(restore) };
@@ -417,51 +398,6 @@ fn last_output(group: &SavedGroup, saved: &SavedResource) -> String {
         return group.state.place.last_output(program.token());
     }
     String::new()
-}
-
-/// Removes resources of the state, as the cleanups of a run of their own.
-async fn undo(
-    group: &SavedGroup,
-    lanes: BTreeMap<&str, Vec<u64>>,
-    outer: &Arc<RunState>,
-) -> StepResult {
-    let mut plan = Plan::<(SavedGroup, Vec<u64>)>::builder("undo");
-    plan.cleanup_timeout(Duration::from_secs(3600)).step("undo", async |cx| {
-        for &id in &cx.target().1 {
-            cx.defer(format!("remove {}", cx.target().0.state.resources[&id]), async move |cx| {
-                let SavedGroup { state, options, .. } = cx.target().0.clone();
-                options.kinds.read(&state.resources[&id], "run", "Run::sweeps")?(Cx::new(
-                    cx.into_raw(),
-                ))
-                .await?;
-                state.ledger.mark_removed(id);
-                Ok(())
-            });
-        }
-        Ok(())
-    });
-    let lanes = lanes
-        .into_iter()
-        .map(|(name, ids)| (crate::text::bounded(&name, 500), (group.clone(), ids)));
-    let mut run = Run::new("undo").named_lanes(&plan.build()?, lanes);
-    run = outer.secrets().after(0).iter().fold(run, |run, secret| run.redact(&**secret));
-    #[cfg(feature = "progress")]
-    if group.options.shows_progress {
-        run = run.progress();
-    }
-    let outer = outer.clone();
-    let aborted = async move {
-        while !outer.control().signals().aborted() {
-            tokio::time::sleep(Duration::from_millis(250)).await;
-        }
-    };
-    let report = run.abort_on(aborted).await;
-    let why = report.failure().map_or("the run was aborted".to_owned(), ToString::to_string);
-    if report.passed() {
-        Ok(())
-    } else {
-        Err(StepError::without_line(format!("cannot undo what an earlier run has left: {why}")))
-    }
 }
 
 fn name_of(lane: &SavedLane) -> String {

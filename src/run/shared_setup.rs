@@ -136,16 +136,8 @@ impl SharedSetup {
                 Plain(&plan.outline.plan)
             ))
         };
-        let in_use = place
-            .lock_file()
-            .and_then(|file| file.lock_shared().map(|()| file))
-            .map_err(|it| failed(&it))?;
-        let turn = loop {
-            match place.take_turn().map_err(|it| failed(&it))? {
-                _ if !run.may_go_on() => return Ok(None),
-                Some(turn) => break turn,
-                None => real_sleep(LOOK).await,
-            }
+        let Some((in_use, turn)) = await_turn(&place, run).await.map_err(|it| failed(&it))? else {
+            return Ok(None);
         };
         // No command of this test would clear a setup that another has kept.
         let sweep =
@@ -164,26 +156,10 @@ impl SharedSetup {
         state.read(|saved| saved.secrets.iter().for_each(|secret| _ = run.secrets().add(secret)));
         let group = SavedGroup::new(state.clone(), true, options);
         state.enter(&invocation);
-        let (digest, known) = (digest_of(&plan), state.read(|saved| saved.shared.clone()));
-        if known.as_ref().is_some_and(|(.., its)| *its != digest) {
-            return Err(failed(
-                &"another test gives it other steps: give plans that differ different names",
-            ));
-        }
-        let phase = known.map(|(_, phase, _)| phase);
+        let digest = digest_of(&plan);
+        let phase = usable_phase(&state, digest).map_err(|it| failed(&it))?;
         let mut joined = JoinedSetup { group: group.clone(), invocation, digest, turn: Some(turn) };
-        match &phase {
-            Some(SharedPhase::Failed(why)) => {
-                return Err(failed(&format_args!("it has failed in another test: {why}")));
-            }
-            Some(SharedPhase::Started) => {
-                return Err(failed(
-                    &"the process of the test that was running its steps has ended",
-                ));
-            }
-            Some(SharedPhase::Ready) => joined.share(),
-            Some(SharedPhase::Skipped) | None => {}
-        }
+        (phase == Some(SharedPhase::Ready)).then(|| joined.share());
         let mut restoration = Restoration::new(group, true);
         let plans = KnownPlans {
             setup: Some(&plan),
@@ -210,6 +186,34 @@ impl SharedSetup {
         opened.add(&state);
         Ok(Some((joined, restoration)))
     }
+}
+
+/// Gives the locks that say that the setup is in use, and that it is this test's turn, unless the run is stopped first.
+async fn await_turn(place: &StatePlace, run: &RunState) -> io::Result<Option<(File, File)>> {
+    let in_use = place.lock_file()?;
+    in_use.lock_shared()?;
+    loop {
+        match place.take_turn()? {
+            _ if !run.may_go_on() => return Ok(None),
+            Some(turn) => return Ok(Some((in_use, turn))),
+            None => real_sleep(LOOK).await,
+        }
+    }
+}
+
+/// How far the other tests of this invocation have got with it, or why a plan with that digest cannot go on from there.
+fn usable_phase(state: &SavedState, digest: u64) -> Result<Option<SharedPhase>, String> {
+    let Some((_, phase, its)) = state.read(|saved| saved.shared.clone()) else { return Ok(None) };
+    Err(match phase {
+        _ if its != digest => {
+            "another test gives it other steps: give plans that differ different names".to_owned()
+        }
+        SharedPhase::Failed(why) => format!("it has failed in another test: {why}"),
+        SharedPhase::Started => {
+            "the process of the test that was running its steps has ended".to_owned()
+        }
+        SharedPhase::Ready | SharedPhase::Skipped => return Ok(Some(phase)),
+    })
 }
 
 /// Stands for the plan's steps, and for which of them run in each test.

@@ -1,4 +1,4 @@
-//! All that the lanes of one run share, and what one lane's failure means for the others.
+//! All that the lanes of one run share.
 //!
 //! The child lanes of one `Cx::run` are a run too, with rules and signals of their own. For the
 //! rest, such as keys, sinks and the freeze, it turns to the outermost run, which is its *root*.
@@ -12,20 +12,18 @@ use std::time::Duration;
 use super::clock::Clock;
 use super::control::{Control, Freeze};
 use super::counts::FailureCounts;
-
 use super::locks::KeyTable;
 use super::pause::Pauses;
-use super::peers::{PeerGuard, Peers};
+use super::peers::Peers;
 use super::registry::Registry;
 use super::rows::FinishedRows;
-use super::rules::{OwnRules, Rules, Stop};
+use super::rules::{OwnRules, Rules};
 use super::signals::StopLevel;
 use super::sinks::Sinks;
 use super::warnings::{Warning, Warnings};
 use crate::error::StepError;
 use crate::guard::lock;
 use crate::limits::Limits;
-
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
 use crate::report::{LaneReport, Origin, Status};
@@ -66,14 +64,14 @@ pub(crate) struct Nesting {
 // Every step reads this, so it shares no cache line with the count of its `Arc`.
 #[repr(align(128))]
 pub(crate) struct RunState {
-    config: RunConfig,
-    control: Arc<Control>,
+    pub(super) config: RunConfig,
+    pub(super) control: Arc<Control>,
     keys: Arc<KeyTable>,
     warnings: Warnings,
     /// Those of the run itself that came up as it went, one for each source line.
     failures: Mutex<Vec<Failure>>,
     finished: FinishedRows,
-    counts: FailureCounts,
+    pub(super) counts: FailureCounts,
     registry: Registry,
     shared_state: OnceLock<Arc<SavedState>>,
     /// Whether a lane has stopped at the step that it was to run until.
@@ -82,23 +80,7 @@ pub(crate) struct RunState {
     programs: super::programs::RunPrograms,
     /// The freeze for a monitor's failure, until that comes. The lanes' snapshots are that
     /// failure's evidence, so each running lane holds a share.
-    monitor_freeze: Option<Mutex<Option<Arc<Freeze>>>>,
-}
-
-/// What a failed lane has yet to do to the run, once its snapshot is taken.
-pub(crate) struct AfterSnapshot {
-    cancel: Option<Arc<RunState>>,
-    freeze: Option<Arc<Freeze>>,
-    /// The other processes are not cancelled for this failure while it lives.
-    _awaited: Option<PeerGuard>,
-}
-
-impl AfterSnapshot {
-    pub(crate) fn carry_out(self) {
-        // Cancel first, or lanes would start steps between the thaw and their cancellation.
-        self.cancel.inspect(|run| run.stop(StopLevel::Cancel, StopCause::MaxFailures));
-        drop(self.freeze);
-    }
+    pub(super) monitor_freeze: Option<Mutex<Option<Arc<Freeze>>>>,
 }
 
 impl RunState {
@@ -162,7 +144,7 @@ impl RunState {
         nested
     }
 
-    fn root(&self) -> &Self {
+    pub(super) fn root(&self) -> &Self {
         self.config.nesting.as_ref().map_or(self, |nesting| &nesting.root)
     }
 
@@ -479,63 +461,7 @@ impl RunState {
         self.root().counts.reference(plan, step) <= 3
     }
 
-    /// Counts a row at its first final failure. A child lane's freezes nothing until it is counted
-    /// as its top-level ancestor's.
-    pub(crate) fn row_failed(self: &Arc<Self>, kind: RowKind, failure: &Failure) -> AfterSnapshot {
-        let freezes = self.rules().freeze_on_failure && self.config.nesting.is_none();
-        let freeze = freezes.then(|| Freeze::new(&self.control));
-        freeze.iter().for_each(|freeze| freeze.engage());
-        if kind != RowKind::Lane {
-            return AfterSnapshot { freeze, cancel: None, _awaited: None };
-        }
-        let _awaited = self.config.peers.clone().map(|peers| peers.lane_failed(failure));
-        let failed = self.counts.failed_lane();
-        // The run's timeout stops every lane by itself, each with a failure and a snapshot.
-        let reached = |&(max, _): &(usize, Stop)| {
-            failed == max && self.control.stop_cause() != Some(StopCause::Timeout)
-        };
-        let then = self.rules().max_failures.filter(reached).map(|(_, then)| then);
-        if then.is_some() {
-            self.stop(StopLevel::Drain, StopCause::MaxFailures);
-        }
-        AfterSnapshot {
-            freeze,
-            cancel: (then == Some(Stop::Cancel)).then(|| self.clone()),
-            _awaited,
-        }
-    }
-
-    /// A new lane's share in the freeze for a monitor's failure. The lane must have read its
-    /// signals first, so that it cannot miss the request at which it lets go.
-    pub(crate) fn monitor_freeze(&self) -> Option<Arc<Freeze>> {
-        lock(self.root().monitor_freeze.as_ref()?).clone()
-    }
-
-    /// Has the running lanes take a snapshot for a failure outside them, and with `cancel` stop
-    /// after it.
-    pub(crate) fn request_snapshots(
-        &self,
-        failure: Failure,
-        cancel: Option<StopCause>,
-    ) -> AfterSnapshot {
-        let freeze = self.monitor_freeze.as_ref().and_then(|freeze| lock(freeze).take());
-        freeze.iter().for_each(|freeze| freeze.engage());
-        if let Some((peers, cause)) = self.config.peers.as_ref().zip(cancel) {
-            peers.stopped(StopLevel::Cancel, cause);
-        }
-        if self.control.request_snapshots(failure, cancel) {
-            cancel.into_iter().for_each(|cause| self.announce(cause));
-        }
-        AfterSnapshot { freeze, cancel: None, _awaited: None }
-    }
-
-    /// Has the lanes of every process take a snapshot for a monitor's failure, and with `halts` stop.
-    pub(crate) fn monitor_failed(&self, failure: Failure, halts: bool) -> AfterSnapshot {
-        self.config.peers.iter().for_each(|peers| peers.monitor_failed(&failure, halts));
-        self.request_snapshots(failure, halts.then_some(StopCause::Monitor))
-    }
-
-    fn announce(&self, cause: StopCause) {
+    pub(super) fn announce(&self, cause: StopCause) {
         if self.config.nesting.is_none() {
             self.sinks().announce(self.now(), EventKind::Stopping(cause));
         }
