@@ -250,7 +250,8 @@ fn a_skip_holds_for_every_test_and_keeps_what_it_has_made() {
 fn two_plans_of_one_name_are_refused() {
     let job = Job::new();
     let ended = go(&job, &["--test-threads", "1"], &[("EXTRA", "b")]).exits(101);
-    ended.says("2 passed; 1 failed").says("give plans that differ different names");
+    let ended = ended.says("2 passed; 1 failed").says("give plans that differ different names");
+    ended.says("1 setup of 'hub' not run");
     assert_nothing_is_left(&job);
 }
 

@@ -130,7 +130,7 @@ fn unfinished(digest: &Digest<'_>, place: &StoppingPlace<'_>, rows: &[usize]) ->
         _ => &place.status,
     };
     let at = place.step.map(|step| format!(" at '{}'", Plain(step))).unwrap_or_default();
-    let (count, plan) = (Count(rows.len(), "lane"), Plain(place.plan));
+    let (count, plan) = (digest.count(rows), Plain(place.plan));
     let mut entry = format!("{count} of '{plan}' {status}{at}: {}", who(digest, rows));
     if let Some(detail) = awaited(first) {
         entry += &format!("\n    {} was {}", Plain(first.id().name()), Brief(detail, 300));
