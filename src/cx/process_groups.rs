@@ -276,7 +276,7 @@ pub(crate) fn leave_saved_programs(lane: &LaneShared, has_failed: bool) {
         live.group.block_until_settled(limit);
         measure_log(lane, &live);
         // It was being stopped already.
-        if !live.group.is_released() && !live.group.has_daemons() {
+        if !live.group.is_released() && !live.group.has_daemons() && !has_just_died(&live) {
             lane.with(|state| state.processes.push(live));
         }
     }

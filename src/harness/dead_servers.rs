@@ -1,12 +1,12 @@
 //! A shared setup's server that has died while no test was watching it, as after its last test.
 //!
-//! Under `cargo test` that fails the command. nextest has exited by the time that the keeper looks, so the keeper
-//! leaves a file among the reports, which fails the next sweep that is asked for.
+//! A file among the reports tells of it. Under `cargo test` it fails the command. nextest has exited by the time
+//! that the keeper looks, so there the file fails the next sweep that is asked for.
 
 use std::fs;
 use std::path::Path;
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::file::cannot;
 use crate::process::GroupIdentity;
@@ -15,13 +15,27 @@ use crate::store::folder::ARTIFACTS;
 use crate::store::{LedgerContents, SharedPhase, StatePlace};
 use crate::text::Block;
 
-const FILE_SUFFIX: &str = ".dead-servers.txt";
+/// How the name of such a file ends, once a command has failed for it and until then.
+const TOLD: &str = ".dead-servers.txt";
+const UNTOLD: &str = ".dead-servers.new.txt";
 
-/// Tells of the servers that nobody has stopped and that no longer run, if the setup in `folder` was ready in
-/// that invocation. Secrets are masked. This blocks.
-pub(super) fn find(folder: &Path, invocation: &str) -> Option<String> {
-    let ledger = LedgerContents::read(folder)?;
-    let place = StatePlace::of(folder, &ledger);
+/// Tells of the servers that have ended unasked, if the setup in `folder` was ready in that invocation, and
+/// writes that down among `reports`. Secrets are masked. This blocks.
+pub(super) fn record(
+    folder: &Path,
+    invocation: &str,
+    reports: &Path,
+    is_told: bool,
+) -> Option<String> {
+    let deaths = find(folder, invocation)?;
+    let name = folder.with_extension(invocation).file_name()?.display().to_string();
+    // The command fails in any case, and nobody hears a keeper.
+    let _ = fs::write(reports.join(name + if is_told { TOLD } else { UNTOLD }), &deaths);
+    Some(deaths)
+}
+
+fn find(folder: &Path, invocation: &str) -> Option<String> {
+    let (ledger, place) = (LedgerContents::read(folder)?, StatePlace::of(folder));
     let saved = place.peek();
     saved.shared.as_ref().filter(|it| it.0 == invocation && it.1 == SharedPhase::Ready)?;
     let secrets = Secrets::of(&saved.secrets);
@@ -34,6 +48,7 @@ pub(super) fn find(folder: &Path, invocation: &str) -> Option<String> {
             if let Some((name, line)) = &held.server
                 && let Some(program) = ledger.pending.get(&held.id).and_then(GroupIdentity::of)
                 && saved.ended_by(held.id).is_none()
+                && !program.stop.is_exit_expected
                 && !program.is_running(false)
             {
                 let (setup, output) = (&lane.plan, place.last_output(program.token()));
@@ -47,23 +62,14 @@ pub(super) fn find(folder: &Path, invocation: &str) -> Option<String> {
     (!deaths.is_empty()).then(|| deaths.join("\n"))
 }
 
-/// Leaves what [`find`] gives among `reports`, for [`take_all`].
-#[cfg(unix)]
-pub(super) fn leave(folder: &Path, invocation: &str, reports: &Path) {
-    if let Some(deaths) = find(folder, invocation) {
-        let name = folder.with_extension(invocation).file_name().unwrap_or_default().to_owned();
-        // Nobody is left to hear of an error.
-        let _ = fs::write(reports.join(format!("{}{FILE_SUFFIX}", name.display())), deaths);
-    }
-}
-
-/// Reads and deletes what keepers have left under `root`. This blocks.
-pub(super) fn take_all(root: &Path) -> Vec<String> {
+/// Tells of the deaths that keepers have recorded under `root`, each only once. This blocks.
+pub(super) fn take_untold(root: &Path) -> Vec<String> {
     let all = WalkDir::new(root).into_iter().filter_entry(|it| it.file_name() != ARTIFACTS);
-    let files = all.flatten().filter(|it| it.file_name().to_string_lossy().ends_with(FILE_SUFFIX));
-    let take = |path: &Path| {
-        let text = fs::read_to_string(path).inspect(|_| _ = fs::remove_file(path));
-        text.unwrap_or_else(|error| cannot("read", path, &error).to_string())
+    let take = |file: DirEntry| {
+        let (path, name) = (file.path(), file.file_name().to_str()?.strip_suffix(UNTOLD)?);
+        let text = fs::read_to_string(path);
+        let _ = fs::rename(path, path.with_file_name(format!("{name}{TOLD}")));
+        Some(text.unwrap_or_else(|error| cannot("read", path, &error).to_string()))
     };
-    files.map(|file| take(file.path())).collect()
+    all.flatten().filter_map(take).collect()
 }

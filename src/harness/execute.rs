@@ -34,6 +34,7 @@ use crate::output::LivePage;
 use crate::redact::Secrets;
 use crate::report::{Labels, Report};
 use crate::run::{Run, StrayRuns};
+use crate::store::LedgerOrigin;
 use crate::text::Time;
 use crate::variables::RERUN;
 use crate::watchdog::overdue::MARGIN;
@@ -289,10 +290,12 @@ impl TestExecution<'_> {
             let run =
                 if test.allows_panics { run } else { run.showing_states(panics.states.clone()) };
             let (run, overseer) = (run.renamed(&place.run), self.overseer.clone());
+            let saved_states = Some(self.context.states().suite.display().to_string());
+            let origin = LedgerOrigin { saved_states, ..leftovers::origin() };
             let run = earlier
                 .apply(if self.context.shows_progress { run.progress() } else { run }, settings)
                 .report_dir(&place.folder)
-                .watched(leftovers::origin(), kinds.names().collect())
+                .watched(origin, kinds.names().collect())
                 .printed_by(move || overseer.output())
                 .html(place.page())
                 .junit(place.junit())

@@ -21,7 +21,7 @@ use crate::file::list;
 use crate::hash;
 use crate::run::Sharing;
 use crate::store::folder::is_live;
-use crate::store::{LedgerContents, StatePlace, is_state};
+use crate::store::{LedgerContents, StatePlace, is_state, is_turn_taken};
 
 const PREFIX: &str = "shared-setup.";
 const LOOK: Duration = Duration::from_millis(10);
@@ -107,7 +107,6 @@ impl SharedSetups {
         };
         Sharing {
             invocation: self.invocation.id.clone(),
-            states: self.states.clone().into(),
             place: Box::new(place),
             guard: Box::new(guard),
         }
@@ -129,7 +128,8 @@ impl SharedSetups {
 
     /// Tells of the servers that have died unseen in this invocation.
     pub(super) fn deaths(&self) -> Vec<String> {
-        self.all().filter_map(|folder| dead_servers::find(&folder, &self.invocation.id)).collect()
+        let (id, reports) = (&self.invocation.id, Path::new(&self.reports));
+        self.all().filter_map(|folder| dead_servers::record(&folder, id, reports, true)).collect()
     }
 
     pub(super) fn is_of_this_invocation(&self, folder: &Path) -> bool {
@@ -138,7 +138,14 @@ impl SharedSetups {
 
     /// Those that nothing is using: first the ones to clean up, and then the ones that are kept.
     pub(super) fn idle(&self) -> (Vec<PathBuf>, Vec<PathBuf>) {
-        self.all().filter(|folder| !is_live(folder)).partition(|folder| !self.is_kept(folder))
+        let idle = self.all().filter(|folder| !is_live(folder) && !is_turn_taken(folder));
+        idle.partition(|folder| !self.is_kept(folder))
+    }
+
+    /// Whether a test of this invocation has used it. Where there is no keeper, only that says that more may.
+    pub(super) fn is_used_now(&self, folder: &Path) -> bool {
+        let shared = StatePlace::of(folder).peek().shared;
+        shared.is_some_and(|(invocation, ..)| invocation == self.invocation.id)
     }
 
     /// Whether a failed test has kept it, a resume needs it, or it is somebody else's.
@@ -203,9 +210,10 @@ fn start_keeper(_: KeeperOrder, _: &StatePlace) -> std::io::Result<()> {
 }
 
 impl KeeperOrder {
-    /// Waits for the end of the invocation and its tests. Gives the setup, if it is now the keeper's to clean up.
+    /// Waits for the end of the invocation and its tests. Gives the setup, if it is now the keeper's to clean up,
+    /// with the lock that has the next command's tests wait for that.
     #[cfg(unix)]
-    pub(super) fn wait(&self, signals: &SignalCount) -> Option<PathBuf> {
+    pub(super) fn wait(&self, signals: &SignalCount) -> Option<(PathBuf, Option<fs::File>)> {
         let (Self { setups, .. }, folder) = (self, Path::new(&self.folder));
         let is_running = crate::process::follow(setups.invocation.owner);
         let is_dismissed = || setups.dismissal(folder).exists() || !is_state(folder);
@@ -215,12 +223,18 @@ impl KeeperOrder {
         let is_dismissed = is_dismissed();
         // A sweep may start once the lock is free. A signal that has reached this process may have ended the servers.
         if !is_dismissed && signals.get() == 0 {
-            dead_servers::leave(folder, &setups.invocation.id, setups.reports.as_ref());
+            dead_servers::record(folder, &setups.invocation.id, setups.reports.as_ref(), false);
         }
         let _ = rustix::fs::flock(std::io::stdin(), rustix::fs::FlockOperation::Unlock);
-        while !is_dismissed && is_live(folder) {
+        while !is_dismissed && is_state(folder) {
+            // A turn that cannot be had at all must not stop the cleanup.
+            let turn = (!is_live(folder)).then(|| StatePlace::of(folder).take_turn().transpose());
+            if let Some(turn) = turn.flatten().filter(|_| !is_live(folder)) {
+                let own = folder.canonicalize().ok().filter(|_| !setups.is_kept(folder));
+                return Some((own?, turn.ok()));
+            }
             thread::sleep(5 * LOOK);
         }
-        (!is_dismissed && !setups.is_kept(folder)).then(|| folder.canonicalize().ok())?
+        None
     }
 }

@@ -173,7 +173,8 @@ impl Suite {
                     return Err(error.to_string()).into();
                 }
             };
-        let (setups, kept) = context.shared_setups().idle();
+        let (mut setups, kept) = context.shared_setups().idle();
+        setups.retain(|it| !context.shared_setups().is_used_now(it));
         // A shared setup goes after all that was built on it.
         let left = [EndedRuns::of(place, false).unasked(place), real_paths(&setups)];
         for left in left.into_iter().filter(|left| !left.is_empty() && context.signals.get() == 0) {
@@ -332,7 +333,7 @@ pub(super) fn keep(mut context: SuiteContext, order: &str) -> Result<bool, Strin
     // A runner that signals every process must not end the one that is to clean up.
     let signals = SignalCount::default();
     execute::on_own_thread(|| signals.listen(true, drop).map_err(|error| error.to_string()))?;
-    let Some(folder) = order.wait(&signals) else { return Ok(true) };
+    let Some((folder, _turn)) = order.wait(&signals) else { return Ok(true) };
     context.root = order.setups.root().to_owned();
     let mut is_clean = true;
     for folders in [real_paths(&order.setups.left_on(&folder)), vec![folder]] {

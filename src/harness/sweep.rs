@@ -77,7 +77,7 @@ pub(super) fn run(
         settings.problems.iter().for_each(|problem| say(&format!("warning: {problem}")));
         // By its end, it has waited for the keepers.
         run = run.cancel_on(signals.reached(CANCEL)).findings_from(move |run| {
-            let deaths = dead_servers::take_all(folder.as_ref());
+            let deaths = dead_servers::take_untold(folder.as_ref());
             deaths.into_iter().for_each(|death| run.fail(StepError::without_line(death)));
         });
     }

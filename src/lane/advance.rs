@@ -2,7 +2,6 @@
 //! later, and only then what its phase asks.
 
 use super::call::{Call, Todo};
-use super::decide::Cause;
 use super::jobs::{Job, JobKind, JobState};
 use super::retry::Retries;
 use super::{
@@ -121,8 +120,8 @@ fn end_steps(lane: &mut Lane) {
 /// All that comes between the steps and the first cleanup.
 fn conclude_steps(lane: &mut Lane) {
     failure::settle(lane);
-    if let Some((by, error)) = resume::unanswered(lane) {
-        failure::fail_actor(lane, by, None, error, Cause::Unchecked);
+    resume::save_answers(lane);
+    if resume::fail_if_unanswered(lane) {
         // What stays is decided after the snapshot and the pause.
         return lane.later(Todo::ConcludeSteps);
     }

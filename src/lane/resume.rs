@@ -10,7 +10,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
-use super::{Lane, steps};
+use super::decide::Cause;
+use super::{Lane, failure, steps};
 use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work};
 use crate::error::{StepError, StepResult};
 use crate::graph::StepIndex;
@@ -23,7 +24,7 @@ use crate::unchecked::Unchecked;
 pub(super) struct LaneResume {
     saving: Arc<SavingLane>,
     saved: Vec<SavedStep>,
-    /// Those of earlier processes, until it is checked that they are answered.
+    /// Those of earlier processes, which it must answer.
     failures: Vec<SavedFailure>,
     /// The steps that are yet to be restored, each with its place in `saved`.
     steps: BTreeMap<StepIndex, usize>,
@@ -270,31 +271,53 @@ pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
         let at = lane.shared.id().outline.position(&step);
         let is_own = resume.is_shared() && at.is_some_and(|at| lane.def(at).reruns_on_resume());
         let run = is_own.then(|| lane.run().name().clone().into());
-        let line = StateLine::Failed(SavedFailure { lane: resume.saving.number, by, step, run });
-        resume.saving.state().record_setback(line);
+        let saved = SavedFailure { lane: resume.saving.number, by, step, run };
+        resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
+        // It now needs an answer that comes after this.
+        lane.resume.iter_mut().for_each(|resume| resume.failures.retain(|it| *it != saved));
     }
     go_back(lane, failure);
 }
 
-/// The failure for an earlier process's, if the lane is about to end well without an answer to it. A step
-/// that the plan no longer has needs none, since changing the failed step is what a resume is for.
-pub(super) fn unanswered(lane: &mut Lane) -> Option<(Actor, StepError)> {
+/// Fails the lane if it is about to end well, or to hand over, with no answer to an earlier process's failure.
+/// Says whether it did. A step that the plan no longer has needs none, since changing the failed step is what
+/// a resume is for.
+pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
     let ends_well = || {
         !lane.failures.has_final
             && !lane.retries.is_lane_due()
             && lane.ending == LaneEnding::Finished
     };
-    lane.resume.as_ref().filter(|it| !it.failures.is_empty() && ends_well())?;
-    let failures = std::mem::take(&mut lane.resume.as_mut()?.failures);
-    failures.into_iter().find_map(|SavedFailure { by, step, .. }| {
-        let at = lane.shared.id().outline.position(&step)?;
-        let is_answered = steps::with_records(lane, lane.ending, lane.steps.is_skipped(), |it| {
-            it.answer_earlier(&by, &step)
-        });
-        let problem = "it failed before this resume, and a skip does not answer that: \
-            let the lane run on, take the step out, or start afresh";
-        let by = Actor { lane_attempt: lane.shared.lane_attempt(), ..by };
-        (!is_answered).then(|| (by, StepError::at(lane.def(at).declared, problem)))
+    let mut earlier = lane.resume.iter().flat_map(|it| &it.failures).filter(|_| ends_well());
+    let Some((by, at)) = earlier.find_map(|failure| {
+        let at = lane.shared.id().outline.position(&failure.step)?;
+        (!is_answered(lane, failure)).then(|| (failure.by.clone(), at))
+    }) else {
+        return false;
+    };
+    lane.resume.iter_mut().for_each(|resume| resume.failures.clear());
+    let problem = "it failed before this resume, and a skip does not answer that: \
+        let the lane run on, take the step out, or start afresh";
+    let by = Actor { lane_attempt: lane.shared.lane_attempt(), ..by };
+    let error = StepError::at(lane.def(at).declared, problem);
+    failure::fail_actor(lane, by, None, error, Cause::Unchecked);
+    true
+}
+
+/// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
+pub(super) fn save_answers(lane: &Lane) {
+    let Some(resume) = &lane.resume else { return };
+    for failure in &resume.failures {
+        let at = lane.shared.id().outline.position(&failure.step);
+        if at.is_some_and(|at| lane.def(at).reruns_on_resume()) && is_answered(lane, failure) {
+            resume.saving.state().record_setback(StateLine::Answered(failure.clone()));
+        }
+    }
+}
+
+fn is_answered(lane: &Lane, SavedFailure { by, step, .. }: &SavedFailure) -> bool {
+    steps::with_records(lane, lane.ending, lane.steps.is_skipped(), |it| {
+        it.answer_earlier(by, step)
     })
 }
 

@@ -155,6 +155,7 @@ impl Process {
     #[track_caller]
     pub fn expect_exit(&self) -> impl Future<Output = StepResult<ExitStatus>> + Send + use<> {
         self.group.allow_exit();
+        self.change_rule(|rule| rule.is_exit_expected = true);
         let (group, declared) = (self.group.clone(), Location::caller());
         async move {
             at_real_pace(group.leaderless()).await;

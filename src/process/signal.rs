@@ -63,11 +63,14 @@ impl fmt::Display for Signal {
 pub(crate) struct StopRule {
     pub(crate) signal: Signal,
     pub(crate) grace: Duration,
+    /// Whether it has been allowed to exit by itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_exit_expected: bool,
 }
 
 impl Default for StopRule {
     fn default() -> Self {
-        Self { signal: Signal::Terminate, grace: GRACE }
+        Self { signal: Signal::Terminate, grace: GRACE, is_exit_expected: false }
     }
 }
 

@@ -151,11 +151,11 @@ impl Restoration {
                         .filter(|it| !is_stopped(it.id))
                         .find_map(|it| Some((what_is_gone(&group, it)?, last_output(&group, it))))
                 };
-                let why =
-                    plan.and_then(|plan| obstacle(plan, step, group.is_shared)).or_else(|| {
-                        let cure = if group.is_shared { "" } else { "go back to that step, or " };
-                        gone().map(|(gone, output)| format!("{gone}: {cure}start afresh{output}"))
-                    });
+                let has_earlier = !group.is_shared && lane.steps[0].name != step.name;
+                let why = plan.and_then(|plan| obstacle(plan, step, has_earlier)).or_else(|| {
+                    let cure = if group.is_shared { "" } else { "go back to that step, or " };
+                    gone().map(|(gone, output)| format!("{gone}: {cure}start afresh{output}"))
+                });
                 why.map_or(Ok(()), |why| {
                     Err(refusal(format!(
                         "step '{}' of {} cannot be restored, since {why}",
@@ -353,10 +353,10 @@ fn check_options(
     })
 }
 
-/// Why the plan, as it is now, cannot restore that step.
-fn obstacle(plan: &Compiled, step: &SavedStep, is_shared: bool) -> Option<String> {
+/// Why the plan, as it is now, cannot restore that step. `has_earlier` says that a resume can go back before it.
+fn obstacle(plan: &Compiled, step: &SavedStep, has_earlier: bool) -> Option<String> {
     let Some(at) = plan.outline.position(&step.name) else {
-        let cure = if is_shared { "" } else { "go back to a step before it, or " };
+        let cure = if has_earlier { "go back to a step before it, or " } else { "" };
         return Some(format!("it has been renamed or removed: {cure}start afresh"));
     };
     let restore = || plan.steps[at as usize].restore_output(step.output.as_deref()).err();

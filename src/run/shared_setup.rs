@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -65,8 +64,6 @@ impl Run {
 pub(crate) struct Sharing {
     /// The same for all the tests of one command.
     pub(crate) invocation: String,
-    /// The folder that has the tests' saved states.
-    pub(crate) states: PathBuf,
     /// Where the setup with that key is saved.
     pub(crate) place: Box<dyn Fn(&str) -> StatePlace + Send>,
     /// Sees to it that the setup is cleaned up, whatever becomes of this test.
@@ -105,7 +102,7 @@ impl SharedSetup {
         let place = (sharing.place)(&key);
         let origin = LedgerOrigin {
             is_shared: true,
-            saved_states: Some(sharing.states.display().to_string()),
+            saved_states: root.outputs.origin.saved_states.clone(),
             program: root.outputs.origin.program.clone(),
             ..LedgerOrigin::default()
         };
@@ -154,6 +151,8 @@ impl SharedSetup {
         let state = Arc::new(state.map_err(|it| failed(&format_args!("{it}{way_out}")))?);
         run.set_shared_state(state.clone());
         state.read(|saved| saved.secrets.iter().for_each(|secret| _ = run.secrets().add(secret)));
+        // Its programs may log them, and other tests copy those logs.
+        run.store_secrets();
         let group = SavedGroup::new(state.clone(), true, options);
         state.enter(&invocation);
         let digest = digest_of(&plan);
@@ -190,15 +189,16 @@ impl SharedSetup {
 
 /// Gives the locks that say that the setup is in use, and that it is this test's turn, unless the run is stopped first.
 async fn await_turn(place: &StatePlace, run: &RunState) -> io::Result<Option<(File, File)>> {
-    let in_use = place.lock_file()?;
-    in_use.lock_shared()?;
-    loop {
-        match place.take_turn()? {
-            _ if !run.may_go_on() => return Ok(None),
-            Some(turn) => return Ok(Some((in_use, turn))),
-            None => real_sleep(LOOK).await,
+    while run.may_go_on() {
+        place.create()?;
+        // The turn comes first, since a keeper holds it while it sweeps, and must find the setup unused.
+        if let Some(turn) = place.take_turn()? {
+            let in_use = place.lock_file()?;
+            return in_use.lock_shared().map(|()| Some((in_use, turn)));
         }
+        real_sleep(LOOK).await;
     }
+    Ok(None)
 }
 
 /// How far the other tests of this invocation have got with it, or why a plan with that digest cannot go on from there.

@@ -24,6 +24,8 @@ pub(crate) use ledger::{
 };
 #[cfg(feature = "process")]
 pub(crate) use private::PrivateFolder;
+#[cfg(feature = "harness")]
+pub(crate) use saved::is_turn_taken;
 pub(crate) use saved::{
     LaneGroupKey, LaneNumber, SavedFailure, SavedLane, SavedLanes, SavedResource, SavedState,
     SavedStep, SharedPhase, StateLine, StatePlace, empty_if_settled, is_state,

@@ -90,12 +90,23 @@ pub(crate) fn tidy_after_run(folder: &Path) -> io::Result<()> {
             tidy(&earlier)?;
         }
     }
+    strike_off_saved_states(folder, &own)?;
     own.private().filter(|_| own.is_settled()).map_or(Ok(()), |private| private.remove(folder))
+}
+
+/// Tells the other saved states of its test file what the ledger in `folder` has removed, since they may list
+/// the same names, and must not be resumed on them. This blocks.
+pub(super) fn strike_off_saved_states(folder: &Path, own: &LedgerContents) -> io::Result<()> {
+    let is_news = own.origin.is_of_this_machine() && !own.removed.is_empty();
+    let above = own.origin.saved_states.iter().filter(|_| is_news);
+    let states = above.flat_map(|it| list(it.as_ref()).unwrap_or_default());
+    let mut others = states.filter(|it| it.canonicalize().ok() != folder.canonicalize().ok());
+    others.try_for_each(|state| strike_off(&state, own).map(drop))
 }
 
 /// Marks as removed what the ledger in `folder` lists and `later` has removed since, and says whether
 /// there was any. This blocks.
-pub(super) fn strike_off(folder: &Path, later: &LedgerContents) -> io::Result<bool> {
+fn strike_off(folder: &Path, later: &LedgerContents) -> io::Result<bool> {
     let outdated = |it: &LedgerContents| -> Vec<_> {
         it.pending.keys().copied().filter(|&id| it.is_outdated(id, &later.removed)).collect()
     };

@@ -59,9 +59,8 @@ fn a_resume_goes_on_after_its_steps_are_mended_but_not_skipped() {
     let job = Job::new();
     go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
     for trouble in ["", "seed makes a disk"] {
-        go(&job, &["--resume", "a"], &[("SKIP", "a"), ("TROUBLE", trouble)])
-            .exits(101)
-            .says("a skip does not answer");
+        let ended = go(&job, &["--resume"], &[("SKIP", "a,b,c"), ("TROUBLE", trouble)]);
+        ended.exits(101).says("0 passed; 3 failed").says("a skip does not answer");
     }
     go(&job, &["--resume"], &[("EXTRA", "a,b,c")]).exits(0);
     assert_eq!((job.traced("start"), job.traced("seed")), (1, 4));
@@ -91,12 +90,14 @@ fn a_resume_does_not_retry_what_a_kept_test_builds_on() {
 }
 
 fn a_resume_is_refused_once_a_plain_command_has_removed_its_resource() {
-    let job = Job::new();
-    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
-    go(&job, &["a"], &[]).exits(0);
-    let refused = go(&job, &["--resume", "b"], &[]).exits(101).says("has been removed");
-    start_afresh(&job, &refused);
-    assert_nothing_is_left(&job);
+    for trouble in ["", "unshared"] {
+        let job = Job::new();
+        go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
+        go(&job, &["a"], &[("TROUBLE", trouble)]).exits(0);
+        let refused = go(&job, &["--resume", "b"], &[]).exits(101).says("has been removed");
+        start_afresh(&job, &refused);
+        assert_nothing_is_left(&job);
+    }
 }
 
 fn a_resume_is_refused_while_its_setup_of_another_name_is_kept() {
@@ -113,7 +114,8 @@ fn a_test_answers_for_its_own_failure_in_a_step_that_each_runs() {
     go(&job, &args, &[("REFUSE", "b")]).exits(101).says("2 passed; 1 failed");
     let ended = go(&job, &args, &[("OFFLINE", "a,b")]).exits(101).says("2 passed; 1 failed");
     ended.says("test b ... FAILED").says("a skip does not answer");
-    go(&job, &args, &[("OFFLINE", "a")]).exits(0);
+    go(&job, &args, &[("OFFLINE", "a"), ("BREAK", "c")]).exits(101).says("2 passed; 1 failed");
+    go(&job, &args, &[("OFFLINE", "b")]).exits(0);
     assert_nothing_is_left(&job);
 }
 

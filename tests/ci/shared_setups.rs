@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::future::pending;
+use std::io::Write;
 use std::time::Duration;
 
 use laneway::harness::{self, Test};
@@ -27,6 +28,10 @@ tests![
     no_test_passes_once_its_server_has_died,
     a_death_after_its_last_test_fails_the_command,
     with_nextest_a_death_after_its_last_test_is_reported_by_the_sweep,
+    a_death_as_its_tasks_end_fails_the_command,
+    an_exit_that_a_test_expects_is_no_death,
+    one_tests_secret_is_masked_in_anothers_copy_of_its_log,
+    with_nextest_a_resume_waits_for_the_cleanup_of_the_command_before,
     a_failure_of_its_cleanup_fails_the_command,
     it_is_cleaned_up_after_a_signal_a_crash_or_a_kill,
     it_is_kept_with_a_failed_test,
@@ -60,7 +65,10 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
         if is_listed("TROUBLE", "stray panic") {
             _ = tokio::spawn(async { panic!("astray") }).await;
         }
-        let script = "echo the hub is up with open-sesame; exec sleep 600";
+        let script = match is_listed("TROUBLE", "hub follows a file") {
+            true => "echo the hub is up with open-sesame >input; exec tail -f input",
+            false => "echo the hub is up with open-sesame; exec sleep 600",
+        };
         let server = cx.process("hub", Command::new("sh").args(["-c", script])).await?;
         let is_up = async || Ok(server.recent_output().contains("is up"));
         cx.wait("the hub", Duration::from_secs(60)).until(is_up).await?;
@@ -75,6 +83,14 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
         if is_listed("CRASH_AFTER", test) {
             let id = cx.get(server)?.id();
             cx.defer("crash it", async move |_| Ok(crash(id)));
+        }
+        if is_listed("TROUBLE", "crash while draining") {
+            // Its drop comes after the last look of the server's own task.
+            let crasher = CrashOnDrop(cx.get(server)?.id());
+            cx.spawn(
+                "reader",
+                async move { pending::<StepResult>().await.map(|()| drop(crasher)) },
+            );
         }
         cx.monitor(Monitor::new("health"), async |_| Ok(ensure!(!fs::exists("sick")?, "sick")));
         Ok(trace("connect"))
@@ -112,6 +128,16 @@ fn crash(id: u32) {
     until("its end", || stat().map_or(true, |stat| stat.contains(") Z ")));
 }
 
+struct CrashOnDrop(u32);
+
+impl Drop for CrashOnDrop {
+    fn drop(&mut self) {
+        crash(self.0);
+        // Long enough for its group to be seen gone.
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
 async fn night(name: &'static str) -> StepResult<Run> {
     if is_listed("HURRY", name) {
         until("another test's turn", || fs::exists("hub").unwrap());
@@ -134,6 +160,13 @@ async fn night(name: &'static str) -> StepResult<Run> {
             std::process::abort();
         } else if is_listed("KILL", name) {
             cx.get(server)?.kill().await?;
+        } else if is_listed("QUIT", name) {
+            drop(cx.get(server)?.expect_exit());
+        } else if is_listed("LOG_IN", name) {
+            fs::File::options().append(true).open("input")?.write_all(b"login with swordfish\n")?;
+            let is_logged = async || Ok(cx.get(server)?.recent_output().contains("login"));
+            cx.wait("the login", Duration::from_secs(60)).until(is_logged).await?;
+            std::process::abort();
         } else if is_listed("TROUBLE", "hub is stuck") {
             _ = fs::remove_file("hub").and_then(|()| fs::create_dir("hub"));
         }
@@ -144,6 +177,8 @@ async fn night(name: &'static str) -> StepResult<Run> {
     let mut run = plan.build()?.run([name]);
     if is_listed("STRICT", name) {
         run = run.fail_on_flaky();
+    } else if is_listed("LOG_IN", name) {
+        run = run.redact("swordfish");
     } else if is_listed("HURRY", name) {
         run = run.timeout(Duration::from_millis(100));
     }
@@ -166,6 +201,11 @@ pub fn assert_shared(job: &Job, uses: usize) {
     let trace = read(job.path("trace"));
     let server = trace.lines().find(|line| line.starts_with("server")).unwrap();
     assert_eq!((job.traced("start"), job.traced(server)), (1, uses), "{trace}");
+}
+
+fn is_in_reports(job: &Job, text: &str) -> bool {
+    let mut files = walkdir::WalkDir::new(job.path("reports")).into_iter().map(Result::unwrap);
+    files.any(|file| fs::read_to_string(file.path()).unwrap_or_default().contains(text))
 }
 
 fn it_runs_once_and_is_cleaned_up_after_the_last_test() {
@@ -209,9 +249,7 @@ fn each_tests_snapshot_has_its_hooks_and_logs() {
         assert_eq!(text("hub.txt"), b"its state");
         assert_has(&String::from_utf8(text("hub.log")).unwrap(), "the hub is up");
     }
-    for file in walkdir::WalkDir::new(job.path("reports")).into_iter().map(Result::unwrap) {
-        assert!(!fs::read_to_string(file.path()).unwrap_or_default().contains("open-sesame"));
-    }
+    assert!(!is_in_reports(&job, "open-sesame"));
     assert_nothing_is_left(&job);
 }
 
@@ -295,7 +333,9 @@ fn a_death_after_its_last_test_fails_the_command() {
         let ended = go(&job, args, &[("CRASH_AFTER", "c")]).exits(101).says("; 0 failed");
         assert!(!ended.says(DEATH).says("\nthe hub is up with").err.contains("open-sesame"));
         assert_nothing_is_left(&job);
+        assert!(is_in_reports(&job, DEATH) && !is_in_reports(&job, "open-sesame"));
         go(&job, args, &[]).exits(0);
+        go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
     }
 }
 
@@ -307,6 +347,35 @@ fn with_nextest_a_death_after_its_last_test_is_reported_by_the_sweep() {
     assert!(!(ended.out + &ended.err).contains("open-sesame"));
     package.run(SWEEP, &vars).exits(0);
     assert!(!package.job.path("hub").exists());
+}
+
+fn a_death_as_its_tasks_end_fails_the_command() {
+    let job = Job::new();
+    go(&job, &["a"], &[("TROUBLE", "crash while draining")]).exits(101).says(DEATH);
+    assert_nothing_is_left(&job);
+}
+
+fn an_exit_that_a_test_expects_is_no_death() {
+    let job = Job::new();
+    go(&job, &["--test-threads", "1"], &[("QUIT", "c"), ("CRASH_AFTER", "c")]).exits(0);
+    assert_nothing_is_left(&job);
+}
+
+fn one_tests_secret_is_masked_in_anothers_copy_of_its_log() {
+    let (job, vars) = (Job::new(), [("TROUBLE", "hub follows a file"), ("LOG_IN", "b")]);
+    go(&job, &["--test-threads", "1"], &vars).exits(101).says("2 passed; 1 failed");
+    assert!(is_in_reports(&job, "login with ***") && !is_in_reports(&job, "swordfish"));
+    assert_nothing_is_left(&job);
+}
+
+fn with_nextest_a_resume_waits_for_the_cleanup_of_the_command_before() {
+    let vars = [("FIXTURE", "shared"), ("TROUBLE", "removal is slow"), ("LANEWAY_RESUME", "1")];
+    let (package, line) = (Package::new(), "cargo nextest run a");
+    package.build("");
+    package.run(&format!("{line} && {line}"), &vars).exits(0);
+    assert_eq!(package.job.traced("start"), 2);
+    until("the keeper to end", || package.job.processes().is_empty());
+    assert_nothing_is_left(&package.job);
 }
 
 fn a_failure_of_its_cleanup_fails_the_command() {

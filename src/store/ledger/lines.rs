@@ -65,7 +65,7 @@ pub(crate) struct LedgerOrigin {
     /// Whether it is that of a shared setup, which is swept after all the others.
     #[serde(rename = "shared", default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_shared: bool,
-    /// For a shared setup, the folder of the saved states that must hear of its removals.
+    /// Under the harness, the folder of the saved states that must hear of its removals.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) saved_states: Option<String>,
     /// Whether what is left was kept on purpose.

@@ -9,13 +9,13 @@ use std::thread;
 use super::lanes::SavedLanes;
 use super::lines::StateLine;
 use crate::file::{cannot, list, make_private_folder};
-use crate::store::folder::{LEDGER, STATE_LOCK};
+use crate::store::folder::{LEDGER, STATE_LOCK, check_in_place};
 use crate::store::ledger::LedgerContents;
-use crate::store::sweeping::strike_off;
+use crate::store::sweeping::strike_off_saved_states;
 
 pub(super) const STEPS: &str = "steps.jsonl";
 const LOGS: &str = "logs";
-/// Whoever runs a shared setup's steps holds a lock on this file.
+/// Whoever runs a shared setup's steps holds a lock on this file, and so does a keeper that sweeps it.
 const TURN: &str = "turn.lock";
 pub(super) const PRIVATE: &str = "laneway-private-state";
 
@@ -29,6 +29,13 @@ pub(crate) struct StatePlace {
 impl StatePlace {
     /// Creates the folders, and opens the file that is locked while the state is in use.
     pub(crate) fn lock_file(&self) -> io::Result<File> {
+        self.create()?;
+        fs::create_dir_all(&self.ledger).map_err(|error| cannot("create", &self.ledger, &error))?;
+        append_to(&self.ledger.join(STATE_LOCK))
+    }
+
+    /// Creates the folder of its steps, unless that holds something else.
+    pub(crate) fn create(&self) -> io::Result<()> {
         let is_own = |path: &PathBuf| {
             [STEPS, LEDGER, LOGS, TURN, PRIVATE, STATE_LOCK].iter().any(|it| path.ends_with(it))
         };
@@ -39,16 +46,19 @@ impl StatePlace {
                 other.display()
             )));
         }
-        make_private_folder(&self.steps).map_err(|error| cannot("create", &self.steps, &error))?;
-        fs::create_dir_all(&self.ledger).map_err(|error| cannot("create", &self.ledger, &error))?;
-        append_to(&self.ledger.join(STATE_LOCK))
+        make_private_folder(&self.steps).map_err(|error| cannot("create", &self.steps, &error))
     }
 
-    /// The lock for running a shared setup's steps, unless another test has it.
+    /// The lock for running a shared setup's steps or sweeping it, unless another process has it, or has just
+    /// deleted the state.
     pub(crate) fn take_turn(&self) -> io::Result<Option<File>> {
-        let turn = append_to(&self.steps.join(TURN))?;
+        let path = self.steps.join(TURN);
+        let turn = match append_to(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
         match turn.try_lock() {
-            Ok(()) => Ok(Some(turn)),
+            Ok(()) => Ok(check_in_place(&turn, &path).is_ok().then_some(turn)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(cannot("lock", &self.steps, &error)),
         }
@@ -73,10 +83,11 @@ impl StatePlace {
         }
     }
 
-    /// The place of the state whose ledger is in `folder` and says that.
+    /// The place of the state whose ledger is in `folder`. This blocks.
     #[cfg(feature = "harness")]
-    pub(crate) fn of(folder: &Path, ledger: &LedgerContents) -> Self {
-        let apart = ledger.private().filter(|_| !folder.join(STEPS).exists());
+    pub(crate) fn of(folder: &Path) -> Self {
+        let ledger = LedgerContents::read(folder).filter(|_| !folder.join(STEPS).exists());
+        let apart = ledger.and_then(|it| it.private());
         let steps = apart.as_ref().map_or(folder, |it| it.path());
         Self { ledger: folder.to_owned(), steps: steps.to_owned() }
     }
@@ -97,24 +108,29 @@ pub(crate) fn is_state(folder: &Path) -> bool {
     folder.join(STATE_LOCK).exists()
 }
 
+/// Whether somebody holds the [turn](StatePlace::take_turn) of the resumable state in `folder`.
+#[cfg(feature = "harness")]
+pub(crate) fn is_turn_taken(folder: &Path) -> bool {
+    is_locked(&folder.join(TURN))
+}
+
+fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 /// Deletes a saved state, unless its ledger still lists something. This blocks.
 pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
     let contents = LedgerContents::read(folder).unwrap_or_default();
-    // A shared setup's ledger is the only record of its removals, and other states may list the same names.
-    let states =
-        contents.origin.saved_states.iter().filter(|_| contents.origin.is_of_this_machine());
-    for other in states.flat_map(|it| list(it.as_ref()).unwrap_or_default()) {
-        strike_off(&other, &contents)?;
-    }
+    strike_off_saved_states(folder, &contents)?;
     if !contents.is_settled() {
         return Ok(());
     }
     let private = contents.private().map(|private| private.path().to_owned());
-    for path in [STEPS, LOGS, TURN, PRIVATE]
+    for path in [STEPS, LOGS, PRIVATE]
         .map(|name| folder.join(name))
         .into_iter()
         .chain(private)
-        .chain([LEDGER, STATE_LOCK].map(|name| folder.join(name)))
+        .chain([LEDGER, STATE_LOCK, TURN].map(|name| folder.join(name)))
     {
         match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
             Err(error) if path.exists() => return Err(cannot("remove", &path, &error)),
@@ -128,9 +144,7 @@ pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
 
 pub(super) fn read_ledger(folder: &Path) -> io::Result<LedgerContents> {
     let path = folder.join(LEDGER);
-    if File::open(&path)
-        .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-    {
+    if is_locked(&path) {
         return Err(io::Error::other("a sweep is using it"));
     }
     whole_lines(&path)?;

@@ -50,8 +50,8 @@ impl SavedLanes {
         let (lane, group) = match line {
             StateLine::Lane { lane, group, .. } => (lane, group),
             StateLine::Later(line) => {
-                use StateLine::{Doubted, Failed, Forgot};
-                return matches!(**line, Doubted { .. } | Failed(_) | Forgot { .. });
+                use StateLine::{Answered, Doubted, Failed, Forgot};
+                return matches!(**line, Doubted { .. } | Failed(_) | Answered(_) | Forgot { .. });
             }
             _ => return true,
         };
@@ -97,6 +97,11 @@ impl SavedLanes {
                 if let Some(lane) = lane.filter(|it| !it.failures.contains(&failure)) {
                     lane.failures.push(failure);
                 }
+            }
+            StateLine::Answered(failure) => {
+                self.lanes
+                    .entry(failure.lane)
+                    .and_modify(|it| it.failures.retain(|it| *it != failure));
             }
             StateLine::Forgot { lane, steps, keeps_lanes } => {
                 let steps: HashSet<_> = steps.into_iter().collect();

@@ -38,6 +38,8 @@ pub(crate) enum StateLine {
     },
     Step(SavedStep),
     Failed(SavedFailure),
+    /// For a step that is not saved, whose pass would otherwise be forgotten.
+    Answered(SavedFailure),
     /// These steps and their child lanes are to run again. So are the lanes of a setup, unless it `keeps_lanes`.
     Forgot {
         lane: LaneNumber,

@@ -21,8 +21,9 @@
 //! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
 //! | `secret`, `uses` | | a secret; the version of the shared setup that the lanes build on |
 //! | `failed` | `lane`, `by`, `step`, `run?` | a failure that a resume of the lane must answer; in a shared setup, perhaps only that `run` |
+//! | `answered` | the same | that failure, of a step that runs in each process, needs no more answers |
 //! | `shared` | `invocation`, `phase`, `plan?` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed`; `plan` is a digest of its steps |
-//! | `later` | | a `forgot`, `doubted` or `failed` line of a shared setup, which holds from the next command on |
+//! | `later` | | a `forgot`, `doubted`, `failed` or `answered` line of a shared setup, which holds from the next command on |
 
 mod files;
 mod lanes;
@@ -38,6 +39,8 @@ use std::time::Duration;
 use foldhash::HashSet;
 use jiff::Timestamp;
 
+#[cfg(feature = "harness")]
+pub(crate) use self::files::is_turn_taken;
 use self::files::{PRIVATE, STEPS, append_to, each_line, read_ledger, whole_lines};
 pub(crate) use self::files::{StatePlace, empty_if_settled, is_state};
 pub(crate) use self::lanes::{SavedLane, SavedLanes};
@@ -45,9 +48,10 @@ pub(crate) use self::lines::{
     LaneGroupKey, LaneNumber, SavedFailure, SavedResource, SavedStep, SharedPhase, StateLine,
 };
 use super::folder::{LEDGER, STATE_LOCK, check_in_place};
-use super::ledger::{Ledger, LedgerOrigin, Registration};
+use super::ledger::{Ledger, LedgerContents, LedgerOrigin, Registration};
 use super::private::PrivateFolder;
 use super::record::json_line;
+use super::sweeping::strike_off_saved_states;
 use crate::file::cannot;
 use crate::guard::lock;
 use crate::hash;
@@ -293,7 +297,13 @@ impl SavedState {
         let file = std::mem::replace(&mut writer.file, Err(io::Error::other("the run has ended")));
         let written = self.ledger.close().and(file.map_err(|error| cannot("write", &path, &error)));
         let outcome = written.and_then(|file| check_in_place(&file, &path));
-        let emptied = if is_done { empty_if_settled(&self.place.ledger) } else { Ok(()) };
+        let folder = &self.place.ledger;
+        let emptied = match is_done {
+            true => empty_if_settled(folder),
+            false => {
+                strike_off_saved_states(folder, &LedgerContents::read(folder).unwrap_or_default())
+            }
+        };
         let _ = self.in_use.unlock();
         outcome.and(emptied)
     }
