@@ -166,7 +166,10 @@ pub(super) fn list(context: &SuiteContext, test: Test, overseer: Arc<dyn Oversee
             let run = if context.settings.selects() { run.excusing_empty_selection() } else { run };
             let run = context.settings.apply(run).timed_by(execution.place.first());
             let _inside = runtime.enter();
-            earlier.apply(run, &context.settings).list(&context.secrets)
+            let needs_answer = earlier.need_answer();
+            let mut listing = earlier.apply(run, &context.settings).list(&context.secrets)?;
+            listing.selects_none &= !needs_answer;
+            Ok(listing)
         });
         runtime.shutdown_timeout(SHUTDOWN);
         StepResult::Ok(serde_json::to_string(&listing?)?)
@@ -194,9 +197,9 @@ impl TestExecution<'_> {
 
         // If the process is killed while the run is being built, this is what remains.
         let (mut stand_in, started) = (place.stand_in(), Instant::now());
-        if let Ok(EarlierReports { rerun: Some(earlier), .. }) = &earlier {
+        for earlier in earlier.iter().flat_map(|it| &it.rerun) {
             stand_in.header.selection.rerun = true;
-            stand_in.header.selection.unanswered = earlier.open_failures();
+            stand_in.header.selection.unanswered.extend(earlier.open_failures());
         }
         let claim = LazyCell::new(|| {
             overseer.claim(place, &stand_in).map_err(unwritable)?;
@@ -275,7 +278,7 @@ impl TestExecution<'_> {
             let run = run.labelled(test.labels);
             let run = if self.may_be_ignored() { run.excusing_empty_selection() } else { run };
             let mut run = settings.apply(run).timed_by(place.first());
-            if let Some(labels) = run.unselected() {
+            if let Some(labels) = run.unselected().filter(|_| !earlier.need_answer()) {
                 let _inside = runtime.enter();
                 return guard::discard(run).map(|()| Err(labels));
             }

@@ -17,7 +17,8 @@ use crate::variables::{RERUN, SPLIT, given_as};
 
 /// What the environment's folders hold of one test.
 pub(super) struct EarlierReports {
-    pub(super) rerun: Option<Report>,
+    /// There are several only if it was repeated.
+    pub(super) rerun: Vec<Report>,
     durations: Option<Report>,
 }
 
@@ -32,7 +33,7 @@ impl EarlierReports {
             .rerun
             .as_ref()
             .map(|tree| to_rerun_from(tree, place, settings.split.is_some()));
-        let rerun = rerun.transpose().map_err(unusable(RERUN))?.flatten();
+        let rerun = rerun.transpose().map_err(unusable(RERUN))?.unwrap_or_default();
         let durations = match &settings.split {
             Some(SplitBy::Duration(tree)) => to_split_by(tree, place).map_err(unusable(SPLIT))?,
             _ => None,
@@ -40,14 +41,17 @@ impl EarlierReports {
         Ok(Self { rerun, durations })
     }
 
+    /// Whether a rerun has anything to answer, so that the test must not be ignored.
+    pub(super) fn need_answer(&self) -> bool {
+        self.rerun.iter().any(|report| !report.passed())
+    }
+
     /// Gives them to `run`, and says what a rerun leaves out.
     pub(super) fn apply(self, mut run: Run, settings: &EnvSettings) -> Run {
         if let Some(earlier) = self.durations {
             run = run.split_by_duration(&earlier);
         }
-        if let Some(earlier) = self.rerun {
-            run = run.rerun(&earlier);
-        }
+        run = run.rerun_all(&self.rerun);
         if settings.rerun.is_some() && run.lists_lanes() {
             say(&format!(
                 "{RERUN} picks from the lanes of '{}' once its setup has listed them.",
@@ -71,17 +75,20 @@ fn to_rerun_from(
     tree: &Path,
     place: &TestFolder,
     may_lanes_move: bool,
-) -> Result<Option<Report>, BoxError> {
-    let mut reports = latest_reports(tree, place, RERUN)?;
-    if may_lanes_move && let Ok(whole) = Report::merge_with_reruns(reports.clone()) {
-        return Ok(Some(whole));
-    }
+) -> Result<Vec<Report>, BoxError> {
+    let (mut reports, repetitions) = latest_reports(tree, place, RERUN)?;
     let is_own_shard = |report: &Report| report.shard() == place.shard;
+    if !repetitions.is_empty() {
+        return Ok(reports.into_iter().filter(is_own_shard).chain(repetitions).collect());
+    }
+    if may_lanes_move && let Ok(whole) = Report::merge_with_reruns(reports.clone()) {
+        return Ok(vec![whole]);
+    }
     if reports.iter().any(is_own_shard) {
         reports.retain(is_own_shard);
     }
-    let mut parts = apply_reruns(reports)?;
-    Ok(if parts.len() > 1 { Some(Report::merge(parts)?) } else { parts.pop() })
+    let parts = apply_reruns(reports)?;
+    Ok(if parts.len() > 1 { vec![Report::merge(parts)?] } else { parts })
 }
 
 /// The report of the whole run, since every shard must go by the same.
@@ -89,29 +96,28 @@ fn to_split_by(tree: &Path, place: &TestFolder) -> Result<Option<Report>, BoxErr
     // A project's first job has nothing to download.
     let is_empty =
         tree.is_dir() && Report::find(tree).is_err_and(|error| error.kind() == ErrorKind::NotFound);
-    let reports = if is_empty { Vec::new() } else { latest_reports(tree, place, SPLIT)? };
-    if reports.is_empty() {
+    let (reports, repetitions) =
+        if is_empty { Default::default() } else { latest_reports(tree, place, SPLIT)? };
+    if reports.is_empty() || !repetitions.is_empty() {
         say(&format!("{SPLIT} shows no durations of '{}', so it splits by count.", place.run));
         return Ok(None);
     }
     Ok(Some(Report::merge_with_reruns(reports)?))
 }
 
-/// The test's reports under `tree` that have as many shards as its latest.
+/// The test's reports under `tree` that have as many shards as its latest. The second list has the later
+/// repetitions of this shard, unless it has run again since.
 fn latest_reports(
     tree: &Path,
     place: &TestFolder,
     variable: &str,
-) -> Result<Vec<Report>, BoxError> {
-    let (folders, mut reports) = (Report::find(tree)?, Vec::new());
-    // The iterations of a stress run disagree on which lanes pass.
-    if folders.iter().any(|folder| place.is_repeated_in(folder)) {
-        return Ok(Vec::new());
-    }
+) -> Result<(Vec<Report>, Vec<Report>), BoxError> {
+    let (folders, mut reports, mut repetitions) = (Report::find(tree)?, Vec::new(), Vec::new());
     for folder in &folders {
         match Report::load(folder) {
-            Ok(report) if report.name() == place.run => reports.push(with_its_past(report, folder)),
-            Ok(_) => {}
+            Ok(report) if report.name() != place.run => {}
+            Ok(report) if place.is_repeated_in(folder) => repetitions.push(report),
+            Ok(report) => reports.push(with_its_past(report, folder)),
             Err(error) if place.is_like(folder) || (folders.len() == 1 && !is_absent(&error)) => {
                 return Err(error.into());
             }
@@ -123,7 +129,10 @@ fn latest_reports(
     let split = |report: &Report| report.shard().map(|(_, of)| of);
     let latest = reports.iter().max_by_key(|report| report.started_at()).map(split);
     reports.retain(|report| Some(split(report)) == latest);
-    Ok(reports)
+    let latest =
+        reports.iter().filter(|it| it.shard() == place.shard).map(Report::started_at).max();
+    repetitions.retain(|it| it.started_at().checked_add(it.duration()) > latest);
+    Ok((reports, repetitions))
 }
 
 fn is_absent(error: &LoadError) -> bool {

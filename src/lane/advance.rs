@@ -5,8 +5,8 @@ use super::call::{Call, Todo};
 use super::jobs::{Job, JobKind, JobState};
 use super::retry::Retries;
 use super::{
-    Lane, Phase, attempt, background, cleanup, failure, hosts, pause, resume, retry, setup,
-    snapshot, steps, stop,
+    Lane, Phase, attempt, background, cleanup, earlier, failure, hosts, pause, resume, retry,
+    setup, snapshot, steps, stop,
 };
 use crate::report::StopCause;
 use crate::runtime::StopLevel;
@@ -121,7 +121,7 @@ fn end_steps(lane: &mut Lane) {
 fn conclude_steps(lane: &mut Lane) {
     failure::settle(lane);
     resume::save_answers(lane);
-    if resume::fail_if_unanswered(lane) {
+    if earlier::fail_if_unanswered(lane) {
         // What stays is decided after the snapshot and the pause.
         return lane.later(Todo::ConcludeSteps);
     }

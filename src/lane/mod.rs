@@ -28,6 +28,7 @@ mod children;
 mod cleanup;
 mod decide;
 mod driver;
+mod earlier;
 mod failure;
 mod hosts;
 mod jobs;

@@ -10,13 +10,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
-use super::decide::Cause;
-use super::{Lane, failure, steps};
+use super::{Lane, steps};
 use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work};
 use crate::error::{StepError, StepResult};
 use crate::graph::StepIndex;
 use crate::plan::StepBody;
-use crate::report::{Actor, Checksum, Failure, LaneEnding, LaneReport, Origin, RowKind, Status};
+use crate::report::{Checksum, Failure, LaneReport, OpenFailure, Origin, RowKind, Status};
 use crate::store::{SavedFailure, SavedResource, SavedStep, StateLine};
 use crate::text::Plain;
 use crate::unchecked::Unchecked;
@@ -264,14 +263,10 @@ pub(super) fn stop(lane: &mut Lane) {
 
 /// Writes down a failure for the next resume to answer, and goes back as far as it casts doubt.
 pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
-    let resume = lane.resume.as_ref().filter(|_| failure.needs_answer());
-    let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
-    if let Some((resume, step)) = resume.zip(own.or_else(|| failure.facts.started_by.clone())) {
-        let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
-        let at = lane.shared.id().outline.position(&step);
-        let is_own = resume.is_shared() && at.is_some_and(|at| lane.def(at).reruns_on_resume());
+    if let Some((resume, failure)) = lane.resume.as_ref().zip(OpenFailure::of(failure)) {
+        let is_own = resume.is_shared() && reruns(lane, &failure.step);
         let run = is_own.then(|| lane.run().name().clone().into());
-        let saved = SavedFailure { lane: resume.saving.number, by, step, run };
+        let saved = SavedFailure { lane: resume.saving.number, failure, run };
         resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
         // It now needs an answer that comes after this.
         lane.resume.iter_mut().for_each(|resume| resume.failures.retain(|it| *it != saved));
@@ -279,46 +274,22 @@ pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
     go_back(lane, failure);
 }
 
-/// Fails the lane if it is about to end well, or to hand over, with no answer to an earlier process's failure.
-/// Says whether it did. A step that the plan no longer has needs none, since changing the failed step is what
-/// a resume is for.
-pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
-    let ends_well = || {
-        !lane.failures.has_final
-            && !lane.retries.is_lane_due()
-            && lane.ending == LaneEnding::Finished
-    };
-    let mut earlier = lane.resume.iter().flat_map(|it| &it.failures).filter(|_| ends_well());
-    let Some((by, at)) = earlier.find_map(|failure| {
-        let at = lane.shared.id().outline.position(&failure.step)?;
-        (!is_answered(lane, failure)).then(|| (failure.by.clone(), at))
-    }) else {
-        return false;
-    };
-    lane.resume.iter_mut().for_each(|resume| resume.failures.clear());
-    let problem = "it failed before this resume, and a skip does not answer that: \
-        let the lane run on, take the step out, or start afresh";
-    let by = Actor { lane_attempt: lane.shared.lane_attempt(), ..by };
-    let error = StepError::at(lane.def(at).declared, problem);
-    failure::fail_actor(lane, by, None, error, Cause::Unchecked);
-    true
+fn reruns(lane: &Lane, step: &str) -> bool {
+    lane.shared.id().outline.position(step).is_some_and(|at| lane.def(at).reruns_on_resume())
+}
+
+pub(super) fn earlier_failures(lane: &Lane) -> impl Iterator<Item = &OpenFailure> {
+    lane.resume.iter().flat_map(|resume| &resume.failures).map(|it| &it.failure)
 }
 
 /// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
 pub(super) fn save_answers(lane: &Lane) {
     let Some(resume) = &lane.resume else { return };
-    for failure in &resume.failures {
-        let at = lane.shared.id().outline.position(&failure.step);
-        if at.is_some_and(|at| lane.def(at).reruns_on_resume()) && is_answered(lane, failure) {
-            resume.saving.state().record_setback(StateLine::Answered(failure.clone()));
+    for saved in &resume.failures {
+        if reruns(lane, &saved.failure.step) && steps::answer(lane, &saved.failure) {
+            resume.saving.state().record_setback(StateLine::Answered(saved.clone()));
         }
     }
-}
-
-fn is_answered(lane: &Lane, SavedFailure { by, step, .. }: &SavedFailure) -> bool {
-    steps::with_records(lane, lane.ending, lane.steps.is_skipped(), |it| {
-        it.answer_earlier(by, step)
-    })
 }
 
 /// At the failure of a monitor, task or program, forgets the steps that it was watching.

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::call::{Call, FirstPoll};
 use super::jobs::{JobKey, JobKind};
-use super::{Lane, failure, limits, resume};
+use super::{Lane, earlier, failure, limits};
 use crate::cx::{Host, HostState, RawCx, Scope, Work};
 use crate::guard::lock;
 use crate::report::{ActivityKind, Origin};
@@ -85,7 +85,7 @@ pub(super) fn advance(lane: &mut Lane) -> bool {
         return false;
     }
     failure::settle(lane);
-    if resume::fail_if_unanswered(lane) {
+    if earlier::fail_if_unanswered(lane) {
         return true;
     }
     let Some(setup) = lane.setup.as_mut().filter(|_| !lane.is_halted) else { return true };

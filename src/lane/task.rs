@@ -180,6 +180,7 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
     dropped.unwrap_or_else(|panic| target_panicked(&run, &row, &mut report, panic));
     report.link();
     resume.into_iter().for_each(|resume| resume.finish(&report, row.kind()));
+    report.parent.is_some().then(|| run.child_ended(&report));
     if run.sinks().active {
         report = run.sinks().lane_finished(end, row.number(), report);
     }

@@ -4,6 +4,7 @@
 mod activity;
 mod actor;
 mod artifact;
+mod child_failures;
 mod children;
 mod cleanup;
 mod differences;
@@ -27,6 +28,7 @@ pub use actor::{Actor, LaneId, Origin};
 pub(crate) use actor::{Parent, RowKind, WaveNumber};
 pub use artifact::{Artifact, Snapshot};
 pub(crate) use artifact::{ArtifactSource, Content};
+pub(crate) use child_failures::{ChildFailures, ChildKey, OpenFailure};
 pub(crate) use children::{families, rename_setup, take_families};
 pub(crate) use cleanup::Leftovers;
 pub use cleanup::{CleanupReport, CleanupStatus};

@@ -57,6 +57,12 @@ impl Unanswered {
         self.is_of_lane() && matches!(self.need, Need::Answer { .. })
     }
 
+    /// Keeps the first of those that differ only in their messages.
+    pub(crate) fn dedup(all: &mut Vec<Self>) {
+        let mut seen = HashSet::default();
+        all.retain(|it| seen.insert(it.identity()));
+    }
+
     fn new((kind, plan, lane): RowKey<'_>, need: Need) -> Self {
         let (monitor, setup) = (kind == RowKind::Monitor, kind == RowKind::Setup);
         Self { plan: plan.into(), lane: lane.into(), monitor, setup, own: false, need }
@@ -195,8 +201,7 @@ impl Report {
             let passed = self.top_lanes().filter(|lane| lane.has_passed());
             all.extend(passed.map(|lane| Unanswered::new(key_of(lane), Need::LanePass)));
         }
-        let mut seen = HashSet::default();
-        all.retain(|it| seen.insert(it.identity()));
+        Unanswered::dedup(&mut all);
         all
     }
 

@@ -6,7 +6,7 @@
 //! |---|---|
 //! | a step | a later attempt or rerun in which that step passed, or met its known failure |
 //! | a monitor, task or cleanup | a later try of the lane that ran the step which started it, and passed to its end |
-//! | a child lane | either of those, or a later pass of an ancestor's step |
+//! | a child lane | either of those, or a later pass of an ancestor's step [without it](super::child_failures) |
 //!
 //! A known failure, a hook's and a rehearsed one need no answer. The live run, the journal's replay,
 //! a merge and a rerun all come here.
@@ -15,6 +15,7 @@ use foldhash::HashMap;
 
 use super::activity::{Activity, ActivityKind};
 use super::actor::{Actor, Origin};
+use super::child_failures::OpenFailure;
 use super::children::families;
 use super::failure::{Failure, FailureKind};
 use super::lane::LaneReport;
@@ -92,8 +93,8 @@ impl<'a> LaneRecords<'a> {
     }
 
     /// Whether they answer a failure from before the lane's first attempt.
-    pub(crate) fn answer_earlier(self, by: &Actor, started_by: &str) -> bool {
-        self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, Some(started_by))
+    pub(crate) fn answer_earlier(self, OpenFailure { by, step }: &OpenFailure) -> bool {
+        self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, Some(step))
     }
 
     /// All that these records could answer a failure with.
@@ -338,10 +339,12 @@ impl Report {
             return None;
         }
         let of_step = || self.lanes.first()?.steps().find_map(|step| step.skip_reason());
-        let reason = self.rows().find_map(LaneReport::skip_reason).or_else(of_step);
-        let reason = reason.map(|it| format!(" ({})", Brief(it, 300))).unwrap_or_default();
+        let of_lane = self.rows().find_map(LaneReport::skip_reason);
+        let what = if of_lane.is_none() && of_step().is_some() { "step" } else { "lane" };
+        let reason =
+            of_lane.or_else(of_step).map(|it| format!(" ({})", Brief(it, 300))).unwrap_or_default();
         Some(format!(
-            "the run tested nothing, since every lane was skipped{reason}; `allow_empty` lets such a run pass"
+            "the run tested nothing, since every {what} was skipped{reason}; `allow_empty` lets such a run pass"
         ))
     }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::{Run, RunSpec};
 use crate::report::{
-    ChildPlans, LaneId, LaneReport, Report, Selection, Status, Unanswered, Verdict, families,
+    ChildFailures, ChildPlans, LaneId, LaneReport, Report, Selection, Status, Unanswered, Verdict,
+    families,
 };
 use crate::shape::Outline;
 use crate::text::Plain;
@@ -30,6 +31,23 @@ impl Run {
     /// its setup or of a monitor unanswered.
     pub fn rerun(mut self, earlier: &Report) -> Self {
         self.root.selector.earlier = Some(Earlier::new(earlier));
+        self
+    }
+
+    /// The same for the repetitions of a run, if there are several. They disagree on which lanes pass, so all
+    /// run, and must answer the failures of each.
+    #[cfg(feature = "harness")]
+    pub(crate) fn rerun_all(mut self, repetitions: &[Report]) -> Self {
+        let Some((first, others)) = repetitions.split_first() else { return self };
+        let mut all = Earlier::new(first);
+        for next in others.iter().map(Earlier::new) {
+            all.trouble = Some("the earlier run was repeated".to_owned());
+            all.lanes.extend(next.lanes);
+            all.unanswered.extend(next.unanswered);
+            all.child_failures.extend(next.child_failures);
+        }
+        Unanswered::dedup(&mut all.unanswered);
+        self.root.selector.earlier = Some(all);
         self
     }
 
@@ -58,6 +76,7 @@ pub(super) struct Earlier {
     /// Its top-level lanes. Each id holds the steps that its lane had then.
     lanes: HashMap<LaneId, EarlierLane>,
     unanswered: Vec<Unanswered>,
+    child_failures: ChildFailures,
     shard: Option<(usize, usize)>,
 }
 
@@ -113,6 +132,7 @@ impl Earlier {
             (lane.id.clone(), EarlierLane { success, children: children.collect() })
         };
         Self {
+            child_failures: ChildFailures::in_report(earlier),
             name: earlier.header.name.clone(),
             trouble: earlier
                 .is_resumed()
@@ -158,6 +178,15 @@ impl Earlier {
     /// What a rerun takes over, even if it never gets as far as its lanes.
     pub(super) fn unanswered(&self, run: &RunSpec, terms: RerunTerms) -> Vec<Unanswered> {
         if self.is_of_same_run(run, terms) { self.unanswered.clone() } else { Vec::new() }
+    }
+
+    pub(super) fn take_child_failures(
+        &mut self,
+        run: &RunSpec,
+        terms: RerunTerms,
+    ) -> ChildFailures {
+        let all = std::mem::take(&mut self.child_failures);
+        if self.is_of_same_run(run, terms) { all } else { ChildFailures::default() }
     }
 
     /// Leaves out the lanes that need not run again, and narrows what `selection` has taken over to this

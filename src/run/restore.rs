@@ -214,8 +214,8 @@ impl Restoration {
         let reruns = |step: &&SavedStep| {
             // A skip holds for one command. It holds longer if tests may build on what the step has made,
             // and it has no failure to answer.
-            let lasts =
-                !step.resources.is_empty() && lane.failures.iter().all(|it| it.step != step.name);
+            let lasts = !step.resources.is_empty()
+                && lane.failures.iter().all(|it| it.failure.step != step.name);
             (step.skipped.is_some() && is_first_test && !lasts)
                 || outline
                     .position(&step.name)

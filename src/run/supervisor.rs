@@ -144,6 +144,8 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
         peers = Some(link.clone());
     }
     run.require(root.outputs.check());
+    let of_rerun = root.selector.earlier.as_mut().map(|it| it.take_child_failures(&run, terms));
+    let of_resume = saved.as_ref().map(|state| state.read(|it| it.child_failures.clone()));
     let mut picker = Picker::new(root.selector, terms);
     let rows = plan_rows(&mut run, &mut picker, &mut report);
     if guard::catch(|| drop(tokio::time::sleep(Duration::ZERO))).is_err() {
@@ -168,6 +170,7 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
         is_watched: !report.monitors.is_empty() || !report.setups.is_empty(),
         nesting: None,
         saved,
+        child_failures: of_rerun.or(of_resume).unwrap_or_default().into(),
         pauses: root.ask.map(Pauses::new),
         peers,
     });

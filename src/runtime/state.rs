@@ -26,8 +26,8 @@ use crate::guard::lock;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
-use crate::report::{LaneReport, Origin, Status};
-use crate::store::SavedState;
+use crate::report::{ChildFailures, ChildKey, LaneId, LaneReport, OpenFailure, Origin, Status};
+use crate::store::{SavedState, StateLine};
 
 /// What a [`RunState`] is made from.
 pub(crate) struct RunConfig {
@@ -46,6 +46,8 @@ pub(crate) struct RunConfig {
     pub(crate) pauses: Option<Arc<Pauses>>,
     /// That of the outermost run, if it can be resumed.
     pub(crate) saved: Option<Arc<SavedState>>,
+    /// The outermost run keeps these for all, and begins with those of a rerun or a resume.
+    pub(crate) child_failures: Mutex<ChildFailures>,
 }
 
 /// Where a run of child lanes stands.
@@ -128,6 +130,7 @@ impl RunState {
             is_watched: false,
             peers: None,
             saved: None,
+            child_failures: Mutex::default(),
             pauses: self.config.pauses.clone(),
             nesting: Some(Nesting {
                 root: root.clone(),
@@ -183,6 +186,21 @@ impl RunState {
             .nesting
             .as_ref()
             .is_some_and(|it| it.is_given_up.load(SeqCst) || it.skip_reason.get().is_some())
+    }
+
+    /// What one of its lanes must answer, if they are child lanes.
+    pub(crate) fn failures_of_child(&self, id: &LaneId) -> Vec<OpenFailure> {
+        let Some(parent) = self.parent() else { return Vec::new() };
+        let all = lock(&self.root().config.child_failures);
+        if all.is_empty() { Vec::new() } else { all.of(&ChildKey::new(parent, id)).to_vec() }
+    }
+
+    /// Notes what a later try of that child lane must answer.
+    pub(crate) fn child_ended(&self, child: &LaneReport) {
+        let changed = lock(&self.root().config.child_failures).update(child);
+        if let Some(((key, failures), state)) = changed.zip(self.own_state()) {
+            state.record(StateLine::Child { key, failures });
+        }
     }
 
     /// The saved state of the outermost run, if that can be resumed.

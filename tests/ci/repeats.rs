@@ -14,6 +14,7 @@ tests![
     until_failure_gives_every_test_its_turns_and_stops_them_all,
     a_signal_ends_it_with_a_summary_and_no_pass,
     what_cannot_be_repeated_is_refused_once,
+    a_rerun_must_answer_the_failures_of_every_repetition,
 ];
 
 pub fn fixture() {
@@ -29,6 +30,8 @@ async fn night(name: &'static str) -> StepResult<Run> {
     let check = plan.step("check", async move |cx| {
         if is_listed("CRASH", &run) {
             std::process::exit(0);
+        } else if is_listed("SKIP", &run) {
+            return Err(laneway::StepError::skip_step("away"));
         }
         ensure!(!is_listed("FLAKE", &run) || cx.attempt() > 1, "it is cold");
         Ok(ensure!(!is_listed("BREAK", &run), "it is broken"))
@@ -100,4 +103,13 @@ fn what_cannot_be_repeated_is_refused_once() {
     refused("--force-run-in-process", "only in workers");
     refused("--repeat=0", "--repeat is \"0\"");
     assert_eq!(job.traced("a"), 0);
+}
+
+fn a_rerun_must_answer_the_failures_of_every_repetition() {
+    let (job, rerun) = (Job::new(), ["a", "--rerun=reports"]);
+    go(&job, &["a", "--repeat=3", "--test-threads=1"], &[("BREAK", "a2")]).exits(101);
+    let skipped = go(&job, &rerun, &[("SKIP", "a4")]).exits(101);
+    skipped.says("the earlier run was repeated").says("has not passed since");
+    go(&job, &rerun, &[("SKIP", "a5")]).exits(101).says("has not passed since");
+    go(&job, &rerun, &[]).exits(0);
 }

@@ -13,6 +13,7 @@ tests![
     a_flag_overrules_its_variable_and_is_named_in_a_refusal,
     a_test_with_no_selected_lane_is_ignored_and_leaves_no_report,
     an_ignored_test_leaves_its_earlier_reports_alone,
+    a_test_that_had_failed_is_not_ignored_in_a_rerun,
     a_tests_own_empty_selection_is_not_excused,
     the_command_fails_if_no_test_has_a_selected_lane,
     a_wrong_expression_fails_before_anything_is_built,
@@ -44,6 +45,7 @@ fn plan(name: &'static str) -> StepResult<Plan<u64>> {
     let mut plan = Plan::<u64>::builder(name);
     plan.labels(|&size| (size > 100).then_some("slow")).step("grow", async |cx| {
         trace("grown");
+        laneway::ensure!(setting("BREAK") != cx.lane().plan());
         Ok(tokio::time::sleep(std::time::Duration::from_millis(*cx.target())).await)
     });
     Ok(plan.build()?)
@@ -104,6 +106,13 @@ fn an_ignored_test_leaves_its_earlier_reports_alone() {
     go(&job, &["--select=smoke", "--keep-earlier=0"], &[]).exits(0);
     assert_eq!(read(job.path("reports/ci-selecting/disks/report.json")), before);
     go(&job, &["--rerun=reports"], &[]).exits(0);
+}
+
+fn a_test_that_had_failed_is_not_ignored_in_a_rerun() {
+    let (job, flags) = (Job::new(), ["--rerun=reports", "--select=smoke"]);
+    go(&job, &[], &[("BREAK", "disks")]).exits(101);
+    go(&job, &[&flags[..], &["--list"]].concat(), &[]).exits(0).says("disks: test");
+    go(&job, &flags, &[]).exits(101).says("disks/7 failed in the earlier run");
 }
 
 fn a_tests_own_empty_selection_is_not_excused() {

@@ -297,3 +297,27 @@ fn children_that_passed_count_as_tested_though_their_parent_then_skips() {
     plan.step("more", async |_| StepResult::<()>::Err(StepError::skip_lane("no GPU")));
     plan.go().assert_passed();
 }
+
+#[test]
+fn a_child_that_runs_again_must_answer_its_own_failure() {
+    for (next, passes) in [(PASSES, true), (SKIPS_STEP, false), (SKIPS_LANE, false)] {
+        let run = |first: Step, attempts, lane_attempts| {
+            let mut plan = plan();
+            plan.retry_lane(retry(lane_attempts, 1));
+            plan.step("kids", async move |cx| {
+                let work = if tally("kids") == 1 { first } else { next };
+                let kids = child(async move |cx| if *cx.target() == 1 { work(cx) } else { Ok(()) });
+                cx.run(kids.lanes(2)).await
+            })
+            .retry(retry(attempts, 1));
+            plan.lanes(1)
+        };
+        let rerun = run(next, 1, 1).rerun(&run(FAILS, 1, 1).go());
+        let of_rerun = run(next, 1, 1).rerun(&rerun.go());
+        for run in [run(FAILS, 2, 1), run(FAILS, 1, 2), run(FAILS, 3, 1), of_rerun] {
+            let ran = run.go();
+            assert_eq!(ran.passed(), passes, "{}", ran.report);
+            (!passes).then(|| assert_says(ran.message(), &["a skip does not answer"]));
+        }
+    }
+}

@@ -199,3 +199,22 @@ fn what_a_child_has_made_under_two_names_is_removed_in_order() {
     assert_eq!(doings(&state.go(family(1))), "node, make node");
     assert_eq!(sweep(state.path()).go().trace, "1 node, 2 network");
 }
+
+#[test]
+fn a_child_that_starts_afresh_cannot_skip_what_had_failed() {
+    let night = |end: fn() -> StepResult| {
+        let mut plan = plan();
+        plan.step("pools", async move |cx| {
+            make(&cx, "subnet").await?;
+            let pool = child(async move |cx| if *cx.target() == 2 { end() } else { Ok(()) });
+            cx.run(pool.lanes(2)).await
+        });
+        plan
+    };
+    let state = State::new();
+    assert!(!state.go(night(|| bail!("boom"))).passed());
+    let skipped = state.go(night(|| Err(StepError::skip_step("away"))));
+    assert_says(skipped.failure().unwrap(), &["step 'work'", "a skip does not answer"]);
+    state.go(night(|| Ok(()))).assert_passed();
+    state.assert_empty();
+}

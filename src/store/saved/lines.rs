@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::report::{Actor, Checksum, Format};
+use crate::report::{Checksum, ChildKey, Format, OpenFailure};
 
 /// A lane's number in the file.
 pub(crate) type LaneNumber = u32;
@@ -40,6 +40,11 @@ pub(crate) enum StateLine {
     Failed(SavedFailure),
     /// For a step that is not saved, whose pass would otherwise be forgotten.
     Answered(SavedFailure),
+    /// All that a child lane must answer from now on, even if it is not kept.
+    Child {
+        key: ChildKey,
+        failures: Vec<OpenFailure>,
+    },
     /// These steps and their child lanes are to run again. So are the lanes of a setup, unless it `keeps_lanes`.
     Forgot {
         lane: LaneNumber,
@@ -123,9 +128,8 @@ impl SavedStep {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SavedFailure {
     pub(crate) lane: LaneNumber,
-    pub(crate) by: Actor,
-    /// The step that failed, or that started what did.
-    pub(crate) step: SmolStr,
+    #[serde(flatten)]
+    pub(crate) failure: OpenFailure,
     /// The run that must answer it, if it is of a shared setup's step that runs in each test.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) run: Option<SmolStr>,

@@ -206,12 +206,17 @@ impl<'a> Truth<'a> {
         // An inner run with no lanes is refused, and that is its step's own failure.
         let is_own_step =
             |it: &Call| fault.outcome == Empty && it.path.len() + 1 == fault.path.len();
-        self.later_above(fault)
-            .any(|it| self.may_pass(it) || (it.role == Role::Known && is_own_step(it)))
-            || self.later(fault).any(|it| match fault.is_background() {
-                true => it.role == Role::Step && !it.shares_try(fault) && may_pass_to_its_end(it),
-                false => answers_step(it),
-            })
+        let skips_it = |above: &Call| {
+            let is_skip =
+                |it: &Call| it.path == fault.path && it.skips() && it.is_heard && !it.overran;
+            fault.role == Role::Step && fault.outcome != Empty && self.under(above).any(is_skip)
+        };
+        self.later_above(fault).any(|it| {
+            (self.may_pass(it) && !skips_it(it)) || (it.role == Role::Known && is_own_step(it))
+        }) || self.later(fault).any(|it| match fault.is_background() {
+            true => it.role == Role::Step && !it.shares_try(fault) && may_pass_to_its_end(it),
+            false => answers_step(it),
+        })
     }
 
     fn is_surely_answered(&self, fault: &Call) -> bool {

@@ -8,8 +8,8 @@
 //! | an empty list of lanes, or no step of a lane that passed or met a known failure | must not pass without `allow_empty` |
 //! | something tested, no cancellation, and no fault but those that a retry or a rerun cured | must pass |
 //!
-//! A later pass of an ancestor's step also answers for a child's fault, if its children tested something. A shard need
-//! not test anything until it is merged. Where the trace leaves the truth open, either verdict is accepted.
+//! A later pass of an ancestor's step also answers for a child's fault, if its children tested something and did not
+//! skip that very step. A shard need not test anything until it is merged. Where the trace leaves the truth open, either verdict is accepted.
 //!
 //! In a trace, `round 1 Lane(0) s2 Lane(1) s0 [2.3]` is step `s0` of child 1 of step `s2` of lane 0, in the first rerun.
 
