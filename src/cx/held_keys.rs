@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 
 use super::scope::{Scope, ScopeId, Ticket, tickets_of};
 use super::shared::LaneShared;
-use crate::runtime::{Access, Lock, Permit};
+use crate::runtime::{Access, Barrier, Lock, Permit};
+use crate::shape::StepIndex;
 
 #[derive(Default)]
 pub(crate) struct HeldKeys {
@@ -246,6 +247,14 @@ impl Hold {
     }
 }
 
+pub(crate) struct KeysAtBarrier(Vec<Arc<Permit>>);
+
+impl Drop for KeysAtBarrier {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|permit| permit.set_barrier(None));
+    }
+}
+
 impl LaneShared {
     /// Starts lending the keys whose guards have outlived a scope.
     #[inline]
@@ -254,6 +263,16 @@ impl LaneShared {
             let has_tasks = has_tasks();
             self.if_any(|state| state.keys.start_lending(scope, has_tasks));
         }
+    }
+
+    /// Lets those who queue for the keys that it keeps see that it waits at a barrier, until this is dropped.
+    pub(crate) fn keep_keys_at(&self, barrier: &Arc<Barrier>, step: StepIndex) -> KeysAtBarrier {
+        let kept: Vec<_> = self.if_any(|state| {
+            let holds = state.keys.holds.values().filter(|hold| hold.lends());
+            holds.filter_map(|hold| hold.permits.last().cloned()).collect()
+        });
+        kept.iter().for_each(|permit| permit.set_barrier(Some((barrier, step))));
+        KeysAtBarrier(kept)
     }
 
     /// Releases what one attempt declared, or what any did.

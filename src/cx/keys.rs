@@ -15,7 +15,7 @@ use super::mail::Mail;
 use super::scope::Ticket;
 use super::shared::{Host, LaneShared};
 use crate::report::{ActivityKind, LaneId, Origin, Status};
-use crate::runtime::{Access, Claim, Holder, Permit};
+use crate::runtime::{Access, Claim, Holder, Lock, Permit};
 
 /// Holds a key from [`Cx::exclusive`].
 ///
@@ -149,7 +149,8 @@ pub enum LockError {
         /// The key that was asked for.
         key: String,
     },
-    /// In a distributed run, a process that was lost holds it, or this one has lost the server.
+    /// A lane keeps it while it waits for this one at a barrier. Or, in a distributed run, a process that was lost
+    /// holds it, or this one has lost the server.
     #[error("{reason}")]
     #[non_exhaustive]
     Unavailable {
@@ -260,7 +261,7 @@ async fn queue(
     let parents = lane.hosts().filter(|host| host.state.attempt().is_some());
     let ancestor = parents.last().map(|host| host.lane.id().clone());
     let holder = Holder { lane: lane.id().clone(), by: cx.actor(), ancestor };
-    let name = key.as_ref().map(|(name, _)| name.clone());
+    let (name, access) = key.clone().unzip();
     let own = pin!(claim.acquire(holder.clone()).map(|permit| {
         lent.push(Arc::new(permit?));
         Ok(lent)
@@ -271,7 +272,8 @@ async fn queue(
         Some(permits) => permits,
         None => {
             let awaiting = Awaiting::begin(cx, ActivityKind::Queue, lock.clone(), &lock.describe());
-            let permits = granted.await;
+            let permits =
+                select(granted, Box::pin(deadlock(cx, &lock, access))).await.factor_first().0;
             awaiting.end(if permits.is_ok() { Status::Passed } else { Status::Failed });
             permits
         }
@@ -279,6 +281,15 @@ async fn queue(
     let permits = permits
         .map_err(|reason| LockError::Unavailable { key: name.map(|it| it.to_string()), reason })?;
     Ok(queued.1.take_if(|_| lane.if_any(|state| state.keys.grant(ticket, permits))))
+}
+
+/// Fails if a step waits for a key whose holder waits for that step's lane.
+async fn deadlock<O>(cx: &RawCx, lock: &Lock, access: Option<Access>) -> Result<O, String> {
+    let id = cx.lane().id();
+    // A task may wait on a clone of the step's context.
+    let step = cx.scope().attempt().filter(|it| it.id == cx.lane().polled()).map(|it| it.step);
+    let Some((step, access)) = step.zip(access) else { return pending().await };
+    Err(lock.deadlock(id, access, |barrier| id.outline.graph.is_ancestor(step, barrier)).await)
 }
 
 /// Completes if the lane keeps the key, or comes to, since its queue would then never move.

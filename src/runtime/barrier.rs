@@ -85,6 +85,20 @@ impl Barrier {
         }
     }
 
+    /// Whether it is known that it cannot open until that lane has come or ended.
+    pub(super) fn awaits(&self, lane: &LaneId) -> bool {
+        let Meeting::Local(LocalMeeting { lanes, arrivals, .. }) = &self.meeting else {
+            return false;
+        };
+        let is_of_plan = lanes.first().is_some_and(|it| it.plan() == lane.plan());
+        let position = is_of_plan.then(|| lanes.iter().position(|it| it == lane)).flatten();
+        position.is_some_and(|at| lock(arrivals).places[at] == Place::Absent)
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
     /// What a lane that waits here is waiting for.
     pub(crate) fn describe(&self) -> String {
         let absent = match &self.meeting {

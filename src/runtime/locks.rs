@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
+use super::barrier::Barrier;
 use super::peers::{LockName, LockShare, PeerGuard, PeerPlan, Peers};
 use crate::guard::lock;
 use crate::hash;
@@ -42,6 +43,8 @@ pub(crate) struct Lock {
     title: String,
     queue: LockQueue,
     holders: Mutex<Holders>,
+    /// Tells the waiters that a holder has come to a barrier.
+    arrivals: Notify,
 }
 
 #[derive(Debug)]
@@ -54,6 +57,8 @@ enum LockQueue {
 #[derive(Debug, Default)]
 struct Holders {
     current: BTreeMap<u64, Holder>,
+    /// Those of them that keep it while they wait at a barrier, with its step and their permits.
+    at_barriers: BTreeMap<u64, (Arc<Barrier>, StepIndex, u32)>,
     tickets: u64,
     /// The latest to let go. When one limit stops holder and waiters alike, the holder may be
     /// gone by the time that a waiter asks who kept it waiting.
@@ -66,7 +71,7 @@ impl Lock {
             Some((peers, name)) => LockQueue::Distributed(Box::new((peers.clone(), name, permits))),
             None => LockQueue::Local(Arc::new(Semaphore::new(permits.min(Semaphore::MAX_PERMITS)))),
         };
-        Arc::new(Self { title, queue, holders: Mutex::default() })
+        Arc::new(Self { title, queue, holders: Mutex::default(), arrivals: Notify::new() })
     }
 
     pub(crate) fn slots(
@@ -102,6 +107,34 @@ impl Lock {
             }
         }
         text
+    }
+
+    /// Completes, with a sentence that says why, if a holder keeps it at a barrier that `lane` cannot reach without
+    /// it. `needs_it` says whether the barrier at that step of the lane comes after the one that asks.
+    pub(crate) async fn deadlock(
+        &self,
+        lane: &LaneId,
+        access: Access,
+        needs_it: impl Fn(StepIndex) -> bool,
+    ) -> String {
+        let find = || {
+            let holders = lock(&self.holders);
+            let (ticket, (barrier, step, permits)) = holders.at_barriers.first_key_value()?;
+            let (holder, name) = (&holders.current.get(ticket)?.lane, barrier.name());
+            let conflicts = access == Access::Exclusive || *permits == PERMITS;
+            (conflicts && barrier.awaits(lane) && needs_it(*step)).then(|| format!(
+                "cannot take {}, since {holder} keeps it while it waits for this lane at barrier '{name}': \
+                 drop its guard before the barrier",
+                self.title
+            ))
+        };
+        loop {
+            let arrival = self.arrivals.notified();
+            match find() {
+                Some(why) => return why,
+                None => arrival.await,
+            }
+        }
     }
 
     /// One holder, and how many there are.
@@ -224,6 +257,19 @@ pub(crate) struct Permit {
     _grant: Grant,
     ticket: u64,
     claim: Claim,
+}
+
+impl Permit {
+    /// Says that its lane keeps it while it waits at that barrier, or with `None` that the wait is over.
+    pub(crate) fn set_barrier(&self, at: Option<(&Arc<Barrier>, StepIndex)>) {
+        let Claim { lock: of, permits, .. } = &self.claim;
+        let all = &mut lock(&of.holders).at_barriers;
+        match at {
+            Some((barrier, step)) => all.insert(self.ticket, (barrier.clone(), step, *permits)),
+            None => all.remove(&self.ticket),
+        };
+        of.arrivals.notify_waiters();
+    }
 }
 
 #[derive(Debug)]

@@ -172,3 +172,30 @@ fn a_step_in_its_backoff_is_awaited() {
     plan.barrier("meet");
     assert_eq!(plan.lanes(2).go().first().duration(), secs(5));
 }
+
+fn keeping(key: fn(u64) -> u64) -> PlanBuilder<u64> {
+    meeting(async move |cx| {
+        let guard = cx.exclusive(key(*cx.target()).to_string()).await?;
+        after(1).await;
+        Ok(drop(cx.keep(guard)))
+    })
+}
+
+#[test]
+fn a_lane_fails_at_once_if_its_key_is_kept_by_one_that_waits_for_it() {
+    let ran = keeping(|_| 7).lanes(3).go();
+    assert_eq!((&*ran.statuses(), ran.secs()), ("passed, failed, failed", 1.0));
+    assert_says(ran.message(), &["lock '7'", "plan/1 keeps it", "barrier 'meet'"]);
+}
+
+#[test]
+fn a_key_may_be_kept_across_a_barrier_that_does_not_await_its_next_holder() {
+    let mut other = Plan::builder("other");
+    other.step("late", |_| pass(1));
+    other.step("use", |_| say("used")).exclusive(|_| "1");
+    let mut plan = keeping(|lane| lane);
+    plan.step("linger", |_| pass(5));
+    let ran = plan.lanes(2).lanes(&other.build().unwrap(), [1]).go();
+    ran.assert_passed();
+    assert_eq!(ran.times("used"), [6.0]);
+}
