@@ -233,7 +233,7 @@ async fn run_task(
         Drained::Idle => {
             let is_checking = cx.lane().if_any(|it| it.awaited.has_open_check(cx.scope().id()));
             if is_checking && !control.stopped().is_open() {
-                let problem = "dropped in a wait that had yet to succeed: `join` it, or `stop` it if that is meant";
+                let problem = "dropped in a wait or a command that had yet to succeed: `join` it, or `stop` it if that is meant";
                 cx.run().warn(&cx.actor().to_string(), problem, declared);
             }
         }

@@ -176,7 +176,8 @@ pub(super) async fn run_command(
         is_of_hook: cx.scope().hook().is_some(),
     });
     let doing = format!("running `{}`", running.line);
-    let awaiting = Awaiting::begin(cx, ActivityKind::Wait, running.clone(), &doing);
+    let mut awaiting = Awaiting::begin(cx, ActivityKind::Wait, running.clone(), &doing);
+    awaiting.note_check();
     let for_hook = running.clone();
     let hook = move |cx, _| for_hook.clone().attach_so_far(cx);
     let hook = process_groups::add_hook(cx, running.program.clone(), declared, hook);

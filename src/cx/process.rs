@@ -366,10 +366,20 @@ impl Server {
         let death = *lock(&self.death);
         let has_died = is_crash(exit.status) || has_panicked || death == Death::Seen;
         let may_be_bad = !may_be_interrupted(exit.status) || exit.status == unknown_status();
-        if is_unasked && !has_died && death == Death::Unseen && may_be_bad {
+        // Race detectors and sanitizers report so. A code from 128 on is a shell's word for a signal.
+        let has_objected = cfg!(unix) && !had_exited && matches!(exit.status.code(), Some(1..128));
+        let problem = match is_unasked {
+            true if may_be_bad => {
+                Some("it had ended during the cleanups: if that is meant, call `expect_exit`")
+            }
+            false if has_objected => {
+                Some("it gave an error as it was stopped: if that is meant, call `stop`")
+            }
+            _ => None,
+        };
+        if let Some(problem) = problem.filter(|_| !has_died && death == Death::Unseen) {
             let ended = self.group.how_it_ended(exit.status);
             let subject = format!("{} of {}, whose process {ended}", cx.actor(), cx.lane().id());
-            let problem = "it had ended during the cleanups: if that is meant, call `expect_exit`";
             cx.run().warn(&subject, problem, self.declared);
         }
         let death = has_died.then(|| self.judge(&cx, exit.status)).flatten();

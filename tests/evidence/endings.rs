@@ -27,8 +27,11 @@ fn the_stop_signal_is_used_by_stop_and_by_the_cleanup() {
         Ok(())
     });
     let dir = Scratch::new();
-    let report = real(dir.run(plan).fail_on_warnings());
+    let report = real(dir.run(plan));
     report.assert_passed();
+    // Only the step has seen the first status.
+    assert_eq!(report.warnings().count(), 1);
+    assert_says(&report, &["exited with code 7", "an error as it was stopped"]);
     assert_eq!(dir.read("got"), "usr1\nusr1\n");
     let lane = &report.lanes()[0];
     assert_eq!(list(lane.artifacts().iter().map(Artifact::name)), "server.log, server #2.log");
@@ -195,13 +198,15 @@ fn a_kept_one_is_listed_with_its_command_line_and_its_log_goes_on() {
 
 #[test]
 fn a_crash_behind_a_shell_or_a_panic_fails_the_lane_at_its_stop() {
-    for (code, passes) in [(139, false), (101, false), (143, true), (1, true)] {
+    for (code, passes, warnings) in
+        [(139, false, 0), (101, false, 0), (143, true, 0), (66, true, 1)]
+    {
         let mut plan = plan();
         plan.step("a", async move |cx| {
             start(&cx, &format!("trap 'exit {code}' TERM")).await.map(drop)
         });
-        let report = real(Scratch::new().run(plan).fail_on_warnings());
-        assert_eq!(report.passed(), passes, "{report}");
+        let report = real(Scratch::new().run(plan));
+        assert_eq!((report.passed(), report.warnings().count()), (passes, warnings), "{report}");
     }
 }
 
@@ -222,4 +227,17 @@ fn an_error_during_the_cleanups_is_a_warning_and_a_panic_a_failure() {
         let report = real(Scratch::new().run(plan));
         assert_eq!((report.passed(), report.warnings().count()), outcome, "{report}");
     }
+}
+
+#[test]
+fn a_task_that_is_dropped_before_its_command_has_ended_gives_a_warning() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let own = cx.clone();
+        let check = async move { own.exec(&mut sh(&own, "echo >id; sleep 600")).await.map(drop) };
+        cx.spawn("checker", check);
+        appears(&cx, "id").await.map(drop)
+    });
+    let report = real(Scratch::new().run(plan));
+    assert_says(list(report.warnings()), &["task 'checker': dropped in a wait or a command"]);
 }
