@@ -218,8 +218,6 @@ fn begin(lane: &mut Lane, attempt: Attempt, now: Nanos) -> JobKey {
 pub(super) fn meet(lane: &Lane, attempt: Attempt) -> Work {
     let cx = RawCx::new(lane.shared.clone(), Scope::Attempt(attempt));
     let (barrier, position) = (lane.plan.barrier(attempt.step).clone(), lane.position);
-    // A step beside the barrier may yet drop a guard.
-    let is_alone = lane.steps.next().is_none() && lane.jobs.len() == lane.backgrounds.len() + 1;
     Work::new(async move {
         let mut opened = pin!(barrier.meet(position));
         let met = match poll_immediate(&mut opened).await {
@@ -227,7 +225,7 @@ pub(super) fn meet(lane: &Lane, attempt: Attempt) -> Work {
             None => {
                 let awaiting =
                     Awaiting::begin(&cx, ActivityKind::Queue, barrier.clone(), &barrier.describe());
-                let _keys = is_alone.then(|| cx.lane().keep_keys_at(&barrier, attempt.step));
+                let _keys = cx.lane().keep_keys_at(&barrier, attempt.step);
                 let met = opened.await;
                 if met.is_err() && cx.run().is_cut_off() {
                     // The lane is about to cancel the step, which has not failed.

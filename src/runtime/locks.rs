@@ -10,6 +10,7 @@ use super::barrier::Barrier;
 use super::peers::{LockName, LockShare, PeerGuard, PeerPlan, Peers};
 use crate::guard::lock;
 use crate::hash;
+use crate::limits::DEFAULT_TIMEOUT;
 use crate::report::{Actor, LaneId};
 use crate::shape::StepIndex;
 use crate::text::Count;
@@ -109,8 +110,9 @@ impl Lock {
         text
     }
 
-    /// Completes, with a sentence that says why, if a holder keeps it at a barrier that `lane` cannot reach without
-    /// it. `needs_it` says whether the barrier at that step of the lane comes after the one that asks.
+    /// Completes, with a sentence that says why, if for the default timeout a holder keeps it at a barrier that
+    /// `lane` cannot reach without it.
+    /// `needs_it` says whether the barrier at that step of the lane comes after the one that asks.
     pub(crate) async fn deadlock(
         &self,
         lane: &LaneId,
@@ -123,16 +125,21 @@ impl Lock {
             let (holder, name) = (&holders.current.get(ticket)?.lane, barrier.name());
             let conflicts = access == Access::Exclusive || *permits == PERMITS;
             (conflicts && barrier.awaits(lane) && needs_it(*step)).then(|| format!(
-                "cannot take {}, since {holder} keeps it while it waits for this lane at barrier '{name}': \
+                "cannot take {}, since {holder} has kept it for an hour while it waits for this lane at barrier '{name}': \
                  drop its guard before the barrier",
                 self.title
             ))
         };
         loop {
             let arrival = self.arrivals.notified();
-            match find() {
-                Some(why) => return why,
-                None => arrival.await,
+            if find().is_none() {
+                arrival.await;
+                continue;
+            }
+            // A task may yet drop the guard, or the waiter may give up.
+            tokio::time::sleep(DEFAULT_TIMEOUT).await;
+            if let Some(why) = find() {
+                return why;
             }
         }
     }

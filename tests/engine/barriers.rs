@@ -182,10 +182,10 @@ fn keeping(key: fn(u64) -> u64) -> PlanBuilder<u64> {
 }
 
 #[test]
-fn a_lane_fails_at_once_if_its_key_is_kept_by_one_that_waits_for_it() {
+fn a_lane_fails_after_an_hour_if_its_key_is_kept_by_one_that_waits_for_it() {
     let ran = keeping(|_| 7).lanes(3).go();
-    assert_eq!((&*ran.statuses(), ran.secs()), ("passed, failed, failed", 1.0));
-    assert_says(ran.message(), &["lock '7'", "plan/1 keeps it", "barrier 'meet'"]);
+    assert_eq!((&*ran.statuses(), ran.secs()), ("passed, failed, failed", 3601.0));
+    assert_says(ran.message(), &["lock '7'", "plan/1 has kept it", "barrier 'meet'"]);
 }
 
 #[test]
@@ -198,4 +198,13 @@ fn a_key_may_be_kept_across_a_barrier_that_does_not_await_its_next_holder() {
     let ran = plan.lanes(2).lanes(&other.build().unwrap(), [1]).go();
     ran.assert_passed();
     assert_eq!(ran.times("used"), [6.0]);
+}
+
+#[test]
+fn a_lane_may_give_up_on_a_key_that_is_kept_at_the_barrier() {
+    let plan = meeting(async |cx| {
+        let leader = tokio::time::timeout(secs(600), cx.exclusive("leader")).await;
+        Ok(drop(cx.keep(leader.ok().transpose()?)))
+    });
+    plan.lanes(3).go().assert_passed();
 }
