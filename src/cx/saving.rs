@@ -90,8 +90,12 @@ impl SavingLane {
         &self.group.state
     }
 
+    pub(crate) fn reruns(&self, step: StepIndex) -> bool {
+        self.reruns.binary_search(&step).is_ok()
+    }
+
     pub(crate) fn saves_step(&self, step: StepIndex) -> bool {
-        self.reruns.binary_search(&step).is_err() && !self.state().is_read_only()
+        !self.reruns(step) && !self.state().is_read_only()
     }
 
     /// Whether what that scope makes may be taken over by a later process.

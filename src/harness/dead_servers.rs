@@ -28,7 +28,8 @@ pub(super) fn record(
     is_told: bool,
 ) -> Option<String> {
     let deaths = find(folder, invocation)?;
-    let name = folder.with_extension(invocation).file_name()?.display().to_string();
+    let name = folder.file_name()?.to_string_lossy();
+    let name = format!("{}.{invocation}", name.trim_end_matches(&format!(".{invocation}")));
     // The command fails in any case, and nobody hears a keeper.
     let _ = fs::write(reports.join(name + if is_told { TOLD } else { UNTOLD }), &deaths);
     Some(deaths)

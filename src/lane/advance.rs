@@ -120,7 +120,6 @@ fn end_steps(lane: &mut Lane) {
 /// All that comes between the steps and the first cleanup.
 fn conclude_steps(lane: &mut Lane) {
     failure::settle(lane);
-    resume::save_answers(lane);
     if earlier::fail_if_unanswered(lane) {
         // What stays is decided after the snapshot and the pause.
         return lane.later(Todo::ConcludeSteps);

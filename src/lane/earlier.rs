@@ -20,8 +20,11 @@ pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
         open.find_map(|it| Some((it.by.clone(), lane.shared.id().outline.position(&it.step)?)));
     drop(open);
     let Some((by, at)) = found else { return false };
-    let problem = "it failed in an earlier try, and a skip does not answer that: \
-        let the lane run on, take the step out, or start afresh";
+    let cure = match lane.resume {
+        Some(_) => "let the lane run on, take the step out, or start afresh",
+        None => "let it run, or decide on the skip before it can fail",
+    };
+    let problem = format!("it failed in an earlier try, and a skip does not answer that: {cure}");
     let by = Actor { lane_attempt: lane.shared.lane_attempt(), ..by };
     let error = StepError::at(lane.def(at).declared, problem);
     failure::fail_actor(lane, by, None, error, Cause::Unchecked);

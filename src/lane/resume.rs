@@ -3,6 +3,7 @@
 //! A restored step is an attempt like any other, whose work only reads its saved output. What it had
 //! left is taken over just before.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::Location;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use smol_str::SmolStr;
 
-use super::{Lane, steps};
+use super::Lane;
 use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work};
 use crate::error::{StepError, StepResult};
 use crate::graph::StepIndex;
@@ -25,6 +26,8 @@ pub(super) struct LaneResume {
     saved: Vec<SavedStep>,
     /// Those of earlier processes, which it must answer.
     failures: Vec<SavedFailure>,
+    /// Those that it has added to the state.
+    own_failures: Vec<SavedFailure>,
     /// The steps that are yet to be restored, each with its place in `saved`.
     steps: BTreeMap<StepIndex, usize>,
     /// What those have left, in its first order.
@@ -79,6 +82,7 @@ pub(super) fn begin(lane: &mut Lane) {
         saving,
         saved,
         failures,
+        own_failures: Vec::new(),
         steps,
         resources: resources.into(),
         marks: marks.into(),
@@ -268,8 +272,7 @@ pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
         let run = is_own.then(|| lane.run().name().clone().into());
         let saved = SavedFailure { lane: resume.saving.number, failure, run };
         resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
-        // It now needs an answer that comes after this.
-        lane.resume.iter_mut().for_each(|resume| resume.failures.retain(|it| *it != saved));
+        lane.resume.iter_mut().for_each(|resume| resume.own_failures.push(saved.clone()));
     }
     go_back(lane, failure);
 }
@@ -280,16 +283,6 @@ fn reruns(lane: &Lane, step: &str) -> bool {
 
 pub(super) fn earlier_failures(lane: &Lane) -> impl Iterator<Item = &OpenFailure> {
     lane.resume.iter().flat_map(|resume| &resume.failures).map(|it| &it.failure)
-}
-
-/// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
-pub(super) fn save_answers(lane: &Lane) {
-    let Some(resume) = &lane.resume else { return };
-    for saved in &resume.failures {
-        if reruns(lane, &saved.failure.step) && steps::answer(lane, &saved.failure) {
-            resume.saving.state().record_setback(StateLine::Answered(saved.clone()));
-        }
-    }
 }
 
 /// At the failure of a monitor, task or program, forgets the steps that it was watching.
@@ -389,8 +382,20 @@ impl LaneResume {
         self.saving.state().ledger.mark_kept();
     }
 
+    /// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
+    fn save_answers(&self, report: &LaneReport) {
+        let open = LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure)));
+        for saved in self.failures.iter().chain(&self.own_failures) {
+            let step = report.id.outline.position(&saved.failure.step);
+            if step.is_some_and(|it| self.saving.reruns(it)) && !open.contains(&saved.failure) {
+                self.saving.state().record_setback(StateLine::Answered(saved.clone()));
+            }
+        }
+    }
+
     /// Has the next resume leave the lane out, if it has passed.
     pub(super) fn finish(self, report: &LaneReport, kind: RowKind) {
+        self.save_answers(report);
         if report.has_passed() && kind == RowKind::Lane && !self.is_kept {
             let (steps, flaky) =
                 (Checksum::of_steps(&report.id.outline), report.status == Status::Flaky);

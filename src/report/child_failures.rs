@@ -11,6 +11,7 @@ use super::actor::{Actor, LaneId, Origin, Parent};
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::run::Report;
+use crate::hash;
 
 /// A failure from before a lane's first attempt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,75 +31,86 @@ impl OpenFailure {
     }
 }
 
-/// What a child lane is known by in every try: its parent's plan and step, and its own plan and name.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(crate) struct ChildKey([SmolStr; 4]);
-
-impl ChildKey {
-    pub(crate) fn new(parent: &Parent, id: &LaneId) -> Self {
-        let name = id.name().split('/').map(without_numbers).collect::<Vec<_>>().join("/");
-        Self([parent.lane.plan(), parent.by.name(), id.plan(), &name].map(SmolStr::new))
-    }
-}
-
-/// A name without the ` #2` that it got for being taken.
-fn without_numbers(mut name: &str) -> &str {
-    while let Some((start, number)) = name.rsplit_once(" #")
-        && number.parse::<u32>().is_ok()
-    {
-        name = start;
-    }
-    name
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct ChildFailures(HashMap<ChildKey, Vec<OpenFailure>>);
-
-impl ChildFailures {
-    /// Those that still stand at the end of a run.
-    pub(crate) fn in_report(report: &Report) -> Self {
-        let mut all = Self::default();
-        report.superseded.iter().chain(report.rows()).for_each(|row| _ = all.update(row));
+impl LaneReport {
+    /// Those of `earlier` that it has not answered, and those of its own that nothing has.
+    pub(crate) fn open_after<'a>(
+        &self,
+        earlier: impl IntoIterator<Item = &'a OpenFailure>,
+    ) -> Vec<OpenFailure> {
+        let records = self.records();
+        let mut all: Vec<_> =
+            earlier.into_iter().filter(|it| !records.answer_earlier(it)).cloned().collect();
+        for own in
+            self.unanswered().into_iter().filter_map(|at| OpenFailure::of(&records.failures[at]))
+        {
+            (!all.contains(&own)).then(|| all.push(own));
+        }
         all
     }
+}
 
-    #[cfg(feature = "harness")]
-    pub(crate) fn extend(&mut self, more: Self) {
-        more.0.into_iter().for_each(|(key, more)| self.0.entry(key).or_default().extend(more));
+/// The open failures of child lanes, by their keys.
+pub(crate) type FailuresByChild = HashMap<u64, Vec<OpenFailure>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct ChildFailures {
+    pub(crate) open: FailuresByChild,
+    /// What each child is known by in every try, though its name gets a number. That is a digest of its parent's key
+    /// and step, its own plan and name, and its place among those of that name in its parent's attempt.
+    keys: HashMap<LaneId, u64>,
+    /// How many children of one name each attempt has had.
+    namesakes: HashMap<(u64, u32, u32), u32>,
+}
+
+impl ChildFailures {
+    pub(crate) fn new(open: FailuresByChild) -> Self {
+        Self { open, ..Self::default() }
     }
 
-    pub(crate) fn of(&self, key: &ChildKey) -> &[OpenFailure] {
-        self.0.get(key).map_or(&[], Vec::as_slice)
+    /// Those that still stand at the end of a run.
+    pub(crate) fn in_report(report: &Report) -> FailuresByChild {
+        let rows = || report.superseded.iter().chain(report.rows());
+        let mut children: Vec<_> = rows().filter(|row| row.parent.is_some()).collect();
+        // A name is longer than its parent's, and than the one that it was first given.
+        children.sort_by_key(|child| child.id.name().len());
+        let mut all = Self::default();
+        children.into_iter().for_each(|child| all.add_child(child));
+        rows().for_each(|row| _ = all.update(row));
+        all.open
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub(crate) fn set(&mut self, key: ChildKey, failures: Vec<OpenFailure>) {
-        if failures.is_empty() {
-            self.0.remove(&key);
-        } else {
-            self.0.insert(key, failures);
+    /// Gives a child its key. That must come after its parent's, and those of its earlier namesakes.
+    pub(crate) fn add_child(&mut self, LaneReport { id, parent, .. }: &LaneReport) {
+        let Some(Parent { lane, by }) = parent.as_deref().filter(|_| !self.keys.contains_key(id))
+        else {
+            return;
+        };
+        let mut name = id.name();
+        while let Some((start, _)) = name.rsplit_once(" #")
+            && self.keys.contains_key(&LaneId { name: start.into(), ..id.clone() })
+        {
+            name = start;
         }
+        let own_name = name.strip_prefix(lane.name()).unwrap_or(name);
+        let of_id = hash::stable(0, &[lane.plan(), lane.name()]);
+        let within = |parent| hash::stable(parent, &[by.name(), id.plan(), own_name]);
+        let count = self.namesakes.entry((within(of_id), by.lane_attempt, by.attempt)).or_default();
+        *count += 1;
+        let key = within(self.keys.get(lane).copied().unwrap_or(of_id));
+        self.keys.insert(id.clone(), key.wrapping_add(u64::from(*count)));
     }
 
-    /// Strikes off what a child that has ended has answered, and adds what it has left open. Gives its new
-    /// list, if that has changed.
-    pub(crate) fn update(&mut self, child: &LaneReport) -> Option<(ChildKey, Vec<OpenFailure>)> {
-        let (parent, records, open) = (child.parent.as_ref()?, child.records(), child.unanswered());
-        if open.is_empty() && self.is_empty() {
-            return None;
-        }
-        let key = ChildKey::new(parent, &child.id);
-        let mut all = self.of(&key).to_vec();
-        all.retain(|earlier| !records.answer_earlier(earlier));
-        for new in open.into_iter().filter_map(|at| OpenFailure::of(&records.failures[at])) {
-            (!all.contains(&new)).then(|| all.push(new));
-        }
-        (all != self.of(&key)).then(|| {
-            self.set(key.clone(), all.clone());
-            (key, all)
-        })
+    pub(crate) fn of(&self, child: &LaneId) -> &[OpenFailure] {
+        let key = (!self.open.is_empty()).then(|| self.keys.get(child)).flatten();
+        key.and_then(|key| self.open.get(key)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Strikes off what a child that has ended has answered, and adds what it has left open. Gives its key and its
+    /// new list, if that has changed.
+    pub(crate) fn update(&mut self, child: &LaneReport) -> Option<(u64, Vec<OpenFailure>)> {
+        let all = child.open_after(self.of(&child.id));
+        let key = (all != self.of(&child.id)).then(|| self.keys.get(&child.id).copied())??;
+        self.open.insert(key, all.clone());
+        Some((key, all))
     }
 }

@@ -28,7 +28,7 @@ pub use actor::{Actor, LaneId, Origin};
 pub(crate) use actor::{Parent, RowKind, WaveNumber};
 pub use artifact::{Artifact, Snapshot};
 pub(crate) use artifact::{ArtifactSource, Content};
-pub(crate) use child_failures::{ChildFailures, ChildKey, OpenFailure};
+pub(crate) use child_failures::{ChildFailures, FailuresByChild, OpenFailure};
 pub(crate) use children::{families, rename_setup, take_families};
 pub(crate) use cleanup::Leftovers;
 pub use cleanup::{CleanupReport, CleanupStatus};

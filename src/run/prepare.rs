@@ -174,6 +174,7 @@ pub(super) fn add_rows(
     }
     let (sinks, now) = (run.sinks(), run.now());
     let first_row = run.registry().add(rows, sinks.journal.as_ref(), now)?;
+    run.children_added(rows);
     saved.inspect(|group| lock(&group.own_names).extend((first_row..).zip(own_names)));
     let (lane, kind) =
         (run.parent().map(|it| it.lane.clone()), EventKind::LanesAdded { lanes: rows.len() });

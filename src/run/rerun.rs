@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{Run, RunSpec};
 use crate::report::{
-    ChildFailures, ChildPlans, LaneId, LaneReport, Report, Selection, Status, Unanswered, Verdict,
-    families,
+    ChildFailures, ChildPlans, FailuresByChild, LaneId, LaneReport, Report, Selection, Status,
+    Unanswered, Verdict, families,
 };
 use crate::shape::Outline;
 use crate::text::Plain;
@@ -44,7 +44,9 @@ impl Run {
             all.trouble = Some("the earlier run was repeated".to_owned());
             all.lanes.extend(next.lanes);
             all.unanswered.extend(next.unanswered);
-            all.child_failures.extend(next.child_failures);
+            for (child, failures) in next.child_failures {
+                all.child_failures.entry(child).or_default().extend(failures);
+            }
         }
         Unanswered::dedup(&mut all.unanswered);
         self.root.selector.earlier = Some(all);
@@ -76,7 +78,7 @@ pub(super) struct Earlier {
     /// Its top-level lanes. Each id holds the steps that its lane had then.
     lanes: HashMap<LaneId, EarlierLane>,
     unanswered: Vec<Unanswered>,
-    child_failures: ChildFailures,
+    child_failures: FailuresByChild,
     shard: Option<(usize, usize)>,
 }
 
@@ -184,9 +186,9 @@ impl Earlier {
         &mut self,
         run: &RunSpec,
         terms: RerunTerms,
-    ) -> ChildFailures {
+    ) -> FailuresByChild {
         let all = std::mem::take(&mut self.child_failures);
-        if self.is_of_same_run(run, terms) { all } else { ChildFailures::default() }
+        if self.is_of_same_run(run, terms) { all } else { FailuresByChild::default() }
     }
 
     /// Leaves out the lanes that need not run again, and narrows what `selection` has taken over to this

@@ -27,7 +27,7 @@ use crate::blocking::on_thread;
 use crate::error::StepError;
 use crate::guard;
 use crate::redact::Secrets;
-use crate::report::{EventKind, Nanos, Report, StopCause};
+use crate::report::{ChildFailures, EventKind, Nanos, Report, StopCause};
 use crate::runtime::Sinks;
 use crate::runtime::{Clock, Pauses, Peers, RunConfig, RunState};
 use crate::watchdog::WatchedRun;
@@ -170,7 +170,7 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
         is_watched: !report.monitors.is_empty() || !report.setups.is_empty(),
         nesting: None,
         saved,
-        child_failures: of_rerun.or(of_resume).unwrap_or_default().into(),
+        child_failures: ChildFailures::new(of_rerun.or(of_resume).unwrap_or_default()).into(),
         pauses: root.ask.map(Pauses::new),
         peers,
     });

@@ -26,7 +26,7 @@ use crate::guard::lock;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
-use crate::report::{ChildFailures, ChildKey, LaneId, LaneReport, OpenFailure, Origin, Status};
+use crate::report::{ChildFailures, LaneId, LaneReport, OpenFailure, Origin, Status};
 use crate::store::{SavedState, StateLine};
 
 /// What a [`RunState`] is made from.
@@ -190,9 +190,13 @@ impl RunState {
 
     /// What one of its lanes must answer, if they are child lanes.
     pub(crate) fn failures_of_child(&self, id: &LaneId) -> Vec<OpenFailure> {
-        let Some(parent) = self.parent() else { return Vec::new() };
-        let all = lock(&self.root().config.child_failures);
-        if all.is_empty() { Vec::new() } else { all.of(&ChildKey::new(parent, id)).to_vec() }
+        let of_child = |_| lock(&self.root().config.child_failures).of(id).to_vec();
+        self.parent().map(of_child).unwrap_or_default()
+    }
+
+    pub(crate) fn children_added(&self, children: &[LaneReport]) {
+        let mut all = lock(&self.root().config.child_failures);
+        children.iter().for_each(|child| all.add_child(child));
     }
 
     /// Notes what a later try of that child lane must answer.

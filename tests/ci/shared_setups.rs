@@ -334,6 +334,8 @@ fn a_death_after_its_last_test_fails_the_command() {
         assert!(!ended.says(DEATH).says("\nthe hub is up with").err.contains("open-sesame"));
         assert_nothing_is_left(&job);
         assert!(is_in_reports(&job, DEATH) && !is_in_reports(&job, "open-sesame"));
+        let files = Vec::from_iter(fs::read_dir(job.path("reports/ci-shared_setups")).unwrap());
+        assert_has(&format!("{files:?}"), "shared-setup.hub-");
         go(&job, args, &[]).exits(0);
         go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
     }

@@ -321,3 +321,40 @@ fn a_child_that_runs_again_must_answer_its_own_failure() {
         }
     }
 }
+
+#[test]
+fn children_with_like_names_answer_only_their_own_failures() {
+    // The second child fails once and then is `next`, and the first is `other` throughout.
+    let passes = |calls: &'static [&'static [&str]], other: Step, next: Step, is_rerun: bool| {
+        let run = |first: Step, attempts| {
+            let mut plan = plan();
+            plan.step("kids", async move |cx| {
+                let mut works = [other, if cx.attempt() == 1 { first } else { next }].into_iter();
+                let mut kids = Plan::<Step>::builder("child");
+                let parent = cx.clone();
+                kids.step("first", |_| pass(0));
+                kids.step("work", async move |kid| kid.target()(parent));
+                let kids = kids.build()?;
+                for names in calls {
+                    let lanes: Vec<_> = names.iter().copied().zip(&mut works).collect();
+                    cx.run(Run::new("kids").named_lanes(&kids, lanes)).await?;
+                }
+                Ok(())
+            })
+            .retry(retry(attempts, 1));
+            plan.lanes(1)
+        };
+        match is_rerun {
+            true => run(next, 1).rerun(&run(FAILS, 1).go()).go().passed(),
+            false => run(FAILS, 2).go().passed(),
+        }
+    };
+    const NAMES: [&[&[&str]]; 3] =
+        [&[&["node #1", "node #2"]], &[&["node", "node #2"]], &[&["x"], &["x"]]];
+    for calls in NAMES {
+        for is_rerun in [false, true] {
+            assert!(passes(calls, SKIPS_STEP, PASSES, is_rerun), "{calls:?}");
+            assert!(!passes(calls, PASSES, SKIPS_STEP, is_rerun), "{calls:?}");
+        }
+    }
+}

@@ -333,6 +333,26 @@ fn a_skip_does_not_answer_an_earlier_failure_and_the_lane_stays_kept() {
 }
 
 #[test]
+fn a_step_that_runs_in_each_process_need_answer_its_failure_only_once() {
+    let night = |connect: fn(u32) -> StepResult, is_mended: bool| {
+        let mut plan = chain(&["a"], "");
+        let step = plan.step("connect", async move |cx| connect(cx.attempt()));
+        step.retry(Retry::attempts(2)).rerun_on_resume();
+        plan.step("b", async move |_| Ok(ensure!(is_mended)));
+        plan
+    };
+    let (flakes, skips) = (|attempt| Ok(ensure!(attempt > 1)), |_| Err(StepError::skip_step("no")));
+    let state = State::new();
+    state.go(night(flakes, false));
+    state.go(night(skips, true)).assert_passed();
+
+    state.go(night(|_| bail!("boom"), false));
+    assert!(!state.go(night(skips, true)).passed());
+    state.go(night(|_| Ok(()), false));
+    state.go(night(skips, true)).assert_passed();
+}
+
+#[test]
 fn a_known_failure_answers_an_earlier_one() {
     let state = State::new();
     state.of(ending_with(|| bail!("boom"))).go();

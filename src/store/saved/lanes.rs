@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::lines::{LaneGroupKey, LaneNumber, SavedFailure, SavedStep, SharedPhase, StateLine};
 use crate::limits::MAX_DEPTH;
-use crate::report::{Checksum, ChildFailures};
+use crate::report::{Checksum, FailuresByChild};
 
 #[derive(Debug, Default)]
 pub(crate) struct SavedLanes {
@@ -18,7 +18,7 @@ pub(crate) struct SavedLanes {
     pub(super) next_lane: LaneNumber,
     /// Each step of a child lane, with the steps that have started such lanes.
     child_steps: HashMap<SmolStr, BTreeSet<SmolStr>>,
-    pub(crate) child_failures: ChildFailures,
+    pub(crate) child_failures: FailuresByChild,
     pub(crate) secrets: BTreeSet<String>,
     pub(crate) uses: Option<String>,
     /// The latest invocation that has used a shared setup, its phase there, and the digest of its plan.
@@ -104,7 +104,7 @@ impl SavedLanes {
                     .entry(failure.lane)
                     .and_modify(|it| it.failures.retain(|it| *it != failure));
             }
-            StateLine::Child { key, failures } => self.child_failures.set(key, failures),
+            StateLine::Child { key, failures } => _ = self.child_failures.insert(key, failures),
             StateLine::Forgot { lane, steps, keeps_lanes } => {
                 let steps: HashSet<_> = steps.into_iter().collect();
                 self.ended.retain(|_, (by, step)| *by != lane || !steps.contains(step));

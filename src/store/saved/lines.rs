@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
-use crate::report::{Checksum, ChildKey, Format, OpenFailure};
+use crate::report::{Checksum, Format, OpenFailure};
 
 /// A lane's number in the file.
 pub(crate) type LaneNumber = u32;
@@ -42,7 +42,7 @@ pub(crate) enum StateLine {
     Answered(SavedFailure),
     /// All that a child lane must answer from now on, even if it is not kept.
     Child {
-        key: ChildKey,
+        key: u64,
         failures: Vec<OpenFailure>,
     },
     /// These steps and their child lanes are to run again. So are the lanes of a setup, unless it `keeps_lanes`.
