@@ -149,8 +149,8 @@ pub enum LockError {
         /// The key that was asked for.
         key: String,
     },
-    /// A lane keeps it while it waits for this one at a barrier. Or, in a distributed run, a process that was lost
-    /// holds it, or this one has lost the server.
+    /// A lane has kept it for an hour while waiting for this one at a barrier. Or, in a distributed run, a process
+    /// that was lost holds it, or this one has lost the server.
     #[error("{reason}")]
     #[non_exhaustive]
     Unavailable {

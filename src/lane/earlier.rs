@@ -14,11 +14,10 @@ pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
             && !lane.retries.is_lane_due()
             && lane.ending == LaneEnding::Finished
     };
-    let all = resume::earlier_failures(lane).chain(&as_child).filter(|_| ends_well());
-    let mut open = all.filter(|it| !steps::answer(lane, it));
-    let found =
-        open.find_map(|it| Some((it.by.clone(), lane.shared.id().outline.position(&it.step)?)));
-    drop(open);
+    let found = resume::earlier_failures(lane)
+        .chain(&as_child)
+        .filter(|it| ends_well() && !steps::answer(lane, it))
+        .find_map(|it| Some((it.by.clone(), lane.shared.id().outline.position(&it.step)?)));
     let Some((by, at)) = found else { return false };
     let cure = match lane.resume {
         Some(_) => "let the lane run on, take the step out, or start afresh",

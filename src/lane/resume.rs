@@ -16,7 +16,7 @@ use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work};
 use crate::error::{StepError, StepResult};
 use crate::graph::StepIndex;
 use crate::plan::StepBody;
-use crate::report::{Checksum, Failure, LaneReport, OpenFailure, Origin, RowKind, Status};
+use crate::report::{Checksum, Failure, LaneId, LaneReport, OpenFailure, Origin, RowKind, Status};
 use crate::store::{SavedFailure, SavedResource, SavedStep, StateLine};
 use crate::text::Plain;
 use crate::unchecked::Unchecked;
@@ -268,17 +268,13 @@ pub(super) fn stop(lane: &mut Lane) {
 /// Writes down a failure for the next resume to answer, and goes back as far as it casts doubt.
 pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
     if let Some((resume, failure)) = lane.resume.as_ref().zip(OpenFailure::of(failure)) {
-        let is_own = resume.is_shared() && reruns(lane, &failure.step);
+        let is_own = resume.is_shared() && resume.reruns(lane.shared.id(), &failure);
         let run = is_own.then(|| lane.run().name().clone().into());
         let saved = SavedFailure { lane: resume.saving.number, failure, run };
         resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
         lane.resume.iter_mut().for_each(|resume| resume.own_failures.push(saved.clone()));
     }
     go_back(lane, failure);
-}
-
-fn reruns(lane: &Lane, step: &str) -> bool {
-    lane.shared.id().outline.position(step).is_some_and(|at| lane.def(at).reruns_on_resume())
 }
 
 pub(super) fn earlier_failures(lane: &Lane) -> impl Iterator<Item = &OpenFailure> {
@@ -382,12 +378,16 @@ impl LaneResume {
         self.saving.state().ledger.mark_kept();
     }
 
+    /// Whether the step that must answer a failure runs again in each process.
+    fn reruns(&self, lane: &LaneId, failure: &OpenFailure) -> bool {
+        lane.outline.position(&failure.step).is_some_and(|step| self.saving.reruns(step))
+    }
+
     /// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
     fn save_answers(&self, report: &LaneReport) {
         let open = LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure)));
         for saved in self.failures.iter().chain(&self.own_failures) {
-            let step = report.id.outline.position(&saved.failure.step);
-            if step.is_some_and(|it| self.saving.reruns(it)) && !open.contains(&saved.failure) {
+            if self.reruns(&report.id, &saved.failure) && !open.contains(&saved.failure) {
                 self.saving.state().record_setback(StateLine::Answered(saved.clone()));
             }
         }

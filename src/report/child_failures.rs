@@ -11,6 +11,7 @@ use super::actor::{Actor, LaneId, Origin, Parent};
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::run::Report;
+use super::unanswered::open_in;
 use crate::hash;
 
 /// A failure from before a lane's first attempt.
@@ -40,9 +41,7 @@ impl LaneReport {
         let records = self.records();
         let mut all: Vec<_> =
             earlier.into_iter().filter(|it| !records.answer_earlier(it)).cloned().collect();
-        for own in
-            self.unanswered().into_iter().filter_map(|at| OpenFailure::of(&records.failures[at]))
-        {
+        for own in open_in(self).filter_map(OpenFailure::of) {
             (!all.contains(&own)).then(|| all.push(own));
         }
         all

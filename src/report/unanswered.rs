@@ -130,7 +130,7 @@ impl Unanswered {
     }
 }
 
-fn open_in(row: &LaneReport) -> impl Iterator<Item = &Failure> {
+pub(super) fn open_in(row: &LaneReport) -> impl Iterator<Item = &Failure> {
     row.unanswered().into_iter().map(|at| &row.records().failures[at])
 }
 

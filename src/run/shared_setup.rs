@@ -242,13 +242,8 @@ impl JoinedSetup {
             None => SharedPhase::Failed("that test was stopped before it was ready".to_owned()),
         });
         // Its programs' logs may have what another test has named meanwhile.
-        self.group
-            .state
-            .place
-            .peek()
-            .secrets
-            .iter()
-            .for_each(|secret| _ = run.secrets().add(secret));
+        let latest = self.group.state.place.peek();
+        latest.secrets.iter().for_each(|secret| _ = run.secrets().add(secret));
     }
 
     fn tell(&self, phase: SharedPhase) {

@@ -107,13 +107,17 @@ pub(super) fn create_journal(folder: &Path) -> io::Result<(File, File)> {
     create_both().map_err(|error| cannot("write", &path, &error))
 }
 
+/// Whether somebody holds an exclusive lock on a file, unless that cannot be opened.
+pub(super) fn is_locked(path: &Path) -> Option<bool> {
+    Some(matches!(File::open(path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock)))
+}
+
 /// Whether a run is writing to the folder, or using the saved state in it.
 pub(crate) fn is_live(folder: &Path) -> bool {
     let journal = folder.join(LOCKED);
-    let locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
     let is_used = |file: File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
     match journal.is_file() {
-        true => File::open(journal).is_ok_and(locked),
+        true => is_locked(&journal) == Some(true),
         false => File::open(folder.join(STATE_LOCK)).is_ok_and(is_used),
     }
 }

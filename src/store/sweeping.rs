@@ -1,10 +1,10 @@
 //! What sweeps and runs do to the same folders: telling each other of a removal, and tidying up.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::folder::{REPORT, earlier_runs, is_live};
+use super::folder::{REPORT, earlier_runs, is_live, is_locked};
 use super::late_secrets::mask_again;
 use super::ledger::{LedgerClaim, LedgerContents, ResourceKey};
 use crate::file::{create, list};
@@ -50,7 +50,8 @@ impl Drop for SweepNotices {
         // Windows does not remove the folder of an open file.
         self.lock.take();
         let all = self.folder.parent().expect("it was joined to that");
-        let is_over = |sweep: &PathBuf| *sweep == self.folder || is_locked(sweep) == Some(false);
+        let is_over =
+            |sweep: &PathBuf| *sweep == self.folder || is_locked(&sweep.join(LOCK)) == Some(false);
         list(all)
             .into_iter()
             .flatten()
@@ -71,14 +72,9 @@ pub(crate) fn is_being_swept(folder: &Path, key: ResourceKey) -> bool {
     let folder = folder.canonicalize().unwrap_or_default();
     let mut sweeps =
         folder.ancestors().flat_map(|above| list(&above.join(SWEEPS)).unwrap_or_default());
-    sweeps.any(|sweep| sweep.join(key.0.to_string()).exists() && is_locked(&sweep) == Some(true))
-}
-
-fn is_locked(sweep: &Path) -> Option<bool> {
-    Some(matches!(
-        File::open(sweep.join(LOCK)).ok()?.try_lock_shared(),
-        Err(TryLockError::WouldBlock)
-    ))
+    sweeps.any(|sweep| {
+        sweep.join(key.0.to_string()).exists() && is_locked(&sweep.join(LOCK)) == Some(true)
+    })
 }
 
 /// Strikes off what the folder's earlier runs have left and its own run has since removed, and deletes

@@ -9,7 +9,7 @@ use std::thread;
 use super::lanes::SavedLanes;
 use super::lines::StateLine;
 use crate::file::{cannot, list, make_private_folder};
-use crate::store::folder::{LEDGER, STATE_LOCK, check_in_place};
+use crate::store::folder::{LEDGER, STATE_LOCK, check_in_place, is_locked};
 use crate::store::ledger::LedgerContents;
 use crate::store::sweeping::strike_off_saved_states;
 
@@ -86,8 +86,8 @@ impl StatePlace {
     /// The place of the state whose ledger is in `folder`. This blocks.
     #[cfg(feature = "harness")]
     pub(crate) fn of(folder: &Path) -> Self {
-        let ledger = LedgerContents::read(folder).filter(|_| !folder.join(STEPS).exists());
-        let apart = ledger.and_then(|it| it.private());
+        let ledger = (!folder.join(STEPS).exists()).then(|| LedgerContents::read(folder));
+        let apart = ledger.flatten().and_then(|it| it.private());
         let steps = apart.as_ref().map_or(folder, |it| it.path());
         Self { ledger: folder.to_owned(), steps: steps.to_owned() }
     }
@@ -111,11 +111,7 @@ pub(crate) fn is_state(folder: &Path) -> bool {
 /// Whether somebody holds the [turn](StatePlace::take_turn) of the resumable state in `folder`.
 #[cfg(feature = "harness")]
 pub(crate) fn is_turn_taken(folder: &Path) -> bool {
-    is_locked(&folder.join(TURN))
-}
-
-fn is_locked(path: &Path) -> bool {
-    File::open(path).is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    is_locked(&folder.join(TURN)) == Some(true)
 }
 
 /// Deletes a saved state, unless its ledger still lists something. This blocks.
@@ -144,7 +140,7 @@ pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
 
 pub(super) fn read_ledger(folder: &Path) -> io::Result<LedgerContents> {
     let path = folder.join(LEDGER);
-    if is_locked(&path) {
+    if is_locked(&path) == Some(true) {
         return Err(io::Error::other("a sweep is using it"));
     }
     whole_lines(&path)?;
