@@ -55,7 +55,8 @@ pub(crate) type FailuresByChild = HashMap<u64, Vec<OpenFailure>>;
 pub(crate) struct ChildFailures {
     pub(crate) open: FailuresByChild,
     /// What each child is known by in every try, though its name gets a number. That is a digest of its parent's key
-    /// and step, its own plan and name, and its place among those of that name in its parent's attempt.
+    /// and step, its own plan and name, and its place among those of that name in its parent's attempt. Saved
+    /// states have these keys, so the digest must never change.
     keys: HashMap<LaneId, u64>,
     /// How many children of one name each attempt has had.
     namesakes: HashMap<(u64, u32, u32), u32>,
@@ -85,7 +86,8 @@ impl ChildFailures {
             return;
         };
         let mut name = id.name();
-        while let Some((start, _)) = name.rsplit_once(" #")
+        while let Some((start, number)) = name.rsplit_once(" #")
+            && number.parse::<u32>().is_ok()
             && self.keys.contains_key(&LaneId { name: start.into(), ..id.clone() })
         {
             name = start;

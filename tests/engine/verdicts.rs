@@ -358,3 +358,15 @@ fn children_with_like_names_answer_only_their_own_failures() {
         }
     }
 }
+
+#[test]
+fn a_grandchild_is_known_again_though_its_parents_plan_has_the_same_name() {
+    let mut plan = plan();
+    plan.step("kids", async |cx| {
+        let work = if cx.attempt() == 1 { FAILS } else { SKIPS_STEP };
+        let inner = async move |cx: Cx| if *cx.target() == 1 { work(cx) } else { Ok(()) };
+        cx.run(child(async move |cx| cx.run(child(inner).lanes(2)).await).lanes(1)).await
+    })
+    .retry(retry(2, 1));
+    assert_says(plan.go().message(), &["a skip does not answer"]);
+}

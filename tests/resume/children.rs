@@ -213,6 +213,9 @@ fn a_child_that_starts_afresh_cannot_skip_what_had_failed() {
     };
     let state = State::new();
     assert!(!state.go(night(|| bail!("boom"))).passed());
+    // A later release must find the child by the same key.
+    let stored = std::fs::read_to_string(state.path().join("steps.jsonl")).unwrap();
+    assert_says(stored, &[r#"{"child":{"key":6402412877656431731,"failures":[{"by":"#]);
     let skipped = state.go(night(|| Err(StepError::skip_step("away"))));
     assert_says(skipped.failure().unwrap(), &["step 'work'", "a skip does not answer"]);
     state.go(night(|| Ok(()))).assert_passed();
