@@ -11,7 +11,6 @@ use super::actor::{Actor, LaneId, Origin, Parent};
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::run::Report;
-use super::unanswered::open_in;
 use crate::hash;
 
 /// A failure from before a lane's first attempt.
@@ -41,7 +40,7 @@ impl LaneReport {
         let records = self.records();
         let mut all: Vec<_> =
             earlier.into_iter().filter(|it| !records.answer_earlier(it)).cloned().collect();
-        for own in open_in(self).filter_map(OpenFailure::of) {
+        for own in self.unanswered_failures().filter_map(OpenFailure::of) {
             (!all.contains(&own)).then(|| all.push(own));
         }
         all

@@ -130,10 +130,6 @@ impl Unanswered {
     }
 }
 
-pub(super) fn open_in(row: &LaneReport) -> impl Iterator<Item = &Failure> {
-    row.unanswered().into_iter().map(|at| &row.records().failures[at])
-}
-
 fn brief(failure: &Failure) -> String {
     Brief(failure.message(), 200).to_string()
 }
@@ -144,8 +140,9 @@ impl Report {
     pub(crate) fn note_failures_of_children(&mut self) -> bool {
         let rows = || self.rows().chain(&self.superseded);
         let children = rows().filter(|row| row.parent.is_some());
-        let mut open: Vec<_> =
-            children.flat_map(|child| open_in(child).map(move |it| (child, it))).collect();
+        let mut open: Vec<_> = children
+            .flat_map(|child| child.unanswered_failures().map(move |it| (child, it)))
+            .collect();
         // Only one is kept for each step, and that must be the first cause.
         open.sort_by_key(|(_, failure)| (failure.facts.of_child, failure.order()));
         let by_id = std::cell::LazyCell::new(|| {
@@ -190,7 +187,7 @@ impl Report {
         let mut all = self.still_unanswered();
         all.iter_mut().for_each(|it| it.own = false);
         for row in self.rows().filter(|row| row.parent.is_none()) {
-            all.extend(open_in(row).map(|failure| {
+            all.extend(row.unanswered_failures().map(|failure| {
                 let by = Actor { attempt: 1, lane_attempt: 0, ..failure.by().clone() };
                 let (started_by, message) = (failure.facts.started_by.clone(), brief(failure));
                 Unanswered::new(key_of(row), Need::Answer { by, started_by, message })

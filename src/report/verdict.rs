@@ -245,6 +245,10 @@ impl LaneReport {
         if self.verdict() == Verdict::Passed { Vec::new() } else { self.records().unanswered() }
     }
 
+    pub(super) fn unanswered_failures(&self) -> impl Iterator<Item = &Failure> {
+        self.unanswered().into_iter().map(|at| &self.records().failures[at])
+    }
+
     /// Whether it succeeded, and not only by being skipped.
     pub(crate) fn has_passed(&self) -> bool {
         self.status.is_success()
