@@ -1,7 +1,6 @@
 //! What each scope is waiting for, so that timeouts, the timeline and progress can say it.
 
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,8 +18,8 @@ use crate::runtime::{Barrier, Lock};
 pub(crate) struct Awaiting<'a> {
     cx: &'a RawCx,
     ticket: Option<Ticket>,
-    /// The scope that polls it, if it is a check that has yet to pass.
-    checker: Option<ScopeId>,
+    /// Its ticket with the scope that polls it, if it is a check that has yet to pass.
+    check: Option<Ticket>,
     activity: Option<u32>,
     status: Status,
     /// Until when it keeps the default timeout of its scope from running.
@@ -46,13 +45,14 @@ impl<'a> Awaiting<'a> {
         });
         let detail = cx.run().note_text(&detail).into();
         let activity = cx.recorder().begin_activity(kind, cx.actor(), cx.run().now(), Some(detail));
-        Self { cx, ticket, checker: None, activity, status: Status::Cancelled, stops_clock }
+        Self { cx, ticket, check: None, activity, status: Status::Cancelled, stops_clock }
     }
 
     /// Says that nothing has been shown until it ends.
-    pub(crate) fn note_check(&mut self) {
-        let polled = *self.checker.insert(self.cx.lane().polled());
-        self.cx.lane().with(|state| *state.awaited.checks.entry(polled).or_default() += 1);
+    pub(crate) fn note_check(&mut self, declared: &'static Location<'static>) {
+        self.check = self.ticket.map(|(_, number)| (self.cx.lane().polled(), number));
+        let check = self.check.map(|ticket| (ticket, declared));
+        self.cx.lane().with(|state| state.awaited.checks.extend(check));
     }
 
     pub(crate) fn saw(&self, detail: &str) {
@@ -72,12 +72,7 @@ impl Drop for Awaiting<'_> {
             if let Some(until) = self.stops_clock {
                 state.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now(), until);
             }
-            if let Some(Entry::Occupied(mut count)) =
-                self.checker.map(|it| state.awaited.checks.entry(it))
-            {
-                *count.get_mut() -= 1;
-                (*count.get() == 0).then(|| count.remove());
-            }
+            self.check.map(|ticket| state.awaited.checks.remove(&ticket));
             state.awaited.end(self.ticket?)
         });
         self.cx.recorder().end_activity(self.activity, self.status, self.cx.run().now());
@@ -152,8 +147,8 @@ impl Awaited for Barrier {
 pub(crate) struct AwaitedList {
     waits: BTreeMap<Ticket, Arc<dyn Awaited>>,
     begun: u64,
-    /// How many checks that have yet to pass each scope is polling.
-    checks: HashMap<ScopeId, u32>,
+    /// The checks that have yet to pass, by the scope that polls each.
+    checks: BTreeMap<Ticket, &'static Location<'static>>,
     /// The time that each attempt has spent in bounded waits, and each hook in waiting for the disk or a server.
     waited: HashMap<ScopeId, Stopwatch>,
 }
@@ -182,8 +177,9 @@ impl AwaitedList {
         self.waited.get(&attempt).map_or(Duration::ZERO, |it| it.total(now))
     }
 
-    pub(crate) fn has_open_check(&self, scope: ScopeId) -> bool {
-        self.checks.contains_key(&scope)
+    /// The number and line of each check that a scope is polling, the latest first.
+    pub(crate) fn open_checks(&self, scope: ScopeId) -> Vec<(u64, &'static Location<'static>)> {
+        self.checks.range(tickets_of(scope)).rev().map(|(ticket, &line)| (ticket.1, line)).collect()
     }
 
     /// What a scope is waiting for, the latest first.

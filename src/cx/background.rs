@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::future::{Either, select};
 
 use super::context::{Cx, RawCx};
-use super::drain::{Drained, drain};
+use super::last_look::last_look;
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
 use super::shared::LaneShared;
@@ -168,14 +168,16 @@ impl Drop for EndGuard {
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Starts a task beside the steps, for a watch or a check with state.
     ///
-    /// Its error or panic fails the lane. When the steps end, it reads what is ready for it and is
-    /// then dropped; use [`Background::join`] to wait for more than that. It is dropped at once if
+    /// Its error or panic fails the lane. When the steps end, it reads what is ready for it, finishes
+    /// any `eventually`, `until` or `exec` that it is in, and is then dropped; use
+    /// [`Background::join`] to wait for more than that. It is dropped at once if
     /// the lane fails or this attempt is retried. A task that a cleanup or hook started ends with
     /// that, and a hook's cannot fail the lane. It is polled by the lane's own tokio task, so it
     /// must not block.
     ///
-    /// That last reading takes at most 100,000 polls, or 5 s in them. A task is reported as
-    /// cancelled unless it came to its own end.
+    /// That last reading takes at most 100,000 polls, or 5 s in them. Those waits and commands have a
+    /// minute, and then fail the lane. A loop is dropped when it comes back to the same line. A task is
+    /// reported as cancelled unless it came to its own end.
     ///
     /// ```
     /// # use tokio::sync::broadcast;
@@ -227,20 +229,8 @@ async fn run_task(
     if let Some(result) = unless(control.ending(), task.as_mut()).await {
         return result;
     }
-    let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
-    match drain(task.as_mut(), wakes.unwrap_or_default()).await {
-        Drained::Ended(result) => return result,
-        Drained::Idle => {
-            let is_checking = cx.lane().if_any(|it| it.awaited.has_open_check(cx.scope().id()));
-            if is_checking && !control.stopped().is_open() {
-                let problem = "dropped in a wait or a command that had yet to succeed: `join` it, or `stop` it if that is meant";
-                cx.run().warn(&cx.actor().to_string(), problem, declared);
-            }
-        }
-        Drained::StillBusy => {
-            let problem = "still busy long after it was asked to end, so it was dropped: let it wait for something";
-            cx.run().warn(&cx.actor().to_string(), problem, declared);
-        }
+    if let Some(result) = last_look(cx, task.as_mut(), control.stopped(), declared).await {
+        return result;
     }
     // Unless its handle stopped it, the lane drops it, and never during a snapshot.
     if !control.stopped().is_open() {

@@ -177,7 +177,7 @@ pub(super) async fn run_command(
     });
     let doing = format!("running `{}`", running.line);
     let mut awaiting = Awaiting::begin(cx, ActivityKind::Wait, running.clone(), &doing);
-    awaiting.note_check();
+    awaiting.note_check(declared);
     let for_hook = running.clone();
     let hook = move |cx, _| for_hook.clone().attach_so_far(cx);
     let hook = process_groups::add_hook(cx, running.program.clone(), declared, hook);

@@ -11,7 +11,6 @@ mod background;
 mod capture;
 mod cleanups;
 mod context;
-mod drain;
 mod entries;
 mod evidence;
 #[cfg(feature = "process")]
@@ -22,6 +21,7 @@ mod holdings;
 mod host;
 mod keys;
 mod kinds;
+mod last_look;
 mod ledger_entry;
 mod mail;
 mod marks;

@@ -26,7 +26,7 @@ use crate::error::{StepError, StepResult};
 use crate::guard::lock;
 use crate::process::{
     GroupIdentity, LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash,
-    may_be_interrupted, unknown_status,
+    is_error_code, may_be_interrupted, reports_fault, unknown_status,
 };
 use crate::report::{
     Activity, ActivityKind, ArtifactSource, Failure, FailureKind, Nanos, Origin, Status,
@@ -44,8 +44,6 @@ const DOUBT: Duration = Duration::from_millis(250);
 const IDLE: Duration = Duration::from_millis(200);
 /// So has one that is still busy after this long.
 const BUSY: Duration = Duration::from_secs(3);
-/// The exit code of a Rust program that has panicked.
-const PANICKED: i32 = 101;
 
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Starts a program that goes on beside the steps, such as a server or a port forward.
@@ -362,12 +360,12 @@ impl Server {
         }
         // Whoever has ended it through its handle has its status.
         let is_unasked = self.group.failing_exit().is_some();
-        let has_panicked = (!had_exited || is_unasked) && exit.status.code() == Some(PANICKED);
+        let is_fault =
+            (!had_exited || is_unasked) && reports_fault(exit.status, &self.log.recent());
         let death = *lock(&self.death);
-        let has_died = is_crash(exit.status) || has_panicked || death == Death::Seen;
+        let has_died = is_crash(exit.status) || is_fault || death == Death::Seen;
         let may_be_bad = !may_be_interrupted(exit.status) || exit.status == unknown_status();
-        // Race detectors and sanitizers report so. A code from 128 on is a shell's word for a signal.
-        let has_objected = cfg!(unix) && !had_exited && matches!(exit.status.code(), Some(1..128));
+        let has_objected = cfg!(unix) && !had_exited && is_error_code(exit.status);
         let problem = match is_unasked {
             true if may_be_bad => {
                 Some("it had ended during the cleanups: if that is meant, call `expect_exit`")

@@ -17,6 +17,7 @@ use crate::variables::{self, FROM, FlagValue, RESUME, SETTINGS, SWEEP, UNTIL};
 
 pub(super) const WORKER: &str = "laneway-worker";
 pub(super) const KEEPER: &str = "laneway-keeper";
+pub(super) const REAPER: &str = "laneway-reaper";
 
 #[derive(Parser)]
 #[command(about = "Runs laneway's tests, each of which is one run", long_about = None)]
@@ -52,9 +53,22 @@ pub(super) struct CommandLine {
     pub(super) is_worker: bool,
     #[arg(long = KEEPER, hide = true)]
     pub(super) keeper: Option<String>,
+    #[arg(long = REAPER, hide = true)]
+    pub(super) reaper: Option<String>,
     /// Each summary has its time, and no test is meant to panic.
     #[arg(long = "report-time", alias = "exclude-should-panic", action = clap::ArgAction::Count, hide = true)]
     already_so: u8,
+}
+
+/// A worker's own command line, for a silent process with that role and order.
+#[cfg(unix)]
+pub(super) fn again_as(role: &str, order: &str) -> std::process::Command {
+    use std::process::{Command, Stdio};
+
+    let mut command = Command::new(super::root::own_program());
+    command.arg(format!("--{role}")).arg(order).stdout(Stdio::null()).stderr(Stdio::null());
+    command.args(std::env::args_os().skip(1).filter(|it| *it != *format!("--{WORKER}")));
+    command
 }
 
 impl CommandLine {

@@ -1,76 +1,140 @@
-//! A shared setup's server that has died while no test was watching it, as after its last test.
+//! A shared setup's server that fails while no test is watching it: after its last test, or at its stop.
 //!
 //! A file among the reports tells of it. Under `cargo test` it fails the command. nextest has exited by the time
 //! that the keeper looks, so there the file fails the next sweep that is asked for.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use walkdir::{DirEntry, WalkDir};
 
 use crate::file::cannot;
-use crate::process::GroupIdentity;
+use crate::process::{GroupIdentity, StatusFile, how_it_ended, reports_fault};
 use crate::redact::Secrets;
-use crate::store::folder::ARTIFACTS;
+use crate::store::folder::{ARTIFACTS, has_any_lock};
 use crate::store::{LedgerContents, SharedPhase, StatePlace};
 use crate::text::Block;
 
 /// How the name of such a file ends, once a command has failed for it and until then.
 const TOLD: &str = ".dead-servers.txt";
 const UNTOLD: &str = ".dead-servers.new.txt";
+/// How long a keeper may take from its last removal to its record.
+const LAST_RECORD: Duration = Duration::from_secs(5);
 
-/// Tells of the servers that have ended unasked, if the setup in `folder` was ready in that invocation, and
-/// writes that down among `reports`. Secrets are masked. This blocks.
-pub(super) fn record(
-    folder: &Path,
-    invocation: &str,
-    reports: &Path,
-    is_told: bool,
-) -> Option<String> {
-    let deaths = find(folder, invocation)?;
-    let name = folder.file_name()?.to_string_lossy();
-    let name = format!("{}.{invocation}", name.trim_end_matches(&format!(".{invocation}")));
-    // The command fails in any case, and nobody hears a keeper.
-    let _ = fs::write(reports.join(name + if is_told { TOLD } else { UNTOLD }), &deaths);
-    Some(deaths)
+/// The servers of a shared setup that is ready, unless they were meant to end. Its methods block.
+pub(super) struct SharedServers {
+    /// The last one that has used the setup.
+    pub(super) invocation: String,
+    place: StatePlace,
+    secrets: Secrets,
+    servers: Vec<SharedServer>,
 }
 
-fn find(folder: &Path, invocation: &str) -> Option<String> {
-    let (ledger, place) = (LedgerContents::read(folder)?, StatePlace::of(folder));
-    let saved = place.peek();
-    saved.shared.as_ref().filter(|it| it.0 == invocation && it.1 == SharedPhase::Ready)?;
-    let secrets = Secrets::of(&saved.secrets);
-    secrets.add_from_environment();
+struct SharedServer {
+    title: String,
+    line: String,
+    program: GroupIdentity,
+    was_running: bool,
+    status: StatusFile,
+    last_output: Box<dyn FnOnce() -> String + Send>,
+}
 
-    let mut deaths = Vec::new();
-    for lane in saved.group(&None) {
-        for held in lane.steps.iter().flat_map(|step| &step.resources) {
-            // The ledger no longer lists one that a test has stopped, or has seen die.
-            if let Some((name, line)) = &held.server
-                && let Some(program) = ledger.pending.get(&held.id).and_then(GroupIdentity::of)
-                && saved.ended_by(held.id).is_none()
-                && !program.stop.is_exit_expected
-                && !program.is_running(false)
-            {
-                let (setup, output) = (&lane.plan, place.last_output(program.token()));
-                let death = format!(
-                    "program '{name}' of the shared setup '{setup}' has died, unasked: `{line}`{output}"
-                );
-                deaths.push(Block(&secrets.mask(&death), 0).to_string());
+impl SharedServers {
+    pub(super) fn of(folder: &Path) -> Option<Self> {
+        let ledger = LedgerContents::read(folder).filter(|it| it.origin.is_shared)?;
+        let place = StatePlace::of(folder);
+        let saved = place.peek();
+        let invocation = saved.shared.as_ref().filter(|it| it.1 == SharedPhase::Ready)?.0.clone();
+        let secrets = Secrets::of(&saved.secrets);
+        secrets.add_from_environment();
+
+        let mut servers = Vec::new();
+        for lane in saved.group(&None) {
+            for held in lane.steps.iter().flat_map(|step| &step.resources) {
+                // The ledger no longer lists one that a test has stopped, or has seen die.
+                if let Some((name, line)) = &held.server
+                    && let Some(program) = ledger.pending.get(&held.id).and_then(GroupIdentity::of)
+                    && saved.ended_by(held.id).is_none()
+                    && !program.stop.is_exit_expected
+                {
+                    let title = format!("program '{name}' of the shared setup '{}'", lane.plan);
+                    let (line, was_running) = (line.clone(), program.is_running(false));
+                    let status = StatusFile::beside(&place.log_of(program.token())).held();
+                    let last_output = Box::new(place.last_output(program.token()));
+                    servers.push(SharedServer {
+                        title,
+                        line,
+                        program,
+                        was_running,
+                        status,
+                        last_output,
+                    });
+                }
             }
         }
+        Some(Self { invocation, place, secrets, servers })
     }
-    (!deaths.is_empty()).then(|| deaths.join("\n"))
+
+    /// Tells of those that had ended already, and writes that down among `reports`.
+    pub(super) fn record_deaths(self, reports: &Path, is_told: bool) -> Option<String> {
+        self.record(false, reports, is_told)
+    }
+
+    /// The same for those that have been stopped since, and failed at that.
+    pub(super) fn record_failed_stops(self, reports: &Path, is_told: bool) -> Option<String> {
+        self.record(true, reports, is_told)
+    }
+
+    fn record(self, at_stop: bool, reports: &Path, is_told: bool) -> Option<String> {
+        let describe = |SharedServer { title, line, status, last_output, .. }| {
+            let (status, output) = (status.wait(), last_output());
+            let ended = how_it_ended(status);
+            let what = if at_stop { "failed at its stop" } else { "has died, unasked" };
+            let text = format!("{title} {what}: `{line}` {ended}{output}");
+            (!at_stop || reports_fault(status, &output))
+                .then(|| Block(&self.secrets.mask(&text), 0).to_string())
+        };
+        let is_meant =
+            |it: &SharedServer| it.was_running == at_stop && !it.program.is_running(false);
+        let all: Vec<_> = self.servers.into_iter().filter(is_meant).filter_map(describe).collect();
+        let text = (!all.is_empty()).then(|| all.join("\n"))?;
+
+        let (id, name) = (&self.invocation, self.place.ledger.file_name()?.to_string_lossy());
+        let (name, end) =
+            (name.trim_end_matches(&format!(".{id}")), if is_told { TOLD } else { UNTOLD });
+        // The command fails in any case, and nobody hears a keeper.
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(reports.join(format!("{name}.{id}{end}")));
+        let _ = file.and_then(|mut file| writeln!(file, "{text}"));
+        Some(text)
+    }
 }
 
-/// Tells of the deaths that keepers have recorded under `root`, each only once. This blocks.
+/// While a keeper holds the result, [`take_untold`] waits for what it may yet record among `reports`.
+#[cfg(unix)]
+pub(super) fn expect_records(reports: &Path) -> Option<File> {
+    File::open(reports).ok().filter(|folder| folder.lock_shared().is_ok())
+}
+
+/// Tells of the failures that keepers have recorded under `root`, each only once. This blocks.
 pub(super) fn take_untold(root: &Path) -> Vec<String> {
-    let all = WalkDir::new(root).into_iter().filter_entry(|it| it.file_name() != ARTIFACTS);
+    let all =
+        || WalkDir::new(root).into_iter().filter_entry(|it| it.file_name() != ARTIFACTS).flatten();
+    let limit = Instant::now() + LAST_RECORD;
+    for folder in all().filter(|it| it.file_type().is_dir()) {
+        while has_any_lock(folder.path()) && Instant::now() < limit {
+            std::thread::sleep(LAST_RECORD / 500);
+        }
+    }
     let take = |file: DirEntry| {
         let (path, name) = (file.path(), file.file_name().to_str()?.strip_suffix(UNTOLD)?);
-        let text = fs::read_to_string(path);
+        let text = fs::read_to_string(path).map(|text| text.trim_end().to_owned());
         let _ = fs::rename(path, path.with_file_name(format!("{name}{TOLD}")));
         Some(text.unwrap_or_else(|error| cannot("read", path, &error).to_string()))
     };
-    all.flatten().filter_map(take).collect()
+    all().filter_map(take).collect()
 }

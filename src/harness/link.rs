@@ -70,6 +70,8 @@ pub(super) enum ToWatcher {
     /// It cannot finish, and waits to be ended.
     Stuck(EarlyEnd),
     Finished(TestEnd),
+    /// It becomes a [reaper](super::reaper), so its end of the socket closes in place of an exit.
+    Stays,
 }
 
 /// The sending side of a socket, for any thread.
@@ -78,6 +80,10 @@ pub(super) struct Sender(Mutex<UnixStream>);
 impl Sender {
     pub(super) fn new(socket: &UnixStream) -> io::Result<Self> {
         Ok(Self(Mutex::new(socket.try_clone()?)))
+    }
+
+    pub(super) fn descriptor(&self) -> io::Result<OwnedFd> {
+        lock(&self.0).try_clone().map(Into::into)
     }
 
     /// False if the other process has gone.

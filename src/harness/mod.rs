@@ -53,6 +53,8 @@ mod pattern;
 mod pause;
 #[cfg(unix)]
 mod printer;
+#[cfg(unix)]
+mod reaper;
 mod repeat;
 mod rerun;
 mod resume;
@@ -128,6 +130,8 @@ fn run_all(file: &str, mut tests: Vec<Test>) -> Result<bool, String> {
         worker::main(context, tests);
     } else if let Some(order) = &line.keeper {
         return suite::keep(context, order);
+    } else if let Some(folders) = &line.reaper {
+        return reaper::main(folders).map(|()| true).map_err(|error| error.to_string());
     }
     // Each run tells of any that cannot be masked.
     context.secrets.add_from_environment();

@@ -12,8 +12,8 @@ use std::{env, fs, thread};
 use serde::{Deserialize, Serialize};
 
 #[cfg(unix)]
-use super::arguments::{KEEPER, WORKER};
-use super::dead_servers;
+use super::arguments::{KEEPER, again_as};
+use super::dead_servers::SharedServers;
 use super::resume::StateFolders;
 #[cfg(unix)]
 use super::signals::SignalCount;
@@ -128,8 +128,16 @@ impl SharedSetups {
 
     /// Tells of the servers that have died unseen in this invocation.
     pub(super) fn deaths(&self) -> Vec<String> {
-        let (id, reports) = (&self.invocation.id, Path::new(&self.reports));
-        self.all().filter_map(|folder| dead_servers::record(&folder, id, reports, true)).collect()
+        self.all().filter_map(|folder| self.record_deaths(&folder, true)).collect()
+    }
+
+    fn record_deaths(&self, folder: &Path, is_told: bool) -> Option<String> {
+        let servers = SharedServers::of(folder).filter(|it| it.invocation == self.invocation.id);
+        servers?.record_deaths(self.reports(), is_told)
+    }
+
+    pub(super) fn reports(&self) -> &Path {
+        self.reports.as_ref()
     }
 
     pub(super) fn is_of_this_invocation(&self, folder: &Path) -> bool {
@@ -193,14 +201,11 @@ impl SharedSetups {
 #[cfg(unix)]
 fn start_keeper(order: KeeperOrder, place: &StatePlace) -> std::io::Result<()> {
     use std::os::unix::process::CommandExt;
-    use std::process::{Command, Stdio};
 
     let in_use = place.lock_file()?;
     in_use.lock_shared()?;
-    let mut keeper = Command::new(super::root::own_program());
-    keeper.arg(format!("--{KEEPER}")).arg(serde_json::to_string(&order)?).process_group(0);
-    keeper.args(env::args_os().skip(1).filter(|it| *it != *format!("--{WORKER}")));
-    let mut keeper = keeper.stdin(in_use).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let mut keeper = again_as(KEEPER, &serde_json::to_string(&order)?);
+    let mut keeper = keeper.stdin(in_use).process_group(0).spawn()?;
     super::signals::spawn("laneway-keeper", move || _ = keeper.wait())
 }
 
@@ -211,9 +216,9 @@ fn start_keeper(_: KeeperOrder, _: &StatePlace) -> std::io::Result<()> {
 
 impl KeeperOrder {
     /// Waits for the end of the invocation and its tests. Gives the setup, if it is now the keeper's to clean up,
-    /// with the lock that has the next command's tests wait for that.
+    /// with the locks that have the next command wait for that.
     #[cfg(unix)]
-    pub(super) fn wait(&self, signals: &SignalCount) -> Option<(PathBuf, Option<fs::File>)> {
+    pub(super) fn wait(&self, signals: &SignalCount) -> Option<(PathBuf, [Option<fs::File>; 2])> {
         let (Self { setups, .. }, folder) = (self, Path::new(&self.folder));
         let is_running = crate::process::follow(setups.invocation.owner);
         let is_dismissed = || setups.dismissal(folder).exists() || !is_state(folder);
@@ -223,7 +228,7 @@ impl KeeperOrder {
         let is_dismissed = is_dismissed();
         // A sweep may start once the lock is free. A signal that has reached this process may have ended the servers.
         if !is_dismissed && signals.get() == 0 {
-            dead_servers::record(folder, &setups.invocation.id, setups.reports.as_ref(), false);
+            setups.record_deaths(folder, false);
         }
         let _ = rustix::fs::flock(std::io::stdin(), rustix::fs::FlockOperation::Unlock);
         while !is_dismissed && is_state(folder) {
@@ -231,7 +236,10 @@ impl KeeperOrder {
             let turn = (!is_live(folder)).then(|| StatePlace::of(folder).take_turn().transpose());
             if let Some(turn) = turn.flatten().filter(|_| !is_live(folder)) {
                 let own = folder.canonicalize().ok().filter(|_| !setups.is_kept(folder));
-                return Some((own?, turn.ok()));
+                return Some((
+                    own?,
+                    [turn.ok(), super::dead_servers::expect_records(setups.reports())],
+                ));
             }
             thread::sleep(5 * LOOK);
         }

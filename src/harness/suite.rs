@@ -225,7 +225,7 @@ impl Suite {
         match &outcome {
             Some(Ok(text)) => say(&format!("The shared setup is cleaned up. {text}")),
             Some(Err(text)) => {
-                say(&format!("error: the shared setup could not be cleaned up. {text}"))
+                say(&format!("error: the cleanup of the shared setup has failed. {text}"))
             }
             None => {}
         }
@@ -333,11 +333,12 @@ pub(super) fn keep(mut context: SuiteContext, order: &str) -> Result<bool, Strin
     // A runner that signals every process must not end the one that is to clean up.
     let signals = SignalCount::default();
     execute::on_own_thread(|| signals.listen(true, drop).map_err(|error| error.to_string()))?;
-    let Some((folder, _turn)) = order.wait(&signals) else { return Ok(true) };
+    let Some((folder, _locks)) = order.wait(&signals) else { return Ok(true) };
     context.root = order.setups.root().to_owned();
     let mut is_clean = true;
     for folders in [real_paths(&order.setups.left_on(&folder)), vec![folder]] {
-        let task = SweepTask::unasked(&context.root, folders, Vec::new());
+        let mut task = SweepTask::unasked(&context.root, folders, Vec::new());
+        task.is_unheard = true;
         is_clean &= execute::on_own_thread(|| sweep::run(&context, task)).is_ok();
     }
     context.states().tidy();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use libtest_mimic::Arguments;
 use serde::{Deserialize, Serialize};
 
-use super::dead_servers;
+use super::dead_servers::{self, SharedServers};
 use super::execute::{SHUTDOWN, SuiteContext, TestResult, runtime};
 use super::panics::PanicLog;
 use super::signals::{ABORT, CANCEL};
@@ -23,11 +23,13 @@ pub(super) struct SweepTask {
     /// The runs under it to remove from, if nobody asked for the sweep.
     only: Option<Vec<OsString>>,
     secrets: Vec<String>,
+    /// Whether nobody will see its result, as with a keeper's.
+    pub(super) is_unheard: bool,
 }
 
 impl SweepTask {
     pub(super) fn asked(folder: &Path) -> Self {
-        Self { folder: folder.into(), only: None, secrets: Vec::new() }
+        Self { folder: folder.into(), only: None, secrets: Vec::new(), is_unheard: false }
     }
 
     pub(super) fn unasked(root: &Path, runs: Vec<PathBuf>, secrets: Vec<String>) -> Self {
@@ -35,6 +37,7 @@ impl SweepTask {
             folder: root.into(),
             only: Some(runs.into_iter().map(Into::into).collect()),
             secrets,
+            is_unheard: false,
         }
     }
 }
@@ -49,13 +52,17 @@ pub(super) fn arguments(given: Arguments) -> Arguments {
 /// It writes no report, which would be taken for a test's.
 pub(super) fn run(
     context: &SuiteContext,
-    SweepTask { folder, only, secrets }: SweepTask,
+    SweepTask { folder, only, secrets, is_unheard }: SweepTask,
 ) -> TestResult {
     let (SuiteContext { settings, signals, kinds, .. }, is_asked) = (context, only.is_none());
     let panics = PanicLog::start();
     let runtime = runtime(&panics, &Default::default()).map_err(|error| error.to_string())?;
     let only = only.map(|runs| runs.into_iter().map(Into::into).collect());
-    let mut sweep = Sweep::new(&folder).of_harness(kinds.clone(), only);
+    let reports = context.shared_setups().reports().to_owned();
+    let mut sweep = Sweep::new(&folder).of_harness(kinds.clone(), only).checking(move |state| {
+        let (servers, reports) = (SharedServers::of(state)?, reports.clone());
+        Some(Box::new(move || servers.record_failed_stops(&reports, !is_unheard)))
+    });
     sweep = secrets.iter().chain(&context.secrets_of_tests).fold(sweep, Sweep::redact);
     if let Some(limit) = settings.sweep_timeout {
         sweep = sweep.cleanup_timeout(limit).wait_timeout(limit);

@@ -141,9 +141,10 @@ impl WorkerHandle {
         watching: &Watching<'_>,
     ) -> WorkerEnd {
         let (mut secrets, mut told) = (Vec::new(), None);
-        let (mut is_output_wanted, mut kill_at) = (false, None);
+        let (mut is_output_wanted, mut kill_at, mut stays) = (false, None, false);
         let status = loop {
-            let status = lock(&self.child).try_wait().transpose();
+            let has_left = (stays && inbox.fd().is_none()).then(|| Ok(ExitStatus::default()));
+            let status = lock(&self.child).try_wait().transpose().or(has_left);
             if status.is_some() || is_output_wanted {
                 output.catch_up();
             } else if printer.is_behind() {
@@ -164,6 +165,7 @@ impl WorkerHandle {
                     ToWatcher::Claimed => _ = (watching.claimed)().map(|it| output.store_in(&it)),
                     ToWatcher::Show(update) => updates.push(update),
                     ToWatcher::WantsOutput => is_output_wanted = true,
+                    ToWatcher::Stays => stays = true,
                     ToWatcher::Stuck(end) => {
                         (told, kill_at) = (Some(Err(end)), Some(Instant::now()))
                     }
@@ -184,7 +186,9 @@ impl WorkerHandle {
             }
         };
         let outcome = match (told, status) {
-            (Some(Ok(end)), Ok(status)) if status.success() || end.outcome.is_err() => Ok(end),
+            (Some(Ok(end)), Ok(status)) if status.success() || stays || end.outcome.is_err() => {
+                Ok(end)
+            }
             (Some(Err(end)), _) => Err(end),
             (Some(Ok(_)), Ok(status)) => Err(died(status, "after its run had ended")),
             (None, Ok(status)) => Err(died(status, "before its run had ended")),

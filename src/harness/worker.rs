@@ -17,9 +17,9 @@ use super::output::CapturedOutput;
 use super::repeat::Repetition;
 use super::signals::{ABORT, ABORT_GRACE, CANCEL, INTERRUPTED, SignalCount, spawn};
 use super::stderr::say;
-use super::sweep;
 use super::test::Test;
 use super::unfinished::{EarlyEnd, FAILED, Overseer, Unfinished};
+use super::{reaper, sweep};
 use crate::guard::lock;
 use crate::output::progress::{self, Update};
 use crate::redact::{self, Secrets};
@@ -90,6 +90,8 @@ pub(super) fn main(mut context: SuiteContext, tests: Vec<Test>) -> ! {
     }
     let output = lock(&worker.state).output.take();
     output.map(CapturedOutput::close);
+    // If that fails, only the servers' statuses are lost.
+    let _ = reaper::take_over(&worker.link);
     process::exit(code)
 }
 

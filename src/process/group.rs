@@ -13,13 +13,15 @@ use tokio::sync::{oneshot, watch};
 
 use super::command::{Daemons, Streams};
 use super::descriptors::RunningProgram;
+use super::exit::how_it_ended;
 use super::identity::GroupIdentity;
 use super::members::GroupMembers;
-use super::os::{self, unknown_status};
+use super::os;
 use super::pipes::{ChildStreams, OutputSink, Pipes, drain};
 use super::shared_memory::SharedMemory;
 use super::signal::{Signal, StopRule};
 use super::state::{GroupExit, GroupState, Leader};
+use super::status_file::StatusFile;
 use super::system;
 use super::tree::{ProcessTree, TOKEN, TreeMark};
 use crate::blocking::on_thread;
@@ -78,6 +80,10 @@ impl ProcessGroup {
             Streams::Apart { daemons, .. } => (true, daemons),
             Streams::Together | Streams::IntoFile(_) => (false, Daemons::Stopped),
         };
+        let file = match &streams {
+            Streams::IntoFile(log) => Some(StatusFile::beside(log)),
+            _ => None,
+        };
         Self::tended(identity, sink, ends_with_leader, || {
             let mark = TreeMark::of(token).expect("a new token is long enough");
             let spawned = system::with_lock_mark(mark.0, || {
@@ -85,7 +91,9 @@ impl ProcessGroup {
             });
             command.env_remove(TOKEN);
             let (child, outputs) = spawned?;
-            Ok((GroupState::new(child.id(), Leader::Child(child), daemons), outputs))
+            // Without the file, only its status is lost to a later process.
+            let file = file.filter(|file| file.create(child.id()).is_ok());
+            Ok((GroupState::new(child.id(), Leader::Child(child, file), daemons), outputs))
         })
     }
 
@@ -98,14 +106,16 @@ impl ProcessGroup {
         Self::tended(&identity, sink, false, || {
             let id = identity.id.and_then(group_id).ok_or(io::ErrorKind::InvalidData)?;
             let file = open_at_last_lines(log, EARLIER_OUTPUT)?;
-            let state = GroupState::new(id, Leader::Adopted(identity.started), Daemons::Stopped);
+            let adopted = |started| Leader::Adopted(started, StatusFile::beside(log));
+            let leader = identity.started.map_or(Leader::Gone, adopted);
+            let state = GroupState::new(id, leader, Daemons::Stopped);
             Ok((state, ChildStreams { pipes: [None, None], files: [Some(file), None] }))
         })
     }
 
     /// One that is long gone, so that nothing is ever sent to its id.
     pub(super) fn ended(id: u32, token: String) -> Option<Self> {
-        let mut state = GroupState::new(group_id(id)?, Leader::Adopted(None), Daemons::Left);
+        let mut state = GroupState::new(group_id(id)?, Leader::Gone, Daemons::Left);
         state.note_empty();
         state.allow_exit();
         state.status();
@@ -184,14 +194,11 @@ impl ProcessGroup {
 
     /// How the leader came to that status, as the middle of a sentence.
     pub(crate) fn how_it_ended(&self, status: ExitStatus) -> String {
-        match status.code() {
-            _ if status == unknown_status() => "ended".into(),
-            Some(code) if code < 0 => format!("was ended by exception {code:#x}"),
-            Some(code) => format!("exited with code {code}"),
-            None if lock(&self.shared.state).wanted_terminal() => {
+        match status.code().is_none() && lock(&self.shared.state).wanted_terminal() {
+            true => {
                 "was killed for trying to use the terminal, as a prompt for a password does".into()
             }
-            None => format!("was ended by {status}"),
+            false => how_it_ended(status),
         }
     }
 
@@ -384,7 +391,7 @@ impl SharedGroup {
         }
         tell.send_replace(GroupNews { is_leaderless: true, outcome: Some(outcome) });
         while lock(&self.state).needs_reaping() {
-            thread::sleep(LINGER);
+            thread::sleep(LOOKS.1);
         }
         discarders.into_iter().for_each(|mut discarder| drop(discarder.wait()));
     }

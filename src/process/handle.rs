@@ -25,8 +25,8 @@ use crate::text::Time;
 /// [`stop`](Self::stop), [`kill`](Self::kill) and [`expect_exit`](Self::expect_exit) act when they
 /// are called, and their futures only wait. After any of them, only a crash fails the lane.
 ///
-/// It can be a part of a [`saved`](crate::StepBuilder::saved) output. The system tells only a parent how its
-/// child has ended, so one that was restored ends with a status that has neither a code nor a signal.
+/// It can be a part of a [`saved`](crate::StepBuilder::saved) output. If its [parent has gone](crate::manual::resume#the-rules)
+/// by then, one that was restored ends with a status that has neither a code nor a signal.
 #[derive(Clone)]
 pub struct Process {
     group: ProcessGroup,

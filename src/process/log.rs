@@ -136,7 +136,7 @@ impl LogEnd {
     }
 
     /// All that is in memory, in which a secret may have been named since it came.
-    pub(super) fn recent(&self) -> String {
+    pub(crate) fn recent(&self) -> String {
         self.1.mask(&String::from_utf8_lossy(&self.latest(usize::MAX, true))).into_owned()
     }
 

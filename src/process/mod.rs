@@ -3,6 +3,7 @@
 mod captured;
 mod command;
 mod descriptors;
+mod exit;
 mod group;
 mod handle;
 mod identity;
@@ -16,6 +17,7 @@ mod pipes;
 mod shared_memory;
 mod signal;
 mod state;
+mod status_file;
 mod system;
 mod tree;
 
@@ -23,6 +25,7 @@ pub(crate) use captured::Captured;
 pub use captured::Executed;
 pub(crate) use command::{Daemons, Streams, command_line, program_name};
 pub(crate) use descriptors::{StartTurn, Starter};
+pub(crate) use exit::{how_it_ended, is_error_code, reports_fault};
 pub(crate) use group::ProcessGroup;
 pub(crate) use handle::FindableProcess;
 pub use handle::Process;
@@ -34,8 +37,9 @@ pub(crate) use pipes::OutputSink;
 pub(crate) use shared_memory::SharedMemory;
 pub use signal::Signal;
 pub(crate) use signal::StopRule;
+pub(crate) use status_file::StatusFile;
 #[cfg(all(unix, feature = "harness"))]
 pub(crate) use {
-    pipes::ChildStreams, pipes::Pipes, pipes::drain, system::ancestor_named, system::follow,
-    system::tracer,
+    pipes::ChildStreams, pipes::Pipes, pipes::drain, status_file::Unreaped, system::ancestor_named,
+    system::follow, system::tracer,
 };

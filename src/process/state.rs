@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use super::command::Daemons;
 use super::os::{self, Child, is_crash, unknown_status};
 use super::signal::{Signal, StopRule};
+use super::status_file::StatusFile;
 use super::system;
 
 /// How long a group may take to go after SIGKILL. One that is stuck in the kernel never does.
@@ -51,9 +52,12 @@ pub(super) struct GroupState {
 
 #[derive(Debug)]
 pub(super) enum Leader {
-    Child(Child),
+    /// With the file for its status, if another process may take it over.
+    Child(Child, Option<StatusFile>),
     /// Another process has started it, at that many clock ticks since the boot.
-    Adopted(Option<u64>),
+    Adopted(u64, StatusFile),
+    /// It had ended before this process heard of it.
+    Gone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -92,17 +96,19 @@ impl GroupState {
     pub(super) fn status(&mut self) -> Option<ExitStatus> {
         if self.status.is_none() && self.trouble.is_none() {
             match &mut self.leader {
-                Leader::Child(child) => match child.try_wait() {
-                    Ok(status) => self.status = status,
+                Leader::Child(child, file) => match child.try_wait() {
+                    Ok(status) => {
+                        file.iter().zip(status).for_each(|(file, status)| file.write(status));
+                        self.status = status;
+                    }
                     Err(error) => self.trouble = Some(error),
                 },
-                &mut Leader::Adopted(started) => {
-                    let id = self.id;
+                Leader::Adopted(started, file) => {
                     // In doubt, it runs.
-                    let runs = started
-                        .is_some_and(|at| system::alive(id, at).map_or(true, |it| it.is_some()));
-                    self.status = (!runs).then(unknown_status);
+                    let has_ended = matches!(system::alive(self.id, *started), Ok(None));
+                    self.status = has_ended.then(|| file.read()).flatten();
                 }
+                Leader::Gone => self.status = Some(unknown_status()),
             }
         }
         self.status
@@ -117,9 +123,14 @@ impl GroupState {
         self.exit_allowed = true;
     }
 
+    /// Whether the leader has exited, and its parent has yet to say how.
+    fn is_status_late(&self) -> bool {
+        matches!(&self.leader, Leader::Adopted(_, file) if file.is_awaited())
+    }
+
     /// A signal does not excuse an exit that came before it.
     fn ask_for_exit(&mut self) {
-        self.exit_allowed |= self.status().is_none();
+        self.exit_allowed |= self.status().is_none() && !self.is_status_late();
     }
 
     pub(super) fn stop(&mut self, rule: StopRule) {
@@ -226,7 +237,7 @@ impl GroupState {
     }
 
     pub(super) fn needs_reaping(&mut self) -> bool {
-        matches!(self.leader, Leader::Child(_)) && !self.is_leaderless()
+        matches!(self.leader, Leader::Child(..)) && !self.is_leaderless()
     }
 
     /// Whether the leader has exited, or can no longer be watched.

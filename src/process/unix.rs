@@ -111,7 +111,15 @@ fn raw(signal: Signal) -> Raw {
     }
 }
 
-/// That of a program which is not this process's child. It has neither a code nor a signal.
+pub(super) fn raw_status(status: ExitStatus) -> i32 {
+    status.into_raw()
+}
+
+pub(super) fn status_of_raw(raw: i32) -> ExitStatus {
+    ExitStatus::from_raw(raw)
+}
+
+/// That of a program whose parent has gone. It has neither a code nor a signal.
 pub(crate) fn unknown_status() -> ExitStatus {
     ExitStatus::from_raw(0xff)
 }

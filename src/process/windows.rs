@@ -150,7 +150,15 @@ pub(super) fn group_exists(id: u32) -> bool {
     }
 }
 
-/// That of a program which is not this process's child.
+pub(super) fn raw_status(status: ExitStatus) -> i32 {
+    status.code().unwrap_or_default()
+}
+
+pub(super) fn status_of_raw(raw: i32) -> ExitStatus {
+    ExitStatus::from_raw(raw.cast_unsigned())
+}
+
+/// That of a program whose parent has gone.
 pub(crate) fn unknown_status() -> ExitStatus {
     ExitStatus::from_raw(0x7fff_ffff)
 }

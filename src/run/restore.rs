@@ -380,9 +380,15 @@ fn what_is_gone(group: &SavedGroup, saved: &SavedResource) -> Option<String> {
     if let Some(program) = crate::process::GroupIdentity::of(resource) {
         let unseen =
             program.why_out_of_sight().map(|why| format!("{resource} cannot be found: {why}"));
-        return unseen.or_else(|| {
-            (!program.is_running(saved.server.is_none())).then(|| format!("{resource} has died"))
-        });
+        let died = || {
+            let status =
+                crate::process::StatusFile::beside(&group.state.place.log_of(program.token()))
+                    .wait();
+            let how = (status != crate::process::unknown_status())
+                .then(|| crate::process::how_it_ended(status));
+            format!("{resource} has died{}", how.map_or(String::new(), |how| format!(": it {how}")))
+        };
+        return unseen.or_else(|| (!program.is_running(saved.server.is_none())).then(died));
     }
     let folder = resource.description.as_str().filter(|_| resource.kind == TEMP_DIR)?;
     (!Path::new(folder).is_dir()).then(|| format!("{resource} has been removed"))
@@ -395,7 +401,7 @@ fn last_output(group: &SavedGroup, saved: &SavedResource) -> String {
     if let Some(program) =
         group.state.resources.get(&saved.id).and_then(crate::process::GroupIdentity::of)
     {
-        return group.state.place.last_output(program.token());
+        return group.state.place.last_output(program.token())();
     }
     String::new()
 }

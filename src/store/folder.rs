@@ -112,13 +112,17 @@ pub(super) fn is_locked(path: &Path) -> Option<bool> {
     Some(matches!(File::open(path).ok()?.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 
+/// The same for a shared lock too.
+pub(crate) fn has_any_lock(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+}
+
 /// Whether a run is writing to the folder, or using the saved state in it.
 pub(crate) fn is_live(folder: &Path) -> bool {
     let journal = folder.join(LOCKED);
-    let is_used = |file: File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
     match journal.is_file() {
         true => is_locked(&journal) == Some(true),
-        false => File::open(folder.join(STATE_LOCK)).is_ok_and(is_used),
+        false => has_any_lock(&folder.join(STATE_LOCK)),
     }
 }
 

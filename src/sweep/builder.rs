@@ -1,5 +1,5 @@
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -46,7 +46,11 @@ pub struct Sweep {
     secrets: Vec<String>,
     cleanup_timeout: Duration,
     wait_timeout: Duration,
+    check: Option<Arc<dyn Fn(&Path) -> Option<StateCheck> + Send + Sync>>,
 }
+
+/// Is called after a saved state's removals and before its files go. It gives a failure of the sweep, if any.
+type StateCheck = Box<dyn FnOnce() -> Option<String> + Send>;
 
 impl Sweep {
     /// A sweep of a report folder, or of any folder above report folders.
@@ -57,6 +61,7 @@ impl Sweep {
             secrets: Vec::new(),
             cleanup_timeout: Duration::from_secs(3600),
             wait_timeout: Duration::from_secs(30),
+            check: None,
         }
     }
 
@@ -84,6 +89,15 @@ impl Sweep {
             scope: SweepScope { is_unasked: unasked.is_some(), only: unasked, ..self.scope },
             ..self
         }
+    }
+
+    /// `check` is called for each saved state, before its removals.
+    #[cfg(feature = "harness")]
+    pub(crate) fn checking(
+        self,
+        check: impl Fn(&Path) -> Option<StateCheck> + Send + Sync + 'static,
+    ) -> Self {
+        Self { check: Some(Arc::new(check)), ..self }
     }
 
     /// Bounds each removal. The default is an hour.
@@ -128,6 +142,10 @@ impl Sweep {
         {
             run = run.redact(secret);
         }
+        // Of the live states and the shared ones, an inner sweep takes care.
+        let is_own = |state: &&PathBuf| !is_live(state) && shared.iter().all(|it| it.1 != **state);
+        let checks: Vec<_> =
+            states.iter().filter(is_own).filter_map(|it| self.check.as_ref()?(it)).collect();
         let state = Arc::new(SweepState { kinds: self.kinds.clone(), witnesses, patience });
         let mut plan = Plan::builder("sweep");
         // A lane's turn comes when the removals before it have ended, which have limits of their own.
@@ -147,6 +165,8 @@ impl Sweep {
             .failing_with(errors)
             .findings_from(move |run| {
                 warnings.iter().for_each(|text| run.warn_of(text));
+                let problems = checks.into_iter().filter_map(|check| check());
+                problems.for_each(|problem| run.fail(StepError::without_line(problem)));
                 for state in states.iter().filter(|state| !is_live(state)) {
                     empty_if_settled(state).unwrap_or_else(|error| {
                         run.fail(StepError::without_line(error.to_string()))

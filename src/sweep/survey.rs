@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use super::removal::{Removal, SweptLedger};
 use super::witnesses::{Testimony, Witnesses};
 use crate::error::StepError;
-use crate::file::cannot;
+use crate::file::{cannot, list};
 use crate::report::{CleanupStatus, Report};
 use crate::store::find::run_folders;
 use crate::store::folder::{EARLIER, earlier_runs, is_live};
@@ -112,9 +112,9 @@ impl Survey {
                 kept.extend(keeps.map(|resource| (resource.key(), folder.clone())));
             } else if !is_live {
                 tidy(&folder).unwrap_or_else(|error| self.fail(&error));
-                self.warnings.extend(
-                    (!is_state(&folder)).then(|| beyond_a_sweep(&folder)).into_iter().flatten(),
-                );
+                // Another sweep may have deleted a saved state since it was found.
+                let is_run = !is_state(&folder) && list(&folder).is_ok_and(|it| !it.is_empty());
+                self.warnings.extend(is_run.then(|| beyond_a_sweep(&folder)).into_iter().flatten());
                 ended.extend((!ledger.is_settled()).then_some((folder, ledger)));
             } else if !ledger.is_settled()
                 || Report::load(&folder).is_ok_and(|it| it.stop_cause().is_some())

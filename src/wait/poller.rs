@@ -59,7 +59,7 @@ impl<'a> Poller<'a> {
         let mut awaiting =
             Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
         // `consistently` has no limit, and has passed as far as it has got.
-        limit.inspect(|_| awaiting.note_check());
+        limit.inspect(|_| awaiting.note_check(options.declared));
 
         Self {
             options,

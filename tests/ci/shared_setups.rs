@@ -29,6 +29,9 @@ tests![
     a_death_after_its_last_test_fails_the_command,
     with_nextest_a_death_after_its_last_test_is_reported_by_the_sweep,
     a_death_as_its_tasks_end_fails_the_command,
+    a_crash_at_its_stop_fails_the_command,
+    with_nextest_a_crash_at_its_stop_is_reported_by_the_sweep,
+    a_resumed_test_has_the_status_of_its_server,
     an_exit_that_a_test_expects_is_no_death,
     one_tests_secret_is_masked_in_anothers_copy_of_its_log,
     with_nextest_a_resume_waits_for_the_cleanup_of_the_command_before,
@@ -67,6 +70,10 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
         }
         let script = match is_listed("TROUBLE", "hub follows a file") {
             true => "echo the hub is up with open-sesame >input; exec tail -f input",
+            false if is_listed("TROUBLE", "crash at the stop") => {
+                "ulimit -c 0; trap 'echo flushing; kill -s SEGV $$' TERM
+                echo the hub is up with open-sesame; sleep 600 & wait"
+            }
             false => "echo the hub is up with open-sesame; exec sleep 600",
         };
         let server = cx.process("hub", Command::new("sh").args(["-c", script])).await?;
@@ -331,7 +338,14 @@ fn a_death_after_its_last_test_fails_the_command() {
     for args in [&["--test-threads", "1"][..], &["c"], &["c", "--resume"]] {
         let job = Job::new();
         let ended = go(&job, args, &[("CRASH_AFTER", "c")]).exits(101).says("; 0 failed");
-        assert!(!ended.says(DEATH).says("\nthe hub is up with").err.contains("open-sesame"));
+        assert!(
+            !ended
+                .says(DEATH)
+                .says("SIGSEGV")
+                .says("\nthe hub is up with")
+                .err
+                .contains("open-sesame")
+        );
         assert_nothing_is_left(&job);
         assert!(is_in_reports(&job, DEATH) && !is_in_reports(&job, "open-sesame"));
         let files = Vec::from_iter(fs::read_dir(job.path("reports/ci-shared_setups")).unwrap());
@@ -355,6 +369,43 @@ fn a_death_as_its_tasks_end_fails_the_command() {
     let job = Job::new();
     go(&job, &["a"], &[("TROUBLE", "crash while draining")]).exits(101).says(DEATH);
     assert_nothing_is_left(&job);
+}
+
+const CRASH: &str = "program 'hub' of the shared setup 'hub' failed at its stop";
+
+fn a_crash_at_its_stop_fails_the_command() {
+    for args in [&[][..], &["c"], &["c", "--resume"]] {
+        let job = Job::new();
+        let ended = go(&job, args, &[("TROUBLE", "crash at the stop")]).exits(101);
+        ended.says("; 0 failed").says(CRASH).says("SIGSEGV").says("flushing");
+        assert_nothing_is_left(&job);
+        assert!(is_in_reports(&job, CRASH) && !is_in_reports(&job, "open-sesame"));
+        go(&job, &[], &[("LANEWAY_SWEEP", "reports")]).exits(0);
+    }
+}
+
+fn with_nextest_a_crash_at_its_stop_is_reported_by_the_sweep() {
+    let (package, vars) =
+        (Package::new(), [("FIXTURE", "shared"), ("TROUBLE", "crash at the stop")]);
+    package.build("");
+    let script = format!("cargo nextest run -j 1 || exit 1\n{SWEEP}");
+    package.run(&script, &vars).exits(101).says(CRASH).says("SIGSEGV");
+    package.run(SWEEP, &vars).exits(0);
+}
+
+fn a_resumed_test_has_the_status_of_its_server() {
+    let (job, trouble) = (Job::new(), ("TROUBLE", "unshared,crash at the stop"));
+    let is_reaper = |process: fs::DirEntry| {
+        let line = fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
+        line.contains("--laneway-reaper") && line.contains(job.temp().to_str().unwrap())
+    };
+    let has_reaper = || fs::read_dir("/proc").unwrap().flatten().any(is_reaper);
+    go(&job, &["a", "--resume"], &[trouble, ("BREAK", "a")]).exits(101).says("it is broken");
+    assert!(has_reaper());
+    go(&job, &["a", "--resume"], &[trouble]).exits(101).says("'stop hub'").says("SIGSEGV");
+    assert_eq!(job.traced("start"), 1);
+    assert_nothing_is_left(&job);
+    until("the reaper to end", || !has_reaper());
 }
 
 fn an_exit_that_a_test_expects_is_no_death() {
@@ -383,7 +434,7 @@ fn with_nextest_a_resume_waits_for_the_cleanup_of_the_command_before() {
 fn a_failure_of_its_cleanup_fails_the_command() {
     let job = Job::new();
     let ended = go(&job, &[], &[("TROUBLE", "hub is stuck")]).exits(101).says("3 passed");
-    ended.says("the shared setup could not be cleaned up").says("disk \"hub\"");
+    ended.says("the cleanup of the shared setup has failed").says("disk \"hub\"");
     assert_eq!(job.processes(), [""; 0].map(std::path::PathBuf::from));
 }
 

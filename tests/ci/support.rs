@@ -27,6 +27,11 @@ impl Job {
         self.0.path().join(path)
     }
 
+    #[cfg(target_os = "linux")]
+    pub fn temp(&self) -> &Path {
+        self.1.path()
+    }
+
     /// Starts a fixture, without the variables of whatever runs these tests.
     pub fn start(&self, fixture: &str, args: &[&str], vars: Vars<'_>) -> Running {
         self.start_binary(&env::current_exe().unwrap(), fixture, args, vars)

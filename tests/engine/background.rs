@@ -79,7 +79,10 @@ fn a_task_that_ends_because_the_lane_does_fails_nothing() {
     let mut plan = plan();
     plan.step("a", async |cx| {
         let own = cx.clone();
-        cx.spawn("t", async move { Ok(own.wait("ever", secs(99)).eventually(|| fail(0)).await?) });
+        cx.spawn(
+            "t",
+            async move { Ok(own.wait("ever", secs(99)).consistently(|| pass(0)).await?) },
+        );
         cx.monitor(Monitor::new("m"), |_| pass(1));
         pass(2).await
     });

@@ -211,23 +211,65 @@ fn nothing_that_a_hook_starts_changes_the_verdict() {
     }
 }
 
+/// Its task waits for two things, which come after that many seconds, and is due to end after one.
+fn waiting_task(times: [u64; 2], limit: u64, stops_after: Option<u64>) -> Ran {
+    let mut plan = plan();
+    plan.step("a", async move |cx| {
+        let (own, start) = (cx.clone(), tokio::time::Instant::now());
+        let has_come = move |at: usize| async move { Ok(start.elapsed() >= secs(times[at])) };
+        let task = cx.spawn("t", async move {
+            own.wait("the replica", secs(limit)).every(secs(1)).until(|| has_come(0)).await?;
+            own.wait("the backup", secs(limit)).every(secs(1)).until(|| has_come(1)).await?;
+            Ok(own.wait("its health", secs(600)).consistently(async || Ok(())).await?)
+        });
+        if let Some(time) = stops_after {
+            tokio::spawn(async move { (after(time).await, task.stop()) });
+        }
+        pass(1).await
+    });
+    plan.go()
+}
+
 #[test]
-fn a_task_that_is_dropped_before_its_wait_has_succeeded_gives_a_warning() {
-    let warnings = |succeeds: bool, stops: bool| {
+fn a_task_finishes_its_waits_before_it_is_dropped() {
+    for (times, end) in [([0, 0], 1), ([5, 20], 20)] {
+        let ran = waiting_task(times, 30, None);
+        ran.assert_passed();
+        assert_eq!((ran.duration(), ran.warnings().count()), (secs(end), 0));
+    }
+    let ran = waiting_task([5, 99], 30, None);
+    assert_says(ran.failure().unwrap(), &["task 't'", "the backup"]);
+    assert_eq!(ran.duration(), secs(35));
+}
+
+#[test]
+fn a_task_that_waits_a_minute_too_long_fails_unless_it_is_stopped() {
+    let ran = waiting_task([5, 99], 600, None);
+    assert_says(ran.failure().unwrap(), &["task 't'", "a minute after", "`join`"]);
+    assert_eq!(ran.duration(), secs(61));
+    for (time, end) in [(0, 1), (10, 10)] {
+        let ran = waiting_task([5, 99], 600, Some(time));
+        ran.assert_passed();
+        assert_eq!((ran.duration(), ran.warnings().count()), (secs(end), 0));
+    }
+}
+
+#[test]
+fn a_loop_of_waits_finishes_the_one_that_it_is_in() {
+    for is_broken in [false, true] {
         let mut plan = plan();
         plan.step("a", async move |cx| {
             let own = cx.clone();
-            let task = cx.spawn("t", async move {
-                own.wait("the replica", secs(60)).until(async || Ok(succeeds)).await?;
-                Ok(own.wait("its health", secs(60)).consistently(async || Ok(())).await?)
+            cx.spawn("load", async move {
+                loop {
+                    own.wait("a write", secs(9)).eventually(|| pass(4)).await?;
+                    ensure!(!is_broken, "it was lost");
+                }
             });
-            after(1).await;
-            Ok(if stops {
-                task.stop()
-            })
+            pass(1).await
         });
-        list(plan.go().warnings())
-    };
-    assert_says(warnings(false, false), &["task 't': dropped in a wait", "`join`"]);
-    assert_eq!((&*warnings(true, false), &*warnings(false, true)), ("", ""));
+        let ran = plan.go();
+        assert_eq!((ran.passed(), ran.duration()), (!is_broken, secs(4)));
+        assert_says(&*ran, &[if is_broken { "it was lost" } else { "dropped in a loop of waits" }]);
+    }
 }

@@ -230,14 +230,31 @@ fn an_error_during_the_cleanups_is_a_warning_and_a_panic_a_failure() {
 }
 
 #[test]
-fn a_task_that_is_dropped_before_its_command_has_ended_gives_a_warning() {
+fn a_task_finishes_its_command_before_it_is_dropped() {
     let mut plan = plan();
     plan.step("a", async |cx| {
-        let own = cx.clone();
-        let check = async move { own.exec(&mut sh(&own, "echo >id; sleep 600")).await.map(drop) };
-        cx.spawn("checker", check);
+        let (own, script) = (cx.clone(), "echo >id; sleep 0.3; echo rows differ; exit 1");
+        cx.spawn("checker", async move { own.exec(&mut sh(&own, script)).await.map(drop) });
         appears(&cx, "id").await.map(drop)
     });
     let report = real(Scratch::new().run(plan));
-    assert_says(list(report.warnings()), &["task 'checker': dropped in a wait or a command"]);
+    assert_says(report.failure().unwrap(), &["task 'checker'", "exited with code 1"]);
+}
+
+#[test]
+fn an_error_at_its_stop_fails_the_lane_if_its_output_reports_a_fault() {
+    for (output, code, passes) in [
+        ("Found 1 data race(s)", 66, false),
+        (r"panic: send on closed channel\n\ngoroutine 7 [running]:", 2, false),
+        ("SUMMARY: AddressSanitizer: 8 byte(s) leaked", 1, false),
+        (r"recovered\ngoroutine 7 [running]:", 0, true),
+        ("caught a signal", 1, true),
+    ] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            start(&cx, &format!(r#"trap 'printf "{output}"; exit {code}' TERM"#)).await.map(drop)
+        });
+        let report = real(Scratch::new().run(plan));
+        assert_eq!(report.passed(), passes, "{report}");
+    }
 }

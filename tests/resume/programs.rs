@@ -76,7 +76,7 @@ fn one_that_has_died_is_refused_until_its_step_runs_again() {
     }
     let (report, _) = go(state.run(night(|_, _| pass(0))));
     assert_eq!(report.stop_cause(), Some(StopCause::Refused));
-    assert_says(report, &["step 'start'", "has died"]);
+    assert_says(report, &["step 'start'", "has died: it was ended by signal: 9"]);
     go(state.run(night(|_, _| pass(0))).from_step("start")).0.assert_passed();
 }
 
@@ -88,6 +88,7 @@ fn its_death_fails_the_lane_that_took_it_over_and_the_next_resume_starts_it_anew
         Ok(cx.cancelled().await)
     })));
     assert_eq!(report.failure().unwrap().name(), "clock", "{report}");
+    assert_says(report.failure().unwrap(), &["SIGKILL"]);
     let (report, again) = go(state.run(night(|_, _| pass(0))));
     report.assert_passed();
     assert!(again != id && !runs(&again));

@@ -70,16 +70,20 @@ impl StatePlace {
         self.steps.join(LOGS).join(crate::text::slug(token) + ".log")
     }
 
-    /// The last whole lines of that file, if any, to follow a message. No snapshot has them, and a sweep
-    /// deletes them. This blocks.
+    /// Opens that file at its last whole lines. The result reads on from there, and gives words to follow a
+    /// message. No snapshot has those lines, and a sweep deletes them. Both block.
     #[cfg(feature = "process")]
-    pub(crate) fn last_output(&self, token: &str) -> String {
-        let (log, mut end) =
-            (crate::file::open_at_last_lines(&self.log_of(token), 16 << 10), Vec::new());
-        let _ = log.and_then(|mut log| io::Read::read_to_end(&mut log, &mut end));
-        match end.trim_ascii_end() {
-            [] => String::new(),
-            end => format!("\nits last output:\n{}", String::from_utf8_lossy(end)),
+    pub(crate) fn last_output(&self, token: &str) -> impl FnOnce() -> String + use<> {
+        use std::io::Read;
+
+        let log = crate::file::open_at_last_lines(&self.log_of(token), 16 << 10);
+        move || {
+            let mut end = Vec::new();
+            let _ = log.and_then(|log| log.take(16 << 20).read_to_end(&mut end));
+            match end.trim_ascii_end() {
+                [] => String::new(),
+                end => format!("\nits last output:\n{}", String::from_utf8_lossy(end)),
+            }
         }
     }
 

@@ -6,7 +6,7 @@
 //!
 //! # The format
 //!
-//! Its folder also has its programs' output in `logs/`, and `state.lock`, which is locked while it is in use.
+//! Its folder also has its programs' output and exit statuses in `logs/`, and `state.lock`, which is locked while it is in use.
 //! Each line of `steps.jsonl` is an object with one key.
 //!
 //! | key | fields | meaning |

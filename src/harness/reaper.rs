@@ -1,0 +1,33 @@
+//! What a worker becomes if it leaves servers running for other processes to take over.
+//!
+//! It stays their parent, and so learns how each of them ends. It starts its program afresh for that,
+//! which ends the test's threads and closes its files.
+
+use std::fs::File;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::{env, io};
+
+use super::arguments::{REAPER, again_as};
+use super::link::{Sender, ToWatcher};
+use crate::process::Unreaped;
+
+/// Returns only if this process has no such server, or cannot stay. The `link` closes once the reaper is ready.
+pub(super) fn take_over(link: &Sender) -> io::Result<()> {
+    // Coverage data is written only by a process that exits.
+    let folders = Unreaped::folders().filter(|_| env::var_os("LLVM_PROFILE_FILE").is_none());
+    let Some(folders) = folders else { return Ok(()) };
+    let mut command = again_as(REAPER, &serde_json::to_string(&folders)?);
+    command.stdin(link.descriptor()?).process_group(0);
+    link.send(&ToWatcher::Stays);
+    Err(command.exec())
+}
+
+/// Ends with the last of the servers.
+pub(super) fn main(folders: &str) -> io::Result<()> {
+    let servers = Unreaped::in_folders(&serde_json::from_str::<Vec<PathBuf>>(folders)?);
+    env::set_current_dir("/")?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+    servers.reap();
+    Ok(())
+}
