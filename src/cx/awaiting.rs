@@ -18,8 +18,6 @@ use crate::runtime::{Barrier, Lock};
 pub(crate) struct Awaiting<'a> {
     cx: &'a RawCx,
     ticket: Option<Ticket>,
-    /// Its ticket with the scope that polls it, if it is a check that has yet to pass.
-    check: Option<Ticket>,
     activity: Option<u32>,
     status: Status,
     /// Until when it keeps the default timeout of its scope from running.
@@ -45,14 +43,7 @@ impl<'a> Awaiting<'a> {
         });
         let detail = cx.run().note_text(&detail).into();
         let activity = cx.recorder().begin_activity(kind, cx.actor(), cx.run().now(), Some(detail));
-        Self { cx, ticket, check: None, activity, status: Status::Cancelled, stops_clock }
-    }
-
-    /// Says that nothing has been shown until it ends.
-    pub(crate) fn note_check(&mut self, declared: &'static Location<'static>) {
-        self.check = self.ticket.map(|(_, number)| (self.cx.lane().polled(), number));
-        let check = self.check.map(|ticket| (ticket, declared));
-        self.cx.lane().with(|state| state.awaited.checks.extend(check));
+        Self { cx, ticket, activity, status: Status::Cancelled, stops_clock }
     }
 
     pub(crate) fn saw(&self, detail: &str) {
@@ -72,10 +63,48 @@ impl Drop for Awaiting<'_> {
             if let Some(until) = self.stops_clock {
                 state.awaited.stopwatch(self.ticket?.0).stop(self.cx.run().now(), until);
             }
-            self.check.map(|ticket| state.awaited.checks.remove(&ticket));
             state.awaited.end(self.ticket?)
         });
         self.cx.recorder().end_activity(self.activity, self.status, self.cx.run().now());
+    }
+}
+
+/// A wait or a command that has shown nothing until it ends, which dropping this says.
+pub(crate) struct Check<'a> {
+    cx: &'a RawCx,
+    ticket: Option<Ticket>,
+}
+
+impl<'a> Check<'a> {
+    pub(crate) fn begin(cx: &'a RawCx, declared: &'static Location<'static>) -> Self {
+        // A task may wait on a clone of the step's context.
+        let scope = cx.lane().polled();
+        let ticket = cx.lane().with(|state| {
+            state.awaited.begun += 1;
+            state.awaited.checks.insert((scope, state.awaited.begun), declared);
+            (scope, state.awaited.begun)
+        });
+        Self { cx, ticket }
+    }
+}
+
+impl Drop for Check<'_> {
+    fn drop(&mut self) {
+        self.cx.lane().if_any(|state| state.awaited.checks.remove(&self.ticket?));
+    }
+}
+
+/// The checks that a scope was polling at one moment.
+pub(super) struct OpenChecks<'a> {
+    cx: &'a RawCx,
+    latest: Ticket,
+}
+
+impl OpenChecks<'_> {
+    /// The line of the oldest that has yet to end.
+    pub(super) fn first_left(&self) -> Option<&'static Location<'static>> {
+        let tickets = (self.latest.0, 0)..=self.latest;
+        self.cx.lane().if_any(|state| Some(*state.awaited.checks.range(tickets).next()?.1))
     }
 }
 
@@ -83,6 +112,12 @@ impl Drop for Awaiting<'_> {
 const DEPTH: usize = 3;
 
 impl RawCx {
+    pub(super) fn open_checks(&self) -> Option<OpenChecks<'_>> {
+        let tickets = tickets_of(self.scope().id());
+        let latest = |checks: &BTreeMap<Ticket, _>| Some(*checks.range(tickets).next_back()?.0);
+        Some(OpenChecks { cx: self, latest: self.lane().if_any(|it| latest(&it.awaited.checks))? })
+    }
+
     /// Waits until the journal has room for more artifacts.
     pub(crate) async fn wait_for_disk(self) {
         if let Some(journal) = &self.run().sinks().journal {
@@ -175,11 +210,6 @@ impl AwaitedList {
 
     pub(crate) fn waited(&self, attempt: ScopeId, now: Nanos) -> Duration {
         self.waited.get(&attempt).map_or(Duration::ZERO, |it| it.total(now))
-    }
-
-    /// The number and line of each check that a scope is polling, the latest first.
-    pub(crate) fn open_checks(&self, scope: ScopeId) -> Vec<(u64, &'static Location<'static>)> {
-        self.checks.range(tickets_of(scope)).rev().map(|(ticket, &line)| (ticket.1, line)).collect()
     }
 
     /// What a scope is waiting for, the latest first.

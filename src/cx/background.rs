@@ -1,13 +1,12 @@
 //! Work that goes on beside a lane's steps.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use futures::future::{Either, select};
-
 use super::context::{Cx, RawCx};
-use super::last_look::last_look;
+use super::last_look::{LastLook, unless};
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
 use super::shared::LaneShared;
@@ -17,7 +16,6 @@ use super::work::Work;
 use crate::error::{Class, StepError, StepResult};
 use crate::guard::Guarded;
 use crate::report::{Actor, Origin};
-use crate::runtime::Latch;
 
 /// A running monitor or task. Dropping this leaves it running.
 #[derive(Clone, Debug)]
@@ -91,12 +89,13 @@ impl Background {
         from: Option<Scope>,
         by: Actor,
         declared: &'static Location<'static>,
+        control: TaskControl,
         body: impl FnOnce(RawCx, Arc<TaskControl>) -> Fut + Send + 'static,
     ) -> (Self, Spawn)
     where
         Fut: Future<Output = StepResult> + Send + 'static,
     {
-        let (lane, control) = (lane.clone(), Arc::<TaskControl>::default());
+        let (lane, control) = (lane.clone(), Arc::new(control));
         let scope = Scope::of_background(
             lane.new_id(),
             by.clone(),
@@ -122,18 +121,13 @@ impl Background {
         (Self { by, control }, Spawn { from, scope, is_late, start: Box::new(move |_| work) })
     }
 
-    /// Says that it is the task of a server.
-    #[cfg(feature = "process")]
-    pub(super) fn note_watching(&self) {
-        self.control.note_watching();
-    }
-
     /// Has the lane of `cx` run `body`, with a context of its own.
     pub(crate) fn start<Fut>(
         cx: &RawCx,
         origin: Origin,
         title: String,
         declared: &'static Location<'static>,
+        control: TaskControl,
         body: impl FnOnce(RawCx, Arc<TaskControl>) -> Fut + Send + 'static,
     ) -> Self
     where
@@ -142,7 +136,7 @@ impl Background {
         let by = cx.lane().new_actor(origin, cx.name(title), cx.scope().attempt_number());
 
         let (handle, spawn) =
-            Self::prepare(cx.lane(), Some(cx.scope().clone()), by, declared, body);
+            Self::prepare(cx.lane(), Some(cx.scope().clone()), by, declared, control, body);
         if let Some(unread) = cx.lane().try_post(Mail::Spawn(spawn)) {
             cx.recorder().lose_mail(unread);
         }
@@ -175,9 +169,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// that, and a hook's cannot fail the lane. It is polled by the lane's own tokio task, so it
     /// must not block.
     ///
-    /// That last reading takes at most 100,000 polls, or 5 s in them. Those waits and commands have a
-    /// minute, and then fail the lane. A loop is dropped when it comes back to the same line. A task is
-    /// reported as cancelled unless it came to its own end.
+    /// That last reading takes at most 100,000 polls, or 5 s in them. Each of those waits and commands
+    /// has a minute, and then fails the lane. A loop of them is dropped with a warning after a minute
+    /// or 100 turns, so [`stop`](Background::stop) one that has no end. In a lane that was skipped, a
+    /// task only reads. It is reported as cancelled unless it came to its own end.
     ///
     /// ```
     /// # use tokio::sync::broadcast;
@@ -205,18 +200,11 @@ impl<T: Send + Sync + 'static> Cx<T> {
             Origin::Task,
             name.into(),
             declared,
+            TaskControl::default(),
             move |cx, control| async move {
                 run_task(&cx, pin!(cx.guarded(task)), &control, declared).await
             },
         )
-    }
-}
-
-/// Runs `task` to its end, or gives `None` once the latch opens.
-async fn unless<F: Future>(latch: &Latch, task: Pin<&mut F>) -> Option<F::Output> {
-    match select(pin!(latch.opened()), task).await {
-        Either::Left(_) => None,
-        Either::Right((output, _)) => Some(output),
     }
 }
 
@@ -226,18 +214,26 @@ async fn run_task(
     control: &TaskControl,
     declared: &'static Location<'static>,
 ) -> StepResult {
-    if let Some(result) = unless(control.ending(), task.as_mut()).await {
-        return result;
-    }
-    if let Some(result) = last_look(cx, task.as_mut(), control.stopped(), declared).await {
-        return result;
-    }
-    // Unless its handle stopped it, the lane drops it, and never during a snapshot.
-    if !control.stopped().is_open() {
-        cx.lane().post(Mail::Drained(cx.scope().clone()));
-        if let Some(result) = unless(control.stopped(), task.as_mut()).await {
-            return result;
+    let mut look = LastLook::new(cx, declared);
+    // Unless its handle stops it, the lane drops it, and never during a snapshot.
+    let to_own_end = async {
+        loop {
+            let until = match unless(control.asked_to_look(), task.as_mut()).await {
+                Ok(result) => return result,
+                Err(until) => until,
+            };
+            match look.take(task.as_mut(), until).await {
+                Break(result) => return result,
+                Continue(has_waited) => {
+                    cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
+                }
+            }
         }
+    };
+    if let Ok(result) = unless(control.stopped().opened(), to_own_end).await {
+        return result;
+    } else if let Break(result) = look.take(task.as_mut(), None).await {
+        return result;
     }
     control.note_stopped();
     task.stop()

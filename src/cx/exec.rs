@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use smol_str::SmolStr;
 use tokio::process::Command;
 
-use super::awaiting::{Awaited, Awaiting};
+use super::awaiting::{Awaited, Awaiting, Check};
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
 use super::evidence::attach;
@@ -156,7 +156,7 @@ pub(super) async fn run_command(
     command: &mut std::process::Command,
     ExecOptions { declared, accepted, input, max_output, daemons }: ExecOptions,
 ) -> StepResult<Executed> {
-    let output = Captured::new(max_output);
+    let (_check, output) = (Check::begin(cx, declared), Captured::new(max_output));
     let (ready, streams) = (
         process_groups::ready(cx, command, false, declared).await?,
         Streams::Apart { input, daemons },
@@ -176,8 +176,7 @@ pub(super) async fn run_command(
         is_of_hook: cx.scope().hook().is_some(),
     });
     let doing = format!("running `{}`", running.line);
-    let mut awaiting = Awaiting::begin(cx, ActivityKind::Wait, running.clone(), &doing);
-    awaiting.note_check(declared);
+    let awaiting = Awaiting::begin(cx, ActivityKind::Wait, running.clone(), &doing);
     let for_hook = running.clone();
     let hook = move |cx, _| for_hook.clone().attach_so_far(cx);
     let hook = process_groups::add_hook(cx, running.program.clone(), declared, hook);

@@ -5,6 +5,7 @@
 //! drained once whole turns pass in which nothing wakes it.
 
 use std::future::poll_fn;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -13,13 +14,13 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-use futures::future::select;
+use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
+use super::awaiting::OpenChecks;
 use super::context::RawCx;
 use crate::error::{StepError, StepResult};
-use crate::runtime::Latch;
+use crate::report::Nanos;
 
 /// With two, it does not matter in which order the scheduler ends a turn's deferred wakes.
 const QUIET_TURNS: u32 = 2;
@@ -27,63 +28,89 @@ const QUIET_TURNS: u32 = 2;
 const MOST_POLLS: u32 = 100_000;
 /// Or after this much real time in its polls. A paused clock would stand still meanwhile.
 const LONGEST: Duration = Duration::from_secs(5);
+/// How long a task has for a wait or a command, as a monitor has to recover.
+const LONGEST_CHECK: Duration = Duration::from_secs(60);
+/// A loop of quick commands, such as a load, is given up after so many.
+const MOST_CHECKS: u32 = 100;
 
-/// How long a task has for its waits and commands, as a monitor has to recover.
-const FINISHING: Duration = Duration::from_secs(60);
+/// Runs `work` to its end, unless `event` comes first.
+pub(super) async fn unless<E: Future, W: Future>(
+    event: E,
+    work: W,
+) -> Result<W::Output, E::Output> {
+    match select(pin!(event), pin!(work)).await {
+        Either::Left((event, _)) => Err(event),
+        Either::Right((output, _)) => Ok(output),
+    }
+}
 
-/// Gives the task's result, or `None` if it may be dropped. It has no checks to finish once it is `stopped`.
-pub(super) async fn last_look(
-    cx: &RawCx,
-    mut task: Pin<&mut impl Future<Output = StepResult>>,
-    stopped: &Latch,
+/// What a task's looks have come to. It takes another whenever it may have been given more to read.
+pub(super) struct LastLook<'a> {
+    cx: &'a RawCx,
     declared: &'static Location<'static>,
-) -> Option<StepResult> {
-    let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
-    let (wakes, limit) = (wakes.unwrap_or_default(), tokio::time::Instant::now() + FINISHING);
-    let open_checks = || match stopped.is_open() {
-        true => Vec::new(),
-        false => cx.lane().if_any(|state| state.awaited.open_checks(cx.scope().id())),
-    };
-    // A later check on a line that has been seen is a loop's next turn, and those may never end.
-    let mut first_seen = HashMap::default();
-    let mut unfinished = || {
-        let is_first = |&(number, line): &_| number <= *first_seen.entry(line).or_insert(number);
-        Vec::from_iter(open_checks().into_iter().filter(is_first)).pop().map(|(_, line)| line)
-    };
-    let problem = loop {
-        match drain(task.as_mut(), wakes.clone()).await {
-            Drained::Ended(result) => return Some(result),
-            Drained::StillBusy => {
-                break "still busy long after it was asked to end, so it was dropped: let it wait for something";
-            }
-            Drained::Idle if open_checks().is_empty() => return None,
-            Drained::Idle if unfinished().is_none() => {
-                break "dropped in a loop of waits or commands: `join` it, or `stop` it if that is meant";
-            }
-            Drained::Idle => {}
+    /// How often it has waited for its checks.
+    waits: u32,
+    is_given_up: bool,
+}
+
+impl<'a> LastLook<'a> {
+    pub(super) fn new(cx: &'a RawCx, declared: &'static Location<'static>) -> Self {
+        Self { cx, declared, waits: 0, is_given_up: false }
+    }
+
+    /// Gives the task's result, or else whether it has waited. It finishes the checks that it begins `until` then.
+    pub(super) async fn take(
+        &mut self,
+        mut task: Pin<&mut impl Future<Output = StepResult>>,
+        until: Option<Nanos>,
+    ) -> ControlFlow<StepResult, bool> {
+        let (cx, waits_before) = (self.cx, self.waits);
+        let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
+        let wakes = wakes.unwrap_or_default();
+        while !self.is_given_up {
+            let problem = match (drain(task.as_mut(), wakes.clone()).await, cx.open_checks(), until)
+            {
+                (Drained::Ended(result), ..) => return Break(result),
+                (Drained::StillBusy, ..) => {
+                    "still busy long after it was asked to end, so it was dropped: let it wait for something"
+                }
+                (Drained::Idle, None, _) | (Drained::Idle, _, None) => break,
+                (Drained::Idle, Some(checks), Some(until))
+                    if cx.run().now() < until && self.waits < MOST_CHECKS =>
+                {
+                    self.waits += 1;
+                    self.finish(task.as_mut(), checks).await?;
+                    continue;
+                }
+                (Drained::Idle, ..) => {
+                    "dropped in a long series of waits or commands: `join` it, or `stop` it if that is meant"
+                }
+            };
+            cx.run().warn(&cx.actor().to_string(), problem, self.declared);
+            self.is_given_up = true;
         }
-        let finish = poll_fn(|context| match task.as_mut().poll(context) {
-            Poll::Pending if unfinished().is_some() => Poll::Pending,
-            Poll::Pending => Poll::Ready(None),
-            Poll::Ready(result) => Poll::Ready(Some(result)),
+        Continue(self.waits > waits_before)
+    }
+
+    /// Polls the task until those checks have ended.
+    async fn finish(
+        &self,
+        mut task: Pin<&mut impl Future<Output = StepResult>>,
+        checks: OpenChecks<'_>,
+    ) -> ControlFlow<StepResult> {
+        let finished = poll_fn(|context| match task.as_mut().poll(context) {
+            Poll::Pending if checks.first_left().is_some() => Poll::Pending,
+            Poll::Pending => Poll::Ready(Continue(())),
+            Poll::Ready(result) => Poll::Ready(Break(result)),
         });
-        let is_stopped = async {
-            stopped.opened().await;
-            None
-        };
-        let finish = async { select(pin!(finish), pin!(is_stopped)).await.factor_first().0 };
-        match tokio::time::timeout_at(limit, finish).await {
-            Ok(None) => {}
-            Ok(result) => return result,
-            Err(_) => {
-                let problem = "its wait or command had not ended a minute after the task was due to: \
-                    `join` the task, or `stop` it if that is meant";
-                return Some(Err(StepError::at(unfinished().unwrap_or(declared), problem)));
-            }
-        }
-    };
-    cx.run().warn(&cx.actor().to_string(), problem, declared);
-    None
+        let (run, now) = (self.cx.run(), self.cx.run().now());
+        // A wait whose own limit ends at the same moment says more.
+        unless(finished, run.until_limit(now, now + LONGEST_CHECK)).await.err().unwrap_or_else(|| {
+            let problem = "its wait or command had not ended a minute after the task was due to: \
+                `join` the task, or `stop` it if that is meant";
+            Break(Err(StepError::at(checks.first_left().unwrap_or(self.declared), problem)))
+        })
+    }
 }
 
 enum Drained<O> {

@@ -17,8 +17,11 @@ pub(crate) enum Mail {
     Unlock(Ticket),
     /// A monitor with `keep_going` failed.
     Breach(Scope, StepError),
-    /// A task that the lane asked to end has read all that was ready for it.
-    Drained(Scope),
+    /// A task has taken the look that the lane asked for, in which it may have waited for its checks.
+    Looked {
+        scope: Scope,
+        has_waited: bool,
+    },
     /// User code panicked as it was dropped, where no result could tell of that.
     DropPanicked(Scope, StepError),
     /// A context was used in a way that leaves a check unmade.

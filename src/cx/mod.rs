@@ -46,7 +46,7 @@ mod task_control;
 mod temp_dir;
 mod work;
 
-pub(crate) use awaiting::{Awaited, Awaiting};
+pub(crate) use awaiting::{Awaited, Awaiting, Check};
 pub use background::Background;
 #[cfg(feature = "capture")]
 pub use capture::CaptureLayer;

@@ -25,8 +25,8 @@ use crate::copy::{Copied, Draft};
 use crate::error::{StepError, StepResult};
 use crate::guard::lock;
 use crate::process::{
-    GroupIdentity, LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, is_crash,
-    is_error_code, may_be_interrupted, reports_fault, unknown_status,
+    GroupIdentity, LogEnd, LogFile, Process, ProcessGroup, Streams, command_line, fault_line,
+    is_crash, is_error_code, may_be_interrupted, reports_fault, unknown_status,
 };
 use crate::report::{
     Activity, ActivityKind, ArtifactSource, Failure, FailureKind, Nanos, Origin, Status,
@@ -44,6 +44,9 @@ const DOUBT: Duration = Duration::from_millis(250);
 const IDLE: Duration = Duration::from_millis(200);
 /// So has one that is still busy after this long.
 const BUSY: Duration = Duration::from_secs(3);
+/// When a server has died, as the middle of a sentence.
+const UNASKED: &str = "unasked";
+const AT_ITS_STOP: &str = "a fault at its stop";
 
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Starts a program that goes on beside the steps, such as a server or a port forward.
@@ -203,8 +206,8 @@ fn watch(
     add_cleanup(cx, format!("stop {title}"), declared, options, move |cx| {
         for_cleanup.stop(cx, owner)
     });
-    Background::start(cx, Origin::Task, title.into(), declared, |cx, it| task.run(cx, it))
-        .note_watching();
+    let control = TaskControl::watching();
+    Background::start(cx, Origin::Task, title.into(), declared, control, |cx, it| task.run(cx, it));
     handle
 }
 
@@ -241,6 +244,10 @@ impl ServerTask {
     async fn run(self, cx: RawCx, control: Arc<TaskControl>) -> StepResult {
         let server = &self.0;
         select(pin!(server.group.leaderless()), pin!(control.ending().opened())).await;
+        if server.group.has_ended() {
+            // The status of one that was taken over comes a moment later.
+            at_real_pace(server.group.leaderless()).await;
+        }
         let Some(status) = server.group.failing_exit() else { return Ok(()) };
         *lock(&server.death) = Death::Seen;
         let (seen, is_excusable) = (Instant::now(), may_be_interrupted(status));
@@ -248,7 +255,7 @@ impl ServerTask {
             real_sleep(DOUBT / 25).await;
         }
         at_real_pace(server.group.caught_up()).await;
-        let Some(mut error) = server.judge(&cx, status) else { return Ok(()) };
+        let Some(mut error) = server.judge(&cx, status, UNASKED) else { return Ok(()) };
         let suspected_for = lock(&server.suspected_since).map(|at| cx.run().now().since(at));
         error.class_mut().lead = DOUBT + seen.elapsed().max(suspected_for.unwrap_or_default());
         Err(error)
@@ -263,7 +270,7 @@ impl Drop for ServerTask {
 
 impl Server {
     /// The failure for its end, unless that has been reported or is part of the run's cancellation.
-    fn judge(&self, cx: &RawCx, status: ExitStatus) -> Option<StepError> {
+    fn judge(&self, cx: &RawCx, status: ExitStatus, when: &str) -> Option<StepError> {
         let is_excused = may_be_interrupted(status) && cx.run().is_interrupted();
         if std::mem::replace(&mut *lock(&self.death), Death::Reported) == Death::Reported
             || is_excused
@@ -272,8 +279,11 @@ impl Server {
         }
         // A server's command line is long, and what follows it is cut from one-line accounts.
         let ended = self.group.how_it_ended(status);
-        let mut message = format!("the process {ended}, unasked: `{}`", self.line);
-        let output = self.log.last_lines(LAST_LINES);
+        let mut message = format!("the process {ended}, {when}: `{}`", self.line);
+        let (output, recent) = (self.log.last_lines(LAST_LINES), self.log.recent());
+        if let Some(line) = fault_line(&recent).filter(|line| !output.contains(line)) {
+            message += &format!("; it reported `{}`", bounded(&line, 300));
+        }
         if !output.is_empty() {
             message += &format!("; its last output was:\n{output}");
         }
@@ -328,7 +338,7 @@ impl Server {
 
     async fn stop(self: Arc<Self>, cx: RawCx, _owner: KillOnDrop) -> StepResult {
         // The group is seen to be gone only some time after its leader's exit.
-        let (was_gone, had_exited) = (self.group.is_settled(), self.group.status().is_some());
+        let (was_gone, had_exited) = (self.group.is_settled(), self.group.has_ended());
         let rule = self.handle.rule();
         let (recorder, doing) = (cx.recorder(), format!("stopping `{}`", self.line));
         let activity = recorder.begin_activity(
@@ -360,8 +370,8 @@ impl Server {
         }
         // Whoever has ended it through its handle has its status.
         let is_unasked = self.group.failing_exit().is_some();
-        let is_fault =
-            (!had_exited || is_unasked) && reports_fault(exit.status, &self.log.recent());
+        let is_fault = (!had_exited || is_unasked)
+            && reports_fault(exit.status, rule.signal, &self.log.recent());
         let death = *lock(&self.death);
         let has_died = is_crash(exit.status) || is_fault || death == Death::Seen;
         let may_be_bad = !may_be_interrupted(exit.status) || exit.status == unknown_status();
@@ -380,7 +390,8 @@ impl Server {
             let subject = format!("{} of {}, whose process {ended}", cx.actor(), cx.lane().id());
             cx.run().warn(&subject, problem, self.declared);
         }
-        let death = has_died.then(|| self.judge(&cx, exit.status)).flatten();
+        let when = if had_exited { UNASKED } else { AT_ITS_STOP };
+        let death = has_died.then(|| self.judge(&cx, exit.status, when)).flatten();
         death.or(self.log.error().map(|why| StepError::at(self.declared, why))).map_or(Ok(()), Err)
     }
 }

@@ -1,25 +1,30 @@
 //! What a monitor or task shares with its handle and its lane: who asked it to end, and how it did.
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
+
+use tokio::sync::Notify;
 
 use crate::error::StepError;
-use crate::guard;
+use crate::guard::{self, lock};
 use crate::redact::Secrets;
+use crate::report::Nanos;
 use crate::runtime::Latch;
 
 #[derive(Debug, Default)]
 pub(crate) struct TaskControl {
-    /// Its handle or its lane has asked it to end.
+    /// Its handle or its lane has asked a monitor, or a server's task, to end.
     ending: Latch,
     /// Its handle has, so nothing need wait for the lane to drop it.
     stopped: Latch,
+    /// Its lane wants a task to take a last look, and until when that may begin checks.
+    look: (Notify, Mutex<Option<Nanos>>),
     /// Its work is gone.
     gone: Latch,
     /// Unset if it was dropped while it was running.
     exit: OnceLock<TaskExit>,
     joinable: Latch,
     /// It watches something that lasts until the cleanups, such as a process.
-    watches: Latch,
+    watches: bool,
 }
 
 /// How a monitor or task ended.
@@ -33,16 +38,27 @@ pub(crate) enum TaskExit {
 
 impl TaskControl {
     #[cfg(feature = "process")]
-    pub(crate) fn note_watching(&self) {
-        self.watches.open();
+    pub(crate) fn watching() -> Self {
+        Self { watches: true, ..Self::default() }
     }
 
     pub(crate) fn is_watching(&self) -> bool {
-        self.watches.is_open()
+        self.watches
     }
 
     pub(crate) fn ask_to_end(&self) {
         self.ending.open();
+    }
+
+    /// With no time `until` which to begin checks, the task only reads what is ready.
+    pub(crate) fn ask_to_look(&self, until: Option<Nanos>) {
+        *lock(&self.look.1) = until;
+        self.look.0.notify_one();
+    }
+
+    pub(crate) async fn asked_to_look(&self) -> Option<Nanos> {
+        self.look.0.notified().await;
+        *lock(&self.look.1)
     }
 
     pub(crate) fn stop(&self) {

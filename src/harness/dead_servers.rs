@@ -14,7 +14,7 @@ use crate::file::cannot;
 use crate::process::{GroupIdentity, StatusFile, how_it_ended, reports_fault};
 use crate::redact::Secrets;
 use crate::store::folder::{ARTIFACTS, has_any_lock};
-use crate::store::{LedgerContents, SharedPhase, StatePlace};
+use crate::store::{LastOutput, LedgerContents, SharedPhase, StatePlace};
 use crate::text::Block;
 
 /// How the name of such a file ends, once a command has failed for it and until then.
@@ -36,9 +36,8 @@ struct SharedServer {
     title: String,
     line: String,
     program: GroupIdentity,
-    was_running: bool,
     status: StatusFile,
-    last_output: Box<dyn FnOnce() -> String + Send>,
+    last_output: LastOutput,
 }
 
 impl SharedServers {
@@ -60,21 +59,20 @@ impl SharedServers {
                     && !program.stop.is_exit_expected
                 {
                     let title = format!("program '{name}' of the shared setup '{}'", lane.plan);
-                    let (line, was_running) = (line.clone(), program.is_running(false));
+                    let line = line.clone();
                     let status = StatusFile::beside(&place.log_of(program.token())).held();
-                    let last_output = Box::new(place.last_output(program.token()));
-                    servers.push(SharedServer {
-                        title,
-                        line,
-                        program,
-                        was_running,
-                        status,
-                        last_output,
-                    });
+                    let last_output = place.last_output(program.token());
+                    servers.push(SharedServer { title, line, program, status, last_output });
                 }
             }
         }
         Some(Self { invocation, place, secrets, servers })
+    }
+
+    /// Leaves out those that have ended, which is no news of this invocation.
+    pub(super) fn still_running(mut self) -> Self {
+        self.servers.retain(|it| it.program.is_running(false));
+        self
     }
 
     /// Tells of those that had ended already, and writes that down among `reports`.
@@ -82,33 +80,37 @@ impl SharedServers {
         self.record(false, reports, is_told)
     }
 
-    /// The same for those that have been stopped since, and failed at that.
+    /// The same for those that have shown a fault since, before their stop or at it.
     pub(super) fn record_failed_stops(self, reports: &Path, is_told: bool) -> Option<String> {
         self.record(true, reports, is_told)
     }
 
     fn record(self, at_stop: bool, reports: &Path, is_told: bool) -> Option<String> {
-        let describe = |SharedServer { title, line, status, last_output, .. }| {
-            let (status, output) = (status.wait(), last_output());
+        let (id, name) = (&self.invocation, self.place.ledger.file_name()?.to_string_lossy());
+        let name = name.trim_end_matches(&format!(".{id}"));
+        let path = |end: &str| reports.join(format!("{name}.{id}{end}"));
+        let known = [TOLD, UNTOLD].map(|end| fs::read_to_string(path(end)).unwrap_or_default());
+
+        let shown = |text: &str| Block(&self.secrets.mask(text), 0).to_string();
+        let describe = |SharedServer { title, line, program, status, last_output }| {
+            let (status, output) = (status.wait(), last_output.read());
             let ended = how_it_ended(status);
             let what = if at_stop { "failed at its stop" } else { "has died, unasked" };
-            let text = format!("{title} {what}: `{line}` {ended}{output}");
-            (!at_stop || reports_fault(status, &output))
-                .then(|| Block(&self.secrets.mask(&text), 0).to_string())
+            (!at_stop || reports_fault(status, program.stop.signal, &output))
+                .then(|| shown(&format!("{title} {what}: `{line}` {ended}{output}")))
         };
-        let is_meant =
-            |it: &SharedServer| it.was_running == at_stop && !it.program.is_running(false);
-        let all: Vec<_> = self.servers.into_iter().filter(is_meant).filter_map(describe).collect();
+        let is_news = |it: &SharedServer| {
+            !it.program.is_running(false) && !known.concat().contains(&shown(&it.title))
+        };
+        let all: Vec<_> = self.servers.into_iter().filter(is_news).filter_map(describe).collect();
         let text = (!all.is_empty()).then(|| all.join("\n"))?;
 
-        let (id, name) = (&self.invocation, self.place.ledger.file_name()?.to_string_lossy());
-        let (name, end) =
-            (name.trim_end_matches(&format!(".{id}")), if is_told { TOLD } else { UNTOLD });
         // The command fails in any case, and nobody hears a keeper.
-        let file = File::options()
-            .create(true)
-            .append(true)
-            .open(reports.join(format!("{name}.{id}{end}")));
+        let file = File::options().create(true).append(true).open(path(if is_told {
+            TOLD
+        } else {
+            UNTOLD
+        }));
         let _ = file.and_then(|mut file| writeln!(file, "{text}"));
         Some(text)
     }

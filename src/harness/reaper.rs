@@ -14,13 +14,19 @@ use crate::process::Unreaped;
 
 /// Returns only if this process has no such server, or cannot stay. The `link` closes once the reaper is ready.
 pub(super) fn take_over(link: &Sender) -> io::Result<()> {
-    // Coverage data is written only by a process that exits.
-    let folders = Unreaped::folders().filter(|_| env::var_os("LLVM_PROFILE_FILE").is_none());
-    let Some(folders) = folders else { return Ok(()) };
+    let Some(folders) = Unreaped::folders().filter(|_| !reports_at_exit()) else { return Ok(()) };
     let mut command = again_as(REAPER, &serde_json::to_string(&folders)?);
     command.stdin(link.descriptor()?).process_group(0);
     link.send(&ToWatcher::Stays);
     Err(command.exec())
+}
+
+/// Whether this process is under coverage or a sanitizer, which report only when it exits.
+fn reports_at_exit() -> bool {
+    let is_theirs = |name: &str| name == "LLVM_PROFILE_FILE" || name.ends_with("SAN_OPTIONS");
+    // Stable Rust has no `cfg` for a sanitizer.
+    option_env!("RUSTFLAGS").is_some_and(|flags| flags.contains("sanitizer="))
+        || env::vars_os().any(|(name, _)| name.to_str().is_some_and(is_theirs))
 }
 
 /// Ends with the last of the servers.

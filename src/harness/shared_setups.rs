@@ -136,6 +136,12 @@ impl SharedSetups {
         servers?.record_deaths(self.reports(), is_told)
     }
 
+    /// The servers whose faults a sweep of that folder answers for.
+    pub(super) fn servers_to_stop(&self, folder: &Path) -> Option<SharedServers> {
+        let all = SharedServers::of(folder)?;
+        Some(if all.invocation == self.invocation.id { all } else { all.still_running() })
+    }
+
     pub(super) fn reports(&self) -> &Path {
         self.reports.as_ref()
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use libtest_mimic::Arguments;
 use serde::{Deserialize, Serialize};
 
-use super::dead_servers::{self, SharedServers};
+use super::dead_servers;
 use super::execute::{SHUTDOWN, SuiteContext, TestResult, runtime};
 use super::panics::PanicLog;
 use super::signals::{ABORT, CANCEL};
@@ -58,9 +58,9 @@ pub(super) fn run(
     let panics = PanicLog::start();
     let runtime = runtime(&panics, &Default::default()).map_err(|error| error.to_string())?;
     let only = only.map(|runs| runs.into_iter().map(Into::into).collect());
-    let reports = context.shared_setups().reports().to_owned();
+    let setups = context.shared_setups();
     let mut sweep = Sweep::new(&folder).of_harness(kinds.clone(), only).checking(move |state| {
-        let (servers, reports) = (SharedServers::of(state)?, reports.clone());
+        let (servers, reports) = (setups.servers_to_stop(state)?, setups.reports().to_owned());
         Some(Box::new(move || servers.record_failed_stops(&reports, !is_unheard)))
     });
     sweep = secrets.iter().chain(&context.secrets_of_tests).fold(sweep, Sweep::redact);

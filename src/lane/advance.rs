@@ -2,11 +2,11 @@
 //! later, and only then what its phase asks.
 
 use super::call::{Call, Todo};
-use super::jobs::{Job, JobKind, JobState};
+use super::jobs::JobState;
 use super::retry::Retries;
 use super::{
-    Lane, Phase, attempt, background, cleanup, earlier, failure, hosts, pause, resume, retry,
-    setup, snapshot, steps, stop,
+    Lane, Phase, attempt, background, cleanup, earlier, failure, hosts, last_look, pause, resume,
+    retry, setup, snapshot, steps, stop,
 };
 use crate::report::StopCause;
 use crate::runtime::StopLevel;
@@ -47,7 +47,7 @@ fn carry_out(lane: &mut Lane, todo: Todo) {
         Todo::Cancel(job) => stop::cancel(lane, job.key),
         Todo::DropJob(job) if lane.children.put_off_drop(job.id) => {}
         Todo::DropJob(job) => lane.call(Call::DropJob(job.key)),
-        Todo::CancelAfterLastLook(job) => background::cancel_after_last_look(lane, job),
+        Todo::CancelAfterLastLook(job) => last_look::advance_for_job(lane, job),
         Todo::StopWaiting => stop::stop_waiting(lane),
         Todo::Begin(_) if lane.signals.frozen() => lane.todo.push_after_thaw(todo),
         Todo::Begin(job) => attempt::begin_queued(lane, job),
@@ -79,14 +79,12 @@ fn advance_phase(lane: &mut Lane) -> bool {
     }
     match lane.phase {
         Phase::Steps | Phase::Backoff if lane.jobs.len() == lane.backgrounds.len() => {
-            lane.phase = Phase::LastProbes;
-            ask_to_end(lane, |job| !lane.is_halted && matches!(job.kind, JobKind::Monitor(_)));
+            lane.phase = Phase::LastLook;
         }
-        Phase::LastProbes | Phase::Draining if !lane.backgrounds.is_busy() => end_steps(lane),
-        Phase::LastProbes if !lane.backgrounds.is_monitoring() => {
-            lane.phase = Phase::Draining;
-            ask_to_end(lane, |_| true);
-        }
+        Phase::LastLook => match last_look::advance_for_steps(lane) {
+            Some(has_advanced) => return has_advanced,
+            None => end_steps(lane),
+        },
         Phase::Cleanups => {
             if let Some(has_advanced) = cleanup::advance(lane) {
                 return has_advanced;
@@ -97,10 +95,6 @@ fn advance_phase(lane: &mut Lane) -> bool {
         _ => return false,
     }
     true
-}
-
-fn ask_to_end(lane: &Lane, pick: impl Fn(&Job) -> bool) {
-    lane.jobs.select(pick).into_iter().for_each(|job| background::ask_to_end(lane, job));
 }
 
 /// Drops the tasks, which have nothing left to read, and gives every step its status.

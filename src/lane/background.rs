@@ -1,13 +1,13 @@
-//! Monitors and tasks, which run beside the steps: their start, their last look and their end.
+//! Monitors and tasks, which run beside the steps: their start and their end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::call::{Call, FirstPoll, Held, Todo};
 use super::decide::Cause;
-use super::jobs::{Job, JobKey, JobKind, JobRef};
+use super::jobs::{JobKey, JobKind, JobRef};
 use super::lazy::shared_default;
-use super::{Lane, Phase, failure, steps};
-use crate::cx::{Attempt, Scope, ScopeId, Spawn};
+use super::{Lane, Phase, failure, last_look, steps};
+use crate::cx::{Scope, ScopeId, Spawn};
 use crate::error::{StepError, StepResult};
 use crate::plan::MonitorStart;
 use crate::report::{ActivityKind, Nanos, Origin, Status};
@@ -18,13 +18,6 @@ use crate::shape::StepIndex;
 pub(super) struct Backgrounds {
     /// By the attempt, hook or cleanup that started each, and then by its own scope.
     keys: BTreeMap<(ScopeId, ScopeId), JobKey>,
-    /// Those that may yet find a failure.
-    busy: BTreeSet<ScopeId>,
-    /// How many of those the steps have started, and how many of these are monitors.
-    busy_of_steps: u32,
-    busy_monitors: u32,
-    /// The jobs that wait for last looks, each with whose those are.
-    last_looks: BTreeMap<ScopeId, (JobRef, BTreeSet<ScopeId>)>,
 }
 
 shared_default!(Backgrounds);
@@ -32,16 +25,6 @@ shared_default!(Backgrounds);
 impl Backgrounds {
     pub(super) fn len(&self) -> usize {
         self.keys.len()
-    }
-
-    /// Whether any that a step started may yet find a failure.
-    pub(super) fn is_busy(&self) -> bool {
-        self.busy_of_steps > 0
-    }
-
-    /// Whether any of those is a monitor.
-    pub(super) fn is_monitoring(&self) -> bool {
-        self.busy_monitors > 0
     }
 
     pub(super) fn key_of(&self, scope: &Scope) -> Option<JobKey> {
@@ -63,8 +46,7 @@ pub(super) fn spawn(lane: &mut Lane, spawn: Spawn, first_poll: FirstPoll) {
     }
     let Spawn { scope, start, .. } = spawn;
     let (by, now) = (lane.shared.actor(&scope), lane.now());
-    let is_monitor = by.origin() == Origin::Monitor;
-    let (kind, activity) = match is_monitor {
+    let (kind, activity) = match by.origin() == Origin::Monitor {
         true => (JobKind::Monitor(scope.clone()), ActivityKind::Monitor),
         false => (JobKind::Task(scope.clone()), ActivityKind::Task),
     };
@@ -72,20 +54,8 @@ pub(super) fn spawn(lane: &mut Lane, spawn: Spawn, first_poll: FirstPoll) {
     let (key, job) = lane.jobs.insert(scope.id(), kind, now);
     job.entry = entry;
 
-    let all = &mut lane.backgrounds;
-    all.keys.insert((scope.parent(), scope.id()), key);
-    all.busy.insert(scope.id());
-    all.busy_of_steps += u32::from(!scope.is_shielded());
-    all.busy_monitors += u32::from(!scope.is_shielded() && is_monitor);
-    // If the others of its kind are taking their last look, so does this one.
-    let is_due_to_end = match all.last_looks.get_mut(&scope.parent()) {
-        Some((_, awaited)) if scope.is_shielded() || !is_monitor => awaited.insert(scope.id()),
-        _ if scope.is_shielded() => false,
-        _ => lane.phase == Phase::Draining || (lane.phase == Phase::LastProbes && is_monitor),
-    };
-    if is_due_to_end {
-        ask_to_end(lane, JobRef { key, id: scope.id() });
-    }
+    lane.backgrounds.keys.insert((scope.parent(), scope.id()), key);
+    last_look::note(lane, &scope, true);
     lane.call(Call::Start(key, start, first_poll));
 }
 
@@ -101,53 +71,6 @@ fn refuse(lane: &mut Lane, spawn: Spawn) {
     }
     let held = Held::Unstarted(lane.shared.actor(&spawn.scope), spawn.scope.hook().cloned());
     lane.call(Call::drop(spawn.start, held, None));
-}
-
-/// Asks a monitor for its last probe, or a task to read what is ready for it.
-pub(super) fn ask_to_end(lane: &Lane, job: JobRef) {
-    lane.jobs.find(job).and_then(|job| job.background()?.control()).inspect(|it| it.ask_to_end());
-}
-
-/// The monitors and tasks that end with the scope `id`. A step's monitors and programs outlast its
-/// failure if the lane goes on, since later steps could pass over what they would see.
-pub(super) fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) -> Vec<JobRef> {
-    let mut theirs = lane.backgrounds.of(id);
-    if attempt.is_some_and(|attempt| lane.steps.is_stopping(attempt.step)) {
-        let watches = |job: &Job| match &job.kind {
-            JobKind::Task(scope) => scope.control().is_some_and(|it| it.is_watching()),
-            _ => true,
-        };
-        theirs.retain(|&job| !lane.jobs.find(job).is_some_and(watches));
-    }
-    theirs
-}
-
-/// Has a job's monitors and tasks take their last look, and then has that job cancelled.
-pub(super) fn cancel_after_last_look(lane: &mut Lane, parent: JobRef) {
-    let Some(attempt) = lane.jobs.find(parent).map(Job::attempt) else { return };
-    let theirs = ending_with(lane, parent.id, attempt);
-    theirs.iter().for_each(|&job| ask_to_end(lane, job));
-    let busy = theirs.iter().map(|job| job.id).filter(|id| lane.backgrounds.busy.contains(id));
-    match BTreeSet::from_iter(busy) {
-        awaited if awaited.is_empty() => lane.later(Todo::Cancel(parent)),
-        awaited => _ = lane.backgrounds.last_looks.insert(parent.id, (parent, awaited)),
-    }
-}
-
-/// Notes that a monitor or task can find no more failures, so nothing need wait for it.
-pub(super) fn stop_awaiting(lane: &mut Lane, scope: &Scope) {
-    let all = &mut lane.backgrounds;
-    if all.busy.remove(&scope.id()) && !scope.is_shielded() {
-        all.busy_of_steps -= 1;
-        all.busy_monitors -= u32::from(lane.shared.actor(scope).origin() == Origin::Monitor);
-    }
-    if let Some((parent, awaited)) = all.last_looks.get_mut(&scope.parent())
-        && awaited.remove(&scope.id())
-        && awaited.is_empty()
-    {
-        lane.todo.push(Todo::Cancel(*parent));
-        all.last_looks.remove(&scope.parent());
-    }
 }
 
 /// A live monitor or task has ended by itself.
@@ -179,7 +102,7 @@ pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos
 
 /// A monitor or task has ended or been dropped.
 pub(super) fn gone(lane: &mut Lane, scope: &Scope) {
-    stop_awaiting(lane, scope);
+    last_look::note(lane, scope, true);
     lane.backgrounds.keys.remove(&(scope.parent(), scope.id()));
     // A failure is told of only after its snapshot.
     scope.control().filter(|it| !it.has_failed()).inspect(|it| it.let_join());

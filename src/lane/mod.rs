@@ -32,6 +32,7 @@ mod earlier;
 mod failure;
 mod hosts;
 mod jobs;
+mod last_look;
 mod lazy;
 mod limits;
 mod pause;
@@ -95,6 +96,7 @@ struct Lane {
     pause: Lazy<pause::Pause>,
     retries: Lazy<retry::Retries>,
     backgrounds: Lazy<background::Backgrounds>,
+    last_looks: Lazy<last_look::LastLooks>,
     children: Lazy<children::ChildRuns>,
     setup: Option<Box<SetupPart>>,
     /// Present if its steps are saved.
@@ -105,10 +107,8 @@ struct Lane {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Steps,
-    /// The steps have ended, and the monitors take their last probes.
-    LastProbes,
-    /// The tasks read what is ready for them.
-    Draining,
+    /// The steps have ended, and their monitors and tasks take their last look.
+    LastLook,
     Cleanups,
     /// The delay before the next attempt, if a retry is due.
     Backoff,

@@ -6,8 +6,8 @@ use super::call::{Call, FirstPoll, Todo};
 use super::decide::Cause;
 use super::jobs::{Job, JobKey, JobKind, JobRef, JobState};
 use super::{
-    Lane, background, children, cleanup, failure, limits, pause, references, retry, setup,
-    snapshot, steps, stop, timeout,
+    Lane, background, children, cleanup, failure, last_look, limits, pause, references, retry,
+    setup, snapshot, steps, stop, timeout,
 };
 use crate::cx::{Mail, Output, Scope};
 use crate::error::{StepError, StepResult};
@@ -17,7 +17,7 @@ pub(super) fn to_mail(lane: &mut Lane, mail: Mail, first_poll: FirstPoll) {
     match mail {
         Mail::Spawn(spawn) => background::spawn(lane, spawn, first_poll),
         Mail::Breach(scope, error) => background::breached(lane, &scope, error),
-        Mail::Drained(scope) => background::stop_awaiting(lane, &scope),
+        Mail::Looked { scope, has_waited } => last_look::note(lane, &scope, has_waited),
         Mail::MonitorEnded(scope) => {
             lane.backgrounds.key_of(&scope).into_iter().for_each(|key| lane.call(Call::Poll(key)));
         }
@@ -136,7 +136,7 @@ pub(super) fn to_drop(lane: &mut Lane, job: Job, dropped: StepResult) {
     }
     if let JobKind::Attempt(_) | JobKind::Queue(_) | JobKind::Cleanup(_) = job.kind {
         // Its monitors and tasks go with it, newest first.
-        for theirs in background::ending_with(lane, job.id, job.attempt()).into_iter().rev() {
+        for theirs in last_look::ending_with(lane, job.id, job.attempt()).into_iter().rev() {
             stop::cancel(lane, theirs.key);
             lane.later(Todo::DropJob(theirs));
         }

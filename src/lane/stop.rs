@@ -2,7 +2,7 @@
 
 use super::call::{Call, Todo};
 use super::jobs::{Job, JobKey, JobKind, JobRef, JobState};
-use super::{Lane, Phase, background, children, failure, hosts, snapshot, steps};
+use super::{Lane, Phase, children, failure, hosts, last_look, snapshot, steps};
 use crate::cx::Mail;
 use crate::error::{Class, StepError};
 use crate::plan::StepBody;
@@ -39,8 +39,9 @@ fn has_work(lane: &Lane) -> bool {
     match lane.phase {
         Phase::Steps if !lane.starts_no_more() || lane.jobs.iter().any(is_at_work) => true,
         Phase::Steps if is_yet_to_host && !lane.steps.is_skipped() => true,
-        Phase::Steps | Phase::LastProbes | Phase::Draining => {
-            lane.backgrounds.is_busy()
+        Phase::Steps | Phase::LastLook => {
+            let is_of_steps = |job: &Job| job.background().is_some_and(|it| !it.is_shielded());
+            lane.jobs.iter().any(|(_, job)| job.is_live() && is_of_steps(job))
                 || lane.shared.has_mail_that(|mail| matches!(mail, Mail::Spawn(_)))
         }
         phase => phase == Phase::Backoff,
@@ -92,11 +93,11 @@ pub(super) fn cancel(lane: &mut Lane, key: JobKey) {
     let was_live = std::mem::replace(&mut job.state, JobState::Cancelled) == JobState::Live;
     job.scope().inspect(|scope| lane.shared.cancel(scope));
     if let Some(scope) = job.background().cloned() {
-        return background::stop_awaiting(lane, &scope);
+        return last_look::note(lane, &scope, false);
     }
     let (this, attempt) = (JobRef { key, id: job.id }, job.attempt());
     let running = attempt.filter(|_| matches!(job.kind, JobKind::Attempt(_)) && job.work.is_some());
-    background::ending_with(lane, this.id, attempt)
+    last_look::ending_with(lane, this.id, attempt)
         .into_iter()
         .for_each(|job| cancel(lane, job.key));
     attempt.inspect(|&attempt| children::cancel(lane, attempt));

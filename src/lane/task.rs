@@ -80,6 +80,7 @@ impl LaneStart {
             pause: Default::default(),
             retries: Default::default(),
             backgrounds: Default::default(),
+            last_looks: Default::default(),
             children: Default::default(),
             setup,
             resume: None,

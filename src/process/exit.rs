@@ -3,11 +3,12 @@
 use std::process::ExitStatus;
 
 use super::os::{is_crash, unknown_status};
+use super::signal::Signal;
 
 /// The exit code of a Rust program that has panicked.
 const PANICKED: i32 = 101;
-/// What Go, its race detector and the sanitizers print for a fault. Their exit codes are common ones.
-const FAULT_REPORTS: [&str; 3] = ["\ngoroutine ", " data race(s)", "Sanitizer: "];
+/// That of a Go program, which also ends so at SIGQUIT.
+const GO_PANICKED: i32 = 2;
 
 /// How a program came to that status, as the middle of a sentence.
 pub(crate) fn how_it_ended(status: ExitStatus) -> String {
@@ -24,9 +25,25 @@ pub(crate) fn is_error_code(status: ExitStatus) -> bool {
     matches!(status.code(), Some(1..128))
 }
 
-/// Whether a server that was due to end has shown a fault. An error code alone does not, since many
-/// answer their stop signal with one.
-pub(crate) fn reports_fault(status: ExitStatus, last_output: &str) -> bool {
-    let has_report = || FAULT_REPORTS.iter().any(|it| last_output.contains(it));
-    is_crash(status) || status.code() == Some(PANICKED) || (is_error_code(status) && has_report())
+/// The last line with which Go, its race detector or a sanitizer tells of a fault.
+pub(crate) fn fault_line(output: &str) -> Option<&str> {
+    let has_go_stack = output.contains("\ngoroutine ");
+    output.lines().rfind(|line| {
+        (has_go_stack && (line.starts_with("panic: ") || line.starts_with("fatal error: ")))
+            || line.ends_with(" data race(s)")
+            || line.contains("Sanitizer: ")
+    })
+}
+
+/// Whether a server that is stopped with that signal has shown a fault. An error code alone does not,
+/// since many answer their signal with one.
+pub(crate) fn reports_fault(status: ExitStatus, signal: Signal, last_output: &str) -> bool {
+    // Go's stacks can be so long that the line above them is cut off.
+    let has_go_panicked = status.code() == Some(GO_PANICKED)
+        && signal != Signal::Quit
+        && last_output.contains("\ngoroutine ");
+    is_crash(status)
+        || status.code() == Some(PANICKED)
+        || has_go_panicked
+        || (is_error_code(status) && fault_line(last_output).is_some())
 }

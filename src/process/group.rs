@@ -192,6 +192,11 @@ impl ProcessGroup {
         lock(&self.shared.state).status()
     }
 
+    /// Whether it has exited, even if its status has yet to come.
+    pub(crate) fn has_ended(&self) -> bool {
+        lock(&self.shared.state).has_ended()
+    }
+
     /// How the leader came to that status, as the middle of a sentence.
     pub(crate) fn how_it_ended(&self, status: ExitStatus) -> String {
         match status.code().is_none() && lock(&self.shared.state).wanted_terminal() {

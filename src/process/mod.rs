@@ -25,7 +25,7 @@ pub(crate) use captured::Captured;
 pub use captured::Executed;
 pub(crate) use command::{Daemons, Streams, command_line, program_name};
 pub(crate) use descriptors::{StartTurn, Starter};
-pub(crate) use exit::{how_it_ended, is_error_code, reports_fault};
+pub(crate) use exit::{fault_line, how_it_ended, is_error_code, reports_fault};
 pub(crate) use group::ProcessGroup;
 pub(crate) use handle::FindableProcess;
 pub use handle::Process;

@@ -56,6 +56,8 @@ pub(super) enum Leader {
     Child(Child, Option<StatusFile>),
     /// Another process has started it, at that many clock ticks since the boot.
     Adopted(u64, StatusFile),
+    /// Such a one has exited, and its parent is about to say how.
+    Ended(StatusFile),
     /// It had ended before this process heard of it.
     Gone,
 }
@@ -103,11 +105,14 @@ impl GroupState {
                     }
                     Err(error) => self.trouble = Some(error),
                 },
+                // In doubt, it runs.
                 Leader::Adopted(started, file) => {
-                    // In doubt, it runs.
-                    let has_ended = matches!(system::alive(self.id, *started), Ok(None));
-                    self.status = has_ended.then(|| file.read()).flatten();
+                    if let Ok(None) = system::alive(self.id, *started) {
+                        self.leader = Leader::Ended(std::mem::take(file));
+                        return self.status();
+                    }
                 }
+                Leader::Ended(file) => self.status = file.read(),
                 Leader::Gone => self.status = Some(unknown_status()),
             }
         }
@@ -123,14 +128,14 @@ impl GroupState {
         self.exit_allowed = true;
     }
 
-    /// Whether the leader has exited, and its parent has yet to say how.
-    fn is_status_late(&self) -> bool {
-        matches!(&self.leader, Leader::Adopted(_, file) if file.is_awaited())
+    /// Whether the leader has exited, even if its parent has yet to say how.
+    pub(super) fn has_ended(&mut self) -> bool {
+        self.status().is_some() || matches!(self.leader, Leader::Ended(_))
     }
 
     /// A signal does not excuse an exit that came before it.
     fn ask_for_exit(&mut self) {
-        self.exit_allowed |= self.status().is_none() && !self.is_status_late();
+        self.exit_allowed |= !self.has_ended();
     }
 
     pub(super) fn stop(&mut self, rule: StopRule) {

@@ -24,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The folders in which this process has made such files.
 static FOLDERS: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct StatusFile {
     path: PathBuf,
     held: Option<File>,
@@ -77,10 +77,6 @@ impl StatusFile {
         let is_coming = has_time && self.contents().is_some_and(|(family, _)| runs(family));
         let written = self.contents().and_then(|(_, status)| status);
         written.or((!is_coming).then(os::unknown_status))
-    }
-
-    pub(super) fn is_awaited(&self) -> bool {
-        self.first_read.is_some()
     }
 
     /// The status of a server that has ended. This blocks.

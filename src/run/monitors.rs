@@ -61,7 +61,7 @@ impl RunMonitor {
         let start: MonitorStart = Arc::new(move |row| {
             let (by, probe) = (row.new_actor(Origin::Monitor, title.clone(), 1), probe.clone());
             let body = monitor.clone().into_body(move |cx| F::clone(&probe)(cx));
-            Background::prepare(row, None, by, declared, body).1
+            Background::prepare(row, None, by, declared, Default::default(), body).1
         });
         Self { name, start }
     }

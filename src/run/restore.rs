@@ -401,7 +401,7 @@ fn last_output(group: &SavedGroup, saved: &SavedResource) -> String {
     if let Some(program) =
         group.state.resources.get(&saved.id).and_then(crate::process::GroupIdentity::of)
     {
-        return group.state.place.last_output(program.token())();
+        return group.state.place.last_output(program.token()).read();
     }
     String::new()
 }

@@ -24,11 +24,11 @@ pub(crate) use ledger::{
 };
 #[cfg(feature = "process")]
 pub(crate) use private::PrivateFolder;
-#[cfg(feature = "harness")]
-pub(crate) use saved::is_turn_taken;
 pub(crate) use saved::{
     LaneGroupKey, LaneNumber, SavedFailure, SavedLane, SavedLanes, SavedResource, SavedState,
     SavedStep, SharedPhase, StateLine, StatePlace, empty_if_settled, is_state,
 };
+#[cfg(feature = "harness")]
+pub(crate) use saved::{LastOutput, is_turn_taken};
 pub(crate) use sweeping::{SweepNotices, is_being_swept, tidy, tidy_after_run};
 pub(crate) use writer::Journal;

@@ -46,9 +46,10 @@ pub struct Sweep {
     secrets: Vec<String>,
     cleanup_timeout: Duration,
     wait_timeout: Duration,
-    check: Option<Arc<dyn Fn(&Path) -> Option<StateCheck> + Send + Sync>>,
+    check: Option<Arc<PrepareCheck>>,
 }
 
+type PrepareCheck = dyn Fn(&Path) -> Option<StateCheck> + Send + Sync;
 /// Is called after a saved state's removals and before its files go. It gives a failure of the sweep, if any.
 type StateCheck = Box<dyn FnOnce() -> Option<String> + Send>;
 

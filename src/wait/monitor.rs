@@ -114,7 +114,14 @@ impl<T: Send + Sync + 'static> Cx<T> {
         Fut: Future<Output = StepResult> + Send + 'static,
     {
         let (name, body) = (monitor.name.clone(), monitor.into_body(probe));
-        Background::start(self.raw(), Origin::Monitor, name, Location::caller(), body)
+        Background::start(
+            self.raw(),
+            Origin::Monitor,
+            name,
+            Location::caller(),
+            TaskControl::default(),
+            body,
+        )
     }
 }
 

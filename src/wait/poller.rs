@@ -11,7 +11,7 @@ use super::changes::Changes;
 use super::probe::probe;
 use super::progress::WaitProgress;
 use crate::backoff::{Backoff, MIN_GAP, in_proportion};
-use crate::cx::{Awaiting, RawCx};
+use crate::cx::{Awaiting, Check, RawCx};
 use crate::error::{Class, StepError, StepResult, WaitError, Wording};
 use crate::guard::{catch, lock, long_text};
 use crate::report::{ActivityKind, Nanos, Status};
@@ -34,6 +34,7 @@ pub(super) struct Poller<'a> {
     options: WaitOptions<'a>,
     progress: Arc<WaitProgress>,
     awaiting: Awaiting<'a>,
+    _check: Option<Check<'a>>,
     /// How many pauses there have been since the delay last started afresh.
     pauses: u32,
     /// The error of the latest probe, if it failed.
@@ -56,15 +57,15 @@ impl<'a> Poller<'a> {
             declared: options.declared,
             probes: Mutex::default(),
         });
-        let mut awaiting =
-            Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
+        let awaiting = Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
         // `consistently` has no limit, and has passed as far as it has got.
-        limit.inspect(|_| awaiting.note_check(options.declared));
+        let _check = limit.map(|_| Check::begin(cx, options.declared));
 
         Self {
             options,
             progress,
             awaiting,
+            _check,
             pauses: 0,
             last: None,
             probe_length: Duration::ZERO,

@@ -246,7 +246,7 @@ fn a_task_finishes_its_waits_before_it_is_dropped() {
 fn a_task_that_waits_a_minute_too_long_fails_unless_it_is_stopped() {
     let ran = waiting_task([5, 99], 600, None);
     assert_says(ran.failure().unwrap(), &["task 't'", "a minute after", "`join`"]);
-    assert_eq!(ran.duration(), secs(61));
+    assert_eq!(ran.duration(), secs(65));
     for (time, end) in [(0, 1), (10, 10)] {
         let ran = waiting_task([5, 99], 600, Some(time));
         ran.assert_passed();
@@ -254,22 +254,127 @@ fn a_task_that_waits_a_minute_too_long_fails_unless_it_is_stopped() {
     }
 }
 
+/// A wait that passes after that many seconds, from one line for all its callers.
+async fn check(cx: &Cx, seconds: u64) -> StepResult {
+    Ok(cx.wait("a write", secs(59)).eventually(|| pass(seconds)).await?)
+}
+
 #[test]
-fn a_loop_of_waits_finishes_the_one_that_it_is_in() {
-    for is_broken in [false, true] {
+fn a_series_of_waits_goes_on_for_a_minute_or_a_hundred_turns() {
+    let run = |length: u64, broken_at: u32| {
         let mut plan = plan();
         plan.step("a", async move |cx| {
             let own = cx.clone();
             cx.spawn("load", async move {
-                loop {
-                    own.wait("a write", secs(9)).eventually(|| pass(4)).await?;
-                    ensure!(!is_broken, "it was lost");
+                for turn in 1.. {
+                    let write =
+                        async || Ok(tokio::time::sleep(Duration::from_millis(length)).await);
+                    own.wait("a write", secs(9)).eventually(write).await?;
+                    ensure!(turn != broken_at, "it was lost");
                 }
+                Ok(())
             });
-            pass(1).await
+            Ok(())
         });
-        let ran = plan.go();
-        assert_eq!((ran.passed(), ran.duration()), (!is_broken, secs(4)));
-        assert_says(&*ran, &[if is_broken { "it was lost" } else { "dropped in a loop of waits" }]);
+        plan.go()
+    };
+    for (length, turns) in [(4000, 15), (100, 100)] {
+        let (whole, broken) = (run(length, turns + 1), run(length, turns));
+        assert_eq!((whole.passed(), broken.message()), (true, "it was lost".into()));
+        assert_eq!(whole.duration(), Duration::from_millis(length) * turns);
+        assert_says(list(whole.warnings()), &["task 'load': dropped in a long series of waits"]);
     }
+}
+
+#[test]
+fn a_task_checks_what_another_found_as_it_finished() {
+    for is_cleanup in [false, true] {
+        let start = async |cx: Cx| {
+            let ((sender, receiver), own) = (unbounded_channel(), cx.clone());
+            cx.spawn("checker", watch(receiver, false));
+            cx.spawn("writer", async move {
+                check(&own, 5).await?;
+                sender.send(0)?;
+                hang("writer").await
+            });
+            Ok(())
+        };
+        let mut plan = plan();
+        plan.step("a", async move |cx| match is_cleanup {
+            true => Ok(cx.defer("c", start)),
+            false => start(cx).await,
+        });
+        assert_eq!(plan.go().failures(), "5 task 'checker' error");
+    }
+}
+
+#[test]
+fn a_monitor_watches_while_the_tasks_finish() {
+    for is_cleanup in [false, true] {
+        let start = async |cx: Cx| {
+            let own = cx.clone();
+            let probe = async |_| Ok(ensure!(now() < 5.0, "quorum lost"));
+            cx.monitor(Monitor::new("m").every(secs(100)), probe);
+            cx.spawn("t", async move { check(&own, 5).await });
+            Ok(())
+        };
+        let mut plan = plan();
+        plan.step("a", async move |cx| match is_cleanup {
+            true => Ok(cx.defer("c", start)),
+            false => start(cx).await,
+        });
+        assert_eq!(plan.go().failures(), "5 monitor 'm' error");
+    }
+}
+
+#[test]
+fn a_task_checks_what_a_monitors_last_probe_found() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let ((sender, mut receiver), own) = (unbounded_channel(), cx.clone());
+        let probe = move |_| std::future::ready(sender.send(now()).map_err(StepError::from));
+        cx.monitor(Monitor::new("m").every(secs(100)), probe);
+        cx.spawn("t", async move {
+            while receiver.recv().await == Some(0.0) {}
+            check(&own, 5).await.and(fail(0).await)
+        });
+        pass(1).await
+    });
+    assert_eq!(plan.go().failures(), "6 task 't' error");
+}
+
+#[test]
+fn a_task_of_a_skipped_lane_does_not_wait_for_the_steps_that_were_left_out() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let own = cx.clone();
+        cx.spawn("t", async move { Ok(own.wait("b", secs(9)).until(async || Ok(false)).await?) });
+        end_with(1, StepError::skip_lane("no")).await
+    });
+    let ran = plan.go();
+    assert_eq!((ran.statuses(), ran.secs()), ("skipped".into(), 1.0));
+}
+
+#[test]
+fn tasks_that_start_each_other_for_ever_come_to_an_end() {
+    fn relay(cx: Cx) {
+        cx.clone().spawn("t", async move { check(&cx, 7).await.map(|()| relay(cx)) });
+    }
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(relay(cx)));
+    let ran = plan.go();
+    assert_eq!((ran.passed(), ran.secs()), (true, 63.0));
+    assert_says(list(ran.warnings()), &["dropped in a long series"]);
+}
+
+#[test]
+fn a_task_does_not_leave_its_child_lanes_half_run() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let own = cx.clone();
+        cx.spawn("t", async move { own.run(child(|_| fail(5)).lanes(1)).await.map(drop) });
+        pass(1).await
+    });
+    let ran = plan.go();
+    assert!(!ran.passed(), "{}", *ran);
 }

@@ -247,7 +247,10 @@ fn an_error_at_its_stop_fails_the_lane_if_its_output_reports_a_fault() {
         ("Found 1 data race(s)", 66, false),
         (r"panic: send on closed channel\n\ngoroutine 7 [running]:", 2, false),
         ("SUMMARY: AddressSanitizer: 8 byte(s) leaked", 1, false),
+        (r"panic: nil map\n\ngoroutine 7 [running]:\nexit status 2", 1, false),
+        (r"created by main.serve\n\ngoroutine 900 [select]:", 2, false),
         (r"recovered\ngoroutine 7 [running]:", 0, true),
+        (r"http: panic serving a client\ngoroutine 7 [running]:", 1, true),
         ("caught a signal", 1, true),
     ] {
         let mut plan = plan();
@@ -257,4 +260,50 @@ fn an_error_at_its_stop_fails_the_lane_if_its_output_reports_a_fault() {
         let report = real(Scratch::new().run(plan));
         assert_eq!(report.passed(), passes, "{report}");
     }
+}
+
+#[test]
+fn a_fault_at_its_stop_is_quoted_from_above_its_stack() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let trap = r#"trap 'printf "%s: nil map\n\ngoroutine 7\n" panic; seq 9; exit 2' TERM"#;
+        start(&cx, trap).await.map(drop)
+    });
+    let report = real(Scratch::new().run(plan));
+    let parts = ["exited with code 2, a fault at its stop", "it reported `panic: nil map`"];
+    assert_says(report.failure().unwrap(), &parts);
+}
+
+#[test]
+fn gos_answer_to_sigquit_is_no_fault() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let trap = r#"trap 'printf "SIGQUIT: quit\n\ngoroutine 0 [idle]:"; exit 2' QUIT"#;
+        Ok(start(&cx, trap).await?.set_stop_signal(Signal::Quit))
+    });
+    real(Scratch::new().run(plan)).assert_passed();
+}
+
+#[test]
+fn a_task_that_is_only_starting_its_command_finishes_it() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let own = cx.clone();
+        cx.spawn("checker", async move { own.exec(&mut sh(&own, "exit 1")).await.map(drop) });
+        Ok(())
+    });
+    let report = real(Scratch::new().run(plan));
+    assert_says(report.failure().unwrap(), &["task 'checker'", "exited with code 1"]);
+}
+
+#[test]
+fn a_server_is_watched_while_the_tasks_finish() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let (own, server) = (cx.clone(), start(&cx, "true").await?);
+        let script = format!("sleep 0.2; kill -9 {}; sleep 0.2", server.id());
+        cx.spawn("load", async move { own.exec(&mut sh(&own, &script)).await.map(drop) });
+        Ok(())
+    });
+    assert_says(real(Scratch::new().run(plan)).failure().unwrap(), &["SIGKILL", "unasked"]);
 }

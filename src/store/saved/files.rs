@@ -70,21 +70,10 @@ impl StatePlace {
         self.steps.join(LOGS).join(crate::text::slug(token) + ".log")
     }
 
-    /// Opens that file at its last whole lines. The result reads on from there, and gives words to follow a
-    /// message. No snapshot has those lines, and a sweep deletes them. Both block.
+    /// Opens that file at its last whole lines. No snapshot has those, and a sweep deletes them. This blocks.
     #[cfg(feature = "process")]
-    pub(crate) fn last_output(&self, token: &str) -> impl FnOnce() -> String + use<> {
-        use std::io::Read;
-
-        let log = crate::file::open_at_last_lines(&self.log_of(token), 16 << 10);
-        move || {
-            let mut end = Vec::new();
-            let _ = log.and_then(|log| log.take(16 << 20).read_to_end(&mut end));
-            match end.trim_ascii_end() {
-                [] => String::new(),
-                end => format!("\nits last output:\n{}", String::from_utf8_lossy(end)),
-            }
-        }
+    pub(crate) fn last_output(&self, token: &str) -> LastOutput {
+        LastOutput(crate::file::open_at_last_lines(&self.log_of(token), 16 << 10).ok())
     }
 
     /// The place of the state whose ledger is in `folder`. This blocks.
@@ -218,4 +207,23 @@ pub(super) fn whole_lines(path: &Path) -> io::Result<Vec<u8>> {
 
 pub(super) fn append_to(path: &Path) -> io::Result<File> {
     crate::file::append_privately(path).map_err(|error| cannot("write", path, &error))
+}
+
+/// The end of a program's log, which stays readable if the file is deleted.
+#[cfg(feature = "process")]
+pub(crate) struct LastOutput(Option<File>);
+
+#[cfg(feature = "process")]
+impl LastOutput {
+    /// Reads on to the present end, and gives words to follow a message. This blocks.
+    pub(crate) fn read(self) -> String {
+        use std::io::Read;
+
+        let mut end = Vec::new();
+        let _ = self.0.map(|log| log.take(16 << 20).read_to_end(&mut end));
+        match end.trim_ascii_end() {
+            [] => String::new(),
+            end => format!("\nits last output:\n{}", String::from_utf8_lossy(end)),
+        }
+    }
 }

@@ -41,6 +41,8 @@ use foldhash::HashSet;
 use jiff::Timestamp;
 
 #[cfg(feature = "harness")]
+pub(crate) use self::files::LastOutput;
+#[cfg(feature = "harness")]
 pub(crate) use self::files::is_turn_taken;
 use self::files::{PRIVATE, STEPS, append_to, each_line, read_ledger, whole_lines};
 pub(crate) use self::files::{StatePlace, empty_if_settled, is_state};
