@@ -32,6 +32,8 @@ tests![
     a_crash_at_its_stop_fails_the_command,
     with_nextest_a_crash_at_its_stop_is_reported_by_the_sweep,
     a_resumed_test_has_the_status_of_its_server,
+    a_death_whose_status_comes_late_fails_the_test,
+    a_worker_under_a_sanitizer_exits_though_its_server_is_kept,
     an_exit_that_a_test_expects_is_no_death,
     one_tests_secret_is_masked_in_anothers_copy_of_its_log,
     with_nextest_a_resume_waits_for_the_cleanup_of_the_command_before,
@@ -131,8 +133,11 @@ fn hub(test: &'static str) -> StepResult<(Plan<()>, Handle<Process>)> {
 fn crash(id: u32) {
     let line = format!("kill -s SEGV {id}");
     assert!(std::process::Command::new("sh").args(["-c", &line]).status().unwrap().success());
-    let stat = || fs::read_to_string(format!("/proc/{id}/stat"));
-    until("its end", || stat().map_or(true, |stat| stat.contains(") Z ")));
+    until("its end", || has_ended(id));
+}
+
+fn has_ended(id: u32) -> bool {
+    fs::read_to_string(format!("/proc/{id}/stat")).map_or(true, |stat| stat.contains(") Z "))
 }
 
 struct CrashOnDrop(u32);
@@ -167,6 +172,14 @@ async fn night(name: &'static str) -> StepResult<Run> {
             std::process::abort();
         } else if is_listed("KILL", name) {
             cx.get(server)?.kill().await?;
+        } else if is_listed("END_UNREAPED", name) {
+            let id = cx.get(server)?.id();
+            let script = format!(
+                "p=$(ps -o ppid= -p {id}); kill -s STOP $p; kill {id}; sleep 1; kill -s CONT $p"
+            );
+            let mut ender = std::process::Command::new("sh").args(["-c", &script]).spawn()?;
+            std::thread::spawn(move || ender.wait());
+            until("its end", || has_ended(id));
         } else if is_listed("QUIT", name) {
             drop(cx.get(server)?.expect_exit());
         } else if is_listed("LOG_IN", name) {
@@ -393,19 +406,38 @@ fn with_nextest_a_crash_at_its_stop_is_reported_by_the_sweep() {
     package.run(SWEEP, &vars).exits(0);
 }
 
-fn a_resumed_test_has_the_status_of_its_server() {
-    let (job, trouble) = (Job::new(), ("TROUBLE", "unshared,crash at the stop"));
+fn has_reaper(job: &Job) -> bool {
     let is_reaper = |process: fs::DirEntry| {
         let line = fs::read_to_string(process.path().join("cmdline")).unwrap_or_default();
         line.contains("--laneway-reaper") && line.contains(job.temp().to_str().unwrap())
     };
-    let has_reaper = || fs::read_dir("/proc").unwrap().flatten().any(is_reaper);
+    fs::read_dir("/proc").unwrap().flatten().any(is_reaper)
+}
+
+fn a_resumed_test_has_the_status_of_its_server() {
+    let (job, trouble) = (Job::new(), ("TROUBLE", "unshared,crash at the stop"));
     go(&job, &["a", "--resume"], &[trouble, ("BREAK", "a")]).exits(101).says("it is broken");
-    assert!(has_reaper());
+    assert!(has_reaper(&job));
     go(&job, &["a", "--resume"], &[trouble]).exits(101).says("'stop hub'").says("SIGSEGV");
     assert_eq!(job.traced("start"), 1);
     assert_nothing_is_left(&job);
-    until("the reaper to end", || !has_reaper());
+    until("the reaper to end", || !has_reaper(&job));
+}
+
+fn a_death_whose_status_comes_late_fails_the_test() {
+    let job = Job::new();
+    let ended = go(&job, &["--test-threads", "1"], &[("END_UNREAPED", "c")]).exits(101);
+    ended.says("2 passed; 1 failed").says("SIGTERM), unasked");
+    assert_nothing_is_left(&job);
+}
+
+fn a_worker_under_a_sanitizer_exits_though_its_server_is_kept() {
+    let job = Job::new();
+    go(&job, &["a", "--resume"], &[("BREAK", "a"), ("TSAN_OPTIONS", "verbosity=0")]).exits(101);
+    assert!(!has_reaper(&job));
+    go(&job, &["a", "--resume"], &[]).exits(0);
+    assert_eq!(job.traced("start"), 1);
+    assert_nothing_is_left(&job);
 }
 
 fn an_exit_that_a_test_expects_is_no_death() {
