@@ -171,8 +171,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// That last reading takes at most 100,000 polls, or 5 s in them. Each of those waits and commands
     /// has a minute, and then fails the lane. A loop of them is dropped with a warning after a minute
-    /// or 100 turns, so [`stop`](Background::stop) one that has no end. In a lane that was skipped, a
-    /// task only reads. It is reported as cancelled unless it came to its own end.
+    /// or 100 turns, so [`stop`](Background::stop) one that has no end. What it starts after that minute
+    /// gets no such end. A task only reads if its lane was skipped, or if a known failure has cut its
+    /// step short or left others out. It is reported as cancelled unless it came to its own end.
     ///
     /// ```
     /// # use tokio::sync::broadcast;
@@ -218,11 +219,11 @@ async fn run_task(
     // Unless its handle stops it, the lane drops it, and never during a snapshot.
     let to_own_end = async {
         loop {
-            let until = match unless(control.asked_to_look(), task.as_mut()).await {
+            let finishes = match unless(control.asked_to_look(), look.run(task.as_mut())).await {
                 Ok(result) => return result,
-                Err(until) => until,
+                Err(finishes) => finishes,
             };
-            match look.take(task.as_mut(), until).await {
+            match look.take(task.as_mut(), finishes).await {
                 Break(result) => return result,
                 Continue(has_waited) => {
                     cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
@@ -232,7 +233,7 @@ async fn run_task(
     };
     if let Ok(result) = unless(control.stopped().opened(), to_own_end).await {
         return result;
-    } else if let Break(result) = look.take(task.as_mut(), None).await {
+    } else if let Break(result) = look.take(task.as_mut(), false).await {
         return result;
     }
     control.note_stopped();

@@ -14,6 +14,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
@@ -30,8 +31,12 @@ const MOST_POLLS: u32 = 100_000;
 const LONGEST: Duration = Duration::from_secs(5);
 /// How long a task has for a wait or a command, as a monitor has to recover.
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
+/// For how long it may begin further ones, from its first.
+const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// A loop of quick commands, such as a load, is given up after so many.
 const MOST_CHECKS: u32 = 100;
+/// How often a task that is always ready is polled once it is given up, so that a paused clock goes on.
+const SLOW_POLLS: Duration = Duration::from_millis(100);
 
 /// Runs `work` to its end, unless `event` comes first.
 pub(super) async fn unless<E: Future, W: Future>(
@@ -50,51 +55,76 @@ pub(super) struct LastLook<'a> {
     declared: &'static Location<'static>,
     /// How often it has waited for its checks.
     waits: u32,
-    is_given_up: bool,
+    first_wait: Option<Nanos>,
+    given_up: Option<GivenUp>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum GivenUp {
+    Busy,
+    Looping,
 }
 
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, declared: &'static Location<'static>) -> Self {
-        Self { cx, declared, waits: 0, is_given_up: false }
+        Self { cx, declared, waits: 0, first_wait: None, given_up: None }
     }
 
-    /// Gives the task's result, or else whether it has waited. It finishes the checks that it begins `until` then.
+    /// Runs the task between its looks.
+    pub(super) async fn run<F: Future>(&self, mut task: Pin<&mut F>) -> F::Output {
+        while self.given_up == Some(GivenUp::Busy) {
+            tokio::time::sleep(SLOW_POLLS).await;
+            if let Some(output) = task.as_mut().now_or_never() {
+                return output;
+            }
+        }
+        task.await
+    }
+
+    /// Gives the task's result, or else whether it has waited, which it does only if it `finishes` its checks.
     pub(super) async fn take(
         &mut self,
         mut task: Pin<&mut impl Future<Output = StepResult>>,
-        until: Option<Nanos>,
+        finishes: bool,
     ) -> ControlFlow<StepResult, bool> {
         let (cx, waits_before) = (self.cx, self.waits);
         let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
         let wakes = wakes.unwrap_or_default();
-        while !self.is_given_up {
-            let problem = match (drain(task.as_mut(), wakes.clone()).await, cx.open_checks(), until)
-            {
-                (Drained::Ended(result), ..) => return Break(result),
-                (Drained::StillBusy, ..) => {
-                    "still busy long after it was asked to end, so it was dropped: let it wait for something"
-                }
-                (Drained::Idle, None, _) | (Drained::Idle, _, None) => break,
-                (Drained::Idle, Some(checks), Some(until))
-                    if cx.run().now() < until && self.waits < MOST_CHECKS =>
-                {
-                    self.waits += 1;
-                    self.finish(task.as_mut(), checks).await?;
-                    continue;
-                }
-                (Drained::Idle, ..) => {
-                    "dropped in a long series of waits or commands: `join` it, or `stop` it if that is meant"
-                }
-            };
-            cx.run().warn(&cx.actor().to_string(), problem, self.declared);
-            self.is_given_up = true;
+        while self.given_up.is_none() {
+            match drain(task.as_mut(), wakes.clone()).await {
+                Drained::Ended(result) => return Break(result),
+                Drained::StillBusy => self.give_up(GivenUp::Busy),
+                Drained::Idle => match cx.open_checks().filter(|_| finishes) {
+                    Some(checks) if self.may_wait() => self.finish(task.as_mut(), checks).await?,
+                    Some(_) => self.give_up(GivenUp::Looping),
+                    None => break,
+                },
+            }
         }
         Continue(self.waits > waits_before)
     }
 
+    fn may_wait(&self) -> bool {
+        let has_time = |first: Nanos| self.cx.run().now() < first + LONGEST_SERIES;
+        self.waits < MOST_CHECKS && self.first_wait.is_none_or(has_time)
+    }
+
+    fn give_up(&mut self, why: GivenUp) {
+        let problem = match why {
+            GivenUp::Busy => {
+                "still busy long after it was asked to end, so it was dropped: let it wait for something"
+            }
+            GivenUp::Looping => {
+                "dropped in a long series of waits or commands: `join` it, or `stop` it if that is meant"
+            }
+        };
+        self.cx.run().warn(&self.cx.actor().to_string(), problem, self.declared);
+        self.given_up = Some(why);
+    }
+
     /// Polls the task until those checks have ended.
     async fn finish(
-        &self,
+        &mut self,
         mut task: Pin<&mut impl Future<Output = StepResult>>,
         checks: OpenChecks<'_>,
     ) -> ControlFlow<StepResult> {
@@ -104,6 +134,7 @@ impl<'a> LastLook<'a> {
             Poll::Ready(result) => Poll::Ready(Break(result)),
         });
         let (run, now) = (self.cx.run(), self.cx.run().now());
+        (self.waits, self.first_wait) = (self.waits + 1, self.first_wait.or(Some(now)));
         // A wait whose own limit ends at the same moment says more.
         unless(finished, run.until_limit(now, now + LONGEST_CHECK)).await.err().unwrap_or_else(|| {
             let problem = "its wait or command had not ended a minute after the task was due to: \
@@ -125,13 +156,13 @@ enum Drained<O> {
 /// `wakes` counts the wakes of all the lane's tasks that are being drained, since any that is still
 /// busy may have more for this one.
 async fn drain<F: Future>(mut task: Pin<&mut F>, wakes: Arc<AtomicU64>) -> Drained<F::Output> {
-    let (lane, turns) = (Arc::new(AtomicWaker::new()), Arc::new(AtomicU64::new(0)));
-    let counting = |count: &Arc<AtomicU64>| {
-        Waker::from(Arc::new(CountingWaker { count: count.clone(), inner: lane.clone() }))
-    };
-    let (on_wake, on_turn) = (counting(&wakes), counting(&turns));
-    let (mut quiet, mut spent) = (0, Duration::ZERO);
-    for _ in 0..MOST_POLLS {
+    let lane = Arc::new(AtomicWaker::new());
+    let (own_wakes, turns) = (Arc::<AtomicU64>::default(), Arc::<AtomicU64>::default());
+    let counting = |counts| Waker::from(Arc::new(CountingWaker { counts, inner: lane.clone() }));
+    let on_wake = counting(vec![wakes.clone(), own_wakes.clone()]);
+    let on_turn = counting(vec![turns.clone()]);
+    let (mut quiet, mut busy_polls, mut spent) = (0, 0, Duration::ZERO);
+    while busy_polls < MOST_POLLS && spent <= LONGEST {
         let (wakes_before, turn) = (wakes.load(SeqCst), turns.load(SeqCst));
         let _ = pin!(tokio::task::yield_now()).poll(&mut Context::from_waker(&on_turn));
         let started = Instant::now();
@@ -147,21 +178,21 @@ async fn drain<F: Future>(mut task: Pin<&mut F>, wakes: Arc<AtomicU64>) -> Drain
         quiet = if wakes.load(SeqCst) == wakes_before { quiet + 1 } else { 0 };
         if quiet == QUIET_TURNS {
             return Drained::Idle;
-        } else if spent > LONGEST {
-            break;
         }
+        // One that only waits for a busy neighbour is not given up with it.
+        busy_polls += u32::from(own_wakes.swap(0, SeqCst) > 0);
     }
     Drained::StillBusy
 }
 
 struct CountingWaker {
-    count: Arc<AtomicU64>,
+    counts: Vec<Arc<AtomicU64>>,
     inner: Arc<AtomicWaker>,
 }
 
 impl Wake for CountingWaker {
     fn wake(self: Arc<Self>) {
-        self.count.fetch_add(1, SeqCst);
+        self.counts.iter().for_each(|count| _ = count.fetch_add(1, SeqCst));
         self.inner.wake();
     }
 }

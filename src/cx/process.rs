@@ -368,9 +368,9 @@ impl Server {
             let problem = "it needed SIGKILL: see `set_stop_signal` and `set_grace`";
             cx.run().warn(&format!("{} of {}", cx.actor(), cx.lane().id()), problem, self.declared);
         }
-        // Whoever has ended it through its handle has its status.
+        // Whoever has ended it through its handle has its status, unless they were dropped first.
         let is_unasked = self.group.failing_exit().is_some();
-        let is_fault = (!had_exited || is_unasked)
+        let is_fault = (!had_exited || is_unasked || self.handle.is_stop_unread())
             && reports_fault(exit.status, rule.signal, &self.log.recent());
         let death = *lock(&self.death);
         let has_died = is_crash(exit.status) || is_fault || death == Death::Seen;
@@ -390,7 +390,7 @@ impl Server {
             let subject = format!("{} of {}, whose process {ended}", cx.actor(), cx.lane().id());
             cx.run().warn(&subject, problem, self.declared);
         }
-        let when = if had_exited { UNASKED } else { AT_ITS_STOP };
+        let when = if had_exited && is_unasked { UNASKED } else { AT_ITS_STOP };
         let death = has_died.then(|| self.judge(&cx, exit.status, when)).flatten();
         death.or(self.log.error().map(|why| StepError::at(self.declared, why))).map_or(Ok(()), Err)
     }

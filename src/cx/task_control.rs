@@ -1,13 +1,14 @@
 //! What a monitor or task shares with its handle and its lane: who asked it to end, and how it did.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use tokio::sync::Notify;
 
 use crate::error::StepError;
-use crate::guard::{self, lock};
+use crate::guard;
 use crate::redact::Secrets;
-use crate::report::Nanos;
 use crate::runtime::Latch;
 
 #[derive(Debug, Default)]
@@ -16,8 +17,8 @@ pub(crate) struct TaskControl {
     ending: Latch,
     /// Its handle has, so nothing need wait for the lane to drop it.
     stopped: Latch,
-    /// Its lane wants a task to take a last look, and until when that may begin checks.
-    look: (Notify, Mutex<Option<Nanos>>),
+    /// Its lane wants a task to take a last look, and says whether that includes its checks.
+    look: (Notify, AtomicBool),
     /// Its work is gone.
     gone: Latch,
     /// Unset if it was dropped while it was running.
@@ -50,15 +51,15 @@ impl TaskControl {
         self.ending.open();
     }
 
-    /// With no time `until` which to begin checks, the task only reads what is ready.
-    pub(crate) fn ask_to_look(&self, until: Option<Nanos>) {
-        *lock(&self.look.1) = until;
+    /// Unless it `finishes` its checks, the task only reads what is ready.
+    pub(crate) fn ask_to_look(&self, finishes: bool) {
+        self.look.1.store(finishes, SeqCst);
         self.look.0.notify_one();
     }
 
-    pub(crate) async fn asked_to_look(&self) -> Option<Nanos> {
+    pub(crate) async fn asked_to_look(&self) -> bool {
         self.look.0.notified().await;
-        *lock(&self.look.1)
+        self.look.1.load(SeqCst)
     }
 
     pub(crate) fn stop(&self) {

@@ -55,7 +55,7 @@ pub(super) fn spawn(lane: &mut Lane, spawn: Spawn, first_poll: FirstPoll) {
     job.entry = entry;
 
     lane.backgrounds.keys.insert((scope.parent(), scope.id()), key);
-    last_look::note(lane, &scope, true);
+    last_look::admit(lane, &scope);
     lane.call(Call::Start(key, start, first_poll));
 }
 

@@ -13,8 +13,10 @@ use super::{Lane, Phase};
 use crate::cx::{Attempt, Scope, ScopeId};
 use crate::report::Nanos;
 
-/// For how long tasks may begin further checks.
-const FINISHING: Duration = Duration::from_secs(60);
+/// Tasks may start each other for ever, so those that begin this long into a look are left out of it.
+const LATEST_NEWCOMER: Duration = Duration::from_secs(60);
+/// And so are any after this many.
+const MOST_NEWCOMERS: u32 = 10_000;
 /// Stands for all the steps, as the parent of their monitors and tasks.
 const STEPS: ScopeId = ScopeId::MAX;
 
@@ -32,10 +34,17 @@ struct Rounds {
     awaited: BTreeSet<ScopeId>,
     /// Whether nothing has happened since the tasks were last asked.
     is_at_rest: bool,
-    /// Until when they may begin further checks.
-    until: Option<Nanos>,
-    /// Whether they were last asked after that time, and so for the last time.
-    is_overdue: bool,
+    started: Nanos,
+    /// How many monitors and tasks have begun since then.
+    newcomers: u32,
+    /// The first of those that is left out, with all after it.
+    first_left_out: Option<ScopeId>,
+}
+
+impl Rounds {
+    fn includes(&self, id: ScopeId) -> bool {
+        self.first_left_out.is_none_or(|first| id < first)
+    }
 }
 
 /// Whose turn it is, in their order.
@@ -74,7 +83,7 @@ pub(super) fn advance_for_steps(lane: &mut Lane) -> Option<bool> {
     }
     let members = lane.jobs.select(|job| job.background().is_some_and(|it| !it.is_shielded()));
     // A task could wait in vain for what the steps that were left out would have done.
-    let finishes = !lane.steps.is_skipped();
+    let finishes = !lane.steps.are_cut_short();
     ask_next(lane, STEPS, None, &members, finishes).then_some(true)
 }
 
@@ -100,38 +109,53 @@ fn ask_next(
     finishes: bool,
 ) -> bool {
     let look = lane.last_looks.if_any().and_then(|all| all.0.remove(&key));
-    let (mut look, now) = (look.unwrap_or(Rounds { parent, ..Rounds::default() }), lane.now());
-    let are_tasks_due = !look.is_at_rest && !look.is_overdue;
-    let is_due = |job: &&Job| job.is_live() && (are_tasks_due || turn_of(job) != Turn::Task);
-    let due = || members.iter().filter_map(|&job| lane.jobs.find(job)).filter(is_due);
-    let Some(turn) = due().map(turn_of).min() else { return false };
+    let mut look = look.unwrap_or(Rounds { parent, started: lane.now(), ..Rounds::default() });
+    let is_due = |job: &&Job| {
+        job.is_live() && look.includes(job.id) && !(look.is_at_rest && turn_of(job) == Turn::Task)
+    };
+    let due = Vec::from_iter(members.iter().filter_map(|&job| lane.jobs.find(job)).filter(is_due));
+    let Some(turn) = due.iter().copied().map(turn_of).min() else { return false };
 
-    let until = *look.until.get_or_insert(now + FINISHING);
-    for job in due().filter(|job| turn_of(job) == turn) {
+    for job in due.into_iter().filter(|job| turn_of(job) == turn) {
         let Some(control) = job.background().and_then(Scope::control) else { continue };
         look.awaited.insert(job.id);
         match turn {
-            Turn::Task => control.ask_to_look(finishes.then_some(until)),
+            Turn::Task => control.ask_to_look(finishes),
             Turn::Monitor | Turn::Server => control.ask_to_end(),
         }
     }
-    match turn {
-        Turn::Task => (look.is_at_rest, look.is_overdue) = (true, now >= until),
-        // A monitor may take long to recover, which is not the tasks' time.
-        Turn::Monitor => (look.until, look.is_overdue) = (None, false),
-        Turn::Server => {}
-    }
+    look.is_at_rest = true;
     lane.last_looks.0.insert(key, look);
     true
 }
 
-/// Notes that nothing need wait for a monitor or task: it has looked, has ended or has only just begun.
+/// The look that a monitor or task belongs to, if that is under way.
+fn look_of<'a>(lane: &'a mut Lane, scope: &Scope) -> Option<&'a mut Rounds> {
+    let is_of_steps = lane.phase == Phase::LastLook && !scope.is_shielded();
+    lane.last_looks.if_any()?.0.get_mut(&if is_of_steps { STEPS } else { scope.parent() })
+}
+
+/// Takes a monitor or task that has just begun into any look that is under way.
+pub(super) fn admit(lane: &mut Lane, scope: &Scope) {
+    let now = lane.now();
+    let Some(look) = look_of(lane, scope).filter(|it| it.includes(scope.id())) else { return };
+    look.newcomers += 1;
+    if now < look.started + LATEST_NEWCOMER && look.newcomers <= MOST_NEWCOMERS {
+        look.is_at_rest = false;
+    } else {
+        look.first_left_out = Some(scope.id());
+        let problem = "it began too long after the tasks were due to end, so it gets no last look: \
+            `join` the task that starts it, or `stop` that";
+        let by = lane.shared.actor(scope).to_string();
+        scope.declared().inspect(|declared| lane.run().warn(&by, problem, declared));
+    }
+}
+
+/// Notes that nothing need wait for a monitor or task, which has looked or has ended.
 /// With `has_acted`, it may have given the tasks more to read.
 pub(super) fn note(lane: &mut Lane, scope: &Scope, has_acted: bool) {
-    let is_of_steps = lane.phase == Phase::LastLook && !scope.is_shielded();
-    let key = if is_of_steps { STEPS } else { scope.parent() };
-    let Some(look) = lane.last_looks.if_any().and_then(|all| all.0.get_mut(&key)) else { return };
-    look.is_at_rest &= !has_acted;
+    let Some(look) = look_of(lane, scope) else { return };
+    look.is_at_rest &= !(has_acted && look.includes(scope.id()));
     if look.awaited.remove(&scope.id())
         && look.awaited.is_empty()
         && let Some(parent) = look.parent

@@ -94,6 +94,12 @@ impl Steps {
         self.skip_reason.is_some()
     }
 
+    /// Whether the lane was skipped, other than by a known failure that left no step out.
+    pub(super) fn are_cut_short(&self) -> bool {
+        let has_known = || self.soft.values().any(|soft| soft.known.is_some());
+        self.is_skipped() && !(has_known() && self.records.iter().all(|step| step.attempts > 0))
+    }
+
     /// Has the lane move past a step that did not pass, once its attempt is gone.
     pub(super) fn begin_stopping(&mut self, step: StepIndex) {
         self.soft.entry(step).or_default().is_stopping = true;

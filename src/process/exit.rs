@@ -28,18 +28,23 @@ pub(crate) fn is_error_code(status: ExitStatus) -> bool {
 /// The last line with which Go, its race detector or a sanitizer tells of a fault.
 pub(crate) fn fault_line(output: &str) -> Option<&str> {
     let has_go_stack = output.contains("\ngoroutine ");
+    let is_place = |at: &str| !at.contains(' ') && at.ends_with(|it: char| it.is_ascii_digit());
     output.lines().rfind(|line| {
         (has_go_stack && (line.starts_with("panic: ") || line.starts_with("fatal error: ")))
             || line.ends_with(" data race(s)")
             || line.contains("Sanitizer: ")
+            // gcc's UBSan starts with a place in the source.
+            || line.split_once(": runtime error: ").is_some_and(|(at, _)| is_place(at))
     })
 }
 
 /// Whether a server that is stopped with that signal has shown a fault. An error code alone does not,
 /// since many answer their signal with one.
 pub(crate) fn reports_fault(status: ExitStatus, signal: Signal, last_output: &str) -> bool {
+    // `go run` prints that code, and exits with 1.
+    let is_passed_on = is_error_code(status) && last_output.trim_end().ends_with("\nexit status 2");
     // Go's stacks can be so long that the line above them is cut off.
-    let has_go_panicked = status.code() == Some(GO_PANICKED)
+    let has_go_panicked = (status.code() == Some(GO_PANICKED) || is_passed_on)
         && signal != Signal::Quit
         && last_output.contains("\ngoroutine ");
     is_crash(status)

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::panic::Location;
 use std::process::ExitStatus;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -34,6 +36,8 @@ pub struct Process {
     rule: Arc<Mutex<StopRule>>,
     /// Tells whoever would have to stop it in this process's place.
     on_new_rule: Arc<dyn Fn(StopRule) + Send + Sync>,
+    /// Whether `stop` was called, and has given nobody the status.
+    is_stop_unread: Arc<AtomicBool>,
 }
 
 impl Process {
@@ -43,7 +47,12 @@ impl Process {
         rule: StopRule,
         on_new_rule: impl Fn(StopRule) + Send + Sync + 'static,
     ) -> Self {
-        Self { group, log, rule: Arc::new(Mutex::new(rule)), on_new_rule: Arc::new(on_new_rule) }
+        let (rule, on_new_rule) = (Arc::new(Mutex::new(rule)), Arc::new(on_new_rule));
+        Self { group, log, rule, on_new_rule, is_stop_unread: Arc::default() }
+    }
+
+    pub(crate) fn is_stop_unread(&self) -> bool {
+        self.is_stop_unread.load(SeqCst)
     }
 
     /// Its process id, which is also its group's.
@@ -116,9 +125,11 @@ impl Process {
     pub fn stop(&self) -> impl Future<Output = StepResult<ExitStatus>> + Send + use<> {
         let (rule, id, declared) = (self.rule(), self.id(), Location::caller());
         self.group.stop(rule);
-        let gone = gone(self.group.clone(), declared);
+        let (gone, is_unread) = (gone(self.group.clone(), declared), self.is_stop_unread.clone());
+        is_unread.store(true, SeqCst);
         async move {
             let exit = gone.await?;
+            is_unread.store(false, SeqCst);
             let (grace, signal) = (Time(rule.grace), rule.signal);
             let problem = format!(
                 "process {id} had not stopped {grace} after {signal}, so it was killed: see `set_stop_signal` and `set_grace`"

@@ -356,15 +356,89 @@ fn a_task_of_a_skipped_lane_does_not_wait_for_the_steps_that_were_left_out() {
 }
 
 #[test]
-fn tasks_that_start_each_other_for_ever_come_to_an_end() {
-    fn relay(cx: Cx) {
-        cx.clone().spawn("t", async move { check(&cx, 7).await.map(|()| relay(cx)) });
+fn a_known_failure_excuses_a_tasks_wait_only_if_it_has_left_a_step_out() {
+    for has_later_step in [false, true] {
+        let mut plan = plan();
+        plan.step("a", async |cx| {
+            let own = cx.clone();
+            cx.spawn("t", async move { check(&own, 99).await });
+            Ok(())
+        });
+        plan.step("b", |_| fail(1)).known_failure("a bug", |_| true);
+        has_later_step.then(|| plan.step("c", |_| pass(0)));
+        let ran = plan.go();
+        assert_eq!(ran.passed(), has_later_step, "{}", *ran);
     }
-    let mut plan = plan();
-    plan.step("a", async |cx| Ok(relay(cx)));
-    let ran = plan.go();
-    assert_eq!((ran.passed(), ran.secs()), (true, 63.0));
-    assert_says(list(ran.warnings()), &["dropped in a long series"]);
+}
+
+#[test]
+fn tasks_that_start_each_other_for_ever_come_to_an_end() {
+    fn relay(cx: Cx, seconds: u64) {
+        let own = cx.clone();
+        cx.spawn("t", async move {
+            tokio::task::yield_now().await;
+            check(&own, seconds).await.map(|()| relay(own, seconds))
+        });
+    }
+    for (seconds, end) in [(7, 63.0), (0, 0.0)] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| Ok(relay(cx, seconds)));
+        let ran = plan.go();
+        assert_eq!((ran.passed(), ran.secs()), (true, end));
+        assert_says(list(ran.warnings()), &["task 't': it began too long after"]);
+    }
+}
+
+#[test]
+fn so_does_one_that_starts_a_monitor_and_a_task_in_each_turn() {
+    for is_cleanup in [false, true] {
+        let start = async |cx: Cx| {
+            cx.clone().spawn("load", async move {
+                loop {
+                    let (monitor, own) = (cx.monitor(Monitor::new("m"), |_| pass(1)), cx.clone());
+                    cx.spawn("write", async move { check(&own, 30).await }).join().await?;
+                    monitor.finish().await;
+                }
+            });
+            Ok(())
+        };
+        let mut plan = plan();
+        plan.step("a", async move |cx| match is_cleanup {
+            true => Ok(cx.defer("c", start)),
+            false => start(cx).await,
+        });
+        let ran = plan.go();
+        assert!(ran.passed() && ran.secs() < 120.0, "{}", *ran);
+        assert_says(list(ran.warnings()), &["it began too long after"]);
+    }
+}
+
+#[test]
+fn a_tasks_check_counts_whatever_its_neighbour_does() {
+    for is_busy in [false, true] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let ((sender, mut receiver), own, other) =
+                (unbounded_channel(), cx.clone(), cx.clone());
+            cx.spawn("load", async move {
+                if !is_busy {
+                    check(&other, 35).await.and(check(&other, 35).await)?;
+                }
+                sender.send(())?;
+                loop {
+                    tokio::task::yield_now().await;
+                }
+            });
+            cx.spawn("verify", async move {
+                receiver.recv().await;
+                check(&own, 5).await.and(fail(0).await)
+            });
+            Ok(())
+        });
+        let ran = plan.go();
+        assert_eq!(ran.failures(), format!("{} task 'verify' error", if is_busy { 5 } else { 75 }));
+        assert!(!list(ran.warnings()).contains("verify"));
+    }
 }
 
 #[test]

@@ -249,6 +249,9 @@ fn an_error_at_its_stop_fails_the_lane_if_its_output_reports_a_fault() {
         ("SUMMARY: AddressSanitizer: 8 byte(s) leaked", 1, false),
         (r"panic: nil map\n\ngoroutine 7 [running]:\nexit status 2", 1, false),
         (r"created by main.serve\n\ngoroutine 900 [select]:", 2, false),
+        (r"SIGSEGV: segmentation violation\n\ngoroutine 0 [idle]:\nexit status 2\n", 1, false),
+        ("ub.c:7:29: runtime error: signed integer overflow", 1, false),
+        ("http: panic serving 127.0.0.1:80: runtime error: index out of range", 1, true),
         (r"recovered\ngoroutine 7 [running]:", 0, true),
         (r"http: panic serving a client\ngoroutine 7 [running]:", 1, true),
         ("caught a signal", 1, true),
@@ -306,4 +309,15 @@ fn a_server_is_watched_while_the_tasks_finish() {
         Ok(())
     });
     assert_says(real(Scratch::new().run(plan)).failure().unwrap(), &["SIGKILL", "unasked"]);
+}
+
+#[test]
+fn a_stop_whose_status_nobody_has_read_excuses_no_panic() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let server = start(&cx, "trap 'exit 101' TERM").await?;
+        drop(server.stop());
+        Ok(cx.defer("wait", async move |_| server.expect_exit().await.map(drop)))
+    });
+    assert_says(real(Scratch::new().run(plan)).failure().unwrap(), &["101, a fault at its stop"]);
 }
