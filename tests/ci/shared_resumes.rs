@@ -10,6 +10,8 @@ tests![
     a_test_that_finds_its_server_dead_quotes_the_log,
     it_waits_for_a_test_that_is_to_be_resumed,
     a_resume_goes_on_after_its_steps_are_mended_but_not_skipped,
+    another_test_cannot_skip_its_failed_step_either,
+    a_skip_that_has_made_something_lasts_while_a_test_is_kept,
     a_resume_runs_again_what_a_panic_or_a_flake_has_put_in_doubt,
     a_resume_does_not_retry_what_a_kept_test_builds_on,
     a_resume_is_refused_once_a_plain_command_has_removed_its_resource,
@@ -64,6 +66,22 @@ fn a_resume_goes_on_after_its_steps_are_mended_but_not_skipped() {
     }
     go(&job, &["--resume"], &[("EXTRA", "a,b,c")]).exits(0);
     assert_eq!((job.traced("start"), job.traced("seed")), (1, 4));
+    assert_nothing_is_left(&job);
+}
+
+fn another_test_cannot_skip_its_failed_step_either() {
+    let job = Job::new();
+    go(&job, &["--resume", "a"], &[("BREAK", "seed")]).exits(101);
+    go(&job, &["--resume", "b"], &[("SKIP", "b")]).exits(101).says("a skip does not answer");
+    go(&job, &["--resume"], &[]).exits(0);
+    assert_nothing_is_left(&job);
+}
+
+fn a_skip_that_has_made_something_lasts_while_a_test_is_kept() {
+    let (job, trouble) = (Job::new(), ("TROUBLE", "seed makes a disk"));
+    go(&job, &["--resume", "a"], &[trouble, ("SKIP", "a"), ("BREAK", "a")]).exits(101);
+    go(&job, &["--resume", "a"], &[trouble]).exits(0);
+    assert_eq!((job.traced("seed"), job.traced("a")), (1, 1));
     assert_nothing_is_left(&job);
 }
 

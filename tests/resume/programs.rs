@@ -69,14 +69,19 @@ fn the_same_process_goes_on_with_its_log_and_is_stopped_at_the_end() {
 
 #[test]
 fn one_that_has_died_is_refused_until_its_step_runs_again() {
-    let (state, id) = kept();
+    let state = State::new();
+    let (_, id) = go(state.run(night(async |cx, server| {
+        let ticks = async || Ok(server.recent_output().contains("tick 1"));
+        cx.wait("a tick", secs(60)).until(ticks).await?;
+        bail!("boom")
+    })));
     kill(&id);
     while runs(&id) {
         std::thread::yield_now();
     }
     let (report, _) = go(state.run(night(|_, _| pass(0))));
     assert_eq!(report.stop_cause(), Some(StopCause::Refused));
-    assert_says(report, &["step 'start'", "has died: it was ended by signal: 9"]);
+    assert_says(report, &["step 'start'", "has died: it was ended by signal: 9", "tick 1"]);
     go(state.run(night(|_, _| pass(0))).from_step("start")).0.assert_passed();
 }
 

@@ -222,3 +222,14 @@ fn a_second_resume_at_once_is_refused() {
     let ran = state.go(plan);
     assert_eq!((&*doings(&ran), ran.passed()), ("c, b, a", true), "{}", ran.report);
 }
+
+#[test]
+fn going_back_is_offered_only_if_there_is_a_step_before_the_lost_one() {
+    for (steps, has_earlier) in [(["new", "b", "c"], false), (["a", "new", "c"], true)] {
+        let state = State::new();
+        state.go(chain(&["a", "b", "c"], "c"));
+        let ran = state.go(chain(&steps, ""));
+        assert_refused(&ran, &["renamed or removed"]);
+        assert_eq!(ran.message().contains("go back to a step before it"), has_earlier);
+    }
+}

@@ -388,3 +388,20 @@ fn a_failed_lane_that_a_filter_leaves_out_is_named() {
     assert_says(list(ran.warnings()), &["1 lane whose failure still stands", "plan/2"]);
     assert_eq!(state.of(ending_with(|| Ok(()))).go().warnings().count(), 0);
 }
+
+#[test]
+fn a_skipped_step_runs_again_though_it_has_made_something() {
+    let night = |is_mended: bool| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            make(&cx, "a").await?;
+            if is_mended { Ok(()) } else { Err(StepError::skip_step("offline")) }
+        });
+        plan.step("b", async move |_| Ok(ensure!(is_mended)));
+        plan
+    };
+    let state = State::new();
+    state.go(night(false));
+    let ran = state.go(night(true));
+    assert_eq!((&*doings(&ran), &*ran.steps()), ("a, make a, a", "passed, passed"));
+}

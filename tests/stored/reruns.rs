@@ -230,3 +230,85 @@ fn an_earlier_pass_does_not_speak_for_a_rerun_whose_setup_skips() {
     night(false).rerun(&first).go().assert_passed();
     assert_says(night(true).rerun(&first).go().message(), &["tested nothing"]);
 }
+
+/// One lane within a setup, whose step gives that result.
+fn with_setup(result: fn() -> StepResult) -> Run {
+    let mut setup = Plan::<()>::builder("hub");
+    setup.step("start", async |_| Ok(()));
+    setup.step("seed", async move |_| result());
+    night(&[], "").setup(&setup.build().unwrap())
+}
+
+#[test]
+fn a_setups_failure_is_not_answered_by_skipping_its_step_or_by_leaving_it_out() {
+    let first = || with_setup(|| bail!("no licence")).go().report;
+    let alone = night(&[], "").rerun(&first()).go();
+    assert_says(&*alone, &["FAILED", "step 'seed'", "has not passed since: no licence"]);
+
+    // This run knows nothing of the first, so only the join can tell.
+    let (first_try, skipping) = (first(), with_setup(|| Err(StepError::skip_step("offline"))).go());
+    skipping.assert_passed();
+    assert!(!first_try.with_rerun(skipping.report).unwrap().passed());
+    first().with_rerun(with_setup(|| Ok(())).go().report).unwrap().assert_passed();
+}
+
+#[test]
+fn a_childs_failure_stands_though_its_parents_step_passed_in_an_earlier_attempt() {
+    let again = || {
+        let mut plan = plan();
+        plan.retry_lane(retry(2, 1));
+        plan.step("a", async |cx| match cx.lane_attempt() {
+            1 => Ok(()),
+            _ => cx.run(child(|_| fail(0)).lanes(1)).await,
+        })
+        .known_failure("a bug", |_| true);
+        plan.step("b", |_| fail(0));
+        plan.lanes(1)
+    };
+    assert!(!again().go().passed());
+}
+
+#[test]
+fn a_childs_failure_in_a_rerun_stands_in_the_joined_report() {
+    let run = |has_child: bool| {
+        let mut plan = plan();
+        plan.step("a", async move |cx| Ok(ensure!(has_child || *cx.target() == 2)));
+        plan.retry_lane(retry(2, 1));
+        plan.step("b", async move |cx| match cx.lane_attempt() {
+            1 if has_child => cx.run(child(|_| fail(0)).lanes(1)).await,
+            _ => Err(StepError::skip_step("no need")),
+        });
+        plan.lanes(2)
+    };
+    let both = joined(run(false).go().report, run(true)).unwrap();
+    assert!(!both.passed(), "{both}");
+}
+
+#[test]
+fn a_rerun_names_three_of_the_lanes_that_it_left_unanswered() {
+    let message = |count: u64| {
+        let mut failing = plan();
+        failing.step("a", async |cx| Ok(ensure!(*cx.target() == 1, "no quota")));
+        let (first, mut passing) = (failing.lanes(count + 1).go(), plan());
+        passing.step("a", |_| pass(0));
+        passing.lanes(count + 1).rerun(&first).filter(|it| it.name() == "1").go().to_string()
+    };
+    let (three, five) = (message(3), message(5));
+    assert_says(&three, &["step 'a' of plan/4", "passed since: no quota", "gone for good"]);
+    assert!(!three.contains(" more"), "{three}");
+    assert_says(five, &["and 2 more"]);
+}
+
+#[test]
+fn a_lane_that_a_rerun_left_out_must_pass_in_the_next() {
+    let run = |lanes: &'static [u64], length: u64| {
+        let mut plan = plan();
+        plan.step("a", move |cx| pass(if *cx.target() == 2 { length } else { 0 }));
+        plan.build().unwrap().run(lanes.iter().copied()).cancel_on(after(5))
+    };
+    let second = || run(&[1], 0).rerun(&run(&[1, 2], 9).go()).go().report;
+    assert_says(second(), &["FAILED", "plan/2 had to run again"]);
+    run(&[1, 2], 0).rerun(&second()).go().assert_passed();
+    second().with_rerun(run(&[1, 2], 0).go().report).unwrap().assert_passed();
+    assert!(!second().with_rerun(run(&[1, 2], 9).go().report).unwrap().passed());
+}
