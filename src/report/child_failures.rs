@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::actor::{Actor, LaneId, Origin, Parent};
+use super::children::families;
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::run::Report;
@@ -74,7 +75,18 @@ impl ChildFailures {
         children.sort_by_key(|child| child.id.name().len());
         let mut all = Self::default();
         children.into_iter().for_each(|child| all.add_child(child));
-        rows().for_each(|row| _ = all.update(row));
+        report.superseded.iter().chain(&report.lanes).for_each(|row| _ = all.update(row));
+        // Each shard has run the setup, and a pass in one answers nothing in another.
+        let (before, mut of_setups) = (all.open.clone(), FailuresByChild::default());
+        for family in families(&report.setups) {
+            family.iter().for_each(|row| _ = all.update(row));
+            for row in family {
+                let Some(&key) = all.keys.get(&row.id) else { continue };
+                of_setups.entry(key).or_default().extend_from_slice(all.of(&row.id));
+            }
+            all.open.clone_from(&before);
+        }
+        all.open.extend(of_setups);
         all.open
     }
 
@@ -91,8 +103,11 @@ impl ChildFailures {
         {
             name = start;
         }
-        let own_name = name.strip_prefix(lane.name()).unwrap_or(name);
-        let of_id = hash::stable(0, &[lane.plan(), lane.name()]);
+        // A merge adds to the name of a setup, but not to those of its children.
+        let is_merged_setup = lane.name().starts_with("setup (") && name.starts_with("setup/");
+        let parent_name = if is_merged_setup { "setup" } else { lane.name() };
+        let own_name = name.strip_prefix(parent_name).unwrap_or(name);
+        let of_id = hash::stable(0, &[lane.plan(), parent_name]);
         let within = |parent| hash::stable(parent, &[by.name(), id.plan(), own_name]);
         let count = self.namesakes.entry((within(of_id), by.lane_attempt, by.attempt)).or_default();
         *count += 1;

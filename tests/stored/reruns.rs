@@ -252,36 +252,60 @@ fn a_setups_failure_is_not_answered_by_skipping_its_step_or_by_leaving_it_out() 
     first().with_rerun(with_setup(|| Ok(())).go().report).unwrap().assert_passed();
 }
 
-#[test]
-fn a_childs_failure_stands_though_its_parents_step_passed_in_an_earlier_attempt() {
-    let again = || {
-        let mut plan = plan();
-        plan.retry_lane(retry(2, 1));
-        plan.step("a", async |cx| match cx.lane_attempt() {
-            1 => Ok(()),
-            _ => cx.run(child(|_| fail(0)).lanes(1)).await,
-        })
-        .known_failure("a bug", |_| true);
-        plan.step("b", |_| fail(0));
-        plan.lanes(1)
-    };
-    assert!(!again().go().passed());
+/// A step whose child fails if `is_broken`, and whose retry then meets a known failure.
+fn add_parent(plan: &mut PlanBuilder<u64>, is_broken: fn(&Cx) -> bool) {
+    plan.step("parent", async move |cx| match cx.attempt() {
+        1 if is_broken(&cx) => cx.run(child(|_| fail(2)).lanes(1)).await,
+        attempt => Ok(ensure!(attempt == 1, "a known fault")),
+    })
+    .retry(retry(2, 1))
+    .known_failure("a bug", |failure| failure.message().contains("known"));
 }
 
 #[test]
-fn a_childs_failure_in_a_rerun_stands_in_the_joined_report() {
-    let run = |has_child: bool| {
+fn a_childs_failure_stands_though_its_parents_step_passed_in_an_earlier_attempt() {
+    let mut plan = plan();
+    plan.retry_lane(retry(2, 1));
+    add_parent(&mut plan, |cx| cx.lane_attempt() == 2);
+    plan.step("other", async |cx| if cx.lane_attempt() == 1 { fail(1).await } else { Ok(()) })
+        .needs_nothing();
+    assert_says(plan.go().to_string(), &["FAILED", "a child lane of step 'parent'"]);
+}
+
+#[test]
+fn a_childs_failure_in_a_later_run_stands_in_the_joined_report() {
+    let run = |is_broken| {
         let mut plan = plan();
-        plan.step("a", async move |cx| Ok(ensure!(has_child || *cx.target() == 2)));
-        plan.retry_lane(retry(2, 1));
-        plan.step("b", async move |cx| match cx.lane_attempt() {
-            1 if has_child => cx.run(child(|_| fail(0)).lanes(1)).await,
-            _ => Err(StepError::skip_step("no need")),
-        });
-        plan.lanes(2)
+        add_parent(&mut plan, is_broken);
+        plan.lanes(2).go().report
     };
-    let both = joined(run(false).go().report, run(true)).unwrap();
-    assert!(!both.passed(), "{both}");
+    let (first, second, third) = (run(|_| false), run(|_| false), run(|cx| *cx.target() == 1));
+    let all = first.with_rerun(second.with_rerun(third).unwrap()).unwrap();
+    assert_says(&all, &["FAILED", "a child lane of step 'parent'"]);
+}
+
+#[test]
+fn a_child_of_a_shards_setup_cannot_skip_what_failed_there() {
+    let run = |result: fn() -> StepResult| {
+        let (mut setup, mut node) = (Plan::<()>::builder("hub"), Plan::<u64>::builder("node"));
+        node.step("boot", |_| pass(0));
+        node.step("join", async move |_| result());
+        let node = node.build().unwrap();
+        setup.step("nodes", async move |cx| cx.run(node.run([1])).await);
+        let mut plan = plan();
+        plan.step("a", |_| pass(0));
+        plan.lanes(8).setup(&setup.build().unwrap())
+    };
+    for broken in [1, 2] {
+        let shard = |index| match index == broken {
+            true => run(|| bail!("no quota")).shard(index, 2).go().report,
+            false => run(|| Ok(())).shard(index, 2).go().report,
+        };
+        let first = Report::merge([shard(1), shard(2)]).unwrap();
+        let skipping = run(|| Err(StepError::skip_step("offline"))).rerun(&first).go();
+        assert_says(skipping.message(), &["a skip does not answer that"]);
+        run(|| Ok(())).rerun(&first).go().assert_passed();
+    }
 }
 
 #[test]

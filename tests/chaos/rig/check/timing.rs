@@ -263,7 +263,10 @@ fn starts_promptly(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
         Some(before) if before.attempt == call.attempt => time(before.returned),
         Some(before) => {
             let freezes = |it: &Call| it.is_hook() && case.policy.freeze_on_failure;
-            let undoes = |it: &Call| it.lane == call.lane && (it.is_cleanup() || it.is_hook());
+            // A cleanup lasts until the monitors and tasks that it started have had their last look.
+            let starter = |it: &&Call| it.parent.map(|id| &case.trace.calls[id]);
+            let cleans = |it: &Call| std::iter::successors(Some(it), starter).any(Call::is_cleanup);
+            let undoes = |it: &Call| it.lane == call.lane && (cleans(it) || it.is_hook());
             let undone = case
                 .trace
                 .calls
