@@ -64,6 +64,10 @@ impl Report {
                 part.still_unanswered()
             };
             merged.header.selection.unanswered.append(&mut open);
+            merged
+                .header
+                .selection
+                .add_child_failures(part.header.selection.child_failures.clone());
             part.count_from(merged.header.started);
             merged.add_output_of(&part, part.part_name().as_deref());
             // Every part runs the setup and every monitor, and their rows must be told apart.

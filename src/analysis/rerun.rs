@@ -76,6 +76,7 @@ impl Report {
         self.header.plans.add(rerun.header.plans.outlines());
         self.join_selection(&rerun);
         self.header.selection.unanswered = open;
+        self.header.selection.add_child_failures(take(&mut rerun.header.selection.child_failures));
         let has_new_checks = new_checks(&self, &rerun).is_some();
         // With no lane to run, they were not started, and have nothing to add.
         let is_passed_over = |row: &LaneReport| row.attempts == 0 && row.status == Status::Skipped;

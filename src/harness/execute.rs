@@ -32,7 +32,7 @@ use crate::guard;
 use crate::limits::Limits;
 use crate::output::LivePage;
 use crate::redact::Secrets;
-use crate::report::{Labels, Report};
+use crate::report::{ChildFailures, Labels, Report};
 use crate::run::{Run, StrayRuns};
 use crate::store::LedgerOrigin;
 use crate::text::Time;
@@ -200,6 +200,7 @@ impl TestExecution<'_> {
         for earlier in earlier.iter().flat_map(|it| &it.rerun) {
             stand_in.header.selection.rerun = true;
             stand_in.header.selection.unanswered.extend(earlier.open_failures());
+            stand_in.header.selection.add_child_failures(ChildFailures::in_report(earlier));
         }
         let claim = LazyCell::new(|| {
             overseer.claim(place, &stand_in).map_err(unwritable)?;

@@ -4,23 +4,14 @@
 //! one that is there again must not pass by skipping what had failed.
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
-use smol_str::SmolStr;
 
 use super::actor::{Actor, LaneId, Origin, Parent};
 use super::children::families;
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::run::Report;
+use super::selection::OpenFailure;
 use crate::hash;
-
-/// A failure from before a lane's first attempt.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct OpenFailure {
-    pub(crate) by: Actor,
-    /// The step that failed, or that started what did.
-    pub(crate) step: SmolStr,
-}
 
 impl OpenFailure {
     /// `None` if it needs no answer, or no step can give one.
@@ -73,7 +64,9 @@ impl ChildFailures {
         let mut children: Vec<_> = rows().filter(|row| row.parent.is_some()).collect();
         // A name is longer than its parent's, and than the one that it was first given.
         children.sort_by_key(|child| child.id.name().len());
-        let mut all = Self::default();
+        let taken_over = report.header.selection.child_failures.iter();
+        let taken_over = taken_over.filter_map(|(key, it)| Some((key.parse().ok()?, it.clone())));
+        let mut all = Self::new(taken_over.collect());
         children.into_iter().for_each(|child| all.add_child(child));
         report.superseded.iter().chain(&report.lanes).for_each(|row| _ = all.update(row));
         // Each shard has run the setup, and a pass in one answers nothing in another.

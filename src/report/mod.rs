@@ -28,7 +28,7 @@ pub use actor::{Actor, LaneId, Origin};
 pub(crate) use actor::{Parent, RowKind, WaveNumber};
 pub use artifact::{Artifact, Snapshot};
 pub(crate) use artifact::{ArtifactSource, Content};
-pub(crate) use child_failures::{ChildFailures, FailuresByChild, OpenFailure};
+pub(crate) use child_failures::{ChildFailures, FailuresByChild};
 pub(crate) use children::{families, rename_setup, take_families};
 pub(crate) use cleanup::Leftovers;
 pub use cleanup::{CleanupReport, CleanupStatus};
@@ -45,7 +45,7 @@ pub(crate) use nanos::Nanos;
 pub use notes::{LogLine, Mark, Note};
 pub use run::Report;
 pub(crate) use selection::{
-    Accepted, Checksum, ChildPlans, PlanDigest, Selection, Shard, Unanswered, by_plan,
+    Accepted, Checksum, ChildPlans, OpenFailure, PlanDigest, Selection, Shard, Unanswered, by_plan,
 };
 pub use status::{Status, StopCause, Verdict};
 pub(crate) use step::StepRecord;

@@ -52,6 +52,17 @@ pub(crate) struct Selection {
     /// What a rerun took over from the earlier run, and what its child lanes have left open.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unanswered: Vec<Unanswered>,
+    /// What a rerun's child lanes had to answer, by their keys as text. One that does not run leaves that to the next.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) child_failures: BTreeMap<String, Vec<OpenFailure>>,
+}
+
+/// A failure from before a lane's first attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenFailure {
+    pub(crate) by: Actor,
+    /// The step that failed, or that started what did.
+    pub(crate) step: SmolStr,
 }
 
 impl Selection {
@@ -61,6 +72,16 @@ impl Selection {
             (true, _) => None,
             (false, true) => self.accepted.as_ref().map(|accepted| accepted.count),
             (false, false) => Some(self.offered),
+        }
+    }
+
+    pub(crate) fn add_child_failures(
+        &mut self,
+        all: impl IntoIterator<Item = (impl ToString, Vec<OpenFailure>)>,
+    ) {
+        for (key, failures) in all.into_iter().filter(|(_, failures)| !failures.is_empty()) {
+            let known = self.child_failures.entry(key.to_string()).or_default();
+            failures.into_iter().for_each(|it| _ = (!known.contains(&it)).then(|| known.push(it)));
         }
     }
 

@@ -15,11 +15,11 @@ use foldhash::HashMap;
 
 use super::activity::{Activity, ActivityKind};
 use super::actor::{Actor, Origin};
-use super::child_failures::OpenFailure;
 use super::children::families;
 use super::failure::{Failure, FailureKind};
 use super::lane::LaneReport;
 use super::run::Report;
+use super::selection::OpenFailure;
 use super::status::{Status, Verdict};
 use super::step::StepRecord;
 use crate::error::{Class, StepError};

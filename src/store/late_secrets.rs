@@ -189,6 +189,7 @@ impl LateMasking<'_> {
         report.warnings.iter_mut().for_each(|text| *text = self.secrets.mask(text).into_owned());
         report.failures.iter_mut().for_each(|failure| self.failure(failure));
         report.header.selection.unanswered.iter_mut().for_each(|it| self.replace(it));
+        report.header.selection.child_failures.values_mut().for_each(|it| self.replace(it));
         for lane in report.tries_mut() {
             let Some(detail) = &mut lane.detail else { continue };
             detail.skip_reason.iter_mut().chain(detail.step_skips.values_mut()).for_each(mask);

@@ -336,3 +336,24 @@ fn a_lane_that_a_rerun_left_out_must_pass_in_the_next() {
     second().with_rerun(run(&[1, 2], 0).go().report).unwrap().assert_passed();
     assert!(!second().with_rerun(run(&[1, 2], 9).go().report).unwrap().passed());
 }
+
+#[test]
+fn a_childs_failure_outlasts_a_rerun_that_does_not_get_as_far_as_that_child() {
+    let run = |is_ready: bool, result: fn() -> StepResult| {
+        let (mut plan, mut node) = (plan(), Plan::<u64>::builder("node"));
+        node.step("boot", |_| pass(0));
+        node.step("join", async move |_| result());
+        let node = node.build().unwrap();
+        plan.step("prepare", async move |_| Ok(ensure!(is_ready)));
+        plan.step("nodes", async move |cx| cx.run(node.run([1])).await);
+        plan.lanes(1)
+    };
+    let (first, dir) = (run(true, || bail!("no quota")).go(), temp());
+    run(false, || Ok(())).rerun(&first).report_dir(dir.path()).go();
+    for file in ["report.json", "events.jsonl"] {
+        let second = Report::load(dir.path().join(file)).unwrap();
+        let skipping = run(true, || Err(StepError::skip_step("offline"))).rerun(&second).go();
+        assert_says(skipping.message(), &["a skip does not answer that"]);
+        run(true, || Ok(())).rerun(&second).go().assert_passed();
+    }
+}

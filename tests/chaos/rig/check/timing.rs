@@ -2,6 +2,7 @@
 //!
 //! In real time only "not early" can be checked.
 
+use std::iter::successors;
 use std::time::Duration;
 
 use laneway::{Failure, FailureKind, Origin, Status};
@@ -264,8 +265,10 @@ fn starts_promptly(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
         Some(before) => {
             let freezes = |it: &Call| it.is_hook() && case.policy.freeze_on_failure;
             // A cleanup lasts until the monitors and tasks that it started have had their last look.
-            let starter = |it: &&Call| it.parent.map(|id| &case.trace.calls[id]);
-            let cleans = |it: &Call| std::iter::successors(Some(it), starter).any(Call::is_cleanup);
+            let cleans = |it: &Call| {
+                let mut starters = successors(Some(it.id), |&id| case.trace.calls[id].parent);
+                starters.any(|id| case.trace.calls[id].is_cleanup())
+            };
             let undoes = |it: &Call| it.lane == call.lane && (cleans(it) || it.is_hook());
             let undone = case
                 .trace
