@@ -74,7 +74,9 @@ impl Report {
         self.superseded_failures.extend(settled);
         self.superseded_failures.append(&mut rerun.superseded_failures);
         self.header.plans.add(rerun.header.plans.outlines());
+        let child_failures = take(&mut self.header.selection.child_failures);
         self.join_selection(&rerun);
+        self.header.selection.add_child_failures(child_failures);
         self.header.selection.unanswered = open;
         self.header.selection.add_child_failures(take(&mut rerun.header.selection.child_failures));
         let has_new_checks = new_checks(&self, &rerun).is_some();

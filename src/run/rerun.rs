@@ -182,13 +182,11 @@ impl Earlier {
         if self.is_of_same_run(run, terms) { self.unanswered.clone() } else { Vec::new() }
     }
 
-    pub(super) fn take_child_failures(
-        &mut self,
-        run: &RunSpec,
-        terms: RerunTerms,
-    ) -> FailuresByChild {
-        let all = std::mem::take(&mut self.child_failures);
-        if self.is_of_same_run(run, terms) { all } else { FailuresByChild::default() }
+    pub(super) fn child_failures(&self, run: &RunSpec, terms: RerunTerms) -> FailuresByChild {
+        match self.is_of_same_run(run, terms) {
+            true => self.child_failures.clone(),
+            false => FailuresByChild::default(),
+        }
     }
 
     /// Leaves out the lanes that need not run again, and narrows what `selection` has taken over to this

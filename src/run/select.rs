@@ -178,13 +178,13 @@ impl Picker {
 
     /// What the report says of how `lanes` are picked, before they have been.
     pub(super) fn describe(&self, run: &RunSpec, lanes: &[LaneReport]) -> Selection {
-        let unanswered =
-            self.selector.earlier.as_ref().map(|earlier| earlier.unanswered(run, self.terms));
-        Selection {
-            unanswered: unanswered.unwrap_or_default(),
-            resumed: run.restoration.as_ref().is_some_and(|it| it.is_resumed()),
-            ..self.selector.describe(lanes, run.options.allow_empty)
+        let mut selection = self.selector.describe(lanes, run.options.allow_empty);
+        selection.resumed = run.restoration.as_ref().is_some_and(|it| it.is_resumed());
+        if let Some(earlier) = &self.selector.earlier {
+            selection.unanswered = earlier.unanswered(run, self.terms);
+            selection.add_child_failures(earlier.child_failures(run, self.terms));
         }
+        selection
     }
 
     /// Drops the lanes that are not selected, and completes `selection`. This uses up the selector.

@@ -144,11 +144,10 @@ async fn supervise(run: Run, span: Option<Span>) -> Option<Report> {
         peers = Some(link.clone());
     }
     run.require(root.outputs.check());
-    let of_rerun = root.selector.earlier.as_mut().map(|it| it.take_child_failures(&run, terms));
+    let of_rerun = root.selector.earlier.as_ref().map(|it| it.child_failures(&run, terms));
     let of_resume = saved.as_ref().map(|state| state.read(|it| it.child_failures.clone()));
     let mut picker = Picker::new(root.selector, terms);
     let rows = plan_rows(&mut run, &mut picker, &mut report);
-    report.header.selection.add_child_failures(of_rerun.clone().unwrap_or_default());
     if guard::catch(|| drop(tokio::time::sleep(Duration::ZERO))).is_err() {
         run.refuse("the tokio runtime has no timer: build it with `enable_time`".to_owned());
     }

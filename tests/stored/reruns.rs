@@ -346,7 +346,7 @@ fn a_childs_failure_outlasts_a_rerun_that_does_not_get_as_far_as_that_child() {
         let node = node.build().unwrap();
         plan.step("prepare", async move |_| Ok(ensure!(is_ready)));
         plan.step("nodes", async move |cx| cx.run(node.run([1])).await);
-        plan.lanes(1)
+        Run::new("night").lanes_from(&plan.build().unwrap(), async |_| Ok([1]))
     };
     let (first, dir) = (run(true, || bail!("no quota")).go(), temp());
     run(false, || Ok(())).rerun(&first).report_dir(dir.path()).go();
