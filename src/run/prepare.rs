@@ -185,9 +185,9 @@ pub(super) fn add_rows(
 /// Ends as skipped those of `rows` that have not started. They are numbered from `first_row`.
 pub(super) fn skip_rows(run: &RunState, rows: &mut [LaneReport], first_row: u32, reason: &str) {
     let (reason, sinks) = (Arc::<str>::from(reason), run.sinks());
-    for (row, number) in
-        rows.iter_mut().zip(first_row..).filter(|(row, _)| row.status == Status::NotRun)
-    {
+    // A lane that was held back is not run either, but it has started, and has ended.
+    let is_unstarted = |row: &LaneReport| row.status == Status::NotRun && row.attempts == 0;
+    for (row, number) in rows.iter_mut().zip(first_row..).filter(|(row, _)| is_unstarted(row)) {
         (row.status, row.detail_mut().skip_reason) = (Status::Skipped, Some(reason.clone()));
         if sinks.active {
             sinks.lane_finished(run.now(), number, row.clone());

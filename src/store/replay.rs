@@ -161,10 +161,11 @@ impl ReplayedLane {
                 }
             }
             LineBody::LaneFinished { status, skip_reason, process } => {
-                (self.finished, lane.status) = (true, status);
-                if lane.attempts > 0 {
+                // A distributed run may amend the status of a lane that has ended.
+                if lane.attempts > 0 && !self.finished {
                     lane.end = at;
                 }
+                (self.finished, lane.status) = (true, status);
                 if skip_reason.is_some() {
                     lane.detail_mut().skip_reason = skip_reason;
                 }

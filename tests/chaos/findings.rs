@@ -1,11 +1,16 @@
 //! Faults that random scenarios have found, each cut down to the behaviour that it is about.
 
 use std::future::pending;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use laneway::{CleanupStatus, Monitor, Origin, Plan, Report, Retry, Run, Status, StepError, bail};
+use laneway::{
+    CleanupStatus, EventKind, Monitor, Origin, Plan, Report, Retry, Run, Status, StepError, Stop,
+    bail,
+};
+use serde_json::to_value;
+use tempfile::TempDir;
 use tokio::time::{sleep, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -190,4 +195,38 @@ async fn a_timeout_while_a_step_is_being_stopped_blames_that_step() {
         let message = "the lane's timeout of 5s passed while the step was being stopped";
         assert_eq!((last.name(), last.message()), ("soft", message));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_was_held_back_ends_once_when_an_ancestor_is_skipped() {
+    let mut node = Plan::<u8>::builder("node");
+    node.step("boot", async |_| -> Result<(), _> {
+        sleep(SECOND * 2).await;
+        bail!("no quota")
+    })
+    .exclusive(|_| "quota");
+    let (node, mut pool) = (node.build().unwrap(), Plan::<u8>::builder("pool"));
+    pool.step("nodes", async move |cx| cx.run(node.run(0..2).max_failures(1, Stop::Drain)).await);
+    // The nodes run on meanwhile, and hear of the skip afterwards.
+    pool.snapshot("slow", async |_, _| {
+        sleep(SECOND * 5).await;
+        Ok(())
+    });
+    let (pool, mut plan) = (pool.build().unwrap(), Plan::<u8>::builder("cluster"));
+    plan.step("pools", async move |cx| cx.run(pool.run([0])).await)
+        .timeout(SECOND)
+        .known_failure("it is slow", |_| true);
+    let (folder, (ends, ended)) = (TempDir::new().unwrap(), mpsc::channel());
+    let run = plan.build().unwrap().run([0]).report_dir(folder.path()).observe(move |event| {
+        if let EventKind::LaneFinished(lane) = event.kind()
+            && lane.id().name().ends_with("nodes/1")
+        {
+            ends.send(lane.status()).unwrap();
+        }
+    });
+    let report = finish(run).await;
+
+    assert_eq!(ended.try_iter().collect::<Vec<_>>(), [Status::NotRun], "{report}");
+    let replayed = Report::load(folder.path().join("events.jsonl")).unwrap();
+    assert_eq!(to_value(replayed).unwrap()["lanes"], to_value(report).unwrap()["lanes"]);
 }

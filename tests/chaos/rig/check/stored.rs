@@ -1,5 +1,6 @@
 //! The report folder tells the same story as the run.
 
+use std::collections::HashSet;
 use std::fs;
 
 use laneway::{Report, Verdict};
@@ -31,9 +32,16 @@ pub fn check(folder: Option<&TempDir>, report: Option<&Report>, salt: usize) -> 
         );
     }
 
-    // What a killed process would leave: the journal, cut anywhere after its first line.
     let path = folder.join("events.jsonl");
     let journal = fs::read(&path).unwrap();
+    let mut ended = HashSet::new();
+    for line in serde_json::Deserializer::from_slice(&journal).into_iter::<Value>() {
+        let line = line.unwrap();
+        let is_first = line["event"] != "lane_finished" || ended.insert(line["lane"].as_u64());
+        require!(is_first, "a lane ends once", "{line}");
+    }
+
+    // What a killed process would leave: the journal, cut anywhere after its first line.
     let ends: Vec<usize> = (0..journal.len()).filter(|&at| journal[at] == b'\n').collect();
     let cut = ends[0] + 1 + salt * 7919 % (journal.len() - ends[0] - 2);
     fs::write(&path, &journal[..cut]).unwrap();
