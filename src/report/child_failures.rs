@@ -21,6 +21,11 @@ impl OpenFailure {
         let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
         failure.needs_answer().then_some(Self { by, step })
     }
+
+    /// Adds those of `more` that `list` lacks.
+    pub(super) fn add_new(list: &mut Vec<Self>, more: impl IntoIterator<Item = Self>) {
+        more.into_iter().for_each(|it| _ = (!list.contains(&it)).then(|| list.push(it)));
+    }
 }
 
 impl LaneReport {
@@ -32,9 +37,7 @@ impl LaneReport {
         let records = self.records();
         let mut all: Vec<_> =
             earlier.into_iter().filter(|it| !records.answer_earlier(it)).cloned().collect();
-        for own in self.unanswered_failures().filter_map(OpenFailure::of) {
-            (!all.contains(&own)).then(|| all.push(own));
-        }
+        OpenFailure::add_new(&mut all, self.unanswered_failures().filter_map(OpenFailure::of));
         all
     }
 }
@@ -68,19 +71,28 @@ impl ChildFailures {
         let taken_over = taken_over.filter_map(|(key, it)| Some((key.parse().ok()?, it.clone())));
         let mut all = Self::new(taken_over.collect());
         children.into_iter().for_each(|child| all.add_child(child));
-        report.superseded.iter().chain(&report.lanes).for_each(|row| _ = all.update(row));
         // Each shard has run the setup, and a pass in one answers nothing in another.
-        let (before, mut of_setups) = (all.open.clone(), FailuresByChild::default());
-        for family in families(&report.setups) {
-            family.iter().for_each(|row| _ = all.update(row));
-            for row in family {
-                let Some(&key) = all.keys.get(&row.id) else { continue };
-                of_setups.entry(key).or_default().extend_from_slice(all.of(&row.id));
+        let is_merged = rows().any(|row| row.is_setup() && row.id.name().starts_with("setup ("));
+        for row in report.superseded.iter().chain(&report.lanes) {
+            // A superseded row does not say which shard it is from.
+            let may_be_foreign = is_merged && row.id.name().starts_with("setup/");
+            let earlier = all.of(&row.id).to_vec();
+            if let Some((key, _)) = all.update(row).filter(|_| may_be_foreign) {
+                OpenFailure::add_new(all.open.entry(key).or_default(), earlier);
             }
-            all.open.clone_from(&before);
         }
-        all.open.extend(of_setups);
-        all.open
+        let setups: Vec<_> = families(&report.setups).filter(|it| it[0].attempts > 0).collect();
+        if setups.is_empty() {
+            return all.open;
+        }
+        let (before, mut in_any) = (all.open.clone(), FailuresByChild::default());
+        for family in setups {
+            family.iter().for_each(|row| _ = all.update(row));
+            for (key, open) in std::mem::replace(&mut all.open, before.clone()) {
+                OpenFailure::add_new(in_any.entry(key).or_default(), open);
+            }
+        }
+        in_any
     }
 
     /// Gives a child its key. That must come after its parent's, and those of its earlier namesakes.

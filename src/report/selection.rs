@@ -80,8 +80,7 @@ impl Selection {
         all: impl IntoIterator<Item = (impl ToString, Vec<OpenFailure>)>,
     ) {
         for (key, failures) in all.into_iter().filter(|(_, failures)| !failures.is_empty()) {
-            let known = self.child_failures.entry(key.to_string()).or_default();
-            failures.into_iter().for_each(|it| _ = (!known.contains(&it)).then(|| known.push(it)));
+            OpenFailure::add_new(self.child_failures.entry(key.to_string()).or_default(), failures);
         }
     }
 

@@ -357,3 +357,46 @@ fn a_childs_failure_outlasts_a_rerun_that_does_not_get_as_far_as_that_child() {
         run(true, || Ok(())).rerun(&second).go().assert_passed();
     }
 }
+
+#[test]
+fn nor_does_one_shard_answer_for_a_child_that_another_did_not_run_again() {
+    // The step's attempts run the child with these results, and pass only if the last is a pass.
+    let run = |results: &'static [&'static str]| {
+        let mut setup = Plan::<()>::builder("hub");
+        setup
+            .step("nodes", async move |cx| {
+                let result = *results.get(cx.attempt() as usize - 1).ok_or("offline")?;
+                let mut node = Plan::<u64>::builder("node");
+                node.step("boot", |_| pass(0));
+                node.step("join", async move |_| match result {
+                    "fail" => bail!("no quota"),
+                    "skip" => Err(StepError::skip_step("offline")),
+                    _ => Ok(()),
+                });
+                cx.run(node.build()?.run([1])).await?;
+                Ok(ensure!(cx.attempt() as usize == results.len()))
+            })
+            .retry(retry(2, 1));
+        let mut plan = plan();
+        plan.step("a", |_| pass(0));
+        plan.lanes(8).setup(&setup.build().unwrap())
+    };
+    let check = |shards: [Run; 2]| {
+        let merged = Report::merge(shards.map(|run| run.go().report)).unwrap();
+        let joined = joined(merged.clone(), run(&[])).unwrap();
+        for earlier in [merged, joined] {
+            let skipping = run(&["skip", "skip"]).rerun(&earlier).go();
+            assert_says(skipping.to_string(), &["FAILED", "a skip does not answer that"]);
+            run(&["pass"]).rerun(&earlier).go().assert_passed();
+        }
+    };
+    let first = run(&["fail"]).go().report;
+    for (broken, other) in [(1, 2), (2, 1)] {
+        for results in [&["pass"][..], &["pass", "pass"]] {
+            check([run(&["fail"]).shard(broken, 2), run(results).shard(other, 2)]);
+        }
+        check(
+            [run(&[]).shard(broken, 2), run(&["pass"]).shard(other, 2)].map(|it| it.rerun(&first)),
+        );
+    }
+}
