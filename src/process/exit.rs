@@ -28,12 +28,15 @@ pub(crate) fn is_error_code(status: ExitStatus) -> bool {
 /// The last line with which Go, its race detector or a sanitizer tells of a fault.
 pub(crate) fn fault_line(output: &str) -> Option<&str> {
     let has_go_stack = output.contains("\ngoroutine ");
-    let is_place = |at: &str| !at.contains(' ') && at.ends_with(|it: char| it.is_ascii_digit());
+    let is_place = |at: &str| {
+        !at.contains(' ')
+            && at.rsplitn(3, ':').take_while(|it| it.parse::<u32>().is_ok()).count() == 2
+    };
     output.lines().rfind(|line| {
         (has_go_stack && (line.starts_with("panic: ") || line.starts_with("fatal error: ")))
             || line.ends_with(" data race(s)")
             || line.contains("Sanitizer: ")
-            // gcc's UBSan starts with a place in the source.
+            // gcc's UBSan starts with a file, a line and a column.
             || line.split_once(": runtime error: ").is_some_and(|(at, _)| is_place(at))
     })
 }

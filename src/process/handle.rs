@@ -25,7 +25,8 @@ use crate::text::Time;
 /// lane's cleanups.
 ///
 /// [`stop`](Self::stop), [`kill`](Self::kill) and [`expect_exit`](Self::expect_exit) act when they
-/// are called, and their futures only wait. After any of them, only a crash fails the lane.
+/// are called, and their futures only wait. After any of them, its exit fails the lane only if it
+/// crashed, or if it showed a fault at a `stop` whose status nothing read.
 ///
 /// It can be a part of a [`saved`](crate::StepBuilder::saved) output. If its [parent has gone](crate::manual::resume#the-rules)
 /// by then, one that was restored ends with a status that has neither a code nor a signal.

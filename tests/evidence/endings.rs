@@ -252,6 +252,8 @@ fn an_error_at_its_stop_fails_the_lane_if_its_output_reports_a_fault() {
         (r"SIGSEGV: segmentation violation\n\ngoroutine 0 [idle]:\nexit status 2\n", 1, false),
         ("ub.c:7:29: runtime error: signed integer overflow", 1, false),
         ("http: panic serving 127.0.0.1:80: runtime error: index out of range", 1, true),
+        ("handler.go:42: runtime error: index out of range", 1, true),
+        ("worker-3: runtime error: index out of range", 1, true),
         (r"recovered\ngoroutine 7 [running]:", 0, true),
         (r"http: panic serving a client\ngoroutine 7 [running]:", 1, true),
         ("caught a signal", 1, true),
