@@ -172,8 +172,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// That last reading takes at most 100,000 polls, or 5 s in them. Each of those waits and commands
     /// has a minute, and then fails the lane. A loop of them is dropped with a warning after a minute
     /// or 100 turns, so [`stop`](Background::stop) one that has no end. So is a task or monitor that begins
-    /// after that minute. If its lane was skipped, or a known failure has cut its step short or left others
-    /// out, a task reads but waits for nothing. It is reported as cancelled unless it came to its own end.
+    /// a minute after the steps ended, or after 10,000 others have. If its lane was skipped, or a known
+    /// failure has cut its step short or left others out, a task reads but waits for nothing. It is
+    /// reported as cancelled unless it came to its own end.
     ///
     /// ```
     /// # use tokio::sync::broadcast;

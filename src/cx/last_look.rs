@@ -21,7 +21,6 @@ use futures::task::AtomicWaker;
 use super::awaiting::OpenChecks;
 use super::context::RawCx;
 use crate::error::{StepError, StepResult};
-use crate::report::Nanos;
 
 /// With two, it does not matter in which order the scheduler ends a turn's deferred wakes.
 const QUIET_TURNS: u32 = 2;
@@ -31,11 +30,11 @@ const MOST_POLLS: u32 = 100_000;
 const LONGEST: Duration = Duration::from_secs(5);
 /// How long a task has for a wait or a command, as a monitor has to recover.
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
-/// For how long it may begin further ones, from its first.
+/// It begins no more once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// A loop of quick commands, such as a load, is given up after so many.
 const MOST_CHECKS: u32 = 100;
-/// How often a task that is always ready is polled once it is given up, so that a paused clock goes on.
+/// How often a task that is always ready is polled on a paused clock once it is given up, so that time goes on.
 const SLOW_POLLS: Duration = Duration::from_millis(100);
 
 /// Runs `work` to its end, unless `event` comes first.
@@ -55,7 +54,7 @@ pub(super) struct LastLook<'a> {
     declared: &'static Location<'static>,
     /// How often it has waited for its checks.
     waits: u32,
-    first_wait: Option<Nanos>,
+    waited: Duration,
     given_up: Option<GivenUp>,
 }
 
@@ -67,12 +66,12 @@ enum GivenUp {
 
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, declared: &'static Location<'static>) -> Self {
-        Self { cx, declared, waits: 0, first_wait: None, given_up: None }
+        Self { cx, declared, waits: 0, waited: Duration::ZERO, given_up: None }
     }
 
     /// Runs the task between its looks.
     pub(super) async fn run<F: Future>(&self, mut task: Pin<&mut F>) -> F::Output {
-        while self.given_up == Some(GivenUp::Busy) {
+        while self.given_up == Some(GivenUp::Busy) && self.cx.run().clock().is_paused() {
             tokio::time::sleep(SLOW_POLLS).await;
             if let Some(output) = task.as_mut().now_or_never() {
                 return output;
@@ -105,8 +104,7 @@ impl<'a> LastLook<'a> {
     }
 
     fn may_wait(&self) -> bool {
-        let has_time = |first: Nanos| self.cx.run().now() < first + LONGEST_SERIES;
-        self.waits < MOST_CHECKS && self.first_wait.is_none_or(has_time)
+        self.waits < MOST_CHECKS && self.waited < LONGEST_SERIES
     }
 
     fn give_up(&mut self, why: GivenUp) {
@@ -134,9 +132,11 @@ impl<'a> LastLook<'a> {
             Poll::Ready(result) => Poll::Ready(Break(result)),
         });
         let (run, now) = (self.cx.run(), self.cx.run().now());
-        (self.waits, self.first_wait) = (self.waits + 1, self.first_wait.or(Some(now)));
         // A wait whose own limit ends at the same moment says more.
-        unless(finished, run.until_limit(now, now + LONGEST_CHECK)).await.err().unwrap_or_else(|| {
+        let end = unless(finished, run.until_limit(now, now + LONGEST_CHECK)).await;
+        self.waits += 1;
+        self.waited += run.now().since(now);
+        end.err().unwrap_or_else(|| {
             let problem = "its wait or command had not ended a minute after the task was due to: \
                 `join` the task, or `stop` it if that is meant";
             Break(Err(StepError::at(checks.first_left().unwrap_or(self.declared), problem)))

@@ -144,8 +144,8 @@ pub(super) fn admit(lane: &mut Lane, scope: &Scope) {
         look.is_at_rest = false;
     } else {
         look.first_left_out = Some(scope.id());
-        let problem = "it began too long after the tasks were due to end, so it gets no last look: \
-            `join` the task that starts it, or `stop` that";
+        let problem =
+            "it began too late for a last look: `join` the task that starts it, or `stop` that";
         let by = lane.shared.actor(scope).to_string();
         scope.declared().inspect(|declared| lane.run().warn(&by, problem, declared));
     }

@@ -23,6 +23,8 @@ pub(super) struct Steps {
     soft: Lazy<SoftFailures>,
     /// Set once the lane is skipped, and starts no more steps.
     pub(super) skip_reason: Option<Arc<str>>,
+    /// Whether a step has asked for that, and not only met its known failure.
+    is_skipped_on_purpose: bool,
 }
 
 type SoftFailures = BTreeMap<StepIndex, SoftFailure>;
@@ -54,6 +56,7 @@ impl Steps {
             unfinished: graph.len(),
             soft: Lazy::default(),
             skip_reason: None,
+            is_skipped_on_purpose: false,
         }
     }
 
@@ -94,10 +97,12 @@ impl Steps {
         self.skip_reason.is_some()
     }
 
-    /// Whether the lane was skipped, other than by a known failure that left no step out.
+    /// Whether a step skipped the lane, or a known failure left steps out.
     pub(super) fn are_cut_short(&self) -> bool {
-        let has_known = || self.soft.values().any(|soft| soft.known.is_some());
-        self.is_skipped() && !(has_known() && self.records.iter().all(|step| step.attempts > 0))
+        let is_left_out = |&step| self.record(step).attempts == 0 && self.known(step).is_some();
+        self.is_skipped_on_purpose
+            || (self.is_skipped() && self.records.iter().any(|it| it.status == Status::NotRun))
+            || self.soft.keys().any(is_left_out)
     }
 
     /// Has the lane move past a step that did not pass, once its attempt is gone.
@@ -169,7 +174,9 @@ pub(super) fn skip(
     lane.shared.set_skipped(step);
     // During the snapshot of a cancellation the lane is halted too, but results still count.
     let has_failed = lane.is_halted && (lane.failures.has_final || lane.retries.is_lane_due());
-    if (whole_lane || is_rehearsed(lane, step)) && !has_failed && !lane.steps.is_skipped() {
+    let skips_lane = (whole_lane || is_rehearsed(lane, step)) && !has_failed;
+    lane.steps.is_skipped_on_purpose |= skips_lane && lane.steps.known(step).is_none();
+    if skips_lane && !lane.steps.is_skipped() {
         lane.steps.skip_reason = Some(reason.clone());
         lane.later(Todo::StopWaiting);
     }

@@ -103,6 +103,27 @@ fn a_task_that_is_always_ready_still_ends_with_a_warning() {
 }
 
 #[test]
+fn on_a_real_clock_it_keeps_its_pace_while_its_neighbour_finishes() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let ((sender, turns), own) = (tokio::sync::watch::channel(0), cx.clone());
+        cx.spawn("load", async move {
+            loop {
+                sender.send_modify(|turn| *turn += 1);
+                tokio::task::yield_now().await;
+            }
+        });
+        cx.spawn("verify", async move {
+            let has_many = async || Ok(*turns.borrow() > 110_000);
+            Ok(own.wait("the load", secs(30)).until(has_many).await?)
+        });
+        Ok(())
+    });
+    let report = threaded(async || plan.lanes(1).await);
+    assert!(report.passed(), "{report}");
+}
+
+#[test]
 fn only_a_task_that_came_to_its_own_end_has_passed() {
     let run = |length, stops| {
         let mut plan = plan();
@@ -345,27 +366,38 @@ fn a_task_checks_what_a_monitors_last_probe_found() {
 
 #[test]
 fn a_task_of_a_skipped_lane_does_not_wait_for_the_steps_that_were_left_out() {
-    let mut plan = plan();
-    plan.step("a", async |cx| {
-        let own = cx.clone();
-        cx.spawn("t", async move { Ok(own.wait("b", secs(9)).until(async || Ok(false)).await?) });
-        end_with(1, StepError::skip_lane("no")).await
-    });
-    let ran = plan.go();
-    assert_eq!((ran.statuses(), ran.secs()), ("skipped".into(), 1.0));
+    for known in [None, Some(false), Some(true)] {
+        let mut plan = plan();
+        if let Some(keeps_going) = known {
+            let step = plan.step("k", |_| fail(1)).known_failure("a bug", |_| true);
+            keeps_going.then(|| step.keep_going());
+        }
+        plan.step("a", async |cx| {
+            let own = cx.clone();
+            cx.spawn("t", async move { check(&own, 99).await });
+            end_with(2, StepError::skip_lane("no")).await
+        })
+        .needs_nothing();
+        let ran = plan.go();
+        assert_eq!((ran.statuses(), ran.secs()), ("skipped".into(), 2.0), "{known:?}");
+    }
 }
 
 #[test]
 fn a_known_failure_excuses_a_tasks_wait_only_if_it_has_left_a_step_out() {
-    for has_later_step in [false, true] {
+    for (has_later_step, keeps_going) in
+        [(false, false), (false, true), (true, false), (true, true)]
+    {
         let mut plan = plan();
         plan.step("a", async |cx| {
             let own = cx.clone();
             cx.spawn("t", async move { check(&own, 99).await });
             Ok(())
         });
-        plan.step("b", |_| fail(1)).known_failure("a bug", |_| true);
-        has_later_step.then(|| plan.step("c", |_| pass(0)));
+        plan.step("optional", |_| pass(0)).when(|_| Ok(false));
+        let known = plan.step("b", |_| fail(1)).known_failure("a bug", |_| true);
+        let known = if keeps_going { known.keep_going() } else { known }.handle();
+        has_later_step.then(|| plan.step("c", |_| pass(0)).needs(known));
         let ran = plan.go();
         assert_eq!(ran.passed(), has_later_step, "{}", *ran);
     }
@@ -385,7 +417,7 @@ fn tasks_that_start_each_other_for_ever_come_to_an_end() {
         plan.step("a", async move |cx| Ok(relay(cx, seconds)));
         let ran = plan.go();
         assert_eq!((ran.passed(), ran.secs()), (true, end));
-        assert_says(list(ran.warnings()), &["task 't': it began too long after"]);
+        assert_says(list(ran.warnings()), &["task 't': it began too late"]);
     }
 }
 
@@ -409,7 +441,7 @@ fn so_does_one_that_starts_a_monitor_and_a_task_in_each_turn() {
         });
         let ran = plan.go();
         assert!(ran.passed() && ran.secs() < 120.0, "{}", *ran);
-        assert_says(list(ran.warnings()), &["it began too long after"]);
+        assert_says(list(ran.warnings()), &["it began too late"]);
     }
 }
 
@@ -430,13 +462,15 @@ fn a_tasks_check_counts_whatever_its_neighbour_does() {
                 }
             });
             cx.spawn("verify", async move {
+                // Its minute does not run while it waits for its neighbour.
+                check(&own, 1).await?;
                 receiver.recv().await;
                 check(&own, 5).await.and(fail(0).await)
             });
             Ok(())
         });
         let ran = plan.go();
-        assert_eq!(ran.failures(), format!("{} task 'verify' error", if is_busy { 5 } else { 75 }));
+        assert_eq!(ran.failures(), format!("{} task 'verify' error", if is_busy { 6 } else { 75 }));
         assert!(!list(ran.warnings()).contains("verify"));
     }
 }
