@@ -65,9 +65,11 @@ pub fn holds<'a>(case: &Case<'a>) -> Vec<Hold<'a>> {
                 lane.cleanups_of(call).map(|it| it.ended()).fold(call.dropped, Moment::max);
             let retried = lane.retry_of(call).is_some();
             let until = call.ended().max(failed_until).max(if retried { undone } else { 0 });
+            let at_rest =
+                lane.cleanups_of(call).map(|it| end_of_cleanup(lane, it)).fold(undone, Moment::max);
             let latest = match lane.may_retry(call) {
-                true if !retried => end_of_steps(lane, call, undone),
-                true => undone,
+                true if !retried => end_of_steps(lane, call, at_rest),
+                true => at_rest,
                 false => call.dropped,
             };
             let latest = settled(lane, latest);
@@ -103,7 +105,14 @@ fn end_of_steps(lane: &Lane<'_>, attempt: &Call, undone: Moment) -> Moment {
     let calls = || lane.calls.iter().filter(|it| it.lane_attempt == attempt.lane_attempt);
     let end = calls().filter(|it| it.is_attempt()).map(|it| it.dropped).fold(undone, Moment::max);
     let undoing = calls().filter(|it| it.is_cleanup() && it.began < end);
-    undoing.map(|it| it.ended()).fold(end, Moment::max)
+    undoing.map(|it| end_of_cleanup(lane, it)).fold(end, Moment::max)
+}
+
+/// A cleanup lasts until the monitors and tasks that it started have had their last look.
+fn end_of_cleanup(lane: &Lane<'_>, cleanup: &Call) -> Moment {
+    let nearest = |call: &Call| lane.lineage(Some(call.id)).find(|it| it.is_cleanup());
+    let its_own = lane.calls.iter().filter(|it| nearest(it).is_some_and(|it| it.id == cleanup.id));
+    its_own.map(|it| it.ended()).fold(0, Moment::max)
 }
 
 /// The end of the snapshots that follow one another from that moment's time on.

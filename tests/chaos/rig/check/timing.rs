@@ -2,7 +2,6 @@
 //!
 //! In real time only "not early" can be checked.
 
-use std::iter::successors;
 use std::time::Duration;
 
 use laneway::{Failure, FailureKind, Origin, Status};
@@ -264,11 +263,7 @@ fn starts_promptly(case: &Case<'_>, lane: &Lane<'_>, call: &Call) -> Checked {
         Some(before) if before.attempt == call.attempt => time(before.returned),
         Some(before) => {
             let freezes = |it: &Call| it.is_hook() && case.policy.freeze_on_failure;
-            // A cleanup lasts until the monitors and tasks that it started have had their last look.
-            let cleans = |it: &Call| {
-                let mut starters = successors(Some(it.id), |&id| case.trace.calls[id].parent);
-                starters.any(|id| case.trace.calls[id].is_cleanup())
-            };
+            let cleans = |it: &Call| lane.lineage(Some(it.id)).any(Call::is_cleanup);
             let undoes = |it: &Call| it.lane == call.lane && (cleans(it) || it.is_hook());
             let undone = case
                 .trace
