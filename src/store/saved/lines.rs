@@ -153,3 +153,31 @@ pub(crate) enum SharedPhase {
     Skipped,
     Failed(String),
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The kinds of line and the fields of version 0.3.0 that the states in `tests/resume` lack. Never edit them.
+    const STORED: &str = r#"{"uses":"8fcd71c7acab9369.0"}
+{"shared":{"invocation":"first","phase":"started","plan":6691927673528658995}}
+{"shared":{"invocation":"first","phase":"ready","plan":1}}
+{"shared":{"invocation":"first","phase":"skipped","plan":1}}
+{"shared":{"invocation":"first","phase":{"failed":"boom"},"plan":1}}
+{"reset":{"group":null}}
+{"reset":{"group":[1,"pools",2]}}
+{"doubted":{"since":"2027-01-02T04:07:34.82446956Z"}}
+{"later":{"forgot":{"lane":0,"steps":["start"]}}}
+{"failed":{"lane":0,"by":{"origin":"task","name":"load","attempt":1,"lane_attempt":1},"step":"connect","run":"upgrades"}}
+{"step":{"lane":0,"name":"seed","at":"2027-01-02T04:07:34Z","flaky":true,"skipped":"no data"}}
+{"step":{"lane":0,"name":"start","at":"2027-01-02T04:07:34Z","resources":[{"id":3,"server":["etcd","etcd --name a"]}],"ports":[20379]}}
+{"step":{"lane":0,"name":"stop","at":"2027-01-02T04:07:34Z","ended":[3],"unread":["probe"],"obstacle":"its output is not saved"}}"#;
+
+    #[test]
+    fn stored_lines_load_whole() {
+        for line in STORED.lines() {
+            let loaded: StateLine = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_string(&loaded).unwrap(), line);
+        }
+    }
+}
