@@ -9,6 +9,7 @@ use foldhash::HashMap;
 
 use super::context::RawCx;
 use super::scope::{ScopeId, Ticket, tickets_of};
+use super::shared::LaneShared;
 use crate::error::Wording;
 use crate::report::{Activity, ActivityKind, Nanos, Status};
 use crate::runtime::{Barrier, Lock};
@@ -69,28 +70,34 @@ impl Drop for Awaiting<'_> {
     }
 }
 
+tokio::task_local! {
+    /// The context of the task that is being polled, which may wait on that of a step or of another lane.
+    pub(super) static POLLED_TASK: RawCx;
+}
+
 /// A wait or a command that has shown nothing until it ends, which dropping this says.
-pub(crate) struct Check<'a> {
-    cx: &'a RawCx,
+pub(crate) struct Check {
+    lane: Arc<LaneShared>,
     ticket: Option<Ticket>,
 }
 
-impl<'a> Check<'a> {
-    pub(crate) fn begin(cx: &'a RawCx, declared: &'static Location<'static>) -> Self {
-        // A task may wait on a clone of the step's context.
-        let scope = cx.lane().polled();
-        let ticket = cx.lane().with(|state| {
+impl Check {
+    pub(crate) fn begin(cx: &RawCx, declared: &'static Location<'static>) -> Self {
+        let of_task = POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id()));
+        // In a tokio task of the user's, the job that was polled last is the likeliest to await it.
+        let (lane, scope) = of_task.unwrap_or_else(|_| (cx.lane().clone(), cx.lane().polled()));
+        let ticket = lane.with(|state| {
             state.awaited.begun += 1;
             state.awaited.checks.insert((scope, state.awaited.begun), declared);
             (scope, state.awaited.begun)
         });
-        Self { cx, ticket }
+        Self { lane, ticket }
     }
 }
 
-impl Drop for Check<'_> {
+impl Drop for Check {
     fn drop(&mut self) {
-        self.cx.lane().if_any(|state| state.awaited.checks.remove(&self.ticket?));
+        self.lane.if_any(|state| state.awaited.checks.remove(&self.ticket?));
     }
 }
 

@@ -5,6 +5,7 @@ use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
+use super::awaiting::POLLED_TASK;
 use super::context::{Cx, RawCx};
 use super::last_look::{LastLook, unless};
 use super::mail::{Mail, Spawn};
@@ -164,10 +165,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// Its error or panic fails the lane. When the steps end, it reads what is ready for it, finishes
     /// any `eventually`, `until` or `exec` that it is in, and is then dropped; use
-    /// [`Background::join`] to wait for more than that. It is dropped at once if
-    /// the lane fails or this attempt is retried. A task that a cleanup or hook started ends with
-    /// that, and a hook's cannot fail the lane. It is polled by the lane's own tokio task, so it
-    /// must not block.
+    /// [`Background::join`] to wait for more than that, such as what it has given to `tokio::spawn`.
+    /// It is dropped at once if the lane fails or this attempt is retried. A task that a cleanup or hook
+    /// started ends with that, and a hook's cannot fail the lane. It is polled by the lane's own tokio
+    /// task, so it must not block.
     ///
     /// That last reading takes at most 100,000 polls, or 5 s in them. Each of those waits and commands
     /// has a minute, and then fails the lane. A loop of them is dropped with a warning after a minute
@@ -204,7 +205,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
             declared,
             TaskControl::default(),
             move |cx, control| async move {
-                run_task(&cx, pin!(cx.guarded(task)), &control, declared).await
+                let task = cx.guarded(POLLED_TASK.scope(cx.clone(), task));
+                run_task(&cx, pin!(task), &control, declared).await
             },
         )
     }

@@ -20,6 +20,7 @@ use futures::task::AtomicWaker;
 
 use super::awaiting::OpenChecks;
 use super::context::RawCx;
+use crate::blocking::is_clock_paused;
 use crate::error::{StepError, StepResult};
 
 /// With two, it does not matter in which order the scheduler ends a turn's deferred wakes.
@@ -71,7 +72,7 @@ impl<'a> LastLook<'a> {
 
     /// Runs the task between its looks.
     pub(super) async fn run<F: Future>(&self, mut task: Pin<&mut F>) -> F::Output {
-        while self.given_up == Some(GivenUp::Busy) && self.cx.run().clock().is_paused() {
+        while self.given_up == Some(GivenUp::Busy) && is_clock_paused() {
             tokio::time::sleep(SLOW_POLLS).await;
             if let Some(output) = task.as_mut().now_or_never() {
                 return output;

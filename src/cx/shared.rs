@@ -17,7 +17,7 @@ use super::host::HostState;
 use super::scope::{Attempt, Scope, ScopeId};
 use crate::error::StepResult;
 use crate::guard::{self, lock};
-use crate::report::{Actor, LaneId, Origin, RowKind};
+use crate::report::{Actor, Labels, LaneId, Origin, Parent, RowKind};
 use crate::runtime::{Latch, Row, RunState};
 use crate::shape::StepIndex;
 
@@ -27,7 +27,8 @@ pub(crate) struct LaneIdentity {
     pub(crate) run: Arc<RunState>,
     pub(crate) row: Row,
     pub(crate) id: LaneId,
-    pub(crate) labels: crate::report::Labels,
+    pub(crate) labels: Labels,
+    pub(crate) parent: Option<Arc<Parent>>,
     pub(crate) host: Option<Arc<Host>>,
 }
 

@@ -168,10 +168,10 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
     let resume = lane.resume.take();
     let (shared, plan, position, start, mut steps) = into_rest(driver);
     let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
-    let (LaneIdentity { run, row, id, labels, .. }, dropped) = shared.release();
+    let (LaneIdentity { run, row, id, labels, parent, .. }, dropped) = shared.release();
     let _finished = run.finished().guard(row.number());
 
-    let (kind, wave, parent) = (run.reported_kind(row.kind()), plan.wave(), run.parent().cloned());
+    let (kind, wave) = (run.reported_kind(row.kind()), plan.wave());
     let (skip_reason, steps, end) = (steps.skip_reason.take(), steps.into_records(), run.now());
     let mut report =
         LaneReport { id, status, kind, wave, parent, labels, attempts, start, end, steps, detail };

@@ -176,9 +176,26 @@ pub(crate) struct Parent {
     /// Once loaded, it has only its names.
     pub(crate) lane: LaneId,
     pub(crate) by: Actor,
+    /// How many numbers the user has put at the end of the child's name. Any after them tell namesakes apart.
+    pub(crate) own_numbers: usize,
 }
 
 impl Parent {
+    /// `name`, and then what is left of it as each number, such as ` #2`, is taken off its end.
+    pub(crate) fn stems(name: &str) -> impl Iterator<Item = &str> {
+        std::iter::successors(Some(name), |name| {
+            name.rsplit_once(" #").filter(|it| it.1.parse::<u32>().is_ok()).map(|it| it.0)
+        })
+    }
+
+    /// As it is for a child that the user has called `name`.
+    pub(crate) fn of_child(self: &Arc<Self>, name: &str) -> Arc<Self> {
+        match Self::stems(name).count() - 1 {
+            0 => self.clone(),
+            own_numbers => Arc::new(Self { own_numbers, ..Self::clone(self) }),
+        }
+    }
+
     /// What the names of its child lanes begin with.
     pub(crate) fn prefix(&self) -> String {
         format!("{}/{}/", self.lane.name(), self.by.name())
@@ -190,20 +207,23 @@ struct StoredParent<'a> {
     plan: Cow<'a, str>,
     name: Cow<'a, str>,
     by: Cow<'a, Actor>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    own_numbers: Option<usize>,
 }
 
 impl Serialize for Parent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (plan, name) = (self.lane.plan().into(), self.lane.name().into());
-        StoredParent { plan, name, by: Cow::Borrowed(&self.by) }.serialize(serializer)
+        let own_numbers = Some(self.own_numbers).filter(|&it| it > 0);
+        StoredParent { plan, name, by: Cow::Borrowed(&self.by), own_numbers }.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Parent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let StoredParent { plan, name, by } = StoredParent::deserialize(deserializer)?;
+        let StoredParent { plan, name, by, own_numbers } = StoredParent::deserialize(deserializer)?;
         let outline = Outline::new(plan.into(), [].into(), Graph::default());
         let lane = LaneId { outline: outline.map_err(D::Error::custom)?, name: name.into() };
-        Ok(Self { lane, by: by.into_owned() })
+        Ok(Self { lane, by: by.into_owned(), own_numbers: own_numbers.unwrap_or(0) })
     }
 }

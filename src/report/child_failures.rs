@@ -97,17 +97,16 @@ impl ChildFailures {
 
     /// Gives a child its key. That must come after its parent's, and those of its earlier namesakes.
     pub(crate) fn add_child(&mut self, LaneReport { id, parent, .. }: &LaneReport) {
-        let Some(Parent { lane, by }) = parent.as_deref().filter(|_| !self.keys.contains_key(id))
+        let Some(Parent { lane, by, own_numbers }) =
+            parent.as_deref().filter(|_| !self.keys.contains_key(id))
         else {
             return;
         };
-        let mut name = id.name();
-        while let Some((start, number)) = name.rsplit_once(" #")
-            && number.parse::<u32>().is_ok()
-            && self.keys.contains_key(&LaneId { name: start.into(), ..id.clone() })
-        {
-            name = start;
-        }
+        let added = (Parent::stems(id.name()).count() - 1).saturating_sub(*own_numbers);
+        let is_taken =
+            |name: &&str| self.keys.contains_key(&LaneId { name: (*name).into(), ..id.clone() });
+        let stems = Parent::stems(id.name()).skip(1).take(added);
+        let name = stems.take_while(is_taken).last().unwrap_or(id.name());
         // A merge adds to the name of a setup, but not to those of its children.
         let is_merged_setup = lane.name().starts_with("setup (") && name.starts_with("setup/");
         let parent_name = if is_merged_setup { "setup" } else { lane.name() };

@@ -114,7 +114,13 @@ impl<'a> LaneRecords<'a> {
                 .failures
                 .iter()
                 .any(|it| it.is_final() && it.by().lane_attempt == self.attempts);
+        let last_unstarted = self.steps.iter().rposition(|it| it.attempts == 0 && !it.has_passed());
+        let has_left_out = |known: &Failure| {
+            let step = self.outline.position(known.name()).map(|step| step as usize);
+            known.by().lane_attempt == self.attempts && step.is_some() && step < last_unstarted
+        };
         Answers {
+            has_left_out_steps: known.clone().any(has_left_out),
             passed: latest(earlier.chain(last)),
             known: latest(known.map(|it| (it.name(), when(it.by())))),
             whole_try: has_passed_to_its_end.then_some(self.attempts),
@@ -179,6 +185,8 @@ pub(super) struct Answers<'a> {
     known: HashMap<&'a str, When>,
     /// The attempt of the lane that passed to its end.
     whole_try: Option<u32>,
+    /// Whether a known failure may have left steps out of the last attempt.
+    has_left_out_steps: bool,
 }
 
 impl Answers<'_> {
@@ -187,6 +195,13 @@ impl Answers<'_> {
         let ended_well = |step| self.passed.get(step).max(self.known.get(step)).copied();
         if by.origin == Origin::Step {
             return ended_well(by.name()) > Some(when(by));
+        }
+        // A task that a known failure lets off its waits has not shown that they pass.
+        let is_known = |step| self.known.get(step) > self.passed.get(step);
+        if by.origin == Origin::Task
+            && (self.has_left_out_steps || started_by.is_some_and(is_known))
+        {
+            return false;
         }
         let ran_in =
             |whole, step| ended_well(step).is_some_and(|(lane_attempt, _)| lane_attempt == whole);

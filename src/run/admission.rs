@@ -125,7 +125,7 @@ impl Admission {
     /// Prepares the next of `all` its rows.
     pub(super) fn admit(&mut self, all: &[LaneReport], setup: Option<Box<SetupPart>>) {
         let position = self.next();
-        let LaneReport { id, wave, kind, labels, .. } = &all[position];
+        let LaneReport { id, wave, kind, labels, parent, .. } = &all[position];
         while self.groups[0].1.len() == self.admitted.len() {
             self.spawn();
             self.groups.pop_front();
@@ -162,6 +162,7 @@ impl Admission {
         let identity = LaneIdentity {
             id: id.clone(),
             labels: labels.clone(),
+            parent: parent.clone(),
             row,
             run: run.clone(),
             host: host.clone(),

@@ -109,7 +109,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
 fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<PendingChildren> {
     let (lane, attempt) = (cx.lane().clone(), cx.scope().attempt().filter(|_| !cx.is_cancelled())?);
     let Run { spec: mut run, root } = run;
-    let parent = Parent { lane: lane.id().clone(), by: cx.actor() };
+    let parent = Parent { lane: lane.id().clone(), by: cx.actor(), own_numbers: 0 };
     let state =
         lane.run().nest(parent, run.name.as_str().into(), run.options.seed, run.options.rules);
     let known = state.secrets().count();

@@ -168,8 +168,8 @@ pub(super) fn add_rows(
         let prefix = name.len();
         for row in rows.iter_mut() {
             name.replace_range(prefix.., row.id.name());
-            (row.id.name, row.kind, row.parent) =
-                (name.as_str().into(), RowKind::Lane, Some(parent.clone()));
+            row.parent = Some(parent.of_child(row.id.name()));
+            (row.id.name, row.kind) = (name.as_str().into(), RowKind::Lane);
         }
     }
     let (sinks, now) = (run.sinks(), run.now());

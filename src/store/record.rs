@@ -151,7 +151,9 @@ impl LineBody<'_> {
     /// The lines that number `rows`, after all that were planned before.
     pub(super) fn planning(rows: &[LaneReport]) -> impl Iterator<Item = Self> {
         let alike = rows.chunk_by(|one, other| {
-            Arc::ptr_eq(&one.id.outline, &other.id.outline) && one.wave == other.wave
+            Arc::ptr_eq(&one.id.outline, &other.id.outline)
+                && one.wave == other.wave
+                && one.parent == other.parent
         });
         alike.flat_map(|lanes| lanes.chunks(LANES_A_LINE)).map(|lanes| Self::Planned {
             plan: lanes[0].id.outline.plan.clone(),

@@ -34,7 +34,7 @@ pub(super) struct Poller<'a> {
     options: WaitOptions<'a>,
     progress: Arc<WaitProgress>,
     awaiting: Awaiting<'a>,
-    _check: Option<Check<'a>>,
+    _check: Option<Check>,
     /// How many pauses there have been since the delay last started afresh.
     pauses: u32,
     /// The error of the latest probe, if it failed.

@@ -486,3 +486,59 @@ fn a_task_does_not_leave_its_child_lanes_half_run() {
     let ran = plan.go();
     assert!(!ran.passed(), "{}", *ran);
 }
+
+#[test]
+fn a_task_finishes_a_wait_on_the_context_of_another_lane() {
+    let mut plan = plan();
+    plan.step("kids", async |parent| {
+        let own = parent.clone();
+        let kids = child(move |cx| {
+            let own = own.clone();
+            cx.spawn("t", async move { check(&own, 5).await.and(fail(0).await) });
+            pass(0)
+        });
+        parent.run(kids.lanes(1)).await
+    });
+    assert_says(plan.go().failure().unwrap(), &["task 't'", "boom"]);
+}
+
+#[test]
+fn a_monitors_context_lasts_through_the_tasks_of_its_last_probe() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.monitor(Monitor::new("m").every(secs(100)), async |cx| {
+            let (own, outsider, due) = (cx.clone(), cx.clone(), now() + 2.0);
+            cx.spawn("t", async move {
+                let wait = own.wait("the replica", secs(9)).every(secs(1));
+                Ok(wait.until(async || Ok(now() >= due)).await?)
+            });
+            tokio::spawn(async move { (outsider.cancelled().await, log("cancelled")) });
+            Ok(())
+        });
+        cx.defer("c", |_| pass(1));
+        pass(5).await
+    });
+    let ran = plan.go();
+    assert_eq!((ran.passed(), &*ran.trace), (true, "7 cancelled, 7 cancelled"), "{}", *ran);
+}
+
+#[test]
+fn a_busy_task_lets_a_clock_go_on_that_was_paused_after_the_start() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        tokio::time::pause();
+        cx.spawn("load", async {
+            loop {
+                tokio::task::yield_now().await;
+            }
+        });
+        let (own, start) = (cx.clone(), tokio::time::Instant::now());
+        cx.spawn("t", async move {
+            let wait = own.wait("the replica", secs(9));
+            Ok(wait.until(async || Ok(start.elapsed() >= secs(1))).await?)
+        });
+        Ok(())
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async { plan.lanes(1).await }).assert_passed();
+}

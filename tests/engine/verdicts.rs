@@ -167,6 +167,35 @@ fn a_task_monitor_or_cleanup_is_answered_by_a_rerun_that_starts_it_and_passes_to
 }
 
 #[test]
+fn a_try_in_which_a_known_failure_excuses_a_tasks_wait_does_not_answer_for_that_task() {
+    for (known, leaves_out, is_answered) in
+        [("start", false, false), ("last", true, false), ("last", false, true)]
+    {
+        let run = |is_first: fn(&Cx) -> bool, tries| {
+            let end = move |cx: &Cx, step| Ok(ensure!(is_first(cx) || step != known, "bug 7"));
+            let mut plan = plan();
+            plan.retry_lane(retry(tries, 1));
+            let start = plan.step("start", async move |cx| {
+                let (own, due) = (cx.clone(), now() + if is_first(&cx) { 99.0 } else { 3.0 });
+                cx.spawn("t", async move {
+                    Ok(own.wait("it", secs(9)).until(async || Ok(now() >= due)).await?)
+                });
+                pass(1).await.and(end(&cx, "start"))
+            });
+            start.known_failure("known", is_bug_7).keep_going();
+            let last = plan.step("last", async move |cx| end(&cx, "last"));
+            let last = last.known_failure("known", is_bug_7).keep_going().handle();
+            leaves_out.then(|| plan.step("more", |_| pass(0)).needs(last));
+            plan.lanes(1)
+        };
+        let rerun = run(|_| false, 1).rerun(&run(|_| true, 1).go());
+        for run in [run(|cx| cx.lane_attempt() == 1, 2), rerun] {
+            assert_eq!(run.go().passed(), is_answered, "{known} {leaves_out}");
+        }
+    }
+}
+
+#[test]
 fn only_a_parent_that_passes_later_answers_for_its_earlier_children() {
     let retried = |second: Step| {
         let mut plan = plan();
@@ -318,6 +347,55 @@ fn a_child_that_runs_again_must_answer_its_own_failure() {
             let ran = run.go();
             assert_eq!(ran.passed(), passes, "{}", ran.report);
             (!passes).then(|| assert_says(ran.message(), &["a skip does not answer"]));
+        }
+    }
+}
+
+#[test]
+fn a_setup_cannot_skip_a_child_that_had_failed() {
+    let run = |is_first: fn(&Cx) -> bool, attempts| {
+        let mut plan = plan();
+        plan.step("kids", async move |cx| {
+            cx.run(child(|_| pass(0)).build()?.run([7])).await?;
+            let (has_quota, mut setup) = (is_first(&cx), Plan::<()>::builder("quota"));
+            setup.step("ask", async move |_| {
+                if has_quota { Ok(()) } else { Err(StepError::skip_lane("no quota")) }
+            });
+            cx.run(child(|_| fail(0)).lanes(1).setup(&setup.build()?)).await
+        })
+        .retry(retry(attempts, 1));
+        plan.lanes(1)
+    };
+    let rerun = run(|_| false, 1).rerun(&run(|_| true, 1).go());
+    for run in [run(|cx| cx.attempt() == 1, 2), rerun] {
+        assert_says(run.go().message(), &["1/kids/1", "a skip does not answer"]);
+    }
+    run(|_| false, 1).go().assert_passed();
+}
+
+#[test]
+fn a_child_whose_own_name_has_a_number_is_known_again_in_any_order() {
+    const ORDERS: [[&str; 2]; 2] = [["node", "node #2"], ["node #2", "node"]];
+    let run = |tries: Vec<([&'static str; 2], Step)>| {
+        let (mut plan, attempts) = (plan(), tries.len() as u32);
+        plan.step("kids", move |cx| {
+            let (names, work) = tries[cx.attempt() as usize - 1];
+            let kids = child(async move |cx| if *cx.target() == 1 { work(cx) } else { Ok(()) });
+            let lanes = names.map(|name| (name, u64::from(name == "node #2")));
+            cx.run(Run::new("kids").named_lanes(&kids.build().unwrap(), lanes))
+        })
+        .retry(retry(attempts, 1));
+        plan.lanes(1)
+    };
+    for (first, second) in [(0, 1), (1, 0), (1, 1)].map(|(a, b)| (ORDERS[a], ORDERS[b])) {
+        let folder = tempfile::tempdir().unwrap();
+        run(vec![(first, FAILS)]).report_dir(folder.path()).go();
+        for (next, passes) in [(PASSES, true), (SKIPS_LANE, false)] {
+            assert_eq!(run(vec![(first, FAILS), (second, next)]).go().passed(), passes);
+            for file in ["report.json", "events.jsonl"] {
+                let failed = Report::load(folder.path().join(file)).unwrap();
+                assert_eq!(run(vec![(second, next)]).rerun(&failed).go().passed(), passes);
+            }
         }
     }
 }
