@@ -12,7 +12,7 @@ use super::jobs::{JobKey, JobKind, JobRef};
 use super::{Lane, cleanup, failure, limits, references, resume, steps, timeout};
 use crate::cx::{Attempt, Awaited, Awaiting, Output, RawCx, Scope, Work, acquire_declared};
 use crate::error::{Class, Skip, StepError, StepResult, Wording};
-use crate::report::{ActivityKind, Nanos, Status};
+use crate::report::{ActivityKind, Detail, Nanos, Status};
 use crate::runtime::{Access, Claim};
 use crate::shape::StepIndex;
 use crate::{backoff, guard, hash};
@@ -96,7 +96,7 @@ fn leave_out(lane: &mut Lane, step: StepIndex, now: Nanos) -> bool {
         steps::move_past(lane, step);
     } else if let Some(reason) = needs().find_map(|need| lane.steps.known(need).cloned()) {
         lane.steps.note_known(step, reason.clone());
-        let reason = format!("it needs a step that has a known failure: {reason}");
+        let reason = format!("{}: {reason}", Detail::LEFT_OUT);
         steps::skip(lane, step, reason.into(), false, now);
     } else {
         return false;

@@ -18,8 +18,6 @@ use crate::shape::StepIndex;
 pub(super) struct Backgrounds {
     /// By the attempt, hook or cleanup that started each, and then by its own scope.
     keys: BTreeMap<(ScopeId, ScopeId), JobKey>,
-    /// The monitors that have taken their last probes, by their parents. Their tasks may still use their contexts.
-    ended: BTreeMap<ScopeId, Vec<Scope>>,
 }
 
 shared_default!(Backgrounds);
@@ -31,10 +29,6 @@ impl Backgrounds {
 
     pub(super) fn key_of(&self, scope: &Scope) -> Option<JobKey> {
         self.keys.get(&(scope.parent(), scope.id())).copied()
-    }
-
-    fn has_any_of(&self, parent: ScopeId) -> bool {
-        self.keys.range((parent, 0)..=(parent, ScopeId::MAX)).next().is_some()
     }
 
     /// The monitors and tasks that an attempt, hook or cleanup started, oldest first.
@@ -83,12 +77,8 @@ fn refuse(lane: &mut Lane, spawn: Spawn) {
 pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos) {
     let Some(job) = lane.jobs.remove(key) else { return };
     let Some(scope) = job.background() else { return };
+    lane.shared.cancel(scope);
     let control = scope.control().cloned().unwrap_or_default();
-    if matches!(job.kind, JobKind::Monitor(_)) && result.is_ok() && !control.stopped().is_open() {
-        lane.backgrounds.ended.entry(scope.parent()).or_default().push(scope.clone());
-    } else {
-        lane.shared.cancel(scope);
-    }
     let status = match &result {
         Ok(()) if control.was_stopped() => Status::Cancelled,
         Ok(()) => Status::Passed,
@@ -114,10 +104,6 @@ pub(super) fn ended(lane: &mut Lane, key: JobKey, result: StepResult, now: Nanos
 pub(super) fn gone(lane: &mut Lane, scope: &Scope) {
     last_look::note(lane, scope, true);
     lane.backgrounds.keys.remove(&(scope.parent(), scope.id()));
-    if !lane.backgrounds.has_any_of(scope.parent()) {
-        let ended = lane.backgrounds.ended.remove(&scope.parent()).unwrap_or_default();
-        ended.iter().for_each(|monitor| lane.shared.cancel(monitor));
-    }
     // A failure is told of only after its snapshot.
     scope.control().filter(|it| !it.has_failed()).inspect(|it| it.let_join());
     lane.shared.scope_ended(scope.id(), || false);

@@ -244,10 +244,16 @@ fn with_records<O>(
         activities: &[],
         failures: &[],
         is_skipped,
+        has_left_out_steps: false,
         ending,
     };
     let with_lists = |detail: &Detail| {
-        read(LaneRecords { activities: &detail.activities, failures: &detail.failures, ..records })
+        read(LaneRecords {
+            activities: &detail.activities,
+            failures: &detail.failures,
+            has_left_out_steps: detail.has_left_out_steps(),
+            ..records
+        })
     };
     lane.recorder().read(with_lists).unwrap_or_else(|| read(records))
 }

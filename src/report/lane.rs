@@ -58,6 +58,13 @@ pub(crate) struct Detail {
 }
 
 impl Detail {
+    /// How the reason begins for a step that a known failure leaves out. Stored reports have these words.
+    pub(crate) const LEFT_OUT: &str = "it needs a step that has a known failure";
+
+    pub(crate) fn has_left_out_steps(&self) -> bool {
+        self.step_skips.values().any(|reason| reason.starts_with(Self::LEFT_OUT))
+    }
+
     /// Drops what it has of single steps, as the lane starts afresh.
     pub(crate) fn forget_steps(&mut self) {
         self.step_skips.clear();

@@ -50,6 +50,8 @@ pub(crate) struct LaneRecords<'a> {
     pub(crate) activities: &'a [Activity],
     pub(crate) failures: &'a [Failure],
     pub(crate) is_skipped: bool,
+    /// Whether a known failure that kept going has left steps out of its last attempt.
+    pub(crate) has_left_out_steps: bool,
     pub(crate) ending: LaneEnding,
 }
 
@@ -114,13 +116,8 @@ impl<'a> LaneRecords<'a> {
                 .failures
                 .iter()
                 .any(|it| it.is_final() && it.by().lane_attempt == self.attempts);
-        let last_unstarted = self.steps.iter().rposition(|it| it.attempts == 0 && !it.has_passed());
-        let has_left_out = |known: &Failure| {
-            let step = self.outline.position(known.name()).map(|step| step as usize);
-            known.by().lane_attempt == self.attempts && step.is_some() && step < last_unstarted
-        };
         Answers {
-            has_left_out_steps: known.clone().any(has_left_out),
+            has_left_out_steps: self.has_left_out_steps,
             passed: latest(earlier.chain(last)),
             known: latest(known.map(|it| (it.name(), when(it.by())))),
             whole_try: has_passed_to_its_end.then_some(self.attempts),
@@ -185,7 +182,6 @@ pub(super) struct Answers<'a> {
     known: HashMap<&'a str, When>,
     /// The attempt of the lane that passed to its end.
     whole_try: Option<u32>,
-    /// Whether a known failure may have left steps out of the last attempt.
     has_left_out_steps: bool,
 }
 
@@ -232,6 +228,7 @@ impl LaneReport {
             activities: self.stored_activities(),
             failures: self.detail.as_ref().map_or(&[], |detail| &detail.failures),
             is_skipped: self.skip_reason().is_some(),
+            has_left_out_steps: self.detail.as_ref().is_some_and(|it| it.has_left_out_steps()),
             ending: match self.status {
                 Status::Cancelled => LaneEnding::Cancelled,
                 Status::NotRun => LaneEnding::HeldBack,
@@ -427,6 +424,7 @@ mod tests {
             activities: &[],
             failures,
             is_skipped: false,
+            has_left_out_steps: false,
             ending: LaneEnding::Finished,
         })
     }

@@ -173,7 +173,8 @@ pub(super) fn check_barriers(run: &RunSpec) -> Result<(), String> {
 /// The failures that the policy gives a run because of how its lanes ended.
 pub(super) fn failures(run: &RunState, report: &Report, fail_on_flaky: bool) -> Vec<StepError> {
     let mut failures = Vec::new();
-    let own_lanes = report.lanes.iter().filter(|lane| lane.parent.as_ref() == run.parent());
+    let parent = run.parent().map(|it| &it.lane);
+    let own_lanes = report.lanes.iter().filter(|lane| lane.parent() == parent);
     let not_run = own_lanes.filter(|lane| lane.status == Status::NotRun).count();
     let has_timed_out = run.control().stop_cause() == Some(StopCause::Timeout);
     if let Some(limit) = run.rules().timeout.filter(|_| has_timed_out && not_run > 0) {

@@ -101,7 +101,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// It probes beside the steps until it is stopped or they end; then it finishes the probe in
     /// flight and takes a last one, and more if that fails. It stops without that if the lane fails or this attempt is
     /// retried. The closure is cloned for each probe, so **a counter captured by value starts
-    /// afresh every time**.
+    /// afresh every time**. The probe's context ends with the monitor, so a task that is to outlast it
+    /// must wait on the step's.
     ///
     /// After a last probe that fails, it probes at least every 10 s, and fails as "never recovered"
     /// when its budget is spent or a minute has passed. Only that and its `probe_timeout` bound its

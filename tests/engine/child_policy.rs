@@ -178,3 +178,14 @@ fn frozen_time_counts_toward_neither_a_parents_timeout_nor_its_childrens() {
     });
     assert_eq!(plan.lanes(2).freeze_on_failure().go().statuses(), "failed, passed, passed");
 }
+
+#[test]
+fn a_timeout_counts_the_children_that_could_not_start_whatever_their_names() {
+    let mut plan = plan();
+    plan.step("kids", async |cx| {
+        let kids = child(async |cx| Ok(cx.defer("slow", |_| pass(10)))).build()?;
+        let run = Run::new("kids").named_lanes(&kids, [("node #1", 1), ("node #2", 2)]);
+        cx.run(run.concurrency(1).timeout(secs(5))).await
+    });
+    assert_says(plan.go().message(), &["passed before 1 lane could start"]);
+}

@@ -503,23 +503,17 @@ fn a_task_finishes_a_wait_on_the_context_of_another_lane() {
 }
 
 #[test]
-fn a_monitors_context_lasts_through_the_tasks_of_its_last_probe() {
+fn a_task_sees_the_end_of_the_monitor_that_started_it() {
     let mut plan = plan();
     plan.step("a", async |cx| {
         cx.monitor(Monitor::new("m").every(secs(100)), async |cx| {
-            let (own, outsider, due) = (cx.clone(), cx.clone(), now() + 2.0);
-            cx.spawn("t", async move {
-                let wait = own.wait("the replica", secs(9)).every(secs(1));
-                Ok(wait.until(async || Ok(now() >= due)).await?)
-            });
-            tokio::spawn(async move { (outsider.cancelled().await, log("cancelled")) });
+            let own = cx.clone();
+            cx.spawn("t", async move { (own.cancelled().await, fail(0).await).1 });
             Ok(())
         });
-        cx.defer("c", |_| pass(1));
         pass(5).await
     });
-    let ran = plan.go();
-    assert_eq!((ran.passed(), &*ran.trace), (true, "7 cancelled, 7 cancelled"), "{}", *ran);
+    assert_says(plan.go().failure().unwrap(), &["task 't'", "boom"]);
 }
 
 #[test]

@@ -186,6 +186,7 @@ fn a_try_in_which_a_known_failure_excuses_a_tasks_wait_does_not_answer_for_that_
             let last = plan.step("last", async move |cx| end(&cx, "last"));
             let last = last.known_failure("known", is_bug_7).keep_going().handle();
             leaves_out.then(|| plan.step("more", |_| pass(0)).needs(last));
+            plan.step("optional", |_| pass(0)).when(|_| Ok(false));
             plan.lanes(1)
         };
         let rerun = run(|_| false, 1).rerun(&run(|_| true, 1).go());
