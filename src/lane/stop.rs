@@ -113,7 +113,9 @@ pub(super) fn cancel(lane: &mut Lane, key: JobKey) {
 /// Gives up hooks, grace and cleanups. The lane then advances to its end without waiting, but for its
 /// guests if it `can_wait`. They are aborted too, and it must not lose their reports.
 pub(super) fn abort(lane: &mut Lane, can_wait: bool) {
-    if has_work(lane) {
+    // Unlike a cancellation, it also cuts short the monitors and tasks of cleanups.
+    let is_checking = |job: &Job| job.background().is_some_and(|it| it.hook().is_none());
+    if has_work(lane) || lane.jobs.iter().any(|(_, job)| job.is_live() && is_checking(job)) {
         lane.note_cancelled();
     }
     lane.halt();

@@ -71,6 +71,23 @@ fn so_does_a_cleanups_task() {
 }
 
 #[test]
+fn an_abort_that_cuts_a_cleanups_task_short_is_no_pass() {
+    let passes = |abort_at| {
+        let mut plan = plan();
+        plan.step("a", async |cx| {
+            cx.defer("c", async |cx| {
+                let own = cx.clone();
+                cx.spawn("t", async move { check(&own, 5).await });
+                Ok(())
+            });
+            Ok(())
+        });
+        plan.lanes(1).abort_on(after(abort_at)).go().passed()
+    };
+    assert_eq!([2, 9].map(passes), [false, true]);
+}
+
+#[test]
 fn a_task_also_reads_what_another_still_had_to_pass_on() {
     let mut plan = plan();
     plan.step("a", async |cx| {
