@@ -391,6 +391,9 @@ fn a_child_whose_own_name_has_a_number_is_known_again_in_any_order() {
     for (first, second) in [(0, 1), (1, 0), (1, 1)].map(|(a, b)| (ORDERS[a], ORDERS[b])) {
         let folder = tempfile::tempdir().unwrap();
         run(vec![(first, FAILS)]).report_dir(folder.path()).go();
+        // A later release must read the field by this name.
+        let stored = std::fs::read_to_string(folder.path().join("report.json")).unwrap();
+        assert_says(stored, &[r#""own_numbers":1"#]);
         for (next, passes) in [(PASSES, true), (SKIPS_LANE, false)] {
             assert_eq!(run(vec![(first, FAILS), (second, next)]).go().passed(), passes);
             for file in ["report.json", "events.jsonl"] {
