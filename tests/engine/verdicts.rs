@@ -191,7 +191,12 @@ fn a_try_in_which_a_known_failure_excuses_a_tasks_wait_does_not_answer_for_that_
         };
         let rerun = run(|_| false, 1).rerun(&run(|_| true, 1).go());
         for run in [run(|cx| cx.lane_attempt() == 1, 2), rerun] {
-            assert_eq!(run.go().passed(), is_answered, "{known} {leaves_out}");
+            let ran = run.go();
+            assert_eq!(ran.passed(), is_answered, "{known} {leaves_out}");
+            // A later release must know a step that was left out by these words.
+            let reason = ran.first().step("more").and_then(|step| step.skip_reason());
+            let words = "it needs a step that has a known failure: known";
+            assert_eq!(reason, leaves_out.then_some(words));
         }
     }
 }
