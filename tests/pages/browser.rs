@@ -107,11 +107,18 @@ impl Browser {
 
     #[track_caller]
     pub fn post(&self, path: &str, body: Value) -> Value {
+        match self.try_post(path, &body) {
+            Ok(value) => value,
+            Err(error) => panic!("{path} {body}: {error}"),
+        }
+    }
+
+    fn try_post(&self, path: &str, body: &Value) -> Result<Value, Value> {
         let mut reply =
             self.agent.post(format!("{}{path}", self.url)).send(body.to_string()).unwrap();
         let text = reply.body_mut().read_to_string().unwrap();
-        assert!(reply.status().is_success(), "{path} {body}: {text}");
-        serde_json::from_str::<Value>(&text).unwrap()["value"].take()
+        let value = serde_json::from_str::<Value>(&text).unwrap()["value"].take();
+        if reply.status().is_success() { Ok(value) } else { Err(value) }
     }
 
     /// The value of an expression, once the page has settled and has logged no error.
@@ -168,9 +175,16 @@ impl Browser {
             json!(selector)
         ));
         self.eval("0");
-        let found = self.post("/element", json!({ "using": "css selector", "value": selector }));
-        let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
-        self.post(&format!("/element/{id}/click"), json!({}));
+        let click = || {
+            let found =
+                self.post("/element", json!({ "using": "css selector", "value": selector }));
+            let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
+            self.try_post(&format!("/element/{id}/click"), &json!({})).err()
+        };
+        // A page that follows a run may draw the element anew between those two commands.
+        let is_stale = |error: &Value| error["error"] == "stale element reference";
+        let end = (0..20).map(|_| click()).find(|error| !error.as_ref().is_some_and(is_stale));
+        assert_eq!(end, Some(None), "the click on {selector}");
     }
 
     pub fn double_click(&self, x: u32, y: u32) {
