@@ -18,6 +18,7 @@ use crate::guard::lock;
 use crate::report::Nanos;
 use crate::report::{Failure, Snapshot, StopCause};
 use crate::runtime::{Latch, RunState, StopLevel};
+use crate::shape::Outline;
 
 /// What passes between a host and its guests.
 pub(crate) struct HostState {
@@ -185,11 +186,15 @@ pub(crate) struct ChildCall {
     begun: Latch,
     /// Whether any of its lanes passed or met a known failure, once they have ended. Unset if it had none.
     has_tested: OnceLock<bool>,
+    /// The plans whose lanes its setup has skipped, listed or not.
+    skipped_plans: OnceLock<Vec<Arc<Outline>>>,
+    line: &'static Location<'static>,
 }
 
 impl ChildCall {
-    pub(crate) fn new(run: Arc<RunState>) -> Arc<Self> {
-        Arc::new(Self { run, begun: Latch::default(), has_tested: OnceLock::new() })
+    pub(crate) fn new(run: Arc<RunState>, line: &'static Location<'static>) -> Arc<Self> {
+        let (has_tested, skipped_plans) = Default::default();
+        Arc::new(Self { run, begun: Latch::default(), has_tested, skipped_plans, line })
     }
 
     pub(crate) fn run(&self) -> &Arc<RunState> {
@@ -202,6 +207,23 @@ impl ChildCall {
 
     pub(crate) fn has_tested(&self) -> &OnceLock<bool> {
         &self.has_tested
+    }
+
+    pub(crate) fn skipped_plans(&self) -> &OnceLock<Vec<Arc<Outline>>> {
+        &self.skipped_plans
+    }
+
+    /// The error if its setup may have skipped a child that had failed. Another call of the attempt can still run
+    /// that child, so this is for when all have ended.
+    pub(crate) fn hidden_failure(&self) -> Option<ChildError> {
+        let mut plans = self.skipped_plans.get()?.iter();
+        let (plan, step) =
+            plans.find_map(|it| Some((&it.plan, self.run.open_step_of_children(it)?)))?;
+        let message = format!(
+            "a child lane of '{plan}' failed at '{step}' in an earlier try, and a skip does not answer that: \
+            have its setup let it run"
+        );
+        Some(ChildError { message, first: None, has_failed: true, line: self.line })
     }
 
     /// Has each running child take a snapshot, for a failure outside them.

@@ -35,6 +35,8 @@ struct AttemptsChildren {
     running: BTreeMap<ScopeId, ChildRun>,
     /// Those that did not pass, in the order that they ended.
     failed: Vec<(ChildError, Arc<HostState>)>,
+    /// Those whose setup skipped.
+    skipped: Vec<(Arc<ChildCall>, Arc<HostState>)>,
     /// Whether any child lane has passed or met a known failure. `None` while there has been none.
     has_tested: Option<bool>,
     /// What the attempt returned, if that does not count yet or at all.
@@ -112,6 +114,14 @@ impl AttemptsChildren {
             .min_by_key(|error| (error.first.is_none(), !error.has_failed))
     }
 
+    /// As [`error`](Self::error), once the attempt has returned and no child is running.
+    fn final_error(&mut self) -> Option<ChildError> {
+        let hidden =
+            self.skipped.drain(..).find_map(|(it, host)| Some((it.hidden_failure()?, host)));
+        self.failed.extend(hidden);
+        self.error().cloned()
+    }
+
     fn has_failed_cleanup(&self) -> bool {
         self.hosts().any(HostState::has_failed_cleanup)
     }
@@ -152,6 +162,7 @@ pub(super) fn start(lane: &mut Lane, request: ChildRequest) {
         attempt: caller,
         running: BTreeMap::new(),
         failed: Vec::new(),
+        skipped: Vec::new(),
         has_tested: None,
         result: None,
         is_drop_due: false,
@@ -176,7 +187,7 @@ pub(super) fn attempt_returned(
     if !children.running.is_empty() {
         children.result = Some(result);
         return lane.later(Todo::StopChildrenOf(attempt.id));
-    } else if let Some(error) = children.error().cloned() {
+    } else if let Some(error) = children.final_error() {
         children.result = Some(result);
         return attempt::ended(lane, key, attempt, Err(error.into_step_error()), now);
     }
@@ -220,6 +231,7 @@ pub(super) fn ended(
     };
     children.has_tested = children.has_tested.max(call.has_tested().get().copied());
     children.failed.extend(error.clone().map(|error| (error, host.clone())));
+    children.skipped.extend(call.skipped_plans().get().map(|_| (call.clone(), host.clone())));
     *has_kept_guest |= host.has_withholding_guest();
     if host.has_missed_step() {
         missed_steps.insert(attempt.step, (lane.shared.lane_attempt(), attempt.number));

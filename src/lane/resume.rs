@@ -385,7 +385,8 @@ impl LaneResume {
 
     /// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
     fn save_answers(&self, report: &LaneReport) {
-        let open = LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure)));
+        let open =
+            LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure), None));
         for saved in self.failures.iter().chain(&self.own_failures) {
             if self.reruns(&report.id, &saved.failure) && !open.contains(&saved.failure) {
                 self.saving.state().record_setback(StateLine::Answered(saved.clone()));

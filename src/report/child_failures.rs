@@ -1,7 +1,8 @@
 //! The failures that a child lane must answer if it runs again, after a retry of an ancestor, a rerun or a resume.
 //!
 //! A later pass of its parent's step answers for a child that is gone, since each try may have other children. But
-//! one that is there again must not pass by skipping what had failed.
+//! one that is there again must not pass by skipping what had failed. And if a setup skips the lanes of a plan, nothing
+//! shows which of them are gone, so none counts as gone.
 
 use foldhash::HashMap;
 
@@ -10,8 +11,9 @@ use super::children::families;
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::run::Report;
-use super::selection::OpenFailure;
+use super::selection::{Checksum, OpenFailure};
 use crate::hash;
+use crate::shape::Outline;
 
 impl OpenFailure {
     /// `None` if it needs no answer, or no step can give one.
@@ -19,7 +21,7 @@ impl OpenFailure {
         let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
         let step = own.or_else(|| failure.facts.started_by.clone())?;
         let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
-        failure.needs_answer().then_some(Self { by, step })
+        failure.needs_answer().then_some(Self { by, step, group: None })
     }
 
     /// Adds those of `more` that `list` lacks.
@@ -29,15 +31,18 @@ impl OpenFailure {
 }
 
 impl LaneReport {
-    /// Those of `earlier` that it has not answered, and those of its own that nothing has.
+    /// Those of `earlier` that it has not answered, and those of its own that nothing has, which get that `group`.
     pub(crate) fn open_after<'a>(
         &self,
         earlier: impl IntoIterator<Item = &'a OpenFailure>,
+        group: Option<u64>,
     ) -> Vec<OpenFailure> {
         let records = self.records();
         let mut all: Vec<_> =
             earlier.into_iter().filter(|it| !records.answer_earlier(it)).cloned().collect();
-        OpenFailure::add_new(&mut all, self.unanswered_failures().filter_map(OpenFailure::of));
+        let own = self.unanswered_failures().filter_map(OpenFailure::of);
+        let in_group = |it| OpenFailure { group: group.map(as_text), ..it };
+        OpenFailure::add_new(&mut all, own.map(in_group));
         all
     }
 }
@@ -45,13 +50,20 @@ impl LaneReport {
 /// The open failures of child lanes, by their keys.
 pub(crate) type FailuresByChild = HashMap<u64, Vec<OpenFailure>>;
 
+/// What a child is known by in every try, though its name gets a number. These digests are stored, so they must
+/// never change.
+#[derive(Clone, Copy, Debug)]
+struct Keys {
+    /// Of its parent's key and step, and its own plan.
+    group: u64,
+    /// Of those, its own name, and its place among those of that name in its parent's attempt.
+    own: u64,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct ChildFailures {
     pub(crate) open: FailuresByChild,
-    /// What each child is known by in every try, though its name gets a number. That is a digest of its parent's key
-    /// and step, its own plan and name, and its place among those of that name in its parent's attempt. Saved
-    /// states have these keys, so the digest must never change.
-    keys: HashMap<LaneId, u64>,
+    keys: HashMap<LaneId, Keys>,
     /// How many children of one name each attempt has had.
     namesakes: HashMap<(u64, u32, u32), u32>,
 }
@@ -115,21 +127,41 @@ impl ChildFailures {
         let within = |parent| hash::stable(parent, &[by.name(), id.plan(), own_name]);
         let count = self.namesakes.entry((within(of_id), by.lane_attempt, by.attempt)).or_default();
         *count += 1;
-        let key = within(self.keys.get(lane).copied().unwrap_or(of_id));
-        self.keys.insert(id.clone(), key.wrapping_add(u64::from(*count)));
+        let of_parent = self.keys.get(lane).map_or(of_id, |keys| keys.own);
+        let own = within(of_parent).wrapping_add(u64::from(*count));
+        self.keys.insert(id.clone(), Keys { group: group(of_parent, by, id.plan()), own });
+    }
+
+    /// The first step of `plan` that a child of that step of `parent` has yet to answer for.
+    pub(crate) fn open_step<'a>(&self, parent: &Parent, plan: &'a Outline) -> Option<&'a str> {
+        let Parent { lane, by, .. } = parent;
+        let of_id = || hash::stable(0, &[lane.plan(), lane.name()]);
+        let of_parent = self.keys.get(lane).map_or_else(of_id, |keys| keys.own);
+        let group = Some(as_text(group(of_parent, by, &plan.plan)));
+        let open = self.open.values().flatten().filter(|it| it.group == group);
+        Some(plan.step(open.filter_map(|it| plan.position(&it.step)).min()?))
     }
 
     pub(crate) fn of(&self, child: &LaneId) -> &[OpenFailure] {
         let key = (!self.open.is_empty()).then(|| self.keys.get(child)).flatten();
-        key.and_then(|key| self.open.get(key)).map_or(&[], Vec::as_slice)
+        key.and_then(|key| self.open.get(&key.own)).map_or(&[], Vec::as_slice)
     }
 
     /// Strikes off what a child that has ended has answered, and adds what it has left open. Gives its key and its
     /// new list, if that has changed.
     pub(crate) fn update(&mut self, child: &LaneReport) -> Option<(u64, Vec<OpenFailure>)> {
-        let all = child.open_after(self.of(&child.id));
-        let key = (all != self.of(&child.id)).then(|| self.keys.get(&child.id).copied())??;
-        self.open.insert(key, all.clone());
-        Some((key, all))
+        let Keys { group, own } = *self.keys.get(&child.id)?;
+        let earlier = self.of(&child.id);
+        let all = Some(child.open_after(earlier, Some(group))).filter(|all| all != earlier)?;
+        self.open.insert(own, all.clone());
+        Some((own, all))
     }
+}
+
+fn group(of_parent: u64, by: &Actor, plan: &str) -> u64 {
+    hash::stable(of_parent, &[by.name(), plan])
+}
+
+fn as_text(digest: u64) -> Checksum {
+    Checksum::of_hashes(std::iter::once(digest))
 }

@@ -63,6 +63,9 @@ pub(crate) struct OpenFailure {
     pub(crate) by: Actor,
     /// The step that failed, or that started what did.
     pub(crate) step: SmolStr,
+    /// For a child lane's, a digest of its parent, the parent's step and its own plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) group: Option<Checksum>,
 }
 
 impl Selection {
@@ -140,7 +143,7 @@ pub(crate) struct Shard {
 pub(crate) struct Checksum(String);
 
 impl Checksum {
-    fn of_hashes(hashes: impl Iterator<Item = u64>) -> Self {
+    pub(super) fn of_hashes(hashes: impl Iterator<Item = u64>) -> Self {
         Self(format!("{:016x}", hashes.fold(0, u64::wrapping_add)))
     }
 

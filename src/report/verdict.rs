@@ -95,7 +95,7 @@ impl<'a> LaneRecords<'a> {
     }
 
     /// Whether they answer a failure from before the lane's first attempt.
-    pub(crate) fn answer_earlier(self, OpenFailure { by, step }: &OpenFailure) -> bool {
+    pub(crate) fn answer_earlier(self, OpenFailure { by, step, .. }: &OpenFailure) -> bool {
         self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, Some(step))
     }
 

@@ -53,6 +53,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///   even if `only_if` later declines. The child then cleans up despite `keep_on_failure`.
     /// - A retried attempt's children are in `Report::superseded`. A descendant's failed cleanup
     ///   forbids the retry, but its fatal error does not.
+    /// - A retry may have other children than those that failed, unless a setup skips lanes of the
+    ///   same plan. Then each that failed must pass, since it could be among the skipped.
     /// - If an ancestor holds any key, a child can have only those that the nearest such ancestor
     ///   holds at least as strongly. Any other is refused at once. Meanwhile the step and the
     ///   parent's hooks can take no key, and dropping a guard releases none.
@@ -130,7 +132,7 @@ fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<Pen
         run.restoration = Some(Restoration::new(group, saves));
     }
     run.refusals.extend(guard::discard(root).err());
-    let (call, span) = (ChildCall::new(state.clone()), span_of(&run));
+    let (call, span) = (ChildCall::new(state.clone(), line), span_of(&run));
     let supervised = call.clone();
     let start = Box::new(move |host| {
         let around = Surroundings {
@@ -288,6 +290,7 @@ async fn supervise(
         rows.clear();
         0
     });
+    let listed = Vec::from_iter(run.setup.listed_plans().iter().map(|it| it.outline.clone()));
     let Ended { mut report, first_rows, failures, signals, fail_on_flaky, .. } =
         Execution::new(run, picker, report, around, rows, first_rows).carry_out().await;
 
@@ -296,11 +299,16 @@ async fn supervise(
     for error in failures.into_iter().chain(panics).chain(of_policy) {
         report.fail(error, state.now(), state.limits().message_bytes, state.secrets());
     }
+    let is_skipped = report.setups.iter().any(|it| it.attempts > 0 && it.skip_reason().is_some());
+    if is_skipped {
+        let unstarted = report.rows().filter(|row| row.attempts == 0);
+        let mut plans = Vec::from_iter(unstarted.map(|row| row.id.outline.clone()).chain(listed));
+        plans.dedup_by(|one, other| Arc::ptr_eq(one, other));
+        let _ = call.skipped_plans().set(plans);
+    }
     if report.header.selection.has_earlier_pass {
         let _ = call.has_tested().set(true);
-    } else if !report.lanes.is_empty()
-        || report.setups.iter().any(|setup| setup.attempts > 0 && setup.skip_reason().is_some())
-    {
+    } else if !report.lanes.is_empty() || is_skipped {
         let _ = call.has_tested().set(report.lanes.chunks(1).any(has_tested));
     }
     let error = (report.verdict_of_contents() != Verdict::Passed || state.skip_reason().is_some())

@@ -89,7 +89,6 @@ impl Execution {
         {
             self.skip_the_rest("the run has no lane to run");
         } else if let Some(reason) = self.run_within_setup(Self::run_lanes).await {
-            self.fail_if_skip_hides_failure();
             self.skip_the_rest(&reason);
         }
         self.close()
@@ -246,20 +245,6 @@ impl Execution {
                 0
             });
         self.lanes = Admission::new(around.clone(), RowKind::Lane, first_row, groups);
-    }
-
-    /// Holds the child lanes that a setup skips to their failures in earlier tries, as they would be if they ran.
-    fn fail_if_skip_hides_failure(&mut self) {
-        let has_failed = |row: &&LaneReport| {
-            let open = self.around.run.failures_of_child(&row.id);
-            row.attempts == 0 && open.iter().any(|it| row.id.outline.position(&it.step).is_some())
-        };
-        self.run.failures.extend(self.report.rows().find(has_failed).map(|row| {
-            StepError::without_line(format!(
-                "{} failed in an earlier try, and a skip does not answer that: have its setup let it run",
-                row.id
-            ))
-        }));
     }
 
     fn skip_the_rest(&mut self, reason: &str) {

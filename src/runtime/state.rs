@@ -27,6 +27,7 @@ use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
 use crate::report::{ChildFailures, LaneId, LaneReport, OpenFailure, Origin, Status};
+use crate::shape::Outline;
 use crate::store::{SavedState, StateLine};
 
 /// What a [`RunState`] is made from.
@@ -192,6 +193,11 @@ impl RunState {
     pub(crate) fn failures_of_child(&self, id: &LaneId) -> Vec<OpenFailure> {
         let of_child = |_| lock(&self.root().config.child_failures).of(id).to_vec();
         self.parent().map(of_child).unwrap_or_default()
+    }
+
+    /// A step of `plan` at which a child of the same step as its own lanes has failed, if nothing has answered that.
+    pub(crate) fn open_step_of_children<'a>(&self, plan: &'a Outline) -> Option<&'a str> {
+        lock(&self.root().config.child_failures).open_step(self.parent()?, plan)
     }
 
     pub(crate) fn children_added(&self, children: &[LaneReport]) {

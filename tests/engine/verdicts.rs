@@ -357,26 +357,68 @@ fn a_child_that_runs_again_must_answer_its_own_failure() {
     }
 }
 
+/// Children of one plan behind a setup, which lists them or not.
+fn behind_quota(has_quota: bool, is_listed: bool, target: u64, work: Step) -> Run {
+    let (mut setup, kids) = (Plan::<()>::builder("quota"), child(async move |cx| work(cx)));
+    setup
+        .step(
+            "ask",
+            async move |_| {
+                if has_quota { Ok(()) } else { Err(StepError::skip_lane("no quota")) }
+            },
+        )
+        .rerun_on_resume();
+    let (run, kids) = (Run::new("kids").setup(&setup.build().unwrap()), kids.build().unwrap());
+    match is_listed {
+        true => run.lanes_from(&kids, async move |_| Ok([target])),
+        false => run.lanes(&kids, [target]),
+    }
+}
+
 #[test]
 fn a_setup_cannot_skip_a_child_that_had_failed() {
-    let run = |is_first: fn(&Cx) -> bool, attempts| {
+    for (is_listed, is_renamed) in [(false, false), (false, true), (true, false)] {
+        let run = |is_first: fn(&Cx) -> bool, attempts| {
+            let mut plan = plan();
+            plan.step("kids", async move |cx| {
+                cx.run(child(|_| pass(0)).build()?.run([7])).await?;
+                let target = 1 + u64::from(is_renamed && !is_first(&cx));
+                cx.run(behind_quota(is_first(&cx), is_listed, target, FAILS)).await
+            })
+            .retry(retry(attempts, 1));
+            plan.lanes(1)
+        };
+        let says = ["a child lane of", "'work'", "a skip does not answer"];
+        assert_says(run(|cx| cx.attempt() == 1, 2).go().message(), &says);
+
+        let (folder, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        run(|_| true, 1).report_dir(folder.path()).go();
+        for file in ["report.json", "events.jsonl"] {
+            let first = Report::load(folder.path().join(file)).unwrap();
+            let second = run(|_| false, 1).rerun(&first).go();
+            assert_says(second.message(), &says);
+            assert_says(run(|_| false, 1).rerun(&second).go().message(), &says);
+        }
+        run(|_| true, 1).resume(state.path()).go();
+        assert_says(run(|_| false, 1).resume(state.path()).go().message(), &says);
+        run(|_| false, 1).go().assert_passed();
+    }
+}
+
+#[test]
+fn a_setup_may_skip_the_siblings_of_a_child_that_then_passes() {
+    for (is_listed, is_skip_first) in [(false, true), (true, true), (true, false)] {
         let mut plan = plan();
         plan.step("kids", async move |cx| {
-            cx.run(child(|_| pass(0)).build()?.run([7])).await?;
-            let (has_quota, mut setup) = (is_first(&cx), Plan::<()>::builder("quota"));
-            setup.step("ask", async move |_| {
-                if has_quota { Ok(()) } else { Err(StepError::skip_lane("no quota")) }
-            });
-            cx.run(child(|_| fail(0)).lanes(1).setup(&setup.build()?)).await
+            let work = if cx.attempt() == 1 { FAILS } else { PASSES };
+            for has_quota in [!is_skip_first, is_skip_first] {
+                cx.run(behind_quota(has_quota, is_listed, has_quota.into(), work)).await?;
+            }
+            Ok(())
         })
-        .retry(retry(attempts, 1));
-        plan.lanes(1)
-    };
-    let rerun = run(|_| false, 1).rerun(&run(|_| true, 1).go());
-    for run in [run(|cx| cx.attempt() == 1, 2), rerun] {
-        assert_says(run.go().message(), &["1/kids/1", "a skip does not answer"]);
+        .retry(retry(2, 1));
+        plan.lanes(1).go().assert_passed();
     }
-    run(|_| false, 1).go().assert_passed();
 }
 
 #[test]
