@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::checks::Checks;
 use super::context::RawCx;
 use super::scope::{ScopeId, Ticket, tickets_of};
-use super::shared::LaneShared;
 use crate::error::Wording;
 use crate::report::{Activity, ActivityKind, Nanos, Status};
 use crate::runtime::{Barrier, Lock};
@@ -70,61 +70,10 @@ impl Drop for Awaiting<'_> {
     }
 }
 
-tokio::task_local! {
-    /// The context of the task that is being polled, which may wait on that of a step or of another lane.
-    pub(super) static POLLED_TASK: RawCx;
-}
-
-/// A wait or a command that has shown nothing until it ends, which dropping this says.
-pub(crate) struct Check {
-    lane: Arc<LaneShared>,
-    ticket: Option<Ticket>,
-}
-
-impl Check {
-    pub(crate) fn begin(cx: &RawCx, declared: &'static Location<'static>) -> Self {
-        let of_task = POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id()));
-        // In a tokio task of the user's, the job that was polled last is the likeliest to await it.
-        let (lane, scope) = of_task.unwrap_or_else(|_| (cx.lane().clone(), cx.lane().polled()));
-        let ticket = lane.with(|state| {
-            state.awaited.begun += 1;
-            state.awaited.checks.insert((scope, state.awaited.begun), declared);
-            (scope, state.awaited.begun)
-        });
-        Self { lane, ticket }
-    }
-}
-
-impl Drop for Check {
-    fn drop(&mut self) {
-        self.lane.if_any(|state| state.awaited.checks.remove(&self.ticket?));
-    }
-}
-
-/// The checks that a scope was polling at one moment.
-pub(super) struct OpenChecks<'a> {
-    cx: &'a RawCx,
-    latest: Ticket,
-}
-
-impl OpenChecks<'_> {
-    /// The line of the oldest that has yet to end.
-    pub(super) fn first_left(&self) -> Option<&'static Location<'static>> {
-        let tickets = (self.latest.0, 0)..=self.latest;
-        self.cx.lane().if_any(|state| Some(*state.awaited.checks.range(tickets).next()?.1))
-    }
-}
-
 /// How many waits inside each other a timeout tells of.
 const DEPTH: usize = 3;
 
 impl RawCx {
-    pub(super) fn open_checks(&self) -> Option<OpenChecks<'_>> {
-        let tickets = tickets_of(self.scope().id());
-        let latest = |checks: &BTreeMap<Ticket, _>| Some(*checks.range(tickets).next_back()?.0);
-        Some(OpenChecks { cx: self, latest: self.lane().if_any(|it| latest(&it.awaited.checks))? })
-    }
-
     /// Waits until the journal has room for more artifacts.
     pub(crate) async fn wait_for_disk(self) {
         if let Some(journal) = &self.run().sinks().journal {
@@ -189,8 +138,7 @@ impl Awaited for Barrier {
 pub(crate) struct AwaitedList {
     waits: BTreeMap<Ticket, Arc<dyn Awaited>>,
     begun: u64,
-    /// The checks that have yet to pass, by the scope that polls each.
-    checks: BTreeMap<Ticket, &'static Location<'static>>,
+    pub(super) checks: Checks,
     /// The time that each attempt has spent in bounded waits, and each hook in waiting for the disk or a server.
     waited: HashMap<ScopeId, Stopwatch>,
 }

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 
-use super::awaiting::POLLED_TASK;
+use super::checks::POLLED_TASK;
 use super::context::{Cx, RawCx};
 use super::last_look::{LastLook, unless};
 use super::mail::{Mail, Spawn};
@@ -165,7 +165,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// Its error or panic fails the lane. When the steps end, it reads what is ready for it, finishes
     /// any `eventually`, `until` or `exec` that it is in, and is then dropped; use
-    /// [`Background::join`] to wait for more than that, such as what it has given to `tokio::spawn`.
+    /// [`Background::join`] to wait for more than that. One that runs in a `tokio::spawn`, on a clone of
+    /// this context, counts as the task's own.
     /// It is dropped at once if the lane fails or this attempt is retried. A task that a cleanup or hook
     /// started ends with that, and a hook's cannot fail the lane. It is polled by the lane's own tokio
     /// task, so it must not block.

@@ -11,7 +11,8 @@ use futures::future::BoxFuture;
 use smol_str::SmolStr;
 use tokio::process::Command;
 
-use super::awaiting::{Awaited, Awaiting, Check};
+use super::awaiting::{Awaited, Awaiting};
+use super::checks::Check;
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
 use super::evidence::attach;

@@ -18,7 +18,7 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
-use super::awaiting::OpenChecks;
+use super::checks::OpenChecks;
 use super::context::RawCx;
 use crate::blocking::is_clock_paused;
 use crate::error::{StepError, StepResult};
@@ -35,7 +35,8 @@ const LONGEST_CHECK: Duration = Duration::from_secs(60);
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// A loop of quick commands, such as a load, is given up after so many.
 const MOST_CHECKS: u32 = 100;
-/// How often a task that is always ready is polled on a paused clock once it is given up, so that time goes on.
+/// How often a task looks at checks in tokio tasks, whose end need not wake it. One that is always ready is polled
+/// as often on a paused clock once it is given up, so that time goes on.
 const SLOW_POLLS: Duration = Duration::from_millis(100);
 
 /// Runs `work` to its end, unless `event` comes first.
@@ -94,7 +95,7 @@ impl<'a> LastLook<'a> {
             match drain(task.as_mut(), wakes.clone()).await {
                 Drained::Ended(result) => return Break(result),
                 Drained::StillBusy => self.give_up(GivenUp::Busy),
-                Drained::Idle => match cx.open_checks().filter(|_| finishes) {
+                Drained::Idle => match OpenChecks::of(cx).filter(|_| finishes) {
                     Some(checks) if self.may_wait() => self.finish(task.as_mut(), checks).await?,
                     Some(_) => self.give_up(GivenUp::Looping),
                     None => break,
@@ -121,27 +122,39 @@ impl<'a> LastLook<'a> {
         self.given_up = Some(why);
     }
 
-    /// Polls the task until those checks have ended.
+    /// Polls the task until those checks have ended, and their results have reached it.
     async fn finish(
         &mut self,
-        mut task: Pin<&mut impl Future<Output = StepResult>>,
+        task: Pin<&mut impl Future<Output = StepResult>>,
         checks: OpenChecks<'_>,
     ) -> ControlFlow<StepResult> {
-        let finished = poll_fn(|context| match task.as_mut().poll(context) {
-            Poll::Pending if checks.first_left().is_some() => Poll::Pending,
-            Poll::Pending => Poll::Ready(Continue(())),
-            Poll::Ready(result) => Poll::Ready(Break(result)),
-        });
-        let (run, now) = (self.cx.run(), self.cx.run().now());
-        // A wait whose own limit ends at the same moment says more.
-        let end = unless(finished, run.until_limit(now, now + LONGEST_CHECK)).await;
+        let (run, start) = (self.cx.run(), self.cx.run().now());
+        let ended = async {
+            while checks.first_in_tokio_task().is_some() {
+                tokio::time::sleep(SLOW_POLLS).await;
+            }
+            // Its own checks end while it is polled, which is just before this is.
+            poll_fn(|_| checks.first_left().map_or(Poll::Ready(()), |_| Poll::Pending)).await;
+        };
+        let finished = async {
+            // A wait whose own limit ends at the same moment says more.
+            let _ = unless(ended, run.until_limit(start, start + LONGEST_CHECK)).await;
+            let left = checks.first_left();
+            if checks.handed_over() > run.now() {
+                run.clock().until(checks.handed_over()).await;
+            }
+            left
+        };
+        let end = unless(task, finished).await;
         self.waits += 1;
-        self.waited += run.now().since(now);
-        end.err().unwrap_or_else(|| {
-            let problem = "its wait or command had not ended a minute after the task was due to: \
-                `join` the task, or `stop` it if that is meant";
-            Break(Err(StepError::at(checks.first_left().unwrap_or(self.declared), problem)))
-        })
+        self.waited += run.now().since(start);
+        let problem = "its wait or command had not ended a minute after the task was due to: \
+            `join` the task, or `stop` it if that is meant";
+        match end {
+            Ok(None) => Continue(()),
+            Ok(Some(line)) => Break(Err(StepError::at(line, problem))),
+            Err(result) => Break(result),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ mod awaiting;
 mod background;
 #[cfg(feature = "capture")]
 mod capture;
+mod checks;
 mod cleanups;
 mod context;
 mod entries;
@@ -46,12 +47,13 @@ mod task_control;
 mod temp_dir;
 mod work;
 
-pub(crate) use awaiting::{Awaited, Awaiting, Check};
+pub(crate) use awaiting::{Awaited, Awaiting};
 pub use background::Background;
 #[cfg(feature = "capture")]
 pub use capture::CaptureLayer;
 #[cfg(feature = "capture")]
 pub(crate) use capture::capturing;
+pub(crate) use checks::Check;
 pub(crate) use cleanups::{Cleanup, Deferred};
 pub use context::Cx;
 pub(crate) use context::RawCx;

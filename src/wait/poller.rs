@@ -59,7 +59,7 @@ impl<'a> Poller<'a> {
         });
         let awaiting = Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
         // `consistently` has no limit, and has passed as far as it has got.
-        let _check = limit.map(|_| Check::begin(cx, options.declared));
+        let _check = limit.and_then(|_| Check::begin(cx, options.declared));
 
         Self {
             options,

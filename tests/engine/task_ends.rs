@@ -519,6 +519,70 @@ fn a_task_finishes_a_wait_on_the_context_of_another_lane() {
     assert_says(plan.go().failure().unwrap(), &["task 't'", "boom"]);
 }
 
+/// Step `a` starts an idle task. Then `b` hands two waits to tokio, and starts a task that awaits those if `is_awaited`.
+fn waits_in_tokio_task(second: Duration, limit: Duration, is_awaited: bool) -> Run {
+    let mut plan = plan();
+    plan.step("a", async |cx| Ok(drop(cx.spawn("idle", std::future::pending()))));
+    plan.step("b", async move |cx| {
+        let (own, start) = (cx.clone(), tokio::time::Instant::now());
+        let (begin, begun) = tokio::sync::oneshot::channel();
+        let waits = tokio::spawn(async move {
+            let mut begin = Some(begin);
+            for (what, time) in [("the replica", second / 10), ("the backup", second)] {
+                let has_come = || {
+                    begin.take().map(|it| it.send(()));
+                    async move { Ok(start.elapsed() >= time) }
+                };
+                let result = own.wait(what, limit).every(limit / 60).until(has_come).await;
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                result?;
+            }
+            Ok(())
+        });
+        let handle = waits.abort_handle();
+        cx.defer("abort", async move |_| (handle.abort(), pass(1).await).1);
+        is_awaited.then(|| cx.spawn("t", async move { waits.await? }));
+        Ok(begun.await?)
+    });
+    plan.lanes(1)
+}
+
+#[test]
+fn a_task_finishes_the_waits_that_its_step_has_in_a_tokio_task() {
+    let ran = waits_in_tokio_task(secs(20), secs(30), true).go();
+    assert_eq!((ran.passed(), ran.duration().as_secs(), ran.warnings().count()), (true, 21, 0));
+    let ran = waits_in_tokio_task(secs(50), secs(30), true).go();
+    assert_says(ran.failure().unwrap(), &["task 't'", "the backup"]);
+    let ran = waits_in_tokio_task(secs(100), secs(600), true).go();
+    assert_says(ran.failure().unwrap(), &["task 't'", "a minute after"]);
+    // The task of another step has nothing to do with them.
+    let ran = waits_in_tokio_task(secs(50), secs(30), false).go();
+    assert_eq!((ran.passed(), ran.duration()), (true, secs(1)));
+}
+
+#[test]
+fn it_finishes_them_on_real_threads_too() {
+    let run = || waits_in_tokio_task(secs(3600), Duration::from_millis(30), true).into_future();
+    let reports = threaded(async move || futures::future::join_all((0..50).map(|_| run())).await);
+    reports.iter().for_each(|it| assert_says(it.failure().unwrap(), &["task 't'", "the replica"]));
+}
+
+#[test]
+fn a_task_does_not_wait_for_the_probes_of_a_monitor_on_its_steps_context() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let own = cx.clone();
+        cx.monitor(Monitor::new("m").every(secs(1)), move |_| {
+            let own = own.clone();
+            async move { check(&own, 5).await }
+        });
+        cx.spawn("t", std::future::pending());
+        pass(1).await
+    });
+    let ran = plan.go();
+    assert_eq!((ran.passed(), ran.warnings().count()), (true, 0));
+}
+
 #[test]
 fn a_task_sees_the_end_of_the_monitor_that_started_it() {
     let mut plan = plan();
