@@ -3,7 +3,7 @@
 //! A trace leaves some things open, such as which of two events of one instant came first. So each
 //! question is asked twice, as `surely` and as `may`, and a report between the two is not judged.
 
-use super::spec::Campaign;
+use super::spec::{Campaign, Wait};
 use super::trace::Outcome::*;
 use super::trace::{Call, Claim, Role, Row};
 
@@ -103,7 +103,7 @@ impl<'a> Truth<'a> {
         self.calls.iter().copied()
     }
 
-    fn try_of(&self, call: &Call) -> impl Iterator<Item = &'a Call> {
+    fn try_of(&self, call: &Call) -> impl DoubleEndedIterator<Item = &'a Call> {
         self.all().filter(move |it| it.shares_try(call))
     }
 
@@ -144,10 +144,23 @@ impl<'a> Truth<'a> {
             }
             Empty if self.is_shard && call.ancestors.is_empty() => false,
             Empty => call.is_heard && !self.campaign.allow_empty,
+            // Nothing shows that the wait would have passed.
+            Hang if self.is_dropped_in_wait(call) => {
+                let is_calm = |it: &Call| !it.skips() && !self.may_fail(it);
+                self.campaign.rounds[call.job.round].cancel_at.is_none()
+                    && self.trace.iter().filter(|it| it.job == call.job).all(is_calm)
+            }
             Hang => call.overran && self.is_undisturbed(call),
             False => self.is_undisturbed(call) && self.surely_ran_through(call),
             Pass | SkipStep | SkipLane | ChildError => false,
         }
+    }
+
+    fn is_dropped_in_wait(&self, call: &Call) -> bool {
+        // On real threads, a tokio task may not have begun its wait by the lane's end.
+        let has_begun = |wait| wait != Wait::InTokioTask || self.has_exact_times;
+        (call.role, call.outcome) == (Role::Task, Hang)
+            && call.step.task_wait.is_some_and(has_begun)
     }
 
     /// Whether nothing but its own step could have cancelled it.
@@ -207,14 +220,32 @@ impl<'a> Truth<'a> {
         let is_own_step =
             |it: &Call| fault.outcome == Empty && it.path.len() + 1 == fault.path.len();
         let skips_it = |above: &Call| {
-            let is_skip =
-                |it: &Call| it.path == fault.path && it.skips() && it.is_heard && !it.overran;
-            fault.role == Role::Step && fault.outcome != Empty && self.under(above).any(is_skip)
+            let depth = fault.path.len() - 1;
+            let is_own = |it: &Call| {
+                fault.role == Role::Step && fault.outcome != Empty && it.path == fault.path
+            };
+            let is_of_setup = |it: &Call| {
+                (fault.row().is_lane() && (it.row(), it.outcome) == (Row::Setup, SkipLane))
+                    && it.path[..it.path.len() - 1] == fault.path[..depth]
+            };
+            let mut skips = self.under(above).filter(|it| it.skips() && it.is_heard && !it.overran);
+            skips.any(|it| is_own(it) || is_of_setup(it))
+        };
+        let lets_it_off = |step: &Call| {
+            let mut tasks =
+                self.try_of(step).filter(|it| it.path == fault.path && it.role == Role::Task);
+            fault.role == Role::Task
+                && tasks.next_back().is_some_and(|it| self.is_dropped_in_wait(it))
         };
         self.later_above(fault).any(|it| {
             (self.may_pass(it) && !skips_it(it)) || (it.role == Role::Known && is_own_step(it))
         }) || self.later(fault).any(|it| match fault.is_background() {
-            true => it.role == Role::Step && !it.shares_try(fault) && may_pass_to_its_end(it),
+            true => {
+                it.role == Role::Step
+                    && !it.shares_try(fault)
+                    && may_pass_to_its_end(it)
+                    && !lets_it_off(it)
+            }
             false => answers_step(it),
         })
     }

@@ -10,9 +10,10 @@ use laneway::{
     Cx, Failure, FailureKind, Monitor, Plan, PlanBuilder, Report, Retry, Run, StepError, StepResult,
 };
 use tempfile::TempDir;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::spec::{Campaign, PlanSpec, RunSpec, Script, StepSpec, Tries};
+use super::spec::{Campaign, PlanSpec, RunSpec, Script, StepSpec, Tries, Wait};
 use super::trace::{Call, Claim, Job, Outcome, Role, Row};
 use crate::rig::play::raise;
 use crate::rig::run::{flag, set};
@@ -20,8 +21,13 @@ use crate::rig::scenario::span;
 
 /// The target of the bystander's lane. Those of the other plan are lower.
 const BYSTANDER: usize = 9;
+/// That of the sound child in a call of its own.
+const FORERUNNER: usize = 8;
 
 type Trace = Arc<Mutex<Vec<Call>>>;
+
+/// Spends that long in a wait on some context, unless that is cancelled.
+type Waiter = Arc<dyn Fn(Duration) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// Plays each round, and joins the reports in every way, until one of those is refused.
 pub async fn drive(campaign: &Campaign) -> Result<(Vec<Call>, Vec<Claim>), String> {
@@ -36,7 +42,12 @@ pub async fn drive(campaign: &Campaign) -> Result<(Vec<Call>, Vec<Claim>), Strin
         let earlier = if spec.follows_last { &last } else { &joined };
         let mut reports = Vec::new();
         for &shard in if spec.is_sharded { &[Some(1), Some(2)][..] } else { &[None] } {
-            let site = Site { trace: trace.clone(), job: Job { round, shard }, parent: None };
+            let site = Site {
+                trace: trace.clone(),
+                job: Job { round, shard },
+                parent: None,
+                parents_waiter: None,
+            };
             let mut run = site.run(&campaign.run, spec.lost).seed(0);
             run = flag(run, campaign.allow_empty, Run::allow_empty);
             run = set(run, shard, |it, shard| it.shard(shard, 2).split_by_count());
@@ -96,6 +107,7 @@ struct Site {
     trace: Trace,
     job: Job,
     parent: Option<Arc<Call>>,
+    parents_waiter: Option<Waiter>,
 }
 
 /// A step of a plan at a site.
@@ -121,7 +133,14 @@ impl Site {
         let mut run = match spec.lanes_from.clone() {
             None => {
                 list.begin(Role::Step, Row::List, 1, 1).end(listed, true);
-                Run::new("campaign").lanes(&plan, lanes)
+                let name = |lane: usize| match lane {
+                    1 if spec.has_like_names => "0 #2".to_owned(),
+                    lane => lane.to_string(),
+                };
+                let mut lanes: Vec<_> = lanes.into_iter().map(|lane| (name(lane), lane)).collect();
+                let is_later = self.parent.as_ref().is_some_and(|it| !it.is_first);
+                (spec.has_like_names && is_later).then(|| lanes.reverse());
+                Run::new("campaign").named_lanes(&plan, lanes)
             }
             Some(script) => Run::new("campaign").lanes_from(&plan, async move |cx| {
                 let mut open = list.open(&cx, Role::Step);
@@ -181,6 +200,13 @@ impl Site {
 
 fn monitor() -> Monitor {
     Monitor::new("monitor").every(span(4))
+}
+
+fn waiter<T: Target>(cx: Cx<T>) -> Waiter {
+    Arc::new(move |time| {
+        let (cx, probe) = (cx.clone(), move || sleep(time).map(Ok));
+        async move { drop(cx.wait("it", Duration::from_secs(30)).eventually(probe).await) }.boxed()
+    })
 }
 
 /// The handles of some of a plan's steps, with their places in it.
@@ -244,7 +270,8 @@ impl<T: Target> Planted<T> {
             cx.defer("cleanup", move |cx| beside(Role::Cleanup).play(cx, script));
         }
         if let Some(script) = self.step.task.clone() {
-            cx.spawn("task", beside(Role::Task).play(cx.clone(), script));
+            let of_parent = self.site.parents_waiter.clone();
+            cx.spawn("task", beside(Role::Task).play_task(cx.clone(), script, of_parent));
         }
         if let Some((script, keeps_going)) = self.step.monitor.clone() {
             let monitor = flag(monitor(), keeps_going, Monitor::keep_going);
@@ -255,7 +282,16 @@ impl<T: Target> Planted<T> {
             let mut outcome = open.scripted(work);
             let gets_there = matches!(outcome, Outcome::Pass | Outcome::False | Outcome::Abandon);
             if let Some(children) = children.filter(|it| it.come_first || gets_there) {
-                let site = Site { parent: Some(Arc::new(open.call.clone())), ..self.site.clone() };
+                let site = Site {
+                    parent: Some(Arc::new(open.call.clone())),
+                    parents_waiter: Some(waiter(cx.clone())),
+                    ..self.site.clone()
+                };
+                if children.follow_a_pass {
+                    let sound = PlanSpec { steps: vec![Arc::default()], ..PlanSpec::default() };
+                    let plan = site.plan("forerunner", &sound, |&lane| Row::Lane(lane));
+                    cx.run(plan.run([FORERUNNER])).await?;
+                }
                 let ended = cx.run(site.run(&children.run, None));
                 if outcome == Outcome::Abandon {
                     // The harm is done even if the step is then cut short.
@@ -278,7 +314,7 @@ impl<T: Target> Planted<T> {
     }
 
     fn begin(&self, role: Role, row: Row, lane_attempt: u32, attempt: u32) -> OpenCall {
-        let (Site { trace, job, parent }, mut calls) =
+        let (Site { trace, job, parent, .. }, mut calls) =
             (&self.site, self.site.trace.lock().unwrap());
         let parent = parent.as_deref();
         let call = Call {
@@ -341,6 +377,22 @@ impl OpenCall {
     async fn play<T: Target>(mut self, cx: Cx<T>, script: Script) -> StepResult {
         let outcome = self.act(&script).await;
         self.conclude(&cx, outcome)
+    }
+
+    async fn play_task<T: Target>(
+        mut self,
+        cx: Cx<T>,
+        script: Script,
+        of_parent: Option<Waiter>,
+    ) -> StepResult {
+        let (own, time) = (waiter(cx.clone()), span(script.takes));
+        match self.call.step.task_wait {
+            None => return self.play(cx, script).await,
+            Some(Wait::OnItsStep) => own(time).await,
+            Some(Wait::OnItsParent) => of_parent.unwrap_or(own)(time).await,
+            Some(Wait::InTokioTask) => drop(JoinSet::from_iter([own(time)]).join_all().await),
+        }
+        self.conclude(&cx, self.scripted(&script))
     }
 
     fn end(&mut self, outcome: Outcome, is_heard: bool) {

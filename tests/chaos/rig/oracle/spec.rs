@@ -38,6 +38,8 @@ pub struct Round {
 pub struct RunSpec {
     pub lanes: usize,
     pub plan: PlanSpec,
+    /// Whether lane 1 is called `0 #2`, as a later try of lane 0 would be, and comes first in later tries.
+    pub has_like_names: bool,
     /// A second plan with one sound lane, so that the run has tested something.
     pub bystander: Option<PlanSpec>,
     pub setup: Option<PlanSpec>,
@@ -66,12 +68,24 @@ pub struct StepSpec {
     /// With whether it keeps going.
     pub monitor: Option<(Script, bool)>,
     pub task: Option<Script>,
+    /// Where its task spends its time, if that is in a wait.
+    pub task_wait: Option<Wait>,
     pub cleanup: Option<Script>,
     pub children: Option<Children>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    OnItsStep,
+    /// On the context of its lane's parent, if it has one.
+    OnItsParent,
+    InTokioTask,
+}
+
 #[derive(Debug)]
 pub struct Children {
+    /// Whether a call with one sound child comes before them, so that the step can pass if they are skipped.
+    pub follow_a_pass: bool,
     pub come_first: bool,
     pub result_is_ignored: bool,
     pub run: Arc<RunSpec>,
@@ -130,14 +144,18 @@ impl Campaign {
 fn run(dice: &mut Dice<'_>, depth: usize) -> Arc<RunSpec> {
     let often = dice.options / if depth == 0 { 1 } else { 2 };
     let sound = |_: &mut Dice<'_>| PlanSpec { steps: vec![Arc::default()], ..PlanSpec::default() };
-    Arc::new(RunSpec {
+    let mut run = RunSpec {
         lanes: dice.pick(&[1, 1, 2, if depth == 0 { 3 } else { 2 }]),
         bystander: dice.maybe(40, sound),
         plan: plan(dice, depth, false),
         setup: dice.maybe(often, |dice| plan(dice, depth + 1, true)),
         lanes_from: dice.maybe(often, |dice| script(dice, &[Empty, Error, Panic], &[])),
         monitor: dice.maybe(often / 3, |dice| script(dice, &[Error], &[])),
-    })
+        has_like_names: depth > 0 && dice.chance(50),
+    };
+    // The matcher of a known failure tells its lane by the name.
+    run.has_like_names &= !run.plan.steps.iter().any(|step| step.has_known);
+    Arc::new(run)
 }
 
 fn plan(dice: &mut Dice<'_>, depth: usize, is_setup: bool) -> PlanSpec {
@@ -166,6 +184,7 @@ fn ender(dice: &mut Dice<'_>, is_setup: bool) -> StepSpec {
 fn step(dice: &mut Dice<'_>, at: usize, depth: usize, is_setup: bool) -> StepSpec {
     let often = dice.options;
     let children = dice.maybe([often, often / 2, 0][depth.min(2)], |dice| Children {
+        follow_a_pass: dice.chance(40),
         come_first: dice.chance(50),
         result_is_ignored: dice.chance(40),
         run: run(dice, depth + 1),
@@ -185,6 +204,8 @@ fn step(dice: &mut Dice<'_>, at: usize, depth: usize, is_setup: bool) -> StepSpe
         keep_going: dice.chance(often),
         monitor: dice.maybe(often / 2, |dice| (background(dice), dice.chance(30))),
         task: dice.maybe(often / 2, background),
+        task_wait: dice
+            .maybe(60, |dice| dice.pick(&[Wait::OnItsStep, Wait::OnItsParent, Wait::InTokioTask])),
         cleanup: dice.maybe(often / 2, background),
         work,
         has_known,
