@@ -6,8 +6,8 @@ use std::mem::take;
 use super::join::MergeError;
 use super::processes::join_processes;
 use crate::report::{
-    Checksum, ChildPlans, Failure, FailureKind, LaneId, LaneReport, PlanDigest, Report, Status,
-    StopCause, Unanswered, Verdict, by_plan, families, rename_setup, take_families,
+    Checksum, ChildFailures, ChildPlans, Failure, FailureKind, LaneId, LaneReport, PlanDigest,
+    Report, Status, StopCause, Unanswered, Verdict, by_plan, families, rename_setup, take_families,
 };
 use crate::text::{Count, Number, Plain};
 
@@ -48,10 +48,11 @@ impl Report {
     /// If `rerun` is of another run, shard or split, or did not start later, or if either is of a
     /// rehearsal or of only one process of a distributed run. Also if the two together
     /// leave a lane unproven: it is in neither, or it ran only before the steps of its plan or of
-    /// the setup changed, or a monitor was added.
+    /// the setup changed, or a monitor was added. A later run that was not given this report must
+    /// not have skipped a child lane while the failure of one is open.
     pub fn with_rerun(mut self, mut rerun: Report) -> Result<Report, MergeError> {
         let refuse = |reason| MergeError::NotARerun { reason };
-        check(&self, &rerun).map_err(refuse)?;
+        check(&self, &rerun).and_then(|()| check_children(&self, &mut rerun)).map_err(refuse)?;
         self.add_output_of(&rerun, Some("a rerun"));
         self.reopen();
         rerun.reopen();
@@ -342,6 +343,25 @@ fn check(first: &Report, rerun: &Report) -> Result<(), String> {
         )),
         None => Ok(()),
     }
+}
+
+/// Only a run that was given the earlier report has held its child lanes to their failures there.
+fn check_children(first: &Report, second: &mut Report) -> Result<(), String> {
+    let skips = |row: &&LaneReport| {
+        row.skip_reason().is_some() || row.steps.iter().any(|it| it.status == Status::Skipped)
+    };
+    let skipped =
+        second.rows().filter(|row| row.parent.is_some()).find(skips).map(|it| it.id.clone());
+    let Some(child) = skipped.filter(|_| second.passed() && !second.is_rerun()) else {
+        return Ok(());
+    };
+    second.header.selection.add_child_failures(ChildFailures::in_report(first));
+    if ChildFailures::in_report(second).values().all(Vec::is_empty) {
+        return Ok(());
+    }
+    Err(format!(
+        "a child lane that had failed has not passed, and {child} skipped: give the later run the first report, with `rerun`"
+    ))
 }
 
 /// Makes `lane` a later attempt of `earlier`, with its failures and their evidence, so that it is

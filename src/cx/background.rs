@@ -165,8 +165,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// Its error or panic fails the lane. When the steps end, it reads what is ready for it, finishes
     /// any `eventually`, `until` or `exec` that it is in, and is then dropped; use
-    /// [`Background::join`] to wait for more than that. One that runs in a `tokio::spawn`, on a clone of
-    /// this context, counts as the task's own.
+    /// [`Background::join`] to wait for more than that.
     /// It is dropped at once if the lane fails or this attempt is retried. A task that a cleanup or hook
     /// started ends with that, and a hook's cannot fail the lane. It is polled by the lane's own tokio
     /// task, so it must not block.
@@ -177,6 +176,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// a minute after the steps ended, or after 10,000 others have. If its lane was skipped, or a known
     /// failure has cut its step short or left others out, a task reads but waits for nothing. It is
     /// reported as cancelled unless it came to its own end.
+    ///
+    /// A task may be awaiting a `tokio::spawn`, so it also stays for the waits and commands that any has begun on the
+    /// contexts of the lane's steps. One of those fails after a minute. The task then has 10 s to return the
+    /// error, after which there is a warning.
     ///
     /// ```
     /// # use tokio::sync::broadcast;

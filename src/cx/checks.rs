@@ -1,23 +1,22 @@
 //! The waits and commands that a task finishes before it is dropped, since they show nothing until they end.
 //!
-//! Those are the ones that it polls, on any context. Nothing tells who awaits one in a tokio task of the user's, so
-//! that counts for every task which was started from the context that it uses.
+//! A task's own are those that it polls, on any context. Nothing tells who awaits one in a tokio task of the user's,
+//! so every task stays for that. It fails none of them by itself: its error reaches the one that awaits it.
 
 use std::collections::BTreeMap;
+use std::future::pending;
 use std::panic::Location;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::context::RawCx;
-use super::scope::{ScopeId, Ticket, tickets_of};
+use super::scope::{Scope, ScopeId, Ticket, tickets_of};
 use super::shared::LaneShared;
-use crate::report::Nanos;
+use crate::runtime::Latch;
 use crate::watchdog::ThreadSlot;
 
-/// How long a tokio task has to pass on the result of a check.
-const HANDOVER: Duration = Duration::from_secs(1);
+type Line = &'static Location<'static>;
 
 tokio::task_local! {
     /// The context of the task that is being polled, which may wait on that of a step or of another lane.
@@ -27,82 +26,120 @@ tokio::task_local! {
 /// Those of a lane.
 #[derive(Default)]
 pub(super) struct Checks {
-    /// By the task that polls each, or else by the parent of the tasks that may await it.
-    open: BTreeMap<Ticket, &'static Location<'static>>,
-    begun: u64,
-    /// For each such parent, when the result of the last that has ended should have arrived.
-    handed_over: HashMap<ScopeId, Nanos>,
+    /// By the task that polls each, or else by its [`group`].
+    open: BTreeMap<Ticket, (Line, Option<Arc<Latch>>)>,
+    /// For each group, the last that has failed.
+    failed: HashMap<ScopeId, (Line, u64)>,
+    /// Counts up as one begins or fails.
+    moment: u64,
+}
+
+/// Stands for the tasks that end together with those of `scope`: a cleanup's or hook's, or those of all the steps.
+fn group(scope: &Scope) -> ScopeId {
+    if scope.is_shielded() { scope.parent() } else { ScopeId::MAX }
 }
 
 /// One that is under way, until this is dropped.
+#[derive(Default)]
 pub(crate) struct Check {
-    lane: Arc<LaneShared>,
-    ticket: Ticket,
-    is_in_tokio_task: bool,
+    /// `None` if no task can be waiting for it.
+    filed: Option<(Arc<LaneShared>, Ticket)>,
+    /// In a tokio task, it opens when the lane's tasks can stay no longer.
+    overdue: Option<Arc<Latch>>,
 }
 
 impl Check {
-    /// `None` if no task can be waiting for it.
-    pub(crate) fn begin(cx: &RawCx, declared: &'static Location<'static>) -> Option<Self> {
-        let of_task = POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id())).ok();
-        let is_in_tokio_task = of_task.is_none() && !ThreadSlot::own().is_in_lane();
-        let of_parent = || is_in_tokio_task.then(|| (cx.lane().clone(), cx.scope().parent()));
-        let (lane, scope) = of_task.or_else(of_parent)?;
+    /// What to tell one that is [`overdue`](Self::overdue).
+    pub(crate) const OVERDUE: &str = "it had not ended a minute after the lane's tasks were due to";
+
+    pub(crate) fn begin(cx: &RawCx, declared: Line) -> Self {
+        let of_task = POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id()));
+        let (lane, scope, overdue) = match of_task {
+            Ok((lane, task)) => (lane, task, None),
+            // A monitor has its own last probe.
+            Err(_) if ThreadSlot::own().is_in_lane() || cx.scope().control().is_some() => {
+                return Self::default();
+            }
+            Err(_) => (cx.lane().clone(), group(cx.scope()), Some(Arc::default())),
+        };
         let ticket = lane.with(|state| {
             let checks = &mut state.awaited.checks;
-            checks.begun += 1;
-            checks.open.insert((scope, checks.begun), declared);
-            (scope, checks.begun)
-        })?;
-        Some(Self { lane, ticket, is_in_tokio_task })
+            checks.moment += 1;
+            checks.open.insert((scope, checks.moment), (declared, overdue.clone()));
+            (scope, checks.moment)
+        });
+        Self { filed: ticket.map(|ticket| (lane, ticket)), overdue }
+    }
+
+    /// Ends when it must give up with an error.
+    pub(crate) async fn overdue(&self) {
+        match &self.overdue {
+            Some(latch) => Box::pin(latch.opened()).await,
+            None => pending().await,
+        }
+    }
+
+    pub(crate) fn fail(&self) {
+        let Some((lane, ticket)) = self.filed.as_ref().filter(|_| self.overdue.is_some()) else {
+            return;
+        };
+        lane.if_any(|state| {
+            let checks = &mut state.awaited.checks;
+            checks.moment += 1;
+            checks.failed.insert(ticket.0, (checks.open.get(ticket)?.0, checks.moment))
+        });
     }
 }
 
 impl Drop for Check {
     fn drop(&mut self) {
-        let due = self.is_in_tokio_task.then(|| self.lane.run().now() + HANDOVER);
-        self.lane.if_any(|state| {
-            state.awaited.checks.handed_over.extend(due.map(|due| (self.ticket.0, due)));
-            state.awaited.checks.open.remove(&self.ticket)
-        });
+        if let Some((lane, ticket)) = &self.filed {
+            lane.if_any(|state| state.awaited.checks.open.remove(ticket));
+        }
     }
 }
 
-/// The checks that a task had at one moment.
+/// The checks that a task had to stay for at one moment.
 pub(super) struct OpenChecks<'a> {
-    cx: &'a RawCx,
-    /// The number of the latest that the lane had begun.
-    latest: u64,
+    task: &'a RawCx,
+    moment: u64,
 }
 
 impl<'a> OpenChecks<'a> {
-    /// `None` if the task has none, and no result is on its way to it.
     pub(super) fn of(task: &'a RawCx) -> Option<Self> {
-        let latest = task.lane().if_any(|state| Some(state.awaited.checks.begun))?;
-        let checks = Self { cx: task, latest };
-        (checks.first_left().is_some() || checks.handed_over() > task.run().now()).then_some(checks)
+        let checks =
+            Self { task, moment: task.lane().if_any(|it| Some(it.awaited.checks.moment))? };
+        checks.own().or_else(|| checks.in_tokio_task()).map(|_| checks)
     }
 
-    /// The line of one that has yet to end.
-    pub(super) fn first_left(&self) -> Option<&'static Location<'static>> {
-        self.first_of(self.cx.scope().id()).or_else(|| self.first_in_tokio_task())
+    /// The line of the oldest of its own that has yet to end.
+    pub(super) fn own(&self) -> Option<Line> {
+        self.oldest_of(self.task.scope().id())
     }
 
-    pub(super) fn first_in_tokio_task(&self) -> Option<&'static Location<'static>> {
-        self.first_of(self.cx.scope().parent())
+    /// The same of those in tokio tasks.
+    pub(super) fn in_tokio_task(&self) -> Option<Line> {
+        self.oldest_of(group(self.task.scope()))
     }
 
-    /// When the results of those in tokio tasks that have ended should have arrived.
-    pub(super) fn handed_over(&self) -> Nanos {
-        let parent = self.cx.scope().parent();
-        let due = self.cx.lane().if_any(|it| it.awaited.checks.handed_over.get(&parent).copied());
-        due.unwrap_or_default()
+    /// Has those in tokio tasks fail, and gives the line of one that does so or has done since that moment.
+    pub(super) fn end_in_tokio_tasks(&self) -> Option<Line> {
+        let group = group(self.task.scope());
+        let (overdue, failed) = self.task.lane().if_any(|state| {
+            let Checks { open, failed, .. } = &state.awaited.checks;
+            let overdue = Vec::from_iter(
+                open.range((group, 0)..=(group, self.moment)).map(|it| it.1.clone()),
+            );
+            Some((overdue, failed.get(&group).filter(|it| it.1 > self.moment).map(|it| it.0)))
+        })?;
+        overdue.iter().flat_map(|it| &it.1).for_each(|latch| latch.open());
+        overdue.first().map(|it| it.0).or(failed)
     }
 
-    fn first_of(&self, scope: ScopeId) -> Option<&'static Location<'static>> {
-        self.cx.lane().if_any(|state| {
-            let (ticket, line) = state.awaited.checks.open.range(tickets_of(scope)).next()?;
-            (ticket.1 <= self.latest).then_some(*line)
+    fn oldest_of(&self, scope: ScopeId) -> Option<Line> {
+        self.task.lane().if_any(|state| {
+            let (ticket, (line, _)) = state.awaited.checks.open.range(tickets_of(scope)).next()?;
+            (ticket.1 <= self.moment).then_some(*line)
         })
     }
 }

@@ -16,6 +16,7 @@ use super::checks::Check;
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
 use super::evidence::attach;
+use super::last_look::unless;
 use super::process_groups::{self, KillOnDrop};
 use crate::blocking::at_real_pace;
 use crate::error::{StepError, StepResult, Wording};
@@ -155,9 +156,19 @@ impl ExecOptions {
 pub(super) async fn run_command(
     cx: &RawCx,
     command: &mut std::process::Command,
-    ExecOptions { declared, accepted, input, max_output, daemons }: ExecOptions,
+    options: ExecOptions,
 ) -> StepResult<Executed> {
-    let (_check, output) = (Check::begin(cx, declared), Captured::new(max_output));
+    let check = Check::begin(cx, options.declared);
+    run_checked(cx, command, options, &check).await.inspect_err(|_| check.fail())
+}
+
+async fn run_checked(
+    cx: &RawCx,
+    command: &mut std::process::Command,
+    ExecOptions { declared, accepted, input, max_output, daemons }: ExecOptions,
+    check: &Check,
+) -> StepResult<Executed> {
+    let output = Captured::new(max_output);
     let (ready, streams) = (
         process_groups::ready(cx, command, false, declared).await?,
         Streams::Apart { input, daemons },
@@ -183,10 +194,13 @@ pub(super) async fn run_command(
     let hook = process_groups::add_hook(cx, running.program.clone(), declared, hook);
     let _registered = Registered { cx, running: &running, hook, owner: Some(owner), is_sweepable };
 
-    let Some(exit) = at_real_pace(cx.unless_cancelled(running.group.gone())).await else {
+    let gone = unless(check.overdue(), running.group.gone());
+    let Some(Ok(exit)) = at_real_pace(cx.unless_cancelled(gone)).await else {
+        let why =
+            if cx.is_cancelled() { cx.cancellation_hint() } else { Check::OVERDUE.to_owned() };
         running.group.stop(StopRule::default());
         let _ = at_real_pace(running.group.gone()).await;
-        let problem = format!("was stopped: {}", cx.cancellation_hint());
+        let problem = format!("was stopped: {why}");
         return Err(StepError::fatal(running.error(&problem)));
     };
     if let Ok(exit) = &exit {

@@ -186,7 +186,7 @@ pub(crate) struct ChildCall {
     begun: Latch,
     /// Whether any of its lanes passed or met a known failure, once they have ended. Unset if it had none.
     has_tested: OnceLock<bool>,
-    /// The plans whose lanes its setup has skipped, listed or not.
+    /// If its setup has skipped, the plans of all its rows, and of the lanes that it was to list.
     skipped_plans: OnceLock<Vec<Arc<Outline>>>,
     line: &'static Location<'static>,
 }
@@ -217,10 +217,9 @@ impl ChildCall {
     /// that child, so this is for when all have ended.
     pub(crate) fn hidden_failure(&self) -> Option<ChildError> {
         let mut plans = self.skipped_plans.get()?.iter();
-        let (plan, step) =
-            plans.find_map(|it| Some((&it.plan, self.run.open_step_of_children(it)?)))?;
+        let (plan, by) = plans.find_map(|it| Some((&it.plan, self.run.open_failure_among(it)?)))?;
         let message = format!(
-            "a child lane of '{plan}' failed at '{step}' in an earlier try, and a skip does not answer that: \
+            "{by} of a child lane of '{plan}' failed in an earlier try, and a skip does not answer that: \
             have its setup let it run"
         );
         Some(ChildError { message, first: None, has_failed: true, line: self.line })

@@ -31,6 +31,8 @@ const MOST_POLLS: u32 = 100_000;
 const LONGEST: Duration = Duration::from_secs(5);
 /// How long a task has for a wait or a command, as a monitor has to recover.
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
+/// How long the error of one in a tokio task has to reach it, which may gather evidence first.
+const LONGEST_HANDOVER: Duration = Duration::from_secs(10);
 /// It begins no more once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// A loop of quick commands, such as a load, is given up after so many.
@@ -97,7 +99,14 @@ impl<'a> LastLook<'a> {
                 Drained::StillBusy => self.give_up(GivenUp::Busy),
                 Drained::Idle => match OpenChecks::of(cx).filter(|_| finishes) {
                     Some(checks) if self.may_wait() => self.finish(task.as_mut(), checks).await?,
-                    Some(_) => self.give_up(GivenUp::Looping),
+                    Some(checks) => match checks.in_tokio_task().filter(|_| checks.own().is_none())
+                    {
+                        Some(line) => {
+                            self.warn_of_tokio_task(line);
+                            break;
+                        }
+                        None => self.give_up(GivenUp::Looping),
+                    },
                     None => break,
                 },
             }
@@ -122,7 +131,7 @@ impl<'a> LastLook<'a> {
         self.given_up = Some(why);
     }
 
-    /// Polls the task until those checks have ended, and their results have reached it.
+    /// Polls the task until those checks have ended, and an error of theirs has had time to reach it.
     async fn finish(
         &mut self,
         task: Pin<&mut impl Future<Output = StepResult>>,
@@ -130,31 +139,35 @@ impl<'a> LastLook<'a> {
     ) -> ControlFlow<StepResult> {
         let (run, start) = (self.cx.run(), self.cx.run().now());
         let ended = async {
-            while checks.first_in_tokio_task().is_some() {
+            while checks.in_tokio_task().is_some() {
                 tokio::time::sleep(SLOW_POLLS).await;
             }
-            // Its own checks end while it is polled, which is just before this is.
-            poll_fn(|_| checks.first_left().map_or(Poll::Ready(()), |_| Poll::Pending)).await;
+            // Its own end only while it is polled, which is just before this is.
+            poll_fn(|_| checks.own().map_or(Poll::Ready(()), |_| Poll::Pending)).await;
         };
         let finished = async {
             // A wait whose own limit ends at the same moment says more.
             let _ = unless(ended, run.until_limit(start, start + LONGEST_CHECK)).await;
-            let left = checks.first_left();
-            if checks.handed_over() > run.now() {
-                run.clock().until(checks.handed_over()).await;
+            if let Some(line) = checks.own() {
+                let problem = "its wait or command had not ended a minute after the task was due to: \
+                    `join` the task, or `stop` it if that is meant";
+                return Break(Err(StepError::at(line, problem)));
+            } else if let Some(line) = checks.end_in_tokio_tasks() {
+                run.until_limit(run.now(), run.now() + LONGEST_HANDOVER).await;
+                self.warn_of_tokio_task(line);
             }
-            left
+            Continue(())
         };
         let end = unless(task, finished).await;
         self.waits += 1;
         self.waited += run.now().since(start);
-        let problem = "its wait or command had not ended a minute after the task was due to: \
-            `join` the task, or `stop` it if that is meant";
-        match end {
-            Ok(None) => Continue(()),
-            Ok(Some(line)) => Break(Err(StepError::at(line, problem))),
-            Err(result) => Break(result),
-        }
+        end.unwrap_or_else(Break)
+    }
+
+    fn warn_of_tokio_task(&self, line: &'static Location<'static>) {
+        let problem = "it stayed for a wait or command in a `tokio::spawn`, which failed or went on, and whose \
+            result may be lost: await or abort that in a step";
+        self.cx.run().warn(&self.cx.actor().to_string(), problem, line);
     }
 }
 

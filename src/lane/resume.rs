@@ -274,6 +274,7 @@ pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
         resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
         lane.resume.iter_mut().for_each(|resume| resume.own_failures.push(saved.clone()));
     }
+    lane.run().child_failed(lane.shared.id(), failure);
     go_back(lane, failure);
 }
 
@@ -385,8 +386,7 @@ impl LaneResume {
 
     /// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
     fn save_answers(&self, report: &LaneReport) {
-        let open =
-            LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure), None));
+        let open = LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure)));
         for saved in self.failures.iter().chain(&self.own_failures) {
             if self.reruns(&report.id, &saved.failure) && !open.contains(&saved.failure) {
                 self.saving.state().record_setback(StateLine::Answered(saved.clone()));

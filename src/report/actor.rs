@@ -11,6 +11,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::SmolStr;
 
+use super::selection::Checksum;
 use crate::graph::Graph;
 use crate::shape::Outline;
 use crate::text::Plain;
@@ -178,6 +179,8 @@ pub(crate) struct Parent {
     pub(crate) by: Actor,
     /// How many numbers the user has put at the end of the child's name. Any after them tell namesakes apart.
     pub(crate) own_numbers: usize,
+    /// If the child's run lists lanes, a digest of that run's name and its place among the attempt's runs of that name.
+    pub(crate) listing: Option<Checksum>,
 }
 
 impl Parent {
@@ -209,21 +212,25 @@ struct StoredParent<'a> {
     by: Cow<'a, Actor>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     own_numbers: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    listing: Option<Checksum>,
 }
 
 impl Serialize for Parent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (plan, name) = (self.lane.plan().into(), self.lane.name().into());
         let own_numbers = Some(self.own_numbers).filter(|&it| it > 0);
-        StoredParent { plan, name, by: Cow::Borrowed(&self.by), own_numbers }.serialize(serializer)
+        let (by, listing) = (Cow::Borrowed(&self.by), self.listing.clone());
+        StoredParent { plan, name, by, own_numbers, listing }.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Parent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let StoredParent { plan, name, by, own_numbers } = StoredParent::deserialize(deserializer)?;
+        let StoredParent { plan, name, by, own_numbers, listing } =
+            StoredParent::deserialize(deserializer)?;
         let outline = Outline::new(plan.into(), [].into(), Graph::default());
         let lane = LaneId { outline: outline.map_err(D::Error::custom)?, name: name.into() };
-        Ok(Self { lane, by: by.into_owned(), own_numbers: own_numbers.unwrap_or(0) })
+        Ok(Self { lane, by: by.into_owned(), own_numbers: own_numbers.unwrap_or(0), listing })
     }
 }

@@ -18,10 +18,19 @@ use crate::shape::Outline;
 impl OpenFailure {
     /// `None` if it needs no answer, or no step can give one.
     pub(crate) fn of(failure: &Failure) -> Option<Self> {
+        Self::of_any(failure).filter(|it| !it.step.is_empty())
+    }
+
+    fn of_any(failure: &Failure) -> Option<Self> {
         let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
-        let step = own.or_else(|| failure.facts.started_by.clone())?;
+        let step = own.or_else(|| failure.facts.started_by.clone()).unwrap_or_default();
         let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
-        failure.needs_answer().then_some(Self { by, step, group: None })
+        failure.needs_answer().then_some(Self { by, step, group: None, listing: None })
+    }
+
+    /// Whether a lane of that plan could answer it. Changing the failed step is what a resume is for.
+    pub(crate) fn concerns(&self, plan: &Outline) -> bool {
+        self.step.is_empty() || plan.position(&self.step).is_some()
     }
 
     /// Adds those of `more` that `list` lacks.
@@ -31,18 +40,15 @@ impl OpenFailure {
 }
 
 impl LaneReport {
-    /// Those of `earlier` that it has not answered, and those of its own that nothing has, which get that `group`.
+    /// Those of `earlier` that it has not answered, and those of its own that nothing has.
     pub(crate) fn open_after<'a>(
         &self,
         earlier: impl IntoIterator<Item = &'a OpenFailure>,
-        group: Option<u64>,
     ) -> Vec<OpenFailure> {
         let records = self.records();
         let mut all: Vec<_> =
             earlier.into_iter().filter(|it| !records.answer_earlier(it)).cloned().collect();
-        let own = self.unanswered_failures().filter_map(OpenFailure::of);
-        let in_group = |it| OpenFailure { group: group.map(as_text), ..it };
-        OpenFailure::add_new(&mut all, own.map(in_group));
+        OpenFailure::add_new(&mut all, self.unanswered_failures().filter_map(OpenFailure::of));
         all
     }
 }
@@ -52,19 +58,29 @@ pub(crate) type FailuresByChild = HashMap<u64, Vec<OpenFailure>>;
 
 /// What a child is known by in every try, though its name gets a number. These digests are stored, so they must
 /// never change.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 struct Keys {
     /// Of its parent's key and step, and its own plan.
     group: u64,
     /// Of those, its own name, and its place among those of that name in its parent's attempt.
     own: u64,
+    listing: Option<Checksum>,
+}
+
+impl Keys {
+    fn claim(&self, failure: &Failure) -> Option<OpenFailure> {
+        let (group, listing) = (Some(as_text(self.group)), self.listing.clone());
+        Some(OpenFailure { group, listing, ..OpenFailure::of_any(failure)? })
+    }
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct ChildFailures {
     pub(crate) open: FailuresByChild,
+    /// What [`note`](Self::note) last gave for each child that has yet to end.
+    unsettled: FailuresByChild,
     keys: HashMap<LaneId, Keys>,
-    /// How many children of one name each attempt has had.
+    /// How many children, or runs that list them, of one name each attempt has had.
     namesakes: HashMap<(u64, u32, u32), u32>,
 }
 
@@ -109,7 +125,7 @@ impl ChildFailures {
 
     /// Gives a child its key. That must come after its parent's, and those of its earlier namesakes.
     pub(crate) fn add_child(&mut self, LaneReport { id, parent, .. }: &LaneReport) {
-        let Some(Parent { lane, by, own_numbers }) =
+        let Some(Parent { lane, by, own_numbers, listing }) =
             parent.as_deref().filter(|_| !self.keys.contains_key(id))
         else {
             return;
@@ -129,17 +145,26 @@ impl ChildFailures {
         *count += 1;
         let of_parent = self.keys.get(lane).map_or(of_id, |keys| keys.own);
         let own = within(of_parent).wrapping_add(u64::from(*count));
-        self.keys.insert(id.clone(), Keys { group: group(of_parent, by, id.plan()), own });
+        let group = group(of_parent, by, id.plan());
+        self.keys.insert(id.clone(), Keys { group, own, listing: listing.clone() });
     }
 
-    /// The first step of `plan` that a child of that step of `parent` has yet to answer for.
-    pub(crate) fn open_step<'a>(&self, parent: &Parent, plan: &'a Outline) -> Option<&'a str> {
+    /// The [listing](Parent::listing) of the next run of that name which an attempt starts.
+    pub(crate) fn next_listing(&mut self, Parent { lane, by, .. }: &Parent, run: &str) -> Checksum {
+        let of_run = hash::stable(1, &[lane.plan(), lane.name(), by.name(), run]);
+        let count = self.namesakes.entry((of_run, by.lane_attempt, by.attempt)).or_default();
+        *count += 1;
+        as_text(hash::stable((*count).into(), &[run]))
+    }
+
+    /// What has failed in a child of `plan` under that step of `parent`, and has no answer.
+    pub(crate) fn open_in_group(&self, parent: &Parent, plan: &Outline) -> Option<Actor> {
         let Parent { lane, by, .. } = parent;
         let of_id = || hash::stable(0, &[lane.plan(), lane.name()]);
         let of_parent = self.keys.get(lane).map_or_else(of_id, |keys| keys.own);
         let group = Some(as_text(group(of_parent, by, &plan.plan)));
-        let open = self.open.values().flatten().filter(|it| it.group == group);
-        Some(plan.step(open.filter_map(|it| plan.position(&it.step)).min()?))
+        let open = self.open.values().flatten().filter(|it| it.group == group && it.concerns(plan));
+        Some(open.min_by_key(|it| (plan.position(&it.step), it.by.name()))?.by.clone())
     }
 
     pub(crate) fn of(&self, child: &LaneId) -> &[OpenFailure] {
@@ -147,14 +172,33 @@ impl ChildFailures {
         key.and_then(|key| self.open.get(&key.own)).map_or(&[], Vec::as_slice)
     }
 
+    /// For a failure in a child that goes on, its key and the list that would stand if the process were killed.
+    pub(crate) fn note(
+        &mut self,
+        child: &LaneId,
+        failure: &Failure,
+    ) -> Option<(u64, Vec<OpenFailure>)> {
+        let (keys, earlier) = (self.keys.get(child)?, self.of(child).to_vec());
+        let failure = keys.claim(failure)?;
+        let list = self.unsettled.entry(keys.own).or_insert(earlier);
+        (!list.contains(&failure)).then(|| list.push(failure))?;
+        Some((keys.own, list.clone()))
+    }
+
     /// Strikes off what a child that has ended has answered, and adds what it has left open. Gives its key and its
     /// new list, if that has changed.
     pub(crate) fn update(&mut self, child: &LaneReport) -> Option<(u64, Vec<OpenFailure>)> {
-        let Keys { group, own } = *self.keys.get(&child.id)?;
-        let earlier = self.of(&child.id);
-        let all = Some(child.open_after(earlier, Some(group))).filter(|all| all != earlier)?;
-        self.open.insert(own, all.clone());
-        Some((own, all))
+        let (keys, earlier, records) =
+            (self.keys.get(&child.id)?, self.of(&child.id), child.records());
+        // It may only have moved up into the place of a namesake, whose run was skipped before it listed any.
+        let stays = |it: &&OpenFailure| it.listing != keys.listing || !records.answer_earlier(it);
+        let mut all: Vec<_> = earlier.iter().filter(stays).cloned().collect();
+        OpenFailure::add_new(&mut all, child.unanswered_failures().filter_map(|it| keys.claim(it)));
+        let has_changed = all != earlier;
+        (self.unsettled.remove(&keys.own).is_some() || has_changed).then(|| {
+            self.open.insert(keys.own, all.clone());
+            (keys.own, all)
+        })
     }
 }
 

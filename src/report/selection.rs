@@ -61,11 +61,14 @@ pub(crate) struct Selection {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OpenFailure {
     pub(crate) by: Actor,
-    /// The step that failed, or that started what did.
+    /// The step that failed, or that started what did. Only a child lane's may have none, and then this is empty.
     pub(crate) step: SmolStr,
     /// For a child lane's, a digest of its parent, the parent's step and its own plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) group: Option<Checksum>,
+    /// The [listing](super::Parent::listing) of that child.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) listing: Option<Checksum>,
 }
 
 impl Selection {

@@ -96,7 +96,8 @@ impl<'a> LaneRecords<'a> {
 
     /// Whether they answer a failure from before the lane's first attempt.
     pub(crate) fn answer_earlier(self, OpenFailure { by, step, .. }: &OpenFailure) -> bool {
-        self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, Some(step))
+        let step = Some(step.as_str()).filter(|it| !it.is_empty());
+        self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, step)
     }
 
     /// All that these records could answer a failure with.

@@ -111,7 +111,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
 fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<PendingChildren> {
     let (lane, attempt) = (cx.lane().clone(), cx.scope().attempt().filter(|_| !cx.is_cancelled())?);
     let Run { spec: mut run, root } = run;
-    let parent = Parent { lane: lane.id().clone(), by: cx.actor(), own_numbers: 0 };
+    let mut parent =
+        Parent { lane: lane.id().clone(), by: cx.actor(), own_numbers: 0, listing: None };
+    parent.listing =
+        run.setup.is_yet_to_list().then(|| lane.run().next_listing(&parent, &run.name));
     let state =
         lane.run().nest(parent, run.name.as_str().into(), run.options.seed, run.options.rules);
     let known = state.secrets().count();
@@ -301,8 +304,8 @@ async fn supervise(
     }
     let is_skipped = report.setups.iter().any(|it| it.attempts > 0 && it.skip_reason().is_some());
     if is_skipped {
-        let unstarted = report.rows().filter(|row| row.attempts == 0);
-        let mut plans = Vec::from_iter(unstarted.map(|row| row.id.outline.clone()).chain(listed));
+        let mut plans =
+            Vec::from_iter(report.rows().map(|row| row.id.outline.clone()).chain(listed));
         plans.dedup_by(|one, other| Arc::ptr_eq(one, other));
         let _ = call.skipped_plans().set(plans);
     }

@@ -257,6 +257,23 @@ impl Restoration {
         runs
     }
 
+    /// The error for a skip of all the outermost run's lanes, if one has a saved failure and has not passed since.
+    pub(super) fn check_skip(&self) -> Result<(), String> {
+        let SavedGroup { state, key: key @ None, .. } = &self.group else { return Ok(()) };
+        state.read(|saved| {
+            let has_failed = |lane: &&SavedLane| {
+                let mut family = saved.descendants(lane.number).into_iter().chain([*lane]);
+                family.any(|it| it.passed.is_none() && !it.failures.is_empty())
+            };
+            let lanes = saved.group(key).filter(|it| !it.is_setup && it.passed.is_none());
+            let Some(lane) = lanes.filter(has_failed).min_by_key(|it| it.number) else { return Ok(()) };
+            Err(format!(
+                "{} failed in an earlier run, and a skip does not answer that: have the setup let it run",
+                name_of(lane)
+            ))
+        })
+    }
+
     /// Whether a lane is kept that the run has not started.
     pub(super) fn has_kept_lane(&self) -> bool {
         self.group.state.read(|saved| saved.has_kept(&self.group.key))

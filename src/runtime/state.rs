@@ -26,7 +26,7 @@ use crate::guard::lock;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
-use crate::report::{ChildFailures, LaneId, LaneReport, OpenFailure, Origin, Status};
+use crate::report::{Checksum, ChildFailures, LaneId, LaneReport, OpenFailure, Origin, Status};
 use crate::shape::Outline;
 use crate::store::{SavedState, StateLine};
 
@@ -195,9 +195,22 @@ impl RunState {
         self.parent().map(of_child).unwrap_or_default()
     }
 
-    /// A step of `plan` at which a child of the same step as its own lanes has failed, if nothing has answered that.
-    pub(crate) fn open_step_of_children<'a>(&self, plan: &'a Outline) -> Option<&'a str> {
-        lock(&self.root().config.child_failures).open_step(self.parent()?, plan)
+    /// What has failed in a child of `plan` under the same step as its own lanes, and has no answer.
+    pub(crate) fn open_failure_among(&self, plan: &Outline) -> Option<Actor> {
+        lock(&self.root().config.child_failures).open_in_group(self.parent()?, plan)
+    }
+
+    pub(crate) fn next_listing(&self, parent: &Parent, run: &str) -> Checksum {
+        lock(&self.root().config.child_failures).next_listing(parent, run)
+    }
+
+    /// Saves the failure of one of its lanes at once, if that is a child, since it may never end.
+    pub(crate) fn child_failed(&self, child: &LaneId, failure: &Failure) {
+        let Some(state) = self.parent().and(self.own_state()) else { return };
+        let changed = lock(&self.root().config.child_failures).note(child, failure);
+        if let Some((key, failures)) = changed {
+            state.record(StateLine::Child { key, failures });
+        }
     }
 
     pub(crate) fn children_added(&self, children: &[LaneReport]) {

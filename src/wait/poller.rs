@@ -34,7 +34,7 @@ pub(super) struct Poller<'a> {
     options: WaitOptions<'a>,
     progress: Arc<WaitProgress>,
     awaiting: Awaiting<'a>,
-    _check: Option<Check>,
+    check: Check,
     /// How many pauses there have been since the delay last started afresh.
     pauses: u32,
     /// The error of the latest probe, if it failed.
@@ -59,13 +59,13 @@ impl<'a> Poller<'a> {
         });
         let awaiting = Awaiting::begin(cx, ActivityKind::Wait, progress.clone(), &progress.doing);
         // `consistently` has no limit, and has passed as far as it has got.
-        let _check = limit.and_then(|_| Check::begin(cx, options.declared));
+        let check = limit.map(|_| Check::begin(cx, options.declared)).unwrap_or_default();
 
         Self {
             options,
             progress,
             awaiting,
-            _check,
+            check,
             pauses: 0,
             last: None,
             probe_length: Duration::ZERO,
@@ -213,6 +213,7 @@ impl<'a> Poller<'a> {
         if outcome.is_ok() && lock(&self.progress.probes).last_saw.is_some() {
             self.awaiting.saw(&self.progress.doing);
         }
+        outcome.is_err().then(|| self.check.fail());
         self.awaiting.end(match outcome {
             Ok(_) => Status::Passed,
             Err(_) if self.options.cx.is_cancelled() => Status::Cancelled,
@@ -230,21 +231,25 @@ impl<'a> Poller<'a> {
         work: impl Future<Output = O>,
     ) -> Result<Option<O>, WaitError> {
         let cx = self.options.cx;
-        let is_cancelled = {
+        let why_stopped = {
             let work = pin!(self.options.changes.during(interrupt, work));
             let limit = pin!(cx.run().until_limit(cx.run().now(), deadline));
-            match cx.unless_cancelled(select(work, limit)).await {
+            let overdue = pin!(self.check.overdue());
+            match cx.unless_cancelled(select(work, select(limit, overdue))).await {
                 Some(Either::Left((output, _))) => return Ok(output),
-                Some(Either::Right(_)) => false,
-                None => true,
+                Some(Either::Right((Either::Left(_), _))) => None,
+                Some(Either::Right(_)) => Some(Check::OVERDUE.to_owned()),
+                None => Some(cx.cancellation_hint()),
             }
         };
-        Err(if is_cancelled { self.cancelled() } else { self.timed_out() })
+        Err(match why_stopped {
+            Some(why) => self.stopped(&why),
+            None => self.timed_out(),
+        })
     }
 
-    fn cancelled(&mut self) -> WaitError {
-        let hint = self.options.cx.cancellation_hint();
-        let message = format!("stopped {}: {hint}", self.progress.doing);
+    fn stopped(&mut self, why: &str) -> WaitError {
+        let message = format!("stopped {}: {why}", self.progress.doing);
         let class =
             Class { fatal: true, line: Some(self.options.declared.into()), ..Class::default() };
         WaitError::new(StepError::caused(message, self.last.take(), class))

@@ -1,0 +1,151 @@
+//! A lane's tasks stay for the waits in the user's tokio tasks, since they may be awaiting those.
+
+use tokio::time::{Instant, sleep};
+
+use crate::support::*;
+
+#[derive(Clone, Copy)]
+struct Waits {
+    /// When the second passes. The first does after a tenth of that.
+    end: Duration,
+    limit: Duration,
+    /// How long an error then takes to be returned.
+    handover: Duration,
+    is_awaited: bool,
+}
+
+const WAITS: Waits = Waits {
+    end: Duration::from_secs(20),
+    limit: Duration::from_secs(30),
+    handover: Duration::ZERO,
+    is_awaited: true,
+};
+
+/// Step `a` starts an idle task. Then `b` has a tokio task wait twice on the context of `a`.
+fn lane(Waits { end, limit, handover, is_awaited }: Waits) -> Run {
+    let mut plan = plan();
+    let first = plan.step("a", async |cx| {
+        cx.spawn("idle", std::future::pending());
+        Ok(cx)
+    });
+    let first = first.handle();
+    plan.step("b", async move |cx| {
+        let (of_a, start) = (Cx::clone(&*cx.get(first)?), Instant::now());
+        let (begin, mut begun) = tokio::sync::mpsc::unbounded_channel();
+        let waits = tokio::spawn(async move {
+            for (what, time) in [("the replica", end / 10), ("the backup", end)] {
+                let has_come = || {
+                    let _ = begin.send(());
+                    async move { Ok(start.elapsed() >= time) }
+                };
+                if let Err(error) = of_a.wait(what, limit).every(limit / 30).until(has_come).await {
+                    sleep(handover).await;
+                    return Err(error.into());
+                }
+            }
+            Ok(())
+        });
+        let handle = waits.abort_handle();
+        cx.defer("abort", async move |_| (handle.abort(), pass(1).await).1);
+        is_awaited.then(|| cx.spawn("t", async move { waits.await? }));
+        begun.recv().await;
+        Ok(())
+    });
+    plan.lanes(1)
+}
+
+fn outcome(ran: &Ran) -> (bool, u64, usize) {
+    (ran.passed(), ran.duration().as_secs(), ran.warnings().count())
+}
+
+#[test]
+fn waits_that_pass_cost_only_their_time() {
+    for is_awaited in [true, false] {
+        assert_eq!(outcome(&lane(Waits { is_awaited, ..WAITS }).go()), (true, 21, 0));
+    }
+}
+
+#[test]
+fn the_task_that_awaits_a_failed_wait_fails() {
+    for handover in [0, 9].map(secs) {
+        let ran = lane(Waits { end: secs(50), handover, ..WAITS }).go();
+        assert_says(ran.failure().unwrap(), &["task 't'", "timed out", "the backup"]);
+        assert_eq!(ran.warnings().count(), 0);
+    }
+    let ran = lane(Waits { end: secs(1000), limit: secs(600), ..WAITS }).go();
+    assert_says(ran.failure().unwrap(), &["task 't'", "the replica", "a minute after"]);
+    assert_eq!(outcome(&ran), (false, 61, 0));
+}
+
+#[test]
+fn so_it_does_on_real_threads() {
+    let [limit, handover] = [30, 150].map(Duration::from_millis);
+    let run = move |_| lane(Waits { end: secs(3600), limit, handover, ..WAITS }).into_future();
+    for report in threaded(async move || futures::future::join_all((0..50).map(run)).await) {
+        assert_says(report.failure().unwrap(), &["task 't'", "the replica"]);
+    }
+}
+
+#[test]
+fn a_failed_wait_that_no_task_awaits_is_only_a_warning() {
+    for (end, limit, length) in [(50, 30, 46), (1000, 600, 71)] {
+        let ran =
+            lane(Waits { end: secs(end), limit: secs(limit), is_awaited: false, ..WAITS }).go();
+        assert_eq!(outcome(&ran), (true, length, 1));
+        assert_says(ran.warnings().next().unwrap(), &["`tokio::spawn`", "tokio_tasks.rs"]);
+    }
+}
+
+async fn check(cx: Cx, seconds: u64) -> StepResult {
+    Ok(cx.wait("a write", secs(59)).eventually(|| pass(seconds)).await?)
+}
+
+/// A lane whose one step has an idle task, and does that.
+fn beside_idle_task<Fut: Future<Output = StepResult> + Send + 'static>(
+    work: impl Fn(Cx) -> Fut + Copy + Send + Sync + 'static,
+) -> Ran {
+    let mut plan = plan();
+    plan.step("a", move |cx| (cx.spawn("idle", std::future::pending()), work(cx)).1);
+    plan.go()
+}
+
+#[test]
+fn an_endless_series_of_them_is_left_with_a_warning() {
+    let ran = beside_idle_task(async |cx: Cx| {
+        let own = cx.clone();
+        let load = tokio::spawn(async move { while check(own.clone(), 7).await.is_ok() {} });
+        cx.defer("stop the load", async move |_| Ok(load.await?));
+        pass(1).await
+    });
+    assert_eq!(outcome(&ran), (true, 63, 1));
+}
+
+#[test]
+fn a_task_does_not_stay_for_one_that_has_ended_or_for_a_monitors() {
+    let joined = beside_idle_task(async |cx: Cx| {
+        let _ = tokio::spawn(async move { cx.wait("it", secs(1)).eventually(|| fail(0)).await })
+            .await?;
+        Ok(())
+    });
+    assert_eq!(outcome(&joined), (true, 1, 0));
+    let watched = beside_idle_task(async |cx: Cx| {
+        let (own, monitor) = (cx.clone(), |name| Monitor::new(name).every(secs(1)));
+        cx.monitor(monitor("on the step"), move |_| check(own.clone(), 3));
+        cx.monitor(monitor("in tokio"), async |cx| tokio::spawn(check(cx, 3)).await?);
+        pass(1).await
+    });
+    assert_eq!(outcome(&watched), (true, 6, 0));
+}
+
+#[test]
+fn a_cleanups_task_stays_for_those_on_the_cleanups_context() {
+    let ran = beside_idle_task(async |cx: Cx| {
+        cx.defer("drain", async |cx| {
+            let waits = tokio::spawn(check(cx.clone(), 100));
+            cx.spawn("t", async move { waits.await? });
+            pass(1).await
+        });
+        Ok(())
+    });
+    assert_says(ran.failure().unwrap(), &["task 't'", "a write"]);
+}
