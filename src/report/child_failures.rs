@@ -58,18 +58,17 @@ pub(crate) type FailuresByChild = HashMap<u64, Vec<OpenFailure>>;
 
 /// What a child is known by in every try, though its name gets a number. These digests are stored, so they must
 /// never change.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct Keys {
     /// Of its parent's key and step, and its own plan.
     group: u64,
     /// Of those, its own name, and its place among those of that name in its parent's attempt.
     own: u64,
-    listing: Option<Checksum>,
 }
 
 impl Keys {
-    fn claim(&self, failure: &Failure) -> Option<OpenFailure> {
-        let (group, listing) = (Some(as_text(self.group)), self.listing.clone());
+    fn claim(self, parent: &Parent, failure: &Failure) -> Option<OpenFailure> {
+        let (group, listing) = (Some(as_text(self.group)), parent.listing.clone());
         Some(OpenFailure { group, listing, ..OpenFailure::of_any(failure)? })
     }
 }
@@ -125,7 +124,7 @@ impl ChildFailures {
 
     /// Gives a child its key. That must come after its parent's, and those of its earlier namesakes.
     pub(crate) fn add_child(&mut self, LaneReport { id, parent, .. }: &LaneReport) {
-        let Some(Parent { lane, by, own_numbers, listing }) =
+        let Some(Parent { lane, by, own_numbers, .. }) =
             parent.as_deref().filter(|_| !self.keys.contains_key(id))
         else {
             return;
@@ -146,7 +145,7 @@ impl ChildFailures {
         let of_parent = self.keys.get(lane).map_or(of_id, |keys| keys.own);
         let own = within(of_parent).wrapping_add(u64::from(*count));
         let group = group(of_parent, by, id.plan());
-        self.keys.insert(id.clone(), Keys { group, own, listing: listing.clone() });
+        self.keys.insert(id.clone(), Keys { group, own });
     }
 
     /// The [listing](Parent::listing) of the next run of that name which an attempt starts.
@@ -176,10 +175,11 @@ impl ChildFailures {
     pub(crate) fn note(
         &mut self,
         child: &LaneId,
+        parent: &Parent,
         failure: &Failure,
     ) -> Option<(u64, Vec<OpenFailure>)> {
         let (keys, earlier) = (self.keys.get(child)?, self.of(child).to_vec());
-        let failure = keys.claim(failure)?;
+        let failure = keys.claim(parent, failure)?;
         let list = self.unsettled.entry(keys.own).or_insert(earlier);
         (!list.contains(&failure)).then(|| list.push(failure))?;
         Some((keys.own, list.clone()))
@@ -188,12 +188,15 @@ impl ChildFailures {
     /// Strikes off what a child that has ended has answered, and adds what it has left open. Gives its key and its
     /// new list, if that has changed.
     pub(crate) fn update(&mut self, child: &LaneReport) -> Option<(u64, Vec<OpenFailure>)> {
-        let (keys, earlier, records) =
-            (self.keys.get(&child.id)?, self.of(&child.id), child.records());
+        let (keys, parent) = (*self.keys.get(&child.id)?, child.parent.as_deref()?);
+        let (earlier, records) = (self.of(&child.id), child.records());
         // It may only have moved up into the place of a namesake, whose run was skipped before it listed any.
-        let stays = |it: &&OpenFailure| it.listing != keys.listing || !records.answer_earlier(it);
+        let stays = |it: &&OpenFailure| it.listing != parent.listing || !records.answer_earlier(it);
         let mut all: Vec<_> = earlier.iter().filter(stays).cloned().collect();
-        OpenFailure::add_new(&mut all, child.unanswered_failures().filter_map(|it| keys.claim(it)));
+        OpenFailure::add_new(
+            &mut all,
+            child.unanswered_failures().filter_map(|it| keys.claim(parent, it)),
+        );
         let has_changed = all != earlier;
         (self.unsettled.remove(&keys.own).is_some() || has_changed).then(|| {
             self.open.insert(keys.own, all.clone());

@@ -206,8 +206,8 @@ impl RunState {
 
     /// Saves the failure of one of its lanes at once, if that is a child, since it may never end.
     pub(crate) fn child_failed(&self, child: &LaneId, failure: &Failure) {
-        let Some(state) = self.parent().and(self.own_state()) else { return };
-        let changed = lock(&self.root().config.child_failures).note(child, failure);
+        let Some((parent, state)) = self.parent().zip(self.own_state()) else { return };
+        let changed = lock(&self.root().config.child_failures).note(child, parent, failure);
         if let Some((key, failures)) = changed {
             state.record(StateLine::Child { key, failures });
         }

@@ -43,9 +43,11 @@ fn later_tries(children: fn(bool) -> Vec<Run>) -> Vec<Report> {
     let (folder, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     assert!(!first().report_dir(folder.path()).resume(state.path()).go().passed());
     for file in ["report.json", "events.jsonl"] {
-        let rerun = later().rerun(&Report::load(folder.path().join(file)).unwrap()).go().report;
-        let again = (!rerun.passed()).then(|| later().rerun(&rerun).go().report);
-        all.extend(again.into_iter().chain([rerun]));
+        let failed = Report::load(folder.path().join(file)).unwrap();
+        let rerun = later().rerun(&failed).go().report;
+        let joined = failed.with_rerun(rerun.clone()).unwrap();
+        all.extend([&rerun, &joined].map(|it| later().rerun(it).go().report));
+        all.push(rerun);
     }
     all.extend([(); 2].map(|()| later().resume(state.path()).go().report));
     all

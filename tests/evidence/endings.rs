@@ -301,6 +301,35 @@ fn a_task_that_is_only_starting_its_command_finishes_it() {
     assert_says(report.failure().unwrap(), &["task 'checker'", "exited with code 1"]);
 }
 
+#[tokio::test]
+async fn a_task_hears_of_a_command_in_a_tokio_task_that_fails_or_does_not_end() {
+    for (end, says) in [("exit 1", "exited with code 1"), ("exec sleep 600", "a minute after")] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let (own, script) = (cx.clone(), format!("echo $$ >id; sleep 0.2; {end}"));
+            let command = tokio::spawn(async move {
+                let result = own.exec(&mut sh(&own, &script)).await;
+                tokio::time::sleep(Duration::from_millis(300)).await;
+                result.map(drop)
+            });
+            appears(&cx, "id").await?;
+            cx.spawn("checker", async move {
+                if end != "exit 1" {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                    tokio::time::pause();
+                    tokio::time::advance(Duration::from_secs(60)).await;
+                    tokio::time::resume();
+                }
+                command.await?
+            });
+            Ok(())
+        });
+        let dir = Scratch::new();
+        assert_says(dir.run(plan).await.failure().unwrap(), &["task 'checker'", says]);
+        assert!(!dir.runs("id"));
+    }
+}
+
 #[test]
 fn a_server_is_watched_while_the_tasks_finish() {
     let mut plan = plan();
