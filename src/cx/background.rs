@@ -179,7 +179,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// A task may be awaiting a `tokio::spawn`, so it also stays for the waits and commands that any has begun on the
     /// contexts of the lane's steps. One of those fails after a minute. The task then has 10 s to return the
-    /// error, after which there is a warning.
+    /// error, after which there is a warning. So await or abort such a tokio task in a step.
     ///
     /// ```
     /// # use tokio::sync::broadcast;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::context::RawCx;
-use super::scope::{Scope, ScopeId, Ticket, tickets_of};
+use super::scope::{Scope, ScopeId, Ticket};
 use super::shared::LaneShared;
 use crate::runtime::Latch;
 use crate::watchdog::ThreadSlot;
@@ -100,46 +100,44 @@ impl Drop for Check {
 }
 
 /// The checks that a task had to stay for at one moment.
+#[derive(Clone, Copy)]
 pub(super) struct OpenChecks<'a> {
     task: &'a RawCx,
     moment: u64,
 }
 
 impl<'a> OpenChecks<'a> {
-    pub(super) fn of(task: &'a RawCx) -> Option<Self> {
-        let checks =
-            Self { task, moment: task.lane().if_any(|it| Some(it.awaited.checks.moment))? };
-        checks.own().or_else(|| checks.in_tokio_task()).map(|_| checks)
+    pub(super) fn of(task: &'a RawCx) -> Self {
+        let moment = task.lane().if_any(|state| Some(state.awaited.checks.moment));
+        Self { task, moment: moment.unwrap_or(0) }
     }
 
     /// The line of the oldest of its own that has yet to end.
-    pub(super) fn own(&self) -> Option<Line> {
-        self.oldest_of(self.task.scope().id())
+    pub(super) fn own(self) -> Option<Line> {
+        Some(self.left_of(self.task.scope().id()).first()?.0)
     }
 
     /// The same of those in tokio tasks.
-    pub(super) fn in_tokio_task(&self) -> Option<Line> {
-        self.oldest_of(group(self.task.scope()))
+    pub(super) fn in_tokio_task(self) -> Option<Line> {
+        Some(self.left_of(group(self.task.scope())).first()?.0)
     }
 
-    /// Has those in tokio tasks fail, and gives the line of one that does so or has done since that moment.
-    pub(super) fn end_in_tokio_tasks(&self) -> Option<Line> {
+    /// The line of one in a tokio task that has failed since that moment.
+    pub(super) fn failed_since(self) -> Option<Line> {
         let group = group(self.task.scope());
-        let (overdue, failed) = self.task.lane().if_any(|state| {
-            let Checks { open, failed, .. } = &state.awaited.checks;
-            let overdue = Vec::from_iter(
-                open.range((group, 0)..=(group, self.moment)).map(|it| it.1.clone()),
-            );
-            Some((overdue, failed.get(&group).filter(|it| it.1 > self.moment).map(|it| it.0)))
-        })?;
-        overdue.iter().flat_map(|it| &it.1).for_each(|latch| latch.open());
-        overdue.first().map(|it| it.0).or(failed)
+        let failed = self.task.lane().if_any(|it| it.awaited.checks.failed.get(&group).copied());
+        failed.filter(|(_, moment)| *moment > self.moment).map(|(line, _)| line)
     }
 
-    fn oldest_of(&self, scope: ScopeId) -> Option<Line> {
-        self.task.lane().if_any(|state| {
-            let (ticket, (line, _)) = state.awaited.checks.open.range(tickets_of(scope)).next()?;
-            (ticket.1 <= self.moment).then_some(*line)
-        })
+    /// Has those in tokio tasks that have yet to end give up.
+    pub(super) fn make_overdue(self) {
+        let left = self.left_of(group(self.task.scope()));
+        left.into_iter().filter_map(|(_, overdue)| overdue).for_each(|latch| latch.open());
+    }
+
+    fn left_of(self, scope: ScopeId) -> Vec<(Line, Option<Arc<Latch>>)> {
+        let tickets = (scope, 0)..=(scope, self.moment);
+        let left = |all: &Checks| all.open.range(tickets).map(|(_, it)| it.clone()).collect();
+        self.task.lane().if_any(|state| Some(left(&state.awaited.checks))).unwrap_or_default()
     }
 }

@@ -220,7 +220,7 @@ impl ChildCall {
         let (plan, by) = plans.find_map(|it| Some((&it.plan, self.run.open_failure_among(it)?)))?;
         let message = format!(
             "{by} of a child lane of '{plan}' failed in an earlier try, and a skip does not answer that: \
-            have its setup let it run"
+            have its setup let it run, under the same name"
         );
         Some(ChildError { message, first: None, has_failed: true, line: self.line })
     }

@@ -56,10 +56,29 @@ pub(super) async fn unless<E: Future, W: Future>(
 pub(super) struct LastLook<'a> {
     cx: &'a RawCx,
     declared: &'static Location<'static>,
-    /// How often it has waited for its checks.
+    /// What it has spent on its own checks, and apart from that on those in tokio tasks.
+    own: Series,
+    others: Series,
+    /// From when on a failure in a tokio task is news to it.
+    heard: Option<OpenChecks<'a>>,
+    given_up: Option<GivenUp>,
+}
+
+#[derive(Default)]
+struct Series {
     waits: u32,
     waited: Duration,
-    given_up: Option<GivenUp>,
+}
+
+impl Series {
+    fn may_go_on(&self) -> bool {
+        self.waits < MOST_CHECKS && self.waited < LONGEST_SERIES
+    }
+
+    fn add(&mut self, time: Duration) {
+        self.waits += 1;
+        self.waited += time;
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,7 +89,8 @@ enum GivenUp {
 
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, declared: &'static Location<'static>) -> Self {
-        Self { cx, declared, waits: 0, waited: Duration::ZERO, given_up: None }
+        let (own, others) = Default::default();
+        Self { cx, declared, own, others, heard: None, given_up: None }
     }
 
     /// Runs the task between its looks.
@@ -90,32 +110,46 @@ impl<'a> LastLook<'a> {
         mut task: Pin<&mut impl Future<Output = StepResult>>,
         finishes: bool,
     ) -> ControlFlow<StepResult, bool> {
-        let (cx, waits_before) = (self.cx, self.waits);
+        let (cx, mut has_waited) = (self.cx, false);
         let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
         let wakes = wakes.unwrap_or_default();
+        self.heard.get_or_insert_with(|| OpenChecks::of(cx));
         while self.given_up.is_none() {
             match drain(task.as_mut(), wakes.clone()).await {
                 Drained::Ended(result) => return Break(result),
                 Drained::StillBusy => self.give_up(GivenUp::Busy),
-                Drained::Idle => match OpenChecks::of(cx).filter(|_| finishes) {
-                    Some(checks) if self.may_wait() => self.finish(task.as_mut(), checks).await?,
-                    Some(checks) => match checks.in_tokio_task().filter(|_| checks.own().is_none())
-                    {
-                        Some(line) => {
-                            self.warn_of_tokio_task(line);
-                            break;
-                        }
-                        None => self.give_up(GivenUp::Looping),
-                    },
-                    None => break,
-                },
+                Drained::Idle if finishes && self.wait(task.as_mut()).await? => has_waited = true,
+                Drained::Idle => break,
             }
         }
-        Continue(self.waits > waits_before)
+        Continue(has_waited)
     }
 
-    fn may_wait(&self) -> bool {
-        self.waits < MOST_CHECKS && self.waited < LONGEST_SERIES
+    /// Polls the task through the checks that are under way, its own first. Says whether it has waited for any.
+    async fn wait(
+        &mut self,
+        task: Pin<&mut impl Future<Output = StepResult>>,
+    ) -> ControlFlow<StepResult, bool> {
+        let (checks, run) = (OpenChecks::of(self.cx), self.cx.run());
+        let start = run.now();
+        if checks.own().is_some() {
+            if !self.own.may_go_on() {
+                self.give_up(GivenUp::Looping);
+                return Continue(false);
+            }
+            unless(task, self.finish_own(checks)).await.unwrap_or_else(Break)?;
+            self.own.add(run.now().since(start));
+        } else if let Some(line) = self.unresolved(checks) {
+            if !self.others.may_go_on() {
+                self.warn_of_tokio_task(line);
+                return Continue(false);
+            }
+            unless(task, self.stay_for_others(checks)).await.map_or_else(Break, Continue)?;
+            self.others.add(run.now().since(start));
+        } else {
+            return Continue(false);
+        }
+        Continue(true)
     }
 
     fn give_up(&mut self, why: GivenUp) {
@@ -131,37 +165,39 @@ impl<'a> LastLook<'a> {
         self.given_up = Some(why);
     }
 
-    /// Polls the task until those checks have ended, and an error of theirs has had time to reach it.
-    async fn finish(
-        &mut self,
-        task: Pin<&mut impl Future<Output = StepResult>>,
-        checks: OpenChecks<'_>,
-    ) -> ControlFlow<StepResult> {
-        let (run, start) = (self.cx.run(), self.cx.run().now());
+    async fn finish_own(&self, checks: OpenChecks<'_>) -> ControlFlow<StepResult> {
+        // They end only while the task is polled, which is just before this is.
+        let ended = poll_fn(|_| checks.own().map_or(Poll::Ready(()), |_| Poll::Pending));
+        // A wait whose own limit ends at the same moment says more.
+        let _ = unless(ended, self.after(LONGEST_CHECK)).await;
+        let problem = "its wait or command had not ended a minute after the task was due to: \
+            `join` the task, or `stop` it if that is meant";
+        checks.own().map_or(Continue(()), |line| Break(Err(StepError::at(line, problem))))
+    }
+
+    /// Waits for the checks in tokio tasks, and then for as long as an error of theirs may take to reach the task.
+    async fn stay_for_others(&mut self, checks: OpenChecks<'a>) {
         let ended = async {
             while checks.in_tokio_task().is_some() {
                 tokio::time::sleep(SLOW_POLLS).await;
             }
-            // Its own end only while it is polled, which is just before this is.
-            poll_fn(|_| checks.own().map_or(Poll::Ready(()), |_| Poll::Pending)).await;
         };
-        let finished = async {
-            // A wait whose own limit ends at the same moment says more.
-            let _ = unless(ended, run.until_limit(start, start + LONGEST_CHECK)).await;
-            if let Some(line) = checks.own() {
-                let problem = "its wait or command had not ended a minute after the task was due to: \
-                    `join` the task, or `stop` it if that is meant";
-                return Break(Err(StepError::at(line, problem)));
-            } else if let Some(line) = checks.end_in_tokio_tasks() {
-                run.until_limit(run.now(), run.now() + LONGEST_HANDOVER).await;
-                self.warn_of_tokio_task(line);
-            }
-            Continue(())
-        };
-        let end = unless(task, finished).await;
-        self.waits += 1;
-        self.waited += run.now().since(start);
-        end.unwrap_or_else(Break)
+        let _ = unless(ended, self.after(LONGEST_CHECK)).await;
+        let Some(line) = self.unresolved(checks) else { return };
+        self.heard = Some(OpenChecks::of(self.cx));
+        checks.make_overdue();
+        self.after(LONGEST_HANDOVER).await;
+        self.warn_of_tokio_task(line);
+    }
+
+    /// The line of a check in a tokio task that has yet to end, or that has failed of late.
+    fn unresolved(&self, checks: OpenChecks<'_>) -> Option<&'static Location<'static>> {
+        checks.in_tokio_task().or_else(|| self.heard?.failed_since())
+    }
+
+    async fn after(&self, time: Duration) {
+        let run = self.cx.run();
+        run.until_limit(run.now(), run.now() + time).await;
     }
 
     fn warn_of_tokio_task(&self, line: &'static Location<'static>) {

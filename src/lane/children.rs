@@ -100,8 +100,9 @@ impl ChildRuns {
         class.of_child = of_child;
         class.snapshot = children.hosts().find_map(HostState::entry);
         class.has_failed_child_cleanup = children.has_failed_cleanup();
-        class.has_failed_children =
-            children.hosts().any(HostState::has_failed_guest) || children.error().is_some();
+        class.has_failed_children = children.hosts().any(HostState::has_failed_guest)
+            || children.error().is_some()
+            || children.skipped.iter().any(|(call, _)| call.hidden_failure().is_some());
     }
 }
 

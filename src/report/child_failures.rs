@@ -25,7 +25,8 @@ impl OpenFailure {
         let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
         let step = own.or_else(|| failure.facts.started_by.clone()).unwrap_or_default();
         let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
-        failure.needs_answer().then_some(Self { by, step, group: None, listing: None })
+        let of_child = failure.facts.of_child;
+        failure.needs_answer().then_some(Self { by, step, of_child, group: None, listing: None })
     }
 
     /// Whether a lane of that plan could answer it. Changing the failed step is what a resume is for.
@@ -158,11 +159,15 @@ impl ChildFailures {
 
     /// What has failed in a child of `plan` under that step of `parent`, and has no answer.
     pub(crate) fn open_in_group(&self, parent: &Parent, plan: &Outline) -> Option<Actor> {
-        let Parent { lane, by, .. } = parent;
+        let Parent { lane, by, listing, .. } = parent;
         let of_id = || hash::stable(0, &[lane.plan(), lane.name()]);
         let of_parent = self.keys.get(lane).map_or_else(of_id, |keys| keys.own);
-        let group = Some(as_text(group(of_parent, by, &plan.plan)));
-        let open = self.open.values().flatten().filter(|it| it.group == group && it.concerns(plan));
+        let group = group(of_parent, by, &plan.plan);
+        let (whole, narrowed) = (Some(as_text(group)), Some(narrowed(group)));
+        let is_among = |it: &&OpenFailure| {
+            it.group == whole || (it.group == narrowed && it.listing == *listing)
+        };
+        let open = self.open.values().flatten().filter(is_among).filter(|it| it.concerns(plan));
         Some(open.min_by_key(|it| (plan.position(&it.step), it.by.name()))?.by.clone())
     }
 
@@ -190,9 +195,14 @@ impl ChildFailures {
     pub(crate) fn update(&mut self, child: &LaneReport) -> Option<(u64, Vec<OpenFailure>)> {
         let (keys, parent) = (*self.keys.get(&child.id)?, child.parent.as_deref()?);
         let (earlier, records) = (self.of(&child.id), child.records());
-        // It may only have moved up into the place of a namesake, whose run was skipped before it listed any.
-        let stays = |it: &&OpenFailure| it.listing != parent.listing || !records.answer_earlier(it);
-        let mut all: Vec<_> = earlier.iter().filter(stays).cloned().collect();
+        let what_stays = |it: &OpenFailure| match records.answer_earlier(it) {
+            false => Some(it.clone()),
+            // The child may only have moved up into the place of a namesake, whose run was skipped before it
+            // listed any. So the failure still counts against a skip of that one run.
+            true => (it.listing.is_some() && it.listing != parent.listing)
+                .then(|| OpenFailure { group: Some(narrowed(keys.group)), ..it.clone() }),
+        };
+        let mut all: Vec<_> = earlier.iter().filter_map(what_stays).collect();
         OpenFailure::add_new(
             &mut all,
             child.unanswered_failures().filter_map(|it| keys.claim(parent, it)),
@@ -207,6 +217,11 @@ impl ChildFailures {
 
 fn group(of_parent: u64, by: &Actor, plan: &str) -> u64 {
     hash::stable(of_parent, &[by.name(), plan])
+}
+
+/// The group of a failure that a child of another listing has answered.
+fn narrowed(group: u64) -> Checksum {
+    as_text(!group)
 }
 
 fn as_text(digest: u64) -> Checksum {

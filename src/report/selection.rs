@@ -63,6 +63,9 @@ pub(crate) struct OpenFailure {
     pub(crate) by: Actor,
     /// The step that failed, or that started what did. Only a child lane's may have none, and then this is empty.
     pub(crate) step: SmolStr,
+    /// Whether the step failed for its child lanes, which its known failure does not answer for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) of_child: bool,
     /// For a child lane's, a digest of its parent, the parent's step and its own plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) group: Option<Checksum>,

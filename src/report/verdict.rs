@@ -95,7 +95,13 @@ impl<'a> LaneRecords<'a> {
     }
 
     /// Whether they answer a failure from before the lane's first attempt.
-    pub(crate) fn answer_earlier(self, OpenFailure { by, step, .. }: &OpenFailure) -> bool {
+    pub(crate) fn answer_earlier(
+        self,
+        OpenFailure { by, step, of_child, .. }: &OpenFailure,
+    ) -> bool {
+        if *of_child {
+            return self.answers().has_passed_after(step, (0, 0));
+        }
         let step = Some(step.as_str()).filter(|it| !it.is_empty());
         self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, step)
     }

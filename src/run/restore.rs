@@ -263,7 +263,7 @@ impl Restoration {
         state.read(|saved| {
             let has_failed = |lane: &&SavedLane| {
                 let mut family = saved.descendants(lane.number).into_iter().chain([*lane]);
-                family.any(|it| it.passed.is_none() && !it.failures.is_empty())
+                family.any(|it| it.passed.is_none() && it.has_open_failure())
             };
             let lanes = saved.group(key).filter(|it| !it.is_setup && it.passed.is_none());
             let Some(lane) = lanes.filter(has_failed).min_by_key(|it| it.number) else { return Ok(()) };

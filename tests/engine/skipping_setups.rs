@@ -90,7 +90,13 @@ fn so_does_that_of_a_monitor_or_a_listing() {
 
 #[test]
 fn a_setup_may_skip_the_siblings_of_a_child_that_then_passes() {
-    let all: [fn(bool) -> Vec<Run>; 4] = [
+    let all: [fn(bool) -> Vec<Run>; 5] = [
+        // Its run has another name in each try.
+        |is_first| {
+            let plan = child(async move |_| Ok(ensure!(!is_first))).build().unwrap();
+            let run = Run::new(is_first.to_string()).lanes_from(&plan, async |_| Ok([1]));
+            vec![run, pool(false, true, 2, true)]
+        },
         |is_first| vec![pool(false, false, 0, true), pool(true, false, 1, !is_first)],
         |is_first| vec![pool(false, true, 1, true), pool(true, true, 1, !is_first)],
         |is_first| vec![pool(true, true, 1, !is_first), pool(false, true, 1, true)],
@@ -132,6 +138,39 @@ fn the_outermost_setup_cannot_skip_a_failed_lane_on_a_resume() {
         run(true, true).assert_passed();
         run(false, true).assert_passed();
     }
+}
+
+#[test]
+fn a_parents_known_failure_does_not_answer_for_its_child_on_a_resume() {
+    // The first try may fail for a reason of its own too, and the second may never get to its children.
+    for (has_own_error, is_skipped) in [(false, false), (true, true)] {
+        let state = tempfile::tempdir().unwrap();
+        let run = |is_first: bool| {
+            let mut plan = plan();
+            plan.step("kids", async move |cx| -> StepResult {
+                ensure!(is_first || is_skipped, "bug 7");
+                let result = cx.run(pool(is_first, true, 1, false)).await;
+                ensure!(!has_own_error, "bug 7");
+                result
+            })
+            .known_failure("known", |it| it.message() == "bug 7");
+            plan.lanes(1).resume(state.path()).go()
+        };
+        assert_eq!([true, false, false].map(|is_first| run(is_first).passed()), [false; 3]);
+    }
+}
+
+#[test]
+fn a_failure_that_a_retry_has_answered_does_not_count_against_the_outermost_setup() {
+    let state = tempfile::tempdir().unwrap();
+    let run = |has_quota| {
+        let mut plan = plan();
+        plan.step("a", async |cx| Ok(ensure!(cx.attempt() > 1))).retry(retry(2, 1));
+        plan.step("b", |_| pass(0));
+        plan.lanes(1).setup(&quota(has_quota)).allow_empty().resume(state.path())
+    };
+    run(true).until_step("a").go();
+    run(false).go().assert_passed();
 }
 
 #[test]

@@ -121,6 +121,34 @@ fn an_endless_series_of_them_is_left_with_a_warning() {
 }
 
 #[test]
+fn they_take_none_of_the_time_that_a_task_has_for_its_own() {
+    let ran = beside_idle_task(async |cx: Cx| {
+        let (own, other) = (cx.clone(), cx.clone());
+        let watch = tokio::spawn(async move {
+            other.wait("a crash", secs(600)).until(async || Ok(false)).await
+        });
+        cx.defer("stop watching", async move |_| (watch.abort(), pass(1).await).1);
+        cx.spawn("t", async move { check(own.clone(), 31).await.and(check(own, 100).await) });
+        pass(1).await
+    });
+    assert_says(ran.failure().unwrap(), &["task 't'", "a write"]);
+}
+
+#[test]
+fn one_that_fails_while_the_task_is_in_its_own_still_reaches_it() {
+    let ran = beside_idle_task(async |cx: Cx| {
+        let (own, other) = (cx.clone(), cx.clone());
+        let watch = tokio::spawn(async move {
+            let result = other.wait("the backup", secs(5)).until(async || Ok(false)).await;
+            (sleep(secs(5)).await, result).1
+        });
+        cx.spawn("t", async move { Ok((check(own, 8).await?, watch.await??).0) });
+        pass(1).await
+    });
+    assert_says(ran.failure().unwrap(), &["task 't'", "the backup"]);
+}
+
+#[test]
 fn a_task_does_not_stay_for_one_that_has_ended_or_for_a_monitors() {
     let joined = beside_idle_task(async |cx: Cx| {
         let _ = tokio::spawn(async move { cx.wait("it", secs(1)).eventually(|| fail(0)).await })

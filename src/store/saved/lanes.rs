@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::lines::{LaneGroupKey, LaneNumber, SavedFailure, SavedStep, SharedPhase, StateLine};
 use crate::limits::MAX_DEPTH;
-use crate::report::{Checksum, FailuresByChild};
+use crate::report::{Checksum, FailuresByChild, Origin};
 
 #[derive(Debug, Default)]
 pub(crate) struct SavedLanes {
@@ -43,6 +43,15 @@ pub(crate) struct SavedLane {
     pub(crate) failures: Vec<SavedFailure>,
     /// With which steps it has passed, and whether it was flaky.
     pub(crate) passed: Option<(Checksum, bool)>,
+}
+
+impl SavedLane {
+    /// Whether it has any but those of steps that have passed since.
+    pub(crate) fn has_open_failure(&self) -> bool {
+        let has_passed = |name| self.steps.iter().any(|it| it.name == name && it.skipped.is_none());
+        let mut failures = self.failures.iter().map(|it| &it.failure);
+        failures.any(|it| it.by.origin() != Origin::Step || !has_passed(it.by.name()))
+    }
 }
 
 impl SavedLanes {
