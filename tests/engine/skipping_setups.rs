@@ -112,6 +112,25 @@ fn a_setup_may_skip_the_siblings_of_a_child_that_then_passes() {
 }
 
 #[test]
+fn a_child_of_another_plan_or_parent_may_still_be_gone() {
+    let of_other_plan = |is_first: bool| {
+        let mut other = Plan::builder("other");
+        other.step("work", async move |_| Ok(ensure!(!is_first)));
+        vec![other.build().unwrap().run([u64::from(is_first)]), pool(false, true, 2, true)]
+    };
+    later_tries(of_other_plan).iter().for_each(|report| report.assert_passed());
+
+    let mut plan = plan();
+    plan.step("kids", async |cx| {
+        let (has_quota, attempt) = (*cx.target() == 1, cx.attempt());
+        after(*cx.target() * 5).await;
+        cx.run(pool(has_quota, true, attempt.into(), attempt > 1)).await
+    })
+    .retry(retry(2, 1));
+    plan.lanes(2).go().assert_passed();
+}
+
+#[test]
 fn a_later_run_that_knew_of_no_failure_is_not_joined_if_it_skipped_a_child() {
     let join = |children| {
         let first = parent(children, |_| true, 1).go().report;

@@ -436,6 +436,14 @@ fn tasks_that_start_each_other_for_ever_come_to_an_end() {
         assert_eq!((ran.passed(), ran.secs()), (true, end));
         assert_says(list(ran.warnings()), &["task 't': it began too late"]);
     }
+    // What began in time still has its last look.
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.monitor(Monitor::new("m").every(secs(600)), async |_| Ok(ensure!(tally("probe") == 1)));
+        relay(cx, 7);
+        pass(1).await
+    });
+    assert_says(plan.go().failure().unwrap(), &["monitor 'm'"]);
 }
 
 #[test]

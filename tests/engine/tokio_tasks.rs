@@ -158,8 +158,9 @@ fn a_task_does_not_stay_for_one_that_has_ended_or_for_a_monitors() {
     assert_eq!(outcome(&joined), (true, 1, 0));
     let watched = beside_idle_task(async |cx: Cx| {
         let (own, monitor) = (cx.clone(), |name| Monitor::new(name).every(secs(1)));
-        cx.monitor(monitor("on the step"), move |_| check(own.clone(), 3));
-        cx.monitor(monitor("in tokio"), async |cx| tokio::spawn(check(cx, 3)).await?);
+        let in_vain = async |cx: Cx| drop(cx.wait("it", secs(3)).eventually(|| fail(0)).await);
+        cx.monitor(monitor("on the step"), async move |_| Ok(in_vain(own).await));
+        cx.monitor(monitor("in tokio"), async move |cx| Ok(tokio::spawn(in_vain(cx)).await?));
         pass(1).await
     });
     assert_eq!(outcome(&watched), (true, 6, 0));

@@ -358,6 +358,21 @@ fn a_child_that_runs_again_must_answer_its_own_failure() {
 }
 
 #[test]
+fn a_step_that_runs_on_each_resume_may_skip_only_once_it_has_answered() {
+    for (second, passes) in [(PASSES, true), (SKIPS_STEP, false)] {
+        let state = tempfile::tempdir().unwrap();
+        let run = |connect: Step, next: Step| {
+            let mut plan = plan();
+            plan.step("connect", async move |cx| connect(cx)).rerun_on_resume();
+            plan.step("next", async move |cx| next(cx));
+            plan.lanes(1).resume(state.path()).go().passed()
+        };
+        let all = [run(FAILS, PASSES), run(second, FAILS), run(SKIPS_STEP, PASSES)];
+        assert_eq!(all, [false, false, passes]);
+    }
+}
+
+#[test]
 fn a_child_whose_own_name_has_a_number_is_known_again_in_any_order() {
     const ORDERS: [[&str; 2]; 2] = [["node", "node #2"], ["node #2", "node"]];
     let run = |tries: Vec<([&'static str; 2], Step)>| {
