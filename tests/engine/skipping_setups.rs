@@ -131,6 +131,27 @@ fn a_child_of_another_plan_or_parent_may_still_be_gone() {
 }
 
 #[test]
+fn what_a_later_release_must_read_is_stored_as_ever() {
+    let children = |is_first| {
+        let plan = child(|cx| cx.run(child(|_| fail(0)).lanes(1))).build().unwrap();
+        let east = Run::new("east").setup(&quota(is_first)).lanes_from(&plan, async |_| Ok([1]));
+        vec![east, pool(true, true, 1, true)]
+    };
+    let (first, folder) = (parent(children, |_| true, 1).go(), tempfile::tempdir().unwrap());
+    let second = parent(children, |_| false, 1).rerun(&first).go();
+    parent(children, |_| false, 1).rerun(&second).report_dir(folder.path()).go();
+    let stored = std::fs::read_to_string(folder.path().join("report.json")).unwrap();
+    assert_says(
+        stored,
+        &[
+            r#""step":"work","group":"3679a57635361983"}"#,
+            r#""of_child":true,"group":"5da47088c153d591","listing":"9e055058fdf5b32f"}"#,
+            r#""listing":"ecee9c72b260fc26"},"status""#,
+        ],
+    );
+}
+
+#[test]
 fn a_later_run_that_knew_of_no_failure_is_not_joined_if_it_skipped_a_child() {
     let join = |children| {
         let first = parent(children, |_| true, 1).go().report;
