@@ -11,7 +11,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::SmolStr;
 
-use super::selection::Checksum;
+use super::checksum::Checksum;
 use crate::graph::Graph;
 use crate::shape::Outline;
 use crate::text::Plain;

@@ -7,11 +7,12 @@
 use foldhash::HashMap;
 
 use super::actor::{Actor, LaneId, Origin, Parent};
+use super::checksum::Checksum;
 use super::children::families;
 use super::failure::Failure;
 use super::lane::LaneReport;
 use super::run::Report;
-use super::selection::{Checksum, OpenFailure};
+use super::selection::OpenFailure;
 use crate::hash;
 use crate::shape::Outline;
 

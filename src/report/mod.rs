@@ -4,6 +4,7 @@
 mod activity;
 mod actor;
 mod artifact;
+mod checksum;
 mod child_failures;
 mod children;
 mod cleanup;
@@ -28,6 +29,7 @@ pub use actor::{Actor, LaneId, Origin};
 pub(crate) use actor::{Parent, RowKind, WaveNumber};
 pub use artifact::{Artifact, Snapshot};
 pub(crate) use artifact::{ArtifactSource, Content};
+pub(crate) use checksum::Checksum;
 pub(crate) use child_failures::{ChildFailures, FailuresByChild};
 pub(crate) use children::{families, rename_setup, take_families};
 pub(crate) use cleanup::Leftovers;
@@ -45,7 +47,7 @@ pub(crate) use nanos::Nanos;
 pub use notes::{LogLine, Mark, Note};
 pub use run::Report;
 pub(crate) use selection::{
-    Accepted, Checksum, ChildPlans, OpenFailure, PlanDigest, Selection, Shard, Unanswered, by_plan,
+    Accepted, ChildPlans, OpenFailure, PlanDigest, Selection, Shard, Unanswered, by_plan,
 };
 pub use status::{Status, StopCause, Verdict};
 pub(crate) use step::StepRecord;

@@ -10,10 +10,10 @@ use serde::{Deserialize, Serialize};
 use smol_str::SmolStr;
 
 use super::actor::{Actor, LaneId};
+use super::checksum::Checksum;
 use super::labels::Labels;
 use super::lane::LaneReport;
 use crate::hash;
-use crate::shape::Outline;
 
 /// How the lanes that ran were picked from those that the run was given.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -143,30 +143,10 @@ pub(crate) struct Shard {
     pub(crate) of: usize,
 }
 
-/// It is text, because tools that read JSON numbers as floats would round it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct Checksum(String);
-
 impl Checksum {
-    pub(super) fn of_hashes(hashes: impl Iterator<Item = u64>) -> Self {
-        Self(format!("{:016x}", hashes.fold(0, u64::wrapping_add)))
-    }
-
     /// Of lanes, each with a number such as its shard's.
     pub(crate) fn of_lanes<'a>(lanes: impl Iterator<Item = (&'a LaneId, usize)>) -> Self {
         Self::of_hashes(lanes.map(|(id, seed)| hash::stable(seed as u64, &[id.plan(), id.name()])))
-    }
-
-    /// Of a value's JSON form. Unlike the others, it depends on order and is never stored.
-    #[cfg(feature = "temporal")]
-    pub(crate) fn of(value: &impl Serialize) -> Self {
-        let json = serde_json::to_string(value).unwrap_or_default();
-        Self::of_hashes([hash::stable(0, &[&json])].into_iter())
-    }
-
-    pub(crate) fn of_steps(outline: &Outline) -> Self {
-        Self::of_hashes(outline.steps.iter().map(|step| hash::stable(0, &[step])))
     }
 }
 
