@@ -62,6 +62,9 @@ impl Invocation {
         assert!(ended.code != Some(0) || passed == self.tests, "{said}");
         assert!(job.traced("start") <= starts + 1, "the setup ran twice:\n{said}");
         assert!(!said.contains("the hub is gone"), "{said}");
+        if self.fault.is_none() && self.signal.is_none() && passed != self.tests {
+            eprintln!("{said}");
+        }
         // A resume does not run again what has passed.
         let has_run = |step: &str, before: usize| job.traced(step) > before;
         match self.fault {
