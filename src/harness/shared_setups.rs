@@ -21,7 +21,7 @@ use crate::file::list;
 use crate::hash;
 use crate::run::Sharing;
 use crate::store::folder::is_live;
-use crate::store::{LedgerContents, StatePlace, is_state, is_turn_taken};
+use crate::store::{LedgerContents, StatePlace, dismissal, is_state, is_turn_taken};
 
 const PREFIX: &str = "shared-setup.";
 const LOOK: Duration = Duration::from_millis(10);
@@ -199,7 +199,7 @@ impl SharedSetups {
     }
 
     fn dismissal(&self, folder: &Path) -> PathBuf {
-        folder.join(format!("ended.{}", self.invocation.id))
+        dismissal(folder, &self.invocation.id)
     }
 }
 

@@ -29,6 +29,6 @@ pub(crate) use saved::{
     SavedStep, SharedPhase, StateLine, StatePlace, empty_if_settled, is_state,
 };
 #[cfg(feature = "harness")]
-pub(crate) use saved::{LastOutput, is_turn_taken};
+pub(crate) use saved::{LastOutput, dismissal, is_turn_taken};
 pub(crate) use sweeping::{SweepNotices, is_being_swept, tidy, tidy_after_run};
 pub(crate) use writer::Journal;

@@ -9,6 +9,7 @@ use crate::support::{Ended, Job, read, until};
 tests![
     a_test_that_finds_its_server_dead_quotes_the_log,
     it_waits_for_a_test_that_is_to_be_resumed,
+    a_kill_as_its_keeper_is_dismissed_leaves_nothing_in_the_way,
     a_resume_goes_on_after_its_steps_are_mended_but_not_skipped,
     another_test_cannot_skip_its_failed_step_either,
     a_skip_that_has_made_something_lasts_while_a_test_is_kept,
@@ -39,6 +40,21 @@ fn a_test_that_finds_its_server_dead_quotes_the_log() {
     until("its end", || job.processes().is_empty());
     let refused = go(&job, &["--resume", "a"], &[]).exits(101);
     start_afresh(&job, &refused.says("has died").says("the hub is up with ***"));
+    go(&job, &["--resume"], &[]).exits(0);
+    assert_nothing_is_left(&job);
+}
+
+fn a_kill_as_its_keeper_is_dismissed_leaves_nothing_in_the_way() {
+    let job = Job::new();
+    go(&job, &["--resume", "b"], &[("BREAK", "b")]).exits(101);
+    let folder = job.saved_setups().remove(0);
+    let leave_dismissal = || fs::write(folder.join("ended.62b977ab2723941b"), "").unwrap();
+    leave_dismissal();
+    go(&job, &["--resume", "b"], &[]).exits(0);
+    assert!(!folder.exists());
+    // A sweep that is killed may leave it alone in the folder.
+    fs::create_dir_all(&folder).unwrap();
+    leave_dismissal();
     go(&job, &["--resume"], &[]).exits(0);
     assert_nothing_is_left(&job);
 }

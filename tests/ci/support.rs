@@ -23,6 +23,14 @@ impl Job {
         Self(TempDir::new().unwrap(), TempDir::new().unwrap())
     }
 
+    /// The folders of shared setups among its temporary files.
+    pub fn saved_setups(&self) -> Vec<PathBuf> {
+        let all =
+            walkdir::WalkDir::new(self.1.path()).into_iter().map(|it| it.unwrap().into_path());
+        all.filter(|it| it.file_name().unwrap().to_string_lossy().starts_with("shared-setup."))
+            .collect()
+    }
+
     pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
         self.0.path().join(path)
     }

@@ -17,6 +17,8 @@ pub(super) const STEPS: &str = "steps.jsonl";
 const LOGS: &str = "logs";
 /// Whoever runs a shared setup's steps holds a lock on this file, and so does a keeper that sweeps it.
 const TURN: &str = "turn.lock";
+/// With an invocation's id, it names the file that tells its keeper to let go. A kill can leave that behind.
+const DISMISSAL: &str = "ended.";
 pub(super) const PRIVATE: &str = "laneway-private-state";
 
 /// The two folders of a saved state, which are the same unless its ledger is to be published.
@@ -38,6 +40,7 @@ impl StatePlace {
     pub(crate) fn create(&self) -> io::Result<()> {
         let is_own = |path: &PathBuf| {
             [STEPS, LEDGER, LOGS, TURN, PRIVATE, STATE_LOCK].iter().any(|it| path.ends_with(it))
+                || is_dismissal(path)
         };
         let other = list(&self.steps).unwrap_or_default().into_iter().find(|path| !is_own(path));
         if let Some(other) = other.filter(|_| !self.ledger.join(STATE_LOCK).exists()) {
@@ -107,6 +110,17 @@ pub(crate) fn is_turn_taken(folder: &Path) -> bool {
     is_locked(&folder.join(TURN)) == Some(true)
 }
 
+/// The file that tells the keeper of that invocation to let go of the state in `folder`.
+#[cfg(feature = "harness")]
+pub(crate) fn dismissal(folder: &Path, invocation: &str) -> PathBuf {
+    folder.join(format!("{DISMISSAL}{invocation}"))
+}
+
+fn is_dismissal(path: &Path) -> bool {
+    let id = path.file_name().and_then(|name| name.to_str()?.strip_prefix(DISMISSAL));
+    id.is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
+}
+
 /// Deletes a saved state, unless its ledger still lists something. This blocks.
 pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
     let contents = LedgerContents::read(folder).unwrap_or_default();
@@ -120,6 +134,7 @@ pub(crate) fn empty_if_settled(folder: &Path) -> io::Result<()> {
         .into_iter()
         .chain(private)
         .chain([LEDGER, STATE_LOCK, TURN].map(|name| folder.join(name)))
+        .chain(list(folder).unwrap_or_default().into_iter().filter(|it| is_dismissal(it)))
     {
         match if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) } {
             Err(error) if path.exists() => return Err(cannot("remove", &path, &error)),

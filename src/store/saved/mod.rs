@@ -42,10 +42,10 @@ use jiff::Timestamp;
 
 #[cfg(feature = "harness")]
 pub(crate) use self::files::LastOutput;
-#[cfg(feature = "harness")]
-pub(crate) use self::files::is_turn_taken;
 use self::files::{PRIVATE, STEPS, append_to, each_line, read_ledger, whole_lines};
 pub(crate) use self::files::{StatePlace, empty_if_settled, is_state};
+#[cfg(feature = "harness")]
+pub(crate) use self::files::{dismissal, is_turn_taken};
 pub(crate) use self::lanes::{SavedLane, SavedLanes};
 pub(crate) use self::lines::{
     LaneGroupKey, LaneNumber, SavedFailure, SavedResource, SavedStep, SharedPhase, StateLine,
