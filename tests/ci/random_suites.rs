@@ -63,7 +63,7 @@ impl Invocation {
         assert!(job.traced("start") <= starts + 1, "the setup ran twice:\n{said}");
         assert!(!said.contains("the hub is gone"), "{said}");
         if self.fault.is_none() && self.signal.is_none() && passed != self.tests {
-            eprintln!("{said}");
+            said.lines().for_each(|line| eprintln!("  | {line}"));
         }
         // A resume does not run again what has passed.
         let has_run = |step: &str, before: usize| job.traced(step) > before;
