@@ -79,8 +79,6 @@ impl Execution {
         if self.is_cancelled_already().await {
             return self.close();
         }
-        // A setup that skips takes the saved lanes with it.
-        let if_skipped = self.run.restoration.as_ref().and_then(|it| it.check_skip().err());
         if self.report.setups.is_empty() {
             if self.undo_what_is_not_restored(None).await {
                 self.run_lanes().await;
@@ -90,9 +88,13 @@ impl Execution {
             && !self.report.is_resumed()
         {
             self.skip_the_rest("the run has no lane to run");
-        } else if let Some(reason) = self.run_within_setup(Self::run_lanes).await {
-            self.run.failures.extend(if_skipped.map(StepError::without_line));
-            self.skip_the_rest(&reason);
+        } else {
+            // Asked first, since a setup that skips takes the saved lanes with it.
+            let if_skipped = self.run.restoration.as_ref().and_then(|it| it.check_skip().err());
+            if let Some(reason) = self.run_within_setup(Self::run_lanes).await {
+                self.run.failures.extend(if_skipped.map(StepError::without_line));
+                self.skip_the_rest(&reason);
+            }
         }
         self.close()
     }

@@ -7,7 +7,7 @@
 //! # The format
 //!
 //! Its folder also has its programs' output and exit statuses in `logs/`, and `state.lock`, which is locked while it is in use.
-//! Each line of `steps.jsonl` is an object with one key.
+//! Each line of `steps.jsonl` is an object with one key. A failure may also have `of_child`, `group` and `listing`, as in a report.
 //!
 //! | key | fields | meaning |
 //! |---|---|---|
