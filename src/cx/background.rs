@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::checks::POLLED_TASK;
 use super::context::{Cx, RawCx};
-use super::last_look::{LastLook, unless};
+use super::last_look::{LastLook, Stay, unless};
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
 use super::shared::LaneShared;
@@ -163,23 +163,26 @@ impl Drop for EndGuard {
 impl<T: Send + Sync + 'static> Cx<T> {
     /// Starts a task beside the steps, for a watch or a check with state.
     ///
-    /// Its error or panic fails the lane. When the steps end, it reads what is ready for it, finishes
-    /// any `eventually`, `until` or `exec` that it is in, and is then dropped; use
-    /// [`Background::join`] to wait for more than that.
-    /// It is dropped at once if the lane fails or this attempt is retried. A task that a cleanup or hook
-    /// started ends with that, and a hook's cannot fail the lane. It is polled by the lane's own tokio
-    /// task, so it must not block.
+    /// Its error or panic fails the lane. It lives as long as the steps do, so use [`Background::join`] for a check
+    /// that must come to its own end. It is dropped at once if the lane fails or this attempt is retried. A task
+    /// that a cleanup or hook started ends with that, and a hook's cannot fail the lane. It is polled by the lane's
+    /// own tokio task, so it must not block.
     ///
-    /// That last reading takes at most 100,000 polls, or 5 s in them. Each of those waits and commands
-    /// has a minute, and then fails the lane. A loop of them is dropped with a warning after a minute
-    /// or 100 turns, so [`stop`](Background::stop) one that has no end. So is a task or monitor that begins
-    /// a minute after the steps ended, or after 10,000 others have. If its lane was skipped, or a known
-    /// failure has cut its step short or left others out, a task reads but waits for nothing. It is
-    /// reported as cancelled unless it came to its own end.
+    /// When the steps end, it takes a last look before it is dropped:
+    ///
+    /// - It reads what is ready for it, in at most 100,000 polls or 5 s in them. On a real clock, that includes what
+    ///   arrives in the next 100 ms.
+    /// - It has a minute to finish any `eventually`, `until` or `exec` that it is in, and another to return or drop
+    ///   any error that it has from a wait or command. Otherwise it fails the lane.
+    /// - A loop of those is dropped with a warning after a minute or 100 turns, so [`stop`](Background::stop) one
+    ///   that has no end. So is a task or monitor that begins a minute after the steps ended, or after 10,000 others.
+    /// - If its lane was skipped, or a known failure has cut its step short or left others out, it finishes no wait or
+    ///   command. It is reported as cancelled unless it came to its own end.
     ///
     /// A task may be awaiting a `tokio::spawn`, so it also stays for the waits and commands that any has begun on the
-    /// contexts of the lane's steps. One of those fails after a minute. The task then has 10 s to return the
-    /// error, after which there is a warning. So await or abort such a tokio task in a step.
+    /// contexts of the lane's steps, and for their errors. After a minute such a wait is given an error, with a
+    /// warning. An error from before the steps ended keeps the tasks for at most 10 s and fails nothing by itself,
+    /// since a step may have read it. So await or abort such a tokio task in a step.
     ///
     /// ```
     /// # use tokio::sync::broadcast;
@@ -226,11 +229,12 @@ async fn run_task(
     // Unless its handle stops it, the lane drops it, and never during a snapshot.
     let to_own_end = async {
         loop {
-            let finishes = match unless(control.asked_to_look(), look.run(task.as_mut())).await {
+            let stay = match unless(control.asked_to_look(), look.run(task.as_mut())).await {
                 Ok(result) => return result,
-                Err(finishes) => finishes,
+                Err(true) => Stay::Checks,
+                Err(false) => Stay::Errors,
             };
-            match look.take(task.as_mut(), finishes).await {
+            match look.take(task.as_mut(), stay).await {
                 Break(result) => return result,
                 Continue(has_waited) => {
                     cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
@@ -240,7 +244,7 @@ async fn run_task(
     };
     if let Ok(result) = unless(control.stopped().opened(), to_own_end).await {
         return result;
-    } else if let Break(result) = look.take(task.as_mut(), false).await {
+    } else if let Break(result) = look.take(task.as_mut(), Stay::Nothing).await {
         return result;
     }
     control.note_stopped();

@@ -1,37 +1,55 @@
-//! The waits and commands that a task finishes before it is dropped, since they show nothing until they end.
+//! The waits and commands that a task finishes before it is dropped, since they show nothing until they end, and
+//! their errors that it may yet return.
 //!
 //! A task's own are those that it polls, on any context. Nothing tells who awaits one in a tokio task of the user's,
-//! so every task stays for that. It fails none of them by itself: its error reaches the one that awaits it.
+//! so every task stays for that.
 
 use std::collections::BTreeMap;
 use std::future::pending;
+use std::ops::RangeInclusive;
 use std::panic::Location;
 use std::sync::Arc;
-
-use foldhash::HashMap;
 
 use super::context::RawCx;
 use super::scope::{Scope, ScopeId, Ticket};
 use super::shared::LaneShared;
+use crate::error::{StepError, TrackedError};
+use crate::guard::long_text;
+use crate::report::Nanos;
 use crate::runtime::Latch;
 use crate::watchdog::ThreadSlot;
 
-type Line = &'static Location<'static>;
+pub(super) type Line = &'static Location<'static>;
 
 tokio::task_local! {
     /// The context of the task that is being polled, which may wait on that of a step or of another lane.
     pub(super) static POLLED_TASK: RawCx;
 }
 
-/// Those of a lane.
+/// Who polls a check, as one task sees it.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum PolledBy {
+    Itself,
+    TokioTask,
+}
+
+/// Those of a lane, by the task that polls each, or else by its [`group`].
 #[derive(Default)]
 pub(super) struct Checks {
-    /// By the task that polls each, or else by its [`group`].
     open: BTreeMap<Ticket, (Line, Option<Arc<Latch>>)>,
-    /// For each group, the last that has failed.
-    failed: HashMap<ScopeId, (Line, u64)>,
+    failed: BTreeMap<Ticket, Arc<FailedCheck>>,
     /// Counts up as one begins or fails.
     moment: u64,
+}
+
+pub(super) struct FailedCheck {
+    pub(super) line: Line,
+    pub(super) at: Nanos,
+    /// What its error says.
+    pub(super) text: String,
+    /// Whether it failed only because it was told to give up.
+    pub(super) was_overdue: bool,
+    error: TrackedError,
 }
 
 /// Stands for the tasks that end together with those of `scope`: a cleanup's or hook's, or those of all the steps.
@@ -39,10 +57,19 @@ fn group(scope: &Scope) -> ScopeId {
     if scope.is_shielded() { scope.parent() } else { ScopeId::MAX }
 }
 
+/// Where to file a check that is being polled. `None` if no task can be waiting for it.
+fn owner(cx: &RawCx) -> Option<(Arc<LaneShared>, ScopeId, PolledBy)> {
+    match POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id())) {
+        Ok((lane, task)) => Some((lane, task, PolledBy::Itself)),
+        // A monitor has its own last probe.
+        Err(_) if ThreadSlot::own().is_in_lane() || cx.scope().control().is_some() => None,
+        Err(_) => Some((cx.lane().clone(), group(cx.scope()), PolledBy::TokioTask)),
+    }
+}
+
 /// One that is under way, until this is dropped.
 #[derive(Default)]
 pub(crate) struct Check {
-    /// `None` if no task can be waiting for it.
     filed: Option<(Arc<LaneShared>, Ticket)>,
     /// In a tokio task, it opens when the lane's tasks can stay no longer.
     overdue: Option<Arc<Latch>>,
@@ -53,15 +80,8 @@ impl Check {
     pub(crate) const OVERDUE: &str = "it had not ended a minute after the lane's tasks were due to";
 
     pub(crate) fn begin(cx: &RawCx, declared: Line) -> Self {
-        let of_task = POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id()));
-        let (lane, scope, overdue) = match of_task {
-            Ok((lane, task)) => (lane, task, None),
-            // A monitor has its own last probe.
-            Err(_) if ThreadSlot::own().is_in_lane() || cx.scope().control().is_some() => {
-                return Self::default();
-            }
-            Err(_) => (cx.lane().clone(), group(cx.scope()), Some(Arc::default())),
-        };
+        let Some((lane, scope, by)) = owner(cx) else { return Self::default() };
+        let overdue = (by == PolledBy::TokioTask).then(Arc::default);
         let ticket = lane.with(|state| {
             let checks = &mut state.awaited.checks;
             checks.moment += 1;
@@ -79,14 +99,23 @@ impl Check {
         }
     }
 
-    pub(crate) fn fail(&self) {
-        let Some((lane, ticket)) = self.filed.as_ref().filter(|_| self.overdue.is_some()) else {
-            return;
-        };
-        lane.if_any(|state| {
+    /// Has the tasks stay while `error` is held, even if they did not have to for the check.
+    pub(crate) fn fail(&self, cx: &RawCx, line: Line, error: &mut StepError) {
+        let Some((lane, scope, _)) = owner(cx) else { return };
+        let failed = Arc::new(FailedCheck {
+            line,
+            at: lane.run().now(),
+            text: long_text(error, 4096, cx.run().secrets()),
+            was_overdue: self.overdue.as_ref().is_some_and(|it| it.is_open()),
+            error: error.track(),
+        });
+        lane.with(|state| {
             let checks = &mut state.awaited.checks;
+            if checks.failed.len().is_power_of_two() {
+                checks.failed.retain(|_, it| it.error.is_held());
+            }
             checks.moment += 1;
-            checks.failed.insert(ticket.0, (checks.open.get(ticket)?.0, checks.moment))
+            checks.failed.insert((scope, checks.moment), failed);
         });
     }
 }
@@ -100,44 +129,45 @@ impl Drop for Check {
 }
 
 /// The checks that a task had to stay for at one moment.
-#[derive(Clone, Copy)]
 pub(super) struct OpenChecks<'a> {
-    task: &'a RawCx,
-    moment: u64,
+    lane: &'a LaneShared,
+    tickets: RangeInclusive<Ticket>,
 }
 
 impl<'a> OpenChecks<'a> {
-    pub(super) fn of(task: &'a RawCx) -> Self {
+    pub(super) fn of(task: &'a RawCx, by: PolledBy) -> Self {
+        let scope = match by {
+            PolledBy::Itself => task.scope().id(),
+            PolledBy::TokioTask => group(task.scope()),
+        };
         let moment = task.lane().if_any(|state| Some(state.awaited.checks.moment));
-        Self { task, moment: moment.unwrap_or(0) }
+        Self { lane: task.lane(), tickets: (scope, 0)..=(scope, moment.unwrap_or(0)) }
     }
 
-    /// The line of the oldest of its own that has yet to end.
-    pub(super) fn own(self) -> Option<Line> {
-        Some(self.left_of(self.task.scope().id()).first()?.0)
+    /// The line of the oldest that has yet to end.
+    pub(super) fn under_way(&self) -> Option<Line> {
+        self.read(|all| Some(all.open.range(self.tickets.clone()).next()?.1.0))
     }
 
-    /// The same of those in tokio tasks.
-    pub(super) fn in_tokio_task(self) -> Option<Line> {
-        Some(self.left_of(group(self.task.scope())).first()?.0)
-    }
-
-    /// The line of one in a tokio task that has failed since that moment.
-    pub(super) fn failed_since(self) -> Option<Line> {
-        let group = group(self.task.scope());
-        let failed = self.task.lane().if_any(|it| it.awaited.checks.failed.get(&group).copied());
-        failed.filter(|(_, moment)| *moment > self.moment).map(|(line, _)| line)
+    /// The oldest that `counts`, and whose error is held. One that was only overdue comes last.
+    pub(super) fn failed(&self, counts: impl Fn(&FailedCheck) -> bool) -> Option<Arc<FailedCheck>> {
+        self.read(|all| {
+            let failed = all.failed.range(self.tickets.clone()).map(|(_, it)| it);
+            let held = failed.filter(|it| it.error.is_held() && counts(it));
+            held.min_by_key(|it| it.was_overdue).cloned()
+        })
     }
 
     /// Has those in tokio tasks that have yet to end give up.
-    pub(super) fn make_overdue(self) {
-        let left = self.left_of(group(self.task.scope()));
-        left.into_iter().filter_map(|(_, overdue)| overdue).for_each(|latch| latch.open());
+    pub(super) fn make_overdue(&self) {
+        let latches = self.read(|all| {
+            let open = all.open.range(self.tickets.clone());
+            Some(Vec::from_iter(open.filter_map(|(_, (_, overdue))| overdue.clone())))
+        });
+        latches.into_iter().flatten().for_each(|latch| latch.open());
     }
 
-    fn left_of(self, scope: ScopeId) -> Vec<(Line, Option<Arc<Latch>>)> {
-        let tickets = (scope, 0)..=(scope, self.moment);
-        let left = |all: &Checks| all.open.range(tickets).map(|(_, it)| it.clone()).collect();
-        self.task.lane().if_any(|state| Some(left(&state.awaited.checks))).unwrap_or_default()
+    fn read<O>(&self, look: impl FnOnce(&Checks) -> Option<O>) -> Option<O> {
+        self.lane.if_any(|state| look(&state.awaited.checks))
     }
 }

@@ -158,8 +158,12 @@ pub(super) async fn run_command(
     command: &mut std::process::Command,
     options: ExecOptions,
 ) -> StepResult<Executed> {
-    let check = Check::begin(cx, options.declared);
-    run_checked(cx, command, options, &check).await.inspect_err(|_| check.fail())
+    let (line, check) = (options.declared, Check::begin(cx, options.declared));
+    let mut result = run_checked(cx, command, options, &check).await;
+    if let Err(error) = &mut result {
+        check.fail(cx, line, error);
+    }
+    result
 }
 
 async fn run_checked(

@@ -6,7 +6,6 @@
 
 use std::future::poll_fn;
 use std::ops::ControlFlow::{self, Break, Continue};
-use std::panic::Location;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -18,10 +17,11 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
-use super::checks::OpenChecks;
+use super::checks::{FailedCheck, Line, OpenChecks, PolledBy};
 use super::context::RawCx;
 use crate::blocking::is_clock_paused;
 use crate::error::{StepError, StepResult};
+use crate::report::Nanos;
 
 /// With two, it does not matter in which order the scheduler ends a turn's deferred wakes.
 const QUIET_TURNS: u32 = 2;
@@ -29,15 +29,17 @@ const QUIET_TURNS: u32 = 2;
 const MOST_POLLS: u32 = 100_000;
 /// Or after this much real time in its polls. A paused clock would stand still meanwhile.
 const LONGEST: Duration = Duration::from_secs(5);
-/// How long a task has for a wait or a command, as a monitor has to recover.
+/// How long what other threads or the network have under way is given to reach a task that is at rest.
+const SETTLING: Duration = Duration::from_millis(100);
+/// How long a task has for a wait or a command, as a monitor has to recover, and then to return its error.
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
-/// How long the error of one in a tokio task has to reach it, which may gather evidence first.
+/// How long it stays for an error that a tokio task had before the steps ended, since they may have read and kept it.
 const LONGEST_HANDOVER: Duration = Duration::from_secs(10);
 /// It begins no more once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// A loop of quick commands, such as a load, is given up after so many.
 const MOST_CHECKS: u32 = 100;
-/// How often a task looks at checks in tokio tasks, whose end need not wake it. One that is always ready is polled
+/// How often a task looks at the checks, whose end need not wake it. One that is always ready is polled
 /// as often on a paused clock once it is given up, so that time goes on.
 const SLOW_POLLS: Duration = Duration::from_millis(100);
 
@@ -52,15 +54,25 @@ pub(super) async fn unless<E: Future, W: Future>(
     }
 }
 
+/// What a task stays for, once it has read what is ready.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stay {
+    Nothing,
+    /// The errors of its checks.
+    Errors,
+    /// Those, and the checks that are under way.
+    Checks,
+}
+
 /// What a task's looks have come to. It takes another whenever it may have been given more to read.
 pub(super) struct LastLook<'a> {
     cx: &'a RawCx,
-    declared: &'static Location<'static>,
-    /// What it has spent on its own checks, and apart from that on those in tokio tasks.
-    own: Series,
-    others: Series,
-    /// From when on a failure in a tokio task is news to it.
-    heard: Option<OpenChecks<'a>>,
+    declared: Line,
+    /// What it has spent on checks, by who polls them.
+    series: [Series; 2],
+    /// When it took its first.
+    due: Nanos,
+    has_settled: bool,
     given_up: Option<GivenUp>,
 }
 
@@ -88,9 +100,9 @@ enum GivenUp {
 }
 
 impl<'a> LastLook<'a> {
-    pub(super) fn new(cx: &'a RawCx, declared: &'static Location<'static>) -> Self {
-        let (own, others) = Default::default();
-        Self { cx, declared, own, others, heard: None, given_up: None }
+    pub(super) fn new(cx: &'a RawCx, declared: Line) -> Self {
+        let series = Default::default();
+        Self { cx, declared, series, due: Nanos::NEVER, has_settled: false, given_up: None }
     }
 
     /// Runs the task between its looks.
@@ -104,52 +116,112 @@ impl<'a> LastLook<'a> {
         task.await
     }
 
-    /// Gives the task's result, or else whether it has waited, which it does only if it `finishes` its checks.
+    /// Gives the task's result, or else whether it has waited.
     pub(super) async fn take(
         &mut self,
         mut task: Pin<&mut impl Future<Output = StepResult>>,
-        finishes: bool,
+        stay: Stay,
     ) -> ControlFlow<StepResult, bool> {
         let (cx, mut has_waited) = (self.cx, false);
         let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
         let wakes = wakes.unwrap_or_default();
-        self.heard.get_or_insert_with(|| OpenChecks::of(cx));
+        self.due = self.due.min(cx.run().now());
         while self.given_up.is_none() {
             match drain(task.as_mut(), wakes.clone()).await {
                 Drained::Ended(result) => return Break(result),
                 Drained::StillBusy => self.give_up(GivenUp::Busy),
-                Drained::Idle if finishes && self.wait(task.as_mut()).await? => has_waited = true,
-                Drained::Idle => break,
+                Drained::Idle if stay == Stay::Nothing => break,
+                Drained::Idle => match unless(task.as_mut(), self.wait(stay)).await {
+                    Err(result) => return Break(result),
+                    Ok(Err(error)) => return Break(Err(error)),
+                    Ok(Ok(true)) => has_waited = true,
+                    Ok(Ok(false)) => break,
+                },
             }
         }
         Continue(has_waited)
     }
 
-    /// Polls the task through the checks that are under way, its own first. Says whether it has waited for any.
-    async fn wait(
-        &mut self,
-        task: Pin<&mut impl Future<Output = StepResult>>,
-    ) -> ControlFlow<StepResult, bool> {
-        let (checks, run) = (OpenChecks::of(self.cx), self.cx.run());
-        let start = run.now();
-        if checks.own().is_some() {
-            if !self.own.may_go_on() {
-                self.give_up(GivenUp::Looping);
-                return Continue(false);
+    /// Waits for the checks that are open, the task's own first, and says whether it has waited.
+    async fn wait(&mut self, stay: Stay) -> StepResult<bool> {
+        let run = self.cx.run();
+        for by in [PolledBy::Itself, PolledBy::TokioTask] {
+            let (checks, start) = (OpenChecks::of(self.cx, by), run.now());
+            let under_way = checks.under_way().filter(|_| stay == Stay::Checks);
+            let Some(line) = under_way.or_else(|| Some(self.failed(&checks, by)?.line)) else {
+                continue;
+            };
+            if !self.series[by as usize].may_go_on() {
+                match by {
+                    PolledBy::Itself => self.give_up(GivenUp::Looping),
+                    PolledBy::TokioTask => self.warn_of_tokio_task(line),
+                }
+                return Ok(false);
             }
-            unless(task, self.finish_own(checks)).await.unwrap_or_else(Break)?;
-            self.own.add(run.now().since(start));
-        } else if let Some(line) = self.unresolved(checks) {
-            if !self.others.may_go_on() {
-                self.warn_of_tokio_task(line);
-                return Continue(false);
-            }
-            unless(task, self.stay_for_others(checks)).await.map_or_else(Break, Continue)?;
-            self.others.add(run.now().since(start));
-        } else {
-            return Continue(false);
+            let overdue = if under_way.is_some() { self.finish(&checks, by).await? } else { None };
+            self.await_errors(by).await?;
+            overdue.inspect(|line| self.warn_of_tokio_task(line));
+            self.series[by as usize].add(run.now().since(start));
+            return Ok(true);
         }
-        Continue(true)
+        // On a paused clock there is one thread, whose turns the task has had.
+        let settles = !std::mem::replace(&mut self.has_settled, true) && !is_clock_paused();
+        if settles {
+            self.after(SETTLING).await;
+        }
+        Ok(settles)
+    }
+
+    /// Waits for the checks to end. Gives the line of one in a tokio task that had to be told to.
+    async fn finish(&self, checks: &OpenChecks<'_>, by: PolledBy) -> StepResult<Option<Line>> {
+        let Some(line) = self.outlasting(|| checks.under_way()).await else { return Ok(None) };
+        if by == PolledBy::Itself {
+            let problem = "its wait or command had not ended a minute after the task was due to: \
+                `join` the task, or `stop` it if that is meant";
+            return Err(StepError::at(line, problem));
+        }
+        checks.make_overdue();
+        self.outlasting(|| checks.under_way()).await;
+        Ok(Some(line))
+    }
+
+    /// Waits for the errors of the checks to be returned or dropped, as they may be after evidence is gathered.
+    async fn await_errors(&self, by: PolledBy) -> StepResult {
+        let checks = OpenChecks::of(self.cx, by);
+        let held = self.outlasting(|| self.failed(&checks, by)).await;
+        let Some(held) = held.filter(|it| !it.was_overdue) else { return Ok(()) };
+        let (holder, cure) = match by {
+            PolledBy::Itself => ("it", "`join` the task, or `stop` it"),
+            PolledBy::TokioTask => {
+                ("a `tokio::spawn` that it may await", "await or abort that in a step")
+            }
+        };
+        let problem = format!(
+            "{holder} had an error that was neither returned nor dropped within a minute ({cure}): {}",
+            held.text
+        );
+        Err(StepError::at(held.line, problem))
+    }
+
+    fn failed(&self, checks: &OpenChecks<'_>, by: PolledBy) -> Option<Arc<FailedCheck>> {
+        let now = self.cx.run().now();
+        checks.failed(|it| {
+            by == PolledBy::Itself || it.at >= self.due || now < it.at + LONGEST_HANDOVER
+        })
+    }
+
+    /// Waits a minute for `left` to give nothing, and gives what it does then.
+    async fn outlasting<O>(&self, left: impl Fn() -> Option<O>) -> Option<O> {
+        let ended = poll_fn(|_| left().map_or(Poll::Ready(()), |_| Poll::Pending));
+        let ticks = async {
+            loop {
+                tokio::time::sleep(SLOW_POLLS).await;
+            }
+        };
+        // The task is polled first, since a wait whose own limit ends at the same moment says more.
+        let _: Result<Result<(), ()>, ()> =
+            unless(ended, unless(self.after(LONGEST_CHECK), ticks)).await;
+        left()
     }
 
     fn give_up(&mut self, why: GivenUp) {
@@ -165,44 +237,14 @@ impl<'a> LastLook<'a> {
         self.given_up = Some(why);
     }
 
-    async fn finish_own(&self, checks: OpenChecks<'_>) -> ControlFlow<StepResult> {
-        // They end only while the task is polled, which is just before this is.
-        let ended = poll_fn(|_| checks.own().map_or(Poll::Ready(()), |_| Poll::Pending));
-        // A wait whose own limit ends at the same moment says more.
-        let _ = unless(ended, self.after(LONGEST_CHECK)).await;
-        let problem = "its wait or command had not ended a minute after the task was due to: \
-            `join` the task, or `stop` it if that is meant";
-        checks.own().map_or(Continue(()), |line| Break(Err(StepError::at(line, problem))))
-    }
-
-    /// Waits for the checks in tokio tasks, and then for as long as an error of theirs may take to reach the task.
-    async fn stay_for_others(&mut self, checks: OpenChecks<'a>) {
-        let ended = async {
-            while checks.in_tokio_task().is_some() {
-                tokio::time::sleep(SLOW_POLLS).await;
-            }
-        };
-        let _ = unless(ended, self.after(LONGEST_CHECK)).await;
-        let Some(line) = self.unresolved(checks) else { return };
-        self.heard = Some(OpenChecks::of(self.cx));
-        checks.make_overdue();
-        self.after(LONGEST_HANDOVER).await;
-        self.warn_of_tokio_task(line);
-    }
-
-    /// The line of a check in a tokio task that has yet to end, or that has failed of late.
-    fn unresolved(&self, checks: OpenChecks<'_>) -> Option<&'static Location<'static>> {
-        checks.in_tokio_task().or_else(|| self.heard?.failed_since())
-    }
-
     async fn after(&self, time: Duration) {
         let run = self.cx.run();
         run.until_limit(run.now(), run.now() + time).await;
     }
 
-    fn warn_of_tokio_task(&self, line: &'static Location<'static>) {
-        let problem = "it stayed for a wait or command in a `tokio::spawn`, which failed or went on, and whose \
-            result may be lost: await or abort that in a step";
+    fn warn_of_tokio_task(&self, line: Line) {
+        let problem = "it stayed in vain for the waits or commands of a `tokio::spawn` to end: await or abort \
+            that in a step";
         self.cx.run().warn(&self.cx.actor().to_string(), problem, line);
     }
 }

@@ -51,7 +51,7 @@ impl TaskControl {
         self.ending.open();
     }
 
-    /// Unless it `finishes` its checks, the task only reads what is ready.
+    /// Unless it `finishes` its checks, the task only reads what is ready and returns their errors.
     pub(crate) fn ask_to_look(&self, finishes: bool) {
         self.look.1.store(finishes, SeqCst);
         self.look.0.notify_one();

@@ -7,4 +7,4 @@ mod step;
 pub use diff::difference;
 
 pub use step::{BoxError, StepError, StepResult, WaitError};
-pub(crate) use step::{Class, Original, Skip, SourceLine, Wording, quotes};
+pub(crate) use step::{Class, Original, Skip, SourceLine, TrackedError, Wording, quotes};

@@ -5,6 +5,9 @@ use std::fmt::{self, Display};
 use std::mem;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -87,6 +90,19 @@ pub(crate) struct Class {
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].
     pub(crate) incidental: Vec<String>,
+    /// For each [`TrackedError`] that it is or holds, whether a report has it.
+    pub(crate) is_recorded: Vec<Arc<AtomicBool>>,
+}
+
+/// Tells what has become of an error, whatever it was wrapped in since.
+#[derive(Clone)]
+pub(crate) struct TrackedError(Weak<AtomicBool>);
+
+impl TrackedError {
+    /// Whether it has been neither dropped nor recorded, and so may yet be returned.
+    pub(crate) fn is_held(&self) -> bool {
+        self.0.upgrade().is_some_and(|is_recorded| !is_recorded.load(SeqCst))
+    }
 }
 
 impl Class {
@@ -191,11 +207,10 @@ impl StepError {
     }
 
     /// An error whose message is `what`, caused by `cause` if there is one.
-    pub(crate) fn caused(what: String, cause: Option<Self>, class: Class) -> Self {
-        match cause {
-            Some(cause) => Self::new(Context { what, source: Carrier(cause) }, class),
-            None => Self::new(what, class),
-        }
+    pub(crate) fn caused(what: String, cause: Option<Self>, mut class: Class) -> Self {
+        let Some(mut cause) = cause else { return Self::new(what, class) };
+        class.is_recorded.append(&mut cause.0.class.is_recorded);
+        Self::new(Context { what, source: Carrier(cause) }, class)
     }
 
     pub(crate) fn timeout(
@@ -223,7 +238,16 @@ impl StepError {
         &mut self.0.class
     }
 
-    pub(crate) fn into_parts(self) -> (Original, Class) {
+    pub(crate) fn track(&mut self) -> TrackedError {
+        let is_recorded = Arc::default();
+        let tracked = TrackedError(Arc::downgrade(&is_recorded));
+        self.0.class.is_recorded.push(is_recorded);
+        tracked
+    }
+
+    /// Takes it apart for a report, which keeps the original.
+    pub(crate) fn into_record(self) -> (Original, Class) {
+        self.0.class.is_recorded.iter().for_each(|it| it.store(true, SeqCst));
         (self.0.error, self.0.class)
     }
 
@@ -366,6 +390,10 @@ pub struct WaitError(Carrier);
 impl WaitError {
     pub(crate) fn new(error: StepError) -> Self {
         Self(Carrier(error))
+    }
+
+    pub(crate) fn inner_mut(&mut self) -> &mut StepError {
+        &mut self.0.0
     }
 
     /// Whether time ran out, rather than a probe ending the wait or the lane being cancelled.

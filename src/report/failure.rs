@@ -164,7 +164,7 @@ impl Failure {
         cap: usize,
         secrets: &Secrets,
     ) -> Self {
-        let (error, class) = error.into_parts();
+        let (error, class) = error.into_record();
         let mut texts = Vec::<String>::new();
         let rendered = guard::catch(|| {
             for link in error.chain() {

@@ -209,11 +209,13 @@ impl<'a> Poller<'a> {
         (lock(&self.progress.probes).started, self.now().since(self.progress.start))
     }
 
-    pub(super) fn finish<O>(self, outcome: Result<O, WaitError>) -> Result<O, WaitError> {
+    pub(super) fn finish<O>(self, mut outcome: Result<O, WaitError>) -> Result<O, WaitError> {
         if outcome.is_ok() && lock(&self.progress.probes).last_saw.is_some() {
             self.awaiting.saw(&self.progress.doing);
         }
-        outcome.is_err().then(|| self.check.fail());
+        if let Err(error) = &mut outcome {
+            self.check.fail(self.options.cx, self.options.declared, error.inner_mut());
+        }
         self.awaiting.end(match outcome {
             Ok(_) => Status::Passed,
             Err(_) if self.options.cx.is_cancelled() => Status::Cancelled,

@@ -18,6 +18,7 @@ mod errors;
 mod events;
 mod freeze;
 mod groups;
+mod held_errors;
 mod known_failures;
 mod labels;
 mod lanes;

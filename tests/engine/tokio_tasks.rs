@@ -67,7 +67,7 @@ fn waits_that_pass_cost_only_their_time() {
 
 #[test]
 fn the_task_that_awaits_a_failed_wait_fails() {
-    for handover in [0, 9].map(secs) {
+    for handover in [0, 59].map(secs) {
         let ran = lane(Waits { end: secs(50), handover, ..WAITS }).go();
         assert_says(ran.failure().unwrap(), &["task 't'", "timed out", "the backup"]);
         assert_eq!(ran.warnings().count(), 0);
@@ -87,13 +87,44 @@ fn so_it_does_on_real_threads() {
 }
 
 #[test]
-fn a_failed_wait_that_no_task_awaits_is_only_a_warning() {
-    for (end, limit, length) in [(50, 30, 46), (1000, 600, 71)] {
-        let ran =
-            lane(Waits { end: secs(end), limit: secs(limit), is_awaited: false, ..WAITS }).go();
+fn an_error_that_is_held_for_a_minute_fails_the_lane() {
+    let ran = lane(Waits { end: secs(50), handover: secs(61), ..WAITS }).go();
+    assert_says(ran.failure().unwrap(), &["`tokio::spawn`", "timed out", "the backup"]);
+    assert_eq!(outcome(&ran), (false, 96, 0));
+}
+
+#[test]
+fn one_that_is_dropped_is_the_users_own_affair() {
+    let ran = lane(Waits { end: secs(50), is_awaited: false, ..WAITS }).go();
+    assert_eq!(outcome(&ran), (true, 36, 0));
+}
+
+#[test]
+fn a_long_wait_that_no_task_awaits_is_ended_with_a_warning() {
+    for (handover, length) in [(0, 61), (1000, 121)] {
+        let (end, limit, handover) = (secs(1000), secs(600), secs(handover));
+        let ran = lane(Waits { end, limit, handover, is_awaited: false }).go();
         assert_eq!(outcome(&ran), (true, length, 1));
         assert_says(ran.warnings().next().unwrap(), &["`tokio::spawn`", "tokio_tasks.rs"]);
     }
+}
+
+#[test]
+fn a_task_stays_for_a_wait_that_another_thread_has_yet_to_begin() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let (own, (tell, told)) = (cx.clone(), tokio::sync::oneshot::channel());
+        let wait = tokio::spawn(async move {
+            told.await?;
+            // As if its thread were slow to come to it.
+            sleep(Duration::from_millis(1)).await;
+            Ok(own.wait("the backup", Duration::from_millis(200)).until(async || Ok(false)).await?)
+        });
+        cx.spawn("t", async move { (tell.send(()), wait.await?).1 });
+        Ok(())
+    });
+    let report = threaded(async move || plan.lanes(1).await);
+    assert_says(report.failure().unwrap(), &["task 't'", "the backup"]);
 }
 
 async fn check(cx: Cx, seconds: u64) -> StepResult {
@@ -175,6 +206,44 @@ fn a_cleanups_task_stays_for_those_on_the_cleanups_context() {
             pass(1).await
         });
         Ok(())
+    });
+    assert_says(ran.failure().unwrap(), &["task 't'", "a write"]);
+}
+
+async fn failed_in_tokio_task(cx: &Cx) -> StepResult {
+    tokio::spawn(check(cx.clone(), 100)).await?
+}
+
+#[test]
+fn an_error_that_a_step_has_kept_fails_nothing() {
+    for (later, length) in [(3, 69), (20, 79)] {
+        let ran = beside_idle_task(move |cx: Cx| async move {
+            cx.keep(failed_in_tokio_task(&cx).await.unwrap_err());
+            pass(later).await
+        });
+        assert_eq!(outcome(&ran), (true, length, 0));
+    }
+}
+
+#[test]
+fn nor_does_a_task_stay_for_one_that_the_report_has() {
+    let mut plan = plan();
+    plan.step("watch", async |cx| Ok(drop(cx.spawn("idle", std::future::pending()))));
+    plan.step("a", async |cx| match cx.attempt() {
+        1 => failed_in_tokio_task(&cx).await.map_err(|error| error.context("backing up")),
+        _ => Ok(()),
+    })
+    .retry(Retry::attempts(2).fixed(secs(1)));
+    assert_eq!(outcome(&plan.go()), (true, 60, 0));
+}
+
+#[test]
+fn an_error_that_is_on_its_way_when_the_steps_end_still_reaches_its_task() {
+    let ran = beside_idle_task(async |cx: Cx| {
+        let own = cx.clone();
+        let wait = tokio::spawn(async move { (check(own, 100).await, sleep(secs(9)).await).0 });
+        cx.spawn("t", async move { wait.await? });
+        pass(60).await
     });
     assert_says(ran.failure().unwrap(), &["task 't'", "a write"]);
 }

@@ -242,6 +242,22 @@ fn a_task_finishes_its_command_before_it_is_dropped() {
 }
 
 #[test]
+fn and_has_time_to_return_its_error() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let own = cx.clone();
+        cx.spawn("checker", async move {
+            let result = own.exec(&mut sh(&own, "exit 1")).await;
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            result.map(drop)
+        });
+        Ok(())
+    });
+    let report = real(Scratch::new().run(plan));
+    assert_says(report.failure().unwrap(), &["task 'checker'", "exited with code 1"]);
+}
+
+#[test]
 fn an_error_at_its_stop_fails_the_lane_if_its_output_reports_a_fault() {
     for (output, code, passes) in [
         ("Found 1 data race(s)", 66, false),

@@ -391,6 +391,10 @@ impl OpenCall {
             Some(Wait::OnItsStep) => own(time).await,
             Some(Wait::OnItsParent) => of_parent.unwrap_or(own)(time).await,
             Some(Wait::InTokioTask) => drop(JoinSet::from_iter([own(time)]).join_all().await),
+            Some(Wait::WithItsError) => {
+                let _error = cx.wait("it", Duration::ZERO).until(async || Ok(false)).await;
+                sleep(time).await;
+            }
         }
         self.conclude(&cx, self.scripted(&script))
     }

@@ -80,6 +80,8 @@ pub enum Wait {
     /// On the context of its lane's parent, if it has one.
     OnItsParent,
     InTokioTask,
+    /// Not in the wait, which fails at once, but holding its error.
+    WithItsError,
 }
 
 #[derive(Debug)]
@@ -204,8 +206,9 @@ fn step(dice: &mut Dice<'_>, at: usize, depth: usize, is_setup: bool) -> StepSpe
         keep_going: dice.chance(often),
         monitor: dice.maybe(often / 2, |dice| (background(dice), dice.chance(30))),
         task: dice.maybe(often / 2, background),
-        task_wait: dice
-            .maybe(60, |dice| dice.pick(&[Wait::OnItsStep, Wait::OnItsParent, Wait::InTokioTask])),
+        task_wait: dice.maybe(60, |dice| {
+            dice.pick(&[Wait::OnItsStep, Wait::OnItsParent, Wait::InTokioTask, Wait::WithItsError])
+        }),
         cleanup: dice.maybe(often / 2, background),
         work,
         has_known,

@@ -1,0 +1,119 @@
+//! A task is not dropped while it holds the error of a wait or command, since it may be about to return that.
+
+use crate::support::*;
+
+/// A wait that fails after that many seconds.
+async fn in_vain(cx: &Cx, seconds: u64) -> StepResult {
+    Ok(cx.wait("the backup", secs(seconds)).until(async || Ok(false)).await?)
+}
+
+/// A lane whose one step starts a task, and gives `end` after 10 s.
+fn beside<Fut: Future<Output = StepResult> + Send + 'static>(
+    task: impl Fn(Cx) -> Fut + Copy + Send + Sync + 'static,
+    end: fn(Background) -> StepResult,
+) -> Ran {
+    let mut plan = plan();
+    plan.step("a", async move |cx| {
+        let task = cx.spawn("t", task(cx.clone()));
+        pass(10).await?;
+        end(task)
+    });
+    plan.go()
+}
+
+/// Has a wait fail, and takes `gathering` seconds to return its error.
+async fn gather(cx: Cx, fails_after: u64, gathering: u64) -> StepResult {
+    let result = in_vain(&cx, fails_after).await.map_err(|error| error.context("backing up"));
+    pass(gathering).await?;
+    result
+}
+
+#[test]
+fn a_task_gathers_its_evidence_whether_its_wait_fails_before_the_steps_end_or_after() {
+    for fails_after in [1, 10, 65] {
+        let ran = beside(move |cx| gather(cx, fails_after, 59), |_| Ok(()));
+        assert_eq!(ran.failure().unwrap().message(), "backing up");
+        assert_eq!(ran.duration(), secs(fails_after + 59));
+    }
+}
+
+#[test]
+fn after_a_minute_it_fails_with_what_the_error_said() {
+    for (fails_after, length) in [(1, 70), (30, 90)] {
+        let ran = beside(move |cx| gather(cx, fails_after, 1000), |_| Ok(()));
+        assert_says(ran.failure().unwrap(), &["task 't'", "`stop`", "timed out", "the backup"]);
+        assert_eq!(ran.duration(), secs(length));
+    }
+}
+
+#[test]
+fn a_skip_does_not_hide_the_error_but_stop_does() {
+    let skipped = beside(|cx| gather(cx, 1, 30), |_| Err(StepError::skip_lane("no")));
+    assert_eq!(skipped.failures(), "31 task 't' timeout");
+    let stopped = beside(|cx| gather(cx, 1, 30), |task| Ok(task.stop()));
+    assert!(stopped.passed() && stopped.duration() == secs(10));
+}
+
+#[test]
+fn an_error_is_followed_into_others() {
+    let task = async |cx: Cx| {
+        let probe = async || in_vain(&cx, 1).await.map_err(StepError::fatal);
+        let error = cx.wait("it", secs(5)).eventually(probe).await.unwrap_err();
+        let error = anyhow::Error::new(error).context("backing up");
+        pass(30).await?;
+        Err(error.into())
+    };
+    assert_eq!(beside(task, |_| Ok(())).failure().unwrap().message(), "backing up");
+}
+
+#[test]
+fn so_is_that_of_consistently() {
+    let task = async |cx: Cx| {
+        let result = cx.wait("quorum", secs(600)).consistently(|| fail(5)).await;
+        pass(30).await?;
+        Ok(result?)
+    };
+    assert_says(beside(task, |_| Ok(())).failure().unwrap(), &["task 't'", "quorum"]);
+}
+
+#[test]
+fn a_task_that_drops_the_error_has_dealt_with_it() {
+    for (holds_for, length) in [(0, 10), (20, 21)] {
+        let task = move |cx: Cx| async move {
+            let _ = gather(cx, 1, holds_for).await;
+            std::future::pending().await
+        };
+        let ran = beside(task, |_| Ok(()));
+        assert!(ran.passed() && ran.warnings().count() == 0);
+        assert_eq!(ran.duration(), secs(length));
+    }
+}
+
+#[test]
+fn so_has_one_that_hands_it_to_a_step_which_fails_with_it() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let (own, (tell, told)) = (cx.clone(), tokio::sync::oneshot::channel());
+        cx.spawn("t", async move {
+            let probe = async || in_vain(&own, 2).await.map_err(StepError::fatal);
+            let _ = tell.send(own.wait("it", secs(15)).eventually(probe).await);
+            std::future::pending().await
+        });
+        Ok(told.await??)
+    })
+    .known_failure("no backups yet", |_| true);
+    let ran = plan.go();
+    assert!(ran.passed() && ran.duration() == secs(2), "{}", ran.report);
+}
+
+#[test]
+fn one_error_is_remembered_among_many_that_were_dropped() {
+    let task = async |cx: Cx| {
+        let first = in_vain(&cx, 1).await;
+        for _ in 0..20 {
+            let _ = in_vain(&cx, 0).await;
+        }
+        pass(30).await.and(first)
+    };
+    assert_eq!(beside(task, |_| Ok(())).failures(), "31 task 't' timeout");
+}
