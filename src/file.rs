@@ -54,6 +54,16 @@ pub(crate) fn replace(
     attempt().map_err(|error| cannot("write", path, &error))
 }
 
+/// Removes a file, if it is there.
+pub(crate) fn remove(file: &Path) -> io::Result<()> {
+    match fs::remove_file(file) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(cannot("remove", file, &error))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// What to write straight to, if `path` cannot be replaced.
 fn stream(path: &Path) -> io::Result<Option<Box<dyn Write>>> {
     Ok(Some(match path.to_str() {

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::{env, thread};
 
 use futures::future::{Either, select};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ use super::shared_setups::{Invocation, SharedSetups};
 use super::signals::{ABORT, CANCEL, SignalCount, spawn};
 use super::stderr::say;
 use super::test::{BuildFn, Test};
-use super::unfinished::{EarlyEnd, Overseer};
+use super::unfinished::{EarlyEnd, Overseer, write_all};
 use super::{leftovers, logs};
 use crate::cx::Kinds;
 use crate::error::{Class, StepError, StepResult};
@@ -307,7 +307,6 @@ impl TestExecution<'_> {
                 .snapshot_on_cancel()
                 .cancel_on(signals.reached(CANCEL))
                 .abort_on(signals.reached(ABORT));
-            place.remove_stand_in()?;
             Ok(Ok(runtime.block_on(async { run.await })))
         });
         runtime.block_on(async {
@@ -363,11 +362,4 @@ pub(super) fn runtime(panics: &Arc<PanicLog>, strays: &StrayRuns) -> StepResult<
     builder
         .build()
         .map_err(|error| StepError::without_line(format!("cannot start a runtime: {error}")))
-}
-
-fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {
-    place.remove_stand_in()?;
-    report.save(&place.folder)?;
-    report.write_junit(place.junit())?;
-    report.write_html(place.page())
 }

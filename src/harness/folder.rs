@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::other_runs;
 use super::settings::EnvSettings;
-use crate::file::{cannot, list};
+use crate::file::{list, remove};
 use crate::hash;
 use crate::report::{Distribution, Header, Report, Selection, Shard};
 use crate::store::LedgerContents;
@@ -192,24 +192,10 @@ impl TestFolder {
             let _ = fs::remove_dir(&self.folder);
         }
     }
-
-    /// Makes way for the real report. The stand-in would otherwise be kept as an earlier run.
-    pub(super) fn remove_stand_in(&self) -> io::Result<()> {
-        remove(&self.folder.join(REPORT))
-    }
 }
 
 pub(super) fn folder_of_suite(root: &Path, suite: &str) -> PathBuf {
     root.join(folder_name(suite))
-}
-
-fn remove(file: &Path) -> io::Result<()> {
-    match fs::remove_file(file) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            Err(cannot("remove", file, &error))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// The name itself if it is safe on any file system, or else a slug made unique by a hash.

@@ -160,7 +160,7 @@ pub(super) fn last_lines(output: &str) -> String {
 }
 
 /// Tries each file, since one may fit where another does not.
-fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {
+pub(super) fn write_all(report: &Report, place: &TestFolder) -> io::Result<()> {
     let stored = write_report(report, &place.folder);
     let (page, junit) = (report.write_html(place.page()), report.write_junit(place.junit()));
     stored.and(page).and(junit).and_then(|()| place.supersede_attempts())

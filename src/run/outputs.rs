@@ -108,11 +108,11 @@ impl Run {
     }
 
     /// Readies it for a process whose end is seen to: its ledger says who may sweep it, and with which
-    /// kinds of resource, and its journal is written at once.
+    /// kinds of resource, and its journal is written at once, in place of the stand-in report.
     #[cfg(feature = "harness")]
     pub(crate) fn watched(mut self, origin: LedgerOrigin, kinds: Vec<&'static str>) -> Self {
         (self.root.outputs.origin, self.root.sweeping.kinds) = (origin, Some(kinds));
-        self.root.outputs.is_prompt = true;
+        self.root.outputs.is_watched = true;
         self
     }
 
@@ -137,7 +137,7 @@ pub(super) struct Outputs {
     pub(super) folder: Option<PathBuf>,
     pub(super) keep_earlier: Option<usize>,
     pub(super) origin: LedgerOrigin,
-    is_prompt: bool,
+    is_watched: bool,
     pub(super) printed: Option<Box<dyn FnOnce() -> String + Send>>,
     /// Present if the page is being written while the run goes. It may block.
     pub(super) stop_page: Option<Box<dyn FnOnce() + Send>>,
@@ -172,13 +172,19 @@ impl Outputs {
     ) -> (Option<Journal>, Vec<io::Error>) {
         let paths: Vec<_> = self.files.iter().map(|(_, path, _)| path.clone()).collect();
         let opened = self.folder.as_ref().map(|folder| {
-            Journal::open(folder, &paths, report, limits.backlog_bytes, self.origin.clone())
+            Journal::open(
+                folder,
+                &paths,
+                report,
+                limits.backlog_bytes,
+                self.origin.clone(),
+                self.is_watched,
+            )
         });
-        let (mut journal, mut errors) = match opened.transpose() {
+        let (journal, mut errors) = match opened.transpose() {
             Ok(journal) => (journal, Vec::new()),
             Err(error) => (None, vec![error]),
         };
-        journal.iter_mut().for_each(|journal| journal.is_prompt = self.is_prompt);
         if let Some((runs, journal)) = self.keep_earlier.zip(journal.as_ref()) {
             errors.extend(prune(&journal.folder, runs).err());
         }

@@ -44,10 +44,15 @@ pub(crate) fn artifact_path(row: usize, lane: &LaneId, index: usize, name: &str)
 
 /// Creates the folder, and moves an earlier run's files to `earlier/N`, which it returns.
 ///
-/// `outputs` are the other files that this run will write.
-pub(super) fn prepare(folder: &Path, outputs: &[PathBuf]) -> io::Result<Option<PathBuf>> {
+/// `outputs` are the other files that this run will write. With `has_stand_in`, a report there is its own.
+pub(super) fn prepare(
+    folder: &Path,
+    outputs: &[PathBuf],
+    has_stand_in: bool,
+) -> io::Result<Option<PathBuf>> {
     fs::create_dir_all(folder).map_err(|error| cannot("create", folder, &error))?;
-    if ![JOURNAL, REPORT, LEDGER].iter().any(|name| exists(&folder.join(name))) {
+    let has = |name| exists(&folder.join(name));
+    if !(has(JOURNAL) || has(LEDGER) || (has(REPORT) && !has_stand_in)) {
         return Ok(None);
     }
     if is_live(folder) {
@@ -211,7 +216,7 @@ impl Report {
     /// If a file cannot be written.
     pub fn save(&self, dir: impl AsRef<Path>) -> io::Result<()> {
         let folder = std::path::absolute(dir)?;
-        let earlier = prepare(&folder, &[])?;
+        let earlier = prepare(&folder, &[], false)?;
         let real = folder.canonicalize()?;
         let (mut copy, mut warnings) = (self.clone(), Vec::new());
         // A superseded try shares its files with the lane that replaced it.

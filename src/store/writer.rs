@@ -12,13 +12,13 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 
 use super::artifacts::{ArtifactQueue, Reservation};
-use super::folder::{self, JOURNAL};
+use super::folder::{self, JOURNAL, REPORT};
 use super::ledger::{Ledger, LedgerOrigin};
 use super::lines::LineQueue;
 use super::record::{JournalLine, LineBody, step_line};
 use super::throttle::Throttle;
 use crate::blocking::SharedHold;
-use crate::file::cannot;
+use crate::file::{cannot, remove};
 use crate::guard::lock;
 use crate::report::{
     Event, EventKind, FORMAT, LaneReport, Nanos, PlanGraph, Report, Selection, StepChange,
@@ -39,21 +39,27 @@ pub(crate) struct Journal {
     /// Lets those who wait for room go on one at a time, in the order that they came.
     turn: tokio::sync::Mutex<()>,
     /// Whether a lane waits for each line, so that the journal has all that came before a crash.
-    pub(crate) is_prompt: bool,
+    is_prompt: bool,
 }
 
 impl Journal {
     /// Prepares the folder and writes what is planned. This blocks.
+    ///
+    /// If the run `is_watched`, the journal is prompt, and takes the place of the report that has stood in for it.
     pub(crate) fn open(
         folder: &Path,
         outputs: &[PathBuf],
         report: &Report,
         cap: usize,
         origin: LedgerOrigin,
+        is_watched: bool,
     ) -> io::Result<Self> {
-        folder::prepare(folder, outputs)?;
+        folder::prepare(folder, outputs, is_watched)?;
         let (path, (mut file, locked)) = (folder.join(JOURNAL), folder::create_journal(folder)?);
         write_opening(report, &mut file).map_err(|error| cannot("write", &path, &error))?;
+        if is_watched {
+            remove(&folder.join(REPORT))?;
+        }
         let (throttle, threads, hold, turn) = Default::default();
         let folder = Arc::<Path>::from(folder);
         let lines = Arc::new(LineQueue::new(path, file, cap));
@@ -70,7 +76,7 @@ impl Journal {
             threads,
             hold,
             turn,
-            is_prompt: false,
+            is_prompt: is_watched,
         };
 
         let (lines, throttle) = (journal.lines.clone(), journal.throttle.clone());

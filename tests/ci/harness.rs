@@ -16,6 +16,7 @@ tests![
     a_builder_that_fails_leaves_only_red_reports,
     a_secret_of_the_environment_is_masked_while_the_run_is_built,
     a_test_killed_in_its_builder_leaves_nothing_green,
+    the_folder_has_a_report_or_a_journal_at_every_moment_of_a_test,
     nextest_attempts_are_kept_apart_and_go_stale_together,
     a_retry_takes_the_place_of_earlier_junit_files_once_it_has_its_own,
     a_later_iteration_of_a_stress_run_hides_no_failure,
@@ -114,6 +115,22 @@ fn a_test_killed_in_its_builder_leaves_nothing_green() {
     assert_eq!(job.report("pools").verdict(), Verdict::Incomplete);
     assert!(!job.folder("pools/junit.xml").exists() && !job.folder("pools/report.html").exists());
     job.laneway("show reports").exits(1);
+}
+
+/// Otherwise a kill could take the test out of the job's reports, and leave those green.
+fn the_folder_has_a_report_or_a_journal_at_every_moment_of_a_test() {
+    for trouble in ["", "builder errs"].repeat(3) {
+        let job = Job::new();
+        let has = |name| job.folder("pools").join(name).exists();
+        let mut running = job.start_pools(&[("TROUBLE", trouble)]);
+        let mut has_begun = false;
+        while running.child().try_wait().unwrap().is_none() {
+            let loads = has("report.json") || has("events.jsonl");
+            assert!(loads || !has_begun, "{trouble}");
+            has_begun |= loads;
+        }
+        assert!(has("report.json") && !has("earlier"));
+    }
 }
 
 fn nextest_attempts_are_kept_apart_and_go_stale_together() {
