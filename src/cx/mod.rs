@@ -16,6 +16,7 @@ mod entries;
 mod evidence;
 #[cfg(feature = "process")]
 mod exec;
+mod failed_children;
 mod files;
 mod held_keys;
 mod holdings;
@@ -61,6 +62,7 @@ pub use evidence::AttachError;
 pub(crate) use evidence::LaneHook;
 #[cfg(feature = "process")]
 pub use exec::Exec;
+pub(crate) use failed_children::{SavedParent, save_for_ancestors};
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
 pub(crate) use keys::acquire_declared;

@@ -12,11 +12,11 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::Lane;
-use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work};
+use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work, save_for_ancestors};
 use crate::error::{StepError, StepResult};
 use crate::graph::StepIndex;
 use crate::plan::StepBody;
-use crate::report::{Checksum, Failure, LaneId, LaneReport, OpenFailure, Origin, RowKind, Status};
+use crate::report::{Checksum, Failure, LaneReport, OpenFailure, Origin, RowKind, Status};
 use crate::store::{SavedFailure, SavedResource, SavedStep, StateLine};
 use crate::text::Plain;
 use crate::unchecked::Unchecked;
@@ -267,10 +267,9 @@ pub(super) fn stop(lane: &mut Lane) {
 
 /// Writes down a failure for the next resume to answer, and goes back as far as it casts doubt.
 pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
+    failure.needs_answer().then(|| save_for_ancestors(&lane.shared));
     if let Some((resume, failure)) = lane.resume.as_ref().zip(OpenFailure::of(failure)) {
-        let is_own = resume.is_shared() && resume.reruns(lane.shared.id(), &failure);
-        let run = is_own.then(|| lane.run().name().clone().into());
-        let saved = SavedFailure { lane: resume.saving.number, failure, run };
+        let saved = resume.saving.own_failure(&lane.shared, failure);
         resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
         lane.resume.iter_mut().for_each(|resume| resume.own_failures.push(saved.clone()));
     }
@@ -379,19 +378,23 @@ impl LaneResume {
         self.saving.state().ledger.mark_kept();
     }
 
-    /// Whether the step that must answer a failure runs again in each process.
-    fn reruns(&self, lane: &LaneId, failure: &OpenFailure) -> bool {
-        lane.outline.position(&failure.step).is_some_and(|step| self.saving.reruns(step))
-    }
-
     /// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
     fn save_answers(&self, report: &LaneReport) {
-        let open = LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure)));
-        for saved in self.failures.iter().chain(&self.own_failures) {
-            if self.reruns(&report.id, &saved.failure) && !open.contains(&saved.failure) {
+        let of_children = self.saving.failures_of_children();
+        let from_outside = || self.failures.iter().chain(&of_children);
+        let open = LazyCell::new(|| report.open_after(from_outside().map(|it| &it.failure)));
+        for saved in from_outside().chain(&self.own_failures) {
+            if self.saving.reruns_for(&report.id, &saved.failure) && !open.contains(&saved.failure)
+            {
                 self.saving.state().record_setback(StateLine::Answered(saved.clone()));
             }
         }
+    }
+
+    /// Whether a failure of its children stands.
+    pub(super) fn has_failed_child(&self, report: &LaneReport) -> bool {
+        let of_children = self.saving.failures_of_children();
+        of_children.iter().any(|it| !report.records().answer_earlier(&it.failure))
     }
 
     /// Has the next resume leave the lane out, if it has passed.

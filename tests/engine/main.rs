@@ -16,6 +16,7 @@ mod default_limits;
 mod differences;
 mod errors;
 mod events;
+mod failed_children;
 mod freeze;
 mod groups;
 mod held_errors;

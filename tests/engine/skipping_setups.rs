@@ -183,7 +183,7 @@ fn the_outermost_setup_cannot_skip_a_failed_lane_on_a_resume() {
 #[test]
 fn a_parents_known_failure_does_not_answer_for_its_child_on_a_resume() {
     // The first try may fail for a reason of its own too, and the second may never get to its children.
-    for (has_own_error, is_skipped) in [(false, false), (true, true)] {
+    for (has_own_error, is_skipped) in [(false, false), (true, false), (true, true)] {
         let state = tempfile::tempdir().unwrap();
         let run = |is_first: bool| {
             let mut plan = plan();

@@ -219,6 +219,10 @@ impl SavedLanes {
         self.lanes.get(self.groups.get(group)?.get(&(plan.into(), name.into()))?)
     }
 
+    pub(crate) fn has_failure(&self, failure: &SavedFailure) -> bool {
+        self.lanes.get(&failure.lane).is_some_and(|lane| lane.failures.contains(failure))
+    }
+
     pub(super) fn get_mut(&mut self, number: LaneNumber) -> Option<&mut SavedLane> {
         self.lanes.get_mut(&number)
     }

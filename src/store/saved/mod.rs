@@ -21,7 +21,7 @@
 //! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
 //! | `secret`, `uses` | | a secret; the version of the shared setup that the lanes build on |
 //! | `failed` | `lane`, `by`, `step`, `run?` | a failure that a resume of the lane must answer; in a shared setup, perhaps only that `run` |
-//! | `answered` | the same | that failure, of a step that runs in each process, needs no more answers |
+//! | `answered` | the same | that failure, of a step that runs in each process or of its children, needs no more answers |
 //! | `child` | `key`, `failures` | what a child lane must answer, each with `by` and `step`; the key is a digest of its place |
 //! | `shared` | `invocation`, `phase`, `plan?` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed`; `plan` is a digest of its steps |
 //! | `later` | | a `forgot`, `doubted`, `failed` or `answered` line of a shared setup, which holds from the next command on |

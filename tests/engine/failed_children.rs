@@ -1,0 +1,67 @@
+//! A resume holds a parent's step to the failures of its children, though the parent never heard of them.
+
+use crate::support::*;
+
+/// A lane whose step meets its known failure, after it has run `kid` if there is one.
+fn known_after(kid: Option<Plan<u64>>) -> PlanBuilder<u64> {
+    let mut plan = plan();
+    plan.step("kids", async move |cx| -> StepResult {
+        if let Some(kid) = kid {
+            cx.run(child(|_| pass(0)).build()?.run([7])).await?;
+            cx.run(kid.run([1, 2])).await?;
+        }
+        bail!("bug 7")
+    })
+    .known_failure("known", |it| it.message() == "bug 7");
+    plan
+}
+
+/// That lane, as the child of another if `is_nested`.
+fn family(kid: Option<Plan<u64>>, is_nested: bool) -> Run {
+    if !is_nested {
+        return known_after(kid).lanes(1);
+    }
+    let (middle, mut top) = (known_after(kid).build().unwrap(), Plan::<u64>::builder("top"));
+    top.step("all", async move |cx| cx.run(middle.run([1])).await);
+    top.lanes(1)
+}
+
+#[test]
+fn a_kill_before_its_parent_hears_of_a_childs_failure_does_not_lose_that() {
+    // The second child may have passed by then, after a failure of its own.
+    for (is_nested, killed_at) in [(false, 2), (false, 8), (true, 2), (true, 8)] {
+        let (state, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (from, to) = (state.path().join("steps.jsonl"), copy.path().join("steps.jsonl"));
+        let mut kid = Plan::<u64>::builder("kid");
+        kid.step("work", async |cx| Ok(ensure!(*cx.target() == 2 && cx.attempt() > 1)))
+            .retry(retry(2, 3));
+        kid.step("more", |_| pass(0));
+        kid.snapshot("slow", async move |cx, _| pass(10 * (2 - *cx.target())).await);
+        let run = family(kid.build().ok(), is_nested).resume(state.path());
+        // The copy is what a kill would leave.
+        run.cancel_on(async move {
+            tokio::time::sleep(secs(killed_at)).await;
+            std::fs::copy(from, to).unwrap();
+        })
+        .go();
+        for _ in 0..2 {
+            assert_says(
+                family(None, is_nested).resume(copy.path()).go().message(),
+                &["a skip does not answer"],
+            );
+        }
+    }
+}
+
+#[test]
+fn a_child_that_has_healed_leaves_its_parent_nothing_to_answer() {
+    for is_nested in [false, true] {
+        let (state, mut kid) = (tempfile::tempdir().unwrap(), Plan::<u64>::builder("kid"));
+        kid.step("work", async |cx| Ok(ensure!(cx.attempt() > 1))).retry(retry(2, 1));
+        // It keeps the state, which a run that passes would not.
+        let beside = |is_sound| child(async move |_| Ok(ensure!(is_sound))).build().unwrap();
+        let first = family(kid.build().ok(), is_nested).lanes(&beside(false), [1]);
+        assert!(!first.resume(state.path()).go().passed());
+        family(None, is_nested).lanes(&beside(true), [1]).resume(state.path()).go().assert_passed();
+    }
+}
