@@ -72,6 +72,7 @@ pub(super) fn plan_rows(
     run.require(run.options.waves.as_ref().map_or(Ok(()), Waves::check));
     run.require(run.setup.check());
     run.require(monitors::check(&run.monitors));
+    run.setup.fill_in(&report.header.name);
     let lanes = if run.setup.is_yet_to_list() {
         check_saved_state(run);
         report.header.selection = picker.describe(run, &[]);
@@ -82,7 +83,7 @@ pub(super) fn plan_rows(
     let name = &report.header.name;
     let (monitors, setups): (Vec<_>, Vec<_>);
     (report.monitors, monitors) = run.monitors.iter().map(|monitor| monitor.row(name)).unzip();
-    (report.setups, setups) = run.setup.rows(name).into_iter().unzip();
+    (report.setups, setups) = run.setup.rows().into_iter().unzip();
     report.header.plans.add(setups.iter().chain(&lanes).map(|group| &group.plan.outline));
     PlannedRows { monitors, setups, lanes }
 }

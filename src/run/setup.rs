@@ -224,18 +224,22 @@ impl RunSetup {
         self.listing.is_some()
     }
 
-    /// Its rows in the report of the run named `run`, the outer first, and what runs there. A run that
-    /// only lists its lanes gets a setup with no steps.
-    pub(super) fn rows(&self, run: &Arc<str>) -> Vec<(LaneReport, LaneGroup)> {
-        let bare = || {
-            let outline = Outline::new(run.clone(), [].into(), Graph::default()).ok()?;
-            Some(Arc::new(Compiled { outline, steps: Vec::new(), settings: Settings::default() }))
-        };
-        let own = self.plan.clone().or_else(|| self.listing.as_ref().and_then(|_| bare()));
+    /// Gives a run that only lists its lanes a setup with no steps, under the run's name.
+    pub(super) fn fill_in(&mut self, run: &Arc<str>) {
+        if self.plan.is_none() && self.is_yet_to_list() {
+            let outline = Outline::new(run.clone(), [].into(), Graph::default());
+            let bare =
+                |outline| Compiled { outline, steps: Vec::new(), settings: Settings::default() };
+            self.plan = outline.ok().map(bare).map(Arc::new);
+        }
+    }
+
+    /// Its rows in the report, the outer first, and what runs there.
+    pub(super) fn rows(&self) -> Vec<(LaneReport, LaneGroup)> {
         let row = |plan: Arc<Compiled>| {
             (LaneReport::not_run(id_of(&plan), RowKind::Setup), LaneGroup::single(plan))
         };
-        self.shared.clone().into_iter().chain(own).map(row).collect()
+        self.shared.iter().chain(&self.plan).cloned().map(row).collect()
     }
 
     /// What makes a lane a setup, and where that lane says that its steps have passed. The innermost lists.

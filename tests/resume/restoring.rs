@@ -405,3 +405,15 @@ fn a_skipped_step_runs_again_though_it_has_made_something() {
     let ran = state.go(night(true));
     assert_eq!((&*doings(&ran), &*ran.steps()), ("a, make a, a", "passed, passed"));
 }
+
+#[test]
+fn lanes_that_are_listed_with_no_setup_are_restored_too() {
+    let state = State::new();
+    let night = |broken| {
+        let plan = chain(&["a", "b"], broken).build().unwrap();
+        state.of(Run::new("pools").lanes_from(&plan, async |_| Ok([1]))).go()
+    };
+    night("b");
+    assert_eq!(doings(&night("")), "b, make b, b, a");
+    state.assert_empty();
+}

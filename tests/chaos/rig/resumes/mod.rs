@@ -90,7 +90,11 @@ async fn drive(series: &Series, spec: &RunSpec, state: &Path) -> Option<Report> 
         (it.0, Some((it.1, it.2)))
     });
     let (lane, _) = plan(series, Level::Lane, &spec, &outputs, child, |it: &u64| (*it, None));
-    let mut run = Run::new("series").lanes(&lane?, 0..series.lanes).resume(state).sweeps::<Thing>();
+    let (mut run, lanes) = (Run::new("series").resume(state).sweeps::<Thing>(), 0..series.lanes);
+    run = match series.are_listed {
+        true => run.lanes_from(&lane?, async move |_| Ok(lanes)),
+        false => run.lanes(&lane?, lanes),
+    };
     run = setup.iter().fold(run, Run::setup);
     run = spec.from.iter().fold(run, |run, step| run.from_step(step.to_string()));
     if spec.pauses {

@@ -9,6 +9,8 @@ pub struct Series {
     /// All plans' steps. Their places here are their names.
     pub steps: Vec<StepSpec>,
     pub lanes: u64,
+    /// Whether they come from `lanes_from`.
+    pub are_listed: bool,
     /// A run with no fault and no stop follows these.
     pub runs: Vec<RunSpec>,
 }
@@ -91,6 +93,6 @@ impl Series {
             }
         };
         let runs = (0..dice.count(1, 4)).map(|_| run(dice)).collect();
-        Self { lanes: dice.number(1..=3), steps, runs }
+        Self { lanes: dice.number(1..=3), are_listed: dice.chance(40), steps, runs }
     }
 }
