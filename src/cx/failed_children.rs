@@ -1,62 +1,111 @@
-//! Saving a child lane's failure as one of its parent's step too, for as long as it stands.
+//! Saving a child lane's failure as one of its ancestors' steps too, for as long as it stands.
 //!
-//! The parent may be killed before it hears of that, or fail with an error of its own. Its step must then pass on a
+//! A parent may be killed before it hears of that, or fail with an error of its own. Its step must then pass on a
 //! resume, since a skip or a known failure may come before it has run any child.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
 
-use super::saving::{FailedChildren, SavingLane};
+use super::saving::SavingLane;
+use super::scope::Attempt;
 use super::shared::LaneShared;
 use crate::graph::StepIndex;
 use crate::guard::lock;
-use crate::report::{Actor, OpenFailure};
-use crate::store::StateLine;
+use crate::report::{Actor, LaneReport, OpenFailure};
+use crate::store::{SavedFailure, StateLine};
 
-/// A child lane's place under a parent that is saved.
-pub(crate) struct SavedParent {
-    saving: Arc<SavingLane>,
-    step: StepIndex,
-    row: u32,
+/// Those of one lane, by its step. A lane that is not saved has them too, since it must not pass for sound.
+pub(super) type FailedChildren = Arc<Mutex<BTreeMap<StepIndex, OfStep>>>;
+
+pub(super) struct OfStep {
+    rows: BTreeSet<u32>,
+    /// The latest attempt that has had one.
+    by: Actor,
+    /// The same in the state, unless that had it already, in which case these children cannot take it back.
+    saved: Option<(Arc<SavingLane>, SavedFailure)>,
 }
 
-impl SavedParent {
-    pub(crate) fn of(child: &LaneShared) -> Option<Self> {
-        let (parent, step) = parent_of(child)?;
-        Some(Self { saving: parent.saving()?, step, row: child.row().number() })
+impl OfStep {
+    /// Saves the failure. This blocks briefly.
+    fn begin(lane: &LaneShared, by: Actor) -> Self {
+        let saved = lane.saving().and_then(|saving| {
+            let saved = saving.own_failure(lane, OpenFailure::of_children(&by));
+            let is_new = !saving.state().read(|lanes| lanes.has_failure(&saved));
+            saving.state().record_setback(StateLine::Failed(saved.clone()));
+            is_new.then_some((saving, saved))
+        });
+        Self { rows: BTreeSet::new(), by, saved }
     }
 
-    /// Takes back the child's failures, which have all been answered.
-    pub(crate) fn note_healed(self) {
-        let mut all = lock(&self.saving.failed_children);
-        let Some(of_step) = all.get_mut(&self.step) else { return };
-        if of_step.rows.remove(&self.row) && of_step.rows.is_empty() && !of_step.is_older {
-            self.saving.state().record_setback(StateLine::Answered(of_step.saved.clone()));
-            all.remove(&self.step);
+    fn take_back(&self) {
+        if let Some((saving, saved)) = &self.saved {
+            saving.state().record_setback(StateLine::Answered(saved.clone()));
         }
     }
 }
 
-fn parent_of(child: &LaneShared) -> Option<(&LaneShared, StepIndex)> {
-    child.hosts().find_map(|host| Some((&*host.lane, host.state.attempt()?.step)))
+fn parent_of(child: &LaneShared) -> Option<(&LaneShared, Attempt)> {
+    child.hosts().find_map(|host| Some((&*host.lane, host.state.attempt()?)))
 }
 
-/// Saves a failure of `child` for each of its ancestors. This blocks briefly.
+/// Notes a failure of `child` in each of its ancestors, if the run has a saved state.
 pub(crate) fn save_for_ancestors(mut child: &LaneShared) {
-    while let Some((parent, step)) = parent_of(child) {
-        if let Some(saving) = parent.saving() {
-            let mut all = lock(&saving.failed_children);
-            let of_step = all.entry(step).or_insert_with(|| {
-                let by = Actor { lane_attempt: 1, ..parent.step_actor(step, 1) };
-                let step = by.name.clone();
-                let failure = OpenFailure { by, step, of_child: true, group: None, listing: None };
-                let saved = saving.own_failure(parent, failure);
-                let is_older = saving.state().read(|lanes| lanes.has_failure(&saved));
-                saving.state().record_setback(StateLine::Failed(saved.clone()));
-                FailedChildren { saved, is_older, rows: BTreeSet::new() }
-            });
+    while let Some((parent, attempt)) =
+        parent_of(child).filter(|_| child.run().states().count() > 0)
+    {
+        if let Some(all) =
+            parent.with(|state| state.failed_children.get_or_insert_default().clone())
+        {
+            let (mut all, by) = (lock(&all), parent.step_actor(attempt.step, attempt.number));
+            let of_step =
+                all.entry(attempt.step).or_insert_with(|| OfStep::begin(parent, by.clone()));
+            of_step.by = by;
             of_step.rows.insert(child.row().number());
         }
         child = parent;
+    }
+}
+
+/// The attempts whose children's failures stand, unless their step has passed since.
+#[inline]
+pub(crate) fn attempts_with_failed_children(lane: &LaneShared) -> Vec<Actor> {
+    let all = lane.if_any(|state| state.failed_children.clone());
+    all.map(|all| lock(&all).values().map(|it| it.by.clone()).collect()).unwrap_or_default()
+}
+
+/// What the report of a lane that is ending may answer.
+pub(crate) struct FamilyFailures {
+    own: Option<FailedChildren>,
+    /// Its parent's, with that step and its own row.
+    of_parent: Option<(FailedChildren, StepIndex, u32)>,
+}
+
+impl FamilyFailures {
+    #[inline]
+    pub(crate) fn of(lane: &LaneShared) -> Self {
+        let of = |lane: &LaneShared| lane.if_any(|state| state.failed_children.clone());
+        let of_parent = parent_of(lane)
+            .and_then(|(it, attempt)| Some((of(it)?, attempt.step, lane.row().number())));
+        Self { own: of(lane), of_parent }
+    }
+
+    /// Takes back those that need no more answers, and gives those of its own that do.
+    #[inline]
+    pub(crate) fn settle(self, report: &LaneReport) -> Vec<OpenFailure> {
+        let mut open = Vec::new();
+        for (_, of_step) in self.own.iter().flat_map(|it| std::mem::take(&mut *lock(it))) {
+            match report.records().answer_children_of(&of_step.by) {
+                true => of_step.take_back(),
+                false => open.push(OpenFailure::of_children(&of_step.by)),
+            }
+        }
+        let is_sound = |_: &_| open.is_empty() && report.unanswered().is_empty();
+        if let Some((all, step, row)) = self.of_parent.filter(is_sound) {
+            let mut all = lock(&all);
+            if all.get_mut(&step).is_some_and(|it| it.rows.remove(&row) && it.rows.is_empty()) {
+                all.remove(&step).inspect(OfStep::take_back);
+            }
+        }
+        open
     }
 }

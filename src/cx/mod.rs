@@ -62,7 +62,9 @@ pub use evidence::AttachError;
 pub(crate) use evidence::LaneHook;
 #[cfg(feature = "process")]
 pub use exec::Exec;
-pub(crate) use failed_children::{SavedParent, save_for_ancestors};
+pub(crate) use failed_children::{
+    FamilyFailures, attempts_with_failed_children, save_for_ancestors,
+};
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
 pub(crate) use keys::acquire_declared;
@@ -93,6 +95,7 @@ pub(crate) struct SharedState {
     pub(crate) outputs: outputs::StepOutputs,
     pub(crate) saving: Option<std::sync::Arc<SavingLane>>,
     entries: entries::LaneEntries,
+    failed_children: Option<failed_children::FailedChildren>,
     mail: Vec<Mail>,
     /// How many removals of resources have begun here or in a guest, and not succeeded.
     unfinished_removals: i32,

@@ -1,6 +1,5 @@
 //! A lane's place in a saved state.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
@@ -12,7 +11,7 @@ use super::scope::Scope;
 use super::shared::LaneShared;
 use crate::graph::StepIndex;
 use crate::guard::lock;
-use crate::report::{LaneId, OpenFailure};
+use crate::report::OpenFailure;
 use crate::store::{LaneGroupKey, LaneNumber, SavedFailure, SavedState, SavedStep};
 
 /// Where the lanes of one run are saved.
@@ -61,20 +60,10 @@ pub(crate) struct SavingLane {
     reruns: Vec<StepIndex>,
     /// How many times the latest attempt of a step has called `cx.run`, by that attempt's id.
     calls: Mutex<Vec<(u64, u32)>>,
-    pub(super) failed_children: Mutex<BTreeMap<StepIndex, FailedChildren>>,
     /// Its saved programs that were running when last asked, by their ids in the ledger.
     programs: Mutex<Vec<(u64, HasEnded)>>,
     #[cfg(feature = "process")]
     handles: Mutex<Vec<crate::process::FindableProcess>>,
-}
-
-/// The child lanes of one step that have a failure with no answer.
-pub(super) struct FailedChildren {
-    pub(super) rows: BTreeSet<u32>,
-    /// What the state has of that, for the step.
-    pub(super) saved: SavedFailure,
-    /// Whether it had that already, in which case these children cannot take it back.
-    pub(super) is_older: bool,
 }
 
 impl SavingLane {
@@ -92,7 +81,6 @@ impl SavingLane {
             listed_as,
             reruns,
             calls: Mutex::default(),
-            failed_children: Mutex::default(),
             programs: Mutex::default(),
             #[cfg(feature = "process")]
             handles: Mutex::default(),
@@ -107,21 +95,12 @@ impl SavingLane {
         self.reruns.binary_search(&step).is_ok()
     }
 
-    /// Whether the step that must answer a failure runs again in each process.
-    pub(crate) fn reruns_for(&self, lane: &LaneId, failure: &OpenFailure) -> bool {
-        lane.outline.position(&failure.step).is_some_and(|step| self.reruns(step))
-    }
-
     /// A failure of its lane, as the state is to have it.
     pub(crate) fn own_failure(&self, lane: &LaneShared, failure: OpenFailure) -> SavedFailure {
-        let is_of_one_test = self.group.is_shared && self.reruns_for(lane.id(), &failure);
+        let step = lane.id().outline.position(&failure.step);
+        let is_of_one_test = self.group.is_shared && step.is_some_and(|step| self.reruns(step));
         let run = is_of_one_test.then(|| lane.run().name().clone().into());
         SavedFailure { lane: self.number, failure, run }
-    }
-
-    /// The failures that its children have saved for it.
-    pub(crate) fn failures_of_children(&self) -> Vec<SavedFailure> {
-        lock(&self.failed_children).values().map(|it| it.saved.clone()).collect()
     }
 
     pub(crate) fn saves_step(&self, step: StepIndex) -> bool {

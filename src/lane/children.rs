@@ -13,7 +13,7 @@ use super::lazy::shared_default;
 use super::{Lane, attempt, cleanup, failure, limits, resume, retry};
 use crate::cx::{Attempt, ChildCall, ChildError, ChildRequest, HostState, Output, ScopeId};
 use crate::error::{StepError, StepResult};
-use crate::report::{Nanos, Status, StopCause};
+use crate::report::{Nanos, OpenFailure, Status, StopCause};
 use crate::runtime::{AfterPause, StopLevel};
 use crate::shape::StepIndex;
 
@@ -223,6 +223,14 @@ pub(super) fn ended(
             })
         }
     };
+    if error.as_ref().is_some_and(|it| it.has_failed && it.first.is_none()) {
+        // The attempt is sure to fail for that, but a kill may come first.
+        let by = lane.shared.step_actor(attempt.step, attempt.number);
+        resume::save_failure(
+            lane,
+            OpenFailure { of_child: false, ..OpenFailure::of_children(&by) },
+        );
+    }
     let returned = lane.shared.if_any(|state| state.keys.end_hosting(Some(attempt.id)));
     returned.into_iter().for_each(|ticket| lane.later(Todo::Unlock(ticket)));
     let ChildRuns { by_attempt, missed_steps, has_kept_guest } = &mut *lane.children;

@@ -1,9 +1,10 @@
-//! Holding a lane to the failures from before it started: those in a saved state, and a child's in an earlier try.
+//! Holding a lane to the failures of earlier tries: those in a saved state, its own as a child, and its children's.
 
 use super::decide::Cause;
 use super::{Lane, failure, resume, steps};
+use crate::cx::attempts_with_failed_children;
 use crate::error::StepError;
-use crate::report::{Actor, LaneEnding};
+use crate::report::{Actor, LaneEnding, OpenFailure};
 
 /// Fails the lane if it is about to end well, or to hand over, with no answer to one of them. Says whether it
 /// did.
@@ -15,17 +16,29 @@ pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
             && lane.ending == LaneEnding::Finished
     };
     let outline = &lane.shared.id().outline;
-    let found = resume::earlier_failures(lane)
-        .chain(&as_child)
-        .find(|it| ends_well() && it.concerns(outline) && !steps::answer(lane, it));
-    let Some((by, at)) = found.map(|it| (it.by.clone(), outline.position(&it.step))) else {
+    let is_open = |it: &&OpenFailure| {
+        ends_well() && it.concerns(outline) && !steps::answer(lane, |all| all.answer_earlier(it))
+    };
+    let found = resume::earlier_failures(lane).chain(&as_child).find(is_open).cloned();
+    // The run would fail for these in the end, but by then a saved state has the lane as passed.
+    let of_children = || {
+        let is_open =
+            |by: &Actor| ends_well() && !steps::answer(lane, |all| all.answer_children_of(by));
+        let by = attempts_with_failed_children(&lane.shared).into_iter().find(is_open)?;
+        Some(OpenFailure::of_children(&by))
+    };
+    let Some(OpenFailure { by, step, of_child, .. }) = found.or_else(of_children) else {
         return false;
     };
+    let at = outline.position(&step);
     let cure = match lane.resume {
         Some(_) => "let the lane run on, take the step out, or start afresh",
         None => "let it run, or decide on the skip before it can fail",
     };
-    let problem = format!("it failed in an earlier try, and a skip does not answer that: {cure}");
+    let (who, excuse) =
+        if of_child { ("a child lane", "a known failure or a skip") } else { ("it", "a skip") };
+    let problem =
+        format!("{who} failed in an earlier try, and {excuse} does not answer that: {cure}");
     let by = Actor { lane_attempt: lane.shared.lane_attempt(), ..by };
     let error = match at {
         Some(at) => StepError::at(lane.def(at).declared, problem),

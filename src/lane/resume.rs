@@ -267,14 +267,18 @@ pub(super) fn stop(lane: &mut Lane) {
 
 /// Writes down a failure for the next resume to answer, and goes back as far as it casts doubt.
 pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
-    failure.needs_answer().then(|| save_for_ancestors(&lane.shared));
-    if let Some((resume, failure)) = lane.resume.as_ref().zip(OpenFailure::of(failure)) {
-        let saved = resume.saving.own_failure(&lane.shared, failure);
-        resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
-        lane.resume.iter_mut().for_each(|resume| resume.own_failures.push(saved.clone()));
-    }
+    OpenFailure::of(failure).into_iter().for_each(|open| save_failure(lane, open));
     lane.run().child_failed(lane.shared.id(), failure);
     go_back(lane, failure);
+}
+
+pub(super) fn save_failure(lane: &mut Lane, failure: OpenFailure) {
+    save_for_ancestors(&lane.shared);
+    if let Some(resume) = &mut lane.resume {
+        let saved = resume.saving.own_failure(&lane.shared, failure);
+        resume.saving.state().record_setback(StateLine::Failed(saved.clone()));
+        resume.own_failures.push(saved);
+    }
 }
 
 pub(super) fn earlier_failures(lane: &Lane) -> impl Iterator<Item = &OpenFailure> {
@@ -378,28 +382,19 @@ impl LaneResume {
         self.saving.state().ledger.mark_kept();
     }
 
-    /// Writes down the answers of the steps that run again in each process. Any other answers again as it is restored.
-    fn save_answers(&self, report: &LaneReport) {
-        let of_children = self.saving.failures_of_children();
-        let from_outside = || self.failures.iter().chain(&of_children);
-        let open = LazyCell::new(|| report.open_after(from_outside().map(|it| &it.failure)));
-        for saved in from_outside().chain(&self.own_failures) {
-            if self.saving.reruns_for(&report.id, &saved.failure) && !open.contains(&saved.failure)
-            {
+    /// Writes down which of its failures it has answered.
+    fn save_answers(&self, report: &LaneReport, of_children: &[OpenFailure]) {
+        let open = LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure)));
+        for saved in self.failures.iter().chain(&self.own_failures) {
+            if !open.contains(&saved.failure) && !of_children.contains(&saved.failure) {
                 self.saving.state().record_setback(StateLine::Answered(saved.clone()));
             }
         }
     }
 
-    /// Whether a failure of its children stands.
-    pub(super) fn has_failed_child(&self, report: &LaneReport) -> bool {
-        let of_children = self.saving.failures_of_children();
-        of_children.iter().any(|it| !report.records().answer_earlier(&it.failure))
-    }
-
-    /// Has the next resume leave the lane out, if it has passed.
-    pub(super) fn finish(self, report: &LaneReport, kind: RowKind) {
-        self.save_answers(report);
+    /// Has the next resume leave the lane out, if it has passed. The failures `of_children` stand.
+    pub(super) fn finish(self, report: &LaneReport, kind: RowKind, of_children: &[OpenFailure]) {
+        self.save_answers(report, of_children);
         if report.has_passed() && kind == RowKind::Lane && !self.is_kept {
             let (steps, flaky) =
                 (Checksum::of_steps(&report.id.outline), report.status == Status::Flaky);

@@ -9,7 +9,7 @@ use super::lazy::{Lazy, shared_default};
 use super::queue::Queue;
 use crate::graph::{Graph, StepIndex};
 use crate::report::{
-    Detail, Judgement, LaneEnding, LaneRecords, Nanos, OpenFailure, RowKind, Status, StepRecord,
+    Detail, Judgement, LaneEnding, LaneRecords, Nanos, RowKind, Status, StepRecord,
 };
 
 /// The steps in one attempt of the lane.
@@ -226,9 +226,9 @@ pub(super) fn judge(lane: &Lane, ending: LaneEnding, is_skipped: bool) -> Judgem
     with_records(lane, ending, is_skipped, |records| records.judge())
 }
 
-/// Whether its records so far answer a failure from before it started.
-pub(super) fn answer(lane: &Lane, failure: &OpenFailure) -> bool {
-    with_records(lane, lane.ending, lane.steps.is_skipped(), |it| it.answer_earlier(failure))
+/// Asks its records so far whether they answer a failure.
+pub(super) fn answer(lane: &Lane, ask: impl Fn(LaneRecords<'_>) -> bool) -> bool {
+    with_records(lane, lane.ending, lane.steps.is_skipped(), ask)
 }
 
 fn with_records<O>(

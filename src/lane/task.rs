@@ -12,7 +12,7 @@ use super::setup::SetupPart;
 use super::shared_plan::SharedPlan;
 use super::steps::{self, Steps};
 use super::{Lane, Phase, cleanup, limits, resume, retry};
-use crate::cx::{LaneIdentity, LaneShared, SavedParent};
+use crate::cx::{FamilyFailures, LaneIdentity, LaneShared};
 use crate::error::StepError;
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
 use crate::runtime::{Freeze, Row, RunState, Signals};
@@ -165,7 +165,7 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
     if status == Status::Failed {
         lane.recorder().keep_logs();
     }
-    let (resume, saved_parent) = (lane.resume.take(), SavedParent::of(&lane.shared));
+    let (resume, family) = (lane.resume.take(), FamilyFailures::of(&lane.shared));
     let (shared, plan, position, start, mut steps) = into_rest(driver);
     let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
     let (LaneIdentity { run, row, id, labels, parent, .. }, dropped) = shared.release();
@@ -180,10 +180,8 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
     }
     dropped.unwrap_or_else(|panic| target_panicked(&run, &row, &mut report, panic));
     report.link();
-    let has_failed_child = || resume.as_ref().is_some_and(|it| it.has_failed_child(&report));
-    let is_sound = |_: &SavedParent| report.unanswered().is_empty() && !has_failed_child();
-    saved_parent.filter(is_sound).into_iter().for_each(SavedParent::note_healed);
-    resume.into_iter().for_each(|resume| resume.finish(&report, row.kind()));
+    let of_children = family.settle(&report);
+    resume.into_iter().for_each(|resume| resume.finish(&report, row.kind(), &of_children));
     report.parent.is_some().then(|| run.child_ended(&report));
     if run.sinks().active {
         report = run.sinks().lane_finished(end, row.number(), report);

@@ -17,17 +17,19 @@ use crate::hash;
 use crate::shape::Outline;
 
 impl OpenFailure {
-    /// `None` if it needs no answer, or no step can give one.
+    /// `None` if it needs no answer.
     pub(crate) fn of(failure: &Failure) -> Option<Self> {
-        Self::of_any(failure).filter(|it| !it.step.is_empty())
-    }
-
-    fn of_any(failure: &Failure) -> Option<Self> {
         let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
         let step = own.or_else(|| failure.facts.started_by.clone()).unwrap_or_default();
         let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
         let of_child = failure.facts.of_child;
         failure.needs_answer().then_some(Self { by, step, of_child, group: None, listing: None })
+    }
+
+    /// That of the children of a step.
+    pub(crate) fn of_children(by: &Actor) -> Self {
+        let (step, by) = (by.name.clone(), Actor { attempt: 1, lane_attempt: 1, ..by.clone() });
+        Self { by, step, of_child: true, group: None, listing: None }
     }
 
     /// Whether a lane of that plan could answer it. Changing the failed step is what a resume is for.
@@ -71,7 +73,7 @@ struct Keys {
 impl Keys {
     fn claim(self, parent: &Parent, failure: &Failure) -> Option<OpenFailure> {
         let (group, listing) = (Some(as_text(self.group)), parent.listing.clone());
-        Some(OpenFailure { group, listing, ..OpenFailure::of_any(failure)? })
+        Some(OpenFailure { group, listing, ..OpenFailure::of(failure)? })
     }
 }
 

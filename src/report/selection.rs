@@ -61,7 +61,7 @@ pub(crate) struct Selection {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OpenFailure {
     pub(crate) by: Actor,
-    /// The step that failed, or that started what did. Only a child lane's may have none, and then this is empty.
+    /// The step that failed, or that started what did. It is empty if there is none, as for a listing.
     pub(crate) step: SmolStr,
     /// Whether the step failed for its child lanes, which its known failure does not answer for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

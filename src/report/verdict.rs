@@ -106,6 +106,11 @@ impl<'a> LaneRecords<'a> {
         self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, step)
     }
 
+    /// Whether they answer for the children of that attempt of a step.
+    pub(crate) fn answer_children_of(self, by: &Actor) -> bool {
+        self.answers().has_passed_after(by.name(), when(by))
+    }
+
     /// All that these records could answer a failure with.
     pub(super) fn answers(self) -> Answers<'a> {
         let is_pass = |it: &&Activity| {

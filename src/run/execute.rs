@@ -87,16 +87,21 @@ impl Execution {
             && !self.run.setup.is_yet_to_list()
             && !self.report.is_resumed()
         {
+            self.run.failures.extend(self.error_of_skip(false));
             self.skip_the_rest("the run has no lane to run");
         } else {
             // Asked first, since a setup that skips takes the saved lanes with it.
-            let if_skipped = self.run.restoration.as_ref().and_then(|it| it.check_skip().err());
+            let if_skipped = self.error_of_skip(true);
             if let Some(reason) = self.run_within_setup(Self::run_lanes).await {
-                self.run.failures.extend(if_skipped.map(StepError::without_line));
+                self.run.failures.extend(if_skipped);
                 self.skip_the_rest(&reason);
             }
         }
         self.close()
+    }
+
+    fn error_of_skip(&self, setup_runs: bool) -> Option<StepError> {
+        self.run.restoration.as_ref()?.check_skip(setup_runs).err().map(StepError::without_line)
     }
 
     /// Stops the run if something is wrong with it, and says whether so.

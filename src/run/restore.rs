@@ -65,19 +65,22 @@ impl Restoration {
         self.is_resumed
     }
 
-    /// Checks that every kept lane is among `offered`. Child lanes that are known in time are undone instead.
+    /// Checks that every kept or failed lane is among `offered`. Child lanes that are known in time are undone instead.
     pub(super) fn check_offered(&mut self, offered: &[LaneReport]) -> Result<(), String> {
         let Self { group: SavedGroup { state, key, .. }, changes, .. } = self;
         state.read(|saved| {
             let mut missing: HashMap<_, _> = saved
                 .group(key)
-                .filter(|it| !it.is_setup && saved.is_kept(it))
+                .filter(|it| {
+                    !it.is_setup && (saved.is_kept(it) || (key.is_none() && it.has_open_failure()))
+                })
                 .map(|it| ((&*it.plan, &*it.name), it))
                 .collect();
             offered.iter().for_each(|lane| _ = missing.remove(&(lane.id.plan(), lane.id.name())));
             match missing.values().min_by_key(|lane| lane.number) {
                 Some(lane) if key.is_none() || self.is_checked => {
-                    Err(refusal(format!("{} is kept, and the run no longer has it", name_of(lane))))
+                    let why = if saved.is_kept(lane) { "is kept" } else { "has failed" };
+                    Err(refusal(format!("{} {why}, and the run no longer has it", name_of(lane))))
                 }
                 _ => {
                     changes
@@ -257,20 +260,18 @@ impl Restoration {
         runs
     }
 
-    /// The error for a skip of all the outermost run's lanes, if one has a saved failure and has not passed since.
-    pub(super) fn check_skip(&self) -> Result<(), String> {
-        let SavedGroup { state, key: key @ None, .. } = &self.group else { return Ok(()) };
-        state.read(|saved| {
-            let has_failed = |lane: &&SavedLane| {
-                let mut family = saved.descendants(lane.number).into_iter().chain([*lane]);
-                family.any(|it| it.passed.is_none() && it.has_open_failure())
-            };
-            let lanes = saved.group(key).filter(|it| !it.is_setup && it.passed.is_none());
-            let Some(lane) = lanes.filter(has_failed).min_by_key(|it| it.number) else { return Ok(()) };
-            Err(format!(
-                "{} failed in an earlier run, and a skip does not answer that: have the setup let it run",
-                name_of(lane)
-            ))
+    /// The error for a skip of all the outermost run's lanes, if a saved failure stands. A setup that runs answers
+    /// for its own.
+    pub(super) fn check_skip(&self, setup_runs: bool) -> Result<(), String> {
+        let SavedGroup { state, key: None, .. } = &self.group else { return Ok(()) };
+        let failed = state.read(|saved| {
+            let lanes = saved.failed().filter(|it| !(it.is_setup && setup_runs));
+            let lane = lanes.min_by_key(|it| it.number).map(name_of);
+            lane.or_else(|| saved.has_failed_monitor.then(|| "a monitor".to_owned()))
+        });
+        let cure = if setup_runs { "have the setup let it run" } else { "give the run a lane" };
+        failed.map_or(Ok(()), |it| {
+            Err(format!("{it} failed in an earlier run, and a skip does not answer that: {cure}"))
         })
     }
 

@@ -5,6 +5,8 @@ use std::io;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
+use smol_str::SmolStr;
+
 use super::restore::{KnownPlans, Restoration};
 use super::{RootOptions, Run, RunSpec};
 use crate::blocking::on_thread;
@@ -15,7 +17,7 @@ use crate::redact::Secrets;
 use crate::report::{FailureKind, Report, StopCause};
 use crate::runtime::RunState;
 use crate::store::folder::earlier_runs;
-use crate::store::{LedgerContents, LedgerOrigin, SavedLane, SavedState, StatePlace, is_state};
+use crate::store::{LedgerContents, LedgerOrigin, SavedState, StatePlace, is_state};
 use crate::text::{Count, Plain};
 
 impl Run {
@@ -216,19 +218,21 @@ fn removed_since(state: &Path, reports: &Path) -> HashSet<u64> {
     kept.pending.keys().copied().filter(|&id| kept.is_outdated(id, &removals)).collect()
 }
 
-/// Warns of the lanes that had failed, and that a filter or a shard has kept the run from going on with.
-pub(super) fn warn_of_left_out(run: &RunState, report: &Report) {
-    let Some(state) = run.own_state() else { return };
-    let mut left_out: Vec<_> = state.read(|saved| {
-        let is_open = |it: &&SavedLane| !it.is_setup && it.passed.is_none();
-        let failed = saved.group(&None).filter(|it| is_open(it) && !it.failures.is_empty());
+/// The plans and names of the lanes that had failed, and that a filter or a shard has kept the run from going on with.
+fn left_out(state: &SavedState, report: &Report) -> Vec<(SmolStr, SmolStr)> {
+    let mut failed: Vec<_> = state.read(|saved| {
+        let failed = saved.group(&None).filter(|it| !it.is_setup && it.has_open_failure());
         failed.map(|it| (it.plan.clone(), it.name.clone())).collect()
     });
-    if left_out.is_empty() {
-        return;
+    if !failed.is_empty() {
+        let ran: HashSet<_> = report.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
+        failed.retain(|(plan, name)| !ran.contains(&(&**plan, &**name)));
     }
-    let ran: HashSet<_> = report.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
-    left_out.retain(|(plan, name)| !ran.contains(&(&**plan, &**name)));
+    failed
+}
+
+pub(super) fn warn_of_left_out(run: &RunState, report: &Report) {
+    let left_out = run.own_state().map(|state| left_out(state, report)).unwrap_or_default();
     if let Some((plan, name)) = left_out.iter().min() {
         let (count, plan, name) = (Count(left_out.len(), "lane"), Plain(plan), Plain(name));
         run.warn_once(&format!(
@@ -257,6 +261,10 @@ pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
                 .iter()
                 .chain(report.top_lanes())
                 .all(|row| row.status().is_success())
-            && !state.read(|lanes| lanes.has_kept(&None));
+            && !state.read(|lanes| lanes.has_kept(&None))
+            && (report.passed()
+                || state
+                    .read(|lanes| lanes.failed().next().is_none() && !lanes.has_failed_monitor))
+            && left_out(state, report).is_empty();
     state.close(is_done || state.is_new()).and(of_shared)
 }

@@ -65,3 +65,24 @@ fn a_child_that_has_healed_leaves_its_parent_nothing_to_answer() {
         family(None, is_nested).lanes(&beside(true), [1]).resume(state.path()).go().assert_passed();
     }
 }
+
+#[test]
+fn nor_does_a_kill_lose_a_refusal_of_the_children_that_the_parent_has_ignored() {
+    let (state, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let run = |is_first: bool| {
+        let (from, to) = (state.path().join("steps.jsonl"), copy.path().join("steps.jsonl"));
+        let mut plan = plan();
+        plan.step("kids", async move |cx| {
+            if !is_first {
+                return Err(StepError::skip_step("away"));
+            }
+            let _ = cx.run(child(|_| pass(0)).build()?.run([])).await;
+            std::fs::copy(from, to)?;
+            Ok(())
+        });
+        plan.step("more", |_| pass(0));
+        plan.lanes(1)
+    };
+    run(true).resume(state.path()).go();
+    assert_says(run(false).resume(copy.path()).go().message(), &["a skip does not answer"]);
+}

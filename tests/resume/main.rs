@@ -11,6 +11,7 @@ mod pauses;
 mod programs;
 mod refusals;
 mod restoring;
+mod standing;
 mod state;
 mod stored;
 #[allow(dead_code)]

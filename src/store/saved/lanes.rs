@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::lines::{LaneGroupKey, LaneNumber, SavedFailure, SavedStep, SharedPhase, StateLine};
 use crate::limits::MAX_DEPTH;
-use crate::report::{Checksum, FailuresByChild, Origin};
+use crate::report::{Actor, Checksum, FailuresByChild, Origin};
 
 #[derive(Debug, Default)]
 pub(crate) struct SavedLanes {
@@ -16,6 +16,11 @@ pub(crate) struct SavedLanes {
     /// The lanes of each group, by plan and name.
     groups: BTreeMap<LaneGroupKey, HashMap<(SmolStr, SmolStr), LaneNumber>>,
     pub(super) next_lane: LaneNumber,
+    /// The top-level lanes that are to start afresh. A lane of the same name takes over the failures of each.
+    discarded: HashMap<LaneNumber, SavedLane>,
+    discarded_names: HashMap<(SmolStr, SmolStr), LaneNumber>,
+    /// Whether a monitor of the run, or something of its shared setup, has failed.
+    pub(crate) has_failed_monitor: bool,
     /// Each step of a child lane, with the steps that have started such lanes.
     child_steps: HashMap<SmolStr, BTreeSet<SmolStr>>,
     pub(crate) child_failures: FailuresByChild,
@@ -46,11 +51,16 @@ pub(crate) struct SavedLane {
 }
 
 impl SavedLane {
-    /// Whether it has any but those of steps that have passed since.
+    /// Whether it has a failure, and neither it nor that step has passed since.
     pub(crate) fn has_open_failure(&self) -> bool {
-        let has_passed = |name| self.steps.iter().any(|it| it.name == name && it.skipped.is_none());
-        let mut failures = self.failures.iter().map(|it| &it.failure);
-        failures.any(|it| it.by.origin() != Origin::Step || !has_passed(it.by.name()))
+        self.open_failures().next().is_some()
+    }
+
+    fn open_failures(&self) -> impl Iterator<Item = &SavedFailure> {
+        let has_passed =
+            |name: &str| self.steps.iter().any(|it| it.name == name && it.skipped.is_none());
+        let is_open = move |by: &Actor| by.origin() != Origin::Step || !has_passed(by.name());
+        self.failures.iter().filter(move |it| self.passed.is_none() && is_open(&it.failure.by))
     }
 }
 
@@ -79,11 +89,13 @@ impl SavedLanes {
             StateLine::Opened { .. } => {}
             StateLine::Lane { lane: number, group, plan, name, setup: is_setup } => {
                 self.next_lane = self.next_lane.max(number.saturating_add(1));
-                self.groups
-                    .entry(group.clone())
-                    .or_default()
-                    .insert((plan.clone(), name.clone()), number);
-                let (steps, failures, passed) = Default::default();
+                let key = (plan.clone(), name.clone());
+                let earlier = group.is_none().then(|| self.discarded_names.remove(&key)).flatten();
+                let earlier = earlier.and_then(|it| self.discarded.remove(&it));
+                let mut failures = earlier.map(|it| it.failures).unwrap_or_default();
+                failures.iter_mut().for_each(|it| it.lane = number);
+                self.groups.entry(group.clone()).or_default().insert(key, number);
+                let (steps, passed) = Default::default();
                 self.lanes.insert(
                     number,
                     SavedLane { number, group, plan, name, is_setup, steps, failures, passed },
@@ -103,15 +115,16 @@ impl SavedLanes {
                 }
             }
             StateLine::Failed(failure) => {
-                let lane = self.lanes.get_mut(&failure.lane);
-                if let Some(lane) = lane.filter(|it| !it.failures.contains(&failure)) {
-                    lane.failures.push(failure);
+                if let Some(all) =
+                    self.failures_of(failure.lane).filter(|it| !it.contains(&failure))
+                {
+                    all.push(failure);
                 }
             }
             StateLine::Answered(failure) => {
-                self.lanes
-                    .entry(failure.lane)
-                    .and_modify(|it| it.failures.retain(|it| *it != failure));
+                self.failures_of(failure.lane)
+                    .into_iter()
+                    .for_each(|all| all.retain(|it| *it != failure));
             }
             StateLine::Child { key, failures } => _ = self.child_failures.insert(key, failures),
             StateLine::Forgot { lane, steps, keeps_lanes } => {
@@ -120,7 +133,10 @@ impl SavedLanes {
                 self.forget(lane, &|step| steps.contains(step), keeps_lanes, &mut freed);
             }
             StateLine::Released { lane } => self.forget(lane, &|_| true, false, &mut freed),
-            StateLine::Reset { group } => self.remove_group(&group, false, &mut freed),
+            StateLine::Reset { group } => {
+                self.has_failed_monitor |= group.is_none();
+                self.remove_group(&group, false, &mut freed);
+            }
             StateLine::Passed { lane, steps, flaky } => {
                 self.lanes.entry(lane).and_modify(|lane| lane.passed = Some((steps, flaky)));
             }
@@ -151,6 +167,11 @@ impl SavedLanes {
         }
     }
 
+    /// A lane that is discarded may still be running.
+    fn failures_of(&mut self, lane: LaneNumber) -> Option<&mut Vec<SavedFailure>> {
+        self.lanes.get_mut(&lane).or(self.discarded.get_mut(&lane)).map(|it| &mut it.failures)
+    }
+
     fn forget(
         &mut self,
         number: LaneNumber,
@@ -178,8 +199,14 @@ impl SavedLanes {
     fn remove_group(&mut self, group: &LaneGroupKey, with_setup: bool, freed: &mut Vec<u64>) {
         let doomed = self.group(group).filter(|lane| with_setup || !lane.is_setup);
         for number in doomed.map(|lane| lane.number).collect::<Vec<_>>() {
+            let open = self.lanes.get(&number).into_iter().flat_map(SavedLane::open_failures);
+            let failures = open.cloned().collect();
             self.forget(number, &|_| true, true, freed);
-            self.lanes.remove(&number);
+            // A child's failures are saved apart from its lane.
+            if let Some(lane) = self.lanes.remove(&number).filter(|_| group.is_none()) {
+                self.discarded_names.insert((lane.plan.clone(), lane.name.clone()), number);
+                self.discarded.insert(number, SavedLane { failures, ..lane });
+            }
         }
         if let Some(members) = self.groups.get_mut(group) {
             members.retain(|_, number| self.lanes.contains_key(number));
@@ -237,6 +264,14 @@ impl SavedLanes {
     pub(crate) fn is_kept(&self, lane: &SavedLane) -> bool {
         !lane.steps.is_empty()
             || self.descendants(lane.number).iter().any(|it| !it.steps.is_empty())
+    }
+
+    /// The top-level lanes with a failure that stands, in themselves or their children. Some may be discarded.
+    pub(crate) fn failed(&self) -> impl Iterator<Item = &SavedLane> {
+        self.group(&None).chain(self.discarded.values()).filter(|lane| {
+            let mut family = self.descendants(lane.number).into_iter().chain([*lane]);
+            lane.passed.is_none() && family.any(SavedLane::has_open_failure)
+        })
     }
 
     /// Whether any lane of the group is kept, its setup aside.

@@ -15,13 +15,13 @@
 //! | `lane` | `lane`, `plan`, `name`, `setup?`, `group?` | gives a lane its number; a child's `group` is its parent's number, the step, and which call of `cx.run` it was |
 //! | `step` | `lane`, `name`, `at`, `flaky?`, `skipped?`, `output?`, `resources?`, `ports?`, `marks?`, `ended?`, `unread?`, `obstacle?` | the step has passed, or a shared setup has `skipped` it for that reason; `output` is JSON text, `resources` and the programs that have `ended` are ids in the ledger, `unread` names the steps whose verdicts nothing had read, and `obstacle` says why it cannot be restored |
 //! | `forgot` | `lane`, `steps`, `keeps_lanes?` | those steps and their children run again, and so do the lanes of a setup unless it `keeps_lanes` |
-//! | `released`, `reset` | `lane`; `group` | the same for all the steps of a lane, or for all the lanes of a group |
+//! | `released`, `reset` | `lane`; `group` | the same for all the steps of a lane, or for all the lanes of a group; a top-level lane's failures go to the next of its name |
 //! | `passed` | `lane`, `steps`, `flaky` | the lane has passed with the steps of that digest, and is left out |
 //! | `doubted` | `since` | no lane is left out any more, and the steps that passed since that time run again |
 //! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
 //! | `secret`, `uses` | | a secret; the version of the shared setup that the lanes build on |
 //! | `failed` | `lane`, `by`, `step`, `run?` | a failure that a resume of the lane must answer; in a shared setup, perhaps only that `run` |
-//! | `answered` | the same | that failure, of a step that runs in each process or of its children, needs no more answers |
+//! | `answered` | the same | that failure needs no more answers |
 //! | `child` | `key`, `failures` | what a child lane must answer, each with `by` and `step`; the key is a digest of its place |
 //! | `shared` | `invocation`, `phase`, `plan?` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed`; `plan` is a digest of its steps |
 //! | `later` | | a `forgot`, `doubted`, `failed` or `answered` line of a shared setup, which holds from the next command on |
@@ -266,7 +266,8 @@ impl SavedState {
             writer.append(&json_line(&line));
         }
         writer.lanes.apply(line);
-        (lane, Vec::new(), Vec::new())
+        let failures = writer.lanes.get_mut(lane).map(|it| it.failures.clone());
+        (lane, Vec::new(), failures.unwrap_or_default())
     }
 
     pub(crate) fn save_secrets(&self, secrets: &Secrets) {
