@@ -18,8 +18,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Err(violation) = suite::verify(Suite::from_bytes(bytes), Clock::Paused) {
         panic!("{violation}\n{:?}", Suite::from_bytes(bytes));
     }
-    if let Err(violation) = oracle::verify(Campaign::from_bytes(bytes), Clock::Paused) {
-        panic!("{violation}\n{:?}", Campaign::from_bytes(bytes));
+    for campaign in [Campaign::from_bytes, Campaign::resumed] {
+        if let Err(violation) = oracle::verify(campaign(bytes), Clock::Paused) {
+            panic!("{violation}\n{:?}", campaign(bytes));
+        }
     }
     if let Err(violation) = resumes::verify(Series::from_bytes(bytes), Clock::Paused) {
         panic!("{violation}\n{:?}", Series::from_bytes(bytes));

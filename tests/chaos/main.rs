@@ -51,12 +51,18 @@ fn stopped_runs_resume_on_the_paused_clock() {
     explore(SERIES, Clock::Paused, setting("CHAOS_CASES", 500), setting("CHAOS_SEED", 1));
 }
 
+#[test]
+fn the_oracle_agrees_with_resumes_on_the_paused_clock() {
+    explore(RESUMED, Clock::Paused, setting("CHAOS_CASES", 500), setting("CHAOS_SEED", 1));
+}
+
 /// How many bytes make a scenario, how they do, and what checks it.
 type Generator<S> = (usize, fn(&[u8]) -> S, fn(S, Clock<'_>) -> Result<(), String>);
 
 const LANES: Generator<Scenario> = (rig::BYTES, Scenario::from_bytes, rig::verify);
 const SUITES: Generator<Suite> = (suite::BYTES, Suite::from_bytes, suite::verify);
 const CAMPAIGNS: Generator<Campaign> = (oracle::BYTES, Campaign::from_bytes, oracle::verify);
+const RESUMED: Generator<Campaign> = (oracle::BYTES, Campaign::resumed, oracle::verify);
 const SERIES: Generator<Series> = (resumes::BYTES, Series::from_bytes, resumes::verify);
 
 fn on_the_paused_clock<S: Debug>(generator: Generator<S>) {

@@ -5,7 +5,7 @@
 
 use super::spec::{Campaign, Wait};
 use super::trace::Outcome::*;
-use super::trace::{Call, Claim, Role, Row};
+use super::trace::{Call, Claim, Job, Role, Row};
 
 pub fn judge(
     campaign: &Campaign,
@@ -24,9 +24,9 @@ pub fn judge(
     let truth = Truth { campaign, trace, calls, is_shard, has_exact_times };
 
     if claim.passed == Ok(true) {
-        if let Some(fault) =
-            truth.all().find(|it| truth.surely_fails(it) && !truth.may_be_answered(it))
-        {
+        if let Some(fault) = truth.all().find(|it| {
+            truth.surely_fails(it) && !truth.may_be_answered(it) && !truth.may_be_gone(it, job)
+        }) {
             return Err(format!("a false pass: nothing answers {fault}"));
         }
         if !(is_shard || campaign.allow_empty || truth.all().any(|it| truth.may_test(it, 0))) {
@@ -137,6 +137,8 @@ impl<'a> Truth<'a> {
     fn surely_fails(&self, call: &Call) -> bool {
         match call.outcome {
             Error | Fatal | Panic | KnownError => call.is_heard,
+            // Its children may all have passed before, and a kill may come before they have stopped.
+            Abandon if self.campaign.resumes => false,
             // It fails only once its children have stopped, and a sibling's fault may cancel it first.
             Abandon => {
                 call.is_heard
@@ -177,10 +179,18 @@ impl<'a> Truth<'a> {
 
     /// A step with children passes only if they tested something.
     fn may_pass(&self, call: &Call) -> bool {
+        // A resume leaves out the children that have passed, and restores the steps of the others.
+        let is_carried_over = |it: &Call| {
+            (self.campaign.resumes && it.job.round < call.job.round)
+                && (it.path.len() > call.path.len() && it.path.starts_with(&call.path))
+        };
+        let mut children =
+            self.all().filter(|it| it.ancestors.contains(&call.number) || is_carried_over(it));
         call.role == Role::Step
-            && matches!(call.outcome, Pass | False | Empty)
+            && (matches!(call.outcome, Pass | False | Empty)
+                || (call.outcome == Abandon && self.campaign.resumes))
             && (call.step.children.is_none()
-                || self.under(call).any(|it| self.may_test(it, call.path.len())))
+                || children.any(|it| self.may_test(it, call.path.len())))
     }
 
     /// Whether it counts as a test of the run at that depth. A setup, list or monitor tests nothing.
@@ -248,6 +258,16 @@ impl<'a> Truth<'a> {
             }
             false => answers_step(it),
         })
+    }
+
+    /// Whether its lane is not listed in a resume that all lanes may have started afresh.
+    fn may_be_gone(&self, fault: &Call, job: Job) -> bool {
+        let is_setback = |it: &Call| !it.root().is_lane() && (self.may_fail(it) || it.skips());
+        let is_empty = |it: &Call| it.job == job && it.lists_none();
+        let is_lost = self.campaign.rounds[job.round].lost.map(Row::Lane) == Some(fault.root());
+        (self.campaign.resumes && fault.root().is_lane())
+            && (is_lost || self.all().any(is_empty))
+            && self.all().any(is_setback)
     }
 
     fn is_surely_answered(&self, fault: &Call) -> bool {

@@ -9,6 +9,8 @@ use futures::{FutureExt, TryFutureExt};
 use laneway::{
     Cx, Failure, FailureKind, Monitor, Plan, PlanBuilder, Report, Retry, Run, StepError, StepResult,
 };
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
@@ -29,8 +31,42 @@ type Trace = Arc<Mutex<Vec<Call>>>;
 /// Spends that long in a wait on some context, unless that is cancelled.
 type Waiter = Arc<dyn Fn(Duration) -> BoxFuture<'static, ()> + Send + Sync>;
 
-/// Plays each round, and joins the reports in every way, until one of those is refused.
 pub async fn drive(campaign: &Campaign) -> Result<(Vec<Call>, Vec<Claim>), String> {
+    if campaign.resumes { resume(campaign).await } else { rerun(campaign).await }
+}
+
+/// Plays each round on one saved state, until one passes.
+async fn resume(campaign: &Campaign) -> Result<(Vec<Call>, Vec<Claim>), String> {
+    let (trace, mut claims, mut state) = (Trace::default(), Vec::new(), TempDir::new().unwrap());
+    for (round, spec) in campaign.rounds.iter().enumerate() {
+        let job = Job { round, shard: None };
+        let mut run = Site::new(&trace, job).run(&campaign.run, spec.lost).seed(0);
+        run = flag(run, campaign.allow_empty, Run::allow_empty).resume(state.path());
+        let (tell, mut at_kill) = tokio::sync::oneshot::channel();
+        let (steps, calls) = (state.path().join("steps.jsonl"), trace.clone());
+        run = set(run, spec.cancel_at, |it, at| {
+            it.cancel_on(async move {
+                sleep(span(at)).await;
+                let _ = tell.send((std::fs::read(steps), calls.lock().unwrap().clone()));
+            })
+        });
+        let passed = finish(run, campaign.loaded_from).await?.passed();
+        if let Some((Ok(steps), calls)) = at_kill.try_recv().ok().filter(|_| spec.is_killed) {
+            (state, *trace.lock().unwrap()) = (TempDir::new().unwrap(), calls);
+            std::fs::write(state.path().join("steps.jsonl"), steps).unwrap();
+            continue;
+        }
+        claims.push(Claim { source: "the run", job, passed: Ok(passed) });
+        if passed {
+            break;
+        }
+    }
+    let calls = std::mem::take(&mut *trace.lock().unwrap());
+    Ok((calls, claims))
+}
+
+/// Plays each round, and joins the reports in every way, until one of those is refused.
+async fn rerun(campaign: &Campaign) -> Result<(Vec<Call>, Vec<Claim>), String> {
     let (trace, mut claims, mut all) = (Trace::default(), Vec::new(), Vec::new());
     let (mut last, mut joined) = (None::<Report>, None::<Report>);
     for (round, spec) in campaign.rounds.iter().enumerate() {
@@ -42,12 +78,7 @@ pub async fn drive(campaign: &Campaign) -> Result<(Vec<Call>, Vec<Claim>), Strin
         let earlier = if spec.follows_last { &last } else { &joined };
         let mut reports = Vec::new();
         for &shard in if spec.is_sharded { &[Some(1), Some(2)][..] } else { &[None] } {
-            let site = Site {
-                trace: trace.clone(),
-                job: Job { round, shard },
-                parent: None,
-                parents_waiter: None,
-            };
+            let site = Site::new(&trace, Job { round, shard });
             let mut run = site.run(&campaign.run, spec.lost).seed(0);
             run = flag(run, campaign.allow_empty, Run::allow_empty);
             run = set(run, shard, |it, shard| it.shard(shard, 2).split_by_count());
@@ -125,6 +156,10 @@ impl Target for () {}
 impl Target for usize {}
 
 impl Site {
+    fn new(trace: &Trace, job: Job) -> Self {
+        Self { trace: trace.clone(), job, parent: None, parents_waiter: None }
+    }
+
     fn run(&self, spec: &RunSpec, lost: Option<usize>) -> Run {
         let lanes: Vec<_> = (0..spec.lanes).filter(|&lane| Some(lane) != lost).collect();
         let plan = self.plan("lanes", &spec.plan, |&lane| Row::Lane(lane));
@@ -213,7 +248,7 @@ fn waiter<T: Target>(cx: Cx<T>) -> Waiter {
 type Handles<O> = [(usize, laneway::Handle<O>)];
 
 impl<T: Target> Planted<T> {
-    fn declare<O: Send + Sync + 'static>(
+    fn declare<O: Serialize + DeserializeOwned + Send + Sync + 'static>(
         self,
         plan: &mut PlanBuilder<T>,
         units: &Handles<()>,
@@ -236,6 +271,8 @@ impl<T: Target> Planted<T> {
         }
         step = set(step, spec.retry, |it, (n, gap)| it.retry(Retry::attempts(n).fixed(span(gap))));
         step = set(step, spec.timeout, |it, limit| it.timeout(span(limit)));
+        let leaves_code = spec.monitor.is_some() || spec.task.is_some() || spec.cleanup.is_some();
+        step = if leaves_code { step.rerun_on_resume() } else { step.saved() };
         step = flag(step, spec.keep_going, |it| it.keep_going());
         step = set(step, spec.when.clone().zip(Some(self.clone())), |it, (script, planted)| {
             it.when(move |cx| {

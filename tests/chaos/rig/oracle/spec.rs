@@ -10,9 +10,10 @@ use crate::rig::scenario::Ticks;
 /// Enough bytes for nearly every campaign.
 pub const BYTES: usize = 600;
 
-/// A run and its reruns.
+/// A run and its reruns or resumes.
 #[derive(Debug)]
 pub struct Campaign {
+    pub resumes: bool,
     pub rounds: Vec<Round>,
     pub allow_empty: bool,
     /// Whether each run has a report folder, and from which file its report is then loaded.
@@ -20,7 +21,7 @@ pub struct Campaign {
     pub run: Arc<RunSpec>,
 }
 
-/// The first run, or a rerun.
+/// The first run, or a later one.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Round {
     pub is_sharded: bool,
@@ -29,6 +30,8 @@ pub struct Round {
     /// A lane that a filter rejects.
     pub filtered: Option<usize>,
     pub cancel_at: Option<Ticks>,
+    /// Whether the next resume finds the state as it was at that moment.
+    pub is_killed: bool,
     /// Whether it reruns the last round's own report, and not all rounds joined.
     pub follows_last: bool,
 }
@@ -132,14 +135,27 @@ impl Campaign {
             lost: dice.maybe(if round == 0 { 3 } else { often }, |dice| dice.count(0, 1)),
             filtered: dice.maybe(seldom / 2, |dice| dice.count(0, 1)).or(filtered),
             cancel_at: dice.ticks(seldom / 2, 8),
+            is_killed: false,
             follows_last: dice.chance(50),
         });
         Self {
+            resumes: false,
             rounds: rounds.collect(),
             allow_empty: dice.chance(often),
             loaded_from: dice.maybe(1, |dice| dice.pick(&["report.json", "events.jsonl"])),
             run: run(dice, 0),
         }
+    }
+
+    /// One whose rounds are resumes, which may follow a kill.
+    pub fn resumed(bytes: &[u8]) -> Self {
+        let dice = &mut Dice::new(&bytes[bytes.len() * 9 / 10..]);
+        let rounds = (0..dice.pick(&[2, 3, 4])).map(|_| {
+            let cancel_at = dice.ticks(35, 8);
+            let (is_killed, lost) = (dice.chance(75), dice.maybe(5, |dice| dice.count(0, 1)));
+            Round { cancel_at, is_killed, lost, ..Round::default() }
+        });
+        Self { resumes: true, rounds: rounds.collect(), ..Self::from_bytes(bytes) }
     }
 }
 
