@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::checks::POLLED_TASK;
 use super::context::{Cx, RawCx};
+use super::held_errors::{HeldErrors, WatchedTask};
 use super::last_look::{LastLook, Stay, unless};
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
@@ -15,7 +16,7 @@ use super::stand_in::with_stand_in;
 use super::task_control::{TaskControl, TaskExit};
 use super::work::Work;
 use crate::error::{Class, StepError, StepResult};
-use crate::guard::Guarded;
+use crate::guard::{Guarded, lock};
 use crate::report::{Actor, Origin};
 
 /// A running monitor or task. Dropping this leaves it running.
@@ -28,7 +29,7 @@ pub struct Background {
 impl Background {
     /// Asks it to end, without waiting.
     ///
-    /// A task reads what is ready for it, and is then dropped. A monitor finishes the probe in
+    /// A task reads what is ready for it, and is then dropped with any error that it holds. A monitor finishes the probe in
     /// flight and takes a last one; if that fails, it probes on until the target recovers.
     pub fn stop(&self) {
         self.control.stop();
@@ -170,10 +171,11 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// When the steps end, it takes a last look before it is dropped:
     ///
-    /// - It reads what is ready for it, in at most 100,000 polls or 5 s in them. On a real clock, that includes what
-    ///   arrives in the next 100 ms.
-    /// - It has a minute to finish any `eventually`, `until` or `exec` that it is in, and another to return or drop
-    ///   any error that it has from a wait or command. Otherwise it fails the lane.
+    /// - It reads what is ready for it, in at most 100,000 polls or 5 s in them. On a real clock, it goes on for another
+    ///   100 ms, so [`finish`](Background::finish) it before a step tears down what it uses.
+    /// - It has a minute to finish any `eventually`, `until` or `exec` that it is in, or it fails the lane.
+    /// - It stays while the error of one of its waits or commands is less than a minute old, and has been neither
+    ///   returned nor dropped. If it still holds such an error of any task when it is dropped, it fails the lane.
     /// - A loop of those is dropped with a warning after a minute or 100 turns, so [`stop`](Background::stop) one
     ///   that has no end. So is a task or monitor that begins a minute after the steps ended, or after 10,000 others.
     /// - If its lane was skipped, or a known failure has cut its step short or left others out, it finishes no wait or
@@ -212,8 +214,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
             declared,
             TaskControl::default(),
             move |cx, control| async move {
-                let task = cx.guarded(POLLED_TASK.scope(cx.clone(), task));
-                run_task(&cx, pin!(task), &control, declared).await
+                let errors = HeldErrors::default();
+                let task = WatchedTask::new(POLLED_TASK.scope(cx.clone(), task), &cx, &errors);
+                run_task(&cx, pin!(cx.guarded(task)), &control, &errors, declared).await
             },
         )
     }
@@ -223,6 +226,7 @@ async fn run_task(
     cx: &RawCx,
     mut task: Pin<&mut Guarded<impl Future<Output = StepResult>, impl FnMut(StepError)>>,
     control: &TaskControl,
+    errors: &HeldErrors,
     declared: &'static Location<'static>,
 ) -> StepResult {
     let mut look = LastLook::new(cx, declared);
@@ -237,6 +241,7 @@ async fn run_task(
             match look.take(task.as_mut(), stay).await {
                 Break(result) => return result,
                 Continue(has_waited) => {
+                    *lock(errors) = look.errors_to_watch();
                     cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
                 }
             }
@@ -247,6 +252,7 @@ async fn run_task(
     } else if let Break(result) = look.take(task.as_mut(), Stay::Nothing).await {
         return result;
     }
+    lock(errors).clear();
     control.note_stopped();
     task.stop()
 }

@@ -45,11 +45,29 @@ pub(super) struct Checks {
 pub(super) struct FailedCheck {
     pub(super) line: Line,
     pub(super) at: Nanos,
+    pub(super) moment: u64,
     /// What its error says.
     pub(super) text: String,
     /// Whether it failed only because it was told to give up.
     pub(super) was_overdue: bool,
     error: TrackedError,
+}
+
+impl FailedCheck {
+    pub(super) fn is_held(&self) -> bool {
+        self.error.is_held()
+    }
+}
+
+/// How many of its checks have begun or failed.
+pub(super) fn moment(lane: &LaneShared) -> u64 {
+    lane.if_any(|state| Some(state.awaited.checks.moment)).unwrap_or(0)
+}
+
+/// All whose errors are held, by anyone.
+pub(super) fn held_errors(lane: &LaneShared) -> Vec<Arc<FailedCheck>> {
+    let held = |all: &Checks| all.failed.values().filter(|it| it.is_held()).cloned().collect();
+    lane.if_any(|state| Some(held(&state.awaited.checks))).unwrap_or_default()
 }
 
 /// Stands for the tasks that end together with those of `scope`: a cleanup's or hook's, or those of all the steps.
@@ -102,20 +120,18 @@ impl Check {
     /// Has the tasks stay while `error` is held, even if they did not have to for the check.
     pub(crate) fn fail(&self, cx: &RawCx, line: Line, error: &mut StepError) {
         let Some((lane, scope, _)) = owner(cx) else { return };
-        let failed = Arc::new(FailedCheck {
-            line,
-            at: lane.run().now(),
-            text: long_text(error, 4096, cx.run().secrets()),
-            was_overdue: self.overdue.as_ref().is_some_and(|it| it.is_open()),
-            error: error.track(),
-        });
+        let (at, run) = (lane.run().now(), cx.run());
+        let text = long_text(error, run.limits().message_bytes, run.secrets());
+        let (was_overdue, error) =
+            (self.overdue.as_ref().is_some_and(|it| it.is_open()), error.track());
         lane.with(|state| {
             let checks = &mut state.awaited.checks;
             if checks.failed.len().is_power_of_two() {
-                checks.failed.retain(|_, it| it.error.is_held());
+                checks.failed.retain(|_, it| it.is_held());
             }
             checks.moment += 1;
-            checks.failed.insert((scope, checks.moment), failed);
+            let failed = FailedCheck { line, at, moment: checks.moment, text, was_overdue, error };
+            checks.failed.insert((scope, checks.moment), failed.into());
         });
     }
 }
@@ -140,8 +156,7 @@ impl<'a> OpenChecks<'a> {
             PolledBy::Itself => task.scope().id(),
             PolledBy::TokioTask => group(task.scope()),
         };
-        let moment = task.lane().if_any(|state| Some(state.awaited.checks.moment));
-        Self { lane: task.lane(), tickets: (scope, 0)..=(scope, moment.unwrap_or(0)) }
+        Self { lane: task.lane(), tickets: (scope, 0)..=(scope, moment(task.lane())) }
     }
 
     /// The line of the oldest that has yet to end.
@@ -149,11 +164,12 @@ impl<'a> OpenChecks<'a> {
         self.read(|all| Some(all.open.range(self.tickets.clone()).next()?.1.0))
     }
 
-    /// The oldest that `counts`, and whose error is held. One that was only overdue comes last.
+    /// The oldest that `counts` and whose error is held, even if it has failed since. One that was only overdue comes last.
     pub(super) fn failed(&self, counts: impl Fn(&FailedCheck) -> bool) -> Option<Arc<FailedCheck>> {
+        let first = *self.tickets.start();
         self.read(|all| {
-            let failed = all.failed.range(self.tickets.clone()).map(|(_, it)| it);
-            let held = failed.filter(|it| it.error.is_held() && counts(it));
+            let failed = all.failed.range(first..=(first.0, u64::MAX)).map(|(_, it)| it);
+            let held = failed.filter(|it| it.is_held() && counts(it));
             held.min_by_key(|it| it.was_overdue).cloned()
         })
     }

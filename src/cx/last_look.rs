@@ -17,11 +17,10 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
-use super::checks::{FailedCheck, Line, OpenChecks, PolledBy};
+use super::checks::{self, FailedCheck, Line, OpenChecks, PolledBy};
 use super::context::RawCx;
 use crate::blocking::is_clock_paused;
 use crate::error::{StepError, StepResult};
-use crate::report::Nanos;
 
 /// With two, it does not matter in which order the scheduler ends a turn's deferred wakes.
 const QUIET_TURNS: u32 = 2;
@@ -70,8 +69,8 @@ pub(super) struct LastLook<'a> {
     declared: Line,
     /// What it has spent on checks, by who polls them.
     series: [Series; 2],
-    /// When it took its first.
-    due: Nanos,
+    /// The [moment](checks::moment) of its first.
+    due: u64,
     has_settled: bool,
     given_up: Option<GivenUp>,
 }
@@ -102,7 +101,7 @@ enum GivenUp {
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, declared: Line) -> Self {
         let series = Default::default();
-        Self { cx, declared, series, due: Nanos::NEVER, has_settled: false, given_up: None }
+        Self { cx, declared, series, due: u64::MAX, has_settled: false, given_up: None }
     }
 
     /// Runs the task between its looks.
@@ -125,7 +124,7 @@ impl<'a> LastLook<'a> {
         let (cx, mut has_waited) = (self.cx, false);
         let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
         let wakes = wakes.unwrap_or_default();
-        self.due = self.due.min(cx.run().now());
+        self.due = self.due.min(checks::moment(cx.lane()));
         while self.given_up.is_none() {
             match drain(task.as_mut(), wakes.clone()).await {
                 Drained::Ended(result) => return Break(result),
@@ -159,7 +158,7 @@ impl<'a> LastLook<'a> {
                 return Ok(false);
             }
             let overdue = if under_way.is_some() { self.finish(&checks, by).await? } else { None };
-            self.await_errors(by).await?;
+            self.await_errors(&checks, by).await?;
             overdue.inspect(|line| self.warn_of_tokio_task(line));
             self.series[by as usize].add(run.now().since(start));
             return Ok(true);
@@ -186,28 +185,39 @@ impl<'a> LastLook<'a> {
     }
 
     /// Waits for the errors of the checks to be returned or dropped, as they may be after evidence is gathered.
-    async fn await_errors(&self, by: PolledBy) -> StepResult {
-        let checks = OpenChecks::of(self.cx, by);
-        let held = self.outlasting(|| self.failed(&checks, by)).await;
-        let Some(held) = held.filter(|it| !it.was_overdue) else { return Ok(()) };
-        let (holder, cure) = match by {
-            PolledBy::Itself => ("it", "`join` the task, or `stop` it"),
-            PolledBy::TokioTask => {
-                ("a `tokio::spawn` that it may await", "await or abort that in a step")
+    async fn await_errors(&self, checks: &OpenChecks<'_>, by: PolledBy) -> StepResult {
+        match self.outlasting(|| self.failed(checks, by)).await {
+            // A task's own is judged when the task is dropped.
+            Some(held)
+                if by == PolledBy::TokioTask
+                    && !held.was_overdue
+                    && self.is_older(&held, LONGEST_CHECK) =>
+            {
+                let problem = "a `tokio::spawn` that it may await has neither returned nor dropped an error \
+                    within a minute (await or abort that in a step)";
+                Err(StepError::at(held.line, format!("{problem}: {}", held.text)))
             }
-        };
-        let problem = format!(
-            "{holder} had an error that was neither returned nor dropped within a minute ({cure}): {}",
-            held.text
-        );
-        Err(StepError::at(held.line, problem))
+            _ => Ok(()),
+        }
     }
 
+    /// An error that the task stays for.
     fn failed(&self, checks: &OpenChecks<'_>, by: PolledBy) -> Option<Arc<FailedCheck>> {
-        let now = self.cx.run().now();
-        checks.failed(|it| {
-            by == PolledBy::Itself || it.at >= self.due || now < it.at + LONGEST_HANDOVER
+        checks.failed(|it| match by {
+            PolledBy::Itself => !self.is_older(it, LONGEST_CHECK),
+            PolledBy::TokioTask => it.moment > self.due || !self.is_older(it, LONGEST_HANDOVER),
         })
+    }
+
+    fn is_older(&self, failed: &FailedCheck, age: Duration) -> bool {
+        self.cx.run().now() >= failed.at + age
+    }
+
+    /// The errors that the task must not take with it. A loop that was given up may have been about to drop its last.
+    pub(super) fn errors_to_watch(&self) -> Vec<Arc<FailedCheck>> {
+        let mut held = checks::held_errors(self.cx.lane());
+        held.retain(|it| self.given_up.is_none() || self.is_older(it, LONGEST_CHECK));
+        held
     }
 
     /// Waits a minute for `left` to give nothing, and gives what it does then.

@@ -18,6 +18,7 @@ mod evidence;
 mod exec;
 mod failed_children;
 mod files;
+mod held_errors;
 mod held_keys;
 mod holdings;
 mod host;

@@ -90,8 +90,8 @@ pub(crate) struct Class {
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].
     pub(crate) incidental: Vec<String>,
-    /// For each [`TrackedError`] that it is or holds, whether a report has it.
-    pub(crate) is_recorded: Vec<Arc<AtomicBool>>,
+    /// If it is or wraps a [`TrackedError`], whether the engine has taken that over.
+    pub(crate) is_taken: Option<Arc<AtomicBool>>,
 }
 
 /// Tells what has become of an error, whatever it was wrapped in since.
@@ -99,9 +99,9 @@ pub(crate) struct Class {
 pub(crate) struct TrackedError(Weak<AtomicBool>);
 
 impl TrackedError {
-    /// Whether it has been neither dropped nor recorded, and so may yet be returned.
+    /// Whether it has been neither dropped nor given to the engine, and so may yet be returned.
     pub(crate) fn is_held(&self) -> bool {
-        self.0.upgrade().is_some_and(|is_recorded| !is_recorded.load(SeqCst))
+        self.0.upgrade().is_some_and(|is_taken| !is_taken.load(SeqCst))
     }
 }
 
@@ -207,10 +207,11 @@ impl StepError {
     }
 
     /// An error whose message is `what`, caused by `cause` if there is one.
-    pub(crate) fn caused(what: String, cause: Option<Self>, mut class: Class) -> Self {
-        let Some(mut cause) = cause else { return Self::new(what, class) };
-        class.is_recorded.append(&mut cause.0.class.is_recorded);
-        Self::new(Context { what, source: Carrier(cause) }, class)
+    pub(crate) fn caused(what: String, cause: Option<Self>, class: Class) -> Self {
+        match cause {
+            Some(cause) => Self::new(Context { what, source: Carrier(cause) }, class),
+            None => Self::new(what, class),
+        }
     }
 
     pub(crate) fn timeout(
@@ -238,16 +239,20 @@ impl StepError {
         &mut self.0.class
     }
 
+    /// Tracks it, in place of any error that it wraps.
     pub(crate) fn track(&mut self) -> TrackedError {
-        let is_recorded = Arc::default();
-        let tracked = TrackedError(Arc::downgrade(&is_recorded));
-        self.0.class.is_recorded.push(is_recorded);
-        tracked
+        self.untrack();
+        TrackedError(Arc::downgrade(self.0.class.is_taken.insert(Arc::default())))
+    }
+
+    /// Notes that the engine has it, so that no task can return it any more.
+    pub(crate) fn untrack(&self) {
+        self.0.class.is_taken.iter().for_each(|it| it.store(true, SeqCst));
     }
 
     /// Takes it apart for a report, which keeps the original.
     pub(crate) fn into_record(self) -> (Original, Class) {
-        self.0.class.is_recorded.iter().for_each(|it| it.store(true, SeqCst));
+        self.untrack();
         (self.0.error, self.0.class)
     }
 

@@ -193,6 +193,7 @@ impl<'a> Poller<'a> {
     pub(super) fn not_yet(&mut self, error: StepError) {
         let run = self.options.cx.run();
         self.saw(long_text(&error, run.limits().note_bytes, run.secrets()));
+        error.untrack();
         self.last = Some(error);
     }
 

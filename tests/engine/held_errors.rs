@@ -1,5 +1,7 @@
 //! A task is not dropped while it holds the error of a wait or command, since it may be about to return that.
 
+use std::sync::{Arc, Mutex};
+
 use crate::support::*;
 
 /// A wait that fails after that many seconds.
@@ -39,7 +41,7 @@ fn a_task_gathers_its_evidence_whether_its_wait_fails_before_the_steps_end_or_af
 
 #[test]
 fn after_a_minute_it_fails_with_what_the_error_said() {
-    for (fails_after, length) in [(1, 70), (30, 90)] {
+    for (fails_after, length) in [(1, 61), (30, 90)] {
         let ran = beside(move |cx| gather(cx, fails_after, 1000), |_| Ok(()));
         assert_says(ran.failure().unwrap(), &["task 't'", "`stop`", "timed out", "the backup"]);
         assert_eq!(ran.duration(), secs(length));
@@ -116,4 +118,64 @@ fn one_error_is_remembered_among_many_that_were_dropped() {
         pass(30).await.and(first)
     };
     assert_eq!(beside(task, |_| Ok(())).failures(), "31 task 't' timeout");
+}
+
+#[test]
+fn an_error_that_another_task_has_been_handed_is_not_lost_either() {
+    let ran = beside(
+        async |cx: Cx| {
+            let (own, (tell, told)) = (cx.clone(), tokio::sync::oneshot::channel());
+            cx.spawn("collector", async move { (told.await?, pass(100).await).0 });
+            let _ = tell.send(in_vain(&own, 20).await);
+            Ok(())
+        },
+        |_| Ok(()),
+    );
+    assert_says(ran.failure().unwrap(), &["task 'collector'", "still held", "the backup"]);
+}
+
+#[test]
+fn one_that_outlives_the_task_fails_nothing() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let (own, errors) = (cx.clone(), Arc::new(Mutex::new(Vec::new())));
+        cx.keep(errors.clone());
+        cx.spawn("load", async move {
+            let error = in_vain(&own, 1).await.unwrap_err();
+            errors.lock().unwrap().push(error);
+            std::future::pending().await
+        });
+        pass(100).await
+    });
+    let ran = plan.go();
+    assert!(ran.passed() && ran.duration() == secs(100), "{}", ran.report);
+}
+
+#[test]
+fn an_old_one_fails_the_task_at_once_unless_the_lane_has_failed() {
+    for (fails, failures) in [(false, "100 task 't' error"), (true, "100 step 'a' error")] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            cx.spawn("t", gather(cx.clone(), 1, 1000));
+            if fails { fail(100).await } else { pass(100).await }
+        });
+        assert_eq!(plan.go().failures(), failures);
+    }
+}
+
+#[test]
+fn a_loop_that_tolerates_its_errors_is_only_a_long_series() {
+    let task = async |cx: Cx| loop {
+        let _ = gather(cx.clone(), 1, 7).await;
+    };
+    let ran = beside(task, |_| Ok(()));
+    assert!(ran.passed(), "{}", ran.report);
+    assert_says(list(ran.warnings()), &["a long series"]);
+}
+
+#[test]
+fn what_a_wait_has_taken_for_not_yet_is_not_held() {
+    let task = async |cx: Cx| Ok(cx.wait("it", secs(600)).eventually(|| in_vain(&cx, 1)).await?);
+    let ran = beside(task, |_| Err(StepError::skip_lane("no")));
+    assert_eq!((ran.first().status(), ran.duration()), (Status::Skipped, secs(10)));
 }

@@ -216,10 +216,10 @@ async fn failed_in_tokio_task(cx: &Cx) -> StepResult {
 
 #[test]
 fn an_error_that_a_step_has_kept_fails_nothing() {
-    for (later, length) in [(3, 69), (20, 79)] {
+    for (later, length) in [(0, 69), (3, 69), (20, 79)] {
         let ran = beside_idle_task(move |cx: Cx| async move {
             cx.keep(failed_in_tokio_task(&cx).await.unwrap_err());
-            pass(later).await
+            if later > 0 { pass(later).await } else { Ok(()) }
         });
         assert_eq!(outcome(&ran), (true, length, 0));
     }
