@@ -33,6 +33,7 @@ pub(crate) struct HostState {
     has_withholding_guest: AtomicBool,
     has_missed_step: AtomicBool,
     has_stopped_guest: AtomicBool,
+    has_listing_made_something: AtomicBool,
     were_hooks_asked: AtomicBool,
     /// The latest snapshot that its guests wait for.
     snapshot: Mutex<Option<Arc<HostSnapshot>>>,
@@ -77,6 +78,7 @@ impl HostState {
             has_withholding_guest,
             has_missed_step: false.into(),
             has_stopped_guest: false.into(),
+            has_listing_made_something: false.into(),
             were_hooks_asked,
             snapshot: Mutex::default(),
             entry: OnceLock::new(),
@@ -133,6 +135,15 @@ impl HostState {
     /// Whether a guest has stopped at the step that it was to run until.
     pub(crate) fn has_stopped_guest(&self) -> bool {
         self.has_stopped_guest.load(SeqCst)
+    }
+
+    pub(crate) fn note_made_by_listing(&self) {
+        self.has_listing_made_something.store(true, SeqCst);
+    }
+
+    /// Whether the guests may build on what no step has made, and so no resume can restore.
+    pub(crate) fn has_listing_made_something(&self) -> bool {
+        self.has_listing_made_something.load(SeqCst)
     }
 
     pub(crate) fn note_missed_step(&self) {

@@ -295,7 +295,11 @@ fn go_back(lane: &mut Lane, failure: &Failure) {
         (Some(group), Some(own)) if group.is_shared && is_hosting => {
             _ = own.record(StateLine::Reset { group: None })
         }
-        (Some(group), _) if lane.shared.row().is_monitor() => {
+        // What a listing has started has watched the lanes, as a monitor of the run has.
+        (Some(group), _)
+            if lane.shared.row().is_monitor()
+                || (is_hosting && failure.facts.started_by.is_none()) =>
+        {
             _ = group.state.record(StateLine::Reset { group: group.key.clone() })
         }
         _ => {}
@@ -382,11 +386,12 @@ impl LaneResume {
         self.saving.state().ledger.mark_kept();
     }
 
-    /// Writes down which of its failures it has answered.
+    /// Writes down which of its failures it has answered, or whose steps have been taken out.
     fn save_answers(&self, report: &LaneReport, of_children: &[OpenFailure]) {
         let open = LazyCell::new(|| report.open_after(self.failures.iter().map(|it| &it.failure)));
         for saved in self.failures.iter().chain(&self.own_failures) {
-            if !open.contains(&saved.failure) && !of_children.contains(&saved.failure) {
+            let stands = || open.contains(&saved.failure) || of_children.contains(&saved.failure);
+            if !(saved.failure.concerns(&report.id.outline) && stands()) {
                 self.saving.state().record_setback(StateLine::Answered(saved.clone()));
             }
         }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::call::{Call, FirstPoll};
 use super::jobs::{JobKey, JobKind};
 use super::{Lane, earlier, failure, limits};
-use crate::cx::{Host, HostState, RawCx, Scope, Work};
+use crate::cx::{Host, HostState, RawCx, Scope, ScopeId, Work};
 use crate::guard::lock;
 use crate::report::{ActivityKind, Origin};
 
@@ -30,6 +30,8 @@ pub(crate) type Handover = (Arc<Host>, oneshot::Sender<()>);
 /// What a lane has beside the usual, if it is a run's setup.
 pub(crate) struct SetupPart {
     listers: Listers,
+    /// The scopes of those that have been called.
+    listed: Vec<ScopeId>,
     phase: SetupPhase,
     handover: Option<oneshot::Sender<Handover>>,
     host: Option<Arc<HostState>>,
@@ -46,7 +48,13 @@ enum SetupPhase {
 
 impl SetupPart {
     pub(crate) fn new(listers: Listers, handover: oneshot::Sender<Handover>) -> Box<Self> {
-        Box::new(Self { listers, phase: SetupPhase::Steps, handover: Some(handover), host: None })
+        Box::new(Self {
+            listers,
+            listed: Vec::new(),
+            phase: SetupPhase::Steps,
+            handover: Some(handover),
+            host: None,
+        })
     }
 
     /// If so it cannot be retried, since a lister is called only once.
@@ -105,6 +113,7 @@ fn list(lane: &mut Lane, Lister { name, declared, start }: Lister) {
     let scope = Scope::of_background(id, by, declared, None, Arc::default());
     let (key, job) = lane.jobs.insert(id, JobKind::Listing(scope), now);
     job.entry = entry;
+    lane.setup.iter_mut().for_each(|setup| setup.listed.push(id));
     limits::set_deadline(lane, key, now);
     // The lane's deadline may have come and gone while it had nothing to stop.
     limits::set_lane_deadline(lane, now);
@@ -118,6 +127,9 @@ fn list(lane: &mut Lane, Lister { name, declared, start }: Lister) {
 fn hand_over(lane: &mut Lane) {
     let state = HostState::new(None, !lane.settings().hooks.is_empty(), false, None);
     let Some(setup) = &mut lane.setup else { return };
+    if setup.listed.iter().any(|&lister| lane.shared.has_made_something(lister)) {
+        state.note_made_by_listing();
+    }
     (setup.phase, setup.host) = (SetupPhase::Hosting, Some(state.clone()));
     lane.shared.with(|state| state.keys.begin_hosting(None));
     let (release, released) = oneshot::channel();

@@ -204,6 +204,17 @@ impl Execution {
         setups: &[Handover],
         inner: impl AsyncFnOnce(&mut Self),
     ) {
+        // Lanes that an earlier run has saved did without it.
+        let would_begin_to_save = self.around.saved.is_some()
+            && self.run.restoration.as_ref().is_some_and(|it| !it.has_lanes());
+        if would_begin_to_save && setups.iter().any(|(it, _)| it.state.has_listing_made_something())
+        {
+            self.around.saved = None;
+            self.around.run.warn_once(
+                "a resume will start the listed lanes afresh, since their listing has made something that \
+                must be undone: make that in a step of the setup",
+            );
+        }
         self.add_listed_lanes();
         let innermost = setups.last().map(|(setup, _)| setup.clone());
         self.monitors.set_host(innermost.clone());

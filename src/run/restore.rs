@@ -67,20 +67,28 @@ impl Restoration {
 
     /// Checks that every kept or failed lane is among `offered`. Child lanes that are known in time are undone instead.
     pub(super) fn check_offered(&mut self, offered: &[LaneReport]) -> Result<(), String> {
-        let Self { group: SavedGroup { state, key, .. }, changes, .. } = self;
+        let Self { group: SavedGroup { state, key, options, .. }, changes, .. } = self;
+        let must_run =
+            |it: &SavedLane| key.is_none() && options.from.is_none() && it.has_open_failure();
         state.read(|saved| {
             let mut missing: HashMap<_, _> = saved
                 .group(key)
-                .filter(|it| {
-                    !it.is_setup && (saved.is_kept(it) || (key.is_none() && it.has_open_failure()))
-                })
+                .filter(|it| !it.is_setup && (saved.is_kept(it) || must_run(it)))
                 .map(|it| ((&*it.plan, &*it.name), it))
                 .collect();
             offered.iter().for_each(|lane| _ = missing.remove(&(lane.id.plan(), lane.id.name())));
             match missing.values().min_by_key(|lane| lane.number) {
                 Some(lane) if key.is_none() || self.is_checked => {
-                    let why = if saved.is_kept(lane) { "is kept" } else { "has failed" };
-                    Err(refusal(format!("{} {why}, and the run no longer has it", name_of(lane))))
+                    let (why, cure) = match saved.is_kept(lane) {
+                        true => ("is kept", ""),
+                        false => {
+                            ("has failed", ": put it back, or give it up by going back to a step")
+                        }
+                    };
+                    Err(refusal(format!(
+                        "{} {why}, and the run no longer has it{cure}",
+                        name_of(lane)
+                    )))
                 }
                 _ => {
                     changes
@@ -121,6 +129,8 @@ impl Restoration {
                 {
                     self.is_reset |= lane.is_setup;
                     self.changes.push(StateLine::Released { lane: lane.number });
+                    let is_gone = lane.is_setup && plan.is_none();
+                    self.changes.extend(is_gone.then_some(StateLine::Gone { lane: lane.number }));
                 } else if let Some(plan) = plan.filter(|_| lane.is_setup || !self.is_reset) {
                     let again = self.go_back(lane, plan, plans.fail_on_flaky, saved);
                     let steps = lane.steps.iter().filter(|step| !again.contains(&step.name));
@@ -273,6 +283,11 @@ impl Restoration {
         failed.map_or(Ok(()), |it| {
             Err(format!("{it} failed in an earlier run, and a skip does not answer that: {cure}"))
         })
+    }
+
+    /// Whether an earlier run has saved any of its lanes.
+    pub(super) fn has_lanes(&self) -> bool {
+        self.group.state.read(|saved| saved.group(&self.group.key).any(|lane| !lane.is_setup))
     }
 
     /// Whether a lane is kept that the run has not started.

@@ -125,6 +125,10 @@ pub(super) async fn open(
         run.require(option.map_or(Ok(()), |option| Err(format!("{option} needs `resume`"))));
         return None;
     };
+    if run.shared_setup.is_none() {
+        let unshared = run.setup.unshare();
+        run.require(unshared);
+    }
     let (from, until, shows_progress) = (from.clone(), until.clone(), root.shows_progress);
     if let Some(problem) = conflict(root, &folder)
         .or_else(|| kinds.clash())
@@ -218,10 +222,10 @@ fn removed_since(state: &Path, reports: &Path) -> HashSet<u64> {
     kept.pending.keys().copied().filter(|&id| kept.is_outdated(id, &removals)).collect()
 }
 
-/// The plans and names of the lanes that had failed, and that a filter or a shard has kept the run from going on with.
+/// The plans and names of the lanes that had failed, and that the run has not gone on with.
 fn left_out(state: &SavedState, report: &Report) -> Vec<(SmolStr, SmolStr)> {
     let mut failed: Vec<_> = state.read(|saved| {
-        let failed = saved.group(&None).filter(|it| !it.is_setup && it.has_open_failure());
+        let failed = saved.failed().filter(|it| !it.is_setup);
         failed.map(|it| (it.plan.clone(), it.name.clone())).collect()
     });
     if !failed.is_empty() {
@@ -254,6 +258,7 @@ pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
     is_in_doubt.then(|| run.states().for_each(|state| state.doubt()));
     let of_shared = run.shared_state().map_or(Ok(()), |state| state.close(false));
     let Some(state) = run.own_state() else { return of_shared };
+    let is_partial = report.header.selection.filtered || report.header.selection.shard.is_some();
     let is_done =
         !matches!(cause, Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup))
             && report
@@ -265,6 +270,6 @@ pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
             && (report.passed()
                 || state
                     .read(|lanes| lanes.failed().next().is_none() && !lanes.has_failed_monitor))
-            && left_out(state, report).is_empty();
+            && (!is_partial || left_out(state, report).is_empty());
     state.close(is_done || state.is_new()).and(of_shared)
 }

@@ -224,6 +224,17 @@ impl RunSetup {
         self.listing.is_some()
     }
 
+    /// Makes the shared setup the run's own, for a saved state that nothing shares it with.
+    pub(super) fn unshare(&mut self) -> Result<(), String> {
+        if self.shared.is_some() && self.plan.is_some() {
+            let problem = "without the harness, a run with both a setup and a shared setup cannot be resumed: \
+                put their steps in one plan";
+            return Err(problem.to_owned());
+        }
+        self.plan = self.plan.take().or(self.shared.take());
+        Ok(())
+    }
+
     /// Gives a run that only lists its lanes a setup with no steps, under the run's name.
     pub(super) fn fill_in(&mut self, run: &Arc<str>) {
         if self.plan.is_none() && self.is_yet_to_list() {

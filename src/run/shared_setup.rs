@@ -30,7 +30,8 @@ impl Run {
     ///
     /// The first test runs its steps, and the others restore them as a [resume](Self::resume) does. It is
     /// cleaned up after the last. The run may have a [`setup`](Self::setup) of its own within it. Without
-    /// the harness, nothing is shared, and it is a setup like any other.
+    /// the harness, nothing is shared, and it is a setup like any other, though a run that has one of its
+    /// own too cannot then be resumed.
     ///
     /// ```
     /// # fn main() -> Result<(), laneway::PlanError> {

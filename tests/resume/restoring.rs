@@ -417,3 +417,43 @@ fn lanes_that_are_listed_with_no_setup_are_restored_too() {
     assert_eq!(doings(&night("")), "b, make b, b, a");
     state.assert_empty();
 }
+
+#[test]
+fn but_not_if_their_listing_has_made_something() {
+    let state = State::new();
+    let night = |broken| {
+        let list = async |cx| make(&cx, "listed").await.map(|()| [1]);
+        let plan = chain(&["a", "b"], broken).build().unwrap();
+        state.of(Run::new("pools").lanes_from(&plan, list)).go()
+    };
+    let failed = night("b");
+    assert_eq!(doings(&failed), "make listed, make a, make b, b, a, listed");
+    assert_says(list(failed.warnings()), &["afresh", "in a step of the setup"]);
+    assert_eq!(doings(&night("")), doings(&failed));
+    state.assert_empty();
+}
+
+fn site(name: &'static str) -> Plan<()> {
+    let mut setup = Plan::<()>::builder(name);
+    setup.step("connect", |_| pass(0)).rerun_on_resume();
+    setup.build().unwrap()
+}
+
+#[test]
+fn a_setup_that_is_replaced_starts_the_lanes_afresh_only_once() {
+    let state = State::new();
+    let night = |name| state.run(chain(&["a", "b"], "b")).setup(&site(name)).go();
+    let all = ["old", "new", "new"].map(|name| restored(night(name).first()));
+    assert_eq!(all, ["", "", "a"]);
+}
+
+#[cfg(feature = "harness")]
+#[test]
+fn a_shared_setup_that_no_harness_shares_is_the_runs_own() {
+    let state = State::new();
+    let night = |broken| state.run(chain(&["a", "b"], broken)).shared_setup(&site("shared"));
+    night("b").go();
+    assert_refused(&night("").setup(&site("own")).go(), &["put their steps in one plan"]);
+    assert_eq!(restored(night("").go().first()), "a");
+    state.assert_empty();
+}

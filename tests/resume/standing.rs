@@ -171,3 +171,51 @@ fn a_failure_that_a_retry_has_answered_needs_no_second_answer() {
     night(true).go();
     night(false).from_step("a").go().assert_passed();
 }
+
+#[test]
+fn a_failed_lane_that_holds_nothing_can_be_given_up() {
+    let state = State::new();
+    state.of(work(Fail).run([1, 2])).go();
+    let ran = state.of(work(Fail).run([3, 2])).from_step("work").go();
+    ran.assert_passed();
+    assert_says(list(ran.warnings()), &["1 lane whose failure still stands", "plan/1"]);
+    state.assert_empty();
+}
+
+#[test]
+fn a_filter_does_not_end_the_failure_of_a_lane_that_is_to_start_afresh() {
+    let state = State::new();
+    let night = |does| state.of(work(does).run([1, 2])).setup(&setup(Pass));
+    night(Fail).go();
+    let ran = night(Pass).from_step("create").filter(|lane| lane.name() == "2").go();
+    assert_says(list(ran.warnings()), &["plan/1"]);
+    assert_says(night(Skip).go().message(), &[SAYS]);
+}
+
+#[test]
+fn the_failure_of_a_listings_task_has_every_lane_run_again() {
+    let state = State::new();
+    for _ in 0..2 {
+        let mut plan = chain(&["a"], "");
+        plan.step("b", |_| pass(9));
+        let run = Run::new("pools").lanes_from(&plan.build().unwrap(), async |cx| {
+            cx.spawn("watch", fail(3));
+            Ok([1])
+        });
+        assert_says(doings(&state.of(run).go()), &["make a"]);
+    }
+}
+
+#[test]
+fn the_failure_of_a_step_that_is_taken_out_is_over() {
+    let state = State::new();
+    state.of(work(Fail).run([1, 2])).go();
+    let other = |does: Does| {
+        let mut plan = plan();
+        plan.step("new", move |cx| if *cx.target() == 1 { Skip.it() } else { does.it() });
+        state.of(plan.lanes(2))
+    };
+    assert!(!other(Fail).go().passed());
+    let ran = other(Pass).filter(|lane| lane.name() == "2").go();
+    assert!(ran.passed() && ran.warnings().count() == 0, "{}", ran.report);
+}

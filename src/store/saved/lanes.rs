@@ -133,6 +133,7 @@ impl SavedLanes {
                 self.forget(lane, &|step| steps.contains(step), keeps_lanes, &mut freed);
             }
             StateLine::Released { lane } => self.forget(lane, &|_| true, false, &mut freed),
+            StateLine::Gone { lane } => _ = self.lanes.remove(&lane),
             StateLine::Reset { group } => {
                 self.has_failed_monitor |= group.is_none();
                 self.remove_group(&group, false, &mut freed);

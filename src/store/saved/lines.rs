@@ -56,6 +56,10 @@ pub(crate) enum StateLine {
     Released {
         lane: LaneNumber,
     },
+    /// A setup that has been released is no longer in the run.
+    Gone {
+        lane: LaneNumber,
+    },
     /// Every lane of the group is to start afresh.
     Reset {
         group: LaneGroupKey,

@@ -16,6 +16,7 @@
 //! | `step` | `lane`, `name`, `at`, `flaky?`, `skipped?`, `output?`, `resources?`, `ports?`, `marks?`, `ended?`, `unread?`, `obstacle?` | the step has passed, or a shared setup has `skipped` it for that reason; `output` is JSON text, `resources` and the programs that have `ended` are ids in the ledger, `unread` names the steps whose verdicts nothing had read, and `obstacle` says why it cannot be restored |
 //! | `forgot` | `lane`, `steps`, `keeps_lanes?` | those steps and their children run again, and so do the lanes of a setup unless it `keeps_lanes` |
 //! | `released`, `reset` | `lane`; `group` | the same for all the steps of a lane, or for all the lanes of a group; a top-level lane's failures go to the next of its name |
+//! | `gone` | `lane` | that setup has been released, and the run no longer has it |
 //! | `passed` | `lane`, `steps`, `flaky` | the lane has passed with the steps of that digest, and is left out |
 //! | `doubted` | `since` | no lane is left out any more, and the steps that passed since that time run again |
 //! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
