@@ -3,7 +3,7 @@
 //! A parent may be killed before it hears of that, or fail with an error of its own. Its step must then pass on a
 //! resume, since a skip or a known failure may come before it has run any child.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use super::saving::SavingLane;
@@ -18,23 +18,26 @@ use crate::store::{SavedFailure, StateLine};
 pub(super) type FailedChildren = Arc<Mutex<BTreeMap<StepIndex, OfStep>>>;
 
 pub(super) struct OfStep {
-    rows: BTreeSet<u32>,
-    /// The latest attempt that has had one.
-    by: Actor,
-    /// The same in the state, unless that had it already, in which case these children cannot take it back.
+    /// The attempt that started each, by its row. There is always one.
+    rows: BTreeMap<u32, Actor>,
+    /// What the state has of them, unless that had it already, in which case these children cannot take it back.
     saved: Option<(Arc<SavingLane>, SavedFailure)>,
 }
 
 impl OfStep {
     /// Saves the failure. This blocks briefly.
-    fn begin(lane: &LaneShared, by: Actor) -> Self {
+    fn begin(lane: &LaneShared, by: &Actor) -> Self {
         let saved = lane.saving().and_then(|saving| {
-            let saved = saving.own_failure(lane, OpenFailure::of_children(&by));
+            let saved = saving.own_failure(lane, OpenFailure::of_children(by));
             let is_new = !saving.state().read(|lanes| lanes.has_failure(&saved));
             saving.state().record_setback(StateLine::Failed(saved.clone()));
             is_new.then_some((saving, saved))
         });
-        Self { rows: BTreeSet::new(), by, saved }
+        Self { rows: BTreeMap::new(), saved }
+    }
+
+    fn latest_attempt(&self) -> Option<&Actor> {
+        self.rows.values().max_by_key(|by| (by.lane_attempt, by.attempt))
     }
 
     fn take_back(&self) {
@@ -57,10 +60,8 @@ pub(crate) fn save_for_ancestors(mut child: &LaneShared) {
             parent.with(|state| state.failed_children.get_or_insert_default().clone())
         {
             let (mut all, by) = (lock(&all), parent.step_actor(attempt.step, attempt.number));
-            let of_step =
-                all.entry(attempt.step).or_insert_with(|| OfStep::begin(parent, by.clone()));
-            of_step.by = by;
-            of_step.rows.insert(child.row().number());
+            let of_step = all.entry(attempt.step).or_insert_with(|| OfStep::begin(parent, &by));
+            of_step.rows.insert(child.row().number(), by);
         }
         child = parent;
     }
@@ -70,7 +71,8 @@ pub(crate) fn save_for_ancestors(mut child: &LaneShared) {
 #[inline]
 pub(crate) fn attempts_with_failed_children(lane: &LaneShared) -> Vec<Actor> {
     let all = lane.if_any(|state| state.failed_children.clone());
-    all.map(|all| lock(&all).values().map(|it| it.by.clone()).collect()).unwrap_or_default()
+    all.map(|all| lock(&all).values().filter_map(OfStep::latest_attempt).cloned().collect())
+        .unwrap_or_default()
 }
 
 /// What the report of a lane that is ending may answer.
@@ -94,15 +96,18 @@ impl FamilyFailures {
     pub(crate) fn settle(self, report: &LaneReport) -> Vec<OpenFailure> {
         let mut open = Vec::new();
         for (_, of_step) in self.own.iter().flat_map(|it| std::mem::take(&mut *lock(it))) {
-            match report.records().answer_children_of(&of_step.by) {
-                true => of_step.take_back(),
-                false => open.push(OpenFailure::of_children(&of_step.by)),
+            match of_step.latest_attempt().filter(|by| !report.records().answer_children_of(by)) {
+                Some(by) => open.push(OpenFailure::of_children(by)),
+                None => of_step.take_back(),
             }
         }
         let is_sound = |_: &_| open.is_empty() && report.unanswered().is_empty();
         if let Some((all, step, row)) = self.of_parent.filter(is_sound) {
             let mut all = lock(&all);
-            if all.get_mut(&step).is_some_and(|it| it.rows.remove(&row) && it.rows.is_empty()) {
+            if all
+                .get_mut(&step)
+                .is_some_and(|it| it.rows.remove(&row).is_some() && it.rows.is_empty())
+            {
                 all.remove(&step).inspect(OfStep::take_back);
             }
         }

@@ -86,3 +86,16 @@ fn nor_does_a_kill_lose_a_refusal_of_the_children_that_the_parent_has_ignored() 
     run(true).resume(state.path()).go();
     assert_says(run(false).resume(copy.path()).go().message(), &["a skip does not answer"]);
 }
+
+#[test]
+fn a_retry_answers_for_the_children_before_it_though_its_own_were_flaky() {
+    let (state, mut plan) = (tempfile::tempdir().unwrap(), plan());
+    plan.step("kids", async |cx| {
+        let (is_first, mut kid) = (cx.attempt() == 1, Plan::<u64>::builder("kid"));
+        kid.step("work", async move |cx| Ok(ensure!(!is_first && cx.attempt() > 1)))
+            .retry(retry(2, 1));
+        cx.run(kid.build()?.run([1])).await
+    })
+    .retry(retry(2, 1));
+    plan.lanes(1).resume(state.path()).go().assert_passed();
+}
