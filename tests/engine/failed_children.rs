@@ -99,3 +99,12 @@ fn a_retry_answers_for_the_children_before_it_though_its_own_were_flaky() {
     .retry(retry(2, 1));
     plan.lanes(1).resume(state.path()).go().assert_passed();
 }
+
+#[test]
+fn a_child_that_heals_does_not_answer_for_one_of_an_earlier_run() {
+    let (state, mut flaky) = (tempfile::tempdir().unwrap(), Plan::<u64>::builder("flaky"));
+    flaky.step("work", async |cx| Ok(ensure!(cx.attempt() > 1))).retry(retry(2, 1));
+    for kid in [child(|_| fail(0)).build().ok(), flaky.build().ok(), None] {
+        assert!(!family(kid, false).resume(state.path()).go().passed());
+    }
+}

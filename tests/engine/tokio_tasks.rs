@@ -226,6 +226,14 @@ fn an_error_that_a_step_has_kept_fails_nothing() {
 }
 
 #[test]
+fn that_of_a_steps_own_wait_keeps_no_task() {
+    let ran = beside_idle_task(async |cx: Cx| {
+        Ok(drop(cx.keep(check(cx.clone(), 100).await.unwrap_err())))
+    });
+    assert_eq!(outcome(&ran), (true, 59, 0));
+}
+
+#[test]
 fn nor_does_a_task_stay_for_one_that_the_report_has() {
     let mut plan = plan();
     plan.step("watch", async |cx| Ok(drop(cx.spawn("idle", std::future::pending()))));

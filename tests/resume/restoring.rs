@@ -433,6 +433,22 @@ fn but_not_if_their_listing_has_made_something() {
     state.assert_empty();
 }
 
+#[test]
+fn lanes_that_are_kept_go_on_though_the_listing_has_begun_to_make_something() {
+    let state = State::new();
+    let night = |broken: &'static str| {
+        let list = async move |cx: laneway::Cx<()>| {
+            broken.is_empty().then(|| cx.defer("close", async |_| Ok(())));
+            Ok([1])
+        };
+        let plan = chain(&["a", "b"], broken).build().unwrap();
+        state.of(Run::new("pools").lanes_from(&plan, list)).go()
+    };
+    night("b");
+    assert_eq!(doings(&night("")), "b, make b, b, a");
+    state.assert_empty();
+}
+
 fn site(name: &'static str) -> Plan<()> {
     let mut setup = Plan::<()>::builder(name);
     setup.step("connect", |_| pass(0)).rerun_on_resume();
@@ -445,6 +461,9 @@ fn a_setup_that_is_replaced_starts_the_lanes_afresh_only_once() {
     let night = |name| state.run(chain(&["a", "b"], "b")).setup(&site(name)).go();
     let all = ["old", "new", "new"].map(|name| restored(night(name).first()));
     assert_eq!(all, ["", "", "a"]);
+    // No fixture has this line, which a later release must read.
+    let lines = std::fs::read_to_string(state.path().join("steps.jsonl")).unwrap();
+    assert_says(lines, &[r#"{"gone":{"lane":0}}"#]);
 }
 
 #[cfg(feature = "harness")]
