@@ -34,7 +34,7 @@ const SETTLING: Duration = Duration::from_millis(100);
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
 /// How long it stays for an error that a tokio task had before the steps ended, since they may have read and kept it.
 const LONGEST_HANDOVER: Duration = Duration::from_secs(10);
-/// It begins no more once it has spent so long in them.
+/// It begins no more waits or commands once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// A loop of quick commands, such as a load, is given up after so many.
 const MOST_CHECKS: u32 = 100;
