@@ -275,6 +275,10 @@ impl<'a> Truth<'a> {
         if matches!(fault.outcome, Panic | Abandon) && (fault.overran || !fault.is_heard) {
             return false;
         }
+        // A child's output may be restored, and is then as unread as it was.
+        if self.campaign.resumes && fault.outcome == False && self.later(fault).next().is_none() {
+            return false;
+        }
         // What fails outside the lanes stands until every lane has run again.
         let counts = |it: &Call| {
             let is_whole = || {
