@@ -182,10 +182,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///   command. It is reported as cancelled unless it came to its own end.
     ///
     /// A task may be awaiting a `tokio::spawn`, so it also stays for the waits and commands that any has begun on the
-    /// contexts of the lane's steps. After a minute such a wait is given an error, with a warning. If it fails by
-    /// itself, and its error is held for a minute, the lane fails. An error from before the steps ended may be one that
-    /// a step has read and kept, so the tasks stay only until that is 10 s old. Nothing shows what else a tokio task is
-    /// doing, so await or abort it in a step, or `join` the task that awaits it.
+    /// contexts of the lane's steps, and for their errors. After a minute such a wait is given an error, with a warning.
+    /// If the task is dropped while an error is a minute old and still held, the lane fails at its end, unless an output,
+    /// a cleanup, a kept value or the target had it. Nothing shows what else a tokio task is doing, so await or abort it
+    /// in a step, or `join` the task that awaits it.
     ///
     /// ```
     /// # use tokio::sync::broadcast;

@@ -13,11 +13,10 @@ use std::sync::Arc;
 use super::context::RawCx;
 use super::scope::{Scope, ScopeId, Ticket};
 use super::shared::LaneShared;
-use crate::error::{StepError, TrackedError};
+use crate::error::{StepError, TrackedError, is_in_lane};
 use crate::guard::long_text;
 use crate::report::Nanos;
 use crate::runtime::Latch;
-use crate::watchdog::ThreadSlot;
 
 pub(super) type Line = &'static Location<'static>;
 
@@ -45,23 +44,20 @@ pub(super) struct Checks {
 pub(super) struct FailedCheck {
     pub(super) line: Line,
     pub(super) at: Nanos,
-    pub(super) moment: u64,
     /// What its error says.
-    pub(super) text: String,
-    /// Whether it failed only because it was told to give up.
-    pub(super) was_overdue: bool,
-    error: TrackedError,
+    text: String,
+    pub(super) error: TrackedError,
 }
 
 impl FailedCheck {
     pub(super) fn is_held(&self) -> bool {
         self.error.is_held()
     }
-}
 
-/// How many of its checks have begun or failed.
-pub(super) fn moment(lane: &LaneShared) -> u64 {
-    lane.if_any(|state| Some(state.awaited.checks.moment)).unwrap_or(0)
+    /// The failure for having lost its error.
+    pub(super) fn lost(&self, how: &str) -> StepError {
+        StepError::at(self.line, format!("{how}: {}", self.text))
+    }
 }
 
 /// All whose errors are held, by anyone.
@@ -80,7 +76,7 @@ fn owner(cx: &RawCx) -> Option<(Arc<LaneShared>, ScopeId, PolledBy)> {
     match POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id())) {
         Ok((lane, task)) => Some((lane, task, PolledBy::Itself)),
         // A monitor has its own last probe.
-        Err(_) if ThreadSlot::own().is_in_lane() || cx.scope().control().is_some() => None,
+        Err(_) if is_in_lane() || cx.scope().control().is_some() => None,
         Err(_) => Some((cx.lane().clone(), group(cx.scope()), PolledBy::TokioTask)),
     }
 }
@@ -118,19 +114,17 @@ impl Check {
     }
 
     /// Has the tasks stay while `error` is held, even if they did not have to for the check.
-    pub(crate) fn fail(&self, cx: &RawCx, line: Line, error: &mut StepError) {
+    pub(crate) fn fail(cx: &RawCx, line: Line, error: &mut StepError) {
         let Some((lane, scope, _)) = owner(cx) else { return };
         let (at, run) = (lane.run().now(), cx.run());
         let text = long_text(error, run.limits().message_bytes, run.secrets());
-        let (was_overdue, error) =
-            (self.overdue.as_ref().is_some_and(|it| it.is_open()), error.track());
+        let failed = FailedCheck { line, at, text, error: error.track() };
         lane.with(|state| {
             let checks = &mut state.awaited.checks;
             if checks.failed.len().is_power_of_two() {
                 checks.failed.retain(|_, it| it.is_held());
             }
             checks.moment += 1;
-            let failed = FailedCheck { line, at, moment: checks.moment, text, was_overdue, error };
             checks.failed.insert((scope, checks.moment), failed.into());
         });
     }
@@ -156,7 +150,8 @@ impl<'a> OpenChecks<'a> {
             PolledBy::Itself => task.scope().id(),
             PolledBy::TokioTask => group(task.scope()),
         };
-        Self { lane: task.lane(), tickets: (scope, 0)..=(scope, moment(task.lane())) }
+        let now = task.lane().if_any(|state| Some(state.awaited.checks.moment)).unwrap_or(0);
+        Self { lane: task.lane(), tickets: (scope, 0)..=(scope, now) }
     }
 
     /// The line of the oldest that has yet to end.
@@ -164,13 +159,12 @@ impl<'a> OpenChecks<'a> {
         self.read(|all| Some(all.open.range(self.tickets.clone()).next()?.1.0))
     }
 
-    /// The oldest that `counts` and whose error is held, even if it has failed since. One that was only overdue comes last.
-    pub(super) fn failed(&self, counts: impl Fn(&FailedCheck) -> bool) -> Option<Arc<FailedCheck>> {
+    /// The line of the oldest that `counts` and whose error is held, even if it has failed since.
+    pub(super) fn failed(&self, counts: impl Fn(&FailedCheck) -> bool) -> Option<Line> {
         let first = *self.tickets.start();
         self.read(|all| {
-            let failed = all.failed.range(first..=(first.0, u64::MAX)).map(|(_, it)| it);
-            let held = failed.filter(|it| it.is_held() && counts(it));
-            held.min_by_key(|it| it.was_overdue).cloned()
+            let mut failed = all.failed.range(first..=(first.0, u64::MAX)).map(|(_, it)| it);
+            Some(failed.find(|it| it.is_held() && counts(it))?.line)
         })
     }
 

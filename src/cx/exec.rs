@@ -161,7 +161,7 @@ pub(super) async fn run_command(
     let (line, check) = (options.declared, Check::begin(cx, options.declared));
     let mut result = run_checked(cx, command, options, &check).await;
     if let Err(error) = &mut result {
-        check.fail(cx, line, error);
+        Check::fail(cx, line, error);
     }
     result
 }

@@ -1,17 +1,23 @@
-//! Failing a lane whose task is dropped with the error of a wait or command, which it may have been about to return.
+//! Failing a lane whose task is dropped while the error of a wait or command may be on its way out of it.
 //!
-//! An error can be passed anywhere, so only the drop shows who has held it.
+//! An error can be passed anywhere, so only its drop shows who has held it. One that goes with the task was the task's.
+//! One that goes with an output, a cleanup or the target was kept on purpose. Any other may be in a tokio task that the
+//! task was awaiting.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use pin_project::{pin_project, pinned_drop};
+use smol_str::SmolStr;
 
 use super::checks::FailedCheck;
 use super::context::RawCx;
+use super::last_look::is_overdue;
+use super::shared::LaneShared;
 use crate::error::StepError;
 use crate::guard::lock;
+use crate::report::Actor;
 
 /// Those that were held anywhere in the lane at the end of a task's last look.
 pub(super) type HeldErrors = Mutex<Vec<Arc<FailedCheck>>>;
@@ -50,10 +56,42 @@ impl<F> PinnedDrop for WatchedTask<'_, F> {
         let mut errors = std::mem::take(&mut *lock(this.errors));
         errors.retain(|it| it.is_held());
         this.task.set(None);
-        if let Some(lost) = errors.iter().filter(|it| !it.is_held()).min_by_key(|it| it.moment) {
-            let problem = "it still held an error when it was dropped (`join` the task, or else drop the error or \
+        errors.sort_by_key(|it| it.at);
+        let cx = *this.cx;
+        if let Some(lost) = errors.iter().find(|it| !it.is_held()) {
+            let how = "it still held an error when it was dropped (`join` the task, or else drop the error or \
                 `stop` the task)";
-            this.cx.fail(StepError::at(lost.line, format!("{problem}: {}", lost.text)));
+            return cx.fail(lost.lost(how));
         }
+        errors.retain(|it| is_overdue(cx, it) && cx.scope().hook().is_none());
+        if !errors.is_empty() {
+            let started_by = cx.scope().step().map(|it| cx.lane().id().outline.step(it).clone());
+            let task = DroppedTask { by: cx.actor(), started_by, errors };
+            cx.lane().with(|state| state.dropped_tasks.push(task));
+        }
+    }
+}
+
+/// A task that was dropped while errors were held elsewhere.
+pub(crate) struct DroppedTask {
+    pub(crate) by: Actor,
+    pub(crate) started_by: Option<SmolStr>,
+    errors: Vec<Arc<FailedCheck>>,
+}
+
+impl DroppedTask {
+    /// Those of the lane's latest attempt.
+    #[inline]
+    pub(crate) fn take_all(lane: &LaneShared) -> Vec<Self> {
+        let mut all = lane.if_any(|state| std::mem::take(&mut state.dropped_tasks));
+        all.retain(|it| it.by.lane_attempt == lane.lane_attempt());
+        all
+    }
+
+    /// Its failure, once the lane has let go of all that it held.
+    pub(crate) fn lost_error(&self) -> Option<StepError> {
+        let how = "it may have been awaiting an error that was held outside the lane, as by a `tokio::spawn` (`join` or \
+            `stop` the task, or keep only the error's text)";
+        Some(self.errors.iter().find(|it| !it.error.has_reached_lane())?.lost(how))
     }
 }

@@ -32,8 +32,6 @@ const LONGEST: Duration = Duration::from_secs(5);
 const SETTLING: Duration = Duration::from_millis(100);
 /// How long a task has for a wait or a command, as a monitor has to recover, and then to return its error.
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
-/// How long it stays for an error that a tokio task had before the steps ended, since they may have read and kept it.
-const LONGEST_HANDOVER: Duration = Duration::from_secs(10);
 /// It begins no more waits or commands once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// A loop of quick commands, such as a load, is given up after so many.
@@ -69,8 +67,6 @@ pub(super) struct LastLook<'a> {
     declared: Line,
     /// What it has spent on checks, by who polls them.
     series: [Series; 2],
-    /// The [moment](checks::moment) of its first.
-    due: u64,
     has_settled: bool,
     given_up: Option<GivenUp>,
 }
@@ -101,7 +97,7 @@ enum GivenUp {
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, declared: Line) -> Self {
         let series = Default::default();
-        Self { cx, declared, series, due: u64::MAX, has_settled: false, given_up: None }
+        Self { cx, declared, series, has_settled: false, given_up: None }
     }
 
     /// Runs the task between its looks.
@@ -124,7 +120,6 @@ impl<'a> LastLook<'a> {
         let (cx, mut has_waited) = (self.cx, false);
         let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
         let wakes = wakes.unwrap_or_default();
-        self.due = self.due.min(checks::moment(cx.lane()));
         while self.given_up.is_none() {
             match drain(task.as_mut(), wakes.clone()).await {
                 Drained::Ended(result) => return Break(result),
@@ -147,9 +142,8 @@ impl<'a> LastLook<'a> {
         for by in [PolledBy::Itself, PolledBy::TokioTask] {
             let (checks, start) = (OpenChecks::of(self.cx, by), run.now());
             let under_way = checks.under_way().filter(|_| stay == Stay::Checks);
-            let Some(line) = under_way.or_else(|| Some(self.failed(&checks, by)?.line)) else {
-                continue;
-            };
+            let failed = || checks.failed(|it| !is_overdue(self.cx, it));
+            let Some(line) = under_way.or_else(failed) else { continue };
             if !self.series[by as usize].may_go_on() {
                 match by {
                     PolledBy::Itself => self.give_up(GivenUp::Looping),
@@ -158,7 +152,8 @@ impl<'a> LastLook<'a> {
                 return Ok(false);
             }
             let overdue = if under_way.is_some() { self.finish(&checks, by).await? } else { None };
-            self.await_errors(&checks, by).await?;
+            // An error may be returned only after evidence has been gathered.
+            self.outlasting(failed).await;
             overdue.inspect(|line| self.warn_of_tokio_task(line));
             self.series[by as usize].add(run.now().since(start));
             return Ok(true);
@@ -184,39 +179,10 @@ impl<'a> LastLook<'a> {
         Ok(Some(line))
     }
 
-    /// Waits for the errors of the checks to be returned or dropped, as they may be after evidence is gathered.
-    async fn await_errors(&self, checks: &OpenChecks<'_>, by: PolledBy) -> StepResult {
-        match self.outlasting(|| self.failed(checks, by)).await {
-            // A task's own is judged when the task is dropped.
-            Some(held)
-                if by == PolledBy::TokioTask
-                    && !held.was_overdue
-                    && self.is_older(&held, LONGEST_CHECK) =>
-            {
-                let problem = "a `tokio::spawn` that it may await has neither returned nor dropped an error \
-                    within a minute (await or abort that in a step)";
-                Err(StepError::at(held.line, format!("{problem}: {}", held.text)))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// An error that the task stays for.
-    fn failed(&self, checks: &OpenChecks<'_>, by: PolledBy) -> Option<Arc<FailedCheck>> {
-        checks.failed(|it| match by {
-            PolledBy::Itself => !self.is_older(it, LONGEST_CHECK),
-            PolledBy::TokioTask => it.moment > self.due || !self.is_older(it, LONGEST_HANDOVER),
-        })
-    }
-
-    fn is_older(&self, failed: &FailedCheck, age: Duration) -> bool {
-        self.cx.run().now() >= failed.at + age
-    }
-
     /// The errors that the task must not take with it. A loop that was given up may have been about to drop its last.
     pub(super) fn errors_to_watch(&self) -> Vec<Arc<FailedCheck>> {
         let mut held = checks::held_errors(self.cx.lane());
-        held.retain(|it| self.given_up.is_none() || self.is_older(it, LONGEST_CHECK));
+        held.retain(|it| self.given_up.is_none() || is_overdue(self.cx, it));
         held
     }
 
@@ -257,6 +223,11 @@ impl<'a> LastLook<'a> {
             that in a step";
         self.cx.run().warn(&self.cx.actor().to_string(), problem, line);
     }
+}
+
+/// Whether its error has had its time to be returned.
+pub(super) fn is_overdue(cx: &RawCx, failed: &FailedCheck) -> bool {
+    cx.run().now() >= failed.at + LONGEST_CHECK
 }
 
 enum Drained<O> {

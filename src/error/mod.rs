@@ -3,8 +3,10 @@
 mod diff;
 mod macros;
 mod step;
+mod tracked;
 
 pub use diff::difference;
 
 pub use step::{BoxError, StepError, StepResult, WaitError};
-pub(crate) use step::{Class, Original, Skip, SourceLine, TrackedError, Wording, quotes};
+pub(crate) use step::{Class, Original, Skip, SourceLine, Wording, quotes};
+pub(crate) use tracked::{TrackedError, in_lane, is_in_lane};

@@ -5,13 +5,12 @@ use std::fmt::{self, Display};
 use std::mem;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::tracked::{ErrorTracker, TrackedError};
 use crate::limits::MAX_CAUSES;
 use crate::text::bounded;
 
@@ -90,19 +89,8 @@ pub(crate) struct Class {
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].
     pub(crate) incidental: Vec<String>,
-    /// If it is or wraps a [`TrackedError`], whether the engine has taken that over.
-    pub(crate) is_taken: Option<Arc<AtomicBool>>,
-}
-
-/// Tells what has become of an error, whatever it was wrapped in since.
-#[derive(Clone)]
-pub(crate) struct TrackedError(Weak<AtomicBool>);
-
-impl TrackedError {
-    /// Whether it has been neither dropped nor given to the engine, and so may yet be returned.
-    pub(crate) fn is_held(&self) -> bool {
-        self.0.upgrade().is_some_and(|is_taken| !is_taken.load(SeqCst))
-    }
+    /// Present if it is or wraps a [`TrackedError`].
+    pub(crate) tracker: Option<Arc<ErrorTracker>>,
 }
 
 impl Class {
@@ -242,12 +230,12 @@ impl StepError {
     /// Tracks it, in place of any error that it wraps.
     pub(crate) fn track(&mut self) -> TrackedError {
         self.untrack();
-        TrackedError(Arc::downgrade(self.0.class.is_taken.insert(Arc::default())))
+        self.0.class.tracker.insert(ErrorTracker(TrackedError::default()).into()).0.clone()
     }
 
     /// Notes that the engine has it, so that no task can return it any more.
     pub(crate) fn untrack(&self) {
-        self.0.class.is_taken.iter().for_each(|it| it.store(true, SeqCst));
+        self.0.class.tracker.iter().for_each(|it| it.let_go(true));
     }
 
     /// Takes it apart for a report, which keeps the original.

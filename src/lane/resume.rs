@@ -397,10 +397,19 @@ impl LaneResume {
         }
     }
 
+    /// Writes down a failure that came after the lane's state had gone.
+    pub(super) fn save_late(&self, failure: &Failure) {
+        if let Some(failure) = OpenFailure::of(failure) {
+            let saved = SavedFailure { lane: self.saving.number, failure, run: None };
+            self.saving.state().record_setback(StateLine::Failed(saved));
+        }
+    }
+
     /// Has the next resume leave the lane out, if it has passed. The failures `of_children` stand.
     pub(super) fn finish(self, report: &LaneReport, kind: RowKind, of_children: &[OpenFailure]) {
         self.save_answers(report, of_children);
-        if report.has_passed() && kind == RowKind::Lane && !self.is_kept {
+        let may_be_left_out = kind == RowKind::Lane && !self.saving.group.saves_only_failures;
+        if report.has_passed() && may_be_left_out && !self.is_kept {
             let (steps, flaky) =
                 (Checksum::of_steps(&report.id.outline), report.status == Status::Flaky);
             self.saving.state().record(StateLine::Passed {

@@ -6,14 +6,16 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use smol_str::SmolStr;
+
 use super::driver::Driver;
 use super::jobs::Jobs;
 use super::setup::SetupPart;
 use super::shared_plan::SharedPlan;
 use super::steps::{self, Steps};
 use super::{Lane, Phase, cleanup, limits, resume, retry};
-use crate::cx::{FamilyFailures, LaneIdentity, LaneShared};
-use crate::error::StepError;
+use crate::cx::{DroppedTask, FamilyFailures, LaneIdentity, LaneShared};
+use crate::error::{StepError, in_lane};
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
 use crate::runtime::{Freeze, Row, RunState, Signals};
 
@@ -120,7 +122,7 @@ impl<T: Send + Sync + 'static> Future for LaneTask<T> {
         {
             self.driver = Some(start.start(Box::new(target), task.waker()));
         }
-        poll_driver(&mut self.driver, task)
+        in_lane(|| poll_driver(&mut self.driver, task))
     }
 }
 
@@ -166,6 +168,7 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
         lane.recorder().keep_logs();
     }
     let (resume, family) = (lane.resume.take(), FamilyFailures::of(&lane.shared));
+    let dropped_tasks = DroppedTask::take_all(&lane.shared);
     let (shared, plan, position, start, mut steps) = into_rest(driver);
     let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
     let (LaneIdentity { run, row, id, labels, parent, .. }, dropped) = shared.release();
@@ -178,10 +181,23 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
     if skip_reason.is_some() {
         report.detail_mut().skip_reason = skip_reason;
     }
-    dropped.unwrap_or_else(|panic| target_panicked(&run, &row, &mut report, panic));
+    let first_late = report.failures().len();
+    if let Err(panic) = dropped {
+        let name = "drop of the target".into();
+        let by = Actor { origin: Origin::Cleanup, name, attempt: 1, lane_attempt: attempts };
+        fail_report(&run, &row, &mut report, by, None, panic);
+    }
+    for task in dropped_tasks {
+        if let Some(error) = task.lost_error().filter(|_| report.status.is_success()) {
+            fail_report(&run, &row, &mut report, task.by, task.started_by, error);
+        }
+    }
     report.link();
     let of_children = family.settle(&report);
-    resume.into_iter().for_each(|resume| resume.finish(&report, row.kind(), &of_children));
+    if let Some(resume) = resume {
+        report.failures().skip(first_late).for_each(|failure| resume.save_late(failure));
+        resume.finish(&report, row.kind(), &of_children);
+    }
     report.parent.is_some().then(|| run.child_ended(&report));
     if run.sinks().active {
         report = run.sinks().lane_finished(end, row.number(), report);
@@ -197,10 +213,17 @@ fn into_rest(driver: Box<Driver>) -> (Arc<LaneShared>, Arc<SharedPlan>, u32, Nan
 }
 
 /// Fails a lane whose state has gone with its target.
-fn target_panicked(run: &Arc<RunState>, row: &Row, report: &mut LaneReport, panic: StepError) {
-    let (name, lane_attempt, at) = ("drop of the target".into(), report.attempts, report.end);
-    let by = Actor { origin: Origin::Cleanup, name, attempt: 1, lane_attempt };
-    let mut failure = run.new_failure(by, panic, at);
+fn fail_report(
+    run: &Arc<RunState>,
+    row: &Row,
+    report: &mut LaneReport,
+    by: Actor,
+    started_by: Option<SmolStr>,
+    error: StepError,
+) {
+    let at = report.end;
+    let mut failure = run.new_failure(by, error, at);
+    failure.facts_mut().started_by = started_by;
     failure.facts_mut().lane = Some(report.id.clone());
     let (lane, index) = (Some(report.id.clone()), Some(report.failures().len() as u32));
     let event = Event { at, lane, index, kind: EventKind::Failure(failure.clone()) };

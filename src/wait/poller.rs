@@ -215,7 +215,7 @@ impl<'a> Poller<'a> {
             self.awaiting.saw(&self.progress.doing);
         }
         if let Err(error) = &mut outcome {
-            self.check.fail(self.options.cx, self.options.declared, error.inner_mut());
+            Check::fail(self.options.cx, self.options.declared, error.inner_mut());
         }
         self.awaiting.end(match outcome {
             Ok(_) => Status::Passed,

@@ -95,10 +95,6 @@ impl ThreadSlot {
         self.turn.store((self.turn.load(Relaxed) | 1).wrapping_add(1), Relaxed);
     }
 
-    pub(crate) fn is_in_lane(&self) -> bool {
-        self.turn.load(Relaxed) % 2 == 1
-    }
-
     pub(crate) fn own() -> &'static Self {
         OWN.get().unwrap_or(&UNWATCHED)
     }

@@ -101,10 +101,10 @@ fn one_that_is_dropped_is_the_users_own_affair() {
 
 #[test]
 fn a_long_wait_that_no_task_awaits_is_ended_with_a_warning() {
-    for (handover, length) in [(0, 61), (1000, 121)] {
+    for (handover, passes, length) in [(0, true, 61), (1000, false, 121)] {
         let (end, limit, handover) = (secs(1000), secs(600), secs(handover));
         let ran = lane(Waits { end, limit, handover, is_awaited: false }).go();
-        assert_eq!(outcome(&ran), (true, length, 1));
+        assert_eq!(outcome(&ran), (passes, length, 1));
         assert_says(ran.warnings().next().unwrap(), &["`tokio::spawn`", "tokio_tasks.rs"]);
     }
 }
@@ -216,7 +216,7 @@ async fn failed_in_tokio_task(cx: &Cx) -> StepResult {
 
 #[test]
 fn an_error_that_a_step_has_kept_fails_nothing() {
-    for (later, length) in [(0, 69), (3, 69), (20, 79)] {
+    for (later, length) in [(0, 119), (20, 119), (70, 129)] {
         let ran = beside_idle_task(move |cx: Cx| async move {
             cx.keep(failed_in_tokio_task(&cx).await.unwrap_err());
             if later > 0 { pass(later).await } else { Ok(()) }
@@ -245,13 +245,111 @@ fn nor_does_a_task_stay_for_one_that_the_report_has() {
     assert_eq!(outcome(&plan.go()), (true, 60, 0));
 }
 
+fn abort_at_end(cx: &Cx, task: &tokio::task::JoinHandle<StepResult>) {
+    let handle = task.abort_handle();
+    cx.defer("abort", async move |_| (handle.abort(), pass(1).await).1);
+}
+
+/// The task awaits a tokio task that has an error 1 s before the steps end, and gives it after `handover`.
+fn handing_over(handover: u64) -> Ran {
+    beside_idle_task(move |cx: Cx| async move {
+        let own = cx.clone();
+        let wait =
+            tokio::spawn(async move { (check(own, 100).await, sleep(secs(handover)).await).0 });
+        abort_at_end(&cx, &wait);
+        cx.spawn("t", async move { wait.await? });
+        cx.defer("leave", |_| pass(10));
+        pass(60).await
+    })
+}
+
 #[test]
 fn an_error_that_is_on_its_way_when_the_steps_end_still_reaches_its_task() {
+    for handover in [2, 11, 59] {
+        let ran = handing_over(handover);
+        assert_eq!(ran.failures(), format!("{} task 't' timeout", 59 + handover));
+    }
+}
+
+#[test]
+fn a_later_one_fails_the_lane_whether_it_is_given_during_the_cleanups_or_never() {
+    for handover in [61, 1000] {
+        let ran = handing_over(handover);
+        assert_says(ran.failure().unwrap(), &["outside the lane", "a write", "`join`"]);
+        assert_eq!((outcome(&ran), ran.first().failures().len()), ((false, 130, 0), 1));
+    }
+}
+
+#[test]
+fn so_does_one_that_is_still_held_when_the_lane_ends() {
+    let (outside, mut plan) = (std::sync::Arc::new(Errors::default()), plan());
+    let errors = outside.clone();
+    plan.step("a", async move |cx| {
+        cx.spawn("idle", std::future::pending());
+        let error = failed_in_tokio_task(&cx).await.unwrap_err();
+        Ok(errors.0.lock().unwrap().push(error))
+    });
+    assert_says(plan.go().failure().unwrap(), &["task 'idle'", "outside the lane"]);
+    assert_eq!(outside.0.lock().unwrap().len(), 1);
+}
+
+#[test]
+fn so_does_a_tasks_own_error_that_it_has_given_to_a_tokio_task() {
     let ran = beside_idle_task(async |cx: Cx| {
         let own = cx.clone();
-        let wait = tokio::spawn(async move { (check(own, 100).await, sleep(secs(9)).await).0 });
-        cx.spawn("t", async move { wait.await? });
-        pass(60).await
+        cx.spawn("t", async move {
+            let result = check(own.clone(), 100).await;
+            let evidence = tokio::spawn(async move { (sleep(secs(1000)).await, result).1 });
+            abort_at_end(&own, &evidence);
+            evidence.await?
+        });
+        pass(200).await
     });
-    assert_says(ran.failure().unwrap(), &["task 't'", "a write"]);
+    assert_says(ran.failure().unwrap(), &["outside the lane", "a write"]);
+}
+
+#[test]
+fn one_that_goes_with_an_output_a_cleanup_or_the_target_was_kept_on_purpose() {
+    let mut plan = Plan::<Errors>::builder("plan");
+    let in_vain = |cx: laneway::Cx<Errors>| {
+        tokio::spawn(async move { cx.wait("it", secs(1)).until(async || Ok(false)).await })
+    };
+    plan.step("a", async move |cx| {
+        cx.spawn("idle", std::future::pending());
+        let error = in_vain(cx.clone()).await?.unwrap_err();
+        cx.target().0.lock().unwrap().push(error.into());
+        let unread = in_vain(cx.clone());
+        cx.defer("abort", async move |_| Ok(unread.abort()));
+        Ok(in_vain(cx.clone()).await?.unwrap_err())
+    });
+    let ran = plan.build().unwrap().run([Errors::default()]).go();
+    assert_eq!(outcome(&ran), (true, 62, 0));
+}
+
+#[derive(Default)]
+struct Errors(std::sync::Mutex<Vec<StepError>>);
+
+impl std::fmt::Display for Errors {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("errors")
+    }
+}
+
+#[test]
+fn a_retry_of_the_lane_answers_for_an_error_of_its_earlier_try() {
+    let mut plan = plan();
+    plan.retry_lane(retry(2, 1));
+    plan.step("a", async |cx| {
+        if cx.lane_attempt() == 1 {
+            let own = cx.clone();
+            let wait = tokio::spawn(async move { (check(own, 100).await, pass(1000).await).0 });
+            abort_at_end(&cx, &wait);
+            cx.spawn("t", async move { wait.await? });
+            let start = Instant::now();
+            let probe = async move |_| Ok(ensure!(start.elapsed() < secs(200)));
+            cx.monitor(Monitor::new("health").every(secs(1000)), probe);
+        }
+        pass(200).await
+    });
+    assert_eq!(plan.go().first().status(), Status::Flaky);
 }
