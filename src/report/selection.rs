@@ -49,7 +49,7 @@ pub(crate) struct Selection {
     /// Whether a rerun left out a lane that had passed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) has_earlier_pass: bool,
-    /// What a rerun took over from the earlier run, and what its child lanes have left open.
+    /// What a rerun or a resume took over from the earlier run, and what its child lanes have left open.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) unanswered: Vec<Unanswered>,
     /// What a rerun's child lanes had to answer, by their keys as text. One that does not run leaves that to the next.

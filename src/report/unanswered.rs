@@ -1,6 +1,6 @@
 //! Failures that no lane of a report has as its own, and that still need an answer.
 //!
-//! They are what a rerun takes over from the earlier run, and those of child lanes whose parent went on
+//! They are what a rerun or a resume takes over from the earlier run, and those of child lanes whose parent went on
 //! without passing. The report stores them. So a rerun can be judged alone, and a rerun of it, which may
 //! never see the first report, takes over those that are still open.
 
@@ -38,6 +38,11 @@ impl Unanswered {
     /// For a lane that needs to run again, and is not going to.
     pub(crate) fn left_out(plan: &str, lane: &str) -> Self {
         Self::new((RowKind::Lane, plan, lane), Need::Run)
+    }
+
+    /// For a lane that had passed when the run failed outside its lanes.
+    pub(crate) fn lane_pass(plan: &str, lane: &str) -> Self {
+        Self::new((RowKind::Lane, plan, lane), Need::LanePass)
     }
 
     pub(crate) fn is_left_out(&self) -> bool {
@@ -196,7 +201,7 @@ impl Report {
         // Any lane may have been the cause, and a skip of it would hide that.
         if self.has_own_failure() || self.monitors.iter().any(|it| it.failure().is_some()) {
             let passed = self.top_lanes().filter(|lane| lane.has_passed());
-            all.extend(passed.map(|lane| Unanswered::new(key_of(lane), Need::LanePass)));
+            all.extend(passed.map(|lane| Unanswered::lane_pass(lane.id.plan(), lane.id.name())));
         }
         Unanswered::dedup(&mut all);
         all
@@ -238,9 +243,8 @@ impl Report {
             lines.push(format!("and {} more", Number(open.len() - TOLD)));
         }
         if open.iter().any(|it| !it.own) {
-            lines.push(
-                "If that lane or step is gone for good, start afresh, without a rerun.".to_owned(),
-            );
+            let how = if self.is_rerun() { ", without a rerun" } else { "" };
+            lines.push(format!("If that lane or step is gone for good, start afresh{how}."));
         }
         (!open.is_empty()).then(|| lines.join("\n"))
     }

@@ -14,6 +14,7 @@ use super::select::Picker;
 use super::signals::StopSignals;
 use super::waves::each_wave;
 use super::{RunSpec, secrets};
+use crate::cx::save_for_ancestors;
 use crate::error::StepError;
 use crate::guard;
 use crate::lane::Handover;
@@ -204,12 +205,12 @@ impl Execution {
         setups: &[Handover],
         inner: impl AsyncFnOnce(&mut Self),
     ) {
-        // Lanes that an earlier run has saved did without it.
-        let would_begin_to_save = self.around.saved.is_some()
-            && self.run.restoration.as_ref().is_some_and(|it| !it.has_lanes());
-        if would_begin_to_save && setups.iter().any(|(it, _)| it.state.has_listing_made_something())
+        // Lanes that an earlier run has kept did without it.
+        if let Some(saved) = &mut self.around.saved
+            && self.run.restoration.as_ref().is_some_and(|it| !it.has_kept_lane())
+            && setups.iter().any(|(it, _)| it.state.has_listing_made_something())
         {
-            self.around.saved = None;
+            saved.saves_only_failures = true;
             self.around.run.warn_once(
                 "a resume will start the listed lanes afresh, since their listing has made something that \
                 must be undone: make that in a step of the setup",
@@ -219,7 +220,10 @@ impl Execution {
         let innermost = setups.last().map(|(setup, _)| setup.clone());
         self.monitors.set_host(innermost.clone());
         self.lanes.set_host(innermost);
-        if !self.is_refused() {
+        if self.is_refused() {
+            // A parent hears of that only after the cleanups, which a kill may cut short.
+            setups.iter().for_each(|(setup, _)| save_for_ancestors(&setup.lane));
+        } else {
             inner(self).await;
         }
         let (lanes, run) = (&self.report.lanes, &self.around.run);
@@ -233,6 +237,7 @@ impl Execution {
             self.run.restoration.as_ref().filter(|it| it.group().is_some()).is_some_and(|it| {
                 it.has_kept_lane()
                     || !self.run.refusals.is_empty()
+                    || !self.report.still_unanswered().is_empty()
                     || (lanes.iter().any(|lane| !lane.status.is_success())
                         && !run.pauses().is_some_and(|it| it.has_cleaned_up()))
             });

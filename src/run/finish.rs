@@ -172,7 +172,6 @@ impl Ending {
         if self.report.top_lanes().count() == self.report.lanes_offered() {
             self.run.warn_of_mended(&self.report.lanes);
         }
-        cause.is_none().then(|| resume::warn_of_left_out(&self.run, &self.report));
         self.report.warnings.extend(self.run.warnings());
         self.judge_warnings(now);
         let report = &mut self.report;

@@ -97,6 +97,17 @@ pub(super) enum Pick {
     InOtherShard,
 }
 
+impl Pick {
+    /// Whether a run takes over `need`, given its pick for that lane. It has none for a lane that is not listed.
+    pub(super) fn must_answer(pick: Option<Self>, need: &Unanswered) -> bool {
+        match pick {
+            Some(Self::InOtherShard) => false,
+            Some(Self::Runs) => !need.is_left_out(),
+            Some(Self::LeftOut) | None => true,
+        }
+    }
+}
+
 /// The lanes that need not run again.
 pub(crate) struct Proven {
     /// For each of the run's lanes.
@@ -234,11 +245,8 @@ impl Earlier {
         let mut missing: Vec<_> =
             self.lanes.iter().filter(needs_to_run).map(|(id, _)| id).collect();
         missing.sort_unstable();
-        selection.unanswered.retain(|it| match fates.get(&(&*it.plan, &*it.lane)) {
-            Some((Pick::InOtherShard, _)) => false,
-            Some((Pick::Runs, _)) => !it.is_left_out(),
-            _ => true,
-        });
+        let pick_of = |it: &Unanswered| Some(fates.get(&(&*it.plan, &*it.lane))?.0);
+        selection.unanswered.retain(|it| Pick::must_answer(pick_of(it), it));
         selection
             .unanswered
             .extend(missing.into_iter().map(|id| Unanswered::left_out(id.plan(), id.name())));

@@ -15,7 +15,7 @@ use crate::error::{StepError, StepResult};
 use crate::guard;
 use crate::lane::CURE;
 use crate::plan::Compiled;
-use crate::report::{Checksum, LaneReport, Selection};
+use crate::report::{Checksum, LaneReport, Selection, Unanswered};
 use crate::runtime::RunState;
 use crate::store::{SavedLane, SavedLanes, SavedResource, SavedStep, StateLine, TEMP_DIR};
 use crate::text::Plain;
@@ -65,30 +65,19 @@ impl Restoration {
         self.is_resumed
     }
 
-    /// Checks that every kept or failed lane is among `offered`. Child lanes that are known in time are undone instead.
+    /// Checks that every kept lane is among `offered`. Child lanes that are known in time are undone instead.
     pub(super) fn check_offered(&mut self, offered: &[LaneReport]) -> Result<(), String> {
-        let Self { group: SavedGroup { state, key, options, .. }, changes, .. } = self;
-        let must_run =
-            |it: &SavedLane| key.is_none() && options.from.is_none() && it.has_open_failure();
+        let Self { group: SavedGroup { state, key, .. }, changes, .. } = self;
         state.read(|saved| {
             let mut missing: HashMap<_, _> = saved
                 .group(key)
-                .filter(|it| !it.is_setup && (saved.is_kept(it) || must_run(it)))
+                .filter(|it| !it.is_setup && saved.is_kept(it))
                 .map(|it| ((&*it.plan, &*it.name), it))
                 .collect();
             offered.iter().for_each(|lane| _ = missing.remove(&(lane.id.plan(), lane.id.name())));
             match missing.values().min_by_key(|lane| lane.number) {
                 Some(lane) if key.is_none() || self.is_checked => {
-                    let (why, cure) = match saved.is_kept(lane) {
-                        true => ("is kept", ""),
-                        false => {
-                            ("has failed", ": put it back, or give it up by going back to a step")
-                        }
-                    };
-                    Err(refusal(format!(
-                        "{} {why}, and the run no longer has it{cure}",
-                        name_of(lane)
-                    )))
+                    Err(refusal(format!("{} is kept, and the run no longer has it", name_of(lane))))
                 }
                 _ => {
                     changes
@@ -270,6 +259,12 @@ impl Restoration {
         runs
     }
 
+    /// What the outermost run must show in order to pass.
+    pub(super) fn unanswered(&self) -> Vec<Unanswered> {
+        let SavedGroup { state, key: None, .. } = &self.group else { return Vec::new() };
+        state.read(SavedLanes::unanswered)
+    }
+
     /// The error for a skip of all the outermost run's lanes, if a saved failure stands. A setup that runs answers
     /// for its own.
     pub(super) fn check_skip(&self, setup_runs: bool) -> Result<(), String> {
@@ -283,11 +278,6 @@ impl Restoration {
         failed.map_or(Ok(()), |it| {
             Err(format!("{it} failed in an earlier run, and a skip does not answer that: {cure}"))
         })
-    }
-
-    /// Whether an earlier run has saved any of its lanes.
-    pub(super) fn has_lanes(&self) -> bool {
-        self.group.state.read(|saved| saved.group(&self.group.key).any(|lane| !lane.is_setup))
     }
 
     /// Whether a lane is kept that the run has not started.

@@ -5,8 +5,6 @@ use std::io;
 use std::path::{self, Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
-use smol_str::SmolStr;
-
 use super::restore::{KnownPlans, Restoration};
 use super::{RootOptions, Run, RunSpec};
 use crate::blocking::on_thread;
@@ -17,8 +15,8 @@ use crate::redact::Secrets;
 use crate::report::{FailureKind, Report, StopCause};
 use crate::runtime::RunState;
 use crate::store::folder::earlier_runs;
-use crate::store::{LedgerContents, LedgerOrigin, SavedState, StatePlace, is_state};
-use crate::text::{Count, Plain};
+use crate::store::{LedgerContents, LedgerOrigin, SavedLanes, SavedState, StatePlace, is_state};
+use crate::text::Plain;
 
 impl Run {
     /// Keeps the run's state in a folder, and goes on from what is there. The manual has
@@ -222,29 +220,6 @@ fn removed_since(state: &Path, reports: &Path) -> HashSet<u64> {
     kept.pending.keys().copied().filter(|&id| kept.is_outdated(id, &removals)).collect()
 }
 
-/// The plans and names of the lanes that had failed, and that the run has not gone on with.
-fn left_out(state: &SavedState, report: &Report) -> Vec<(SmolStr, SmolStr)> {
-    let mut failed: Vec<_> = state.read(|saved| {
-        let failed = saved.failed().filter(|it| !it.is_setup);
-        failed.map(|it| (it.plan.clone(), it.name.clone())).collect()
-    });
-    if !failed.is_empty() {
-        let ran: HashSet<_> = report.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
-        failed.retain(|(plan, name)| !ran.contains(&(&**plan, &**name)));
-    }
-    failed
-}
-
-pub(super) fn warn_of_left_out(run: &RunState, report: &Report) {
-    let left_out = run.own_state().map(|state| left_out(state, report)).unwrap_or_default();
-    if let Some((plan, name)) = left_out.iter().min() {
-        let (count, plan, name) = (Count(left_out.len(), "lane"), Plain(plan), Plain(name));
-        run.warn_once(&format!(
-            "this run leaves out {count} whose failure still stands, such as {plan}/{name}"
-        ));
-    }
-}
-
 /// Closes the run's states, and empties its own if there is nothing to go on from. This blocks.
 pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
     let cause = report.stop_cause();
@@ -258,18 +233,27 @@ pub(super) fn close(run: &RunState, report: &Report) -> io::Result<()> {
     is_in_doubt.then(|| run.states().for_each(|state| state.doubt()));
     let of_shared = run.shared_state().map_or(Ok(()), |state| state.close(false));
     let Some(state) = run.own_state() else { return of_shared };
-    let is_partial = report.header.selection.filtered || report.header.selection.shard.is_some();
-    let is_done =
-        !matches!(cause, Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup))
-            && report
-                .setups()
-                .iter()
-                .chain(report.top_lanes())
-                .all(|row| row.status().is_success())
-            && !state.read(|lanes| lanes.has_kept(&None))
-            && (report.passed()
-                || state
-                    .read(|lanes| lanes.failed().next().is_none() && !lanes.has_failed_monitor))
-            && (!is_partial || left_out(state, report).is_empty());
-    state.close(is_done || state.is_new()).and(of_shared)
+    state.close(is_done(state, report) || state.is_new()).and(of_shared)
+}
+
+/// Whether the run has left nothing to go on from, and no failure to answer.
+fn is_done(state: &SavedState, report: &Report) -> bool {
+    let is_cut_short = matches!(
+        report.stop_cause(),
+        Some(StopCause::Refused | StopCause::Timeout | StopCause::Setup)
+    );
+    let mut rows = report.setups().iter().chain(report.top_lanes());
+    let has_no_failure = || {
+        report.still_unanswered().is_empty()
+            && state.read(|lanes| lanes.failed().next().is_none() && !lanes.has_failed_monitor)
+    };
+    let waits_for_other_shard = || {
+        let ran: HashSet<_> = report.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
+        state.read(SavedLanes::unanswered).iter().any(|it| !ran.contains(&(&*it.plan, &*it.lane)))
+    };
+    !is_cut_short
+        && rows.all(|row| row.status().is_success())
+        && !state.read(|lanes| lanes.has_kept(&None))
+        && (report.passed() || has_no_failure())
+        && !(report.shard().is_some() && waits_for_other_shard())
 }

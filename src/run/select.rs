@@ -1,7 +1,9 @@
 //! Picking the lanes that run: shards, filters, labels, and what a [rerun](super::rerun) leaves out.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
+use std::iter::repeat;
 use std::mem::take;
 
 use super::durations::{Durations, LaneOrder};
@@ -191,6 +193,7 @@ impl Picker {
     pub(super) fn apply(&mut self, run: &mut RunSpec, selection: &mut Selection) -> StepResult {
         let mut selector = take(&mut self.selector);
         if selector.keeps_all() {
+            take_over_failures(run, repeat(Pick::Runs), selection);
             return Ok(());
         }
         let earlier = selector.earlier.take();
@@ -200,10 +203,22 @@ impl Picker {
         if let Some(earlier) = earlier {
             self.relied_on = earlier.apply(run, self.terms, &mut picks, selection);
         }
+        take_over_failures(run, picks.iter().copied(), selection);
         let keep: Vec<_> = picks.into_iter().map(|pick| pick == Pick::Runs).collect();
         run.refusals.extend(run.lanes.retain(&keep));
         Ok(())
     }
+}
+
+/// Holds a resume to what its saved state has left open, as a rerun is held to its earlier report.
+fn take_over_failures(run: &RunSpec, picks: impl Iterator<Item = Pick>, selection: &mut Selection) {
+    let Some(restoration) = &run.restoration else { return };
+    let names = run.lanes.reports().iter().map(|lane| (lane.id.plan(), lane.id.name()));
+    let picks = LazyCell::new(|| names.zip(picks).collect::<HashMap<_, _>>());
+    selection.unanswered = restoration.unanswered();
+    selection
+        .unanswered
+        .retain(|it| Pick::must_answer(picks.get(&(&*it.plan, &*it.lane)).copied(), it));
 }
 
 impl Selector {

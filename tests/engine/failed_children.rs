@@ -108,3 +108,26 @@ fn a_child_that_heals_does_not_answer_for_one_of_an_earlier_run() {
         assert!(!family(kid, false).resume(state.path()).go().passed());
     }
 }
+
+#[test]
+fn nor_does_a_kill_lose_the_refusal_of_children_whose_setup_is_cleaning_up() {
+    let (state, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (from, to) = (state.path().join("steps.jsonl"), copy.path().join("steps.jsonl"));
+    let mut plan = plan();
+    plan.step("kids", async |cx| {
+        let list = async |cx: laneway::Cx<()>| {
+            cx.defer("slow", |_| pass(10));
+            Ok(Vec::new())
+        };
+        cx.run(Run::new("kids").lanes_from(&child(|_| pass(0)).build()?, list)).await
+    });
+    let kill = async move {
+        tokio::time::sleep(secs(5)).await;
+        std::fs::copy(from, to).unwrap();
+    };
+    plan.lanes(1).resume(state.path()).cancel_on(kill).go();
+    assert_says(
+        family(None, false).resume(copy.path()).go().message(),
+        &["a skip does not answer"],
+    );
+}

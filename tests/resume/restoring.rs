@@ -381,15 +381,6 @@ fn a_monitors_earlier_failure_needs_the_lane_to_run_to_its_end() {
 }
 
 #[test]
-fn a_failed_lane_that_a_filter_leaves_out_is_named() {
-    let state = State::new();
-    state.of(ending_with(|| bail!("boom"))).go();
-    let ran = state.of(ending_with(|| Ok(()))).filter(|lane| lane.name() == "1").go();
-    assert_says(list(ran.warnings()), &["1 lane whose failure still stands", "plan/2"]);
-    assert_eq!(state.of(ending_with(|| Ok(()))).go().warnings().count(), 0);
-}
-
-#[test]
 fn a_skipped_step_runs_again_though_it_has_made_something() {
     let night = |is_mended: bool| {
         let mut plan = plan();

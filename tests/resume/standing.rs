@@ -3,6 +3,7 @@
 use crate::state::*;
 
 const SAYS: &str = "a skip does not answer that";
+const LEFT_OUT: &str = "lane plan/1 had to run again";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Does {
@@ -45,17 +46,35 @@ fn a_lane_that_failed_in_its_first_step_must_be_listed_again() {
     let state = State::new();
     let night = |does, lanes: &[u64]| state.of(work(does).run(lanes.to_vec())).go();
     night(Fail, &[1, 2]);
-    assert_refused(&night(Pass, &[2]), &["has failed, and the run no longer has it"]);
+    assert_says(night(Pass, &[2]).message(), &[LEFT_OUT, "start afresh."]);
     night(Pass, &[1, 2]).assert_passed();
     state.assert_empty();
 }
 
 #[test]
-fn a_filter_that_leaves_it_out_does_not_end_the_state() {
+fn a_filter_that_leaves_it_out_fails_the_run_and_loses_nothing() {
     let state = State::new();
-    state.of(work(Fail).run([1, 2])).filter(|lane| lane.name() == "1").go();
-    state.of(work(Pass).run([1, 2])).filter(|lane| lane.name() == "2").go().assert_passed();
-    assert_says(state.of(work(Skip).run([1, 2])).go().message(), &[SAYS]);
+    let night = |does| state.of(work(does).run([1, 2])).setup(&setup(Pass));
+    night(Fail).filter(|lane| lane.name() == "1").go();
+    let ran = night(Pass).filter(|lane| lane.name() == "2").go();
+    assert_says(ran.message(), &[LEFT_OUT]);
+    assert_eq!(ran.first().status(), Status::Passed);
+    assert_says(night(Skip).go().message(), &[SAYS]);
+    let ran = night(Pass).go();
+    assert!(ran.passed() && ran.lanes().len() == 1 && restored(&ran.setups()[0]) == "create");
+    state.assert_empty();
+}
+
+#[test]
+fn a_shard_leaves_it_to_the_shard_that_has_it() {
+    let state = State::new();
+    let night =
+        |does, index| state.of(work(does).run([1, 2])).shard(index, 2).split_by_count().go();
+    night(Fail, 1);
+    night(Pass, 2).assert_passed();
+    assert_says(night(Skip, 1).message(), &[SAYS]);
+    night(Pass, 1).assert_passed();
+    state.assert_empty();
 }
 
 #[test]
@@ -68,15 +87,116 @@ fn it_stands_when_the_setup_goes_back() {
 }
 
 #[test]
-fn but_the_setup_may_then_list_other_lanes() {
+fn even_if_the_setup_then_lists_other_lanes() {
     let state = State::new();
-    let night = |lane| {
-        let run = Run::new("pools").lanes_from(&work(Fail), async move |_| Ok([lane]));
+    let night = |does, lane| {
+        let run = Run::new("pools").lanes_from(&work(does), async move |_| Ok([lane]));
         state.of(run).setup(&setup(Pass))
     };
-    night(1).go();
-    assert_says(night(2).go().message(), &["the run no longer has it"]);
-    night(2).from_step("create").go().assert_passed();
+    night(Fail, 1).go();
+    for run in
+        [night(Pass, 2), night(Pass, 2).from_step("work"), night(Pass, 2).from_step("create")]
+    {
+        assert_says(run.go().message(), &[LEFT_OUT]);
+    }
+    night(Pass, 1).go().assert_passed();
+    state.assert_empty();
+}
+
+#[test]
+fn or_if_the_listing_makes_something_so_that_no_step_is_saved() {
+    let state = State::new();
+    let night = |does, lane| {
+        let list = async move |cx| make(&cx, "listed").await.map(|()| [lane, 3]);
+        state.of(Run::new("pools").lanes_from(&work(does), list)).go()
+    };
+    night(Fail, 1);
+    assert_says(night(Skip, 1).message(), &[SAYS]);
+    assert_says(night(Pass, 2).message(), &[LEFT_OUT]);
+    let ran = night(Pass, 1);
+    assert!(ran.passed() && ran.lanes().len() == 2, "{}", ran.report);
+    state.assert_empty();
+}
+
+#[test]
+fn a_panic_in_the_drop_of_the_target_stands_too() {
+    struct Target(bool);
+    impl std::fmt::Display for Target {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("1")
+        }
+    }
+    impl Drop for Target {
+        fn drop(&mut self) {
+            assert!(!self.0, "boom");
+        }
+    }
+    let state = State::new();
+    let night = |panics, does: Does| {
+        let mut plan = Plan::<Target>::builder("plan");
+        plan.step("work", move |_| does.it());
+        state.of(plan.build().unwrap().run([Target(panics)])).allow_empty().go()
+    };
+    night(true, Pass);
+    assert_says(night(false, Skip).failure().unwrap(), &["drop of the target", SAYS]);
+    night(false, Pass).assert_passed();
+}
+
+/// Lane 1 does that, and lane 2 passes after 9 s. If `broken` names something outside them, that fails.
+fn beside_lanes(broken: &'static str, does: Does) -> Run {
+    let (mut plan, mut setup) = (plan(), Plan::<()>::builder("site"));
+    plan.step(
+        "work",
+        async move |cx| if *cx.target() == 1 { does.it().await } else { pass(9).await },
+    );
+    let health = move |it| async move { Ok(ensure!(broken != it || now() < 3.0)) };
+    setup
+        .step("create", async move |cx| {
+            cx.defer("remove", move |_| health("cleanup"));
+            cx.monitor(Monitor::new("health"), move |_| health("setup's monitor"));
+            Ok(())
+        })
+        .rerun_on_resume();
+    let run = plan.lanes(2).setup(&setup.build().unwrap());
+    let run = run.monitor(Monitor::new("health"), move |_| health("monitor"));
+    run.observe(move |event: &laneway::Event| assert!(broken != "observer" || event.at() < secs(3)))
+}
+
+#[test]
+fn after_a_failure_outside_the_lanes_one_that_had_passed_must_pass_again() {
+    for broken in ["monitor", "setup's monitor", "cleanup"] {
+        let state = State::new();
+        assert!(!state.of(beside_lanes(broken, Pass)).go().passed());
+        let ran = state.of(beside_lanes("", Pass)).filter(|lane| lane.name() == "2").go();
+        assert_says(ran.message(), &["plan/1 has not passed again"]);
+        assert_eq!(state.of(beside_lanes("", Skip)).go().message(), ran.message());
+        state.of(beside_lanes("", Pass)).go().assert_passed();
+        state.assert_empty();
+    }
+}
+
+#[test]
+fn so_it_must_if_the_setup_is_kept_for_another_lane() {
+    let state = State::new();
+    state.of(beside_lanes("cleanup", Fail)).go();
+    let ran = state.of(beside_lanes("", Pass)).go();
+    assert!(ran.passed() && ran.lanes().len() == 2, "{}", ran.report);
+}
+
+#[test]
+fn so_it_must_after_a_failure_of_the_run_itself() {
+    let state = State::new();
+    state.of(beside_lanes("observer", Pass)).timeout(secs(5)).go();
+    assert_says(state.of(beside_lanes("", Skip)).go().message(), &["plan/1 has not passed again"]);
+}
+
+#[test]
+fn one_that_had_been_skipped_need_only_run() {
+    let state = State::new();
+    state.of(beside_lanes("monitor", Skip)).go();
+    let ran = state.of(beside_lanes("", Skip)).filter(|lane| lane.name() == "2").go();
+    assert_says(ran.message(), &[LEFT_OUT]);
+    state.of(beside_lanes("", Skip)).go().assert_passed();
     state.assert_empty();
 }
 
@@ -173,22 +293,12 @@ fn a_failure_that_a_retry_has_answered_needs_no_second_answer() {
 }
 
 #[test]
-fn a_failed_lane_that_holds_nothing_can_be_given_up() {
-    let state = State::new();
-    state.of(work(Fail).run([1, 2])).go();
-    let ran = state.of(work(Fail).run([3, 2])).from_step("work").go();
-    ran.assert_passed();
-    assert_says(list(ran.warnings()), &["1 lane whose failure still stands", "plan/1"]);
-    state.assert_empty();
-}
-
-#[test]
 fn a_filter_does_not_end_the_failure_of_a_lane_that_is_to_start_afresh() {
     let state = State::new();
     let night = |does| state.of(work(does).run([1, 2])).setup(&setup(Pass));
     night(Fail).go();
     let ran = night(Pass).from_step("create").filter(|lane| lane.name() == "2").go();
-    assert_says(list(ran.warnings()), &["plan/1"]);
+    assert_says(ran.message(), &[LEFT_OUT]);
     assert_says(night(Skip).go().message(), &[SAYS]);
 }
 
@@ -217,5 +327,5 @@ fn the_failure_of_a_step_that_is_taken_out_is_over() {
     };
     assert!(!other(Fail).go().passed());
     let ran = other(Pass).filter(|lane| lane.name() == "2").go();
-    assert!(ran.passed() && ran.warnings().count() == 0, "{}", ran.report);
+    ran.assert_passed();
 }

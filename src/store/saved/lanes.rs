@@ -8,7 +8,7 @@ use smol_str::SmolStr;
 
 use super::lines::{LaneGroupKey, LaneNumber, SavedFailure, SavedStep, SharedPhase, StateLine};
 use crate::limits::MAX_DEPTH;
-use crate::report::{Actor, Checksum, FailuresByChild, Origin};
+use crate::report::{Actor, Checksum, FailuresByChild, Origin, Unanswered};
 
 #[derive(Debug, Default)]
 pub(crate) struct SavedLanes {
@@ -48,6 +48,17 @@ pub(crate) struct SavedLane {
     pub(crate) failures: Vec<SavedFailure>,
     /// With which steps it has passed, and whether it was flaky.
     pub(crate) passed: Option<(Checksum, bool)>,
+    suspicion: Suspicion,
+}
+
+/// What a top-level lane must do since something outside the lanes has failed, which it may have caused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Suspicion {
+    #[default]
+    None,
+    MustRun,
+    /// It had passed, so a skip would hide something.
+    MustPass,
 }
 
 impl SavedLane {
@@ -92,13 +103,24 @@ impl SavedLanes {
                 let key = (plan.clone(), name.clone());
                 let earlier = group.is_none().then(|| self.discarded_names.remove(&key)).flatten();
                 let earlier = earlier.and_then(|it| self.discarded.remove(&it));
-                let mut failures = earlier.map(|it| it.failures).unwrap_or_default();
+                let (mut failures, suspicion) =
+                    earlier.map(|it| (it.failures, it.suspicion)).unwrap_or_default();
                 failures.iter_mut().for_each(|it| it.lane = number);
                 self.groups.entry(group.clone()).or_default().insert(key, number);
                 let (steps, passed) = Default::default();
                 self.lanes.insert(
                     number,
-                    SavedLane { number, group, plan, name, is_setup, steps, failures, passed },
+                    SavedLane {
+                        number,
+                        group,
+                        plan,
+                        name,
+                        is_setup,
+                        steps,
+                        failures,
+                        passed,
+                        suspicion,
+                    },
                 );
             }
             StateLine::ChildSteps { of, steps } => {
@@ -115,6 +137,11 @@ impl SavedLanes {
                 }
             }
             StateLine::Failed(failure) => {
+                if failure.failure.by.origin() == Origin::Cleanup
+                    && self.outermost_setup(failure.lane).is_some()
+                {
+                    self.suspect_lanes();
+                }
                 if let Some(all) =
                     self.failures_of(failure.lane).filter(|it| !it.contains(&failure))
                 {
@@ -128,6 +155,11 @@ impl SavedLanes {
             }
             StateLine::Child { key, failures } => _ = self.child_failures.insert(key, failures),
             StateLine::Forgot { lane, steps, keeps_lanes } => {
+                let has_watched = |it: &SavedFailure| it.failure.by.origin() != Origin::Step;
+                let setup = self.outermost_setup(lane).filter(|_| !keeps_lanes);
+                if setup.is_some_and(|it| it.open_failures().any(has_watched)) {
+                    self.suspect_lanes();
+                }
                 let steps: HashSet<_> = steps.into_iter().collect();
                 self.ended.retain(|_, (by, step)| *by != lane || !steps.contains(step));
                 self.forget(lane, &|step| steps.contains(step), keeps_lanes, &mut freed);
@@ -135,13 +167,19 @@ impl SavedLanes {
             StateLine::Released { lane } => self.forget(lane, &|_| true, false, &mut freed),
             StateLine::Gone { lane } => _ = self.lanes.remove(&lane),
             StateLine::Reset { group } => {
-                self.has_failed_monitor |= group.is_none();
+                if group.is_none() {
+                    self.has_failed_monitor = true;
+                    self.suspect_lanes();
+                }
                 self.remove_group(&group, false, &mut freed);
             }
             StateLine::Passed { lane, steps, flaky } => {
-                self.lanes.entry(lane).and_modify(|lane| lane.passed = Some((steps, flaky)));
+                if let Some(lane) = self.lanes.get_mut(&lane) {
+                    (lane.passed, lane.suspicion) = (Some((steps, flaky)), Suspicion::None);
+                }
             }
             StateLine::Doubted { since } => {
+                self.suspect_lanes();
                 for number in self.lanes.keys().copied().collect::<Vec<_>>() {
                     let steps = self.lanes.get(&number).into_iter().flat_map(|lane| &lane.steps);
                     let steps: HashSet<_> =
@@ -165,6 +203,19 @@ impl SavedLanes {
     pub(super) fn enter(&mut self, invocation: &str) {
         if self.shared.take_if(|(its, ..)| its != invocation).is_some() {
             std::mem::take(&mut self.later).into_iter().for_each(|line| _ = self.apply(line));
+        }
+    }
+
+    fn outermost_setup(&self, number: LaneNumber) -> Option<&SavedLane> {
+        self.lanes.get(&number).filter(|it| it.is_setup && it.group.is_none())
+    }
+
+    /// Has the top-level lanes run again, even those that have passed.
+    fn suspect_lanes(&mut self) {
+        let all = self.lanes.values_mut().chain(self.discarded.values_mut());
+        for lane in all.filter(|it| it.group.is_none() && !it.is_setup) {
+            let must = lane.passed.take().map_or(Suspicion::MustRun, |_| Suspicion::MustPass);
+            lane.suspicion = lane.suspicion.max(must);
         }
     }
 
@@ -202,11 +253,12 @@ impl SavedLanes {
         for number in doomed.map(|lane| lane.number).collect::<Vec<_>>() {
             let open = self.lanes.get(&number).into_iter().flat_map(SavedLane::open_failures);
             let failures = open.cloned().collect();
+            let passed = self.lanes.get(&number).and_then(|lane| lane.passed.clone());
             self.forget(number, &|_| true, true, freed);
             // A child's failures are saved apart from its lane.
             if let Some(lane) = self.lanes.remove(&number).filter(|_| group.is_none()) {
                 self.discarded_names.insert((lane.plan.clone(), lane.name.clone()), number);
-                self.discarded.insert(number, SavedLane { failures, ..lane });
+                self.discarded.insert(number, SavedLane { failures, passed, ..lane });
             }
         }
         if let Some(members) = self.groups.get_mut(group) {
@@ -273,6 +325,19 @@ impl SavedLanes {
             let mut family = self.descendants(lane.number).into_iter().chain([*lane]);
             lane.passed.is_none() && family.any(SavedLane::has_open_failure)
         })
+    }
+
+    /// What a resume must show of the top-level lanes, beside the answers that each must give if it runs.
+    pub(crate) fn unanswered(&self) -> Vec<Unanswered> {
+        let failed: HashSet<_> = self.failed().map(|it| it.number).collect();
+        let mut lanes: Vec<_> = self.group(&None).chain(self.discarded.values()).collect();
+        lanes.sort_unstable_by_key(|it| it.number);
+        let need = |lane: &SavedLane| match lane.suspicion {
+            Suspicion::None if !failed.contains(&lane.number) => None,
+            Suspicion::MustPass => Some(Unanswered::lane_pass(&lane.plan, &lane.name)),
+            _ => Some(Unanswered::left_out(&lane.plan, &lane.name)),
+        };
+        lanes.into_iter().filter(|it| !it.is_setup).filter_map(need).collect()
     }
 
     /// Whether any lane of the group is kept, its setup aside.

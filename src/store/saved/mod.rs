@@ -21,7 +21,7 @@
 //! | `doubted` | `since` | no lane is left out any more, and the steps that passed since that time run again |
 //! | `child_steps` | `of`, `steps` | the steps of the child lanes of a step |
 //! | `secret`, `uses` | | a secret; the version of the shared setup that the lanes build on |
-//! | `failed` | `lane`, `by`, `step`, `run?` | a failure that a resume of the lane must answer; in a shared setup, perhaps only that `run` |
+//! | `failed` | `lane`, `by`, `step`, `run?` | a failure that a resume of the lane must answer; in a shared setup, perhaps only that `run`; that of a setup's cleanup has the lanes that had passed run again |
 //! | `answered` | the same | that failure needs no more answers |
 //! | `child` | `key`, `failures` | what a child lane must answer, each with `by` and `step`; the key is a digest of its place |
 //! | `shared` | `invocation`, `phase`, `plan?` | how far a shared setup has got in one command: `started`, `ready`, `skipped` or `failed`; `plan` is a digest of its steps |
