@@ -21,8 +21,8 @@ pub(crate) struct SavedGroup {
     pub(crate) key: LaneGroupKey,
     /// Whether it is a setup that tests share, which outlives each of them.
     pub(crate) is_shared: bool,
-    /// Whether its lanes must start afresh each time, since they may build on something that is not kept.
-    pub(crate) saves_only_failures: bool,
+    /// False if its lanes may build on something that is not kept. Their passes and failures are still saved.
+    pub(crate) saves_steps: bool,
     pub(crate) options: Arc<ResumeOptions>,
     /// What child lanes were called before they got their parent's prefix, by the numbers of their rows.
     pub(crate) own_names: Arc<Mutex<HashMap<u32, SmolStr>>>,
@@ -34,14 +34,7 @@ impl SavedGroup {
         is_shared: bool,
         options: Arc<ResumeOptions>,
     ) -> Self {
-        Self {
-            state,
-            key: None,
-            is_shared,
-            saves_only_failures: false,
-            options,
-            own_names: Arc::default(),
-        }
+        Self { state, key: None, is_shared, saves_steps: true, options, own_names: Arc::default() }
     }
 
     pub(crate) fn own_name(&self, row: u32) -> Option<SmolStr> {
@@ -113,7 +106,7 @@ impl SavingLane {
     }
 
     pub(crate) fn saves_step(&self, step: StepIndex) -> bool {
-        !self.reruns(step) && !self.group.saves_only_failures && !self.state().is_read_only()
+        !self.reruns(step) && self.group.saves_steps && !self.state().is_read_only()
     }
 
     /// Whether what that scope makes may be taken over by a later process.

@@ -408,8 +408,7 @@ impl LaneResume {
     /// Has the next resume leave the lane out, if it has passed. The failures `of_children` stand.
     pub(super) fn finish(self, report: &LaneReport, kind: RowKind, of_children: &[OpenFailure]) {
         self.save_answers(report, of_children);
-        let may_be_left_out = kind == RowKind::Lane && !self.saving.group.saves_only_failures;
-        if report.has_passed() && may_be_left_out && !self.is_kept {
+        if report.has_passed() && kind == RowKind::Lane && !self.is_kept {
             let (steps, flaky) =
                 (Checksum::of_steps(&report.id.outline), report.status == Status::Flaky);
             self.saving.state().record(StateLine::Passed {

@@ -199,7 +199,8 @@ impl Report {
             }));
         }
         // Any lane may have been the cause, and a skip of it would hide that.
-        if self.has_own_failure() || self.monitors.iter().any(|it| it.failure().is_some()) {
+        let mut around = self.monitors.iter().chain(&self.setups).filter(|it| it.parent.is_none());
+        if self.has_own_failure() || around.any(|it| it.failure().is_some()) {
             let passed = self.top_lanes().filter(|lane| lane.has_passed());
             all.extend(passed.map(|lane| Unanswered::lane_pass(lane.id.plan(), lane.id.name())));
         }

@@ -206,11 +206,12 @@ impl Execution {
         inner: impl AsyncFnOnce(&mut Self),
     ) {
         // Lanes that an earlier run has kept did without it.
-        if let Some(saved) = &mut self.around.saved
-            && self.run.restoration.as_ref().is_some_and(|it| !it.has_kept_lane())
+        if let Some(restoration) = &mut self.run.restoration
+            && self.around.saved.is_some()
+            && !restoration.has_kept_lane()
             && setups.iter().any(|(it, _)| it.state.has_listing_made_something())
         {
-            saved.saves_only_failures = true;
+            self.around.saved = restoration.save_no_steps();
             self.around.run.warn_once(
                 "a resume will start the listed lanes afresh, since their listing has made something that \
                 must be undone: make that in a step of the setup",

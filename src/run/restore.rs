@@ -34,7 +34,7 @@ pub(super) struct Restoration {
     /// False for child lanes that may build on what their parent's attempt has made, which is not kept.
     saves: bool,
     changes: Vec<StateLine>,
-    /// Whether every lane is to start afresh, since the setup goes back.
+    /// Whether every lane is to start afresh, as when the setup goes back.
     is_reset: bool,
     is_checked: bool,
     is_resumed: bool,
@@ -59,6 +59,12 @@ impl Restoration {
     /// Where the run's lanes are to be saved.
     pub(super) fn group(&self) -> Option<&SavedGroup> {
         self.saves.then_some(&self.group)
+    }
+
+    /// Has the lanes start afresh each time, and gives their new group.
+    pub(super) fn save_no_steps(&mut self) -> Option<SavedGroup> {
+        (self.group.saves_steps, self.is_reset) = (false, true);
+        self.group().cloned()
     }
 
     pub(super) fn is_resumed(&self) -> bool {
@@ -260,9 +266,9 @@ impl Restoration {
     }
 
     /// What the outermost run must show in order to pass.
-    pub(super) fn unanswered(&self) -> Vec<Unanswered> {
+    pub(super) fn unanswered(&self, is_listed: impl Fn(&SavedLane) -> bool) -> Vec<Unanswered> {
         let SavedGroup { state, key: None, .. } = &self.group else { return Vec::new() };
-        state.read(SavedLanes::unanswered)
+        state.read(|saved| saved.unanswered(is_listed))
     }
 
     /// The error for a skip of all the outermost run's lanes, if a saved failure stands. A setup that runs answers

@@ -15,7 +15,7 @@ use crate::redact::Secrets;
 use crate::report::{FailureKind, Report, StopCause};
 use crate::runtime::RunState;
 use crate::store::folder::earlier_runs;
-use crate::store::{LedgerContents, LedgerOrigin, SavedLanes, SavedState, StatePlace, is_state};
+use crate::store::{LedgerContents, LedgerOrigin, SavedState, StatePlace, is_state};
 use crate::text::Plain;
 
 impl Run {
@@ -244,12 +244,14 @@ fn is_done(state: &SavedState, report: &Report) -> bool {
     );
     let mut rows = report.setups().iter().chain(report.top_lanes());
     let has_no_failure = || {
-        report.still_unanswered().is_empty()
+        !report.has_own_failure()
+            && report.still_unanswered().is_empty()
             && state.read(|lanes| lanes.failed().next().is_none() && !lanes.has_failed_monitor)
     };
     let waits_for_other_shard = || {
         let ran: HashSet<_> = report.top_lanes().map(|it| (it.id.plan(), it.id.name())).collect();
-        state.read(SavedLanes::unanswered).iter().any(|it| !ran.contains(&(&*it.plan, &*it.lane)))
+        let open = state.read(|lanes| lanes.unanswered(|_| false));
+        open.iter().any(|it| !ran.contains(&(&*it.plan, &*it.lane)))
     };
     !is_cut_short
         && rows.all(|row| row.status().is_success())

@@ -215,7 +215,7 @@ fn take_over_failures(run: &RunSpec, picks: impl Iterator<Item = Pick>, selectio
     let Some(restoration) = &run.restoration else { return };
     let names = run.lanes.reports().iter().map(|lane| (lane.id.plan(), lane.id.name()));
     let picks = LazyCell::new(|| names.zip(picks).collect::<HashMap<_, _>>());
-    selection.unanswered = restoration.unanswered();
+    selection.unanswered = restoration.unanswered(|it| picks.contains_key(&(&*it.plan, &*it.name)));
     selection
         .unanswered
         .retain(|it| Pick::must_answer(picks.get(&(&*it.plan, &*it.lane)).copied(), it));

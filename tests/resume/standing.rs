@@ -87,24 +87,26 @@ fn it_stands_when_the_setup_goes_back() {
 }
 
 #[test]
-fn even_if_the_setup_then_lists_other_lanes() {
+fn only_a_setup_that_was_wholly_undone_may_list_other_lanes() {
     let state = State::new();
     let night = |does, lane| {
+        let mut setup = Plan::<()>::builder("site");
+        ["create", "fill"].into_iter().for_each(|name| _ = setup.step(name, |_| pass(1)));
         let run = Run::new("pools").lanes_from(&work(does), async move |_| Ok([lane]));
-        state.of(run).setup(&setup(Pass))
+        state.of(run).setup(&setup.build().unwrap())
     };
     night(Fail, 1).go();
-    for run in
-        [night(Pass, 2), night(Pass, 2).from_step("work"), night(Pass, 2).from_step("create")]
+    for run in [night(Pass, 2), night(Pass, 2).from_step("work"), night(Pass, 2).from_step("fill")]
     {
         assert_says(run.go().message(), &[LEFT_OUT]);
     }
-    night(Pass, 1).go().assert_passed();
+    let ran = night(Pass, 2).from_step("create").go();
+    assert!(ran.passed() && !ran.is_resumed(), "{}", ran.report);
     state.assert_empty();
 }
 
 #[test]
-fn or_if_the_listing_makes_something_so_that_no_step_is_saved() {
+fn it_stands_if_the_listing_makes_something_so_that_no_step_is_saved() {
     let state = State::new();
     let night = |does, lane| {
         let list = async move |cx| make(&cx, "listed").await.map(|()| [lane, 3]);
@@ -186,8 +188,31 @@ fn so_it_must_if_the_setup_is_kept_for_another_lane() {
 #[test]
 fn so_it_must_after_a_failure_of_the_run_itself() {
     let state = State::new();
-    state.of(beside_lanes("observer", Pass)).timeout(secs(5)).go();
+    state.of(beside_lanes("observer", Pass)).go();
     assert_says(state.of(beside_lanes("", Skip)).go().message(), &["plan/1 has not passed again"]);
+}
+
+#[test]
+fn and_if_no_step_of_it_is_saved() {
+    let state = State::new();
+    let night = |does, is_healthy: bool| {
+        let list = async |cx| make(&cx, "listed").await.map(|()| [1, 2]);
+        let health = async move |_| Ok(ensure!(is_healthy || now() < 1.0));
+        let run = Run::new("pools").lanes_from(&work(does), list).concurrency(1);
+        state.of(run.monitor(Monitor::new("health").every(secs(2)), health)).go()
+    };
+    night(Pass, false);
+    assert_says(night(Skip, true).message(), &["plan/1 has not passed again"]);
+    night(Pass, true).assert_passed();
+}
+
+#[test]
+fn and_in_a_rerun() {
+    for broken in ["monitor", "setup's monitor", "cleanup", "observer"] {
+        let first = beside_lanes(broken, Pass).go();
+        let ran = beside_lanes("", Skip).rerun(&first).go();
+        assert_says(ran.message(), &["plan/1 has not passed again"]);
+    }
 }
 
 #[test]
@@ -197,6 +222,12 @@ fn one_that_had_been_skipped_need_only_run() {
     let ran = state.of(beside_lanes("", Skip)).filter(|lane| lane.name() == "2").go();
     assert_says(ran.message(), &[LEFT_OUT]);
     state.of(beside_lanes("", Skip)).go().assert_passed();
+    state.assert_empty();
+
+    state.of(beside_lanes("monitor", Skip)).go();
+    let only = |name| state.of(beside_lanes("", Skip)).filter(move |it| it.name() == name).go();
+    assert_says(only("1").message(), &["plan/2 had to run again"]);
+    only("2").assert_passed();
     state.assert_empty();
 }
 

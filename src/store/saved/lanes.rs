@@ -49,6 +49,8 @@ pub(crate) struct SavedLane {
     /// With which steps it has passed, and whether it was flaky.
     pub(crate) passed: Option<(Checksum, bool)>,
     suspicion: Suspicion,
+    /// Whether all of the setup that it built on has been undone, so that a new one may list other lanes.
+    may_be_gone: bool,
 }
 
 /// What a top-level lane must do since something outside the lanes has failed, which it may have caused.
@@ -107,21 +109,20 @@ impl SavedLanes {
                     earlier.map(|it| (it.failures, it.suspicion)).unwrap_or_default();
                 failures.iter_mut().for_each(|it| it.lane = number);
                 self.groups.entry(group.clone()).or_default().insert(key, number);
-                let (steps, passed) = Default::default();
-                self.lanes.insert(
+                let (steps, passed, may_be_gone) = Default::default();
+                let lane = SavedLane {
                     number,
-                    SavedLane {
-                        number,
-                        group,
-                        plan,
-                        name,
-                        is_setup,
-                        steps,
-                        failures,
-                        passed,
-                        suspicion,
-                    },
-                );
+                    group,
+                    plan,
+                    name,
+                    is_setup,
+                    steps,
+                    failures,
+                    passed,
+                    suspicion,
+                    may_be_gone,
+                };
+                self.lanes.insert(number, lane);
             }
             StateLine::ChildSteps { of, steps } => {
                 steps.into_iter().for_each(|step| {
@@ -164,7 +165,14 @@ impl SavedLanes {
                 self.ended.retain(|_, (by, step)| *by != lane || !steps.contains(step));
                 self.forget(lane, &|step| steps.contains(step), keeps_lanes, &mut freed);
             }
-            StateLine::Released { lane } => self.forget(lane, &|_| true, false, &mut freed),
+            StateLine::Released { lane } => {
+                self.forget(lane, &|_| true, false, &mut freed);
+                if let Some(lane) =
+                    self.lanes.get_mut(&lane).filter(|it| it.suspicion == Suspicion::MustRun)
+                {
+                    lane.suspicion = Suspicion::None;
+                }
+            }
             StateLine::Gone { lane } => _ = self.lanes.remove(&lane),
             StateLine::Reset { group } => {
                 if group.is_none() {
@@ -232,13 +240,16 @@ impl SavedLanes {
         freed: &mut Vec<u64>,
     ) {
         let Some(lane) = self.lanes.get_mut(&number) else { return };
+        let had_steps = !lane.steps.is_empty();
         let steps = lane.steps.extract_if(.., |step| pick(&step.name));
         freed.extend(steps.flat_map(|step| step.resources).map(|it| it.id));
         lane.passed = None;
         if lane.is_setup && !keeps_lanes {
             let group = lane.group.clone();
+            let is_all_undone = group.is_none() && had_steps && lane.steps.is_empty();
             self.setbacks += 1;
             self.remove_group(&group, false, freed);
+            self.discarded.values_mut().for_each(|it| it.may_be_gone |= is_all_undone);
         }
         let calls: Vec<_> = self
             .calls_of(number)
@@ -328,16 +339,19 @@ impl SavedLanes {
     }
 
     /// What a resume must show of the top-level lanes, beside the answers that each must give if it runs.
-    pub(crate) fn unanswered(&self) -> Vec<Unanswered> {
+    pub(crate) fn unanswered(&self, is_listed: impl Fn(&SavedLane) -> bool) -> Vec<Unanswered> {
         let failed: HashSet<_> = self.failed().map(|it| it.number).collect();
-        let mut lanes: Vec<_> = self.group(&None).chain(self.discarded.values()).collect();
+        let is_open =
+            |it: &&SavedLane| it.suspicion != Suspicion::None || failed.contains(&it.number);
+        let all = self.group(&None).chain(self.discarded.values()).filter(is_open);
+        let mut lanes: Vec<_> =
+            all.filter(|it| !it.is_setup && (!it.may_be_gone || is_listed(it))).collect();
         lanes.sort_unstable_by_key(|it| it.number);
         let need = |lane: &SavedLane| match lane.suspicion {
-            Suspicion::None if !failed.contains(&lane.number) => None,
-            Suspicion::MustPass => Some(Unanswered::lane_pass(&lane.plan, &lane.name)),
-            _ => Some(Unanswered::left_out(&lane.plan, &lane.name)),
+            Suspicion::MustPass => Unanswered::lane_pass(&lane.plan, &lane.name),
+            _ => Unanswered::left_out(&lane.plan, &lane.name),
         };
-        lanes.into_iter().filter(|it| !it.is_setup).filter_map(need).collect()
+        lanes.into_iter().map(need).collect()
     }
 
     /// Whether any lane of the group is kept, its setup aside.

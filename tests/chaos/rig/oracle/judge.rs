@@ -5,7 +5,7 @@
 
 use super::spec::{Campaign, Wait};
 use super::trace::Outcome::*;
-use super::trace::{Call, Claim, Role, Row};
+use super::trace::{Call, Claim, Job, Role, Row};
 
 pub fn judge(
     campaign: &Campaign,
@@ -24,9 +24,9 @@ pub fn judge(
     let truth = Truth { campaign, trace, calls, is_shard, has_exact_times };
 
     if claim.passed == Ok(true) {
-        if let Some(fault) =
-            truth.all().find(|it| truth.surely_fails(it) && !truth.may_be_answered(it))
-        {
+        if let Some(fault) = truth.all().find(|it| {
+            truth.surely_fails(it) && !truth.may_be_answered(it) && !truth.may_be_gone(it, job)
+        }) {
             return Err(format!("a false pass: nothing answers {fault}"));
         }
         if !(is_shard || campaign.allow_empty || truth.all().any(|it| truth.may_test(it, 0))) {
@@ -258,6 +258,16 @@ impl<'a> Truth<'a> {
             }
             false => answers_step(it),
         })
+    }
+
+    /// Whether its lane is not listed in a resume whose setup may have been wholly undone.
+    fn may_be_gone(&self, fault: &Call, job: Job) -> bool {
+        let is_setback = |it: &Call| it.root() == Row::Setup && (self.may_fail(it) || it.skips());
+        let is_empty = |it: &Call| it.job == job && it.lists_none();
+        let is_lost = self.campaign.rounds[job.round].lost.map(Row::Lane) == Some(fault.root());
+        (self.campaign.resumes && fault.root().is_lane())
+            && (is_lost || self.all().any(is_empty))
+            && self.all().any(is_setback)
     }
 
     fn is_surely_answered(&self, fault: &Call) -> bool {
