@@ -183,9 +183,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// A task may be awaiting a `tokio::spawn`, so it also stays for the waits and commands that any has begun on the
     /// contexts of the lane's steps, and for their errors. After a minute such a wait is given an error, with a warning.
-    /// If the task is dropped while an error is a minute old and still held, the lane fails at its end, unless an output,
-    /// a cleanup, a kept value or the target had it. Nothing shows what else a tokio task is doing, so await or abort it
-    /// in a step, or `join` the task that awaits it.
+    /// If the task is dropped while such an error is a minute old and still held, the lane fails after its cleanups, unless
+    /// it has dropped that error itself, as with an output. So a load in a tokio task should keep only its errors' text.
+    /// Nothing shows what else a tokio task is doing, so await or abort it in a step, or `join` the task that awaits it.
     ///
     /// ```
     /// # use tokio::sync::broadcast;

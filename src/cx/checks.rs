@@ -44,6 +44,7 @@ pub(super) struct Checks {
 pub(super) struct FailedCheck {
     pub(super) line: Line,
     pub(super) at: Nanos,
+    pub(super) by: PolledBy,
     /// What its error says.
     text: String,
     pub(super) error: TrackedError,
@@ -115,10 +116,10 @@ impl Check {
 
     /// Has the tasks stay while `error` is held, even if they did not have to for the check.
     pub(crate) fn fail(cx: &RawCx, line: Line, error: &mut StepError) {
-        let Some((lane, scope, _)) = owner(cx) else { return };
+        let Some((lane, scope, by)) = owner(cx) else { return };
         let (at, run) = (lane.run().now(), cx.run());
         let text = long_text(error, run.limits().message_bytes, run.secrets());
-        let failed = FailedCheck { line, at, text, error: error.track() };
+        let failed = FailedCheck { line, at, by, text, error: error.track() };
         lane.with(|state| {
             let checks = &mut state.awaited.checks;
             if checks.failed.len().is_power_of_two() {

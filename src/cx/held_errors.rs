@@ -1,8 +1,7 @@
 //! Failing a lane whose task is dropped while the error of a wait or command may be on its way out of it.
 //!
 //! An error can be passed anywhere, so only its drop shows who has held it. One that goes with the task was the task's.
-//! One that goes with an output, a cleanup or the target was kept on purpose. Any other may be in a tokio task that the
-//! task was awaiting.
+//! One that a tokio task got may still be there, on its way to the task, unless the lane itself drops it in the end.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -11,9 +10,9 @@ use std::task::{Context, Poll};
 use pin_project::{pin_project, pinned_drop};
 use smol_str::SmolStr;
 
-use super::checks::FailedCheck;
+use super::checks::{FailedCheck, PolledBy};
 use super::context::RawCx;
-use super::last_look::is_overdue;
+use super::last_look::has_had_its_time;
 use super::shared::LaneShared;
 use crate::error::StepError;
 use crate::guard::lock;
@@ -63,8 +62,8 @@ impl<F> PinnedDrop for WatchedTask<'_, F> {
                 `stop` the task)";
             return cx.fail(lost.lost(how));
         }
-        errors.retain(|it| is_overdue(cx, it) && cx.scope().hook().is_none());
-        if !errors.is_empty() {
+        errors.retain(|it| it.by == PolledBy::TokioTask && has_had_its_time(cx, it));
+        if !errors.is_empty() && cx.scope().hook().is_none() {
             let started_by = cx.scope().step().map(|it| cx.lane().id().outline.step(it).clone());
             let task = DroppedTask { by: cx.actor(), started_by, errors };
             cx.lane().with(|state| state.dropped_tasks.push(task));
@@ -72,7 +71,7 @@ impl<F> PinnedDrop for WatchedTask<'_, F> {
     }
 }
 
-/// A task that was dropped while errors were held elsewhere.
+/// A task that was dropped while the errors of tokio tasks were held elsewhere.
 pub(crate) struct DroppedTask {
     pub(crate) by: Actor,
     pub(crate) started_by: Option<SmolStr>,
@@ -90,7 +89,7 @@ impl DroppedTask {
 
     /// Its failure, once the lane has let go of all that it held.
     pub(crate) fn lost_error(&self) -> Option<StepError> {
-        let how = "it may have been awaiting an error that was held outside the lane, as by a `tokio::spawn` (`join` or \
+        let how = "it may have been awaiting a `tokio::spawn` whose error has not come back to the lane (`join` or \
             `stop` the task, or keep only the error's text)";
         Some(self.errors.iter().find(|it| !it.error.has_reached_lane())?.lost(how))
     }

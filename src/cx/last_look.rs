@@ -142,7 +142,7 @@ impl<'a> LastLook<'a> {
         for by in [PolledBy::Itself, PolledBy::TokioTask] {
             let (checks, start) = (OpenChecks::of(self.cx, by), run.now());
             let under_way = checks.under_way().filter(|_| stay == Stay::Checks);
-            let failed = || checks.failed(|it| !is_overdue(self.cx, it));
+            let failed = || checks.failed(|it| !has_had_its_time(self.cx, it));
             let Some(line) = under_way.or_else(failed) else { continue };
             if !self.series[by as usize].may_go_on() {
                 match by {
@@ -182,7 +182,7 @@ impl<'a> LastLook<'a> {
     /// The errors that the task must not take with it. A loop that was given up may have been about to drop its last.
     pub(super) fn errors_to_watch(&self) -> Vec<Arc<FailedCheck>> {
         let mut held = checks::held_errors(self.cx.lane());
-        held.retain(|it| self.given_up.is_none() || is_overdue(self.cx, it));
+        held.retain(|it| self.given_up.is_none() || has_had_its_time(self.cx, it));
         held
     }
 
@@ -226,7 +226,7 @@ impl<'a> LastLook<'a> {
 }
 
 /// Whether its error has had its time to be returned.
-pub(super) fn is_overdue(cx: &RawCx, failed: &FailedCheck) -> bool {
+pub(super) fn has_had_its_time(cx: &RawCx, failed: &FailedCheck) -> bool {
     cx.run().now() >= failed.at + LONGEST_CHECK
 }
 

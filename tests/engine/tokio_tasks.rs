@@ -275,7 +275,7 @@ fn an_error_that_is_on_its_way_when_the_steps_end_still_reaches_its_task() {
 fn a_later_one_fails_the_lane_whether_it_is_given_during_the_cleanups_or_never() {
     for handover in [61, 1000] {
         let ran = handing_over(handover);
-        assert_says(ran.failure().unwrap(), &["outside the lane", "a write", "`join`"]);
+        assert_says(ran.failure().unwrap(), &["not come back", "a write", "`join`"]);
         assert_eq!((outcome(&ran), ran.first().failures().len()), ((false, 130, 0), 1));
     }
 }
@@ -289,23 +289,24 @@ fn so_does_one_that_is_still_held_when_the_lane_ends() {
         let error = failed_in_tokio_task(&cx).await.unwrap_err();
         Ok(errors.0.lock().unwrap().push(error))
     });
-    assert_says(plan.go().failure().unwrap(), &["task 'idle'", "outside the lane"]);
+    assert_says(plan.go().failure().unwrap(), &["task 'idle'", "not come back"]);
     assert_eq!(outside.0.lock().unwrap().len(), 1);
 }
 
 #[test]
-fn so_does_a_tasks_own_error_that_it_has_given_to_a_tokio_task() {
-    let ran = beside_idle_task(async |cx: Cx| {
+fn but_a_task_may_store_its_own_errors_anywhere() {
+    let (outside, mut plan) = (std::sync::Arc::new(Errors::default()), plan());
+    let errors = outside.clone();
+    plan.step("a", async move |cx| {
         let own = cx.clone();
-        cx.spawn("t", async move {
-            let result = check(own.clone(), 100).await;
-            let evidence = tokio::spawn(async move { (sleep(secs(1000)).await, result).1 });
-            abort_at_end(&own, &evidence);
-            evidence.await?
+        cx.spawn("load", async move {
+            let error = check(own, 100).await.unwrap_err();
+            errors.0.lock().unwrap().push(error);
+            std::future::pending().await
         });
         pass(200).await
     });
-    assert_says(ran.failure().unwrap(), &["outside the lane", "a write"]);
+    assert_eq!((outcome(&plan.go()), outside.0.lock().unwrap().len()), ((true, 200, 0), 1));
 }
 
 #[test]
