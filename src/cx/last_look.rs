@@ -145,6 +145,12 @@ impl<'a> LastLook<'a> {
             let failed = || checks.failed(|it| !has_had_its_time(self.cx, it));
             let Some(line) = under_way.or_else(failed) else { continue };
             if !self.series[by as usize].may_go_on() {
+                // The errors that are in hand still get their time, though later ones do not.
+                let held = checks::held_errors(self.cx.lane());
+                let is_due = |it: &&Arc<FailedCheck>| {
+                    it.by == by && it.is_held() && !has_had_its_time(self.cx, it)
+                };
+                self.outlasting(|| held.iter().find(is_due)).await;
                 match by {
                     PolledBy::Itself => self.give_up(GivenUp::Looping),
                     PolledBy::TokioTask => self.warn_of_tokio_task(line),

@@ -281,7 +281,26 @@ fn a_later_one_fails_the_lane_whether_it_is_given_during_the_cleanups_or_never()
 }
 
 #[test]
-fn so_does_one_that_is_still_held_when_the_lane_ends() {
+fn one_that_comes_while_the_task_stays_for_another_still_gets_its_minute() {
+    for (handover, says) in [(50, "the backup"), (70, "not come back")] {
+        let ran = beside_idle_task(move |cx: Cx| async move {
+            cx.keep(failed_in_tokio_task(&cx).await.unwrap_err());
+            let own = cx.clone();
+            let waits = tokio::spawn(async move {
+                check(own.clone(), 2).await?;
+                let result = own.wait("the backup", secs(30)).until(async || Ok(false)).await;
+                Ok((sleep(secs(handover)).await, result?).0)
+            });
+            abort_at_end(&cx, &waits);
+            cx.spawn("t", async move { waits.await? });
+            pass(1).await
+        });
+        assert_says(ran.failure().unwrap(), &[says]);
+    }
+}
+
+#[test]
+fn one_that_is_still_held_when_the_lane_ends_fails_it() {
     let (outside, mut plan) = (std::sync::Arc::new(Errors::default()), plan());
     let errors = outside.clone();
     plan.step("a", async move |cx| {
