@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::checks::POLLED_TASK;
 use super::context::{Cx, RawCx};
-use super::held_errors::{HeldErrors, WatchedTask};
+use super::held_errors::{HeldErrors, WatchedTask, all_held};
 use super::last_look::{LastLook, Stay, unless};
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
@@ -174,16 +174,17 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// - It reads what is ready for it, in at most 100,000 polls or 5 s in them. On a real clock, it goes on for another
     ///   100 ms, so [`finish`](Background::finish) it before a step tears down what it uses.
     /// - It has a minute to finish any `eventually`, `until` or `exec` that it is in, or it fails the lane.
-    /// - It stays while the error of one of its waits or commands is less than a minute old, and has been neither
-    ///   returned nor dropped. If it still holds such an error of any task when it is dropped, it fails the lane.
+    /// - It stays while the error of any wait or command in the lane is less than a minute old, and has been neither
+    ///   returned nor dropped, since that may be on its way to the task. So an expected error that a step keeps can
+    ///   delay the lane's end. If the task still holds such an error when it is dropped, it fails the lane.
     /// - A loop of those is dropped with a warning after a minute or 100 turns, so [`stop`](Background::stop) one
     ///   that has no end. So is a task or monitor that begins a minute after the steps ended, or after 10,000 others.
     /// - If its lane was skipped, or a known failure has cut its step short or left others out, it finishes no wait or
     ///   command. It is reported as cancelled unless it came to its own end.
     ///
     /// A task may be awaiting a `tokio::spawn`, so it also stays for the waits and commands that any has begun on the
-    /// contexts of the lane's steps, and for their errors. After a minute such a wait is given an error, with a warning.
-    /// If the task is dropped while such an error is a minute old and still held, the lane fails after its cleanups, unless
+    /// contexts of the lane's steps. After a minute such a wait is given an error, with a warning.
+    /// If the task is dropped while the error of such a wait is a minute old and still held, the lane fails after its cleanups, unless
     /// it has dropped that error itself, as with an output. So a load in a tokio task should keep only its errors' text.
     /// Nothing shows what else a tokio task is doing, so await or abort it in a step, or `join` the task that awaits it.
     ///
@@ -230,7 +231,7 @@ async fn run_task(
     errors: &HeldErrors,
     declared: &'static Location<'static>,
 ) -> StepResult {
-    let mut look = LastLook::new(cx, declared);
+    let mut look = LastLook::new(cx, control, declared);
     // Unless its handle stops it, the lane drops it, and never during a snapshot.
     let to_own_end = async {
         loop {
@@ -242,7 +243,7 @@ async fn run_task(
             match look.take(task.as_mut(), stay).await {
                 Break(result) => return result,
                 Continue(has_waited) => {
-                    *lock(errors) = look.errors_to_watch();
+                    *lock(errors) = all_held(cx.lane());
                     cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
                 }
             }

@@ -1,5 +1,4 @@
-//! The waits and commands that a task finishes before it is dropped, since they show nothing until they end, and
-//! their errors that it may yet return.
+//! The waits and commands that a task finishes before it is dropped, since they show nothing until they end.
 //!
 //! A task's own are those that it polls, on any context. Nothing tells who awaits one in a tokio task of the user's,
 //! so every task stays for that.
@@ -13,9 +12,7 @@ use std::sync::Arc;
 use super::context::RawCx;
 use super::scope::{Scope, ScopeId, Ticket};
 use super::shared::LaneShared;
-use crate::error::{StepError, TrackedError, is_in_lane};
-use crate::guard::long_text;
-use crate::report::Nanos;
+use crate::error::is_in_lane;
 use crate::runtime::Latch;
 
 pub(super) type Line = &'static Location<'static>;
@@ -25,61 +22,43 @@ tokio::task_local! {
     pub(super) static POLLED_TASK: RawCx;
 }
 
-/// Who polls a check, as one task sees it.
+/// Who polls a check.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum PolledBy {
-    Itself,
+    Task(ScopeId),
+    /// A step, cleanup, hook or monitor, which the lane itself waits for.
+    Lane,
     TokioTask,
 }
 
-/// Those of a lane, by the task that polls each, or else by its [`group`].
-#[derive(Default)]
-pub(super) struct Checks {
-    open: BTreeMap<Ticket, (Line, Option<Arc<Latch>>)>,
-    failed: BTreeMap<Ticket, Arc<FailedCheck>>,
-    /// Counts up as one begins or fails.
-    moment: u64,
-}
-
-pub(super) struct FailedCheck {
-    pub(super) line: Line,
-    pub(super) at: Nanos,
-    pub(super) by: PolledBy,
-    /// What its error says.
-    text: String,
-    pub(super) error: TrackedError,
-}
-
-impl FailedCheck {
-    pub(super) fn is_held(&self) -> bool {
-        self.error.is_held()
+/// Who polls a check on `cx`, and the context that it counts for.
+pub(super) fn polled_by(cx: &RawCx) -> (PolledBy, RawCx) {
+    match POLLED_TASK.try_with(RawCx::clone) {
+        Ok(task) => (PolledBy::Task(task.scope().id()), task),
+        Err(_) if is_in_lane() => (PolledBy::Lane, cx.clone()),
+        Err(_) => (PolledBy::TokioTask, cx.clone()),
     }
-
-    /// The failure for having lost its error.
-    pub(super) fn lost(&self, how: &str) -> StepError {
-        StepError::at(self.line, format!("{how}: {}", self.text))
-    }
-}
-
-/// All whose errors are held, by anyone.
-pub(super) fn held_errors(lane: &LaneShared) -> Vec<Arc<FailedCheck>> {
-    let held = |all: &Checks| all.failed.values().filter(|it| it.is_held()).cloned().collect();
-    lane.if_any(|state| Some(held(&state.awaited.checks))).unwrap_or_default()
 }
 
 /// Stands for the tasks that end together with those of `scope`: a cleanup's or hook's, or those of all the steps.
-fn group(scope: &Scope) -> ScopeId {
+pub(super) fn group(scope: &Scope) -> ScopeId {
     if scope.is_shielded() { scope.parent() } else { ScopeId::MAX }
 }
 
-/// Where to file a check that is being polled. `None` if no task can be waiting for it.
-fn owner(cx: &RawCx) -> Option<(Arc<LaneShared>, ScopeId, PolledBy)> {
-    match POLLED_TASK.try_with(|task| (task.lane().clone(), task.scope().id())) {
-        Ok((lane, task)) => Some((lane, task, PolledBy::Itself)),
-        // A monitor has its own last probe.
-        Err(_) if is_in_lane() || cx.scope().control().is_some() => None,
-        Err(_) => Some((cx.lane().clone(), group(cx.scope()), PolledBy::TokioTask)),
+/// Where the checks of `by` are filed, if a task can be waiting for them.
+fn owner(by: PolledBy, scope: &Scope) -> Option<ScopeId> {
+    match by {
+        PolledBy::Task(task) => Some(task),
+        PolledBy::Lane => None,
+        PolledBy::TokioTask => Some(group(scope)),
     }
+}
+
+/// Those of a lane that are under way, by their [`owner`].
+#[derive(Default)]
+pub(super) struct Checks {
+    open: BTreeMap<Ticket, (Line, Option<Arc<Latch>>)>,
+    begun: u64,
 }
 
 /// One that is under way, until this is dropped.
@@ -95,15 +74,21 @@ impl Check {
     pub(crate) const OVERDUE: &str = "it had not ended a minute after the lane's tasks were due to";
 
     pub(crate) fn begin(cx: &RawCx, declared: Line) -> Self {
-        let Some((lane, scope, by)) = owner(cx) else { return Self::default() };
-        let overdue = (by == PolledBy::TokioTask).then(Arc::default);
-        let ticket = lane.with(|state| {
+        let (by, cx) = polled_by(cx);
+        let is_in_tokio_task = by == PolledBy::TokioTask;
+        // A monitor has its own last probe.
+        let is_of_monitor = is_in_tokio_task && cx.scope().control().is_some();
+        let Some(owner) = owner(by, cx.scope()).filter(|_| !is_of_monitor) else {
+            return Self::default();
+        };
+        let overdue = is_in_tokio_task.then(Arc::default);
+        let ticket = cx.lane().with(|state| {
             let checks = &mut state.awaited.checks;
-            checks.moment += 1;
-            checks.open.insert((scope, checks.moment), (declared, overdue.clone()));
-            (scope, checks.moment)
+            checks.begun += 1;
+            checks.open.insert((owner, checks.begun), (declared, overdue.clone()));
+            (owner, checks.begun)
         });
-        Self { filed: ticket.map(|ticket| (lane, ticket)), overdue }
+        Self { filed: ticket.map(|ticket| (cx.lane().clone(), ticket)), overdue }
     }
 
     /// Ends when it must give up with an error.
@@ -112,22 +97,6 @@ impl Check {
             Some(latch) => Box::pin(latch.opened()).await,
             None => pending().await,
         }
-    }
-
-    /// Has the tasks stay while `error` is held, even if they did not have to for the check.
-    pub(crate) fn fail(cx: &RawCx, line: Line, error: &mut StepError) {
-        let Some((lane, scope, by)) = owner(cx) else { return };
-        let (at, run) = (lane.run().now(), cx.run());
-        let text = long_text(error, run.limits().message_bytes, run.secrets());
-        let failed = FailedCheck { line, at, by, text, error: error.track() };
-        lane.with(|state| {
-            let checks = &mut state.awaited.checks;
-            if checks.failed.len().is_power_of_two() {
-                checks.failed.retain(|_, it| it.is_held());
-            }
-            checks.moment += 1;
-            checks.failed.insert((scope, checks.moment), failed.into());
-        });
     }
 }
 
@@ -147,26 +116,14 @@ pub(super) struct OpenChecks<'a> {
 
 impl<'a> OpenChecks<'a> {
     pub(super) fn of(task: &'a RawCx, by: PolledBy) -> Self {
-        let scope = match by {
-            PolledBy::Itself => task.scope().id(),
-            PolledBy::TokioTask => group(task.scope()),
-        };
-        let now = task.lane().if_any(|state| Some(state.awaited.checks.moment)).unwrap_or(0);
-        Self { lane: task.lane(), tickets: (scope, 0)..=(scope, now) }
+        let owner = owner(by, task.scope()).unwrap_or_default();
+        let begun = task.lane().if_any(|state| Some(state.awaited.checks.begun)).unwrap_or(0);
+        Self { lane: task.lane(), tickets: (owner, 0)..=(owner, begun) }
     }
 
     /// The line of the oldest that has yet to end.
     pub(super) fn under_way(&self) -> Option<Line> {
         self.read(|all| Some(all.open.range(self.tickets.clone()).next()?.1.0))
-    }
-
-    /// The line of the oldest that `counts` and whose error is held, even if it has failed since.
-    pub(super) fn failed(&self, counts: impl Fn(&FailedCheck) -> bool) -> Option<Line> {
-        let first = *self.tickets.start();
-        self.read(|all| {
-            let mut failed = all.failed.range(first..=(first.0, u64::MAX)).map(|(_, it)| it);
-            Some(failed.find(|it| it.is_held() && counts(it))?.line)
-        })
     }
 
     /// Has those in tokio tasks that have yet to end give up.

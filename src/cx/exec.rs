@@ -16,6 +16,7 @@ use super::checks::Check;
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
 use super::evidence::attach;
+use super::held_errors::FailedCheck;
 use super::last_look::unless;
 use super::process_groups::{self, KillOnDrop};
 use crate::blocking::at_real_pace;
@@ -161,7 +162,7 @@ pub(super) async fn run_command(
     let (line, check) = (options.declared, Check::begin(cx, options.declared));
     let mut result = run_checked(cx, command, options, &check).await;
     if let Err(error) = &mut result {
-        Check::fail(cx, line, error);
+        FailedCheck::track(cx, line, error);
     }
     result
 }

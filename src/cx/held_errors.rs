@@ -1,25 +1,107 @@
-//! Failing a lane whose task is dropped while the error of a wait or command may be on its way out of it.
+//! The errors of waits and commands, which may be on their way out of a task for as long as anyone holds them.
 //!
-//! An error can be passed anywhere, so only its drop shows who has held it. One that goes with the task was the task's.
-//! One that a tokio task got may still be there, on its way to the task, unless the lane itself drops it in the end.
+//! An error can be passed anywhere, so a task stays for any that is recent, and only its drop shows who has held it.
+//! One that goes with the task was the task's. One that a tokio task got may still be there, on its way to the task,
+//! unless the lane itself drops it in the end. Any other has been stored by the lane's own code.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use pin_project::{pin_project, pinned_drop};
 use smol_str::SmolStr;
 
-use super::checks::{FailedCheck, PolledBy};
+use super::checks::{Line, PolledBy, group, polled_by};
 use super::context::RawCx;
-use super::last_look::has_had_its_time;
+use super::scope::ScopeId;
 use super::shared::LaneShared;
-use crate::error::StepError;
-use crate::guard::lock;
-use crate::report::Actor;
+use crate::error::{StepError, TrackedError};
+use crate::guard::{lock, long_text};
+use crate::report::{Actor, Nanos};
+
+/// How long an error has to be returned, since evidence may be gathered first.
+const LONGEST_HANDOVER: Duration = Duration::from_secs(60);
+
+/// Those of a lane, in the order in which they failed.
+pub(super) type FailedChecks = Vec<Arc<FailedCheck>>;
+
+pub(crate) struct FailedCheck {
+    line: Line,
+    at: Nanos,
+    by: PolledBy,
+    /// Which tasks stay for it.
+    group: ScopeId,
+    /// What its error says.
+    text: String,
+    error: TrackedError,
+}
+
+impl FailedCheck {
+    /// Follows the error of a wait or command on `cx`, unless that is one of a loop that has been given up.
+    pub(crate) fn track(cx: &RawCx, line: Line, error: &mut StepError) {
+        let (by, cx) = polled_by(cx);
+        if cx.scope().control().is_some_and(|it| it.is_looping()) {
+            return;
+        }
+        let (run, group) = (cx.run(), group(cx.scope()));
+        let text = long_text(error, run.limits().message_bytes, run.secrets());
+        let failed = Self { line, at: run.now(), by, group, text, error: error.track() };
+        cx.lane().with(|state| {
+            let all = &mut state.failed_checks;
+            if all.len().is_power_of_two() {
+                all.retain(|it| it.error.is_held());
+            }
+            all.push(failed.into());
+        });
+    }
+
+    fn has_had_its_time(&self, now: Nanos) -> bool {
+        now >= self.at + LONGEST_HANDOVER
+    }
+
+    /// The failure for having lost its error.
+    fn lost(&self, how: &str) -> StepError {
+        StepError::at(self.line, format!("{how}: {}", self.text))
+    }
+}
+
+/// The errors that a task had to stay for at one moment.
+pub(super) struct RecentErrors<'a> {
+    task: &'a RawCx,
+    by: Option<PolledBy>,
+    until: Nanos,
+}
+
+impl<'a> RecentErrors<'a> {
+    /// With `by`, only those that it got.
+    pub(super) fn of(task: &'a RawCx, by: Option<PolledBy>) -> Self {
+        Self { task, by, until: task.run().now() }
+    }
+
+    /// The line of the latest that is held, and has yet to have its time.
+    pub(super) fn held(&self) -> Option<Line> {
+        let (now, group) = (self.task.run().now(), group(self.task.scope()));
+        let counts = |it: &&Arc<FailedCheck>| {
+            it.at <= self.until && it.group == group && self.by.is_none_or(|by| by == it.by)
+        };
+        self.task.lane().if_any(|state| {
+            let recent =
+                state.failed_checks.iter().rev().take_while(|it| !it.has_had_its_time(now));
+            Some(recent.filter(counts).find(|it| it.error.is_held())?.line)
+        })
+    }
+}
+
+/// All whose errors are held, by anyone.
+pub(super) fn all_held(lane: &LaneShared) -> FailedChecks {
+    lane.if_any(|state| {
+        state.failed_checks.iter().filter(|it| it.error.is_held()).cloned().collect()
+    })
+}
 
 /// Those that were held anywhere in the lane at the end of a task's last look.
-pub(super) type HeldErrors = Mutex<Vec<Arc<FailedCheck>>>;
+pub(super) type HeldErrors = Mutex<FailedChecks>;
 
 #[pin_project(PinnedDrop)]
 pub(super) struct WatchedTask<'a, F> {
@@ -53,16 +135,15 @@ impl<F> PinnedDrop for WatchedTask<'_, F> {
     fn drop(self: Pin<&mut Self>) {
         let mut this = self.project();
         let mut errors = std::mem::take(&mut *lock(this.errors));
-        errors.retain(|it| it.is_held());
+        errors.retain(|it| it.error.is_held());
         this.task.set(None);
-        errors.sort_by_key(|it| it.at);
         let cx = *this.cx;
-        if let Some(lost) = errors.iter().find(|it| !it.is_held()) {
+        if let Some(lost) = errors.iter().find(|it| !it.error.is_held()) {
             let how = "it still held an error when it was dropped (`join` the task, or else drop the error or \
                 `stop` the task)";
             return cx.fail(lost.lost(how));
         }
-        errors.retain(|it| it.by == PolledBy::TokioTask && has_had_its_time(cx, it));
+        errors.retain(|it| it.by == PolledBy::TokioTask && it.has_had_its_time(cx.run().now()));
         if !errors.is_empty() && cx.scope().hook().is_none() {
             let started_by = cx.scope().step().map(|it| cx.lane().id().outline.step(it).clone());
             let task = DroppedTask { by: cx.actor(), started_by, errors };
@@ -75,7 +156,7 @@ impl<F> PinnedDrop for WatchedTask<'_, F> {
 pub(crate) struct DroppedTask {
     pub(crate) by: Actor,
     pub(crate) started_by: Option<SmolStr>,
-    errors: Vec<Arc<FailedCheck>>,
+    errors: FailedChecks,
 }
 
 impl DroppedTask {

@@ -5,6 +5,7 @@
 //! drained once whole turns pass in which nothing wakes it.
 
 use std::future::poll_fn;
+use std::mem::replace;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -17,8 +18,10 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
-use super::checks::{self, FailedCheck, Line, OpenChecks, PolledBy};
+use super::checks::{Line, OpenChecks, PolledBy};
 use super::context::RawCx;
+use super::held_errors::RecentErrors;
+use super::task_control::TaskControl;
 use crate::blocking::is_clock_paused;
 use crate::error::{StepError, StepResult};
 
@@ -30,7 +33,7 @@ const MOST_POLLS: u32 = 100_000;
 const LONGEST: Duration = Duration::from_secs(5);
 /// How long what other threads or the network have under way is given to reach a task that is at rest.
 const SETTLING: Duration = Duration::from_millis(100);
-/// How long a task has for a wait or a command, as a monitor has to recover, and then to return its error.
+/// How long a task has for a wait or a command, as a monitor has to recover.
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
 /// It begins no more waits or commands once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
@@ -55,7 +58,7 @@ pub(super) async fn unless<E: Future, W: Future>(
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stay {
     Nothing,
-    /// The errors of its checks.
+    /// The errors of checks.
     Errors,
     /// Those, and the checks that are under way.
     Checks,
@@ -64,20 +67,26 @@ pub(super) enum Stay {
 /// What a task's looks have come to. It takes another whenever it may have been given more to read.
 pub(super) struct LastLook<'a> {
     cx: &'a RawCx,
+    control: &'a TaskControl,
     declared: Line,
-    /// What it has spent on checks, by who polls them.
+    /// Its own first, and then that of the tokio tasks.
     series: [Series; 2],
     has_settled: bool,
-    given_up: Option<GivenUp>,
+    is_busy: bool,
 }
 
-#[derive(Default)]
+/// What a task has spent on the checks that `by` polls, and on their errors.
 struct Series {
+    by: PolledBy,
     waits: u32,
     waited: Duration,
 }
 
 impl Series {
+    fn new(by: PolledBy) -> Self {
+        Self { by, waits: 0, waited: Duration::ZERO }
+    }
+
     fn may_go_on(&self) -> bool {
         self.waits < MOST_CHECKS && self.waited < LONGEST_SERIES
     }
@@ -88,27 +97,34 @@ impl Series {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum GivenUp {
-    Busy,
-    Looping,
+/// How far one look has got.
+#[derive(Default)]
+struct Progress {
+    has_waited: bool,
+    has_stayed_for_errors: bool,
 }
 
 impl<'a> LastLook<'a> {
-    pub(super) fn new(cx: &'a RawCx, declared: Line) -> Self {
-        let series = Default::default();
-        Self { cx, declared, series, has_settled: false, given_up: None }
+    pub(super) fn new(cx: &'a RawCx, control: &'a TaskControl, declared: Line) -> Self {
+        let series = [PolledBy::Task(cx.scope().id()), PolledBy::TokioTask].map(Series::new);
+        Self { cx, control, declared, series, has_settled: false, is_busy: false }
     }
 
-    /// Runs the task between its looks.
-    pub(super) async fn run<F: Future>(&self, mut task: Pin<&mut F>) -> F::Output {
-        while self.given_up == Some(GivenUp::Busy) && is_clock_paused() {
-            tokio::time::sleep(SLOW_POLLS).await;
-            if let Some(output) = task.as_mut().now_or_never() {
-                return output;
+    /// Runs the task while it is not being drained.
+    pub(super) fn run<'t, F: Future>(
+        &self,
+        mut task: Pin<&'t mut F>,
+    ) -> impl Future<Output = F::Output> + use<'t, F> {
+        let is_busy = self.is_busy;
+        async move {
+            while is_busy && is_clock_paused() {
+                tokio::time::sleep(SLOW_POLLS).await;
+                if let Some(output) = task.as_mut().now_or_never() {
+                    return output;
+                }
             }
+            task.await
         }
-        task.await
     }
 
     /// Gives the task's result, or else whether it has waited.
@@ -117,65 +133,74 @@ impl<'a> LastLook<'a> {
         mut task: Pin<&mut impl Future<Output = StepResult>>,
         stay: Stay,
     ) -> ControlFlow<StepResult, bool> {
-        let (cx, mut has_waited) = (self.cx, false);
-        let wakes = cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
-        let wakes = wakes.unwrap_or_default();
-        while self.given_up.is_none() {
-            match drain(task.as_mut(), wakes.clone()).await {
-                Drained::Ended(result) => return Break(result),
-                Drained::StillBusy => self.give_up(GivenUp::Busy),
-                Drained::Idle if stay == Stay::Nothing => break,
-                Drained::Idle => match unless(task.as_mut(), self.wait(stay)).await {
-                    Err(result) => return Break(result),
-                    Ok(Err(error)) => return Break(Err(error)),
-                    Ok(Ok(true)) => has_waited = true,
-                    Ok(Ok(false)) => break,
-                },
+        let wakes = self.cx.lane().with(|state| state.task_wakes.get_or_insert_default().clone());
+        let (wakes, mut progress) = (wakes.unwrap_or_default(), Progress::default());
+        loop {
+            if !self.is_busy {
+                match drain(task.as_mut(), wakes.clone()).await {
+                    Drained::Ended(result) => return Break(result),
+                    Drained::StillBusy => self.give_up_draining(),
+                    Drained::Idle => {}
+                }
+            }
+            match unless(self.run(task.as_mut()), self.wait(stay, &mut progress)).await {
+                Err(result) => return Break(result),
+                Ok(Err(error)) => return Break(Err(error)),
+                Ok(Ok(true)) => {}
+                Ok(Ok(false)) => return Continue(progress.has_waited),
             }
         }
-        Continue(has_waited)
     }
 
-    /// Waits for the checks that are open, the task's own first, and says whether it has waited.
-    async fn wait(&mut self, stay: Stay) -> StepResult<bool> {
-        let run = self.cx.run();
-        for by in [PolledBy::Itself, PolledBy::TokioTask] {
-            let (checks, start) = (OpenChecks::of(self.cx, by), run.now());
-            let under_way = checks.under_way().filter(|_| stay == Stay::Checks);
-            let failed = || checks.failed(|it| !has_had_its_time(self.cx, it));
-            let Some(line) = under_way.or_else(failed) else { continue };
-            if !self.series[by as usize].may_go_on() {
-                // The errors that are in hand still get their time, though later ones do not.
-                let held = checks::held_errors(self.cx.lane());
-                let is_due = |it: &&Arc<FailedCheck>| {
-                    it.by == by && it.is_held() && !has_had_its_time(self.cx, it)
-                };
-                self.outlasting(|| held.iter().find(is_due)).await;
-                match by {
-                    PolledBy::Itself => self.give_up(GivenUp::Looping),
-                    PolledBy::TokioTask => self.warn_of_tokio_task(line),
-                }
-                return Ok(false);
-            }
-            let overdue = if under_way.is_some() { self.finish(&checks, by).await? } else { None };
-            // An error may be returned only after evidence has been gathered.
-            self.outlasting(failed).await;
-            overdue.inspect(|line| self.warn_of_tokio_task(line));
-            self.series[by as usize].add(run.now().since(start));
+    /// Waits for the next thing that the task stays for, and says whether there was any.
+    async fn wait(&mut self, stay: Stay, progress: &mut Progress) -> StepResult<bool> {
+        if stay == Stay::Nothing {
+            return Ok(false);
+        } else if self.wait_for_series(stay).await? {
+            progress.has_waited = true;
+            return Ok(true);
+        }
+        // All the tasks stay for these, so none need look again for that, and there is an end to it.
+        let errors = RecentErrors::of(self.cx, None);
+        if errors.held().is_some() && !replace(&mut progress.has_stayed_for_errors, true) {
+            self.outlasting(|| errors.held()).await;
             return Ok(true);
         }
         // On a paused clock there is one thread, whose turns the task has had.
-        let settles = !std::mem::replace(&mut self.has_settled, true) && !is_clock_paused();
+        let settles = !replace(&mut self.has_settled, true) && !is_clock_paused();
         if settles {
             self.after(SETTLING).await;
+            progress.has_waited = true;
         }
         Ok(settles)
+    }
+
+    /// Waits for the checks and errors of the first series that has any and may go on. Says whether one had.
+    async fn wait_for_series(&mut self, stay: Stay) -> StepResult<bool> {
+        let (cx, start) = (self.cx, self.cx.run().now());
+        for index in 0..self.series.len() {
+            let by = self.series[index].by;
+            let (checks, errors) = (OpenChecks::of(cx, by), || RecentErrors::of(cx, Some(by)));
+            let under_way = checks.under_way().filter(|_| stay == Stay::Checks);
+            let Some(line) = under_way.or_else(|| errors().held()) else { continue };
+            if !self.series[index].may_go_on() {
+                self.give_up_series(by, line);
+                continue;
+            }
+            let overdue = if under_way.is_some() { self.finish(&checks, by).await? } else { None };
+            let errors = errors();
+            self.outlasting(|| errors.held()).await;
+            overdue.inspect(|line| self.give_up_series(by, line));
+            self.series[index].add(cx.run().now().since(start));
+            return Ok(true);
+        }
+        Ok(false)
     }
 
     /// Waits for the checks to end. Gives the line of one in a tokio task that had to be told to.
     async fn finish(&self, checks: &OpenChecks<'_>, by: PolledBy) -> StepResult<Option<Line>> {
         let Some(line) = self.outlasting(|| checks.under_way()).await else { return Ok(None) };
-        if by == PolledBy::Itself {
+        if by != PolledBy::TokioTask {
             let problem = "its wait or command had not ended a minute after the task was due to: \
                 `join` the task, or `stop` it if that is meant";
             return Err(StepError::at(line, problem));
@@ -183,13 +208,6 @@ impl<'a> LastLook<'a> {
         checks.make_overdue();
         self.outlasting(|| checks.under_way()).await;
         Ok(Some(line))
-    }
-
-    /// The errors that the task must not take with it. A loop that was given up may have been about to drop its last.
-    pub(super) fn errors_to_watch(&self) -> Vec<Arc<FailedCheck>> {
-        let mut held = checks::held_errors(self.cx.lane());
-        held.retain(|it| self.given_up.is_none() || has_had_its_time(self.cx, it));
-        held
     }
 
     /// Waits a minute for `left` to give nothing, and gives what it does then.
@@ -206,34 +224,31 @@ impl<'a> LastLook<'a> {
         left()
     }
 
-    fn give_up(&mut self, why: GivenUp) {
-        let problem = match why {
-            GivenUp::Busy => {
-                "still busy long after it was asked to end, so it was dropped: let it wait for something"
-            }
-            GivenUp::Looping => {
-                "dropped in a long series of waits or commands: `join` it, or `stop` it if that is meant"
-            }
-        };
-        self.cx.run().warn(&self.cx.actor().to_string(), problem, self.declared);
-        self.given_up = Some(why);
-    }
-
     async fn after(&self, time: Duration) {
         let run = self.cx.run();
         run.until_limit(run.now(), run.now() + time).await;
     }
 
-    fn warn_of_tokio_task(&self, line: Line) {
-        let problem = "it stayed in vain for the waits or commands of a `tokio::spawn` to end: await or abort \
-            that in a step";
+    fn give_up_draining(&mut self) {
+        let problem = "still busy long after it was asked to end, so it was dropped: let it wait for something";
+        self.warn(problem, self.declared);
+        self.is_busy = true;
+    }
+
+    fn give_up_series(&self, by: PolledBy, line: Line) {
+        if by == PolledBy::TokioTask {
+            let problem = "it stayed in vain for the waits or commands of a `tokio::spawn` to end: await or \
+                abort that in a step";
+            return self.warn(problem, line);
+        }
+        let problem = "dropped in a long series of waits or commands: `join` it, or `stop` it if that is meant";
+        self.warn(problem, self.declared);
+        self.control.note_looping();
+    }
+
+    fn warn(&self, problem: &'static str, line: Line) {
         self.cx.run().warn(&self.cx.actor().to_string(), problem, line);
     }
-}
-
-/// Whether its error has had its time to be returned.
-pub(super) fn has_had_its_time(cx: &RawCx, failed: &FailedCheck) -> bool {
-    cx.run().now() >= failed.at + LONGEST_CHECK
 }
 
 enum Drained<O> {

@@ -66,7 +66,7 @@ pub use exec::Exec;
 pub(crate) use failed_children::{
     FamilyFailures, attempts_with_failed_children, save_for_ancestors,
 };
-pub(crate) use held_errors::DroppedTask;
+pub(crate) use held_errors::{DroppedTask, FailedCheck};
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
 pub(crate) use keys::acquire_declared;
@@ -96,6 +96,7 @@ pub(crate) struct SharedState {
     pub(crate) marks: marks::MarkOrder,
     pub(crate) outputs: outputs::StepOutputs,
     pub(crate) saving: Option<std::sync::Arc<SavingLane>>,
+    failed_checks: held_errors::FailedChecks,
     dropped_tasks: Vec<DroppedTask>,
     entries: entries::LaneEntries,
     failed_children: Option<failed_children::FailedChildren>,

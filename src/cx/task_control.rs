@@ -19,6 +19,8 @@ pub(crate) struct TaskControl {
     stopped: Latch,
     /// Its lane wants a task to take a last look, and says whether that includes its checks.
     look: (Notify, AtomicBool),
+    /// Its lane waits no more for its checks, which seem to have no end.
+    is_looping: AtomicBool,
     /// Its work is gone.
     gone: Latch,
     /// Unset if it was dropped while it was running.
@@ -60,6 +62,14 @@ impl TaskControl {
     pub(crate) async fn asked_to_look(&self) -> bool {
         self.look.0.notified().await;
         self.look.1.load(SeqCst)
+    }
+
+    pub(crate) fn note_looping(&self) {
+        self.is_looping.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_looping(&self) -> bool {
+        self.is_looping.load(SeqCst)
     }
 
     pub(crate) fn stop(&self) {

@@ -179,3 +179,131 @@ fn what_a_wait_has_taken_for_not_yet_is_not_held() {
     let ran = beside(task, |_| Err(StepError::skip_lane("no")));
     assert_eq!((ran.first().status(), ran.duration()), (Status::Skipped, secs(10)));
 }
+
+/// Who gets an error, and queues it.
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Step,
+    Task,
+    Monitor,
+    TokioTask,
+}
+
+const SOURCES: [Source; 4] = [Source::Step, Source::Task, Source::Monitor, Source::TokioTask];
+
+type Queue = Arc<Mutex<Vec<StepError>>>;
+
+/// An error is queued after 5 s, beside a task that has the queue. The steps end after 10 s.
+fn queued<Fut: Future<Output = StepResult> + Send + 'static>(
+    source: Source,
+    checker: impl Fn(Queue) -> Fut + Copy + Send + Sync + 'static,
+) -> Ran {
+    let mut plan = plan();
+    plan.step("a", async move |cx| {
+        let (own, queue) = (cx.clone(), Queue::default());
+        cx.keep(queue.clone());
+        cx.spawn("checker", checker(queue.clone()));
+        let work = async move {
+            let error = in_vain(&own, 5).await.unwrap_err();
+            Ok(queue.lock().unwrap().push(error))
+        };
+        match source {
+            Source::Step => return work.await.and(pass(5).await),
+            Source::Task => drop(cx.spawn("worker", work)),
+            Source::TokioTask => drop(tokio::spawn(work)),
+            Source::Monitor => {
+                let work = Arc::new(Mutex::new(Some(work)));
+                cx.monitor(Monitor::new("worker"), async move |_| {
+                    let first = work.lock().unwrap().take();
+                    futures::future::OptionFuture::from(first).await.unwrap_or(Ok(()))
+                });
+            }
+        }
+        pass(10).await
+    });
+    plan.go()
+}
+
+#[test]
+fn a_task_has_a_minute_to_read_an_error_from_a_queue_whoever_got_it() {
+    for source in SOURCES {
+        let ran = queued(source, async |queue: Queue| {
+            pass(64).await?;
+            queue.lock().unwrap().pop().map_or(Ok(()), Err)
+        });
+        assert_eq!(ran.failures(), "64 task 'checker' timeout", "{source:?}");
+    }
+}
+
+#[test]
+fn or_to_have_it_back_from_a_tokio_task() {
+    for source in SOURCES {
+        let ran = queued(source, async |queue: Queue| {
+            pass(6).await?;
+            let error = queue.lock().unwrap().pop().unwrap();
+            tokio::spawn(async { pass(30).await.and(Err(error)) }).await?
+        });
+        assert_eq!(ran.failures(), "36 task 'checker' timeout", "{source:?}");
+    }
+}
+
+#[test]
+fn a_task_that_is_dropped_with_one_fails_whoever_got_it() {
+    for source in SOURCES {
+        let ran = queued(source, async |queue: Queue| {
+            pass(6).await?;
+            let error = queue.lock().unwrap().pop().unwrap();
+            pass(1000).await.and(Err(error))
+        });
+        assert_says(ran.failure().unwrap(), &["task 'checker'", "still held", "the backup"]);
+    }
+}
+
+#[test]
+fn one_that_nobody_reads_costs_only_its_minute() {
+    for source in SOURCES {
+        let ran = queued(source, |_| std::future::pending());
+        let outcome = (ran.passed(), ran.duration(), ran.warnings().count());
+        assert_eq!(outcome, (true, secs(65), 0), "{source:?}");
+    }
+}
+
+#[test]
+fn one_that_no_task_could_return_costs_nothing() {
+    for has_task in [false, true] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            has_task.then(|| cx.spawn("stopped", std::future::pending()).stop());
+            cx.defer("drain", async |cx| Ok(drop(cx.spawn("idle", std::future::pending()))));
+            Ok(in_vain(&cx, 5).await.unwrap_err())
+        });
+        assert_eq!(plan.go().duration(), secs(5));
+    }
+}
+
+#[test]
+fn a_load_that_stores_its_errors_keeps_no_other_task_for_ever() {
+    let load = async |cx: Cx| {
+        let queue = Queue::default();
+        cx.keep(queue.clone());
+        cx.spawn("idle", std::future::pending());
+        loop {
+            let error = in_vain(&cx, 1).await.unwrap_err();
+            queue.lock().unwrap().push(error);
+        }
+    };
+    let ran = beside(load, |_| Ok(()));
+    assert!(ran.passed() && ran.duration() < secs(135), "{}", ran.report);
+    assert_eq!(ran.warnings().count(), 1);
+}
+
+#[test]
+fn a_wait_that_begins_while_a_task_stays_for_an_error_is_finished_too() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let (own, expected) = (cx.clone(), in_vain(&cx, 1).await.unwrap_err());
+        cx.spawn("t", async move { pass(50).await.and(in_vain(&own, 30).await) });
+        Ok(expected)
+    });
+    assert_eq!(plan.go().failures(), "81 task 't' timeout");
+}

@@ -226,15 +226,35 @@ fn an_error_that_a_step_has_kept_fails_nothing() {
 }
 
 #[test]
-fn that_of_a_steps_own_wait_keeps_no_task() {
-    let ran = beside_idle_task(async |cx: Cx| {
-        Ok(drop(cx.keep(check(cx.clone(), 100).await.unwrap_err())))
-    });
-    assert_eq!(outcome(&ran), (true, 59, 0));
+fn a_task_that_is_given_up_still_stays_for_them() {
+    for (is_busy, fails_after) in [(false, 0), (false, 20), (true, 0), (true, 20)] {
+        let ran = beside_idle_task(move |cx: Cx| async move {
+            let (own, other) = (cx.clone(), cx.clone());
+            let wait = tokio::spawn(async move {
+                let wait = other.wait("the backup", secs(fails_after));
+                (wait.until(async || Ok(false)).await, sleep(secs(5)).await).0
+            });
+            let load = async move {
+                let quick = async || Ok(sleep(Duration::from_millis(10)).await);
+                loop {
+                    match is_busy {
+                        true => tokio::task::yield_now().await,
+                        false => own.wait("a write", secs(1)).eventually(quick).await?,
+                    }
+                }
+            };
+            let checked = async { Ok(wait.await??) };
+            cx.spawn("t", async {
+                futures::future::try_join(checked, load).await.map(|((), ())| ())
+            });
+            Ok(tokio::task::yield_now().await)
+        });
+        assert_says(ran.failure().unwrap(), &["task 't'", "the backup"]);
+    }
 }
 
 #[test]
-fn nor_does_a_task_stay_for_one_that_the_report_has() {
+fn a_task_does_not_stay_for_an_error_that_the_report_has() {
     let mut plan = plan();
     plan.step("watch", async |cx| Ok(drop(cx.spawn("idle", std::future::pending()))));
     plan.step("a", async |cx| match cx.attempt() {
