@@ -11,7 +11,7 @@ use super::scope::Scope;
 use super::shared::LaneShared;
 use crate::graph::StepIndex;
 use crate::guard::lock;
-use crate::report::OpenFailure;
+use crate::report::{LaneId, OpenFailure};
 use crate::store::{LaneGroupKey, LaneNumber, SavedFailure, SavedState, SavedStep};
 
 /// Where the lanes of one run are saved.
@@ -26,6 +26,8 @@ pub(crate) struct SavedGroup {
     pub(crate) options: Arc<ResumeOptions>,
     /// What child lanes were called before they got their parent's prefix, by the numbers of their rows.
     pub(crate) own_names: Arc<Mutex<HashMap<u32, SmolStr>>>,
+    /// The child lanes that had passed, until their run has taken note of them.
+    pub(crate) left_out: Arc<Mutex<Vec<LaneId>>>,
 }
 
 impl SavedGroup {
@@ -34,7 +36,8 @@ impl SavedGroup {
         is_shared: bool,
         options: Arc<ResumeOptions>,
     ) -> Self {
-        Self { state, key: None, is_shared, saves_steps: true, options, own_names: Arc::default() }
+        let (own_names, left_out) = Default::default();
+        Self { state, key: None, is_shared, saves_steps: true, options, own_names, left_out }
     }
 
     pub(crate) fn own_name(&self, row: u32) -> Option<SmolStr> {
@@ -122,7 +125,8 @@ impl SavingLane {
             calls.len() - 1
         });
         calls[at].1 += 1;
-        SavedGroup { key: Some((self.number, step, calls[at].1)), ..self.group.clone() }
+        let key = Some((self.number, step, calls[at].1));
+        SavedGroup { key, left_out: Arc::default(), ..self.group.clone() }
     }
 
     #[cfg(feature = "process")]

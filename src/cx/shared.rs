@@ -87,6 +87,10 @@ impl LaneShared {
         &self.identity.run
     }
 
+    pub(crate) fn parent(&self) -> Option<&Parent> {
+        self.identity.parent.as_deref()
+    }
+
     pub(crate) fn row(&self) -> &Row {
         &self.identity.row
     }

@@ -19,7 +19,7 @@ pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
     let is_open = |it: &&OpenFailure| {
         ends_well() && it.concerns(outline) && !steps::answer(lane, |all| all.answer_earlier(it))
     };
-    let found = resume::earlier_failures(lane).chain(&as_child).find(is_open).cloned();
+    let found = as_child.iter().chain(resume::earlier_failures(lane)).find(is_open).cloned();
     // The run would fail for these in the end, but by then a saved state has the lane as passed.
     let of_children = || {
         let is_open =
@@ -27,7 +27,7 @@ pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
         let by = attempts_with_failed_children(&lane.shared).into_iter().find(is_open)?;
         Some(OpenFailure::of_children(&by))
     };
-    let Some(OpenFailure { by, step, of_child, .. }) = found.or_else(of_children) else {
+    let Some(OpenFailure { by, step, of_child, beside, .. }) = found.or_else(of_children) else {
         return false;
     };
     let at = outline.position(&step);
@@ -35,10 +35,12 @@ pub(super) fn fail_if_unanswered(lane: &mut Lane) -> bool {
         Some(_) => "let the lane run on, take the step out, or start afresh",
         None => "let it run, or decide on the skip before it can fail",
     };
-    let (who, excuse) =
-        if of_child { ("a child lane", "a known failure or a skip") } else { ("it", "a skip") };
-    let problem =
-        format!("{who} failed in an earlier try, and {excuse} does not answer that: {cure}");
+    let (what, excuse) = match (of_child, beside) {
+        (true, _) => ("a child lane failed", "a known failure or a skip"),
+        (_, true) => ("it failed beside this lane", "a skip"),
+        _ => ("it failed", "a skip"),
+    };
+    let problem = format!("{what} in an earlier try, and {excuse} does not answer that: {cure}");
     let by = Actor { lane_attempt: lane.shared.lane_attempt(), ..by };
     let error = match at {
         Some(at) => StepError::at(lane.def(at).declared, problem),

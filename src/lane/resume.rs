@@ -268,7 +268,7 @@ pub(super) fn stop(lane: &mut Lane) {
 /// Writes down a failure for the next resume to answer, and goes back as far as it casts doubt.
 pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
     OpenFailure::of(failure).into_iter().for_each(|open| save_failure(lane, open));
-    lane.run().child_failed(lane.shared.id(), failure);
+    lane.run().child_failed(lane.shared.id(), lane.shared.parent(), failure);
     go_back(lane, failure);
 }
 

@@ -181,9 +181,15 @@ pub(crate) struct Parent {
     pub(crate) own_numbers: usize,
     /// If the child's run lists lanes, a digest of that run's name and its place among the attempt's runs of that name.
     pub(crate) listing: Option<Checksum>,
+    /// Whether the child is the setup or a monitor of its run.
+    pub(crate) beside: bool,
 }
 
 impl Parent {
+    pub(crate) fn new(lane: LaneId, by: Actor) -> Self {
+        Self { lane, by, own_numbers: 0, listing: None, beside: false }
+    }
+
     /// `name`, and then what is left of it as each number, such as ` #2`, is taken off its end.
     pub(crate) fn stems(name: &str) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(name), |name| {
@@ -191,11 +197,11 @@ impl Parent {
         })
     }
 
-    /// As it is for a child that the user has called `name`.
-    pub(crate) fn of_child(self: &Arc<Self>, name: &str) -> Arc<Self> {
-        match Self::stems(name).count() - 1 {
-            0 => self.clone(),
-            own_numbers => Arc::new(Self { own_numbers, ..Self::clone(self) }),
+    /// As it is for a child of that kind, which the user has called `name`.
+    pub(crate) fn of_child(self: &Arc<Self>, kind: RowKind, name: &str) -> Arc<Self> {
+        match (Self::stems(name).count() - 1, kind != RowKind::Lane) {
+            (0, false) => self.clone(),
+            (own_numbers, beside) => Arc::new(Self { own_numbers, beside, ..Self::clone(self) }),
         }
     }
 
@@ -214,6 +220,8 @@ struct StoredParent<'a> {
     own_numbers: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     listing: Option<Checksum>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    beside: bool,
 }
 
 impl Serialize for Parent {
@@ -221,16 +229,23 @@ impl Serialize for Parent {
         let (plan, name) = (self.lane.plan().into(), self.lane.name().into());
         let own_numbers = Some(self.own_numbers).filter(|&it| it > 0);
         let (by, listing) = (Cow::Borrowed(&self.by), self.listing.clone());
-        StoredParent { plan, name, by, own_numbers, listing }.serialize(serializer)
+        StoredParent { plan, name, by, own_numbers, listing, beside: self.beside }
+            .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Parent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let StoredParent { plan, name, by, own_numbers, listing } =
+        let StoredParent { plan, name, by, own_numbers, listing, beside } =
             StoredParent::deserialize(deserializer)?;
         let outline = Outline::new(plan.into(), [].into(), Graph::default());
         let lane = LaneId { outline: outline.map_err(D::Error::custom)?, name: name.into() };
-        Ok(Self { lane, by: by.into_owned(), own_numbers: own_numbers.unwrap_or(0), listing })
+        Ok(Self {
+            lane,
+            by: by.into_owned(),
+            own_numbers: own_numbers.unwrap_or(0),
+            listing,
+            beside,
+        })
     }
 }

@@ -3,8 +3,11 @@
 //! A later pass of its parent's step answers for a child that is gone, since each try may have other children. But
 //! one that is there again must not pass by skipping what had failed. And if a setup skips the lanes of a plan, nothing
 //! shows which of them are gone, so none counts as gone.
+//!
+//! Any child that has passed may have caused a failure of its run's setup or monitor, so it must answer that too.
 
 use foldhash::HashMap;
+use smol_str::SmolStr;
 
 use super::actor::{Actor, LaneId, Origin, Parent};
 use super::checksum::Checksum;
@@ -17,19 +20,22 @@ use crate::hash;
 use crate::shape::Outline;
 
 impl OpenFailure {
+    fn new(by: &Actor, step: SmolStr) -> Self {
+        let by = Actor { attempt: 1, lane_attempt: 1, ..by.clone() };
+        Self { by, step, of_child: false, beside: false, group: None, listing: None }
+    }
+
     /// `None` if it needs no answer.
     pub(crate) fn of(failure: &Failure) -> Option<Self> {
         let own = (failure.origin() == Origin::Step).then(|| failure.by().name.clone());
         let step = own.or_else(|| failure.facts.started_by.clone()).unwrap_or_default();
-        let by = Actor { attempt: 1, lane_attempt: 1, ..failure.by().clone() };
-        let of_child = failure.facts.of_child;
-        failure.needs_answer().then_some(Self { by, step, of_child, group: None, listing: None })
+        let (by, of_child) = (failure.by(), failure.facts.of_child);
+        failure.needs_answer().then_some(Self { of_child, ..Self::new(by, step) })
     }
 
     /// That of the children of a step.
     pub(crate) fn of_children(by: &Actor) -> Self {
-        let (step, by) = (by.name.clone(), Actor { attempt: 1, lane_attempt: 1, ..by.clone() });
-        Self { by, step, of_child: true, group: None, listing: None }
+        Self { of_child: true, ..Self::new(by, by.name.clone()) }
     }
 
     /// Whether a lane of that plan could answer it. Changing the failed step is what a resume is for.
@@ -71,11 +77,22 @@ struct Keys {
 }
 
 impl Keys {
-    fn claim(self, parent: &Parent, failure: &Failure) -> Option<OpenFailure> {
-        let (group, listing) = (Some(as_text(self.group)), parent.listing.clone());
-        Some(OpenFailure { group, listing, ..OpenFailure::of(failure)? })
+    fn claim(self, parent: &Parent, failure: OpenFailure) -> OpenFailure {
+        OpenFailure { group: Some(as_text(self.group)), listing: parent.listing.clone(), ..failure }
     }
 }
+
+/// The children of one attempt.
+#[derive(Debug, Default)]
+struct Siblings {
+    /// Those that have passed, and have nothing to answer so far.
+    passed: Vec<Keys>,
+    /// The first thing that has failed in a setup or monitor beside them.
+    failed_beside: Option<Actor>,
+}
+
+/// The keys of children, each with its new list.
+type ChangedLists = Vec<(u64, Vec<OpenFailure>)>;
 
 #[derive(Debug, Default)]
 pub(crate) struct ChildFailures {
@@ -85,6 +102,8 @@ pub(crate) struct ChildFailures {
     keys: HashMap<LaneId, Keys>,
     /// How many children, or runs that list them, of one name each attempt has had.
     namesakes: HashMap<(u64, u32, u32), u32>,
+    /// By their parent, its attempt and their listing.
+    siblings: HashMap<(LaneId, Actor, Option<Checksum>), Siblings>,
 }
 
 impl ChildFailures {
@@ -108,8 +127,9 @@ impl ChildFailures {
             // A superseded row does not say which shard it is from.
             let may_be_foreign = is_merged && row.id.name().starts_with("setup/");
             let earlier = all.of(&row.id).to_vec();
-            if let Some((key, _)) = all.update(row).filter(|_| may_be_foreign) {
-                OpenFailure::add_new(all.open.entry(key).or_default(), earlier);
+            all.update(row);
+            if let Some(keys) = all.keys.get(&row.id).filter(|_| may_be_foreign) {
+                OpenFailure::add_new(all.open.entry(keys.own).or_default(), earlier);
             }
         }
         let setups: Vec<_> = families(&report.setups).filter(|it| it[0].attempts > 0).collect();
@@ -128,28 +148,42 @@ impl ChildFailures {
 
     /// Gives a child its key. That must come after its parent's, and those of its earlier namesakes.
     pub(crate) fn add_child(&mut self, LaneReport { id, parent, .. }: &LaneReport) {
-        let Some(Parent { lane, by, own_numbers, .. }) =
-            parent.as_deref().filter(|_| !self.keys.contains_key(id))
-        else {
+        let Some(parent) = parent.as_deref().filter(|_| !self.keys.contains_key(id)) else {
             return;
         };
-        let added = (Parent::stems(id.name()).count() - 1).saturating_sub(*own_numbers);
+        let added = (Parent::stems(id.name()).count() - 1).saturating_sub(parent.own_numbers);
         let is_taken =
             |name: &&str| self.keys.contains_key(&LaneId { name: (*name).into(), ..id.clone() });
         let stems = Parent::stems(id.name()).skip(1).take(added);
         let name = stems.take_while(is_taken).last().unwrap_or(id.name());
+        let (keys, namesakes) = self.next_keys(parent, id.plan(), name);
+        *namesakes += 1;
+        self.keys.insert(id.clone(), keys);
+    }
+
+    /// Notes a child that does not run, since it has passed in an earlier process. It has only its own name.
+    pub(crate) fn add_left_out(&mut self, parent: &Parent, child: &LaneId) {
+        let (keys, _) = self.next_keys(parent, child.plan(), &(parent.prefix() + child.name()));
+        self.siblings(parent).passed.push(keys);
+    }
+
+    /// Those of the next child of that plan and name, with the count of its namesakes.
+    fn next_keys(&mut self, parent: &Parent, plan: &str, name: &str) -> (Keys, &mut u32) {
+        let Parent { lane, by, .. } = parent;
         // A merge adds to the name of a setup, but not to those of its children.
         let is_merged_setup = lane.name().starts_with("setup (") && name.starts_with("setup/");
         let parent_name = if is_merged_setup { "setup" } else { lane.name() };
         let own_name = name.strip_prefix(parent_name).unwrap_or(name);
         let of_id = hash::stable(0, &[lane.plan(), parent_name]);
-        let within = |parent| hash::stable(parent, &[by.name(), id.plan(), own_name]);
+        let within = |parent| hash::stable(parent, &[by.name(), plan, own_name]);
         let count = self.namesakes.entry((within(of_id), by.lane_attempt, by.attempt)).or_default();
-        *count += 1;
         let of_parent = self.keys.get(lane).map_or(of_id, |keys| keys.own);
-        let own = within(of_parent).wrapping_add(u64::from(*count));
-        let group = group(of_parent, by, id.plan());
-        self.keys.insert(id.clone(), Keys { group, own });
+        let own = within(of_parent).wrapping_add(u64::from(*count) + 1);
+        (Keys { group: group(of_parent, by, plan), own }, count)
+    }
+
+    fn siblings(&mut self, Parent { lane, by, listing, .. }: &Parent) -> &mut Siblings {
+        self.siblings.entry((lane.clone(), by.clone(), listing.clone())).or_default()
     }
 
     /// The [listing](Parent::listing) of the next run of that name which an attempt starts.
@@ -179,24 +213,68 @@ impl ChildFailures {
         key.and_then(|key| self.open.get(&key.own)).map_or(&[], Vec::as_slice)
     }
 
-    /// For a failure in a child that goes on, its key and the list that would stand if the process were killed.
+    /// For a failure in a child that goes on, the lists that would stand if the process were killed.
     pub(crate) fn note(
         &mut self,
         child: &LaneId,
         parent: &Parent,
         failure: &Failure,
-    ) -> Option<(u64, Vec<OpenFailure>)> {
-        let (keys, earlier) = (self.keys.get(child)?, self.of(child).to_vec());
-        let failure = keys.claim(parent, failure)?;
+    ) -> ChangedLists {
+        let Some((&keys, open)) = self.keys.get(child).zip(OpenFailure::of(failure)) else {
+            return ChangedLists::new();
+        };
+        let (open, earlier) = (keys.claim(parent, open), self.of(child).to_vec());
         let list = self.unsettled.entry(keys.own).or_insert(earlier);
-        (!list.contains(&failure)).then(|| list.push(failure))?;
-        Some((keys.own, list.clone()))
+        let own = (!list.contains(&open)).then(|| {
+            list.push(open);
+            (keys.own, list.clone())
+        });
+        (parent.beside && failure.is_final()).then(|| self.note_beside(parent, failure));
+        own.into_iter().chain(self.suspect(parent)).collect()
     }
 
-    /// Strikes off what a child that has ended has answered, and adds what it has left open. Gives its key and its
-    /// new list, if that has changed.
-    pub(crate) fn update(&mut self, child: &LaneReport) -> Option<(u64, Vec<OpenFailure>)> {
-        let (keys, parent) = (*self.keys.get(&child.id)?, child.parent.as_deref()?);
+    /// Strikes off what a child that has ended has answered, and adds what it has left open.
+    pub(crate) fn update(&mut self, child: &LaneReport) -> ChangedLists {
+        let Some((&keys, parent)) = self.keys.get(&child.id).zip(child.parent.as_deref()) else {
+            return ChangedLists::new();
+        };
+        let own = self.update_own(child, keys, parent);
+        match parent.beside {
+            true => child.unanswered_failures().for_each(|it| self.note_beside(parent, it)),
+            false => self.siblings(parent).passed.extend(child.has_passed().then_some(keys)),
+        }
+        own.into_iter().chain(self.suspect(parent)).collect()
+    }
+
+    fn note_beside(&mut self, parent: &Parent, failure: &Failure) {
+        // The steps of a setup come before any lane.
+        if failure.origin() != Origin::Step {
+            self.siblings(parent).failed_beside.get_or_insert_with(|| failure.by().clone());
+        }
+    }
+
+    /// Has the children that have passed answer for what has failed beside them, if anything has.
+    fn suspect(&mut self, parent: &Parent) -> ChangedLists {
+        let Siblings { passed, failed_beside: Some(by) } = self.siblings(parent) else {
+            return ChangedLists::new();
+        };
+        let failure = OpenFailure { beside: true, ..OpenFailure::new(by, SmolStr::default()) };
+        let passed = std::mem::take(passed);
+        let suspect = |keys: Keys| {
+            let open = self.open.entry(keys.own).or_default();
+            OpenFailure::add_new(open, [keys.claim(parent, failure.clone())]);
+            (keys.own, open.clone())
+        };
+        passed.into_iter().map(suspect).collect()
+    }
+
+    /// Gives the child's key and its new list, if that has changed.
+    fn update_own(
+        &mut self,
+        child: &LaneReport,
+        keys: Keys,
+        parent: &Parent,
+    ) -> Option<(u64, Vec<OpenFailure>)> {
         let (earlier, records) = (self.of(&child.id), child.records());
         let what_stays = |it: &OpenFailure| match records.answer_earlier(it) {
             false => Some(it.clone()),
@@ -208,7 +286,10 @@ impl ChildFailures {
         let mut all: Vec<_> = earlier.iter().filter_map(what_stays).collect();
         OpenFailure::add_new(
             &mut all,
-            child.unanswered_failures().filter_map(|it| keys.claim(parent, it)),
+            child
+                .unanswered_failures()
+                .filter_map(OpenFailure::of)
+                .map(|it| keys.claim(parent, it)),
         );
         let has_changed = all != earlier;
         (self.unsettled.remove(&keys.own).is_some() || has_changed).then(|| {

@@ -66,6 +66,9 @@ pub(crate) struct OpenFailure {
     /// Whether the step failed for its child lanes, which its known failure does not answer for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) of_child: bool,
+    /// Whether it is of the setup or a monitor of the lane's run, in which the lane itself had passed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) beside: bool,
     /// For a child lane's, a digest of its parent, the parent's step and its own plan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) group: Option<Checksum>,

@@ -97,10 +97,13 @@ impl<'a> LaneRecords<'a> {
     /// Whether they answer a failure from before the lane's first attempt.
     pub(crate) fn answer_earlier(
         self,
-        OpenFailure { by, step, of_child, .. }: &OpenFailure,
+        OpenFailure { by, step, of_child, beside, .. }: &OpenFailure,
     ) -> bool {
         if *of_child {
             return self.answers().has_passed_after(step, (0, 0));
+        } else if *beside {
+            let Answers { passed, known, whole_try, .. } = self.answers();
+            return !known.is_empty() || (whole_try.is_some() && !passed.is_empty());
         }
         let step = Some(step.as_str()).filter(|it| !it.is_empty());
         self.answers().cover(&Actor { lane_attempt: 0, ..by.clone() }, step)

@@ -55,6 +55,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///   forbids the retry, but its fatal error does not.
     /// - A retry may have other children than those that failed, unless a setup skips lanes of the
     ///   same plan. Then each that failed must pass, since it could be among the skipped.
+    /// - After a monitor or the setup of `children` has failed, a child that had passed may not skip.
     /// - If an ancestor holds any key, a child can have only those that the nearest such ancestor
     ///   holds at least as strongly. Any other is refused at once. Meanwhile the step and the
     ///   parent's hooks can take no key, and dropping a guard releases none.
@@ -111,8 +112,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
 fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<PendingChildren> {
     let (lane, attempt) = (cx.lane().clone(), cx.scope().attempt().filter(|_| !cx.is_cancelled())?);
     let Run { spec: mut run, root } = run;
-    let mut parent =
-        Parent { lane: lane.id().clone(), by: cx.actor(), own_numbers: 0, listing: None };
+    let mut parent = Parent::new(lane.id().clone(), cx.actor());
     parent.listing =
         run.setup.is_yet_to_list().then(|| lane.run().next_listing(&parent, &run.name));
     let state =

@@ -158,10 +158,11 @@ pub(super) fn add_rows(
     rows: &mut [LaneReport],
     saved: Option<&SavedGroup>,
 ) -> Result<u32, String> {
+    let saved = saved.filter(|_| run.parent().is_some());
+    saved.inspect(|group| run.children_left_out(take(&mut *lock(&group.left_out))));
     if rows.is_empty() {
         return Ok(0);
     }
-    let saved = saved.filter(|_| run.parent().is_some());
     let own_names: Vec<_> =
         saved.iter().flat_map(|_| rows.iter().map(|row| row.id.name.clone())).collect();
     if let Some(parent) = run.parent() {
@@ -169,7 +170,7 @@ pub(super) fn add_rows(
         let prefix = name.len();
         for row in rows.iter_mut() {
             name.replace_range(prefix.., row.id.name());
-            row.parent = Some(parent.of_child(row.id.name()));
+            row.parent = Some(parent.of_child(row.kind, row.id.name()));
             (row.id.name, row.kind) = (name.as_str().into(), RowKind::Lane);
         }
     }

@@ -247,7 +247,7 @@ impl Restoration {
         fail_on_flaky: bool,
         selection: &mut Selection,
     ) -> Vec<bool> {
-        let SavedGroup { state, key, .. } = &self.group;
+        let SavedGroup { state, key, left_out, .. } = &self.group;
         let has_passed = |lane: &LaneReport, saved: &SavedLanes| {
             let passed =
                 saved.find(key, lane.id.plan(), lane.id.name()).and_then(|it| it.passed.as_ref());
@@ -262,6 +262,8 @@ impl Restoration {
                 .collect()
         });
         selection.has_earlier_pass |= runs.contains(&false);
+        let children = lanes.iter().zip(&runs).filter(|&(_, runs)| key.is_some() && !runs);
+        guard::lock(left_out).extend(children.map(|(lane, _)| lane.id.clone()));
         runs
     }
 

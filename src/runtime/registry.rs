@@ -143,7 +143,7 @@ mod tests {
         let outline = Outline::new("plan".into(), [].into(), Graph::default()).unwrap();
         let parent = parent.map(|(parent, lane_attempt)| {
             let by = Actor { lane_attempt, ..Failure::sample().by().clone() };
-            Arc::new(Parent { lane: parent.id.clone(), by, own_numbers: 0, listing: None })
+            Arc::new(Parent::new(parent.id.clone(), by))
         });
         let lane = LaneReport::not_run(LaneId { outline, name: name.into() }, RowKind::Lane);
         LaneReport { status: Status::Skipped, attempts: 2, parent, ..lane }

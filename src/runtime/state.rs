@@ -205,10 +205,10 @@ impl RunState {
     }
 
     /// Saves the failure of one of its lanes at once, if that is a child, since it may never end.
-    pub(crate) fn child_failed(&self, child: &LaneId, failure: &Failure) {
-        let Some((parent, state)) = self.parent().zip(self.own_state()) else { return };
+    pub(crate) fn child_failed(&self, child: &LaneId, parent: Option<&Parent>, failure: &Failure) {
+        let Some((parent, state)) = parent.zip(self.own_state()) else { return };
         let changed = lock(&self.root().config.child_failures).note(child, parent, failure);
-        if let Some((key, failures)) = changed {
+        for (key, failures) in changed {
             state.record(StateLine::Child { key, failures });
         }
     }
@@ -218,10 +218,18 @@ impl RunState {
         children.iter().for_each(|child| all.add_child(child));
     }
 
-    /// Notes what a later try of that child lane must answer.
+    /// Notes its lanes that a resume has left out, since they had passed.
+    pub(crate) fn children_left_out(&self, children: Vec<LaneId>) {
+        let Some(parent) = self.parent().filter(|_| !children.is_empty()) else { return };
+        let mut all = lock(&self.root().config.child_failures);
+        children.iter().for_each(|child| all.add_left_out(parent, child));
+    }
+
+    /// Notes what a later try of that child lane, or of those beside it, must answer.
     pub(crate) fn child_ended(&self, child: &LaneReport) {
         let changed = lock(&self.root().config.child_failures).update(child);
-        if let Some(((key, failures), state)) = changed.zip(self.own_state()) {
+        let Some(state) = self.own_state() else { return };
+        for (key, failures) in changed {
             state.record(StateLine::Child { key, failures });
         }
     }

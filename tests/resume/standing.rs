@@ -146,11 +146,18 @@ fn a_panic_in_the_drop_of_the_target_stands_too() {
 
 /// Lane 1 does that, and lane 2 passes after 9 s. If `broken` names something outside them, that fails.
 fn beside_lanes(broken: &'static str, does: Does) -> Run {
+    let observer =
+        move |event: &laneway::Event| assert!(broken != "observer" || event.at() < secs(3));
+    unobserved(broken, does).observe(observer)
+}
+
+fn unobserved(broken: &'static str, does: Does) -> Run {
     let (mut plan, mut setup) = (plan(), Plan::<()>::builder("site"));
-    plan.step(
-        "work",
-        async move |cx| if *cx.target() == 1 { does.it().await } else { pass(9).await },
-    );
+    plan.step("work", async move |cx| match *cx.target() {
+        1 => does.it().await,
+        _ if broken == "second" => fail(9).await,
+        _ => pass(9).await,
+    });
     let health = move |it| async move { Ok(ensure!(broken != it || now() < 3.0)) };
     setup
         .step("create", async move |cx| {
@@ -160,8 +167,7 @@ fn beside_lanes(broken: &'static str, does: Does) -> Run {
         })
         .rerun_on_resume();
     let run = plan.lanes(2).setup(&setup.build().unwrap());
-    let run = run.monitor(Monitor::new("health"), move |_| health("monitor"));
-    run.observe(move |event: &laneway::Event| assert!(broken != "observer" || event.at() < secs(3)))
+    run.monitor(Monitor::new("health"), move |_| health("monitor"))
 }
 
 #[test]
@@ -213,6 +219,68 @@ fn and_in_a_rerun() {
         let ran = beside_lanes("", Skip).rerun(&first).go();
         assert_says(ran.message(), &["plan/1 has not passed again"]);
     }
+}
+
+/// Those lanes as the children of a step, which is retried if there is a second run of them.
+fn as_children(runs: impl Fn(u32) -> Run + Clone + Send + Sync + 'static, attempts: u32) -> Run {
+    let mut parent = Plan::<u64>::builder("parent");
+    parent.step("kids", move |cx| cx.run(runs(cx.attempt()))).retry(retry(attempts, 1));
+    parent.lanes(1)
+}
+
+fn children(broken: &'static str, does: Does) -> Run {
+    as_children(move |_| unobserved(broken, does), 1)
+}
+
+const BESIDE: [&str; 3] = ["it failed beside this lane", "1/kids/1", SAYS];
+
+#[test]
+fn so_must_a_child_lane() {
+    for broken in ["monitor", "setup's monitor", "cleanup"] {
+        let state = State::new();
+        state.of(children(broken, Pass)).go();
+        for _ in 0..2 {
+            assert_says(state.of(children("", Skip)).go().failure().unwrap(), &BESIDE);
+        }
+        state.of(children("", Pass)).go().assert_passed();
+        state.assert_empty();
+
+        let folder = tempfile::tempdir().unwrap();
+        children(broken, Pass).report_dir(folder.path()).go();
+        let stored = laneway::Report::load(folder.path()).unwrap();
+        assert_says(children("", Skip).rerun(&stored).go().failure().unwrap(), &BESIDE);
+        children("", Pass).rerun(&stored).go().assert_passed();
+    }
+}
+
+#[test]
+fn even_if_it_was_left_out_when_that_failed() {
+    for broken in ["monitor", "setup's monitor", "cleanup"] {
+        let state = State::new();
+        let second_fails = |_| unobserved("second", Pass);
+        state.of(as_children(second_fails, 1)).go();
+        let ran = state.of(children(broken, Fail)).go();
+        assert!(!ran.passed() && ran.lane("plan", "1/kids/1").is_none(), "{}", ran.report);
+        assert_says(state.of(children("", Skip)).go().failure().unwrap(), &BESIDE);
+    }
+}
+
+#[test]
+fn and_on_a_retry_of_its_parents_step() {
+    for (first, then, passes) in [(Pass, Skip, false), (Pass, Pass, true), (Skip, Skip, true)] {
+        let runs = move |attempt| match attempt {
+            1 => unobserved("monitor", first),
+            _ => unobserved("", then),
+        };
+        assert_eq!(as_children(runs, 2).go().passed(), passes);
+    }
+}
+
+#[test]
+fn a_child_may_skip_after_the_failure_of_another() {
+    let runs =
+        |attempt| if attempt == 1 { unobserved("second", Pass) } else { unobserved("", Skip) };
+    as_children(runs, 2).go().assert_passed();
 }
 
 #[test]

@@ -65,7 +65,7 @@ enum Suspicion {
 
 impl SavedLane {
     /// Whether it has a failure, and neither it nor that step has passed since.
-    pub(crate) fn has_open_failure(&self) -> bool {
+    fn has_open_failure(&self) -> bool {
         self.open_failures().next().is_some()
     }
 
