@@ -174,11 +174,12 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// - It reads what is ready for it, in at most 100,000 polls or 5 s in them. On a real clock, it goes on for another
     ///   100 ms, so [`finish`](Background::finish) it before a step tears down what it uses.
     /// - It has a minute to finish any `eventually`, `until` or `exec` that it is in, or it fails the lane.
-    /// - It stays while the error of any wait or command in the lane is less than a minute old, and has been neither
-    ///   returned nor dropped, since that may be on its way to the task. So an expected error that a step keeps can
-    ///   delay the lane's end. If the task still holds such an error when it is dropped, it fails the lane.
     /// - A loop of those is dropped with a warning after a minute or 100 turns, so [`stop`](Background::stop) one
     ///   that has no end. So is a task or monitor that begins a minute after the steps ended, or after 10,000 others.
+    /// - It stays while the error of any wait or command in the lane is less than a minute old, and has been neither
+    ///   returned nor dropped, since that may be on its way to the task. So an expected error that a step keeps can
+    ///   delay the lane's end. A series of errors is left with a warning after two minutes, or with the loop that makes it.
+    /// - If it still holds such an error when it is dropped, it fails the lane.
     /// - If its lane was skipped, or a known failure has cut its step short or left others out, it finishes no wait or
     ///   command. It is reported as cancelled unless it came to its own end.
     ///

@@ -35,7 +35,8 @@ pub(super) enum PolledBy {
 pub(super) fn polled_by(cx: &RawCx) -> (PolledBy, RawCx) {
     match POLLED_TASK.try_with(RawCx::clone) {
         Ok(task) => (PolledBy::Task(task.scope().id()), task),
-        Err(_) if is_in_lane() => (PolledBy::Lane, cx.clone()),
+        // Whoever polls for a monitor, that has its own last probe.
+        Err(_) if is_in_lane() || cx.scope().control().is_some() => (PolledBy::Lane, cx.clone()),
         Err(_) => (PolledBy::TokioTask, cx.clone()),
     }
 }
@@ -45,13 +46,9 @@ pub(super) fn group(scope: &Scope) -> ScopeId {
     if scope.is_shielded() { scope.parent() } else { ScopeId::MAX }
 }
 
-/// Where the checks of `by` are filed, if a task can be waiting for them.
-fn owner(by: PolledBy, scope: &Scope) -> Option<ScopeId> {
-    match by {
-        PolledBy::Task(task) => Some(task),
-        PolledBy::Lane => None,
-        PolledBy::TokioTask => Some(group(scope)),
-    }
+/// Where the checks of `by` are filed.
+fn owner(by: PolledBy, scope: &Scope) -> ScopeId {
+    if let PolledBy::Task(task) = by { task } else { group(scope) }
 }
 
 /// Those of a lane that are under way, by their [`owner`].
@@ -75,13 +72,11 @@ impl Check {
 
     pub(crate) fn begin(cx: &RawCx, declared: Line) -> Self {
         let (by, cx) = polled_by(cx);
-        let is_in_tokio_task = by == PolledBy::TokioTask;
-        // A monitor has its own last probe.
-        let is_of_monitor = is_in_tokio_task && cx.scope().control().is_some();
-        let Some(owner) = owner(by, cx.scope()).filter(|_| !is_of_monitor) else {
+        if by == PolledBy::Lane {
             return Self::default();
-        };
-        let overdue = is_in_tokio_task.then(Arc::default);
+        }
+        let (owner, overdue) =
+            (owner(by, cx.scope()), (by == PolledBy::TokioTask).then(Arc::default));
         let ticket = cx.lane().with(|state| {
             let checks = &mut state.awaited.checks;
             checks.begun += 1;
@@ -116,7 +111,7 @@ pub(super) struct OpenChecks<'a> {
 
 impl<'a> OpenChecks<'a> {
     pub(super) fn of(task: &'a RawCx, by: PolledBy) -> Self {
-        let owner = owner(by, task.scope()).unwrap_or_default();
+        let owner = owner(by, task.scope());
         let begun = task.lane().if_any(|state| Some(state.awaited.checks.begun)).unwrap_or(0);
         Self { lane: task.lane(), tickets: (owner, 0)..=(owner, begun) }
     }

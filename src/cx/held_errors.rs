@@ -69,27 +69,25 @@ impl FailedCheck {
 /// The errors that a task had to stay for at one moment.
 pub(super) struct RecentErrors<'a> {
     task: &'a RawCx,
-    by: Option<PolledBy>,
-    until: Nanos,
+    latest_first: FailedChecks,
 }
 
 impl<'a> RecentErrors<'a> {
     /// With `by`, only those that it got.
     pub(super) fn of(task: &'a RawCx, by: Option<PolledBy>) -> Self {
-        Self { task, by, until: task.run().now() }
+        let (now, group) = (task.run().now(), group(task.scope()));
+        let counts = |it: &&Arc<FailedCheck>| it.group == group && by.is_none_or(|by| by == it.by);
+        let latest_first = task.lane().if_any(|state| {
+            let all = state.failed_checks.iter().rev();
+            all.take_while(|it| !it.has_had_its_time(now)).filter(counts).cloned().collect()
+        });
+        Self { task, latest_first }
     }
 
-    /// The line of the latest that is held, and has yet to have its time.
+    /// The line of the latest that is held, unless that has had its time.
     pub(super) fn held(&self) -> Option<Line> {
-        let (now, group) = (self.task.run().now(), group(self.task.scope()));
-        let counts = |it: &&Arc<FailedCheck>| {
-            it.at <= self.until && it.group == group && self.by.is_none_or(|by| by == it.by)
-        };
-        self.task.lane().if_any(|state| {
-            let recent =
-                state.failed_checks.iter().rev().take_while(|it| !it.has_had_its_time(now));
-            Some(recent.filter(counts).find(|it| it.error.is_held())?.line)
-        })
+        let latest = self.latest_first.iter().find(|it| it.error.is_held())?;
+        (!latest.has_had_its_time(self.task.run().now())).then_some(latest.line)
     }
 }
 

@@ -37,6 +37,8 @@ const SETTLING: Duration = Duration::from_millis(100);
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
 /// It begins no more waits or commands once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
+/// It stays for no more of the errors that others got once it has spent so long on them, in all its looks.
+const LONGEST_STAY: Duration = Duration::from_secs(120);
 /// A loop of quick commands, such as a load, is given up after so many.
 const MOST_CHECKS: u32 = 100;
 /// How often a task looks at the checks, whose end need not wake it. One that is always ready is polled
@@ -71,6 +73,7 @@ pub(super) struct LastLook<'a> {
     declared: Line,
     /// Its own first, and then that of the tokio tasks.
     series: [Series; 2],
+    stayed_for_errors: Duration,
     has_settled: bool,
     is_busy: bool,
 }
@@ -107,7 +110,8 @@ struct Progress {
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, control: &'a TaskControl, declared: Line) -> Self {
         let series = [PolledBy::Task(cx.scope().id()), PolledBy::TokioTask].map(Series::new);
-        Self { cx, control, declared, series, has_settled: false, is_busy: false }
+        let (stayed_for_errors, has_settled, is_busy) = Default::default();
+        Self { cx, control, declared, series, stayed_for_errors, has_settled, is_busy }
     }
 
     /// Runs the task while it is not being drained.
@@ -159,11 +163,9 @@ impl<'a> LastLook<'a> {
         } else if self.wait_for_series(stay).await? {
             progress.has_waited = true;
             return Ok(true);
-        }
-        // All the tasks stay for these, so none need look again for that, and there is an end to it.
-        let errors = RecentErrors::of(self.cx, None);
-        if errors.held().is_some() && !replace(&mut progress.has_stayed_for_errors, true) {
-            self.outlasting(|| errors.held()).await;
+        } else if !progress.has_stayed_for_errors && self.stay_for_errors().await {
+            // All the tasks have stayed for those, so none need look again for that.
+            progress.has_stayed_for_errors = true;
             return Ok(true);
         }
         // On a paused clock there is one thread, whose turns the task has had.
@@ -195,6 +197,21 @@ impl<'a> LastLook<'a> {
             return Ok(true);
         }
         Ok(false)
+    }
+
+    /// Gives their time to the errors that anyone holds now. Says whether it has waited.
+    async fn stay_for_errors(&mut self) -> bool {
+        let (errors, start) = (RecentErrors::of(self.cx, None), self.cx.run().now());
+        let Some(line) = errors.held() else { return false };
+        if self.stayed_for_errors >= LONGEST_STAY {
+            let problem = "it stayed in vain for a long series of errors that something keeps: keep only \
+                their text, or `stop` the task";
+            self.warn(problem, line);
+            return false;
+        }
+        self.outlasting(|| errors.held()).await;
+        self.stayed_for_errors += self.cx.run().now().since(start);
+        true
     }
 
     /// Waits for the checks to end. Gives the line of one in a tokio task that had to be told to.

@@ -249,6 +249,7 @@ impl Watch {
             OpenOutage { start, entry: recorder.add_newest(&by, outage), probes: 0, error: None }
         });
         open.probes = open.probes.saturating_add(1);
+        error.untrack();
         open.error = Some(error);
         if open.probes > 1 {
             recorder.update(open.entry, |outage: &mut Outage| {

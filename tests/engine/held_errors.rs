@@ -307,3 +307,67 @@ fn a_wait_that_begins_while_a_task_stays_for_an_error_is_finished_too() {
     });
     assert_eq!(plan.go().failures(), "81 task 't' timeout");
 }
+
+#[test]
+fn a_step_or_a_monitor_may_store_its_errors_outside_the_lane() {
+    let (outside, mut plan) = (Queue::default(), plan());
+    let errors = outside.clone();
+    plan.step("a", async move |cx| {
+        cx.spawn("idle", std::future::pending());
+        let store = async move |cx: Cx| {
+            let error = in_vain(&cx, 1).await.unwrap_err();
+            Ok(errors.lock().unwrap().push(error))
+        };
+        let in_probe = store.clone();
+        let probe = async move |cx| tokio::spawn(async move { in_probe(cx).await }).await?;
+        let monitor = cx.monitor(Monitor::new("health").every(secs(1000)), probe);
+        store(cx.clone()).await?;
+        monitor.finish().await;
+        pass(100).await
+    });
+    plan.go().assert_passed();
+    assert!(outside.lock().unwrap().len() >= 2);
+}
+
+#[test]
+fn what_a_monitor_has_taken_for_an_outage_is_not_held() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        cx.spawn("idle", std::future::pending());
+        let start = tokio::time::Instant::now();
+        let probe = async move |cx| match start.elapsed().as_secs() {
+            30 => in_vain(&cx, 1).await,
+            _ => Ok(()),
+        };
+        cx.monitor(Monitor::new("health").every(secs(30)).outage_budget(secs(20)), probe);
+        pass(32).await
+    });
+    let ran = plan.go();
+    assert!(ran.passed() && ran.duration() == secs(32), "{}", ran.report);
+}
+
+#[test]
+fn a_series_of_stored_errors_is_left_with_a_warning_however_often_the_tasks_look() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let queue = Queue::default();
+        cx.keep(queue.clone());
+        cx.monitor(Monitor::new("load").every(secs(5)), async move |cx| {
+            let error = in_vain(&cx, 0).await.unwrap_err();
+            Ok(queue.lock().unwrap().push(error))
+        });
+        for pause in (1000..1200).step_by(10).map(Duration::from_millis) {
+            let own = cx.clone();
+            cx.spawn("watch", async move {
+                loop {
+                    tokio::time::sleep(pause).await;
+                    own.wait("it", secs(5)).eventually(|| pass(1)).await?;
+                }
+            });
+        }
+        pass(10).await
+    });
+    let ran = plan.go();
+    assert!(ran.passed() && ran.duration() < secs(600), "{}", ran.report);
+    assert_says(list(ran.warnings()), &["a long series of errors", "held_errors.rs"]);
+}
