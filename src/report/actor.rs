@@ -181,13 +181,17 @@ pub(crate) struct Parent {
     pub(crate) own_numbers: usize,
     /// If the child's run lists lanes, a digest of that run's name and its place among the attempt's runs of that name.
     pub(crate) listing: Option<Checksum>,
+    /// How many runs the attempt had started before the child's.
+    pub(crate) call: u32,
     /// Whether the child is the setup or a monitor of its run.
-    pub(crate) beside: bool,
+    pub(crate) auxiliary: bool,
+    /// How many earlier namesakes of the child a resume has left out.
+    pub(crate) left_out: u32,
 }
 
 impl Parent {
     pub(crate) fn new(lane: LaneId, by: Actor) -> Self {
-        Self { lane, by, own_numbers: 0, listing: None, beside: false }
+        Self { lane, by, own_numbers: 0, listing: None, call: 0, auxiliary: false, left_out: 0 }
     }
 
     /// `name`, and then what is left of it as each number, such as ` #2`, is taken off its end.
@@ -198,10 +202,17 @@ impl Parent {
     }
 
     /// As it is for a child of that kind, which the user has called `name`.
-    pub(crate) fn of_child(self: &Arc<Self>, kind: RowKind, name: &str) -> Arc<Self> {
-        match (Self::stems(name).count() - 1, kind != RowKind::Lane) {
-            (0, false) => self.clone(),
-            (own_numbers, beside) => Arc::new(Self { own_numbers, beside, ..Self::clone(self) }),
+    pub(crate) fn of_child(
+        self: &Arc<Self>,
+        kind: RowKind,
+        name: &str,
+        left_out: u32,
+    ) -> Arc<Self> {
+        match (Self::stems(name).count() - 1, kind != RowKind::Lane, left_out) {
+            (0, false, 0) => self.clone(),
+            (own_numbers, auxiliary, left_out) => {
+                Arc::new(Self { own_numbers, auxiliary, left_out, ..Self::clone(self) })
+            }
         }
     }
 
@@ -216,36 +227,38 @@ struct StoredParent<'a> {
     plan: Cow<'a, str>,
     name: Cow<'a, str>,
     by: Cow<'a, Actor>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    own_numbers: Option<usize>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
+    own_numbers: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
     listing: Option<Checksum>,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    beside: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    call: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    auxiliary: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    left_out: u32,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Serialize for Parent {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (plan, name) = (self.lane.plan().into(), self.lane.name().into());
-        let own_numbers = Some(self.own_numbers).filter(|&it| it > 0);
-        let (by, listing) = (Cow::Borrowed(&self.by), self.listing.clone());
-        StoredParent { plan, name, by, own_numbers, listing, beside: self.beside }
+        let Self { ref lane, ref by, own_numbers, ref listing, call, auxiliary, left_out } = *self;
+        let (plan, name) = (lane.plan().into(), lane.name().into());
+        let (by, listing) = (Cow::Borrowed(by), listing.clone());
+        StoredParent { plan, name, by, own_numbers, listing, call, auxiliary, left_out }
             .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Parent {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let StoredParent { plan, name, by, own_numbers, listing, beside } =
+        let StoredParent { plan, name, by, own_numbers, listing, call, auxiliary, left_out } =
             StoredParent::deserialize(deserializer)?;
         let outline = Outline::new(plan.into(), [].into(), Graph::default());
         let lane = LaneId { outline: outline.map_err(D::Error::custom)?, name: name.into() };
-        Ok(Self {
-            lane,
-            by: by.into_owned(),
-            own_numbers: own_numbers.unwrap_or(0),
-            listing,
-            beside,
-        })
+        Ok(Self { lane, by: by.into_owned(), own_numbers, listing, call, auxiliary, left_out })
     }
 }

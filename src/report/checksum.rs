@@ -6,7 +6,7 @@ use crate::hash;
 use crate::shape::Outline;
 
 /// It is text, because tools that read JSON numbers as floats would round it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Checksum(String);
 

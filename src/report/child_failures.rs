@@ -6,7 +6,7 @@
 //!
 //! Any child that has passed may have caused a failure of its run's setup or monitor, so it must answer that too.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
 use super::actor::{Actor, LaneId, Origin, Parent};
@@ -77,18 +77,47 @@ struct Keys {
 }
 
 impl Keys {
+    /// Those of the namesake that comes so many places later.
+    fn after(self, places: u32) -> Self {
+        Self { own: self.own.wrapping_add(places.into()), ..self }
+    }
+
     fn claim(self, parent: &Parent, failure: OpenFailure) -> OpenFailure {
         OpenFailure { group: Some(as_text(self.group)), listing: parent.listing.clone(), ..failure }
     }
 }
 
-/// The children of one attempt.
+/// The children of one run.
 #[derive(Debug, Default)]
 struct Siblings {
+    ended: HashSet<u64>,
     /// Those that have passed, and have nothing to answer so far.
     passed: Vec<Keys>,
     /// The first thing that has failed in a setup or monitor beside them.
     failed_beside: Option<Actor>,
+}
+
+impl Siblings {
+    /// Notes one that has ended.
+    fn add(&mut self, child: &LaneReport, keys: Keys, is_auxiliary: bool) {
+        // A report that is joined to its rerun has the same run twice.
+        if self.ended.contains(&keys.own) {
+            *self = Self::default();
+        }
+        self.ended.insert(keys.own);
+        if is_auxiliary {
+            child.unanswered_failures().for_each(|failure| self.note_beside(failure));
+        } else if child.has_passed() {
+            self.passed.push(keys);
+        }
+    }
+
+    fn note_beside(&mut self, failure: &Failure) {
+        // The steps of a setup come before any lane.
+        if failure.origin() != Origin::Step {
+            self.failed_beside.get_or_insert_with(|| failure.by().clone());
+        }
+    }
 }
 
 /// The keys of children, each with its new list.
@@ -100,10 +129,12 @@ pub(crate) struct ChildFailures {
     /// What [`note`](Self::note) last gave for each child that has yet to end.
     unsettled: FailuresByChild,
     keys: HashMap<LaneId, Keys>,
-    /// How many children, or runs that list them, of one name each attempt has had.
+    /// How many runs each attempt has had, and how many children or listings of one name.
     namesakes: HashMap<(u64, u32, u32), u32>,
-    /// By their parent, its attempt and their listing.
-    siblings: HashMap<(LaneId, Actor, Option<Checksum>), Siblings>,
+    /// How many children of one plan and name each attempt of a parent has left out.
+    left_out: HashMap<(LaneId, Actor, LaneId), u32>,
+    /// By their parent, its attempt and its call.
+    siblings: HashMap<(LaneId, Actor, u32), Siblings>,
 }
 
 impl ChildFailures {
@@ -156,19 +187,32 @@ impl ChildFailures {
             |name: &&str| self.keys.contains_key(&LaneId { name: (*name).into(), ..id.clone() });
         let stems = Parent::stems(id.name()).skip(1).take(added);
         let name = stems.take_while(is_taken).last().unwrap_or(id.name());
-        let (keys, namesakes) = self.next_keys(parent, id.plan(), name);
+        let (first, namesakes) = self.first_keys(parent, id.plan(), name);
         *namesakes += 1;
+        let keys = first.after(namesakes.saturating_add(parent.left_out) - 1);
         self.keys.insert(id.clone(), keys);
     }
 
     /// Notes a child that does not run, since it has passed in an earlier process. It has only its own name.
     pub(crate) fn add_left_out(&mut self, parent: &Parent, child: &LaneId) {
-        let (keys, _) = self.next_keys(parent, child.plan(), &(parent.prefix() + child.name()));
-        self.siblings(parent).passed.push(keys);
+        let left_out = self.left_out_namesakes(parent, child);
+        let name = parent.prefix() + child.name();
+        let (first, &mut namesakes) = self.first_keys(parent, child.plan(), &name);
+        self.siblings(parent).passed.push(first.after(namesakes + left_out));
+        self.left_out.insert((parent.lane.clone(), parent.by.clone(), child.clone()), left_out + 1);
     }
 
-    /// Those of the next child of that plan and name, with the count of its namesakes.
-    fn next_keys(&mut self, parent: &Parent, plan: &str, name: &str) -> (Keys, &mut u32) {
+    /// How many of those an attempt has had under that plan and own name.
+    pub(crate) fn left_out_namesakes(
+        &self,
+        Parent { lane, by, .. }: &Parent,
+        child: &LaneId,
+    ) -> u32 {
+        self.left_out.get(&(lane.clone(), by.clone(), child.clone())).copied().unwrap_or(0)
+    }
+
+    /// Those of an attempt's first child of that plan and name, and how many of that name have run.
+    fn first_keys(&mut self, parent: &Parent, plan: &str, name: &str) -> (Keys, &mut u32) {
         let Parent { lane, by, .. } = parent;
         // A merge adds to the name of a setup, but not to those of its children.
         let is_merged_setup = lane.name().starts_with("setup (") && name.starts_with("setup/");
@@ -178,20 +222,24 @@ impl ChildFailures {
         let within = |parent| hash::stable(parent, &[by.name(), plan, own_name]);
         let count = self.namesakes.entry((within(of_id), by.lane_attempt, by.attempt)).or_default();
         let of_parent = self.keys.get(lane).map_or(of_id, |keys| keys.own);
-        let own = within(of_parent).wrapping_add(u64::from(*count) + 1);
-        (Keys { group: group(of_parent, by, plan), own }, count)
+        (Keys { group: group(of_parent, by, plan), own: within(of_parent).wrapping_add(1) }, count)
     }
 
-    fn siblings(&mut self, Parent { lane, by, listing, .. }: &Parent) -> &mut Siblings {
-        self.siblings.entry((lane.clone(), by.clone(), listing.clone())).or_default()
+    fn siblings(&mut self, Parent { lane, by, call, .. }: &Parent) -> &mut Siblings {
+        self.siblings.entry((lane.clone(), by.clone(), *call)).or_default()
     }
 
-    /// The [listing](Parent::listing) of the next run of that name which an attempt starts.
-    pub(crate) fn next_listing(&mut self, Parent { lane, by, .. }: &Parent, run: &str) -> Checksum {
-        let of_run = hash::stable(1, &[lane.plan(), lane.name(), by.name(), run]);
-        let count = self.namesakes.entry((of_run, by.lane_attempt, by.attempt)).or_default();
-        *count += 1;
-        as_text(hash::stable((*count).into(), &[run]))
+    /// As it is for the next run that its attempt starts. `listing` is the name of that run, if it lists its lanes.
+    pub(crate) fn next_call(&mut self, parent: Parent, listing: Option<&str>) -> Parent {
+        let Parent { lane, by, .. } = &parent;
+        let mut count = |seed, run| {
+            let of_run = hash::stable(seed, &[lane.plan(), lane.name(), by.name(), run]);
+            let count = self.namesakes.entry((of_run, by.lane_attempt, by.attempt)).or_default();
+            *count += 1;
+            *count
+        };
+        let listing = listing.map(|run| as_text(hash::stable(count(1, run).into(), &[run])));
+        Parent { listing, call: count(2, "") - 1, ..parent }
     }
 
     /// What has failed in a child of `plan` under that step of `parent`, and has no answer.
@@ -229,7 +277,9 @@ impl ChildFailures {
             list.push(open);
             (keys.own, list.clone())
         });
-        (parent.beside && failure.is_final()).then(|| self.note_beside(parent, failure));
+        if parent.auxiliary && failure.is_final() {
+            self.siblings(parent).note_beside(failure);
+        }
         own.into_iter().chain(self.suspect(parent)).collect()
     }
 
@@ -239,23 +289,13 @@ impl ChildFailures {
             return ChangedLists::new();
         };
         let own = self.update_own(child, keys, parent);
-        match parent.beside {
-            true => child.unanswered_failures().for_each(|it| self.note_beside(parent, it)),
-            false => self.siblings(parent).passed.extend(child.has_passed().then_some(keys)),
-        }
+        self.siblings(parent).add(child, keys, parent.auxiliary);
         own.into_iter().chain(self.suspect(parent)).collect()
-    }
-
-    fn note_beside(&mut self, parent: &Parent, failure: &Failure) {
-        // The steps of a setup come before any lane.
-        if failure.origin() != Origin::Step {
-            self.siblings(parent).failed_beside.get_or_insert_with(|| failure.by().clone());
-        }
     }
 
     /// Has the children that have passed answer for what has failed beside them, if anything has.
     fn suspect(&mut self, parent: &Parent) -> ChangedLists {
-        let Siblings { passed, failed_beside: Some(by) } = self.siblings(parent) else {
+        let Siblings { passed, failed_beside: Some(by), .. } = self.siblings(parent) else {
             return ChangedLists::new();
         };
         let failure = OpenFailure { beside: true, ..OpenFailure::new(by, SmolStr::default()) };

@@ -112,9 +112,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
 fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<PendingChildren> {
     let (lane, attempt) = (cx.lane().clone(), cx.scope().attempt().filter(|_| !cx.is_cancelled())?);
     let Run { spec: mut run, root } = run;
-    let mut parent = Parent::new(lane.id().clone(), cx.actor());
-    parent.listing =
-        run.setup.is_yet_to_list().then(|| lane.run().next_listing(&parent, &run.name));
+    let listing = run.setup.is_yet_to_list().then_some(&*run.name);
+    let parent = lane.run().next_call(Parent::new(lane.id().clone(), cx.actor()), listing);
     let state =
         lane.run().nest(parent, run.name.as_str().into(), run.options.seed, run.options.rules);
     let known = state.secrets().count();

@@ -170,7 +170,8 @@ pub(super) fn add_rows(
         let prefix = name.len();
         for row in rows.iter_mut() {
             name.replace_range(prefix.., row.id.name());
-            row.parent = Some(parent.of_child(row.kind, row.id.name()));
+            let left_out = saved.map_or(0, |_| run.left_out_namesakes(parent, &row.id));
+            row.parent = Some(parent.of_child(row.kind, row.id.name(), left_out));
             (row.id.name, row.kind) = (name.as_str().into(), RowKind::Lane);
         }
     }

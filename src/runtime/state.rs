@@ -26,7 +26,7 @@ use crate::guard::lock;
 use crate::limits::Limits;
 use crate::redact::Secrets;
 use crate::report::{Actor, EventKind, Failure, Nanos, Parent, RowKind, StopCause};
-use crate::report::{Checksum, ChildFailures, LaneId, LaneReport, OpenFailure, Origin, Status};
+use crate::report::{ChildFailures, LaneId, LaneReport, OpenFailure, Origin, Status};
 use crate::shape::Outline;
 use crate::store::{SavedState, StateLine};
 
@@ -200,8 +200,8 @@ impl RunState {
         lock(&self.root().config.child_failures).open_in_group(self.parent()?, plan)
     }
 
-    pub(crate) fn next_listing(&self, parent: &Parent, run: &str) -> Checksum {
-        lock(&self.root().config.child_failures).next_listing(parent, run)
+    pub(crate) fn next_call(&self, parent: Parent, listing: Option<&str>) -> Parent {
+        lock(&self.root().config.child_failures).next_call(parent, listing)
     }
 
     /// Saves the failure of one of its lanes at once, if that is a child, since it may never end.
@@ -223,6 +223,10 @@ impl RunState {
         let Some(parent) = self.parent().filter(|_| !children.is_empty()) else { return };
         let mut all = lock(&self.root().config.child_failures);
         children.iter().for_each(|child| all.add_left_out(parent, child));
+    }
+
+    pub(crate) fn left_out_namesakes(&self, parent: &Parent, child: &LaneId) -> u32 {
+        lock(&self.root().config.child_failures).left_out_namesakes(parent, child)
     }
 
     /// Notes what a later try of that child lane, or of those beside it, must answer.

@@ -131,3 +131,39 @@ fn nor_does_a_kill_lose_the_refusal_of_children_whose_setup_is_cleaning_up() {
         &["a skip does not answer"],
     );
 }
+
+/// Child 1 passes, or skips its only step. If `broken` names child 2 or their run, a monitor of that fails after 3 s.
+fn watched_children(broken: &'static str, skips: bool) -> Run {
+    let mut parent = Plan::<u64>::builder("parent");
+    parent.step("kids", move |cx| {
+        let start = tokio::time::Instant::now();
+        let health =
+            move |it| async move { Ok(ensure!(broken != it || start.elapsed() < secs(3))) };
+        let mut kid = Plan::<u64>::builder("kid");
+        kid.step("work", async move |cx| match *cx.target() {
+            1 if skips => Err(StepError::skip_step("away")),
+            1 => Ok(()),
+            _ => (cx.monitor(Monitor::new("own"), move |_| health("child")), pass(9).await).1,
+        });
+        kid.snapshot("slow", |_, _| pass(10));
+        // What the attempt has made is not kept, so its children all run again.
+        cx.defer("remove", |_| pass(0));
+        cx.run(kid.lanes(2).monitor(Monitor::new("health"), move |_| health("run")))
+    });
+    parent.lanes(1)
+}
+
+#[test]
+fn a_kill_does_not_lose_that_a_child_had_passed_beside_a_failed_monitor_of_its_run() {
+    for (broken, may_skip) in [("run", false), ("child", true)] {
+        let (state, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let (from, to) = (state.path().join("steps.jsonl"), copy.path().join("steps.jsonl"));
+        let kill = async move {
+            tokio::time::sleep(secs(6)).await;
+            std::fs::copy(from, to).unwrap();
+        };
+        watched_children(broken, false).resume(state.path()).cancel_on(kill).go();
+        assert_eq!(watched_children("", true).resume(copy.path()).go().passed(), may_skip);
+        watched_children("", false).resume(copy.path()).go().assert_passed();
+    }
+}

@@ -146,7 +146,7 @@ fn what_a_later_release_must_read_is_stored_as_ever() {
         &[
             r#""step":"work","group":"3679a57635361983"}"#,
             r#""of_child":true,"group":"5da47088c153d591","listing":"9e055058fdf5b32f"}"#,
-            r#""listing":"ecee9c72b260fc26"},"status""#,
+            r#""listing":"ecee9c72b260fc26","call":2,"auxiliary":true},"status""#,
         ],
     );
 }

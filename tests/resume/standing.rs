@@ -278,9 +278,61 @@ fn and_on_a_retry_of_its_parents_step() {
 
 #[test]
 fn a_child_may_skip_after_the_failure_of_another() {
-    let runs =
-        |attempt| if attempt == 1 { unobserved("second", Pass) } else { unobserved("", Skip) };
+    let runs = |attempt| {
+        unobserved(if attempt == 1 { "second" } else { "" }, [Pass, Skip][attempt as usize - 1])
+    };
     as_children(runs, 2).go().assert_passed();
+}
+
+#[test]
+fn or_if_it_had_skipped_before() {
+    let state = State::new();
+    state.of(children("monitor", Skip)).go();
+    state.of(children("", Skip)).go().assert_passed();
+}
+
+#[test]
+fn or_if_it_has_passed_since_in_a_rerun_that_is_joined_to_the_run() {
+    let night = |broken, does, passes: bool| {
+        let mut parent = Plan::<u64>::builder("parent");
+        parent.step("kids", move |cx| cx.run(unobserved(broken, does)));
+        parent.step("last", async move |_| Ok(ensure!(passes)));
+        parent.lanes(1)
+    };
+    let first = night("monitor", Pass, true).go().report;
+    let second = night("", Pass, false).rerun(&first).go().report;
+    let joined = first.with_rerun(second).unwrap();
+    night("", Skip, true).rerun(&joined).go().assert_passed();
+}
+
+/// A step runs the same two children twice. Lane 1 does that in each, and `broken` is of the second run.
+fn two_runs(first: Does, broken: &'static str, second: Does) -> Run {
+    let mut parent = Plan::<u64>::builder("parent");
+    parent.step("kids", async move |cx| {
+        cx.run(work(first).run([1, 2])).await?;
+        cx.run(unobserved(broken, second)).await
+    });
+    parent.lanes(1)
+}
+
+#[test]
+fn only_the_children_of_the_run_that_failed_answer_for_it() {
+    let (state, folder) = (State::new(), tempfile::tempdir().unwrap());
+    state.of(two_runs(Pass, "monitor", Pass)).report_dir(folder.path()).go();
+    assert_says(state.of(two_runs(Pass, "", Skip)).go().failure().unwrap(), &BESIDE);
+    let stored = laneway::Report::load(folder.path()).unwrap();
+    two_runs(Skip, "", Pass).rerun(&stored).go().assert_passed();
+    assert_says(two_runs(Pass, "", Skip).rerun(&stored).go().failure().unwrap(), &BESIDE);
+}
+
+#[test]
+fn a_child_is_known_in_a_resume_and_its_rerun_though_its_namesake_was_left_out() {
+    let (state, folder) = (State::new(), tempfile::tempdir().unwrap());
+    state.of(two_runs(Pass, "", Fail)).go();
+    state.of(two_runs(Pass, "", Fail)).report_dir(folder.path()).go();
+    let stored = laneway::Report::load(folder.path()).unwrap();
+    assert_says(two_runs(Pass, "", Skip).rerun(&stored).go().message(), &[SAYS]);
+    two_runs(Skip, "", Pass).rerun(&stored).go().assert_passed();
 }
 
 #[test]
