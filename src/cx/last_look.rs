@@ -76,6 +76,7 @@ pub(super) struct LastLook<'a> {
     stayed_for_errors: Duration,
     has_settled: bool,
     is_busy: bool,
+    warned_of: Vec<&'static str>,
 }
 
 /// What a task has spent on the checks that `by` polls, and on their errors.
@@ -110,8 +111,8 @@ struct Progress {
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, control: &'a TaskControl, declared: Line) -> Self {
         let series = [PolledBy::Task(cx.scope().id()), PolledBy::TokioTask].map(Series::new);
-        let (stayed_for_errors, has_settled, is_busy) = Default::default();
-        Self { cx, control, declared, series, stayed_for_errors, has_settled, is_busy }
+        let (stayed_for_errors, has_settled, is_busy, warned_of) = Default::default();
+        Self { cx, control, declared, series, stayed_for_errors, has_settled, is_busy, warned_of }
     }
 
     /// Runs the task while it is not being drained.
@@ -252,7 +253,7 @@ impl<'a> LastLook<'a> {
         self.is_busy = true;
     }
 
-    fn give_up_series(&self, by: PolledBy, line: Line) {
+    fn give_up_series(&mut self, by: PolledBy, line: Line) {
         if by == PolledBy::TokioTask {
             let problem = "it stayed in vain for the waits or commands of a `tokio::spawn` to end: await or \
                 abort that in a step";
@@ -263,8 +264,12 @@ impl<'a> LastLook<'a> {
         self.control.note_looping();
     }
 
-    fn warn(&self, problem: &'static str, line: Line) {
-        self.cx.run().warn(&self.cx.actor().to_string(), problem, line);
+    /// A warning counts those that it is given for, so each task gives it once.
+    fn warn(&mut self, problem: &'static str, line: Line) {
+        if !self.warned_of.contains(&problem) {
+            self.warned_of.push(problem);
+            self.cx.run().warn(&self.cx.actor().to_string(), problem, line);
+        }
     }
 }
 

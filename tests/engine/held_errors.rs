@@ -358,7 +358,7 @@ fn a_series_of_stored_errors_is_left_with_a_warning_however_often_the_tasks_look
         });
         for pause in (1000..1200).step_by(10).map(Duration::from_millis) {
             let own = cx.clone();
-            cx.spawn("watch", async move {
+            cx.spawn(format!("watch {pause:?}"), async move {
                 loop {
                     tokio::time::sleep(pause).await;
                     own.wait("it", secs(5)).eventually(|| pass(1)).await?;
@@ -369,5 +369,8 @@ fn a_series_of_stored_errors_is_left_with_a_warning_however_often_the_tasks_look
     });
     let ran = plan.go();
     assert!(ran.passed() && ran.duration() < secs(600), "{}", ran.report);
-    assert_says(list(ran.warnings()), &["a long series of errors", "held_errors.rs"]);
+    assert_says(
+        list(ran.warnings()),
+        &["and 17 more: it stayed in vain for a long series of errors"],
+    );
 }

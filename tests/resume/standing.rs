@@ -326,6 +326,14 @@ fn only_the_children_of_the_run_that_failed_answer_for_it() {
 }
 
 #[test]
+fn a_child_that_was_left_out_is_told_from_its_namesake() {
+    let state = State::new();
+    state.of(two_runs(Pass, "second", Pass)).go();
+    state.of(two_runs(Pass, "monitor", Pass)).go();
+    assert_says(state.of(two_runs(Pass, "", Skip)).go().failure().unwrap(), &BESIDE);
+}
+
+#[test]
 fn a_child_is_known_in_a_resume_and_its_rerun_though_its_namesake_was_left_out() {
     let (state, folder) = (State::new(), tempfile::tempdir().unwrap());
     state.of(two_runs(Pass, "", Fail)).go();
