@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::checks::POLLED_TASK;
 use super::context::{Cx, RawCx};
-use super::held_errors::{HeldErrors, WatchedTask, all_held};
+use super::held_errors::{HeldErrors, WatchedTask, errors_to_watch};
 use super::last_look::{LastLook, Stay, unless};
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
@@ -178,8 +178,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///   that has no end. So is a task or monitor that begins a minute after the steps ended, or after 10,000 others.
     /// - It stays while the error of any wait or command in the lane is less than a minute old, and has been neither
     ///   returned nor dropped, since that may be on its way to the task. So an expected error that a step keeps can
-    ///   delay the lane's end. A series of errors is left with a warning after two minutes, or with the loop that makes it.
-    /// - If it still holds such an error when it is dropped, it fails the lane.
+    ///   delay the lane's end. After two minutes of that it warns, and stays for no further error. Nor does it stay
+    ///   for those of a loop that has had its warning.
+    /// - If it is dropped with the error of a wait or command, it fails the lane, unless that is recent and there was such
+    ///   a loop. One that a step, task or monitor got counts as dealt with once it is a minute old and held elsewhere.
     /// - If its lane was skipped, or a known failure has cut its step short or left others out, it finishes no wait or
     ///   command. It is reported as cancelled unless it came to its own end.
     ///
@@ -244,7 +246,7 @@ async fn run_task(
             match look.take(task.as_mut(), stay).await {
                 Break(result) => return result,
                 Continue(has_waited) => {
-                    *lock(errors) = all_held(cx.lane());
+                    *lock(errors) = errors_to_watch(cx);
                     cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
                 }
             }

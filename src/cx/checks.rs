@@ -42,7 +42,7 @@ pub(super) fn polled_by(cx: &RawCx) -> (PolledBy, RawCx) {
 }
 
 /// Stands for the tasks that end together with those of `scope`: a cleanup's or hook's, or those of all the steps.
-pub(super) fn group(scope: &Scope) -> ScopeId {
+fn group(scope: &Scope) -> ScopeId {
     if scope.is_shielded() { scope.parent() } else { ScopeId::MAX }
 }
 

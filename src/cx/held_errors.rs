@@ -12,9 +12,8 @@ use std::time::Duration;
 use pin_project::{pin_project, pinned_drop};
 use smol_str::SmolStr;
 
-use super::checks::{Line, PolledBy, group, polled_by};
+use super::checks::{Line, PolledBy, polled_by};
 use super::context::RawCx;
-use super::scope::ScopeId;
 use super::shared::LaneShared;
 use crate::error::{StepError, TrackedError};
 use crate::guard::{lock, long_text};
@@ -30,23 +29,20 @@ pub(crate) struct FailedCheck {
     line: Line,
     at: Nanos,
     by: PolledBy,
-    /// Which tasks stay for it.
-    group: ScopeId,
+    /// Whether a task got it that had been given up as a loop. Nothing stays for those, since there is no end to them.
+    is_of_loop: bool,
     /// What its error says.
     text: String,
     error: TrackedError,
 }
 
 impl FailedCheck {
-    /// Follows the error of a wait or command on `cx`, unless that is one of a loop that has been given up.
+    /// Follows the error of a wait or command on `cx`.
     pub(crate) fn track(cx: &RawCx, line: Line, error: &mut StepError) {
         let (by, cx) = polled_by(cx);
-        if cx.scope().control().is_some_and(|it| it.is_looping()) {
-            return;
-        }
-        let (run, group) = (cx.run(), group(cx.scope()));
+        let (run, is_of_loop) = (cx.run(), is_loop(&cx));
         let text = long_text(error, run.limits().message_bytes, run.secrets());
-        let failed = Self { line, at: run.now(), by, group, text, error: error.track() };
+        let failed = Self { line, at: run.now(), by, is_of_loop, text, error: error.track() };
         cx.lane().with(|state| {
             let all = &mut state.failed_checks;
             if all.len().is_power_of_two() {
@@ -75,8 +71,8 @@ pub(super) struct RecentErrors<'a> {
 impl<'a> RecentErrors<'a> {
     /// With `by`, only those that it got.
     pub(super) fn of(task: &'a RawCx, by: Option<PolledBy>) -> Self {
-        let (now, group) = (task.run().now(), group(task.scope()));
-        let counts = |it: &&Arc<FailedCheck>| it.group == group && by.is_none_or(|by| by == it.by);
+        let now = task.run().now();
+        let counts = |it: &&Arc<FailedCheck>| !it.is_of_loop && by.is_none_or(|by| by == it.by);
         let latest_first = task.lane().if_any(|state| {
             let all = state.failed_checks.iter().rev();
             all.take_while(|it| !it.has_had_its_time(now)).filter(counts).cloned().collect()
@@ -91,11 +87,17 @@ impl<'a> RecentErrors<'a> {
     }
 }
 
-/// All whose errors are held, by anyone.
-pub(super) fn all_held(lane: &LaneShared) -> FailedChecks {
-    lane.if_any(|state| {
-        state.failed_checks.iter().filter(|it| it.error.is_held()).cloned().collect()
-    })
+fn is_loop(cx: &RawCx) -> bool {
+    cx.scope().control().is_some_and(|it| it.is_looping())
+}
+
+/// The errors that a task must not take with it. A loop may have been about to drop a recent one.
+pub(super) fn errors_to_watch(task: &RawCx) -> FailedChecks {
+    let (now, is_loop) = (task.run().now(), is_loop(task));
+    let counts = |it: &&Arc<FailedCheck>| {
+        it.error.is_held() && (it.has_had_its_time(now) || !(is_loop || it.is_of_loop))
+    };
+    task.lane().if_any(|state| state.failed_checks.iter().filter(counts).cloned().collect())
 }
 
 /// Those that were held anywhere in the lane at the end of a task's last look.

@@ -37,7 +37,7 @@ const SETTLING: Duration = Duration::from_millis(100);
 const LONGEST_CHECK: Duration = Duration::from_secs(60);
 /// It begins no more waits or commands once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
-/// It stays for no more of the errors that others got once it has spent so long on them, in all its looks.
+/// Outside its series, it begins no more stays for errors once it has spent so long in them, in all its looks.
 const LONGEST_STAY: Duration = Duration::from_secs(120);
 /// A loop of quick commands, such as a load, is given up after so many.
 const MOST_CHECKS: u32 = 100;
@@ -111,8 +111,16 @@ struct Progress {
 impl<'a> LastLook<'a> {
     pub(super) fn new(cx: &'a RawCx, control: &'a TaskControl, declared: Line) -> Self {
         let series = [PolledBy::Task(cx.scope().id()), PolledBy::TokioTask].map(Series::new);
-        let (stayed_for_errors, has_settled, is_busy, warned_of) = Default::default();
-        Self { cx, control, declared, series, stayed_for_errors, has_settled, is_busy, warned_of }
+        Self {
+            cx,
+            control,
+            declared,
+            series,
+            stayed_for_errors: Duration::ZERO,
+            has_settled: false,
+            is_busy: false,
+            warned_of: Vec::new(),
+        }
     }
 
     /// Runs the task while it is not being drained.

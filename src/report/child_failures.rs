@@ -129,8 +129,10 @@ pub(crate) struct ChildFailures {
     /// What [`note`](Self::note) last gave for each child that has yet to end.
     unsettled: FailuresByChild,
     keys: HashMap<LaneId, Keys>,
-    /// How many runs each attempt has had, and how many children or listings of one name.
+    /// How many children of one name each attempt has had.
     namesakes: HashMap<(u64, u32, u32), u32>,
+    /// The runs that each attempt of a parent has started, with the names of those that list their lanes.
+    runs: HashMap<(LaneId, Actor), Vec<Option<SmolStr>>>,
     /// How many children of one plan and name each attempt of a parent has left out.
     left_out: HashMap<(LaneId, Actor, LaneId), u32>,
     /// By their parent, its attempt and its call.
@@ -230,16 +232,16 @@ impl ChildFailures {
     }
 
     /// As it is for the next run that its attempt starts. `listing` is the name of that run, if it lists its lanes.
-    pub(crate) fn next_call(&mut self, parent: Parent, listing: Option<&str>) -> Parent {
+    pub(crate) fn number_run(&mut self, parent: Parent, listing: Option<&str>) -> Parent {
         let Parent { lane, by, .. } = &parent;
-        let mut count = |seed, run| {
-            let of_run = hash::stable(seed, &[lane.plan(), lane.name(), by.name(), run]);
-            let count = self.namesakes.entry((of_run, by.lane_attempt, by.attempt)).or_default();
-            *count += 1;
-            *count
+        let earlier = self.runs.entry((lane.clone(), by.clone())).or_default();
+        let call = earlier.len() as u32;
+        earlier.push(listing.map(SmolStr::from));
+        let digest = |run| {
+            let place = earlier.iter().filter(|it| it.as_deref() == listing).count();
+            as_text(hash::stable(place as u64, &[run]))
         };
-        let listing = listing.map(|run| as_text(hash::stable(count(1, run).into(), &[run])));
-        Parent { listing, call: count(2, "") - 1, ..parent }
+        Parent { listing: listing.map(digest), call, ..parent }
     }
 
     /// What has failed in a child of `plan` under that step of `parent`, and has no answer.

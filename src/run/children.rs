@@ -113,7 +113,7 @@ fn request(cx: &RawCx, run: Run, line: &'static Location<'static>) -> Option<Pen
     let (lane, attempt) = (cx.lane().clone(), cx.scope().attempt().filter(|_| !cx.is_cancelled())?);
     let Run { spec: mut run, root } = run;
     let listing = run.setup.is_yet_to_list().then_some(&*run.name);
-    let parent = lane.run().next_call(Parent::new(lane.id().clone(), cx.actor()), listing);
+    let parent = lane.run().number_run(Parent::new(lane.id().clone(), cx.actor()), listing);
     let state =
         lane.run().nest(parent, run.name.as_str().into(), run.options.seed, run.options.rules);
     let known = state.secrets().count();

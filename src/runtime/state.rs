@@ -200,8 +200,8 @@ impl RunState {
         lock(&self.root().config.child_failures).open_in_group(self.parent()?, plan)
     }
 
-    pub(crate) fn next_call(&self, parent: Parent, listing: Option<&str>) -> Parent {
-        lock(&self.root().config.child_failures).next_call(parent, listing)
+    pub(crate) fn number_run(&self, parent: Parent, listing: Option<&str>) -> Parent {
+        lock(&self.root().config.child_failures).number_run(parent, listing)
     }
 
     /// Saves the failure of one of its lanes at once, if that is a child, since it may never end.

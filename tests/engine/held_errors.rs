@@ -274,7 +274,6 @@ fn one_that_no_task_could_return_costs_nothing() {
         let mut plan = plan();
         plan.step("a", async move |cx| {
             has_task.then(|| cx.spawn("stopped", std::future::pending()).stop());
-            cx.defer("drain", async |cx| Ok(drop(cx.spawn("idle", std::future::pending()))));
             Ok(in_vain(&cx, 5).await.unwrap_err())
         });
         assert_eq!(plan.go().duration(), secs(5));
@@ -373,4 +372,38 @@ fn a_series_of_stored_errors_is_left_with_a_warning_however_often_the_tasks_look
         list(ran.warnings()),
         &["and 17 more: it stayed in vain for a long series of errors"],
     );
+}
+
+#[test]
+fn a_cleanups_task_has_time_for_the_error_of_a_step() {
+    for (returns_it, failures) in [(true, "6 task 'log' timeout"), (false, "")] {
+        let mut plan = plan();
+        plan.step("a", async move |cx| {
+            let error = in_vain(&cx, 5).await.unwrap_err();
+            cx.defer("report", async move |cx| {
+                let log =
+                    async move { pass(1).await.and(if returns_it { Err(error) } else { Ok(()) }) };
+                Ok(drop(cx.spawn("log", async { tokio::spawn(log).await? })))
+            });
+            Ok(())
+        });
+        assert_eq!(plan.go().failures(), failures);
+    }
+}
+
+#[test]
+fn a_loop_that_was_given_up_still_fails_for_an_error_that_it_has_held_for_a_minute() {
+    let task = async |cx: Cx| {
+        let slow = cx.clone();
+        cx.spawn("slow", async move {
+            slow.wait("one", secs(60)).eventually(|| pass(55)).await?;
+            Ok(slow.wait("another", secs(60)).eventually(|| pass(55)).await?)
+        });
+        let quick = async || Ok(tokio::time::sleep(Duration::from_millis(100)).await);
+        for _ in 0..300 {
+            cx.wait("a write", secs(1)).eventually(quick).await?;
+        }
+        gather(cx, 1, 1000).await
+    };
+    assert_says(beside(task, |_| Ok(())).failure().unwrap(), &["task 't'", "still held"]);
 }
