@@ -64,7 +64,7 @@ pub(super) fn spawn(lane: &mut Lane, spawn: Spawn, first_poll: FirstPoll) {
 fn refuse(lane: &mut Lane, spawn: Spawn) {
     let is_starter = |job: JobRef| spawn.from.as_ref().is_some_and(|from| from.id() == job.id);
     let is_stopping = lane.signals.aborted()
-        || (lane.is_halted && lane.phase != Phase::Cleanups)
+        || (lane.is_halted && (lane.phase != Phase::Cleanups || lane.todo.has_steps_to_conclude()))
         || lane.jobs.iter().any(|(job, _)| is_starter(job));
     if spawn.is_late && !is_stopping {
         failure::fail_lane_or_hook(lane, &spawn.scope, spawn.too_late(), Cause::Unchecked);

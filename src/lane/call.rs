@@ -131,6 +131,11 @@ impl TodoList {
         self.due.push(todo);
     }
 
+    /// Whether what the steps have started is still being dropped, so that no cleanup has begun.
+    pub(super) fn has_steps_to_conclude(&self) -> bool {
+        self.due.iter().any(|todo| matches!(todo, Todo::ConcludeSteps))
+    }
+
     /// Sets something aside until the run's freeze is over.
     pub(super) fn push_after_thaw(&mut self, todo: Todo) {
         self.after_thaw.push(todo);

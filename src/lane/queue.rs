@@ -22,6 +22,10 @@ impl<T> Queue<T> {
         self.front.as_ref()
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.front.iter().chain(self.rest.iter().flat_map(|rest| rest.iter()))
+    }
+
     #[inline(always)]
     pub(super) fn push(&mut self, item: T) {
         match self.front {
