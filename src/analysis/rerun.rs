@@ -6,8 +6,9 @@ use std::mem::take;
 use super::join::MergeError;
 use super::processes::join_processes;
 use crate::report::{
-    Checksum, ChildFailures, ChildPlans, Failure, FailureKind, LaneId, LaneReport, PlanDigest,
-    Report, Status, StopCause, Unanswered, Verdict, by_plan, families, rename_setup, take_families,
+    Checksum, ChildFailures, ChildPlans, Failure, FailureKind, LaneId, LaneReport, OpenFailure,
+    PlanDigest, Report, Status, StopCause, Unanswered, Verdict, by_plan, families, rename_setup,
+    take_families,
 };
 use crate::text::{Count, Number, Plain};
 
@@ -88,7 +89,7 @@ impl Report {
         }
         self.join_monitors(take(&mut rerun.monitors), all_ran_again && !ran.is_empty(), stands);
         self.join_setups(take(&mut rerun.setups), stands);
-        self.join_lanes(take(&mut rerun.lanes), has_new_checks);
+        self.join_lanes(take(&mut rerun.lanes), &rerun.superseded, has_new_checks);
         self.superseded.append(&mut rerun.superseded);
 
         let known: HashSet<_> = self.warnings.iter().cloned().collect();
@@ -174,7 +175,15 @@ impl Report {
         self.setups.append(&mut again);
     }
 
-    fn join_lanes(&mut self, mut again: Vec<LaneReport>, has_new_checks: bool) {
+    /// The rerun may be several that were joined, with their earlier tries `between`.
+    fn join_lanes(
+        &mut self,
+        mut again: Vec<LaneReport>,
+        between: &[LaneReport],
+        has_new_checks: bool,
+    ) {
+        let mut tries = HashMap::<_, Vec<_>>::new();
+        between.iter().for_each(|it| tries.entry(&it.id).or_default().push(it));
         let failed = self.superseded.iter().chain(&self.lanes);
         let has_failed =
             |lane: &LaneReport| lane.verdict() == Verdict::Failed || !lane.unanswered().is_empty();
@@ -199,7 +208,7 @@ impl Report {
             let had_failed: HashMap<_, _> = had_failed.map(|it| (&it.id, it)).collect();
             for lane in children.iter_mut().chain([&mut lane]).filter(|lane| lane.attempts > 0) {
                 if let Some(earlier) = had_failed.get(&lane.id) {
-                    continue_from(earlier, lane);
+                    continue_from(earlier, tries.get(&earlier.id).map_or(&[], Vec::as_slice), lane);
                 }
             }
             let (earlier, its_children) = std::mem::replace(family, (lane, children));
@@ -365,8 +374,8 @@ fn check_children(first: &Report, second: &mut Report) -> Result<(), String> {
 }
 
 /// Makes `lane` a later attempt of `earlier`, with its failures and their evidence, so that it is
-/// judged and shown as it would be after `retry_lane`.
-fn continue_from(earlier: &LaneReport, lane: &mut LaneReport) {
+/// judged and shown as it would be after `retry_lane`. A try in `between` may have answered those.
+fn continue_from(earlier: &LaneReport, between: &[&LaneReport], lane: &mut LaneReport) {
     lane.attempts = lane.attempts.saturating_add(earlier.attempts);
     // A child's failure has failed its parent's step, which answers for it.
     let open = if earlier.parent.is_none() { earlier.unanswered() } else { Vec::new() };
@@ -380,9 +389,12 @@ fn continue_from(earlier: &LaneReport, lane: &mut LaneReport) {
         *position = position.saturating_add(earlier.snapshots().len() as u32);
     }
     let retried = earlier.failures().cloned().enumerate().map(|(at, mut failure)| {
+        let is_open = |it| !between.iter().any(|lane| lane.records().answer_earlier(&it));
+        let is_open =
+            open.binary_search(&at).is_ok() && OpenFailure::of(&failure).is_some_and(is_open);
         let facts = failure.facts_mut();
         facts.will_retry |= take(&mut facts.is_final);
-        facts.answered = facts.will_retry && open.binary_search(&at).is_err();
+        facts.answered = facts.will_retry && !is_open;
         failure
     });
     detail.failures.splice(..0, retried);

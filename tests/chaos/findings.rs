@@ -230,3 +230,52 @@ async fn a_child_that_was_held_back_ends_once_when_an_ancestor_is_skipped() {
     let replayed = Report::load(folder.path().join("events.jsonl")).unwrap();
     assert_eq!(to_value(replayed).unwrap()["lanes"], to_value(report).unwrap()["lanes"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_is_being_stopped_may_start_another_during_a_second_snapshot() {
+    struct PanicsOnDrop;
+    impl Drop for PanicsOnDrop {
+        fn drop(&mut self) {
+            panic!("dropped");
+        }
+    }
+    let mut plan = Plan::<u8>::builder("plan");
+    plan.snapshot("slow", async |_, _| {
+        sleep(SECOND * 2).await;
+        Ok(())
+    });
+    plan.step("watch", async |cx| {
+        let own = cx.clone();
+        cx.spawn("starter", async move {
+            sleep(SECOND * 3).await;
+            own.spawn("late", pending());
+            Ok(())
+        });
+        cx.spawn("brittle", async {
+            let _guard = PanicsOnDrop;
+            pending().await
+        });
+        Ok(())
+    });
+    plan.step("fail", async |_| -> Result<(), _> { bail!("down") });
+    let report = finish(plan.build().unwrap().run([0])).await;
+    let failed: Vec<_> = report.lanes()[0].failures().map(|it| it.name()).collect();
+    assert_eq!(failed, ["fail", "brittle"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_counts_though_its_rerun_was_joined_to_a_later_one_first() {
+    let night = |error: fn() -> StepError| {
+        let mut plan = Plan::<u8>::builder("plan");
+        plan.step("create", async |_| Ok(()));
+        plan.step("check", async move |_| Err::<(), _>(error()))
+            .known_failure("a known bug", |failure| failure.message() == "bug 7");
+        plan.build().unwrap().run([0])
+    };
+    let first = finish(night(|| "down".into())).await;
+    let second = finish(night(|| "bug 7".into()).rerun(&first)).await;
+    let third = finish(night(|| StepError::skip_step("away")).rerun(&second)).await;
+    assert!(!first.clone().with_rerun(third.clone()).unwrap().passed());
+    let joined = first.with_rerun(second.with_rerun(third).unwrap()).unwrap();
+    assert_eq!((joined.passed(), joined.lanes()[0].status()), (true, Status::Flaky), "{joined}");
+}

@@ -199,7 +199,10 @@ fn steps(suite: &Suite, trace: &Trace, row: &LaneReport, report: &Report) -> Che
     let was_skipped_later = |at: usize| {
         let step = row.step(&format!("s{at}")).unwrap();
         let mut own = row.failures().filter(|it| it.is_final() && it.name() == step.name());
-        own.any(|it| (it.by().lane_attempt(), it.attempt()) < (row.attempts(), step.attempts()))
+        own.any(|it| {
+            (it.by().lane_attempt(), it.attempt()) < (row.attempts(), step.attempts())
+                || it.message().contains("in an earlier try")
+        })
     };
     for (at, step) in plan.steps.iter().enumerate() {
         let mut needs = step.needs.iter().flatten();
