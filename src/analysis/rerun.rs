@@ -388,10 +388,10 @@ fn continue_from(earlier: &LaneReport, between: &[&LaneReport], lane: &mut LaneR
     for position in of_failures.chain(of_artifacts).flatten() {
         *position = position.saturating_add(earlier.snapshots().len() as u32);
     }
+    let stands_between = |it| !between.iter().any(|lane| lane.records().answer_earlier(&it));
     let retried = earlier.failures().cloned().enumerate().map(|(at, mut failure)| {
-        let is_open = |it| !between.iter().any(|lane| lane.records().answer_earlier(&it));
-        let is_open =
-            open.binary_search(&at).is_ok() && OpenFailure::of(&failure).is_some_and(is_open);
+        let is_open = open.binary_search(&at).is_ok()
+            && OpenFailure::of(&failure).is_some_and(stands_between);
         let facts = failure.facts_mut();
         facts.will_retry |= take(&mut facts.is_final);
         facts.answered = facts.will_retry && !is_open;

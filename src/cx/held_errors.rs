@@ -7,20 +7,17 @@
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use pin_project::{pin_project, pinned_drop};
 use smol_str::SmolStr;
 
 use super::checks::{Line, PolledBy, polled_by};
 use super::context::RawCx;
+use super::last_look::LONGEST_CHECK;
 use super::shared::LaneShared;
 use crate::error::{StepError, TrackedError};
 use crate::guard::{lock, long_text};
 use crate::report::{Actor, Nanos};
-
-/// How long an error has to be returned, since evidence may be gathered first.
-const LONGEST_HANDOVER: Duration = Duration::from_secs(60);
 
 /// Those of a lane, in the order in which they failed.
 pub(super) type FailedChecks = Vec<Arc<FailedCheck>>;
@@ -53,7 +50,7 @@ impl FailedCheck {
     }
 
     fn has_had_its_time(&self, now: Nanos) -> bool {
-        now >= self.at + LONGEST_HANDOVER
+        now >= self.at + LONGEST_CHECK
     }
 
     /// The failure for having lost its error.
