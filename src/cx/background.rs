@@ -180,6 +180,7 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///   returned nor dropped, since that may be on its way to the task. So an expected error that a step keeps can
     ///   delay the lane's end. After two minutes of that it warns, and stays for no further error. Nor does it stay
     ///   for those of a loop that has had its warning.
+    ///   The errors of the lane's ancestors, descendants and setups count as the lane's here, and in the next rule.
     /// - If it is dropped with the error of a wait or command, it fails the lane, unless that is recent and there was such
     ///   a loop. One that a step, task or monitor got counts as dealt with once it is a minute old and held elsewhere.
     /// - If its lane was skipped, or a known failure has cut its step short or left others out, it finishes no wait or

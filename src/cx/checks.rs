@@ -8,12 +8,16 @@ use std::future::pending;
 use std::ops::RangeInclusive;
 use std::panic::Location;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::context::RawCx;
 use super::scope::{Scope, ScopeId, Ticket};
 use super::shared::LaneShared;
 use crate::error::is_in_lane;
 use crate::runtime::Latch;
+
+/// How long a task has for a wait or a command, as a monitor has to recover, and then for its error to be returned.
+pub(super) const LONGEST_CHECK: Duration = Duration::from_secs(60);
 
 pub(super) type Line = &'static Location<'static>;
 

@@ -3,6 +3,8 @@
 //! An error can be passed anywhere, so a task stays for any that is recent, and only its drop shows who has held it.
 //! One that goes with the task was the task's. One that a tokio task got may still be there, on its way to the task,
 //! unless the lane itself drops it in the end. Any other has been stored by the lane's own code.
+//!
+//! A lane shares contexts and channels with its ancestors and setups, so it sees their errors, and they see its own.
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -11,18 +13,19 @@ use std::task::{Context, Poll};
 use pin_project::{pin_project, pinned_drop};
 use smol_str::SmolStr;
 
-use super::checks::{Line, PolledBy, polled_by};
+use super::checks::{LONGEST_CHECK, Line, PolledBy, polled_by};
 use super::context::RawCx;
-use super::last_look::LONGEST_CHECK;
 use super::shared::LaneShared;
 use crate::error::{StepError, TrackedError};
 use crate::guard::{lock, long_text};
 use crate::report::{Actor, Nanos};
 
-/// Those of a lane, in the order in which they failed.
+/// Those of a lane and of the lanes within it, in the order in which they failed.
 pub(super) type FailedChecks = Vec<Arc<FailedCheck>>;
 
 pub(crate) struct FailedCheck {
+    /// The row of its lane.
+    row: u32,
     line: Line,
     at: Nanos,
     by: PolledBy,
@@ -39,14 +42,21 @@ impl FailedCheck {
         let (by, cx) = polled_by(cx);
         let (run, is_of_loop) = (cx.run(), is_loop(&cx));
         let text = long_text(error, run.limits().message_bytes, run.secrets());
-        let failed = Self { line, at: run.now(), by, is_of_loop, text, error: error.track() };
-        cx.lane().with(|state| {
-            let all = &mut state.failed_checks;
-            if all.len().is_power_of_two() {
-                all.retain(|it| it.error.is_held());
-            }
-            all.push(failed.into());
-        });
+        let (row, at) = (cx.lane().row().number(), run.now());
+        let failed = Arc::new(Self { row, line, at, by, is_of_loop, text, error: error.track() });
+        for lane in with_hosts(cx.lane()) {
+            lane.with(|state| {
+                let all = &mut state.failed_checks;
+                if all.len().is_power_of_two() {
+                    all.retain(|it| it.error.is_held());
+                }
+                all.push(failed.clone());
+            });
+        }
+    }
+
+    fn is_of(&self, lane: &LaneShared) -> bool {
+        self.row == lane.row().number()
     }
 
     fn has_had_its_time(&self, now: Nanos) -> bool {
@@ -59,27 +69,44 @@ impl FailedCheck {
     }
 }
 
+fn with_hosts(lane: &LaneShared) -> impl Iterator<Item = &LaneShared> {
+    std::iter::once(lane).chain(lane.hosts().map(|host| &*host.lane))
+}
+
+/// Those that `counts` among the held errors which `task` sees, oldest first.
+fn held_around(task: &RawCx, counts: impl Fn(&FailedCheck) -> bool) -> FailedChecks {
+    let mut held = FailedChecks::new();
+    for (depth, lane) in with_hosts(task.lane()).enumerate() {
+        // The other lanes within a host are strangers to it.
+        let is_seen = |it: &&Arc<FailedCheck>| {
+            (depth == 0 || it.is_of(lane)) && it.error.is_held() && counts(it)
+        };
+        lane.if_any(|state| held.extend(state.failed_checks.iter().filter(is_seen).cloned()));
+    }
+    held.sort_by_key(|it| it.at);
+    held
+}
+
 /// The errors that a task had to stay for at one moment.
 pub(super) struct RecentErrors<'a> {
     task: &'a RawCx,
-    latest_first: FailedChecks,
+    errors: FailedChecks,
 }
 
 impl<'a> RecentErrors<'a> {
-    /// With `by`, only those that it got.
+    /// With `by`, only those that it got in the task's own lane.
     pub(super) fn of(task: &'a RawCx, by: Option<PolledBy>) -> Self {
         let now = task.run().now();
-        let counts = |it: &&Arc<FailedCheck>| !it.is_of_loop && by.is_none_or(|by| by == it.by);
-        let latest_first = task.lane().if_any(|state| {
-            let all = state.failed_checks.iter().rev();
-            all.take_while(|it| !it.has_had_its_time(now)).filter(counts).cloned().collect()
+        let errors = held_around(task, |it| {
+            let is_picked = by.is_none_or(|by| by == it.by && it.is_of(task.lane()));
+            is_picked && !it.is_of_loop && !it.has_had_its_time(now)
         });
-        Self { task, latest_first }
+        Self { task, errors }
     }
 
     /// The line of the latest that is held, unless that has had its time.
     pub(super) fn held(&self) -> Option<Line> {
-        let latest = self.latest_first.iter().find(|it| it.error.is_held())?;
+        let latest = self.errors.iter().rfind(|it| it.error.is_held())?;
         (!latest.has_had_its_time(self.task.run().now())).then_some(latest.line)
     }
 }
@@ -91,13 +118,10 @@ fn is_loop(cx: &RawCx) -> bool {
 /// The errors that a task must not take with it. A loop may have been about to drop a recent one.
 pub(super) fn errors_to_watch(task: &RawCx) -> FailedChecks {
     let (now, is_loop) = (task.run().now(), is_loop(task));
-    let counts = |it: &&Arc<FailedCheck>| {
-        it.error.is_held() && (it.has_had_its_time(now) || !(is_loop || it.is_of_loop))
-    };
-    task.lane().if_any(|state| state.failed_checks.iter().filter(counts).cloned().collect())
+    held_around(task, |it| it.has_had_its_time(now) || !(is_loop || it.is_of_loop))
 }
 
-/// Those that were held anywhere in the lane at the end of a task's last look.
+/// Those that were held anywhere around it at the end of a task's last look.
 pub(super) type HeldErrors = Mutex<FailedChecks>;
 
 #[pin_project(PinnedDrop)]
@@ -140,7 +164,10 @@ impl<F> PinnedDrop for WatchedTask<'_, F> {
                 `stop` the task)";
             return cx.fail(lost.lost(how));
         }
-        errors.retain(|it| it.by == PolledBy::TokioTask && it.has_had_its_time(cx.run().now()));
+        let now = cx.run().now();
+        errors.retain(|it| {
+            it.by == PolledBy::TokioTask && it.is_of(cx.lane()) && it.has_had_its_time(now)
+        });
         if !errors.is_empty() && cx.scope().hook().is_none() {
             let started_by = cx.scope().step().map(|it| cx.lane().id().outline.step(it).clone());
             let task = DroppedTask { by: cx.actor(), started_by, errors };

@@ -18,7 +18,7 @@ use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
-use super::checks::{Line, OpenChecks, PolledBy};
+use super::checks::{LONGEST_CHECK, Line, OpenChecks, PolledBy};
 use super::context::RawCx;
 use super::held_errors::RecentErrors;
 use super::task_control::TaskControl;
@@ -33,8 +33,6 @@ const MOST_POLLS: u32 = 100_000;
 const LONGEST: Duration = Duration::from_secs(5);
 /// How long what other threads or the network have under way is given to reach a task that is at rest.
 const SETTLING: Duration = Duration::from_millis(100);
-/// How long a task has for a wait or a command, as a monitor has to recover, and then for its error to be returned.
-pub(super) const LONGEST_CHECK: Duration = Duration::from_secs(60);
 /// It begins no more waits or commands once it has spent so long in them.
 const LONGEST_SERIES: Duration = Duration::from_secs(60);
 /// Outside its series, it begins no more stays for errors once it has spent so long in them, in all its looks.

@@ -407,3 +407,53 @@ fn a_loop_that_was_given_up_still_fails_for_an_error_that_it_has_held_for_a_minu
     };
     assert_says(beside(task, |_| Ok(())).failure().unwrap(), &["task 't'", "still held"]);
 }
+
+#[test]
+fn a_task_stays_for_the_error_of_a_child_lane() {
+    for (gathering, says) in [(5, "timed out"), (1000, "still held")] {
+        let mut parent = Plan::<u64>::builder("parent");
+        parent.step("kids", async move |cx| {
+            let (tell, mut told) = tokio::sync::mpsc::unbounded_channel();
+            cx.spawn("collector", async move {
+                let result: StepResult = told.recv().await.unwrap();
+                pass(gathering).await.and(result)
+            });
+            let mut child = plan();
+            child.step("work", async move |cx| Ok(drop(tell.send(in_vain(&cx, 1).await))));
+            cx.run(child.lanes(1)).await
+        });
+        assert_says(parent.go().failure().unwrap(), &["task 'collector'", says, "the backup"]);
+    }
+}
+
+#[test]
+fn and_for_one_on_the_context_of_its_lanes_parent() {
+    for (gathering, says) in [(5, "timed out"), (1000, "still held")] {
+        let mut parent = Plan::<u64>::builder("parent");
+        parent.step("kids", async move |cx| {
+            let (of_parent, mut child) = (cx.clone(), plan());
+            child.step("work", async move |cx| {
+                let result = in_vain(&of_parent, 1).await;
+                Ok(drop(cx.spawn("t", async move { pass(gathering).await.and(result) })))
+            });
+            cx.run(child.lanes(1)).await
+        });
+        assert_says(parent.go().failure().unwrap(), &["task 't'", says, "the backup"]);
+    }
+}
+
+#[test]
+fn but_not_for_one_that_a_sibling_keeps() {
+    let mut parent = Plan::<u64>::builder("parent");
+    parent.step("kids", async |cx| {
+        let mut child = plan();
+        child.step("work", async |cx| match *cx.target() {
+            1 => (cx.spawn("idle", std::future::pending()), pass(2).await).1,
+            _ => (in_vain(&cx, 1).await, pass(5).await).1,
+        });
+        cx.run(child.lanes(2).concurrency(2)).await?;
+        Ok(())
+    });
+    let ran = parent.go();
+    assert!(ran.passed() && ran.lane("plan", "1/kids/1").unwrap().duration() == secs(2));
+}
