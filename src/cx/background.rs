@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::checks::POLLED_TASK;
 use super::context::{Cx, RawCx};
-use super::held_errors::{HeldErrors, WatchedTask, errors_to_watch};
+use super::held_errors::DropWatch;
 use super::last_look::{LastLook, Stay, unless};
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
@@ -16,7 +16,7 @@ use super::stand_in::with_stand_in;
 use super::task_control::{TaskControl, TaskExit};
 use super::work::Work;
 use crate::error::{Class, StepError, StepResult};
-use crate::guard::{Guarded, lock};
+use crate::guard::Guarded;
 use crate::report::{Actor, Origin};
 
 /// A running monitor or task. Dropping this leaves it running.
@@ -180,8 +180,8 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///   returned nor dropped, since that may be on its way to the task. So an expected error that a step keeps can
     ///   delay the lane's end. After two minutes of that it warns, and stays for no further error. Nor does it stay
     ///   for those of a loop that has had its warning.
-    ///   The errors of the lane's ancestors, descendants and setups count as the lane's here, and in the next rule.
-    /// - If it is dropped with the error of a wait or command, it fails the lane, unless that is recent and there was such
+    ///   The errors of the lane's ancestors, descendants and setups count as the lane's, but it waits for no other lane.
+    /// - If it is dropped with the error of any lane's wait or command, it fails its own, unless that is recent and there was such
     ///   a loop. One that a step, task or monitor got counts as dealt with once it is a minute old and held elsewhere.
     /// - If its lane was skipped, or a known failure has cut its step short or left others out, it finishes no wait or
     ///   command. It is reported as cancelled unless it came to its own end.
@@ -220,9 +220,11 @@ impl<T: Send + Sync + 'static> Cx<T> {
             declared,
             TaskControl::default(),
             move |cx, control| async move {
-                let errors = HeldErrors::default();
-                let task = WatchedTask::new(POLLED_TASK.scope(cx.clone(), task), &cx, &errors);
-                run_task(&cx, pin!(cx.guarded(task)), &control, &errors, declared).await
+                let task = pin!(cx.guarded(POLLED_TASK.scope(cx.clone(), task)));
+                let mut watch = DropWatch { task: &cx, is_armed: false };
+                let result = run_task(&cx, task, &control, &mut watch, declared).await;
+                watch.is_armed = false;
+                result
             },
         )
     }
@@ -232,7 +234,7 @@ async fn run_task(
     cx: &RawCx,
     mut task: Pin<&mut Guarded<impl Future<Output = StepResult>, impl FnMut(StepError)>>,
     control: &TaskControl,
-    errors: &HeldErrors,
+    watch: &mut DropWatch<'_>,
     declared: &'static Location<'static>,
 ) -> StepResult {
     let mut look = LastLook::new(cx, control, declared);
@@ -247,7 +249,7 @@ async fn run_task(
             match look.take(task.as_mut(), stay).await {
                 Break(result) => return result,
                 Continue(has_waited) => {
-                    *lock(errors) = errors_to_watch(cx);
+                    watch.is_armed = true;
                     cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
                 }
             }
@@ -258,7 +260,6 @@ async fn run_task(
     } else if let Break(result) = look.take(task.as_mut(), Stay::Nothing).await {
         return result;
     }
-    lock(errors).clear();
     control.note_stopped();
     task.stop()
 }

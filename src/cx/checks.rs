@@ -13,7 +13,6 @@ use std::time::Duration;
 use super::context::RawCx;
 use super::scope::{Scope, ScopeId, Ticket};
 use super::shared::LaneShared;
-use crate::error::is_in_lane;
 use crate::runtime::Latch;
 
 /// How long a task has for a wait or a command, as a monitor has to recover, and then for its error to be returned.
@@ -22,12 +21,24 @@ pub(super) const LONGEST_CHECK: Duration = Duration::from_secs(60);
 pub(super) type Line = &'static Location<'static>;
 
 tokio::task_local! {
-    /// The context of the task that is being polled, which may wait on that of a step or of another lane.
+    /// The context of the task that is being polled or dropped, which may wait on that of a step or of another lane.
     pub(super) static POLLED_TASK: RawCx;
+    static IN_LANE: ();
+}
+
+/// Runs a lane's own code, which is its steps, tasks and cleanups and the drops of what those have kept.
+#[inline]
+pub(crate) fn in_lane<R>(run: impl FnOnce() -> R) -> R {
+    IN_LANE.sync_scope((), run)
+}
+
+/// False in the user's own tokio tasks and threads.
+pub(super) fn is_in_lane() -> bool {
+    IN_LANE.try_with(|()| ()).is_ok()
 }
 
 /// Who polls a check.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum PolledBy {
     Task(ScopeId),
     /// A step, cleanup, hook or monitor, which the lane itself waits for.

@@ -1,28 +1,26 @@
 //! The errors of waits and commands, which may be on their way out of a task for as long as anyone holds them.
 //!
 //! An error can be passed anywhere, so a task stays for any that is recent, and only its drop shows who has held it.
-//! One that goes with the task was the task's. One that a tokio task got may still be there, on its way to the task,
+//! One that goes with the task was the task's, whichever lane it is from. One that a tokio task got may still be there, on its way to the task,
 //! unless the lane itself drops it in the end. Any other has been stored by the lane's own code.
 //!
 //! A lane shares contexts and channels with its ancestors and setups, so it sees their errors, and they see its own.
 
-use std::pin::Pin;
-use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::sync::{Arc, OnceLock};
 
-use pin_project::{pin_project, pinned_drop};
 use smol_str::SmolStr;
 
-use super::checks::{LONGEST_CHECK, Line, PolledBy, polled_by};
+use super::checks::{LONGEST_CHECK, Line, POLLED_TASK, PolledBy, is_in_lane, polled_by};
 use super::context::RawCx;
 use super::shared::LaneShared;
-use crate::error::{StepError, TrackedError};
-use crate::guard::{lock, long_text};
+use crate::error::{ErrorTracker, StepError};
+use crate::guard::long_text;
 use crate::report::{Actor, Nanos};
 
 /// Those of a lane and of the lanes within it, in the order in which they failed.
 pub(super) type FailedChecks = Vec<Arc<FailedCheck>>;
 
+#[derive(Debug)]
 pub(crate) struct FailedCheck {
     /// The row of its lane.
     row: u32,
@@ -33,7 +31,8 @@ pub(crate) struct FailedCheck {
     is_of_loop: bool,
     /// What its error says.
     text: String,
-    error: TrackedError,
+    /// Set when the error is let go: whether it was given to the engine, or dropped by a lane's own code.
+    has_reached_lane: OnceLock<bool>,
 }
 
 impl FailedCheck {
@@ -43,16 +42,23 @@ impl FailedCheck {
         let (run, is_of_loop) = (cx.run(), is_loop(&cx));
         let text = long_text(error, run.limits().message_bytes, run.secrets());
         let (row, at) = (cx.lane().row().number(), run.now());
-        let failed = Arc::new(Self { row, line, at, by, is_of_loop, text, error: error.track() });
+        let has_reached_lane = OnceLock::new();
+        let failed = Arc::new(Self { row, line, at, by, is_of_loop, text, has_reached_lane });
+        error.track(Arc::new(CheckTracker(failed.clone())));
         for lane in with_hosts(cx.lane()) {
             lane.with(|state| {
                 let all = &mut state.failed_checks;
                 if all.len().is_power_of_two() {
-                    all.retain(|it| it.error.is_held());
+                    all.retain(|it| it.is_held());
                 }
                 all.push(failed.clone());
             });
         }
+    }
+
+    /// Whether its error may yet be returned.
+    fn is_held(&self) -> bool {
+        self.has_reached_lane.get().is_none()
     }
 
     fn is_of(&self, lane: &LaneShared) -> bool {
@@ -69,6 +75,33 @@ impl FailedCheck {
     }
 }
 
+#[derive(Debug)]
+struct CheckTracker(Arc<FailedCheck>);
+
+impl ErrorTracker for CheckTracker {
+    fn hand_in(&self) {
+        let _ = self.0.has_reached_lane.set(true);
+    }
+}
+
+impl Drop for CheckTracker {
+    fn drop(&mut self) {
+        let check = &*self.0;
+        let was_held = check.has_reached_lane.set(is_in_lane()).is_ok();
+        let Some(task) = POLLED_TASK.try_with(RawCx::clone).ok().filter(|_| was_held) else {
+            return;
+        };
+        // A loop may have been about to drop a recent one.
+        let is_excused =
+            (check.is_of_loop || is_loop(&task)) && !check.has_had_its_time(task.run().now());
+        if !is_excused && task.scope().control().is_some_and(|it| it.take_drop()) {
+            let how = "it still held an error when it was dropped (`join` the task, or else drop the error or \
+                `stop` the task)";
+            task.fail(check.lost(how));
+        }
+    }
+}
+
 fn with_hosts(lane: &LaneShared) -> impl Iterator<Item = &LaneShared> {
     std::iter::once(lane).chain(lane.hosts().map(|host| &*host.lane))
 }
@@ -78,9 +111,8 @@ fn held_around(task: &RawCx, counts: impl Fn(&FailedCheck) -> bool) -> FailedChe
     let mut held = FailedChecks::new();
     for (depth, lane) in with_hosts(task.lane()).enumerate() {
         // The other lanes within a host are strangers to it.
-        let is_seen = |it: &&Arc<FailedCheck>| {
-            (depth == 0 || it.is_of(lane)) && it.error.is_held() && counts(it)
-        };
+        let is_seen =
+            |it: &&Arc<FailedCheck>| (depth == 0 || it.is_of(lane)) && it.is_held() && counts(it);
         lane.if_any(|state| held.extend(state.failed_checks.iter().filter(is_seen).cloned()));
     }
     held.sort_by_key(|it| it.at);
@@ -106,7 +138,7 @@ impl<'a> RecentErrors<'a> {
 
     /// The line of the latest that is held, unless that has had its time.
     pub(super) fn held(&self) -> Option<Line> {
-        let latest = self.errors.iter().rfind(|it| it.error.is_held())?;
+        let latest = self.errors.iter().rfind(|it| it.is_held())?;
         (!latest.has_had_its_time(self.task.run().now())).then_some(latest.line)
     }
 }
@@ -115,57 +147,20 @@ fn is_loop(cx: &RawCx) -> bool {
     cx.scope().control().is_some_and(|it| it.is_looping())
 }
 
-/// The errors that a task must not take with it. A loop may have been about to drop a recent one.
-pub(super) fn errors_to_watch(task: &RawCx) -> FailedChecks {
-    let (now, is_loop) = (task.run().now(), is_loop(task));
-    held_around(task, |it| it.has_had_its_time(now) || !(is_loop || it.is_of_loop))
+/// Dropped just before its task, so that no error is lost with that.
+pub(super) struct DropWatch<'a> {
+    pub(super) task: &'a RawCx,
+    /// Whether the task has had its last look, and has neither ended nor been stopped.
+    pub(super) is_armed: bool,
 }
 
-/// Those that were held anywhere around it at the end of a task's last look.
-pub(super) type HeldErrors = Mutex<FailedChecks>;
-
-#[pin_project(PinnedDrop)]
-pub(super) struct WatchedTask<'a, F> {
-    /// It is `None` only in the drop.
-    #[pin]
-    task: Option<F>,
-    cx: &'a RawCx,
-    errors: &'a HeldErrors,
-}
-
-impl<'a, F> WatchedTask<'a, F> {
-    pub(super) fn new(task: F, cx: &'a RawCx, errors: &'a HeldErrors) -> Self {
-        Self { task: Some(task), cx, errors }
-    }
-}
-
-impl<F: Future> Future for WatchedTask<'_, F> {
-    type Output = F::Output;
-
-    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
-        let this = self.project();
-        let polled = this.task.as_pin_mut().map_or(Poll::Pending, |task| task.poll(context));
-        // One that ends has had its say.
-        polled.is_ready().then(|| lock(this.errors).clear());
-        polled
-    }
-}
-
-#[pinned_drop]
-impl<F> PinnedDrop for WatchedTask<'_, F> {
-    fn drop(self: Pin<&mut Self>) {
-        let mut this = self.project();
-        let mut errors = std::mem::take(&mut *lock(this.errors));
-        errors.retain(|it| it.error.is_held());
-        this.task.set(None);
-        let cx = *this.cx;
-        if let Some(lost) = errors.iter().find(|it| !it.error.is_held()) {
-            let how = "it still held an error when it was dropped (`join` the task, or else drop the error or \
-                `stop` the task)";
-            return cx.fail(lost.lost(how));
-        }
+impl Drop for DropWatch<'_> {
+    fn drop(&mut self) {
+        let cx = self.task;
+        let Some(control) = cx.scope().control().filter(|_| self.is_armed) else { return };
+        control.note_drop();
         let now = cx.run().now();
-        errors.retain(|it| {
+        let errors = held_around(cx, |it| {
             it.by == PolledBy::TokioTask && it.is_of(cx.lane()) && it.has_had_its_time(now)
         });
         if !errors.is_empty() && cx.scope().hook().is_none() {
@@ -196,6 +191,6 @@ impl DroppedTask {
     pub(crate) fn lost_error(&self) -> Option<StepError> {
         let how = "it may have been awaiting a `tokio::spawn` whose error has not come back to the lane (`join` or \
             `stop` the task, or keep only the error's text)";
-        Some(self.errors.iter().find(|it| !it.error.has_reached_lane())?.lost(how))
+        Some(self.errors.iter().find(|it| it.has_reached_lane.get() != Some(&true))?.lost(how))
     }
 }

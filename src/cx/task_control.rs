@@ -21,6 +21,8 @@ pub(crate) struct TaskControl {
     look: (Notify, AtomicBool),
     /// Its lane waits no more for its checks, which seem to have no end.
     is_looping: AtomicBool,
+    /// Its lane is dropping it after its last look, and it has yet to lose an error in that.
+    is_being_dropped: AtomicBool,
     /// Its work is gone.
     gone: Latch,
     /// Unset if it was dropped while it was running.
@@ -70,6 +72,15 @@ impl TaskControl {
 
     pub(crate) fn is_looping(&self) -> bool {
         self.is_looping.load(SeqCst)
+    }
+
+    pub(crate) fn note_drop(&self) {
+        self.is_being_dropped.store(true, SeqCst);
+    }
+
+    /// True only for the first to ask after [`note_drop`](Self::note_drop).
+    pub(crate) fn take_drop(&self) -> bool {
+        self.is_being_dropped.swap(false, SeqCst)
     }
 
     pub(crate) fn stop(&self) {

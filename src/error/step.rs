@@ -3,14 +3,13 @@ use std::borrow::Cow;
 use std::error::Error;
 use std::fmt::{self, Display};
 use std::mem;
-use std::panic::{self, AssertUnwindSafe, Location};
+use std::panic::{self, AssertUnwindSafe, Location, RefUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::tracked::{ErrorTracker, TrackedError};
 use crate::limits::MAX_CAUSES;
 use crate::text::bounded;
 
@@ -89,8 +88,13 @@ pub(crate) struct Class {
     pub(crate) delay: Option<Duration>,
     /// See [`Wording`].
     pub(crate) incidental: Vec<String>,
-    /// Present if it is or wraps a [`TrackedError`].
-    pub(crate) tracker: Option<Arc<ErrorTracker>>,
+    pub(crate) tracker: Option<Arc<dyn ErrorTracker>>,
+}
+
+/// Goes with an error, whatever that is wrapped in, so that its drop tells what has become of the error.
+pub(crate) trait ErrorTracker: fmt::Debug + Send + Sync + RefUnwindSafe {
+    /// Notes that the engine has the error.
+    fn hand_in(&self);
 }
 
 impl Class {
@@ -228,14 +232,14 @@ impl StepError {
     }
 
     /// Tracks it, in place of any error that it wraps.
-    pub(crate) fn track(&mut self) -> TrackedError {
+    pub(crate) fn track(&mut self, tracker: Arc<dyn ErrorTracker>) {
         self.untrack();
-        self.0.class.tracker.insert(ErrorTracker(TrackedError::default()).into()).0.clone()
+        self.0.class.tracker = Some(tracker);
     }
 
     /// Notes that the engine has it, so that no task can return it any more.
     pub(crate) fn untrack(&self) {
-        self.0.class.tracker.iter().for_each(|it| it.let_go(true));
+        self.0.class.tracker.iter().for_each(|it| it.hand_in());
     }
 
     /// Takes it apart for a report, which keeps the original.

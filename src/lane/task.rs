@@ -14,8 +14,8 @@ use super::setup::SetupPart;
 use super::shared_plan::SharedPlan;
 use super::steps::{self, Steps};
 use super::{Lane, Phase, cleanup, limits, resume, retry};
-use crate::cx::{DroppedTask, FamilyFailures, LaneIdentity, LaneShared};
-use crate::error::{StepError, in_lane};
+use crate::cx::{DroppedTask, FamilyFailures, LaneIdentity, LaneShared, in_lane};
+use crate::error::StepError;
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
 use crate::runtime::{Freeze, Row, RunState, Signals};
 

@@ -457,3 +457,49 @@ fn but_not_for_one_that_a_sibling_keeps() {
     let ran = parent.go();
     assert!(ran.passed() && ran.lane("plan", "1/kids/1").unwrap().duration() == secs(2));
 }
+
+/// Lane 1 sends an error to a task of lane 2, whose steps end a second later.
+fn sent_to_another_lane(gathering: Duration) -> Run {
+    let (tell, told) = tokio::sync::mpsc::unbounded_channel();
+    let (told, mut plan) = (Arc::new(tokio::sync::Mutex::new(told)), plan());
+    plan.step("work", async move |cx| {
+        if *cx.target() == 1 {
+            return Ok(drop(tell.send(in_vain(&cx, 1).await.map_err(|it| it.context("copying")))));
+        }
+        cx.spawn("collector", async move {
+            let result: StepResult = told.lock().await.recv().await.unwrap();
+            tokio::time::sleep(gathering).await;
+            drop(result);
+            std::future::pending().await
+        });
+        pass(2).await
+    });
+    plan.lanes(2).concurrency(2)
+}
+
+#[test]
+fn a_task_that_is_dropped_with_the_error_of_any_other_lane_fails() {
+    let mut parent = Plan::<u64>::builder("parent");
+    parent.step("kids", async |cx| cx.run(sent_to_another_lane(secs(5))).await);
+    for ran in [sent_to_another_lane(secs(5)).go(), parent.go()] {
+        assert_says(ran.failure().unwrap(), &["task 'collector'", "still held", "the backup"]);
+    }
+    assert!(sent_to_another_lane(Duration::from_millis(500)).go().passed());
+}
+
+#[test]
+fn even_of_another_run_and_only_once_for_many() {
+    let (errors, mut earlier) = (Arc::new(Mutex::new(Vec::new())), plan());
+    let stored = errors.clone();
+    earlier.step("a", async move |cx| {
+        let result = in_vain(&cx, 1).await;
+        Ok(stored.lock().unwrap().push(result))
+    });
+    assert!(earlier.lanes(3).go().passed());
+    let mut plan = plan();
+    plan.step("a", async move |cx| {
+        let held = std::mem::take(&mut *errors.lock().unwrap());
+        Ok(drop(cx.spawn("t", async { pass(5).await.and(held.into_iter().collect()) })))
+    });
+    assert_eq!(plan.go().failures(), "0 task 't' error");
+}
