@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::checks::POLLED_TASK;
 use super::context::{Cx, RawCx};
-use super::held_errors::DropWatch;
+use super::dropped_tasks::DropWatch;
 use super::last_look::{LastLook, Stay, unless};
 use super::mail::{Mail, Spawn};
 use super::scope::Scope;
@@ -190,6 +190,11 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// contexts of the lane's steps. After a minute such a wait is given an error, with a warning.
     /// If the task is dropped while the error of such a wait is a minute old and still held, the lane fails after its cleanups, unless
     /// it has dropped that error itself, as with an output. So a load in a tokio task should keep only its errors' text.
+    ///
+    /// On the context of an ancestor or setup, the task stays only until such a wait is a minute old, since that lane may
+    /// be awaiting it. That lane then ends the wait as above, after its own steps. The run fails if the wait has failed and
+    /// its error has not come back to a lane.
+    ///
     /// Nothing shows what else a tokio task is doing, so await or abort it in a step, or `join` the task that awaits it.
     ///
     /// ```

@@ -162,7 +162,7 @@ pub(super) async fn run_command(
     let (line, check) = (options.declared, Check::begin(cx, options.declared));
     let mut result = run_checked(cx, command, options, &check).await;
     if let Err(error) = &mut result {
-        FailedCheck::track(cx, line, error);
+        FailedCheck::track(cx, line, &check, error);
     }
     result
 }

@@ -1,21 +1,21 @@
 //! The errors of waits and commands, which may be on their way out of a task for as long as anyone holds them.
 //!
 //! An error can be passed anywhere, so a task stays for any that is recent, and only its drop shows who has held it.
-//! One that goes with the task was the task's, whichever lane it is from. One that a tokio task got may still be there, on its way to the task,
-//! unless the lane itself drops it in the end. Any other has been stored by the lane's own code.
+//! One that goes with the task was the task's, whichever lane it is from. One that a tokio task got may still be
+//! [on its way](super::dropped_tasks). Any other has been stored by the lane's own code.
 //!
 //! A lane shares contexts and channels with its ancestors and setups, so it sees their errors, and they see its own.
 
 use std::sync::{Arc, OnceLock};
 
-use smol_str::SmolStr;
-
-use super::checks::{LONGEST_CHECK, Line, POLLED_TASK, PolledBy, is_in_lane, polled_by};
+use super::checks::{
+    Check, CheckState, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, is_in_lane, polled_by,
+};
 use super::context::RawCx;
 use super::shared::LaneShared;
 use crate::error::{ErrorTracker, StepError};
 use crate::guard::long_text;
-use crate::report::{Actor, Nanos};
+use crate::report::Nanos;
 
 /// Those of a lane and of the lanes within it, in the order in which they failed.
 pub(super) type FailedChecks = Vec<Arc<FailedCheck>>;
@@ -24,7 +24,8 @@ pub(super) type FailedChecks = Vec<Arc<FailedCheck>>;
 pub(crate) struct FailedCheck {
     /// The row of its lane.
     row: u32,
-    line: Line,
+    pub(super) lane_attempt: u32,
+    pub(super) check: Arc<CheckState>,
     at: Nanos,
     by: PolledBy,
     /// Whether a task got it that had been given up as a loop. Nothing stays for those, since there is no end to them.
@@ -37,19 +38,27 @@ pub(crate) struct FailedCheck {
 
 impl FailedCheck {
     /// Follows the error of a wait or command on `cx`.
-    pub(crate) fn track(cx: &RawCx, line: Line, error: &mut StepError) {
+    pub(crate) fn track(cx: &RawCx, line: Line, check: &Check, error: &mut StepError) {
         let (by, cx) = polled_by(cx);
-        let (run, is_of_loop) = (cx.run(), is_loop(&cx));
-        let text = long_text(error, run.limits().message_bytes, run.secrets());
-        let (row, at) = (cx.lane().row().number(), run.now());
-        let has_reached_lane = OnceLock::new();
-        let failed = Arc::new(Self { row, line, at, by, is_of_loop, text, has_reached_lane });
+        let (run, lane) = (cx.run(), cx.lane());
+        // A cancellation has a cause of its own, so no guest's task has lost anything by it.
+        let state = check.state().filter(|_| !cx.is_cancelled());
+        let failed = Arc::new(Self {
+            row: lane.row().number(),
+            lane_attempt: lane.lane_attempt(),
+            check: state.unwrap_or_else(|| CheckState::new(line, run.now())),
+            at: run.now(),
+            by,
+            is_of_loop: is_loop(&cx),
+            text: long_text(error, run.limits().message_bytes, run.secrets()),
+            has_reached_lane: OnceLock::new(),
+        });
         error.track(Arc::new(CheckTracker(failed.clone())));
-        for lane in with_hosts(cx.lane()) {
+        for lane in with_hosts(lane) {
             lane.with(|state| {
                 let all = &mut state.failed_checks;
                 if all.len().is_power_of_two() {
-                    all.retain(|it| it.is_held());
+                    all.retain(|it| it.is_held() || it.check.dropped_guest.get().is_some());
                 }
                 all.push(failed.clone());
             });
@@ -61,17 +70,21 @@ impl FailedCheck {
         self.has_reached_lane.get().is_none()
     }
 
-    fn is_of(&self, lane: &LaneShared) -> bool {
+    pub(super) fn has_reached_lane(&self) -> bool {
+        self.has_reached_lane.get() == Some(&true)
+    }
+
+    pub(super) fn is_of(&self, lane: &LaneShared) -> bool {
         self.row == lane.row().number()
     }
 
-    fn has_had_its_time(&self, now: Nanos) -> bool {
+    pub(super) fn has_had_its_time(&self, now: Nanos) -> bool {
         now >= self.at + LONGEST_CHECK
     }
 
     /// The failure for having lost its error.
-    fn lost(&self, how: &str) -> StepError {
-        StepError::at(self.line, format!("{how}: {}", self.text))
+    pub(super) fn lost(&self, how: &str) -> StepError {
+        StepError::at(self.check.line, format!("{how}: {}", self.text))
     }
 }
 
@@ -139,7 +152,7 @@ impl<'a> RecentErrors<'a> {
     /// The line of the latest that is held, unless that has had its time.
     pub(super) fn held(&self) -> Option<Line> {
         let latest = self.errors.iter().rfind(|it| it.is_held())?;
-        (!latest.has_had_its_time(self.task.run().now())).then_some(latest.line)
+        (!latest.has_had_its_time(self.task.run().now())).then_some(latest.check.line)
     }
 }
 
@@ -147,50 +160,8 @@ fn is_loop(cx: &RawCx) -> bool {
     cx.scope().control().is_some_and(|it| it.is_looping())
 }
 
-/// Dropped just before its task, so that no error is lost with that.
-pub(super) struct DropWatch<'a> {
-    pub(super) task: &'a RawCx,
-    /// Whether the task has had its last look, and has neither ended nor been stopped.
-    pub(super) is_armed: bool,
-}
-
-impl Drop for DropWatch<'_> {
-    fn drop(&mut self) {
-        let cx = self.task;
-        let Some(control) = cx.scope().control().filter(|_| self.is_armed) else { return };
-        control.note_drop();
-        let now = cx.run().now();
-        let errors = held_around(cx, |it| {
-            it.by == PolledBy::TokioTask && it.is_of(cx.lane()) && it.has_had_its_time(now)
-        });
-        if !errors.is_empty() && cx.scope().hook().is_none() {
-            let started_by = cx.scope().step().map(|it| cx.lane().id().outline.step(it).clone());
-            let task = DroppedTask { by: cx.actor(), started_by, errors };
-            cx.lane().with(|state| state.dropped_tasks.push(task));
-        }
-    }
-}
-
-/// A task that was dropped while the errors of tokio tasks were held elsewhere.
-pub(crate) struct DroppedTask {
-    pub(crate) by: Actor,
-    pub(crate) started_by: Option<SmolStr>,
-    errors: FailedChecks,
-}
-
-impl DroppedTask {
-    /// Those of the lane's latest attempt.
-    #[inline]
-    pub(crate) fn take_all(lane: &LaneShared) -> Vec<Self> {
-        let mut all = lane.if_any(|state| std::mem::take(&mut state.dropped_tasks));
-        all.retain(|it| it.by.lane_attempt == lane.lane_attempt());
-        all
-    }
-
-    /// Its failure, once the lane has let go of all that it held.
-    pub(crate) fn lost_error(&self) -> Option<StepError> {
-        let how = "it may have been awaiting a `tokio::spawn` whose error has not come back to the lane (`join` or \
-            `stop` the task, or keep only the error's text)";
-        Some(self.errors.iter().find(|it| it.has_reached_lane.get() != Some(&true))?.lost(how))
-    }
+/// The held errors that tokio tasks have got in `lane` or within it.
+pub(super) fn errors_of_tokio_tasks(lane: &LaneShared) -> FailedChecks {
+    let counts = |it: &&Arc<FailedCheck>| it.by == PolledBy::TokioTask && it.is_held();
+    lane.if_any(|state| state.failed_checks.iter().filter(counts).cloned().collect())
 }

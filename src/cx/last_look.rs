@@ -21,9 +21,12 @@ use futures::task::AtomicWaker;
 use super::checks::{LONGEST_CHECK, Line, OpenChecks, PolledBy};
 use super::context::RawCx;
 use super::held_errors::RecentErrors;
+use super::shared::LaneShared;
 use super::task_control::TaskControl;
+use super::work::Work;
 use crate::blocking::is_clock_paused;
 use crate::error::{StepError, StepResult};
+use crate::runtime::RunState;
 
 /// With two, it does not matter in which order the scheduler ends a turn's deferred wakes.
 const QUIET_TURNS: u32 = 2;
@@ -71,6 +74,8 @@ pub(super) struct LastLook<'a> {
     declared: Line,
     /// Its own first, and then that of the tokio tasks.
     series: [Series; 2],
+    /// That of the tokio tasks on the contexts of its hosts.
+    of_hosts: Series,
     stayed_for_errors: Duration,
     has_settled: bool,
     is_busy: bool,
@@ -114,6 +119,7 @@ impl<'a> LastLook<'a> {
             control,
             declared,
             series,
+            of_hosts: Series::new(PolledBy::TokioTask),
             stayed_for_errors: Duration::ZERO,
             has_settled: false,
             is_busy: false,
@@ -167,7 +173,9 @@ impl<'a> LastLook<'a> {
     async fn wait(&mut self, stay: Stay, progress: &mut Progress) -> StepResult<bool> {
         if stay == Stay::Nothing {
             return Ok(false);
-        } else if self.wait_for_series(stay).await? {
+        } else if self.wait_for_series(stay).await?
+            || (stay == Stay::Checks && self.stay_for_hosts().await)
+        {
             progress.has_waited = true;
             return Ok(true);
         } else if !progress.has_stayed_for_errors && self.stay_for_errors().await {
@@ -178,7 +186,7 @@ impl<'a> LastLook<'a> {
         // On a paused clock there is one thread, whose turns the task has had.
         let settles = !replace(&mut self.has_settled, true) && !is_clock_paused();
         if settles {
-            self.after(SETTLING).await;
+            after(self.cx.run(), SETTLING).await;
             progress.has_waited = true;
         }
         Ok(settles)
@@ -198,12 +206,29 @@ impl<'a> LastLook<'a> {
             }
             let overdue = if under_way.is_some() { self.finish(&checks, by).await? } else { None };
             let errors = errors();
-            self.outlasting(|| errors.held()).await;
+            outlasting(self.cx.run(), || errors.held()).await;
             overdue.inspect(|line| self.give_up_series(by, line));
             self.series[index].add(cx.run().now().since(start));
             return Ok(true);
         }
         Ok(false)
+    }
+
+    /// Gives their first minute to the checks in tokio tasks on the contexts of its hosts. Says whether it has waited.
+    ///
+    /// A host may well be awaiting one itself, so they are not made overdue.
+    async fn stay_for_hosts(&mut self) -> bool {
+        let (run, hosts) = (self.cx.run(), self.cx.lane().hosts());
+        let checks = Vec::from_iter(hosts.map(|host| OpenChecks::in_tokio_tasks(&host.lane)));
+        let (recent, start) = (|| checks.iter().find_map(OpenChecks::recent), run.now());
+        let Some(line) = recent() else { return false };
+        if !self.of_hosts.may_go_on() {
+            self.give_up_series(PolledBy::TokioTask, line);
+            return false;
+        }
+        outlasting(run, recent).await;
+        self.of_hosts.add(run.now().since(start));
+        true
     }
 
     /// Gives their time to the errors that anyone holds now. Says whether it has waited.
@@ -216,41 +241,24 @@ impl<'a> LastLook<'a> {
             self.warn(problem, line);
             return false;
         }
-        self.outlasting(|| errors.held()).await;
+        outlasting(self.cx.run(), || errors.held()).await;
         self.stayed_for_errors += self.cx.run().now().since(start);
         true
     }
 
     /// Waits for the checks to end. Gives the line of one in a tokio task that had to be told to.
     async fn finish(&self, checks: &OpenChecks<'_>, by: PolledBy) -> StepResult<Option<Line>> {
-        let Some(line) = self.outlasting(|| checks.under_way()).await else { return Ok(None) };
+        let Some(line) = outlasting(self.cx.run(), || checks.under_way()).await else {
+            return Ok(None);
+        };
         if by != PolledBy::TokioTask {
             let problem = "its wait or command had not ended a minute after the task was due to: \
                 `join` the task, or `stop` it if that is meant";
             return Err(StepError::at(line, problem));
         }
         checks.make_overdue();
-        self.outlasting(|| checks.under_way()).await;
+        outlasting(self.cx.run(), || checks.under_way()).await;
         Ok(Some(line))
-    }
-
-    /// Waits a minute for `left` to give nothing, and gives what it does then.
-    async fn outlasting<O>(&self, left: impl Fn() -> Option<O>) -> Option<O> {
-        let ended = poll_fn(|_| left().map_or(Poll::Ready(()), |_| Poll::Pending));
-        let ticks = async {
-            loop {
-                tokio::time::sleep(SLOW_POLLS).await;
-            }
-        };
-        // The task is polled first, since a wait whose own limit ends at the same moment says more.
-        let _: Result<Result<(), ()>, ()> =
-            unless(ended, unless(self.after(LONGEST_CHECK), ticks)).await;
-        left()
-    }
-
-    async fn after(&self, time: Duration) {
-        let run = self.cx.run();
-        run.until_limit(run.now(), run.now() + time).await;
     }
 
     fn give_up_draining(&mut self) {
@@ -262,7 +270,7 @@ impl<'a> LastLook<'a> {
     fn give_up_series(&mut self, by: PolledBy, line: Line) {
         if by == PolledBy::TokioTask {
             let problem = "it stayed in vain for the waits or commands of a `tokio::spawn` to end: await or \
-                abort that in a step";
+                abort that in a step, or `stop` the task";
             return self.warn(problem, line);
         }
         let problem = "dropped in a long series of waits or commands: `join` it, or `stop` it if that is meant";
@@ -277,6 +285,42 @@ impl<'a> LastLook<'a> {
             self.cx.run().warn(&self.cx.actor().to_string(), problem, line);
         }
     }
+}
+
+/// What a lane must wait for when its steps have ended, if a guest's task was dropped while it may have been awaiting one
+/// of the lane's checks. Those are ended as a task of its own would have them.
+#[inline]
+pub(crate) fn finish_checks_for_guests(lane: &Arc<LaneShared>) -> Option<Work> {
+    OpenChecks::in_tokio_tasks(lane).have_dropped_guest().then(|| {
+        let lane = lane.clone();
+        Work::new(async move {
+            let checks = OpenChecks::in_tokio_tasks(&lane);
+            outlasting(lane.run(), || checks.under_way()).await;
+            checks.make_overdue();
+            outlasting(lane.run(), || checks.under_way()).await;
+            // For the errors to reach the handles, which a cleanup may drop.
+            after(lane.run(), SETTLING).await;
+            Ok(())
+        })
+    })
+}
+
+/// Waits a minute for `left` to give nothing, and gives what it does then.
+async fn outlasting<O>(run: &RunState, left: impl Fn() -> Option<O>) -> Option<O> {
+    let ended = poll_fn(|_| left().map_or(Poll::Ready(()), |_| Poll::Pending));
+    let ticks = async {
+        loop {
+            tokio::time::sleep(SLOW_POLLS).await;
+        }
+    };
+    // The task is polled first, since a wait whose own limit ends at the same moment says more.
+    let _: Result<Result<(), ()>, ()> =
+        unless(ended, unless(after(run, LONGEST_CHECK), ticks)).await;
+    left()
+}
+
+async fn after(run: &RunState, time: Duration) {
+    run.until_limit(run.now(), run.now() + time).await;
 }
 
 enum Drained<O> {

@@ -12,6 +12,7 @@ mod capture;
 mod checks;
 mod cleanups;
 mod context;
+mod dropped_tasks;
 mod entries;
 mod evidence;
 #[cfg(feature = "process")]
@@ -59,6 +60,7 @@ pub(crate) use checks::{Check, in_lane};
 pub(crate) use cleanups::{Cleanup, Deferred};
 pub use context::Cx;
 pub(crate) use context::RawCx;
+pub(crate) use dropped_tasks::DroppedTasks;
 pub use evidence::AttachError;
 pub(crate) use evidence::LaneHook;
 #[cfg(feature = "process")]
@@ -66,12 +68,13 @@ pub use exec::Exec;
 pub(crate) use failed_children::{
     FamilyFailures, attempts_with_failed_children, save_for_ancestors,
 };
-pub(crate) use held_errors::{DroppedTask, FailedCheck};
+pub(crate) use held_errors::FailedCheck;
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
 pub(crate) use keys::acquire_declared;
 pub use keys::{KeyGuard, LockError};
 pub(crate) use kinds::Kinds;
+pub(crate) use last_look::finish_checks_for_guests;
 pub(crate) use mail::{ChildRequest, Mail, Spawn};
 pub use marks::OrderError;
 pub use outputs::OutputError;
@@ -97,7 +100,7 @@ pub(crate) struct SharedState {
     pub(crate) outputs: outputs::StepOutputs,
     pub(crate) saving: Option<std::sync::Arc<SavingLane>>,
     failed_checks: held_errors::FailedChecks,
-    dropped_tasks: Vec<DroppedTask>,
+    dropped_tasks: Vec<dropped_tasks::DroppedTask>,
     entries: entries::LaneEntries,
     failed_children: Option<failed_children::FailedChildren>,
     mail: Vec<Mail>,

@@ -3,7 +3,7 @@ use std::borrow::Cow;
 use std::error::Error;
 use std::fmt::{self, Display};
 use std::mem;
-use std::panic::{self, AssertUnwindSafe, Location, RefUnwindSafe};
+use std::panic::{self, AssertUnwindSafe, Location};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -92,7 +92,7 @@ pub(crate) struct Class {
 }
 
 /// Goes with an error, whatever that is wrapped in, so that its drop tells what has become of the error.
-pub(crate) trait ErrorTracker: fmt::Debug + Send + Sync + RefUnwindSafe {
+pub(crate) trait ErrorTracker: fmt::Debug + Send + Sync {
     /// Notes that the engine has the error.
     fn hand_in(&self);
 }

@@ -79,7 +79,7 @@ fn advance_phase(lane: &mut Lane) -> bool {
     }
     match lane.phase {
         Phase::Steps | Phase::Backoff if lane.jobs.len() == lane.backgrounds.len() => {
-            lane.phase = Phase::LastLook;
+            last_look::begin_for_steps(lane);
         }
         Phase::LastLook => match last_look::advance_for_steps(lane) {
             Some(has_advanced) => return has_advanced,

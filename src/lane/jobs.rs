@@ -38,6 +38,8 @@ pub(super) enum JobKind {
     JournalFlush,
     /// Waiting for a snapshot of one of the lane's hosts.
     HostSnapshot,
+    /// Waiting for the checks that the tasks of its guests may have been awaiting.
+    GuestChecks,
     /// Asking what is to follow a failure.
     Pause,
     /// The supervisor of child lanes that this attempt started.

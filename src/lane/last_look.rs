@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::call::Todo;
+use super::call::{Call, Todo};
 use super::jobs::{Job, JobKind, JobRef};
 use super::lazy::shared_default;
 use super::{Lane, Phase};
-use crate::cx::{Attempt, Scope, ScopeId};
+use crate::cx::{Attempt, Scope, ScopeId, finish_checks_for_guests};
 use crate::report::Nanos;
 
 /// Tasks may start each other for ever, so those that begin this long into a look are left out of it.
@@ -71,6 +71,17 @@ pub(super) fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) ->
         theirs.retain(|&job| lane.jobs.find(job).is_none_or(|job| turn_of(job) == Turn::Task));
     }
     theirs
+}
+
+/// Begins the last look of all that the steps started, unless a job must first finish some checks.
+#[inline]
+pub(super) fn begin_for_steps(lane: &mut Lane) {
+    let Some(work) = finish_checks_for_guests(&lane.shared).filter(|_| !lane.is_halted) else {
+        return lane.phase = Phase::LastLook;
+    };
+    let (key, job) = lane.jobs.insert(lane.shared.new_id(), JobKind::GuestChecks, lane.now());
+    job.work = Some(work);
+    lane.call(Call::Poll(key));
 }
 
 /// Advances the last look of all that the steps started. Gives `None` once it is over.

@@ -188,6 +188,6 @@ pub(super) fn to_drop(lane: &mut Lane, job: Job, dropped: StepResult) {
             }
         }
         JobKind::Monitor(scope) | JobKind::Task(scope) => background::gone(lane, &scope),
-        JobKind::LaneBackoff | JobKind::Children(_) | JobKind::Hosting => {}
+        JobKind::LaneBackoff | JobKind::Children(_) | JobKind::Hosting | JobKind::GuestChecks => {}
     }
 }

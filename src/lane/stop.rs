@@ -40,7 +40,10 @@ fn has_work(lane: &Lane) -> bool {
         Phase::Steps if !lane.starts_no_more() || lane.jobs.iter().any(is_at_work) => true,
         Phase::Steps if is_yet_to_host && !lane.steps.is_skipped() => true,
         Phase::Steps | Phase::LastLook => {
-            let is_of_steps = |job: &Job| job.background().is_some_and(|it| !it.is_shielded());
+            let is_of_steps = |job: &Job| {
+                matches!(job.kind, JobKind::GuestChecks)
+                    || job.background().is_some_and(|it| !it.is_shielded())
+            };
             lane.jobs.iter().any(|(_, job)| job.is_live() && is_of_steps(job))
                 || lane.shared.has_mail_that(|mail| matches!(mail, Mail::Spawn(_)))
         }
@@ -61,6 +64,7 @@ pub(super) fn stop_steps(lane: &mut Lane) {
         JobKind::Monitor(scope) | JobKind::Task(scope) => !scope.is_shielded(),
         JobKind::LaneBackoff
         | JobKind::JournalCatchUp
+        | JobKind::GuestChecks
         | JobKind::Reference(_)
         | JobKind::Listing(_) => true,
         _ => job.attempt().is_some(),

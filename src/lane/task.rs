@@ -14,7 +14,7 @@ use super::setup::SetupPart;
 use super::shared_plan::SharedPlan;
 use super::steps::{self, Steps};
 use super::{Lane, Phase, cleanup, limits, resume, retry};
-use crate::cx::{DroppedTask, FamilyFailures, LaneIdentity, LaneShared, in_lane};
+use crate::cx::{DroppedTasks, FamilyFailures, LaneIdentity, LaneShared, in_lane};
 use crate::error::StepError;
 use crate::report::{Actor, CleanupStatus, Event, EventKind, LaneReport, Nanos, Origin, Status};
 use crate::runtime::{Freeze, Row, RunState, Signals};
@@ -168,7 +168,7 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
         lane.recorder().keep_logs();
     }
     let (resume, family) = (lane.resume.take(), FamilyFailures::of(&lane.shared));
-    let dropped_tasks = DroppedTask::take_all(&lane.shared);
+    let dropped_tasks = DroppedTasks::take(&lane.shared);
     let (shared, plan, position, start, mut steps) = into_rest(driver);
     let (attempts, detail) = (shared.lane_attempt(), cleanup::close(&shared));
     let (LaneIdentity { run, row, id, labels, parent, .. }, dropped) = shared.release();
@@ -187,7 +187,11 @@ fn finish(mut driver: Box<Driver>) -> LaneReport {
         let by = Actor { origin: Origin::Cleanup, name, attempt: 1, lane_attempt: attempts };
         fail_report(&run, &row, &mut report, by, None, panic);
     }
-    for task in dropped_tasks {
+    // The guest has passed and is gone, so only a failure of the run has it run again.
+    if let Some(error) = dropped_tasks.error_lost_by_guest() {
+        run.fail(error);
+    }
+    for task in dropped_tasks.own {
         if let Some(error) = task.lost_error().filter(|_| report.status.is_success()) {
             fail_report(&run, &row, &mut report, task.by, task.started_by, error);
         }

@@ -215,7 +215,12 @@ impl<'a> Poller<'a> {
             self.awaiting.saw(&self.progress.doing);
         }
         if let Err(error) = &mut outcome {
-            FailedCheck::track(self.options.cx, self.options.declared, error.inner_mut());
+            FailedCheck::track(
+                self.options.cx,
+                self.options.declared,
+                &self.check,
+                error.inner_mut(),
+            );
         }
         self.awaiting.end(match outcome {
             Ok(_) => Status::Passed,

@@ -19,6 +19,7 @@ mod events;
 mod failed_children;
 mod freeze;
 mod groups;
+mod guest_tasks;
 mod held_errors;
 mod known_failures;
 mod labels;

@@ -1,0 +1,233 @@
+//! A task may be awaiting a tokio task that waits on the context of its lane's parent or setup.
+
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+
+use crate::support::*;
+
+const NEVER: u64 = 100_000;
+const LOST: [&str; 3] = ["task 't' of plan/", "not come back", "the backup"];
+
+/// Has a tokio task wait for what comes after `end` seconds, and give its result after `handover` more.
+fn backup<T: Send + Sync + 'static>(
+    cx: &laneway::Cx<T>,
+    [end, limit, handover]: [u64; 3],
+) -> JoinHandle<StepResult> {
+    let (cx, start) = (cx.clone(), Instant::now());
+    tokio::spawn(async move {
+        let wait = cx.wait("the backup", secs(limit)).every(secs(1));
+        let result = wait.until(|| async { Ok(start.elapsed() >= secs(end)) }).await;
+        sleep(secs(handover)).await;
+        Ok(result?)
+    })
+}
+
+fn one_step<Fut: Future<Output = StepResult> + Send + 'static>(
+    step: impl FnOnce(Cx) -> Fut + Clone + Send + Sync + 'static,
+) -> PlanBuilder<u64> {
+    let mut plan = plan();
+    plan.step("work", step);
+    plan
+}
+
+/// Lanes whose unjoined task awaits a backup on the context of their parent.
+fn awaiting(parent: Cx, times: [u64; 3]) -> Run {
+    let awaits = async move |cx: Cx| {
+        let backup = backup(&parent, times);
+        cx.spawn("t", async { backup.await? });
+        pass(1).await
+    };
+    one_step(awaits).lanes(1)
+}
+
+/// Lanes of one second, one at a time, whose tasks await nothing.
+fn idle(count: u64) -> Run {
+    let idles = async |cx: Cx| (cx.spawn("t", std::future::pending()), pass(1).await).1;
+    one_step(idles).lanes(count).concurrency(1)
+}
+
+/// The parent goes on for `later` seconds after its child.
+fn awaited(times: [u64; 3], later: u64) -> Report {
+    let step = async move |cx: Cx| cx.run(awaiting(cx.clone(), times)).await.and(pass(later).await);
+    finish(one_step(step).lanes(1))
+}
+
+/// Unlike [`Go`], it lets the test's own tokio tasks outlive the run.
+fn finish(run: Run) -> Report {
+    paused(async || run.await)
+}
+
+fn outcome(ran: &Report) -> (bool, u64, usize) {
+    (ran.passed(), ran.duration().as_secs(), ran.warnings().count())
+}
+
+#[test]
+fn it_stays_for_the_first_minute_of_the_wait_and_for_its_error() {
+    for [limit, handover] in [[5, 0], [59, 0], [59, 59]] {
+        let ran = awaited([NEVER, limit, handover], 0);
+        assert_says(ran.failure().unwrap(), &["task 't'", "timed out", "the backup"]);
+        assert!(!ran.lanes()[1].status().is_success() && ran.warnings().count() == 0);
+    }
+    assert_eq!(outcome(&awaited([20, 30, 0], 0)), (true, 20, 0));
+}
+
+#[test]
+fn a_later_error_fails_the_run_whether_the_parent_is_still_at_work_or_not() {
+    for (times, later, says) in [
+        ([NEVER, 90, 0], 0, "timed out"),
+        ([NEVER, 300, 0], 1000, "timed out"),
+        ([NEVER, 300, 0], 0, "a minute after"),
+        ([NEVER, 5, 100], 1000, "timed out"),
+        ([NEVER, 5, NEVER], 0, "timed out"),
+    ] {
+        let ran = awaited(times, later);
+        assert_says(ran.failure().unwrap(), &LOST);
+        assert_says(ran.failure().unwrap(), &[says, "guest_tasks.rs"]);
+        assert_eq!(ran.failure().unwrap().origin(), Origin::Run);
+    }
+}
+
+#[test]
+fn a_long_wait_that_passes_fails_nothing() {
+    assert_eq!(outcome(&awaited([90, 300, 0], 0)), (true, 90, 0));
+    assert_eq!(outcome(&awaited([200, 300, 0], 500)), (true, 560, 0));
+}
+
+#[test]
+fn a_lost_error_is_remembered_among_later_ones() {
+    let plan = one_step(async |cx| {
+        cx.run(awaiting(cx.clone(), [NEVER, 70, 0])).await?;
+        for _ in 0..40 {
+            let _ = cx.wait("another", secs(1)).until(async || Ok(false)).await;
+        }
+        Ok(())
+    });
+    assert_says(finish(plan.lanes(1)).failure().unwrap(), &LOST);
+}
+
+#[test]
+fn the_same_holds_for_a_setup_and_for_any_ancestor() {
+    for (limit, says) in [(5, "timed out"), (300, "not come back")] {
+        let mut setup = Plan::<()>::builder("setup");
+        let of_setup = setup.step("connect", async |cx| Ok(cx)).handle();
+        let awaits = async move |cx: Cx| {
+            let backup = backup(&*cx.get(of_setup)?, [NEVER, limit, 0]);
+            cx.spawn("t", async { backup.await? });
+            pass(1).await
+        };
+        let with_setup = one_step(awaits).lanes(1).setup(&setup.build().unwrap());
+        let nested = one_step(async move |top| {
+            let of_top = top.clone();
+            let middle = async move |cx: Cx| cx.run(awaiting(of_top, [NEVER, limit, 0])).await;
+            top.run(one_step(middle).lanes(1)).await
+        });
+        for ran in [finish(with_setup), finish(nested.lanes(1))] {
+            assert_says(ran.failure().unwrap(), &["task 't'", says, "the backup"]);
+        }
+    }
+}
+
+#[test]
+fn so_it_does_on_real_threads() {
+    let run = |_| one_step(async |cx| cx.run(awaiting(cx.clone(), [NEVER, 2, 0])).await).lanes(1);
+    let runs = (0..50).map(run).map(IntoFuture::into_future);
+    for report in threaded(async move || futures::future::join_all(runs).await) {
+        assert_says(report.failure().unwrap(), &["task 't'", "timed out", "the backup"]);
+    }
+}
+
+#[test]
+fn a_parent_that_awaits_its_own_wait_loses_one_minute_for_all_its_children() {
+    for (end, passes) in [(200, true), (NEVER, false)] {
+        let plan = one_step(async move |cx| {
+            let backup = backup(&cx, [end, 300, 0]);
+            cx.run(idle(10)).await?;
+            Ok(assert_eq!(backup.await?.is_ok(), passes))
+        });
+        let ran = finish(plan.lanes(1));
+        assert_eq!(outcome(&ran), (true, end.min(300), 0));
+        let lengths = ran.lanes()[1..].iter().map(|it| it.duration().as_secs());
+        assert_eq!(list(lengths), "60, 1, 1, 1, 1, 1, 1, 1, 1, 1");
+    }
+}
+
+#[test]
+fn or_it_may_abort_that_in_a_step_or_a_cleanup() {
+    for (is_in_step, length) in [(true, 60), (false, 120)] {
+        let plan = one_step(async move |cx| {
+            let backup = backup(&cx, [NEVER, 300, 0]);
+            cx.run(idle(1)).await?;
+            is_in_step.then(|| backup.abort());
+            cx.defer("abort", async move |_| Ok(backup.abort()));
+            Ok(())
+        });
+        assert_eq!(outcome(&finish(plan.lanes(1))), (true, length, 0));
+    }
+}
+
+#[test]
+fn a_child_whose_task_is_stopped_costs_nothing() {
+    let plan = one_step(async |cx| {
+        backup(&cx, [NEVER, 300, 0]);
+        let stops = async |cx: Cx| {
+            let task = cx.spawn("t", std::future::pending());
+            (pass(100).await, task.stop()).0
+        };
+        cx.run(one_step(stops).lanes(1)).await
+    });
+    assert_eq!(outcome(&finish(plan.lanes(1))), (true, 100, 0));
+}
+
+#[test]
+fn a_load_that_tolerates_its_errors_is_only_a_long_series() {
+    let plan = one_step(async |cx| {
+        let own = cx.clone();
+        let load = tokio::spawn(async move {
+            loop {
+                let _ = own.wait("a write", secs(7)).until(async || Ok(false)).await;
+            }
+        });
+        (cx.run(idle(1)).await, load.abort()).0
+    });
+    assert_eq!(outcome(&finish(plan.lanes(1))), (true, 63, 1));
+}
+
+#[test]
+fn a_retry_of_the_parents_step_or_lane_answers_for_a_wait_that_it_cancels() {
+    for retries_lane in [false, true] {
+        let mut plan = plan();
+        retries_lane.then(|| plan.retry_lane(retry(2, 1)));
+        let step = plan.step("kids", async |cx| {
+            let backup = backup(&cx, [200, 300, 0]);
+            cx.run(idle(1)).await?;
+            ensure!(cx.attempt() + cx.lane_attempt() > 2);
+            backup.await?
+        });
+        (!retries_lane).then(|| step.retry(retry(2, 1)));
+        assert_eq!(outcome(&finish(plan.lanes(1))), (true, 261, 0));
+    }
+}
+
+#[test]
+fn a_parent_that_fails_does_not_wait_and_one_that_is_cancelled_has_not_passed() {
+    let failing =
+        one_step(async |cx| cx.run(awaiting(cx.clone(), [NEVER, 300, 0])).await.and(fail(1).await));
+    assert_eq!(finish(failing.lanes(1)).duration().as_secs(), 61);
+    let waiting = one_step(async |cx| cx.run(awaiting(cx.clone(), [NEVER, 300, 0])).await);
+    let ran = finish(waiting.lanes(1).cancel_on(async { sleep(secs(90)).await }));
+    assert_eq!((ran.lanes()[0].status(), ran.duration().as_secs()), (Status::Cancelled, 90));
+}
+
+#[test]
+fn a_parents_task_may_be_awaiting_the_error_of_a_childs_tokio_task() {
+    let plan = one_step(async |cx| {
+        let (tell, mut told) = tokio::sync::mpsc::unbounded_channel::<JoinHandle<StepResult>>();
+        cx.spawn("t", async move { told.recv().await.unwrap().await? });
+        let sends = async move |cx: Cx| (tell.send(backup(&cx, [NEVER, 1, 100])), pass(2).await).1;
+        cx.run(one_step(sends).lanes(1)).await
+    });
+    assert_says(
+        finish(plan.lanes(1)).failure().unwrap(),
+        &["task 't'", "not come back", "the backup"],
+    );
+}
