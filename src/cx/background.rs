@@ -192,8 +192,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// it has dropped that error itself, as with an output. So a load in a tokio task should keep only its errors' text.
     ///
     /// On the context of an ancestor or setup, the task stays only until such a wait is a minute old, since that lane may
-    /// be awaiting it. That lane then ends the wait as above, after its own steps. The run fails if the wait has failed and
-    /// its error has not come back to a lane.
+    /// be awaiting it. That lane gives the wait an error a minute after its own steps. The run then fails if the tokio task
+    /// has ended with an error that no lane gets back, so it should return its errors to a step and not drop them. If that
+    /// lane fails or stops first, a resume runs again all that has passed. A series of shorter waits keeps one task for a
+    /// minute or 100 turns, and after that warning no other.
     ///
     /// Nothing shows what else a tokio task is doing, so await or abort it in a step, or `join` the task that awaits it.
     ///
@@ -226,9 +228,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
             TaskControl::default(),
             move |cx, control| async move {
                 let task = pin!(cx.guarded(POLLED_TASK.scope(cx.clone(), task)));
-                let mut watch = DropWatch { task: &cx, is_armed: false };
+                let mut watch = DropWatch { task: &cx, stay: None };
                 let result = run_task(&cx, task, &control, &mut watch, declared).await;
-                watch.is_armed = false;
+                watch.stay = None;
                 result
             },
         )
@@ -254,7 +256,7 @@ async fn run_task(
             match look.take(task.as_mut(), stay).await {
                 Break(result) => return result,
                 Continue(has_waited) => {
-                    watch.is_armed = true;
+                    watch.stay = Some(stay);
                     cx.lane().post(Mail::Looked { scope: cx.scope().clone(), has_waited });
                 }
             }

@@ -1,14 +1,15 @@
 //! The waits and commands that a task finishes before it is dropped, since they show nothing until they end.
 //!
 //! A task's own are those that it polls, on any context. Nothing tells who awaits one in a tokio task of the user's,
-//! so every task of its lane stays for that, and so do those of the lane's guests.
+//! so every task of its lane stays for that, and so do [those of its guests](super::guest_tasks).
 
-use std::collections::btree_map::{BTreeMap, Range};
+use std::collections::BTreeMap;
 use std::future::pending;
-use std::ops::RangeInclusive;
 use std::panic::Location;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
+
+use tokio::task;
 
 use super::context::RawCx;
 use super::scope::{Scope, ScopeId, Ticket};
@@ -20,6 +21,8 @@ use crate::runtime::Latch;
 pub(super) const LONGEST_CHECK: Duration = Duration::from_secs(60);
 
 pub(super) type Line = &'static Location<'static>;
+/// It is `None` in a plain thread.
+pub(super) type TokioTaskId = Option<task::Id>;
 
 tokio::task_local! {
     /// The context of the task that is being polled or dropped, which may wait on that of a step or of another lane.
@@ -58,7 +61,7 @@ pub(super) fn polled_by(cx: &RawCx) -> (PolledBy, RawCx) {
 }
 
 /// The owner of the checks that tokio tasks make on the contexts of a lane's steps.
-const OF_STEPS: ScopeId = ScopeId::MAX;
+pub(super) const OF_STEPS: ScopeId = ScopeId::MAX;
 
 /// Where the checks of `by` are filed. A tokio task's are with the cleanup or hook that `scope` is of, if any.
 fn owner(by: PolledBy, scope: &Scope) -> ScopeId {
@@ -72,33 +75,21 @@ fn owner(by: PolledBy, scope: &Scope) -> ScopeId {
 /// Those of a lane that are under way, by their [`owner`].
 #[derive(Default)]
 pub(super) struct Checks {
-    open: BTreeMap<Ticket, Arc<CheckState>>,
+    open: BTreeMap<Ticket, Arc<OpenCheck>>,
     begun: u64,
 }
 
-#[derive(Debug)]
-pub(super) struct CheckState {
-    pub(super) line: Line,
-    start: Nanos,
+pub(super) struct OpenCheck {
+    line: Line,
+    pub(super) start: Nanos,
+    pub(super) tokio_task: TokioTaskId,
     /// In a tokio task, it opens when the lane can stay no longer.
     overdue: Latch,
-    /// Names a guest's task that may have been awaiting it, and was dropped after its first minute.
-    pub(super) dropped_guest: OnceLock<String>,
-}
-
-impl CheckState {
-    pub(super) fn new(line: Line, start: Nanos) -> Arc<Self> {
-        Arc::new(Self { line, start, overdue: Latch::default(), dropped_guest: OnceLock::new() })
-    }
-
-    pub(super) fn is_recent(&self, now: Nanos) -> bool {
-        now < self.start + LONGEST_CHECK
-    }
 }
 
 /// One that is under way, until this is dropped.
 #[derive(Default)]
-pub(crate) struct Check(Option<(Arc<LaneShared>, Ticket, Arc<CheckState>)>);
+pub(crate) struct Check(Option<(Arc<LaneShared>, Ticket, Arc<OpenCheck>)>);
 
 impl Check {
     /// What to tell one that is [`overdue`](Self::overdue).
@@ -109,13 +100,21 @@ impl Check {
         if by == PolledBy::Lane {
             return Self::default();
         }
-        let (owner, check) = (owner(by, cx.scope()), CheckState::new(line, cx.run().now()));
+        let (owner, start, tokio_task) = (owner(by, cx.scope()), cx.run().now(), task::try_id());
+        let check = Arc::new(OpenCheck { line, start, tokio_task, overdue: Latch::default() });
         Self(cx.lane().with(|state| {
+            if let Some(left) = &state.left_tokio_tasks {
+                left.note_next_check(tokio_task, cx.lane(), &mut state.failed_checks);
+            }
             let checks = &mut state.awaited.checks;
             checks.begun += 1;
             checks.open.insert((owner, checks.begun), check.clone());
             (cx.lane().clone(), (owner, checks.begun), check)
         }))
+    }
+
+    pub(super) fn start(&self) -> Option<Nanos> {
+        self.0.as_ref().map(|(.., check)| check.start)
     }
 
     /// Ends when it must give up with an error.
@@ -124,10 +123,6 @@ impl Check {
             Some((.., check)) => Box::pin(check.overdue.opened()).await,
             None => pending().await,
         }
-    }
-
-    pub(super) fn state(&self) -> Option<Arc<CheckState>> {
-        self.0.as_ref().map(|(.., check)| check.clone())
     }
 }
 
@@ -139,54 +134,45 @@ impl Drop for Check {
     }
 }
 
-/// Those of one owner that were under way at one moment.
-pub(super) struct OpenChecks<'a> {
-    lane: &'a LaneShared,
-    tickets: RangeInclusive<Ticket>,
-}
+/// Some that were under way at one moment.
+#[derive(Default)]
+pub(super) struct OpenChecks(Vec<Weak<OpenCheck>>);
 
-impl<'a> OpenChecks<'a> {
-    fn new(lane: &'a LaneShared, owner: ScopeId) -> Self {
-        let begun = lane.if_any(|state| state.awaited.checks.begun);
-        Self { lane, tickets: (owner, 0)..=(owner, begun) }
-    }
-
+impl OpenChecks {
     /// Those of its own lane that `task` stays for.
-    pub(super) fn of(task: &'a RawCx, by: PolledBy) -> Self {
-        Self::new(task.lane(), owner(by, task.scope()))
+    pub(super) fn of(task: &RawCx, by: PolledBy) -> Self {
+        let (mut all, owner) = (Self::default(), owner(by, task.scope()));
+        task.lane().if_any(|state| all.add(&state.awaited.checks, owner, |_| true));
+        all
     }
 
-    /// Those that tokio tasks make on the contexts of the lane's steps.
-    pub(super) fn in_tokio_tasks(lane: &'a LaneShared) -> Self {
-        Self::new(lane, OF_STEPS)
+    pub(super) fn add(
+        &mut self,
+        checks: &Checks,
+        owner: ScopeId,
+        counts: impl Fn(&OpenCheck) -> bool,
+    ) {
+        let open = checks.open.range((owner, 0)..=(owner, u64::MAX)).map(|(_, it)| it);
+        self.0.extend(open.filter(|it| counts(it)).map(Arc::downgrade));
     }
 
-    /// The line of the oldest that has yet to end.
+    /// Those that have yet to end.
+    pub(super) fn left(&self) -> impl Iterator<Item = Arc<OpenCheck>> {
+        self.0.iter().filter_map(Weak::upgrade)
+    }
+
+    /// The line of the first that has yet to end.
     pub(super) fn under_way(&self) -> Option<Line> {
-        self.read(|mut open| Some(open.next()?.1.line))
+        Some(self.left().next()?.line)
     }
 
-    /// The line of the latest that has yet to end, unless that is a minute old.
-    pub(super) fn recent(&self) -> Option<Line> {
-        let latest = self.read(|mut open| Some(open.next_back()?.1.clone()))?;
-        latest.is_recent(self.lane.run().now()).then_some(latest.line)
+    /// The line of the first that has yet to end, and is less than a minute old.
+    pub(super) fn begun_recently(&self, now: Nanos) -> Option<Line> {
+        Some(self.left().find(|it| now < it.start + LONGEST_CHECK)?.line)
     }
 
     /// Has those that have yet to end give up.
     pub(super) fn make_overdue(&self) {
-        self.all().iter().for_each(|it| it.overdue.open());
-    }
-
-    /// Whether the lane must see the end of any of them.
-    pub(super) fn have_dropped_guest(&self) -> bool {
-        self.all().iter().any(|it| it.dropped_guest.get().is_some() && !it.overdue.is_open())
-    }
-
-    pub(super) fn all(&self) -> Vec<Arc<CheckState>> {
-        self.read(|open| open.map(|(_, it)| it.clone()).collect())
-    }
-
-    fn read<O: Default>(&self, look: impl FnOnce(Range<'_, Ticket, Arc<CheckState>>) -> O) -> O {
-        self.lane.if_any(|state| look(state.awaited.checks.open.range(self.tickets.clone())))
+        self.left().for_each(|it| it.overdue.open());
     }
 }

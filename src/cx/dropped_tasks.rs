@@ -4,12 +4,15 @@
 //! the two, judges it at its own end. The error was lost unless it has come back to the code of a lane by then.
 
 use std::mem::take;
+use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::checks::OpenChecks;
+use super::checks::PolledBy;
 use super::context::RawCx;
-use super::held_errors::{FailedChecks, errors_of_tokio_tasks};
+use super::guest_tasks::{leave_to_hosts, left_errors};
+use super::held_errors::FailedCheck;
+use super::last_look::Stay;
 use super::shared::LaneShared;
 use crate::error::StepError;
 use crate::report::Actor;
@@ -20,41 +23,35 @@ const PROBLEM: &str =
 /// Dropped just before its task, so that no error is lost with that.
 pub(super) struct DropWatch<'a> {
     pub(super) task: &'a RawCx,
-    /// Whether the task has had its last look, and has neither ended nor been stopped.
-    pub(super) is_armed: bool,
+    /// What the task stayed for in its last look. `None` before that, and once it has ended or been stopped.
+    pub(super) stay: Option<Stay>,
 }
 
 impl Drop for DropWatch<'_> {
     fn drop(&mut self) {
         let (cx, lane) = (self.task, self.task.lane());
-        let Some(control) = cx.scope().control().filter(|_| self.is_armed) else { return };
+        let Some((control, stay)) = cx.scope().control().zip(self.stay) else { return };
         control.note_drop();
         if cx.scope().hook().is_some() {
             return;
         }
-        let (mut errors, now) = (errors_of_tokio_tasks(lane), cx.run().now());
-        errors.retain(|it| it.has_had_its_time(now));
-        if !errors.is_empty() {
-            let started_by = cx.scope().step().map(|it| lane.id().outline.step(it).clone());
-            let task = DroppedTask { by: cx.actor(), started_by, errors };
-            lane.with(|state| state.dropped_tasks.push(task));
-        }
-        for host in lane.hosts().map(|host| &*host.lane) {
-            // In this order, one that fails meanwhile is in either list.
-            let open = OpenChecks::in_tokio_tasks(host).all();
-            let failed = errors_of_tokio_tasks(host);
-            let failed = failed.iter().filter(|it| it.is_of(host)).map(|it| &it.check);
-            for check in open.iter().chain(failed).filter(|it| !it.is_recent(now)) {
-                check.dropped_guest.get_or_init(|| format!("{} of {}", cx.actor(), lane.id()));
+        leave_to_hosts(cx, stay == Stay::Checks);
+        let now = cx.run().now();
+        lane.if_any(|state| {
+            let held = state.failed_checks.held().filter(|it| it.by == PolledBy::TokioTask);
+            let errors = Vec::from_iter(held.filter(|it| !it.has_failed_recently(now)).cloned());
+            if !errors.is_empty() {
+                let started_by = cx.scope().step().map(|it| lane.id().outline.step(it).clone());
+                state.dropped_tasks.push(DroppedTask { by: cx.actor(), started_by, errors });
             }
-        }
+        });
     }
 }
 
 pub(crate) struct DroppedTask {
     pub(crate) by: Actor,
     pub(crate) started_by: Option<SmolStr>,
-    errors: FailedChecks,
+    errors: Vec<Arc<FailedCheck>>,
 }
 
 impl DroppedTask {
@@ -67,32 +64,24 @@ impl DroppedTask {
 }
 
 /// Those that the latest attempt of a lane answers for.
-#[derive(Default)]
 pub(crate) struct DroppedTasks {
     pub(crate) own: Vec<DroppedTask>,
     /// The errors that those of its guests may have been awaiting.
-    of_guests: FailedChecks,
+    of_guests: Vec<(SmolStr, Arc<FailedCheck>)>,
 }
 
 impl DroppedTasks {
     #[inline]
     pub(crate) fn take(lane: &LaneShared) -> Self {
-        lane.if_any(|state| {
-            let (mut own, mut of_guests) =
-                (take(&mut state.dropped_tasks), take(&mut state.failed_checks));
-            own.retain(|it| it.by.lane_attempt == lane.lane_attempt());
-            of_guests.retain(|it| it.is_of(lane) && it.lane_attempt == lane.lane_attempt());
-            Self { own, of_guests }
-        })
+        let mut own = lane.if_any(|state| take(&mut state.dropped_tasks));
+        own.retain(|it| it.by.lane_attempt == lane.lane_attempt());
+        Self { own, of_guests: left_errors(lane) }
     }
 
     /// The failure of a guest's task, once the lane has let go of all that it held.
     pub(crate) fn error_lost_by_guest(&self) -> Option<StepError> {
-        self.of_guests.iter().filter(|it| !it.has_reached_lane()).find_map(|error| {
-            let guest = error.check.dropped_guest.get()?;
-            Some(error.lost(&format!(
-                "{guest} {PROBLEM} (`join` or `stop` the task, or have a step await or abort the tokio task)"
-            )))
-        })
+        let (guest, error) = self.of_guests.iter().find(|(_, it)| !it.has_reached_lane())?;
+        let cure = "`join` or `stop` the task, or have the tokio task return its error to a step";
+        Some(error.lost(&format!("{guest} {PROBLEM} ({cure})")))
     }
 }

@@ -4,30 +4,43 @@
 //! One that goes with the task was the task's, whichever lane it is from. One that a tokio task got may still be
 //! [on its way](super::dropped_tasks). Any other has been stored by the lane's own code.
 //!
-//! A lane shares contexts and channels with its ancestors and setups, so it sees their errors, and they see its own.
+//! A lane shares contexts and channels with its hosts, so it stays for their errors, and they for its own.
 
 use std::sync::{Arc, OnceLock};
 
+use tokio::task;
+
 use super::checks::{
-    Check, CheckState, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, is_in_lane, polled_by,
+    Check, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, TokioTaskId, is_in_lane, polled_by,
 };
 use super::context::RawCx;
-use super::shared::LaneShared;
 use crate::error::{ErrorTracker, StepError};
 use crate::guard::long_text;
 use crate::report::Nanos;
 
-/// Those of a lane and of the lanes within it, in the order in which they failed.
-pub(super) type FailedChecks = Vec<Arc<FailedCheck>>;
+/// Each list is in the order in which they failed.
+#[derive(Default)]
+pub(super) struct FailedChecks {
+    pub(super) own: Vec<Arc<FailedCheck>>,
+    /// At any depth.
+    pub(super) of_guests: Vec<Arc<FailedCheck>>,
+}
+
+impl FailedChecks {
+    pub(super) fn held(&self) -> impl Iterator<Item = &Arc<FailedCheck>> {
+        self.own.iter().chain(&self.of_guests).filter(|it| it.is_held())
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct FailedCheck {
-    /// The row of its lane.
-    row: u32,
-    pub(super) lane_attempt: u32,
-    pub(super) check: Arc<CheckState>,
+    line: Line,
+    pub(super) start: Nanos,
     at: Nanos,
-    by: PolledBy,
+    pub(super) lane_attempt: u32,
+    pub(super) by: PolledBy,
+    /// Absent unless a tokio task of the user's got it, on a context that was not cancelled.
+    pub(super) tokio_task: Option<TokioTaskId>,
     /// Whether a task got it that had been given up as a loop. Nothing stays for those, since there is no end to them.
     is_of_loop: bool,
     /// What its error says.
@@ -40,33 +53,39 @@ impl FailedCheck {
     /// Follows the error of a wait or command on `cx`.
     pub(crate) fn track(cx: &RawCx, line: Line, check: &Check, error: &mut StepError) {
         let (by, cx) = polled_by(cx);
-        let (run, lane) = (cx.run(), cx.lane());
-        // A cancellation has a cause of its own, so no guest's task has lost anything by it.
-        let state = check.state().filter(|_| !cx.is_cancelled());
+        let (run, lane, at) = (cx.run(), cx.lane(), cx.run().now());
         let failed = Arc::new(Self {
-            row: lane.row().number(),
+            line,
+            start: check.start().unwrap_or(at),
+            at,
             lane_attempt: lane.lane_attempt(),
-            check: state.unwrap_or_else(|| CheckState::new(line, run.now())),
-            at: run.now(),
             by,
+            tokio_task: (by == PolledBy::TokioTask && !cx.is_cancelled()).then(task::try_id),
             is_of_loop: is_loop(&cx),
             text: long_text(error, run.limits().message_bytes, run.secrets()),
             has_reached_lane: OnceLock::new(),
         });
         error.track(Arc::new(CheckTracker(failed.clone())));
-        for lane in with_hosts(lane) {
-            lane.with(|state| {
-                let all = &mut state.failed_checks;
-                if all.len().is_power_of_two() {
-                    all.retain(|it| it.is_held() || it.check.dropped_guest.get().is_some());
-                }
-                all.push(failed.clone());
-            });
+        lane.with(|state| {
+            let left = state.left_tokio_tasks.as_deref();
+            let is_lost = |it: &Self| left.is_some_and(|left| left.guest_that_lost(it).is_some());
+            failed.add_to(&mut state.failed_checks.own, is_lost);
+        });
+        for host in lane.hosts() {
+            host.lane.with(|state| failed.add_to(&mut state.failed_checks.of_guests, |_| false));
         }
     }
 
+    /// Now and then it clears out those whose errors are gone, unless the list `keeps` them.
+    fn add_to(self: &Arc<Self>, list: &mut Vec<Arc<Self>>, keeps: impl Fn(&Self) -> bool) {
+        if list.len().is_power_of_two() {
+            list.retain(|it| it.is_held() || keeps(it));
+        }
+        list.push(self.clone());
+    }
+
     /// Whether its error may yet be returned.
-    fn is_held(&self) -> bool {
+    pub(super) fn is_held(&self) -> bool {
         self.has_reached_lane.get().is_none()
     }
 
@@ -74,17 +93,13 @@ impl FailedCheck {
         self.has_reached_lane.get() == Some(&true)
     }
 
-    pub(super) fn is_of(&self, lane: &LaneShared) -> bool {
-        self.row == lane.row().number()
-    }
-
-    pub(super) fn has_had_its_time(&self, now: Nanos) -> bool {
-        now >= self.at + LONGEST_CHECK
+    pub(super) fn has_failed_recently(&self, now: Nanos) -> bool {
+        now < self.at + LONGEST_CHECK
     }
 
     /// The failure for having lost its error.
     pub(super) fn lost(&self, how: &str) -> StepError {
-        StepError::at(self.check.line, format!("{how}: {}", self.text))
+        StepError::at(self.line, format!("{how}: {}", self.text))
     }
 }
 
@@ -106,7 +121,7 @@ impl Drop for CheckTracker {
         };
         // A loop may have been about to drop a recent one.
         let is_excused =
-            (check.is_of_loop || is_loop(&task)) && !check.has_had_its_time(task.run().now());
+            (check.is_of_loop || is_loop(&task)) && check.has_failed_recently(task.run().now());
         if !is_excused && task.scope().control().is_some_and(|it| it.take_drop()) {
             let how = "it still held an error when it was dropped (`join` the task, or else drop the error or \
                 `stop` the task)";
@@ -115,53 +130,45 @@ impl Drop for CheckTracker {
     }
 }
 
-fn with_hosts(lane: &LaneShared) -> impl Iterator<Item = &LaneShared> {
-    std::iter::once(lane).chain(lane.hosts().map(|host| &*host.lane))
-}
-
-/// Those that `counts` among the held errors which `task` sees, oldest first.
-fn held_around(task: &RawCx, counts: impl Fn(&FailedCheck) -> bool) -> FailedChecks {
-    let mut held = FailedChecks::new();
-    for (depth, lane) in with_hosts(task.lane()).enumerate() {
-        // The other lanes within a host are strangers to it.
-        let is_seen =
-            |it: &&Arc<FailedCheck>| (depth == 0 || it.is_of(lane)) && it.is_held() && counts(it);
-        lane.if_any(|state| held.extend(state.failed_checks.iter().filter(is_seen).cloned()));
-    }
-    held.sort_by_key(|it| it.at);
-    held
-}
-
-/// The errors that a task had to stay for at one moment.
-pub(super) struct RecentErrors<'a> {
-    task: &'a RawCx,
-    errors: FailedChecks,
-}
-
-impl<'a> RecentErrors<'a> {
-    /// With `by`, only those that it got in the task's own lane.
-    pub(super) fn of(task: &'a RawCx, by: Option<PolledBy>) -> Self {
-        let now = task.run().now();
-        let errors = held_around(task, |it| {
-            let is_picked = by.is_none_or(|by| by == it.by && it.is_of(task.lane()));
-            is_picked && !it.is_of_loop && !it.has_had_its_time(now)
-        });
-        Self { task, errors }
-    }
-
-    /// The line of the latest that is held, unless that has had its time.
-    pub(super) fn held(&self) -> Option<Line> {
-        let latest = self.errors.iter().rfind(|it| it.is_held())?;
-        (!latest.has_had_its_time(self.task.run().now())).then_some(latest.check.line)
-    }
-}
-
 fn is_loop(cx: &RawCx) -> bool {
     cx.scope().control().is_some_and(|it| it.is_looping())
 }
 
-/// The held errors that tokio tasks have got in `lane` or within it.
-pub(super) fn errors_of_tokio_tasks(lane: &LaneShared) -> FailedChecks {
-    let counts = |it: &&Arc<FailedCheck>| it.by == PolledBy::TokioTask && it.is_held();
-    lane.if_any(|state| state.failed_checks.iter().filter(counts).cloned().collect())
+/// The errors that a task had to stay for at one moment.
+#[derive(Default)]
+pub(super) struct RecentErrors(Vec<Arc<FailedCheck>>);
+
+impl RecentErrors {
+    /// Those of the task's lane, its guests and its hosts.
+    pub(super) fn around(task: &RawCx) -> Self {
+        let mut all = Self::default();
+        task.lane().if_any(|state| all.add(state.failed_checks.held()));
+        for host in task.lane().hosts() {
+            host.lane.if_any(|state| all.add(&state.failed_checks.own));
+        }
+        all
+    }
+
+    /// Those that `by` got in the task's own lane.
+    pub(super) fn of(task: &RawCx, by: PolledBy) -> Self {
+        let mut all = Self::default();
+        task.lane()
+            .if_any(|state| all.add(state.failed_checks.own.iter().filter(|it| it.by == by)));
+        all
+    }
+
+    pub(super) fn add<'a>(&mut self, more: impl IntoIterator<Item = &'a Arc<FailedCheck>>) {
+        self.0.extend(more.into_iter().filter(|it| it.is_held() && !it.is_of_loop).cloned());
+        self.0.sort_by_key(|it| it.at);
+    }
+
+    /// The line of the latest that is held, unless that has had its time.
+    pub(super) fn held(&self, now: Nanos) -> Option<Line> {
+        let latest = self.0.iter().rfind(|it| it.is_held())?;
+        latest.has_failed_recently(now).then_some(latest.line)
+    }
+
+    pub(super) fn tokio_tasks(&self) -> impl Iterator<Item = TokioTaskId> {
+        self.0.iter().filter_map(|it| it.tokio_task)
+    }
 }

@@ -14,12 +14,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use foldhash::HashSet;
 use futures::FutureExt;
 use futures::future::{Either, select};
 use futures::task::AtomicWaker;
 
-use super::checks::{LONGEST_CHECK, Line, OpenChecks, PolledBy};
+use super::checks::{LONGEST_CHECK, Line, OpenChecks, PolledBy, TokioTaskId};
 use super::context::RawCx;
+use super::guest_tasks::{HostWork, left_checks, make_left_checks_overdue, note_loads};
 use super::held_errors::RecentErrors;
 use super::shared::LaneShared;
 use super::task_control::TaskControl;
@@ -74,8 +76,8 @@ pub(super) struct LastLook<'a> {
     declared: Line,
     /// Its own first, and then that of the tokio tasks.
     series: [Series; 2],
-    /// That of the tokio tasks on the contexts of its hosts.
-    of_hosts: Series,
+    /// That of the tokio tasks on the contexts of its hosts, with those that it began for.
+    of_hosts: Option<(Series, HashSet<TokioTaskId>)>,
     stayed_for_errors: Duration,
     has_settled: bool,
     is_busy: bool,
@@ -119,7 +121,7 @@ impl<'a> LastLook<'a> {
             control,
             declared,
             series,
-            of_hosts: Series::new(PolledBy::TokioTask),
+            of_hosts: None,
             stayed_for_errors: Duration::ZERO,
             has_settled: false,
             is_busy: false,
@@ -197,16 +199,16 @@ impl<'a> LastLook<'a> {
         let (cx, start) = (self.cx, self.cx.run().now());
         for index in 0..self.series.len() {
             let by = self.series[index].by;
-            let (checks, errors) = (OpenChecks::of(cx, by), || RecentErrors::of(cx, Some(by)));
+            let (checks, errors) = (OpenChecks::of(cx, by), || RecentErrors::of(cx, by));
             let under_way = checks.under_way().filter(|_| stay == Stay::Checks);
-            let Some(line) = under_way.or_else(|| errors().held()) else { continue };
+            let Some(line) = under_way.or_else(|| errors().held(start)) else { continue };
             if !self.series[index].may_go_on() {
                 self.give_up_series(by, line);
                 continue;
             }
             let overdue = if under_way.is_some() { self.finish(&checks, by).await? } else { None };
             let errors = errors();
-            outlasting(self.cx.run(), || errors.held()).await;
+            outlasting(self.cx.run(), || errors.held(self.cx.run().now())).await;
             overdue.inspect(|line| self.give_up_series(by, line));
             self.series[index].add(cx.run().now().since(start));
             return Ok(true);
@@ -214,40 +216,39 @@ impl<'a> LastLook<'a> {
         Ok(false)
     }
 
-    /// Gives their first minute to the checks in tokio tasks on the contexts of its hosts. Says whether it has waited.
-    ///
-    /// A host may well be awaiting one itself, so they are not made overdue.
+    /// Gives their first minute to the checks and errors of its hosts' tokio tasks. Says whether it has waited.
     async fn stay_for_hosts(&mut self) -> bool {
-        let (run, hosts) = (self.cx.run(), self.cx.lane().hosts());
-        let checks = Vec::from_iter(hosts.map(|host| OpenChecks::in_tokio_tasks(&host.lane)));
-        let (recent, start) = (|| checks.iter().find_map(OpenChecks::recent), run.now());
-        let Some(line) = recent() else { return false };
-        if !self.of_hosts.may_go_on() {
+        let (run, work, start) = (self.cx.run(), HostWork::of(self.cx), self.cx.run().now());
+        let Some(line) = work.recent(start) else { return false };
+        let begin = || (Series::new(PolledBy::TokioTask), work.tokio_tasks(start));
+        let (series, first) = self.of_hosts.get_or_insert_with(begin);
+        if !series.may_go_on() {
+            note_loads(self.cx, first.intersection(&work.tokio_tasks(start)));
             self.give_up_series(PolledBy::TokioTask, line);
             return false;
         }
-        outlasting(run, recent).await;
-        self.of_hosts.add(run.now().since(start));
+        outlasting(run, || work.recent(run.now())).await;
+        series.add(run.now().since(start));
         true
     }
 
     /// Gives their time to the errors that anyone holds now. Says whether it has waited.
     async fn stay_for_errors(&mut self) -> bool {
-        let (errors, start) = (RecentErrors::of(self.cx, None), self.cx.run().now());
-        let Some(line) = errors.held() else { return false };
+        let (errors, start) = (RecentErrors::around(self.cx), self.cx.run().now());
+        let Some(line) = errors.held(start) else { return false };
         if self.stayed_for_errors >= LONGEST_STAY {
             let problem = "it stayed in vain for a long series of errors that something keeps: keep only \
                 their text, or `stop` the task";
             self.warn(problem, line);
             return false;
         }
-        outlasting(self.cx.run(), || errors.held()).await;
+        outlasting(self.cx.run(), || errors.held(self.cx.run().now())).await;
         self.stayed_for_errors += self.cx.run().now().since(start);
         true
     }
 
     /// Waits for the checks to end. Gives the line of one in a tokio task that had to be told to.
-    async fn finish(&self, checks: &OpenChecks<'_>, by: PolledBy) -> StepResult<Option<Line>> {
+    async fn finish(&self, checks: &OpenChecks, by: PolledBy) -> StepResult<Option<Line>> {
         let Some(line) = outlasting(self.cx.run(), || checks.under_way()).await else {
             return Ok(None);
         };
@@ -287,16 +288,14 @@ impl<'a> LastLook<'a> {
     }
 }
 
-/// What a lane must wait for when its steps have ended, if a guest's task was dropped while it may have been awaiting one
-/// of the lane's checks. Those are ended as a task of its own would have them.
+/// What a lane must wait for when its steps have ended, if its guests have left checks to it.
 #[inline]
 pub(crate) fn finish_checks_for_guests(lane: &Arc<LaneShared>) -> Option<Work> {
-    OpenChecks::in_tokio_tasks(lane).have_dropped_guest().then(|| {
+    left_checks(lane).under_way().map(|_| {
         let lane = lane.clone();
         Work::new(async move {
-            let checks = OpenChecks::in_tokio_tasks(&lane);
-            outlasting(lane.run(), || checks.under_way()).await;
-            checks.make_overdue();
+            outlasting(lane.run(), || left_checks(&lane).under_way()).await;
+            let checks = make_left_checks_overdue(&lane);
             outlasting(lane.run(), || checks.under_way()).await;
             // For the errors to reach the handles, which a cleanup may drop.
             after(lane.run(), SETTLING).await;

@@ -19,6 +19,7 @@ mod evidence;
 mod exec;
 mod failed_children;
 mod files;
+mod guest_tasks;
 mod held_errors;
 mod held_keys;
 mod holdings;
@@ -68,6 +69,7 @@ pub use exec::Exec;
 pub(crate) use failed_children::{
     FamilyFailures, attempts_with_failed_children, save_for_ancestors,
 };
+pub(crate) use guest_tasks::doubt_left_checks;
 pub(crate) use held_errors::FailedCheck;
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
@@ -101,6 +103,7 @@ pub(crate) struct SharedState {
     pub(crate) saving: Option<std::sync::Arc<SavingLane>>,
     failed_checks: held_errors::FailedChecks,
     dropped_tasks: Vec<dropped_tasks::DroppedTask>,
+    left_tokio_tasks: Option<Box<guest_tasks::LeftTokioTasks>>,
     entries: entries::LaneEntries,
     failed_children: Option<failed_children::FailedChildren>,
     mail: Vec<Mail>,

@@ -10,7 +10,7 @@ use super::call::{Call, Todo};
 use super::jobs::{Job, JobKind, JobRef};
 use super::lazy::shared_default;
 use super::{Lane, Phase};
-use crate::cx::{Attempt, Scope, ScopeId, finish_checks_for_guests};
+use crate::cx::{Attempt, Scope, ScopeId, Work, finish_checks_for_guests};
 use crate::report::Nanos;
 
 /// Tasks may start each other for ever, so those that begin this long into a look are left out of it.
@@ -76,7 +76,8 @@ pub(super) fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) ->
 /// Begins the last look of all that the steps started, unless a job must first finish some checks.
 #[inline]
 pub(super) fn begin_for_steps(lane: &mut Lane) {
-    let Some(work) = finish_checks_for_guests(&lane.shared).filter(|_| !lane.is_halted) else {
+    let finishes = |_: &Work| !lane.is_halted && !lane.steps.are_cut_short();
+    let Some(work) = finish_checks_for_guests(&lane.shared).filter(finishes) else {
         return lane.phase = Phase::LastLook;
     };
     let (key, job) = lane.jobs.insert(lane.shared.new_id(), JobKind::GuestChecks, lane.now());

@@ -94,6 +94,37 @@ fn a_long_wait_that_passes_fails_nothing() {
 }
 
 #[test]
+fn the_later_waits_of_that_tokio_task_count_too_but_cannot_keep_the_parent_for_ever() {
+    for (limit, later, length) in [(5, 0, 75), (5, 400, 460), (1000, 0, 120)] {
+        let plan = one_step(async move |cx| {
+            let parent = cx.clone();
+            let awaits = async move |cx: Cx| {
+                let waits = tokio::spawn(async move {
+                    parent.wait("the replica", secs(100)).eventually(|| pass(70)).await?;
+                    parent.wait("the backup", secs(limit)).until(async || Ok(false)).await?;
+                    Ok(())
+                });
+                (cx.spawn("t", async { waits.await? }), pass(1).await).1
+            };
+            cx.run(one_step(awaits).lanes(1)).await.and(pass(later).await)
+        });
+        let ran = finish(plan.lanes(1));
+        assert_says(ran.failure().unwrap(), &LOST);
+        assert_eq!(ran.duration().as_secs(), length);
+    }
+    let endless = one_step(async |cx| {
+        let own = cx.clone();
+        tokio::spawn(async move {
+            while !own.is_cancelled() {
+                let _ = own.wait("the backup", secs(70)).until(async || Ok(false)).await;
+            }
+        });
+        cx.run(idle(1)).await
+    });
+    assert_eq!(outcome(&finish(endless.lanes(1))), (false, 120, 0));
+}
+
+#[test]
 fn a_lost_error_is_remembered_among_later_ones() {
     let plan = one_step(async |cx| {
         cx.run(awaiting(cx.clone(), [NEVER, 70, 0])).await?;
@@ -178,18 +209,73 @@ fn a_child_whose_task_is_stopped_costs_nothing() {
     assert_eq!(outcome(&finish(plan.lanes(1))), (true, 100, 0));
 }
 
+/// Has a tokio task fail one wait of that length after another, until this is aborted.
+fn load(cx: &Cx, length: u64) -> JoinHandle<()> {
+    let cx = cx.clone();
+    tokio::spawn(async move {
+        loop {
+            let _ = cx.wait("a write", secs(length)).until(async || Ok(false)).await;
+        }
+    })
+}
+
 #[test]
-fn a_load_that_tolerates_its_errors_is_only_a_long_series() {
-    let plan = one_step(async |cx| {
-        let own = cx.clone();
-        let load = tokio::spawn(async move {
-            loop {
-                let _ = own.wait("a write", secs(7)).until(async || Ok(false)).await;
-            }
+fn a_load_keeps_only_the_first_child_and_may_tolerate_its_errors() {
+    for (length, expected) in [(7, (true, 182, 1)), (90, (true, 179, 0))] {
+        let plan = one_step(async move |cx| {
+            let load = load(&cx, length);
+            (cx.run(idle(20)).await.and(pass(100).await), load.abort()).0
         });
-        (cx.run(idle(1)).await, load.abort()).0
+        assert_eq!(outcome(&finish(plan.lanes(1))), expected);
+    }
+}
+
+#[test]
+fn but_a_later_child_still_stays_for_another_tokio_task() {
+    let plan = one_step(async |cx| {
+        let load = load(&cx, 7);
+        cx.run(idle(1)).await?;
+        (cx.run(awaiting(cx.clone(), [NEVER, 20, 0])).await, load.abort()).0
     });
-    assert_eq!(outcome(&finish(plan.lanes(1))), (true, 63, 1));
+    assert_says(finish(plan.lanes(1)).failure().unwrap(), &["task 't'", "the backup"]);
+}
+
+#[test]
+fn a_task_stays_for_every_error_of_a_tokio_task_that_tries_again() {
+    let plan = one_step(async |cx| {
+        let parent = cx.clone();
+        let awaits = async move |cx: Cx| {
+            let tries = tokio::spawn(async move {
+                let mut last = Ok(());
+                for _ in 0..5 {
+                    last = parent.wait("the backup", secs(5)).until(async || Ok(false)).await;
+                    sleep(secs(2)).await;
+                }
+                last
+            });
+            (cx.spawn("t", async { Ok(tries.await??) }), pass(1).await).1
+        };
+        cx.run(one_step(awaits).lanes(1)).await
+    });
+    assert_says(finish(plan.lanes(1)).failure().unwrap(), &["task 't'", "the backup"]);
+}
+
+#[test]
+fn a_lane_that_is_skipped_finishes_no_such_wait() {
+    for skips_child in [true, false] {
+        let plan = one_step(async move |cx| {
+            backup(&cx, [NEVER, 300, 0]);
+            let work = async move |cx: Cx| {
+                cx.spawn("t", std::future::pending());
+                pass(70).await?;
+                if skips_child { Err(StepError::skip_lane("no disk")) } else { Ok(()) }
+            };
+            cx.run(one_step(work).lanes(1)).await?;
+            if skips_child { Ok(()) } else { Err(StepError::skip_lane("no disk")) }
+        });
+        let ran = finish(plan.lanes(1).allow_empty());
+        assert_eq!(outcome(&ran), (true, 70, 0));
+    }
 }
 
 #[test]

@@ -221,3 +221,43 @@ fn a_child_that_starts_afresh_cannot_skip_what_had_failed() {
     state.go(night(|| Ok(()))).assert_passed();
     state.assert_empty();
 }
+
+#[test]
+fn a_child_runs_again_if_its_task_may_have_been_awaiting_a_wait_that_a_failure_has_cut_short() {
+    let night = |broken: &'static str, end: u64| {
+        let mut plan = plan();
+        plan.step("kids", async move |cx| {
+            let parent = cx.clone();
+            let awaits = async move |cx: Cx| {
+                log("awaits");
+                let wait = tokio::spawn(async move {
+                    let has_come = async || Ok(tokio::time::sleep(secs(end)).await);
+                    parent.wait("the backup", secs(300)).eventually(has_come).await
+                });
+                Ok(drop(cx.spawn("t", async { Ok(wait.await??) })))
+            };
+            cx.run(child(awaits).lanes(1)).await?;
+            pass(20).await?;
+            Ok(ensure!(broken != "kids"))
+        });
+        plan.step("later", async move |_| Ok(ensure!(broken != "later")));
+        plan
+    };
+    for (broken, end, runs_again) in
+        [("kids", 1000, true), ("later", 1000, true), ("later", 70, false)]
+    {
+        let state = State::new();
+        let run = |broken| {
+            let run = state.run(night(broken, end));
+            paused(async || (run.await, trace().contains("awaits")))
+        };
+        let (first, _) = run(broken);
+        assert_eq!(
+            list(first.warnings()).contains("a resume runs again all"),
+            runs_again,
+            "{first}"
+        );
+        let (second, has_run_again) = run("");
+        assert_eq!((second.passed(), has_run_again), (!runs_again, runs_again));
+    }
+}
