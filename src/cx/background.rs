@@ -192,10 +192,9 @@ impl<T: Send + Sync + 'static> Cx<T> {
     /// it has dropped that error itself, as with an output. So a load in a tokio task should keep only its errors' text.
     ///
     /// On the context of an ancestor or setup, the task stays only until such a wait is a minute old, since that lane may
-    /// be awaiting it. That lane gives the wait an error a minute after its own steps. The run then fails if the tokio task
-    /// has ended with an error that no lane gets back, so it should return its errors to a step and not drop them. If that
-    /// lane fails or stops first, a resume runs again all that has passed. A series of shorter waits keeps one task for a
-    /// minute or 100 turns, and after that warning no other.
+    /// be awaiting it. That lane then finishes the tokio task's waits after its own steps. Meanwhile the tokio task must
+    /// drop no error: the run fails for any that does not come back to a lane, and a resume runs again all that has passed.
+    /// A tokio task that makes shorter waits for a minute or 100 turns is given up with a warning, for later lanes too.
     ///
     /// Nothing shows what else a tokio task is doing, so await or abort it in a step, or `join` the task that awaits it.
     ///

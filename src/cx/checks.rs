@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::future::pending;
 use std::panic::Location;
 use std::sync::{Arc, Weak};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use tokio::task;
@@ -21,8 +22,19 @@ use crate::runtime::Latch;
 pub(super) const LONGEST_CHECK: Duration = Duration::from_secs(60);
 
 pub(super) type Line = &'static Location<'static>;
-/// It is `None` in a plain thread.
-pub(super) type TokioTaskId = Option<task::Id>;
+
+/// A plain thread counts as a tokio task too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum TokioTaskId {
+    Task(task::Id),
+    Thread(ThreadId),
+}
+
+impl TokioTaskId {
+    pub(super) fn current() -> Self {
+        task::try_id().map_or_else(|| Self::Thread(thread::current().id()), Self::Task)
+    }
+}
 
 tokio::task_local! {
     /// The context of the task that is being polled or dropped, which may wait on that of a step or of another lane.
@@ -80,7 +92,7 @@ pub(super) struct Checks {
 }
 
 pub(super) struct OpenCheck {
-    line: Line,
+    pub(super) line: Line,
     pub(super) start: Nanos,
     pub(super) tokio_task: TokioTaskId,
     /// In a tokio task, it opens when the lane can stay no longer.
@@ -100,12 +112,10 @@ impl Check {
         if by == PolledBy::Lane {
             return Self::default();
         }
-        let (owner, start, tokio_task) = (owner(by, cx.scope()), cx.run().now(), task::try_id());
+        let (owner, start, tokio_task) =
+            (owner(by, cx.scope()), cx.run().now(), TokioTaskId::current());
         let check = Arc::new(OpenCheck { line, start, tokio_task, overdue: Latch::default() });
         Self(cx.lane().with(|state| {
-            if let Some(left) = &state.left_tokio_tasks {
-                left.note_next_check(tokio_task, cx.lane(), &mut state.failed_checks);
-            }
             let checks = &mut state.awaited.checks;
             checks.begun += 1;
             checks.open.insert((owner, checks.begun), check.clone());

@@ -67,7 +67,7 @@ impl DroppedTask {
 pub(crate) struct DroppedTasks {
     pub(crate) own: Vec<DroppedTask>,
     /// The errors that those of its guests may have been awaiting.
-    of_guests: Vec<(SmolStr, Arc<FailedCheck>)>,
+    lost_by_guests: Vec<(SmolStr, Arc<FailedCheck>)>,
 }
 
 impl DroppedTasks {
@@ -75,13 +75,13 @@ impl DroppedTasks {
     pub(crate) fn take(lane: &LaneShared) -> Self {
         let mut own = lane.if_any(|state| take(&mut state.dropped_tasks));
         own.retain(|it| it.by.lane_attempt == lane.lane_attempt());
-        Self { own, of_guests: left_errors(lane) }
+        Self { own, lost_by_guests: left_errors(lane) }
     }
 
     /// The failure of a guest's task, once the lane has let go of all that it held.
     pub(crate) fn error_lost_by_guest(&self) -> Option<StepError> {
-        let (guest, error) = self.of_guests.iter().find(|(_, it)| !it.has_reached_lane())?;
-        let cure = "`join` or `stop` the task, or have the tokio task return its error to a step";
-        Some(error.lost(&format!("{guest} {PROBLEM} ({cure})")))
+        let (guest, error) = self.lost_by_guests.iter().find(|(_, it)| !it.has_reached_lane())?;
+        let cure = "`join` or `stop` those tasks, or use `cx.spawn` in place of the tokio task";
+        Some(error.lost(&format!("a task such as {guest} {PROBLEM} ({cure})")))
     }
 }

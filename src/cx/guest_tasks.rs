@@ -1,8 +1,8 @@
 //! The tokio tasks that wait on a host's contexts, which the task of a guest may be awaiting.
 //!
 //! The host may just as well be awaiting them, perhaps only after its guests. So a guest's task gives each wait its
-//! first minute, and cannot make it overdue. What is older when that task is dropped is left to the host, which sees
-//! it to its end and tells by the fate of its error whether the guest has lost that.
+//! first minute, and cannot make it overdue. A tokio task whose wait is older when that task is dropped is left to the
+//! host. From then on, any error of it that does not come back to a lane may be one that the guest has lost.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::checks::{LONGEST_CHECK, Line, OF_STEPS, OpenChecks, TokioTaskId};
 use super::context::RawCx;
-use super::held_errors::{FailedCheck, FailedChecks, RecentErrors};
+use super::held_errors::{FailedCheck, RecentErrors};
 use super::shared::LaneShared;
 use crate::report::Nanos;
 
@@ -20,36 +20,24 @@ use crate::report::Nanos;
 pub(super) struct LeftTokioTasks {
     /// Each has kept a task for a whole series of checks, and would keep every guest as long.
     loads: HashSet<TokioTaskId>,
-    /// Each with the name of a task that was dropped while it may have been awaiting that.
+    /// Each with the name of the first task that was dropped while it may have been awaiting that.
     awaited: HashMap<TokioTaskId, SmolStr>,
-    /// The attempt of the lane that has made their checks overdue.
-    overdue_in: u32,
+    /// The attempt of the lane that has done with their checks.
+    finished_in: u32,
 }
 
 impl LeftTokioTasks {
+    fn has(&self, id: TokioTaskId) -> bool {
+        self.loads.contains(&id) || self.awaited.contains_key(&id)
+    }
+
     /// The task that has lost that error, unless it yet comes back to a lane.
     pub(super) fn guest_that_lost(&self, error: &FailedCheck) -> Option<&SmolStr> {
         self.awaited.get(&error.tokio_task?).filter(|_| !error.has_reached_lane())
     }
-
-    /// A tokio task that goes on has dealt with the errors that it has dropped, unless nobody will see its end.
-    pub(super) fn note_next_check(
-        &self,
-        id: TokioTaskId,
-        lane: &LaneShared,
-        errors: &mut FailedChecks,
-    ) {
-        if self.awaited.contains_key(&id) && self.overdue_in != lane.lane_attempt() {
-            forget_dropped(id, errors);
-        }
-    }
 }
 
-fn forget_dropped(id: TokioTaskId, errors: &mut FailedChecks) {
-    errors.own.retain(|it| it.is_held() || it.tokio_task != Some(id));
-}
-
-/// What the tokio tasks of a task's hosts were at in one moment, but for the loads.
+/// What the tokio tasks of a task's hosts were at in one moment, but for those that have been left.
 #[derive(Default)]
 pub(super) struct HostWork {
     pub(super) checks: OpenChecks,
@@ -61,8 +49,7 @@ impl HostWork {
         let mut all = Self::default();
         for host in task.lane().hosts() {
             host.lane.if_any(|state| {
-                let counts =
-                    |id| state.left_tokio_tasks.as_ref().is_none_or(|it| !it.loads.contains(&id));
+                let counts = |id| state.left_tokio_tasks.as_ref().is_none_or(|it| !it.has(id));
                 all.checks.add(&state.awaited.checks, OF_STEPS, |it| counts(it.tokio_task));
                 all.errors.add(
                     state.failed_checks.own.iter().filter(|it| it.tokio_task.is_some_and(counts)),
@@ -93,64 +80,60 @@ pub(super) fn note_loads<'a>(task: &RawCx, loads: impl Iterator<Item = &'a Tokio
     }
 }
 
-/// Leaves to its hosts what a task that is being dropped may have been awaiting for a minute. Unless it `finishes`
-/// checks, that is only errors.
+/// Leaves to its hosts the tokio tasks that a task may have been awaiting for a minute, as it is dropped. Unless it
+/// `finishes` checks, only their errors count.
 pub(super) fn leave_to_hosts(task: &RawCx, finishes: bool) {
-    let (now, name) =
-        (task.run().now(), || format_smolstr!("{} of {}", task.actor(), task.lane().id()));
-    let is_old = |start: Nanos| now >= start + LONGEST_CHECK;
+    let (run, is_old) = (task.run(), |start| task.run().now() >= start + LONGEST_CHECK);
+    let name = || format_smolstr!("{} of {}", task.actor(), task.lane().id());
     for host in task.lane().hosts() {
-        host.lane.if_any(|state| {
+        let line = host.lane.if_any(|state| {
             let mut open = OpenChecks::default();
             open.add(&state.awaited.checks, OF_STEPS, |it| finishes && is_old(it.start));
-            let failed =
-                state.failed_checks.own.iter().filter(|it| it.is_held() && is_old(it.start));
-            let ids =
-                open.left().map(|it| it.tokio_task).chain(failed.filter_map(|it| it.tokio_task));
-            for id in HashSet::from_iter(ids) {
-                state.left_tokio_tasks.get_or_insert_default().awaited.entry(id).or_insert_with(
-                    || {
-                        forget_dropped(id, &mut state.failed_checks);
-                        name()
-                    },
-                );
+            let errors = &mut state.failed_checks.own;
+            let held = errors.iter().filter(|it| it.is_held() && is_old(it.start));
+            let failed = held.filter_map(|it| Some((it.tokio_task?, it.line)));
+            let all =
+                HashMap::from_iter(open.left().map(|it| (it.tokio_task, it.line)).chain(failed));
+            for &id in all.keys() {
+                let left = state.left_tokio_tasks.get_or_insert_default();
+                left.awaited.entry(id).or_insert_with(|| {
+                    // It has dealt with these itself.
+                    errors.retain(|it| it.is_held() || it.tokio_task != Some(id));
+                    name()
+                });
             }
+            all.into_values().min()
         });
+        // The host may fail or be killed before it can tell, and a resume would leave out the guest.
+        if let Some((line, state)) = line.zip(run.own_state()) {
+            state.doubt();
+            let problem = "it may have been awaiting a `tokio::spawn` on the context of a parent or setup, so a \
+                resume runs again all that passes in this run: `join` or `stop` the task";
+            run.warn(&task.actor().to_string(), problem, line);
+        }
     }
 }
 
-/// The checks that guests have left to `lane`, unless it has made them overdue.
+/// The checks of the tokio tasks that guests have left to `lane`, unless it has done with them.
 #[inline]
 pub(super) fn left_checks(lane: &LaneShared) -> OpenChecks {
     let mut all = OpenChecks::default();
     lane.if_any(|state| {
-        let left =
-            state.left_tokio_tasks.as_ref().filter(|it| it.overdue_in != lane.lane_attempt())?;
-        all.add(&state.awaited.checks, OF_STEPS, |it| left.awaited.contains_key(&it.tokio_task));
-        Some(())
+        let left = state.left_tokio_tasks.as_ref();
+        if let Some(left) = left.filter(|it| it.finished_in != lane.lane_attempt()) {
+            all.add(&state.awaited.checks, OF_STEPS, |it| {
+                left.awaited.contains_key(&it.tokio_task)
+            });
+        }
     });
     all
 }
 
-/// Has the [`left_checks`] give up, and gives them.
-pub(super) fn make_left_checks_overdue(lane: &LaneShared) -> OpenChecks {
-    let checks = left_checks(lane);
-    lane.if_any(|state| {
-        state.left_tokio_tasks.iter_mut().for_each(|it| it.overdue_in = lane.lane_attempt())
+/// Ends the [`left_checks`] for this attempt of the lane, since their tokio tasks may go on for ever.
+pub(super) fn note_left_checks_finished(lane: &LaneShared) {
+    lane.with(|state| {
+        state.left_tokio_tasks.get_or_insert_default().finished_in = lane.lane_attempt()
     });
-    checks.make_overdue();
-    checks
-}
-
-/// For a lane that fails or stops. A resume would leave out the guests that have passed, and so never make their checks.
-#[inline]
-pub(crate) fn doubt_left_checks(lane: &LaneShared) {
-    if let Some((line, state)) = left_checks(lane).under_way().zip(lane.run().own_state()) {
-        state.doubt();
-        let problem = "it failed or stopped during a wait or command in a `tokio::spawn`, which another lane's task may have \
-            been awaiting, so a resume runs again all that has passed: `join` or `stop` that task";
-        lane.run().warn(&lane.id().to_string(), problem, line);
-    }
 }
 
 /// The errors of the lane's latest attempt that a guest's task may have lost, with that task's name.

@@ -8,8 +8,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use tokio::task;
-
 use super::checks::{
     Check, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, TokioTaskId, is_in_lane, polled_by,
 };
@@ -34,7 +32,7 @@ impl FailedChecks {
 
 #[derive(Debug)]
 pub(crate) struct FailedCheck {
-    line: Line,
+    pub(super) line: Line,
     pub(super) start: Nanos,
     at: Nanos,
     pub(super) lane_attempt: u32,
@@ -60,7 +58,8 @@ impl FailedCheck {
             at,
             lane_attempt: lane.lane_attempt(),
             by,
-            tokio_task: (by == PolledBy::TokioTask && !cx.is_cancelled()).then(task::try_id),
+            tokio_task: (by == PolledBy::TokioTask && !cx.is_cancelled())
+                .then(TokioTaskId::current),
             is_of_loop: is_loop(&cx),
             text: long_text(error, run.limits().message_bytes, run.secrets()),
             has_reached_lane: OnceLock::new(),

@@ -21,7 +21,7 @@ use futures::task::AtomicWaker;
 
 use super::checks::{LONGEST_CHECK, Line, OpenChecks, PolledBy, TokioTaskId};
 use super::context::RawCx;
-use super::guest_tasks::{HostWork, left_checks, make_left_checks_overdue, note_loads};
+use super::guest_tasks::{HostWork, left_checks, note_left_checks_finished, note_loads};
 use super::held_errors::RecentErrors;
 use super::shared::LaneShared;
 use super::task_control::TaskControl;
@@ -47,6 +47,9 @@ const MOST_CHECKS: u32 = 100;
 /// How often a task looks at the checks, whose end need not wake it. One that is always ready is polled
 /// as often on a paused clock once it is given up, so that time goes on.
 const SLOW_POLLS: Duration = Duration::from_millis(100);
+
+const STAYED_IN_VAIN: &str = "it stayed in vain for the waits or commands of a `tokio::spawn` to end: await or \
+    abort that in a step, or `stop` the tasks that do not await it";
 
 /// Runs `work` to its end, unless `event` comes first.
 pub(super) async fn unless<E: Future, W: Future>(
@@ -249,17 +252,16 @@ impl<'a> LastLook<'a> {
 
     /// Waits for the checks to end. Gives the line of one in a tokio task that had to be told to.
     async fn finish(&self, checks: &OpenChecks, by: PolledBy) -> StepResult<Option<Line>> {
-        let Some(line) = outlasting(self.cx.run(), || checks.under_way()).await else {
-            return Ok(None);
-        };
-        if by != PolledBy::TokioTask {
-            let problem = "its wait or command had not ended a minute after the task was due to: \
-                `join` the task, or `stop` it if that is meant";
-            return Err(StepError::at(line, problem));
+        let run = self.cx.run();
+        if by == PolledBy::TokioTask {
+            return Ok(finish_in_tokio_tasks(run, checks).await);
         }
-        checks.make_overdue();
-        outlasting(self.cx.run(), || checks.under_way()).await;
-        Ok(Some(line))
+        let problem = "its wait or command had not ended a minute after the task was due to: \
+            `join` the task, or `stop` it if that is meant";
+        match outlasting(run, || checks.under_way()).await {
+            Some(line) => Err(StepError::at(line, problem)),
+            None => Ok(None),
+        }
     }
 
     fn give_up_draining(&mut self) {
@@ -270,9 +272,7 @@ impl<'a> LastLook<'a> {
 
     fn give_up_series(&mut self, by: PolledBy, line: Line) {
         if by == PolledBy::TokioTask {
-            let problem = "it stayed in vain for the waits or commands of a `tokio::spawn` to end: await or \
-                abort that in a step, or `stop` the task";
-            return self.warn(problem, line);
+            return self.warn(STAYED_IN_VAIN, line);
         }
         let problem = "dropped in a long series of waits or commands: `join` it, or `stop` it if that is meant";
         self.warn(problem, self.declared);
@@ -291,17 +291,35 @@ impl<'a> LastLook<'a> {
 /// What a lane must wait for when its steps have ended, if its guests have left checks to it.
 #[inline]
 pub(crate) fn finish_checks_for_guests(lane: &Arc<LaneShared>) -> Option<Work> {
-    left_checks(lane).under_way().map(|_| {
-        let lane = lane.clone();
-        Work::new(async move {
-            outlasting(lane.run(), || left_checks(&lane).under_way()).await;
-            let checks = make_left_checks_overdue(&lane);
-            outlasting(lane.run(), || checks.under_way()).await;
-            // For the errors to reach the handles, which a cleanup may drop.
-            after(lane.run(), SETTLING).await;
-            Ok(())
-        })
-    })
+    left_checks(lane).under_way()?;
+    let lane = lane.clone();
+    Some(Work::new(async move {
+        let (run, mut series) = (lane.run(), Series::new(PolledBy::TokioTask));
+        loop {
+            let (checks, start) = (left_checks(&lane), run.now());
+            let Some(line) = checks.under_way() else { break };
+            if !series.may_go_on() {
+                run.warn(&lane.id().to_string(), STAYED_IN_VAIN, line);
+                break;
+            }
+            if let Some(line) = finish_in_tokio_tasks(run, &checks).await {
+                run.warn(&lane.id().to_string(), STAYED_IN_VAIN, line);
+            }
+            series.add(run.now().since(start));
+        }
+        note_left_checks_finished(&lane);
+        // For the errors to reach the handles, which a cleanup may drop.
+        after(run, SETTLING).await;
+        Ok(())
+    }))
+}
+
+/// Waits for the checks to end. Gives the line of one that had to be told to.
+async fn finish_in_tokio_tasks(run: &RunState, checks: &OpenChecks) -> Option<Line> {
+    let line = outlasting(run, || checks.under_way()).await?;
+    checks.make_overdue();
+    outlasting(run, || checks.under_way()).await;
+    Some(line)
 }
 
 /// Waits a minute for `left` to give nothing, and gives what it does then.

@@ -69,7 +69,6 @@ pub use exec::Exec;
 pub(crate) use failed_children::{
     FamilyFailures, attempts_with_failed_children, save_for_ancestors,
 };
-pub(crate) use guest_tasks::doubt_left_checks;
 pub(crate) use held_errors::FailedCheck;
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};

@@ -78,7 +78,8 @@ pub(super) fn ending_with(lane: &Lane, id: ScopeId, attempt: Option<Attempt>) ->
 pub(super) fn begin_for_steps(lane: &mut Lane) {
     let finishes = |_: &Work| !lane.is_halted && !lane.steps.are_cut_short();
     let Some(work) = finish_checks_for_guests(&lane.shared).filter(finishes) else {
-        return lane.phase = Phase::LastLook;
+        lane.phase = Phase::LastLook;
+        return;
     };
     let (key, job) = lane.jobs.insert(lane.shared.new_id(), JobKind::GuestChecks, lane.now());
     job.work = Some(work);

@@ -57,7 +57,7 @@ pub(crate) use self::resume::CURE;
 pub(crate) use self::setup::{Handover, Lister, Listers, SetupPart};
 pub(crate) use self::shared_plan::SharedPlan;
 pub(crate) use self::task::LaneStart;
-use crate::cx::{LaneShared, Recorder, doubt_left_checks};
+use crate::cx::{LaneShared, Recorder};
 use crate::error::StepError;
 use crate::plan::{Settings, StepDef};
 use crate::report::{Actor, Failure, LaneEnding, Nanos, Origin};
@@ -165,10 +165,7 @@ impl Lane {
 
     /// Lets nothing more start, and has what is under way stopped once no snapshot is.
     fn halt(&mut self) {
-        if !std::mem::replace(&mut self.is_halted, true) {
-            self.is_stop_due = true;
-            doubt_left_checks(&self.shared);
-        }
+        self.is_stop_due |= !std::mem::replace(&mut self.is_halted, true);
     }
 
     /// Notes that a cancellation has cut something short.

@@ -12,9 +12,7 @@ use jiff::Timestamp;
 use smol_str::SmolStr;
 
 use super::Lane;
-use crate::cx::{
-    Attempt, Mail, Output, SavingLane, Scope, Takeover, Work, doubt_left_checks, save_for_ancestors,
-};
+use crate::cx::{Attempt, Mail, Output, SavingLane, Scope, Takeover, Work, save_for_ancestors};
 use crate::error::{StepError, StepResult};
 use crate::graph::StepIndex;
 use crate::plan::StepBody;
@@ -271,7 +269,6 @@ pub(super) fn stop(lane: &mut Lane) {
 pub(super) fn note_failure(lane: &mut Lane, failure: &Failure) {
     OpenFailure::of(failure).into_iter().for_each(|open| save_failure(lane, open));
     lane.run().child_failed(lane.shared.id(), lane.shared.parent(), failure);
-    failure.facts.known.is_none().then(|| doubt_left_checks(&lane.shared));
     go_back(lane, failure);
 }
 

@@ -95,7 +95,7 @@ fn a_long_wait_that_passes_fails_nothing() {
 
 #[test]
 fn the_later_waits_of_that_tokio_task_count_too_but_cannot_keep_the_parent_for_ever() {
-    for (limit, later, length) in [(5, 0, 75), (5, 400, 460), (1000, 0, 120)] {
+    for (limit, later, length) in [(5, 0, 75), (5, 400, 460), (1000, 0, 130)] {
         let plan = one_step(async move |cx| {
             let parent = cx.clone();
             let awaits = async move |cx: Cx| {
@@ -121,7 +121,7 @@ fn the_later_waits_of_that_tokio_task_count_too_but_cannot_keep_the_parent_for_e
         });
         cx.run(idle(1)).await
     });
-    assert_eq!(outcome(&finish(endless.lanes(1))), (false, 120, 0));
+    assert_eq!(outcome(&finish(endless.lanes(1))), (false, 130, 1));
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn or_it_may_abort_that_in_a_step_or_a_cleanup() {
             cx.defer("abort", async move |_| Ok(backup.abort()));
             Ok(())
         });
-        assert_eq!(outcome(&finish(plan.lanes(1))), (true, length, 0));
+        assert_eq!(outcome(&finish(plan.lanes(1))), (true, length, usize::from(!is_in_step)));
     }
 }
 
@@ -220,14 +220,61 @@ fn load(cx: &Cx, length: u64) -> JoinHandle<()> {
 }
 
 #[test]
-fn a_load_keeps_only_the_first_child_and_may_tolerate_its_errors() {
-    for (length, expected) in [(7, (true, 182, 1)), (90, (true, 179, 0))] {
+fn a_load_keeps_only_the_first_child_and_may_tolerate_the_errors_of_short_waits() {
+    for (length, expected) in [(7, (true, 182, 1)), (65, (false, 179, 0))] {
         let plan = one_step(async move |cx| {
             let load = load(&cx, length);
             (cx.run(idle(20)).await.and(pass(100).await), load.abort()).0
         });
         assert_eq!(outcome(&finish(plan.lanes(1))), expected);
     }
+}
+
+#[test]
+fn what_a_tokio_task_has_dropped_before_its_long_wait_does_not_count() {
+    let plan = one_step(async |cx| {
+        let own = cx.clone();
+        let waits = tokio::spawn(async move {
+            let _ = own.wait("a write", secs(1)).until(async || Ok(false)).await;
+            own.wait("the backup", secs(100)).eventually(|| pass(90)).await
+        });
+        cx.run(idle(1)).await?;
+        Ok(waits.await??)
+    });
+    assert_eq!(outcome(&finish(plan.lanes(1))), (true, 91, 0));
+}
+
+#[test]
+fn a_parent_gives_up_an_endless_series_of_waits_that_pass_with_a_warning() {
+    let plan = one_step(async |cx| {
+        let own = cx.clone();
+        tokio::spawn(async move {
+            let mut length = 70;
+            while own.wait("a write", secs(100)).eventually(|| pass(length)).await.is_ok() {
+                length = 7;
+            }
+        });
+        cx.run(idle(1)).await
+    });
+    assert_eq!(outcome(&finish(plan.lanes(1))), (true, 126, 1));
+}
+
+#[test]
+fn so_may_one_that_holds_its_latest_error() {
+    let plan = one_step(async |cx| {
+        let own = cx.clone();
+        let load = tokio::spawn(async move {
+            loop {
+                let _latest = own.wait("a write", secs(1)).until(async || Ok(false)).await;
+                sleep(secs(6)).await;
+            }
+        });
+        let ran = cx.run(idle(1)).await;
+        load.abort();
+        ran.and(pass(1).await)
+    });
+    let ran = finish(plan.lanes(1));
+    assert!(ran.passed() && ran.warnings().count() == 1, "{ran}");
 }
 
 #[test]

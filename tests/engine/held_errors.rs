@@ -409,6 +409,28 @@ fn a_loop_that_was_given_up_still_fails_for_an_error_that_it_has_held_for_a_minu
 }
 
 #[test]
+fn a_task_that_holds_the_latest_error_of_such_a_loop_has_lost_nothing() {
+    let mut plan = plan();
+    plan.step("a", async |cx| {
+        let (own, (tell, mut told)) = (cx.clone(), tokio::sync::mpsc::unbounded_channel());
+        cx.spawn("load", async move {
+            loop {
+                tell.send(in_vain(&own, 7).await)?;
+            }
+        });
+        cx.spawn("collector", async move {
+            let mut _latest = None;
+            loop {
+                _latest = told.recv().await;
+            }
+        });
+        Ok(())
+    });
+    let ran = plan.go();
+    assert!(ran.passed() && ran.warnings().count() > 0, "{}", ran.report);
+}
+
+#[test]
 fn a_task_stays_for_the_error_of_a_child_lane() {
     for (gathering, says) in [(5, "timed out"), (1000, "still held")] {
         let mut parent = Plan::<u64>::builder("parent");

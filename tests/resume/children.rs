@@ -223,7 +223,7 @@ fn a_child_that_starts_afresh_cannot_skip_what_had_failed() {
 }
 
 #[test]
-fn a_child_runs_again_if_its_task_may_have_been_awaiting_a_wait_that_a_failure_has_cut_short() {
+fn a_child_runs_again_if_its_task_may_have_been_awaiting_a_wait_on_its_parents_context() {
     let night = |broken: &'static str, end: u64| {
         let mut plan = plan();
         plan.step("kids", async move |cx| {
@@ -244,7 +244,7 @@ fn a_child_runs_again_if_its_task_may_have_been_awaiting_a_wait_that_a_failure_h
         plan
     };
     for (broken, end, runs_again) in
-        [("kids", 1000, true), ("later", 1000, true), ("later", 70, false)]
+        [("kids", 1000, true), ("later", 1000, true), ("later", 50, false)]
     {
         let state = State::new();
         let run = |broken| {
