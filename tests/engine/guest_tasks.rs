@@ -1,9 +1,15 @@
 //! A task may be awaiting a tokio task that waits on the context of its lane's parent or setup.
 
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
+
+type Backup = JoinHandle<StepResult>;
 
 const NEVER: u64 = 100_000;
 const LOST: [&str; 3] = ["task 't' of plan/", "not come back", "the backup"];
@@ -12,7 +18,7 @@ const LOST: [&str; 3] = ["task 't' of plan/", "not come back", "the backup"];
 fn backup<T: Send + Sync + 'static>(
     cx: &laneway::Cx<T>,
     [end, limit, handover]: [u64; 3],
-) -> JoinHandle<StepResult> {
+) -> Backup {
     let (cx, start) = (cx.clone(), Instant::now());
     tokio::spawn(async move {
         let wait = cx.wait("the backup", secs(limit)).every(secs(1));
@@ -354,7 +360,7 @@ fn a_parent_that_fails_does_not_wait_and_one_that_is_cancelled_has_not_passed() 
 #[test]
 fn a_parents_task_may_be_awaiting_the_error_of_a_childs_tokio_task() {
     let plan = one_step(async |cx| {
-        let (tell, mut told) = tokio::sync::mpsc::unbounded_channel::<JoinHandle<StepResult>>();
+        let (tell, mut told) = mpsc::unbounded_channel::<Backup>();
         cx.spawn("t", async move { told.recv().await.unwrap().await? });
         let sends = async move |cx: Cx| (tell.send(backup(&cx, [NEVER, 1, 100])), pass(2).await).1;
         cx.run(one_step(sends).lanes(1)).await
@@ -363,4 +369,60 @@ fn a_parents_task_may_be_awaiting_the_error_of_a_childs_tokio_task() {
         finish(plan.lanes(1)).failure().unwrap(),
         &["task 't'", "not come back", "the backup"],
     );
+}
+
+/// In three nested lanes, the innermost starts a backup that fails, and an unjoined task awaits that.
+#[derive(Clone, Copy, Debug)]
+struct Family {
+    /// The depth of the lane whose context the backup waits on.
+    context: usize,
+    /// That of the lane which has the task.
+    task: usize,
+    is_task_of_cleanup: bool,
+    limit: u64,
+    handover: u64,
+    /// How long each lane goes on after the one within it.
+    later: u64,
+}
+
+impl Family {
+    fn lane(self, mut above: Vec<Cx>, backups: Backups) -> Run {
+        let step = async move |cx: Cx| {
+            let (depth, told) = (above.len(), backups.1.clone());
+            above.push(cx.clone());
+            let awaits = async move { told.lock().await.recv().await.unwrap().await? };
+            match (depth == self.task, self.is_task_of_cleanup) {
+                (true, true) => cx.defer("watch", async |cx| Ok(drop(cx.spawn("t", awaits)))),
+                (true, false) => drop(cx.spawn("t", awaits)),
+                (false, _) => {}
+            }
+            if depth < 2 {
+                cx.run(self.lane(above, backups)).await?;
+            } else {
+                let backup = backup(&above[self.context], [NEVER, self.limit, self.handover]);
+                backups.0.send(backup)?;
+            }
+            pass(1 + self.later).await
+        };
+        one_step(move |cx| step(cx).boxed()).lanes(1)
+    }
+}
+
+type Backups = (mpsc::UnboundedSender<Backup>, Arc<Mutex<mpsc::UnboundedReceiver<Backup>>>);
+
+#[test]
+fn no_place_or_timing_within_a_family_gives_a_pass() {
+    for (context, task) in (0..9).map(|it| (it / 3, it % 3)) {
+        for (limit, handover) in
+            [5, 60, 300].into_iter().flat_map(|it| [(it, 0), (it, 61), (it, 500)])
+        {
+            for (is_task_of_cleanup, later) in [(false, 0), (false, 400), (true, 0)] {
+                let family = Family { context, task, is_task_of_cleanup, limit, handover, later };
+                let (tell, told) = mpsc::unbounded_channel();
+                let ran = finish(family.lane(Vec::new(), (tell, Arc::new(told.into()))));
+                let failure = ran.failure().unwrap_or_else(|| panic!("{family:?} has passed"));
+                assert_says(failure, &["task 't'", "the backup"]);
+            }
+        }
+    }
 }
