@@ -210,6 +210,23 @@ fn a_cleanups_task_stays_for_those_on_the_cleanups_context() {
     assert_says(ran.failure().unwrap(), &["task 't'", "a write"]);
 }
 
+#[test]
+fn but_not_for_those_on_a_steps() {
+    let mut plan = plan();
+    let wait = plan.step("start", async |cx| {
+        let long = async move { cx.wait("a write", secs(200)).eventually(|| pass(100)).await };
+        Ok(tokio::sync::Mutex::new(tokio::spawn(long)))
+    });
+    let wait = wait.handle();
+    plan.step("a", async move |cx| {
+        cx.defer("undo", async |cx| Ok(drop(cx.spawn("idle", std::future::pending()))));
+        ensure!(cx.attempt() > 1);
+        Ok((&mut *cx.get(wait)?.lock().await).await??)
+    })
+    .retry(retry(2, 1));
+    assert_eq!(outcome(&plan.go()), (true, 100, 0));
+}
+
 async fn failed_in_tokio_task(cx: &Cx) -> StepResult {
     tokio::spawn(check(cx.clone(), 100)).await?
 }
