@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use smol_str::SmolStr;
 
-use super::checks::PolledBy;
+use super::checks::{Check, Line, PolledBy};
 use super::context::RawCx;
-use super::guest_tasks::{leave_to_hosts, left_errors};
+use super::guest_tasks::{LeftError, leave_to_hosts, note_error_if_left, take_left_errors};
 use super::held_errors::FailedCheck;
 use super::last_look::Stay;
 use super::shared::LaneShared;
@@ -19,6 +19,14 @@ use crate::report::Actor;
 
 const PROBLEM: &str =
     "may have been awaiting a `tokio::spawn` whose error has not come back to the lane";
+
+/// Follows the error of a wait or command on `cx`, so that no task can lose it unnoticed.
+pub(crate) fn track_error(cx: &RawCx, line: Line, check: &Check, error: &mut StepError) {
+    let failed = FailedCheck::track(cx, line, check, error);
+    if failed.by == PolledBy::TokioTask {
+        note_error_if_left(cx, &failed);
+    }
+}
 
 /// Dropped just before its task, so that no error is lost with that.
 pub(super) struct DropWatch<'a> {
@@ -67,7 +75,7 @@ impl DroppedTask {
 pub(crate) struct DroppedTasks {
     pub(crate) own: Vec<DroppedTask>,
     /// The errors that those of its guests may have been awaiting.
-    lost_by_guests: Vec<(SmolStr, Arc<FailedCheck>)>,
+    lost_by_guests: Vec<LeftError>,
 }
 
 impl DroppedTasks {
@@ -75,13 +83,14 @@ impl DroppedTasks {
     pub(crate) fn take(lane: &LaneShared) -> Self {
         let mut own = lane.if_any(|state| take(&mut state.dropped_tasks));
         own.retain(|it| it.by.lane_attempt == lane.lane_attempt());
-        Self { own, lost_by_guests: left_errors(lane) }
+        Self { own, lost_by_guests: take_left_errors(lane) }
     }
 
     /// The failure of a guest's task, once the lane has let go of all that it held.
     pub(crate) fn error_lost_by_guest(&self) -> Option<StepError> {
-        let (guest, error) = self.lost_by_guests.iter().find(|(_, it)| !it.has_reached_lane())?;
+        let LeftError { guest, check, .. } =
+            self.lost_by_guests.iter().find(|it| !it.check.has_reached_lane())?;
         let cure = "`join` or `stop` those tasks, or use `cx.spawn` in place of the tokio task";
-        Some(error.lost(&format!("a task such as {guest} {PROBLEM} ({cure})")))
+        Some(check.lost(&format!("a task such as {guest} {PROBLEM} ({cure})")))
     }
 }

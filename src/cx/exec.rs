@@ -15,8 +15,8 @@ use super::awaiting::{Awaited, Awaiting};
 use super::checks::Check;
 use super::cleanups::CleanupOptions;
 use super::context::{Cx, RawCx};
+use super::dropped_tasks::track_error;
 use super::evidence::attach;
-use super::held_errors::FailedCheck;
 use super::last_look::unless;
 use super::process_groups::{self, KillOnDrop};
 use crate::blocking::at_real_pace;
@@ -162,7 +162,7 @@ pub(super) async fn run_command(
     let (line, check) = (options.declared, Check::begin(cx, options.declared));
     let mut result = run_checked(cx, command, options, &check).await;
     if let Err(error) = &mut result {
-        FailedCheck::track(cx, line, &check, error);
+        track_error(cx, line, &check, error);
     }
     result
 }

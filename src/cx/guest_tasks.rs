@@ -2,8 +2,12 @@
 //!
 //! The host may just as well be awaiting them, perhaps only after its guests. So a guest's task gives each wait its
 //! first minute, and cannot make it overdue. A tokio task whose wait is older when that task is dropped is left to the
-//! host. From then on, any error of it that does not come back to a lane may be one that the guest has lost.
+//! host, and to those around that, whose contexts it may go on to. From then on, any error of it that does not come
+//! back to a lane may be one that the guest has lost.
 
+use std::collections::hash_map::Entry;
+use std::iter::once;
+use std::mem::take;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -12,32 +16,47 @@ use smol_str::{SmolStr, format_smolstr};
 use super::checks::{LONGEST_CHECK, Line, OF_STEPS, OpenChecks, TokioTaskId};
 use super::context::RawCx;
 use super::held_errors::{FailedCheck, RecentErrors};
+use super::scope::Scope;
 use super::shared::LaneShared;
 use crate::report::Nanos;
 
-/// Those of one host that the tasks of its guests stay for no longer.
+/// Those that the tasks of a host's guests have left to it.
 #[derive(Default)]
 pub(super) struct LeftTokioTasks {
     /// Each has kept a task for a whole series of checks, and would keep every guest as long.
     loads: HashSet<TokioTaskId>,
     /// Each with the name of the first task that was dropped while it may have been awaiting that.
     awaited: HashMap<TokioTaskId, SmolStr>,
+    /// Those of the `awaited`, oldest first.
+    errors: Vec<LeftError>,
     /// The attempt of the lane that has done with their checks.
     finished_in: u32,
 }
 
-impl LeftTokioTasks {
-    fn has(&self, id: TokioTaskId) -> bool {
-        self.loads.contains(&id) || self.awaited.contains_key(&id)
-    }
+/// An error that the task `guest` has lost, unless it comes back to a lane.
+pub(super) struct LeftError {
+    pub(super) guest: SmolStr,
+    pub(super) check: Arc<FailedCheck>,
+    /// The attempt of the host that answers for it.
+    lane_attempt: u32,
+}
 
-    /// The task that has lost that error, unless it yet comes back to a lane.
-    pub(super) fn guest_that_lost(&self, error: &FailedCheck) -> Option<&SmolStr> {
-        self.awaited.get(&error.tokio_task?).filter(|_| !error.has_reached_lane())
+impl LeftTokioTasks {
+    /// Now and then it clears out those that can no longer be reported.
+    fn add(&mut self, error: LeftError) {
+        let errors = &mut self.errors;
+        if errors.len().is_power_of_two() {
+            errors
+                .retain(|it| it.lane_attempt >= error.lane_attempt && !it.check.has_reached_lane());
+            if let Some(first) = errors.iter().position(|it| it.check.is_lost()) {
+                errors.truncate(first + 1);
+            }
+        }
+        errors.push(error);
     }
 }
 
-/// What the tokio tasks of a task's hosts were at in one moment, but for those that have been left.
+/// What the tokio tasks of a task's hosts were at in one moment, but for the loads.
 #[derive(Default)]
 pub(super) struct HostWork {
     pub(super) checks: OpenChecks,
@@ -49,7 +68,8 @@ impl HostWork {
         let mut all = Self::default();
         for host in task.lane().hosts() {
             host.lane.if_any(|state| {
-                let counts = |id| state.left_tokio_tasks.as_ref().is_none_or(|it| !it.has(id));
+                let counts =
+                    |id| state.left_tokio_tasks.as_ref().is_none_or(|it| !it.loads.contains(&id));
                 all.checks.add(&state.awaited.checks, OF_STEPS, |it| counts(it.tokio_task));
                 all.errors.add(
                     state.failed_checks.own.iter().filter(|it| it.tokio_task.is_some_and(counts)),
@@ -84,49 +104,72 @@ pub(super) fn note_loads<'a>(task: &RawCx, loads: impl Iterator<Item = &'a Tokio
 /// `finishes` checks, only their errors count.
 pub(super) fn leave_to_hosts(task: &RawCx, finishes: bool) {
     let (run, is_old) = (task.run(), |start| task.run().now() >= start + LONGEST_CHECK);
-    let name = || format_smolstr!("{} of {}", task.actor(), task.lane().id());
+    let mut all = HashMap::<TokioTaskId, Line>::default();
     for host in task.lane().hosts() {
-        let line = host.lane.if_any(|state| {
+        host.lane.if_any(|state| {
             let mut open = OpenChecks::default();
             open.add(&state.awaited.checks, OF_STEPS, |it| finishes && is_old(it.start));
-            let errors = &mut state.failed_checks.own;
-            let held = errors.iter().filter(|it| it.is_held() && is_old(it.start));
-            let failed = held.filter_map(|it| Some((it.tokio_task?, it.line)));
-            let all =
-                HashMap::from_iter(open.left().map(|it| (it.tokio_task, it.line)).chain(failed));
-            for &id in all.keys() {
-                let left = state.left_tokio_tasks.get_or_insert_default();
-                left.awaited.entry(id).or_insert_with(|| {
-                    // It has dealt with these itself.
-                    errors.retain(|it| it.is_held() || it.tokio_task != Some(id));
-                    name()
-                });
-            }
-            all.into_values().min()
+            all.extend(open.left().map(|it| (it.tokio_task, it.line)));
+            let held = state.failed_checks.own.iter().filter(|it| it.is_held() && is_old(it.start));
+            all.extend(held.filter_map(|it| Some((it.tokio_task?, it.line))));
         });
-        // The host may fail or be killed before it can tell, and a resume would leave out the guest.
-        if let Some((line, state)) = line.zip(run.own_state()) {
-            state.doubt();
-            let problem = "it may have been awaiting a `tokio::spawn` on the context of a parent or setup, so a \
-                resume runs again all that passes in this run: `join` or `stop` the task";
-            run.warn(&task.actor().to_string(), problem, line);
-        }
+        all.keys().for_each(|&id| leave_to(&host.lane, id, task));
+    }
+    // The host may fail or be killed before it can tell, and a resume would leave out the guest.
+    if let Some((line, state)) = all.into_values().min().zip(run.own_state()) {
+        state.doubt();
+        let problem = "it may have been awaiting a `tokio::spawn` on the context of a parent or setup, so a \
+            resume runs again all that passes in this run: `join` or `stop` the task";
+        run.warn(&task.actor().to_string(), problem, line);
     }
 }
 
-/// The checks of the tokio tasks that guests have left to `lane`, unless it has done with them.
+fn leave_to(host: &LaneShared, id: TokioTaskId, task: &RawCx) {
+    host.with(|state| {
+        let left = state.left_tokio_tasks.get_or_insert_default();
+        let Entry::Vacant(entry) = left.awaited.entry(id) else { return };
+        let guest =
+            entry.insert(format_smolstr!("{} of {}", task.actor(), task.lane().id())).clone();
+        // It has dealt with the others itself.
+        let held =
+            state.failed_checks.own.iter().filter(|it| it.is_held() && it.tokio_task == Some(id));
+        for check in held.cloned() {
+            left.add(LeftError { guest: guest.clone(), lane_attempt: check.lane_attempt, check });
+        }
+    });
+}
+
+/// Gives an error that the current tokio task got on `cx` to the nearest lane that the task has been left to.
+///
+/// A lane does not answer for what it has cancelled itself, as for a retry. It does for the context of a guest that
+/// has ended, where the check could not be made.
+pub(super) fn note_error_if_left(cx: &RawCx, check: &Arc<FailedCheck>) {
+    let id = TokioTaskId::current();
+    let hosts = cx.lane().hosts().map(|it| (&it.lane, it.state.attempt().map(Scope::Attempt)));
+    for (lane, scope) in once((cx.lane(), Some(cx.scope().clone()))).chain(hosts) {
+        let guest = lane.if_any(|state| state.left_tokio_tasks.as_ref()?.awaited.get(&id).cloned());
+        let Some(guest) = guest else { continue };
+        let error = LeftError { guest, check: check.clone(), lane_attempt: lane.lane_attempt() };
+        if scope.is_none_or(|it| !lane.is_cancelled(&it)) {
+            lane.if_any(|state| state.left_tokio_tasks.get_or_insert_default().add(error));
+        }
+        return;
+    }
+}
+
+/// The checks of the tokio tasks that guests have left to `lane`, unless there are no such tasks or it has done with them.
 #[inline]
-pub(super) fn left_checks(lane: &LaneShared) -> OpenChecks {
-    let mut all = OpenChecks::default();
+pub(super) fn left_checks(lane: &LaneShared) -> Option<OpenChecks> {
     lane.if_any(|state| {
-        let left = state.left_tokio_tasks.as_ref();
-        if let Some(left) = left.filter(|it| it.finished_in != lane.lane_attempt()) {
+        let left = state.left_tokio_tasks.as_ref()?;
+        (!left.awaited.is_empty() && left.finished_in != lane.lane_attempt()).then(|| {
+            let mut all = OpenChecks::default();
             all.add(&state.awaited.checks, OF_STEPS, |it| {
                 left.awaited.contains_key(&it.tokio_task)
             });
-        }
-    });
-    all
+            all
+        })
+    })
 }
 
 /// Ends the [`left_checks`] for this attempt of the lane, since their tokio tasks may go on for ever.
@@ -136,12 +179,11 @@ pub(super) fn note_left_checks_finished(lane: &LaneShared) {
     });
 }
 
-/// The errors of the lane's latest attempt that a guest's task may have lost, with that task's name.
-pub(super) fn left_errors(lane: &LaneShared) -> Vec<(SmolStr, Arc<FailedCheck>)> {
-    lane.if_any(|state| {
-        let Some(left) = &state.left_tokio_tasks else { return Vec::new() };
-        let errors =
-            state.failed_checks.own.iter().filter(|it| it.lane_attempt == lane.lane_attempt());
-        errors.filter_map(|it| Some((left.guest_that_lost(it)?.clone(), it.clone()))).collect()
-    })
+/// The errors that the lane's latest attempt answers for.
+pub(super) fn take_left_errors(lane: &LaneShared) -> Vec<LeftError> {
+    let mut all = lane
+        .if_any(|state| state.left_tokio_tasks.as_mut().map(|it| take(&mut it.errors)))
+        .unwrap_or_default();
+    all.retain(|it| it.lane_attempt == lane.lane_attempt());
+    all
 }

@@ -9,7 +9,8 @@
 use std::sync::{Arc, OnceLock};
 
 use super::checks::{
-    Check, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, TokioTaskId, is_in_lane, polled_by,
+    Check, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, TokioTaskId, is_in_lane, is_in_probe,
+    polled_by,
 };
 use super::context::RawCx;
 use crate::error::{ErrorTracker, StepError};
@@ -31,7 +32,7 @@ impl FailedChecks {
 }
 
 #[derive(Debug)]
-pub(crate) struct FailedCheck {
+pub(super) struct FailedCheck {
     pub(super) line: Line,
     pub(super) start: Nanos,
     at: Nanos,
@@ -43,13 +44,13 @@ pub(crate) struct FailedCheck {
     is_of_loop: bool,
     /// What its error says.
     text: String,
-    /// Set when the error is let go: whether it was given to the engine, or dropped by a lane's own code.
+    /// Set when the error is let go: whether it was given to the engine, or dropped by a lane's own code or a probe.
     has_reached_lane: OnceLock<bool>,
 }
 
 impl FailedCheck {
-    /// Follows the error of a wait or command on `cx`.
-    pub(crate) fn track(cx: &RawCx, line: Line, check: &Check, error: &mut StepError) {
+    /// Lists the error of a wait or command on `cx` with its lane and that lane's hosts.
+    pub(super) fn track(cx: &RawCx, line: Line, check: &Check, error: &mut StepError) -> Arc<Self> {
         let (by, cx) = polled_by(cx);
         let (run, lane, at) = (cx.run(), cx.lane(), cx.run().now());
         let failed = Arc::new(Self {
@@ -65,20 +66,17 @@ impl FailedCheck {
             has_reached_lane: OnceLock::new(),
         });
         error.track(Arc::new(CheckTracker(failed.clone())));
-        lane.with(|state| {
-            let left = state.left_tokio_tasks.as_deref();
-            let is_lost = |it: &Self| left.is_some_and(|left| left.guest_that_lost(it).is_some());
-            failed.add_to(&mut state.failed_checks.own, is_lost);
-        });
+        lane.with(|state| failed.add_to(&mut state.failed_checks.own));
         for host in lane.hosts() {
-            host.lane.with(|state| failed.add_to(&mut state.failed_checks.of_guests, |_| false));
+            host.lane.with(|state| failed.add_to(&mut state.failed_checks.of_guests));
         }
+        failed
     }
 
-    /// Now and then it clears out those whose errors are gone, unless the list `keeps` them.
-    fn add_to(self: &Arc<Self>, list: &mut Vec<Arc<Self>>, keeps: impl Fn(&Self) -> bool) {
+    /// Now and then it clears out those whose errors are gone.
+    fn add_to(self: &Arc<Self>, list: &mut Vec<Arc<Self>>) {
         if list.len().is_power_of_two() {
-            list.retain(|it| it.is_held() || keeps(it));
+            list.retain(|it| it.is_held());
         }
         list.push(self.clone());
     }
@@ -90,6 +88,11 @@ impl FailedCheck {
 
     pub(super) fn has_reached_lane(&self) -> bool {
         self.has_reached_lane.get() == Some(&true)
+    }
+
+    /// Whether its error is gone without having reached a lane.
+    pub(super) fn is_lost(&self) -> bool {
+        self.has_reached_lane.get() == Some(&false)
     }
 
     pub(super) fn has_failed_recently(&self, now: Nanos) -> bool {
@@ -114,7 +117,7 @@ impl ErrorTracker for CheckTracker {
 impl Drop for CheckTracker {
     fn drop(&mut self) {
         let check = &*self.0;
-        let was_held = check.has_reached_lane.set(is_in_lane()).is_ok();
+        let was_held = check.has_reached_lane.set(is_in_lane() || is_in_probe()).is_ok();
         let Some(task) = POLLED_TASK.try_with(RawCx::clone).ok().filter(|_| was_held) else {
             return;
         };

@@ -288,15 +288,18 @@ impl<'a> LastLook<'a> {
     }
 }
 
-/// What a lane must wait for when its steps have ended, if its guests have left checks to it.
+/// What a lane must wait for when its steps have ended, if its guests have left tokio tasks to it.
 #[inline]
 pub(crate) fn finish_checks_for_guests(lane: &Arc<LaneShared>) -> Option<Work> {
-    left_checks(lane).under_way()?;
+    left_checks(lane)?;
     let lane = lane.clone();
     Some(Work::new(async move {
         let (run, mut series) = (lane.run(), Series::new(PolledBy::TokioTask));
         loop {
-            let (checks, start) = (left_checks(&lane), run.now());
+            let start = run.now();
+            // For the next check to begin, and for the errors to reach the handles, which a cleanup may drop.
+            after(run, SETTLING).await;
+            let checks = left_checks(&lane).unwrap_or_default();
             let Some(line) = checks.under_way() else { break };
             if !series.may_go_on() {
                 run.warn(&lane.id().to_string(), STAYED_IN_VAIN, line);
@@ -308,8 +311,6 @@ pub(crate) fn finish_checks_for_guests(lane: &Arc<LaneShared>) -> Option<Work> {
             series.add(run.now().since(start));
         }
         note_left_checks_finished(&lane);
-        // For the errors to reach the handles, which a cleanup may drop.
-        after(run, SETTLING).await;
         Ok(())
     }))
 }

@@ -57,11 +57,11 @@ pub use background::Background;
 pub use capture::CaptureLayer;
 #[cfg(feature = "capture")]
 pub(crate) use capture::capturing;
-pub(crate) use checks::{Check, in_lane};
+pub(crate) use checks::{Check, in_lane, in_probe};
 pub(crate) use cleanups::{Cleanup, Deferred};
 pub use context::Cx;
 pub(crate) use context::RawCx;
-pub(crate) use dropped_tasks::DroppedTasks;
+pub(crate) use dropped_tasks::{DroppedTasks, track_error};
 pub use evidence::AttachError;
 pub(crate) use evidence::LaneHook;
 #[cfg(feature = "process")]
@@ -69,7 +69,6 @@ pub use exec::Exec;
 pub(crate) use failed_children::{
     FamilyFailures, attempts_with_failed_children, save_for_ancestors,
 };
-pub(crate) use held_errors::FailedCheck;
 pub(crate) use holdings::Takeover;
 pub(crate) use host::{ChildCall, ChildError, GuestsWaiting, HostSnapshot, HostState};
 pub(crate) use keys::acquire_declared;

@@ -11,7 +11,7 @@ use super::changes::Changes;
 use super::probe::probe;
 use super::progress::WaitProgress;
 use crate::backoff::{Backoff, MIN_GAP, in_proportion};
-use crate::cx::{Awaiting, Check, FailedCheck, RawCx};
+use crate::cx::{Awaiting, Check, RawCx, track_error};
 use crate::error::{Class, StepError, StepResult, WaitError, Wording};
 use crate::guard::{catch, lock, long_text};
 use crate::report::{ActivityKind, Nanos, Status};
@@ -215,12 +215,7 @@ impl<'a> Poller<'a> {
             self.awaiting.saw(&self.progress.doing);
         }
         if let Err(error) = &mut outcome {
-            FailedCheck::track(
-                self.options.cx,
-                self.options.declared,
-                &self.check,
-                error.inner_mut(),
-            );
+            track_error(self.options.cx, self.options.declared, &self.check, error.inner_mut());
         }
         self.awaiting.end(match outcome {
             Ok(_) => Status::Passed,

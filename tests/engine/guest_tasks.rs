@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
@@ -130,6 +130,107 @@ fn the_later_waits_of_that_tokio_task_count_too_but_cannot_keep_the_parent_for_e
     assert_eq!(outcome(&finish(endless.lanes(1))), (false, 130, 1));
 }
 
+/// Runs a lane whose task awaits a tokio task. That passes a long wait on the context at depth `first`, rests, and
+/// fails a wait on the one at depth `second`. The outermost lane goes on for `later` seconds.
+fn two_waits(depths: [usize; 2], rest: Duration, later: u64, mut above: Vec<Cx>) -> Run {
+    let step = async move |cx: Cx| {
+        above.push(cx.clone());
+        if above.len() < 3 {
+            return cx.run(two_waits(depths, rest, 0, above)).await.and(pass(later).await);
+        }
+        let [first, second] = depths.map(|it| above[it].clone());
+        let waits = tokio::spawn(async move {
+            first.wait("the replica", secs(100)).eventually(|| pass(70)).await?;
+            sleep(rest).await;
+            Ok(second.wait("the backup", secs(5)).until(async || Ok(false)).await?)
+        });
+        (cx.spawn("t", async { waits.await? }), pass(1).await).1
+    };
+    one_step(move |cx| step(cx).boxed()).lanes(1)
+}
+
+#[test]
+fn they_count_on_any_context_of_the_family_and_after_a_short_rest() {
+    for depths in (0..6).map(|it| [it / 3, it % 3]) {
+        for (rest, later) in [(0, 0), (0, 200), (50, 0), (90, 0), (50, 200)] {
+            let ran = finish(two_waits(depths, Duration::from_millis(rest), later, Vec::new()));
+            let failure =
+                ran.failure().unwrap_or_else(|| panic!("{depths:?}, {rest}, {later} has passed"));
+            assert_says(failure, &LOST);
+        }
+    }
+}
+
+#[test]
+fn a_later_child_stays_for_a_new_wait_of_that_tokio_task() {
+    let plan = one_step(async |cx| {
+        let (own, (ask, asked)) = (cx.clone(), oneshot::channel::<oneshot::Sender<_>>());
+        let worker = tokio::spawn(async move {
+            own.wait("the replica", secs(100)).eventually(|| pass(70)).await.unwrap();
+            let reply = asked.await.unwrap();
+            let _ = reply.send(own.wait("the backup", secs(5)).until(async || Ok(false)).await);
+        });
+        cx.run(idle(1)).await.and(pass(20).await)?;
+        let (reply, answer) = oneshot::channel();
+        let (request, answer) =
+            (Arc::new(Mutex::new(Some((ask, reply)))), Arc::new(Mutex::new(answer)));
+        let asks = async move |cx: Cx| {
+            let (ask, reply) = request.lock().await.take().unwrap();
+            ask.send(reply).unwrap();
+            cx.spawn("asker", async move { Ok((&mut *answer.lock().await).await??) });
+            pass(1).await
+        };
+        (cx.run(one_step(asks).lanes(1)).await, worker.abort()).0
+    });
+    assert_says(finish(plan.lanes(1)).failure().unwrap(), &["task 'asker'", "the backup"]);
+}
+
+#[test]
+fn an_error_that_a_probe_drops_is_answered_by_its_wait() {
+    for (end, passes) in [(90, true), (NEVER, false)] {
+        let plan = one_step(async move |cx| {
+            let (own, start) = (cx.clone(), Instant::now());
+            let ready = tokio::spawn(async move {
+                let ping = || {
+                    own.wait("a ping", secs(1)).until(|| async { Ok(start.elapsed() >= secs(end)) })
+                };
+                own.wait("the database", secs(100))
+                    .until(|| async { Ok(ping().await.is_ok()) })
+                    .await
+            });
+            cx.run(idle(1)).await?;
+            Ok(drop(ready))
+        });
+        let ran = finish(plan.lanes(1));
+        assert_eq!(ran.passed(), passes, "{ran}");
+    }
+}
+
+#[test]
+fn a_lost_error_is_found_among_many_that_come_back() {
+    for lost in [None, Some(0), Some(5), Some(19)] {
+        let plan = one_step(async move |cx| {
+            let (own, (tell, mut told)) = (cx.clone(), mpsc::unbounded_channel());
+            tokio::spawn(async move {
+                own.wait("the replica", secs(100)).eventually(|| pass(70)).await.unwrap();
+                for turn in 0..20 {
+                    let result =
+                        own.wait(format!("write {turn}."), secs(1)).until(async || Ok(false)).await;
+                    (Some(turn) != lost).then(|| tell.send(result));
+                }
+            });
+            cx.run(idle(1)).await?;
+            // The first ten are held all at once.
+            pass(20).await?;
+            while told.recv().await.is_some() {}
+            Ok(())
+        });
+        let ran = finish(plan.lanes(1));
+        assert_eq!(ran.passed(), lost.is_none(), "{ran}");
+        lost.inspect(|turn| assert_says(ran.failure().unwrap(), &[&format!("write {turn}.")]));
+    }
+}
+
 #[test]
 fn a_lost_error_is_remembered_among_later_ones() {
     let plan = one_step(async |cx| {
@@ -226,8 +327,8 @@ fn load(cx: &Cx, length: u64) -> JoinHandle<()> {
 }
 
 #[test]
-fn a_load_keeps_only_the_first_child_and_may_tolerate_the_errors_of_short_waits() {
-    for (length, expected) in [(7, (true, 182, 1)), (65, (false, 179, 0))] {
+fn a_load_of_short_waits_keeps_only_the_first_child_and_may_tolerate_their_errors() {
+    for (length, expected) in [(7, (true, 182, 1)), (65, (false, 359, 0))] {
         let plan = one_step(async move |cx| {
             let load = load(&cx, length);
             (cx.run(idle(20)).await.and(pass(100).await), load.abort()).0
