@@ -193,9 +193,10 @@ impl<T: Send + Sync + 'static> Cx<T> {
     ///
     /// On the context of an ancestor or setup, the task stays only until such a wait is a minute old, since that lane may
     /// be awaiting it. That lane then finishes the tokio task's waits after its own steps. Meanwhile the tokio task must
-    /// drop no error outside a wait's probe: the run fails for any that does not come back to a lane, even from the
-    /// context of a child that has ended. A resume runs again all that has passed.
-    /// A tokio task that makes shorter waits for a minute or 100 turns is given up with a warning, for later lanes too.
+    /// drop no error, though a probe may return one to its wait. The run fails for any that does not come back to a
+    /// lane, even one for using the task's context after its end, and a resume runs again all that has passed.
+    /// A tokio task that outlasts a second such minute, or makes shorter waits for a minute or 100 turns, is given up with a
+    /// warning, for later lanes too.
     ///
     /// Nothing shows what else a tokio task is doing, so await or abort it in a step, or `join` the task that awaits it.
     ///

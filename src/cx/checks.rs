@@ -40,7 +40,6 @@ tokio::task_local! {
     /// The context of the task that is being polled or dropped, which may wait on that of a step or of another lane.
     pub(super) static POLLED_TASK: RawCx;
     static IN_LANE: ();
-    static IN_PROBE: ();
 }
 
 /// Runs a lane's own code, which is its steps, tasks and cleanups and the drops of what those have kept.
@@ -52,15 +51,6 @@ pub(crate) fn in_lane<R>(run: impl FnOnce() -> R) -> R {
 /// False in the user's own tokio tasks and threads.
 pub(super) fn is_in_lane() -> bool {
     IN_LANE.try_with(|()| ()).is_ok()
-}
-
-/// Polls a probe, whose wait answers for the errors that it drops.
-pub(crate) fn in_probe<R>(poll: impl FnOnce() -> R) -> R {
-    IN_PROBE.sync_scope((), poll)
-}
-
-pub(super) fn is_in_probe() -> bool {
-    IN_PROBE.try_with(|()| ()).is_ok()
 }
 
 /// Who polls a check.

@@ -18,15 +18,17 @@ use super::context::RawCx;
 use super::held_errors::{FailedCheck, RecentErrors};
 use super::scope::Scope;
 use super::shared::LaneShared;
-use crate::report::Nanos;
+use crate::report::{LaneId, Nanos};
 
 /// Those that the tasks of a host's guests have left to it.
 #[derive(Default)]
 pub(super) struct LeftTokioTasks {
-    /// Each has kept a task for a whole series of checks, and would keep every guest as long.
+    /// Each has kept a task for a whole series of checks or for a second long one, and would keep every guest as long.
     loads: HashSet<TokioTaskId>,
     /// Each with the name of the first task that was dropped while it may have been awaiting that.
     awaited: HashMap<TokioTaskId, SmolStr>,
+    /// The lanes from each such task out to the host. A check on their contexts may come too late to be made.
+    guests: HashSet<LaneId>,
     /// Those of the `awaited`, oldest first.
     errors: Vec<LeftError>,
     /// The attempt of the lane that has done with their checks.
@@ -43,16 +45,15 @@ pub(super) struct LeftError {
 
 impl LeftTokioTasks {
     /// Now and then it clears out those that can no longer be reported.
-    fn add(&mut self, error: LeftError) {
-        let errors = &mut self.errors;
+    fn add(&mut self, host: &LaneShared, guest: SmolStr, check: Arc<FailedCheck>) {
+        let (errors, lane_attempt) = (&mut self.errors, host.lane_attempt());
         if errors.len().is_power_of_two() {
-            errors
-                .retain(|it| it.lane_attempt >= error.lane_attempt && !it.check.has_reached_lane());
+            errors.retain(|it| it.lane_attempt == lane_attempt && !it.check.has_reached_lane());
             if let Some(first) = errors.iter().position(|it| it.check.is_lost()) {
                 errors.truncate(first + 1);
             }
         }
-        errors.push(error);
+        errors.push(LeftError { guest, check, lane_attempt });
     }
 }
 
@@ -61,16 +62,26 @@ impl LeftTokioTasks {
 pub(super) struct HostWork {
     pub(super) checks: OpenChecks,
     pub(super) errors: RecentErrors,
+    /// The recent checks of those that have outlasted a guest's task before.
+    pub(super) later_checks: OpenChecks,
 }
 
 impl HostWork {
     pub(super) fn of(task: &RawCx) -> Self {
-        let mut all = Self::default();
+        let (mut all, now) = (Self::default(), task.run().now());
         for host in task.lane().hosts() {
             host.lane.if_any(|state| {
                 let counts =
                     |id| state.left_tokio_tasks.as_ref().is_none_or(|it| !it.loads.contains(&id));
                 all.checks.add(&state.awaited.checks, OF_STEPS, |it| counts(it.tokio_task));
+                if let Some(left) = &state.left_tokio_tasks {
+                    all.later_checks.add(&state.awaited.checks, OF_STEPS, |it| {
+                        let id = it.tokio_task;
+                        counts(id)
+                            && left.awaited.contains_key(&id)
+                            && now < it.start + LONGEST_CHECK
+                    });
+                }
                 all.errors.add(
                     state.failed_checks.own.iter().filter(|it| it.tokio_task.is_some_and(counts)),
                 );
@@ -105,13 +116,24 @@ pub(super) fn note_loads<'a>(task: &RawCx, loads: impl Iterator<Item = &'a Tokio
 pub(super) fn leave_to_hosts(task: &RawCx, finishes: bool) {
     let (run, is_old) = (task.run(), |start| task.run().now() >= start + LONGEST_CHECK);
     let mut all = HashMap::<TokioTaskId, Line>::default();
-    for host in task.lane().hosts() {
+    for (depth, host) in task.lane().hosts().enumerate() {
         host.lane.if_any(|state| {
             let mut open = OpenChecks::default();
             open.add(&state.awaited.checks, OF_STEPS, |it| finishes && is_old(it.start));
-            all.extend(open.left().map(|it| (it.tokio_task, it.line)));
             let held = state.failed_checks.own.iter().filter(|it| it.is_held() && is_old(it.start));
-            all.extend(held.filter_map(|it| Some((it.tokio_task?, it.line))));
+            let failed = held.filter_map(|it| Some((it.tokio_task?, it.line)));
+            let found =
+                Vec::from_iter(open.left().map(|it| (it.tokio_task, it.line)).chain(failed));
+            if !found.is_empty() {
+                let guests =
+                    once(task.lane()).chain(task.lane().hosts().take(depth).map(|it| &it.lane));
+                state
+                    .left_tokio_tasks
+                    .get_or_insert_default()
+                    .guests
+                    .extend(guests.map(|it| it.id().clone()));
+                all.extend(found);
+            }
         });
         all.keys().for_each(|&id| leave_to(&host.lane, id, task));
     }
@@ -133,27 +155,31 @@ fn leave_to(host: &LaneShared, id: TokioTaskId, task: &RawCx) {
         // It has dealt with the others itself.
         let held =
             state.failed_checks.own.iter().filter(|it| it.is_held() && it.tokio_task == Some(id));
-        for check in held.cloned() {
-            left.add(LeftError { guest: guest.clone(), lane_attempt: check.lane_attempt, check });
+        for check in held.filter(|it| it.lane_attempt == host.lane_attempt()) {
+            left.add(host, guest.clone(), check.clone());
         }
     });
 }
 
 /// Gives an error that the current tokio task got on `cx` to the nearest lane that the task has been left to.
 ///
-/// A lane does not answer for what it has cancelled itself, as for a retry. It does for the context of a guest that
-/// has ended, where the check could not be made.
+/// That lane does not answer for an attempt that it has cancelled, nor for any cancelled context but of its `guests`.
 pub(super) fn note_error_if_left(cx: &RawCx, check: &Arc<FailedCheck>) {
-    let id = TokioTaskId::current();
-    let hosts = cx.lane().hosts().map(|it| (&it.lane, it.state.attempt().map(Scope::Attempt)));
-    for (lane, scope) in once((cx.lane(), Some(cx.scope().clone()))).chain(hosts) {
-        let guest = lane.if_any(|state| state.left_tokio_tasks.as_ref()?.awaited.get(&id).cloned());
-        let Some(guest) = guest else { continue };
-        let error = LeftError { guest, check: check.clone(), lane_attempt: lane.lane_attempt() };
-        if scope.is_none_or(|it| !lane.is_cancelled(&it)) {
-            lane.if_any(|state| state.left_tokio_tasks.get_or_insert_default().add(error));
+    let (id, is_cancelled) = (TokioTaskId::current(), check.tokio_task.is_none());
+    let hosts = cx.lane().hosts().map(|it| (&it.lane, it.state.attempt()));
+    for (lane, attempt) in once((cx.lane(), None)).chain(hosts) {
+        let is_over = attempt.is_some_and(|it| lane.is_cancelled(&Scope::Attempt(it)));
+        let found = lane.if_any(|state| {
+            let left = state.left_tokio_tasks.as_mut()?;
+            let guest = left.awaited.get(&id)?.clone();
+            if !is_over && (!is_cancelled || left.guests.contains(cx.lane().id())) {
+                left.add(lane, guest, check.clone());
+            }
+            Some(())
+        });
+        if found.is_some() {
+            return;
         }
-        return;
     }
 }
 

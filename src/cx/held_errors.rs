@@ -9,8 +9,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::checks::{
-    Check, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, TokioTaskId, is_in_lane, is_in_probe,
-    polled_by,
+    Check, LONGEST_CHECK, Line, POLLED_TASK, PolledBy, TokioTaskId, is_in_lane, polled_by,
 };
 use super::context::RawCx;
 use crate::error::{ErrorTracker, StepError};
@@ -44,7 +43,7 @@ pub(super) struct FailedCheck {
     is_of_loop: bool,
     /// What its error says.
     text: String,
-    /// Set when the error is let go: whether it was given to the engine, or dropped by a lane's own code or a probe.
+    /// Set when the error is let go: whether it was given to the engine, or dropped by a lane's own code.
     has_reached_lane: OnceLock<bool>,
 }
 
@@ -117,7 +116,7 @@ impl ErrorTracker for CheckTracker {
 impl Drop for CheckTracker {
     fn drop(&mut self) {
         let check = &*self.0;
-        let was_held = check.has_reached_lane.set(is_in_lane() || is_in_probe()).is_ok();
+        let was_held = check.has_reached_lane.set(is_in_lane()).is_ok();
         let Some(task) = POLLED_TASK.try_with(RawCx::clone).ok().filter(|_| was_held) else {
             return;
         };

@@ -232,6 +232,10 @@ impl<'a> LastLook<'a> {
         }
         outlasting(run, || work.recent(run.now())).await;
         series.add(run.now().since(start));
+        for check in work.later_checks.left() {
+            note_loads(self.cx, [check.tokio_task].iter());
+            self.give_up_series(PolledBy::TokioTask, check.line);
+        }
         true
     }
 

@@ -57,7 +57,7 @@ pub use background::Background;
 pub use capture::CaptureLayer;
 #[cfg(feature = "capture")]
 pub(crate) use capture::capturing;
-pub(crate) use checks::{Check, in_lane, in_probe};
+pub(crate) use checks::{Check, in_lane};
 pub(crate) use cleanups::{Cleanup, Deferred};
 pub use context::Cx;
 pub(crate) use context::RawCx;

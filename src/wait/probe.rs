@@ -1,12 +1,11 @@
 //! One probe, for waits and monitors alike.
 
-use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::future::{Either, select};
 
-use crate::cx::{RawCx, in_probe};
+use crate::cx::RawCx;
 use crate::error::{Class, StepError, StepResult};
 use crate::report::Nanos;
 use crate::text::Time;
@@ -23,9 +22,7 @@ pub(super) async fn probe<O>(
     let clock = cx.run().clock();
     let deadline = limit.map_or(Nanos::NEVER, |limit| clock.now() + limit);
     let limited = async {
-        let mut called = pin!(called?);
-        let answer = poll_fn(|task| in_probe(|| called.as_mut().poll(task)));
-        match select(answer, pin!(clock.until(deadline))).await {
+        match select(pin!(called?), pin!(clock.until(deadline))).await {
             // A success is too late if the probe blocked the thread past its limit.
             Either::Left((result, _))
                 if result.is_err() || limit.is_none() || clock.now() <= deadline =>

@@ -186,24 +186,66 @@ fn a_later_child_stays_for_a_new_wait_of_that_tokio_task() {
 }
 
 #[test]
-fn an_error_that_a_probe_drops_is_answered_by_its_wait() {
-    for (end, passes) in [(90, true), (NEVER, false)] {
+fn a_probe_may_return_an_error_to_its_wait_but_one_that_it_drops_may_be_the_tasks() {
+    for returns in [true, false] {
         let plan = one_step(async move |cx| {
             let (own, start) = (cx.clone(), Instant::now());
             let ready = tokio::spawn(async move {
-                let ping = || {
-                    own.wait("a ping", secs(1)).until(|| async { Ok(start.elapsed() >= secs(end)) })
-                };
-                own.wait("the database", secs(100))
-                    .until(|| async { Ok(ping().await.is_ok()) })
-                    .await
+                let is_up = || async { Ok(start.elapsed() >= secs(90)) };
+                let ping = || own.wait("a ping", secs(1)).until(is_up);
+                let wait = own.wait("the database", secs(100));
+                if returns {
+                    wait.eventually(|| async { Ok(ping().await?) }).await
+                } else {
+                    wait.until(|| async { Ok(ping().await.is_ok()) }).await
+                }
             });
             cx.run(idle(1)).await?;
-            Ok(drop(ready))
+            Ok(ready.await??)
         });
         let ran = finish(plan.lanes(1));
-        assert_eq!(ran.passed(), passes, "{ran}");
+        assert_eq!(ran.passed(), returns, "{ran}");
     }
+}
+
+#[test]
+fn a_wait_that_the_parent_cancels_fails_no_lane_around_that() {
+    for skips in [true, false] {
+        let parent = async move |cx: Cx| {
+            let own = cx.clone();
+            tokio::spawn(async move {
+                let mut length = 110;
+                while own.wait("a beat", secs(200)).eventually(|| pass(length)).await.is_ok() {
+                    length = 7;
+                }
+            });
+            cx.run(idle(1)).await?;
+            if skips { Err(StepError::skip_lane("no disk")) } else { Ok(()) }
+        };
+        let top = async move |cx: Cx| cx.run(one_step(parent).lanes(1)).await.and(pass(10).await);
+        let ran = finish(one_step(top).lanes(1).allow_empty());
+        assert!(ran.passed(), "{ran}");
+    }
+}
+
+#[test]
+fn nor_does_one_that_another_child_cancels_for_its_retry() {
+    let plan = one_step(async |cx| {
+        let (own, (ask, mut asked)) = (cx.clone(), mpsc::unbounded_channel::<Cx>());
+        tokio::spawn(async move {
+            own.wait("the replica", secs(100)).eventually(|| pass(70)).await?;
+            let child = asked.recv().await.unwrap();
+            child.wait("the backup", secs(100)).until(async || Ok(false)).await
+        });
+        cx.run(idle(1)).await.and(pass(20).await)?;
+        let mut asks = one_step(async move |cx| {
+            if cx.lane_attempt() > 1 { pass(1).await } else { (ask.send(cx)?, fail(1).await).1 }
+        });
+        asks.retry_lane(retry(2, 1));
+        cx.run(asks.lanes(1)).await
+    });
+    let ran = finish(plan.lanes(1));
+    assert!(ran.passed(), "{ran}");
 }
 
 #[test]
@@ -327,8 +369,8 @@ fn load(cx: &Cx, length: u64) -> JoinHandle<()> {
 }
 
 #[test]
-fn a_load_of_short_waits_keeps_only_the_first_child_and_may_tolerate_their_errors() {
-    for (length, expected) in [(7, (true, 182, 1)), (65, (false, 359, 0))] {
+fn a_load_keeps_two_children_at_most_and_may_tolerate_the_errors_of_short_waits() {
+    for (length, expected) in [(7, (true, 182, 1)), (65, (false, 239, 1))] {
         let plan = one_step(async move |cx| {
             let load = load(&cx, length);
             (cx.run(idle(20)).await.and(pass(100).await), load.abort()).0
